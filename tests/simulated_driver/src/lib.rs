@@ -1,0 +1,57 @@
+//! An OpenCL driver for tests: it shows any platforms and devices, fails at any call, and passes
+//! the real work to PoCL.
+//!
+//! ```
+//! use gpuhost_simulated_driver::{Action, Device, Fault, Scenario, built_library};
+//!
+//! let vendors = tempfile::tempdir()?;
+//! let driver = Scenario::with_devices([Device::gpu("Alpha"), Device::gpu("Beta").fp64(false)])
+//!     .fault(Fault::at("clBuildProgram", Action::Segfault).on_device(1))
+//!     .install(&built_library()?, vendors.path(), "acme")?;
+//!
+//! // Run the program under test with `OCL_ICD_VENDORS` set to `driver.vendors()`, then:
+//! assert_eq!(driver.count("clBuildProgram")?, 0);
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+pub use gpuhost_simulated_scenario::{
+    Action, CALLS, Device, EXIT, Fault, Installed, LOAD, PciAddress, Platform, Record, Scenario,
+    Text,
+};
+
+const LIBRARY_STEM: &str = "libgpuhost_simulated_icd";
+
+/// Finds the driver library that cargo built along with the running test, example or binary.
+pub fn built_library() -> io::Result<PathBuf> {
+    let program = env::current_exe()?;
+    // The copy in `deps` is always fresh; the one beside the binaries may be stale.
+    let folders = program.ancestors().skip(1).take(2).map(|folder| folder.join("deps"));
+    // Documentation tests run from a temporary folder, with `deps` on the library path.
+    let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let searched = env::split_paths(&search_path).filter(|folder| folder.ends_with("deps"));
+
+    folders.chain(searched).find_map(newest_library).ok_or_else(|| {
+        let message = format!(
+            "no {LIBRARY_STEM}.so was built with {}; run `cargo build -p gpuhost-simulated-driver`",
+            program.display()
+        );
+        io::Error::new(io::ErrorKind::NotFound, message)
+    })
+}
+
+/// The file name carries a hash when the crate is a git dependency, so there may be several.
+fn newest_library(folder: PathBuf) -> Option<PathBuf> {
+    fs::read_dir(folder)
+        .ok()?
+        .flatten()
+        .filter(|entry| {
+            let name = entry.file_name();
+            name.to_str()
+                .is_some_and(|name| name.starts_with(LIBRARY_STEM) && name.ends_with(".so"))
+        })
+        .max_by_key(|entry| entry.metadata().and_then(|file| file.modified()).ok())
+        .map(|entry| entry.path())
+}
