@@ -1,0 +1,146 @@
+//! Building a program on every device ahead of its use, and the kernel cache that keeps it.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, channel};
+
+use gpuhost_plugin_api::{DeviceId, Error, Result, Source};
+
+use super::Host;
+use crate::cache::Shelf;
+use crate::registry::{Device, DeviceState};
+use crate::state::Core;
+
+/// How a build on one device went.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BuildReport {
+    /// The device.
+    pub device: DeviceId,
+    /// Why the device cannot run the program, if it cannot.
+    pub failure: Option<Error>,
+    /// Whether nothing had to be compiled.
+    pub cached: bool,
+    /// The compiler's output, or the failure's message if there is none.
+    pub log: String,
+    /// How many devices the program is being built on, for showing progress.
+    pub of: usize,
+}
+
+/// Builds that go on in the background. Iterating waits for each report as it comes, and dropping
+/// this lets them finish unwatched.
+pub struct Builds(Receiver<BuildReport>);
+
+impl Builds {
+    /// The reports that have come since the last look. Never blocks.
+    pub fn ready(&self) -> impl Iterator<Item = BuildReport> + '_ {
+        self.0.try_iter()
+    }
+}
+
+impl Iterator for Builds {
+    type Item = BuildReport;
+
+    fn next(&mut self) -> Option<BuildReport> {
+        self.0.recv().ok()
+    }
+}
+
+/// What the kernel cache holds.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct CacheUsage {
+    /// Where it is.
+    pub folder: PathBuf,
+    /// How many compiled programs it holds.
+    pub entries: usize,
+    /// Their size.
+    pub bytes: u64,
+    /// The size past which the least recently used go.
+    pub limit_bytes: u64,
+}
+
+/// Each build has a worker of its own, and a compiler can take a gigabyte.
+const SIDE_BY_SIDE: usize = 4;
+
+impl Host {
+    /// Builds a program on every enabled device that is ready, in the background and without a
+    /// lease, so that later builds come from the cache.
+    pub fn build_everywhere(&self, source: impl Into<Source>) -> Result<Builds> {
+        let (core, source, (sender, reports)) = (self.core().clone(), source.into(), channel());
+        let build_all = move || {
+            core.settle();
+            let loaded = core.settings();
+            let listing = core.listing(&mut core.state.lock(), &loaded);
+            let is_wanted = |device: &&Device| {
+                device.enabled && device.state == DeviceState::Ready && !device.id.is_software()
+            };
+            let devices: Vec<_> =
+                listing.devices.iter().filter(is_wanted).map(|device| &device.id).collect();
+            for group in devices.chunks(SIDE_BY_SIDE) {
+                std::thread::scope(|scope| {
+                    for id in group {
+                        scope.spawn(|| {
+                            sender.send(BuildReport {
+                                of: devices.len(),
+                                ..build(&core, id, &source)
+                            })
+                        });
+                    }
+                });
+            }
+        };
+        let thread = std::thread::Builder::new().name("gpuhost-build".into());
+        thread
+            .spawn(build_all)
+            .map(|_| Builds(reports))
+            .map_err(|cause| Error::io("start a thread", cause))
+    }
+
+    /// Builds a program on one device, without a lease, and waits for that.
+    pub fn build_on(&self, device: &DeviceId, source: impl Into<Source>) -> BuildReport {
+        build(self.core(), device, &source.into())
+    }
+
+    /// What the kernel cache holds. All of a user's applications share it.
+    pub fn kernel_cache(&self) -> CacheUsage {
+        let cache = &self.core().workshop.cache;
+        let (records, limit_bytes) =
+            (cache.records(Shelf::Kernels), self.core().settings().settings.kernel_cache_size);
+        CacheUsage {
+            folder: cache.folder(Shelf::Kernels),
+            entries: records.len(),
+            bytes: records.iter().map(|it| it.1).sum(),
+            limit_bytes,
+        }
+    }
+
+    /// Empties the kernel cache. Programs that are built already stay usable.
+    pub fn clear_kernel_cache(&self) -> Result<()> {
+        self.core()
+            .workshop
+            .cache
+            .trim(Shelf::Kernels, 0)
+            .map_err(|cause| Error::io("clear the kernel cache", cause))
+    }
+}
+
+fn build(core: &Core, id: &DeviceId, source: &Source) -> BuildReport {
+    let request = gpuhost_plugin_api::Request::device(id);
+    let built = crate::leases::plan(core, &request, &request.needs, 1).and_then(|plan| {
+        let bay = plan
+            .listing
+            .bays
+            .get(id)
+            .ok_or_else(|| Error::invalid("software builds no programs"))?;
+        let visit = bay.visit_aside(plan.loaded.settings.hang_timeout);
+        core.wake();
+        visit
+            .context()
+            .build(source)
+            .map(|program| (program.was_cached(), program.log().to_owned()))
+    });
+    let (cached, log) = built
+        .clone()
+        .unwrap_or_else(|failure| (false, failure.log().unwrap_or(failure.message()).into()));
+    BuildReport { device: id.clone(), failure: built.err(), cached, log, of: 1 }
+}

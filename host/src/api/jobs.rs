@@ -1,0 +1,140 @@
+//! Running the jobs that plugins offer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gpuhost_plugin_api::wire::{JobInput, JobObserver, Jobs};
+use gpuhost_plugin_api::{Error, ErrorKind, Job, JobCall, JobReport, Request, Result};
+use parking_lot::Mutex;
+
+use super::Host;
+use crate::state::Order;
+use crate::supervisor::field_value;
+
+/// One run of a job, for [`Host::run_job`].
+#[must_use]
+pub struct JobRun {
+    input: JobInput,
+    request: Request,
+    progress: Box<dyn Fn(u64, u64) + Send + Sync>,
+}
+
+impl JobRun {
+    /// A run of the job with this name, with its default arguments, on any device.
+    pub fn new(job: &str) -> Self {
+        JobRun {
+            input: JobInput { name: job.into(), ..JobInput::default() },
+            request: Request::any(),
+            progress: Box::new(|_, _| ()),
+        }
+    }
+
+    /// Gives an argument.
+    pub fn argument(mut self, name: &str, value: &str) -> Self {
+        self.input.arguments.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sets the request that the job starts from, to name a device or to cancel it.
+    pub fn request(self, request: Request) -> Self {
+        JobRun { request, ..self }
+    }
+
+    /// Makes it a sample run, which writes no file and may return a picture.
+    pub fn sample(mut self) -> Self {
+        self.input.sample = true;
+        self
+    }
+
+    /// Calls `progress` with how much is done and the total, on any thread.
+    pub fn on_progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        JobRun { progress: Box::new(progress), ..self }
+    }
+}
+
+/// What a job gave back.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JobOutcome {
+    /// Where it ran, and how long it took.
+    pub report: JobReport,
+    /// What a sample run showed, as the bytes of a PNG file.
+    pub picture: Option<Vec<u8>>,
+}
+
+struct Observer {
+    progress: Box<dyn Fn(u64, u64) + Send + Sync>,
+    picture: Mutex<Option<Vec<u8>>>,
+}
+
+impl JobObserver for Observer {
+    fn progress(&self, done: u64, total: u64) -> Result<()> {
+        (self.progress)(done, total);
+        Ok(())
+    }
+
+    fn picture(&self, png: &[u8]) -> Result<()> {
+        *self.picture.lock() = Some(png.into());
+        Ok(())
+    }
+}
+
+impl Host {
+    /// The jobs of the running plugins. Of two with one name, the first plugin's counts.
+    pub fn jobs(&self) -> Vec<Job> {
+        let mut names = std::collections::HashSet::new();
+        let state = self.core().started();
+        state
+            .running
+            .iter()
+            .flat_map(|plugin| &plugin.manifest.jobs)
+            .filter(|job| names.insert(&job.name))
+            .cloned()
+            .collect()
+    }
+
+    /// Runs a job on this thread. A plugin whose job panics is stopped and listed as failed.
+    pub fn run_job(&self, run: JobRun) -> Result<JobOutcome> {
+        let JobRun { mut input, request, progress } = run;
+        let running = self.core().started().running.clone();
+        let found = running.iter().find_map(|plugin| {
+            Some((plugin, plugin.manifest.jobs.iter().find(|job| job.name == input.name)?))
+        });
+        let (plugin, job) = found
+            .ok_or_else(|| Error::invalid(format!("no running plugin has a job {}", input.name)))?;
+        input.arguments = arguments(job, input.arguments)?;
+
+        let jobs = plugin
+            .entry
+            .find::<dyn Jobs>()?
+            .ok_or_else(|| Error::invalid(format!("{} runs no jobs", plugin.id())))?;
+        let observer = Arc::new(Observer { progress, picture: Mutex::default() });
+        let report = jobs
+            .run(&plugin.services, &JobCall::new(input, request, observer.clone()))
+            .inspect_err(|error| {
+                if error.kind() == ErrorKind::Plugin {
+                    self.core().order(Order::PluginFailed(
+                        plugin.id().into(),
+                        error.clone().about(format_args!("its job {}", job.name)),
+                    ));
+                }
+            })?;
+        Ok(JobOutcome { report, picture: observer.picture.lock().take() })
+    }
+}
+
+/// The given arguments, checked, with the defaults of the rest.
+fn arguments(job: &Job, mut given: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+    let mut checked = BTreeMap::new();
+    for field in &job.arguments {
+        if let Some(text) = given.remove(&field.name).or(field.default.clone()) {
+            checked.insert(field.name.clone(), field_value(field, &text)?.1);
+        }
+    }
+    match given.keys().next() {
+        Some(unknown) => {
+            Err(Error::invalid(format!("the job {} has no argument `{unknown}`", job.name)))
+        }
+        None => Ok(checked),
+    }
+}

@@ -1,0 +1,69 @@
+//! Leases across processes: who has them, and handing one to another program.
+
+use std::process::Command;
+use std::time::Duration;
+
+use gpuhost_plugin_api::wire::Booking;
+use gpuhost_plugin_api::{DeviceId, Priority, Request, Result};
+
+use super::Host;
+use crate::leases::{booking_of, resources_of};
+use crate::pool::{Entry, now};
+use crate::text::clean;
+
+/// A request, by any of the user's processes, that holds or waits.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LeaseStatus {
+    /// The process that made it.
+    pub pid: u32,
+    /// That process's application.
+    pub application: String,
+    /// Whether it holds; otherwise it waits.
+    pub held: bool,
+    /// The devices that it holds, or would take.
+    pub devices: Vec<DeviceId>,
+    /// Whether it books whole cards.
+    pub whole_card: bool,
+    /// The memory that it books on each.
+    pub memory_bytes: Option<u64>,
+    /// The registered resources that it takes, with their amounts.
+    pub resources: Vec<(String, u64)>,
+    /// Its place among waiters.
+    pub priority: Priority,
+    /// For how long it has held or waited.
+    pub duration: Duration,
+}
+
+impl Host {
+    /// The holders, then the waiters, in all of the user's processes, each the oldest first.
+    pub fn leases(&self) -> Result<Vec<LeaseStatus>> {
+        let mut entries = self.core().pool.entries()?;
+        entries.sort_by_key(|entry| (!entry.held, entry.since));
+        let status = |entry: Entry| LeaseStatus {
+            pid: entry.pid,
+            application: clean(&entry.application, 64),
+            held: entry.held,
+            devices: entry.demand.offers.iter().map(|offer| offer.device.as_str().into()).collect(),
+            whole_card: booking_of(&entry) == Booking::Whole,
+            memory_bytes: if let Booking::Memory(bytes) = booking_of(&entry) {
+                Some(bytes)
+            } else {
+                None
+            },
+            resources: resources_of(&entry),
+            priority: if entry.background { Priority::Background } else { Priority::Interactive },
+            duration: now().saturating_sub(entry.since),
+        };
+        Ok(entries.into_iter().map(status).collect())
+    }
+
+    /// Takes a lease for the program that `command` will run, and returns the device.
+    ///
+    /// The program sees that device's driver alone and, where the vendor has a mask, that card
+    /// alone; `GPUHOST_DEVICE` holds its id. The lease lasts until `command` is dropped and every
+    /// process that inherits it has ended. If software is chosen, there is no lease.
+    pub fn lend_to(&self, command: &mut Command, request: Request) -> Result<DeviceId> {
+        self.0.lender.bequeath(&request, command)
+    }
+}

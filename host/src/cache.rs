@@ -1,0 +1,223 @@
+//! Checksummed records on disk, shared by a user's applications and always safe to delete.
+//!
+//! A record that is missing, cut short or altered is simply not there, and a folder that cannot be
+//! written costs one warning and the time to work things out again.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use gpuhost_plugin_api::Error;
+use gpuhost_settings::files::{self, Lock};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const MAX_RECORD: u64 = gpuhost_worker::protocol::MAX_MESSAGE as u64;
+/// The room for verdicts, and for manifests: thousands of each.
+pub const SMALL_SHELF: u64 = 8 << 20;
+
+/// A folder of the cache.
+#[derive(Clone, Copy, Debug)]
+pub enum Shelf {
+    Plugins,
+    Verdicts,
+    Kernels,
+}
+
+/// A hash of everything that a record depends on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, serde::Deserialize)]
+pub struct Key([u8; 32]);
+
+impl Key {
+    /// The worker holds the code of the records' types, so its hash stands for their format.
+    pub fn of(inputs: &impl Serialize) -> Self {
+        let inputs = (env!("CARGO_PKG_VERSION"), crate::carried::WORKER.hash, inputs);
+        // Only a path that is not UTF-8 fails to encode, and no such path is given.
+        Key(blake3::hash(&postcard::to_stdvec(&inputs).unwrap_or_default()).into())
+    }
+}
+
+pub struct Cache {
+    folder: PathBuf,
+    trouble: OnceLock<Error>,
+}
+
+/// The right to make one record, so that racing processes make it once.
+pub struct Turn(Option<(PathBuf, Lock)>);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // Whoever comes later looks for the record before making it, so the file can go.
+        self.0.iter().for_each(|(path, _)| drop(fs::remove_file(path)));
+    }
+}
+
+impl Cache {
+    pub fn new(folder: PathBuf) -> Self {
+        Cache { folder, trouble: OnceLock::new() }
+    }
+
+    pub fn folder(&self, shelf: Shelf) -> PathBuf {
+        self.folder.join(format!("{shelf:?}").to_lowercase())
+    }
+
+    /// Why a record could not be saved, if one could not.
+    pub fn trouble(&self) -> Option<&Error> {
+        self.trouble.get()
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, shelf: Shelf, key: Key) -> Option<T> {
+        let file = File::open(self.path(shelf, key)).ok()?;
+        let mut bytes =
+            Vec::with_capacity(file.metadata().ok()?.len().min(MAX_RECORD) as usize + 1);
+        (&file).take(MAX_RECORD).read_to_end(&mut bytes).ok()?;
+        let record = decode(key, &bytes)?;
+        // Trimming goes by this time.
+        let _ = file.set_modified(SystemTime::now());
+        Some(record)
+    }
+
+    /// Saves a record whole or not at all, then trims the shelf to `limit` bytes.
+    pub fn write(&self, shelf: Shelf, key: Key, record: &impl Serialize, limit: u64) {
+        let save = || {
+            let body = postcard::to_stdvec(record).map_err(io::Error::other)?;
+            let mut draft =
+                tempfile::Builder::new().suffix(".new").tempfile_in(self.make(shelf)?)?;
+            draft.write_all(blake3::keyed_hash(&key.0, &body).as_bytes())?;
+            draft.write_all(&body)?;
+            draft.persist(self.path(shelf, key))?;
+            self.trim(shelf, limit)
+        };
+        if let Err(cause) = save() {
+            self.complain(&cause);
+        }
+    }
+
+    pub fn remove(&self, shelf: Shelf, key: Key) {
+        let _ = fs::remove_file(self.path(shelf, key));
+    }
+
+    /// Waits for up to `patience` while another process makes the record.
+    pub fn turn(&self, shelf: Shelf, key: Key, patience: Duration) -> Turn {
+        let path = self.path(shelf, key).with_extension("lock");
+        Turn(
+            self.make(shelf)
+                .and_then(|_| files::lock(&path, patience))
+                .ok()
+                .map(|lock| (path, lock)),
+        )
+    }
+
+    /// Tries whether records can be saved, so that [`Cache::trouble`] knows.
+    pub fn probe(&self) {
+        let written = self
+            .make(Shelf::Verdicts)
+            .and_then(tempfile::tempfile_in)
+            .and_then(|mut file| file.write_all(b"?"));
+        written.unwrap_or_else(|cause| self.complain(&cause));
+    }
+
+    /// Each record's time of last use, size and path, the most recent first.
+    pub fn records(&self, shelf: Shelf) -> Vec<(SystemTime, u64, PathBuf)> {
+        let mut records = Vec::new();
+        for entry in fs::read_dir(self.folder(shelf)).into_iter().flatten().flatten() {
+            let Ok((used, len)) =
+                entry.metadata().and_then(|file| Ok((file.modified()?, file.len())))
+            else {
+                continue;
+            };
+            match entry.path() {
+                path if path.extension().is_none() => records.push((used, len, path)),
+                // A draft or a lock that a killed process left.
+                path if used.elapsed().is_ok_and(|age| age.as_secs() > 3600) => {
+                    drop(fs::remove_file(path))
+                }
+                _ => {}
+            }
+        }
+        records.sort_by(|a, b| b.cmp(a));
+        records
+    }
+
+    /// Removes the least recently used records until the rest take at most `limit` bytes.
+    pub fn trim(&self, shelf: Shelf, limit: u64) -> io::Result<()> {
+        let mut total = 0;
+        for (_, len, path) in self.records(shelf) {
+            total += len.max(1);
+            match (total > limit).then(|| fs::remove_file(path)) {
+                Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn path(&self, shelf: Shelf, key: Key) -> PathBuf {
+        self.folder(shelf).join(&blake3::Hash::from(key.0).to_hex()[..32])
+    }
+
+    /// Private, since its compiled kernels are run.
+    fn make(&self, shelf: Shelf) -> io::Result<PathBuf> {
+        let folder = self.folder(shelf);
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map(|()| folder)
+    }
+
+    fn complain(&self, cause: &io::Error) {
+        self.trouble.get_or_init(|| {
+            let error = Error::io(format_args!("write to the cache in {}", self.folder.display()), cause);
+            tracing::warn!("{error}");
+            error.with_advice("Work goes on, but starts and builds are slower. Check its permissions and free space.")
+        });
+    }
+}
+
+/// The checksum is keyed, so a record that was copied over another is refused too.
+fn decode<T: DeserializeOwned>(key: Key, bytes: &[u8]) -> Option<T> {
+    let (sum, body) = bytes.split_first_chunk::<32>()?;
+    (blake3::keyed_hash(&key.0, body) == *sum).then(|| postcard::from_bytes(body).ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_least_recently_used_record_goes_first() {
+        let folder = tempfile::tempdir().unwrap();
+        let (cache, record) = (Cache::new(folder.path().into()), vec![7u8; 1000]);
+        for n in 0..3u64 {
+            cache.write(Shelf::Kernels, Key::of(&n), &record, 3500);
+            let file = File::open(cache.path(Shelf::Kernels, Key::of(&n))).unwrap();
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(n)).unwrap();
+        }
+        let has = |n: u64| cache.read::<Vec<u8>>(Shelf::Kernels, Key::of(&n)).is_some();
+        assert!(has(0));
+        cache.write(Shelf::Kernels, Key::of(&3u64), &record, 3500);
+        assert_eq!([0, 1, 2, 3].map(has), [true, false, true, true]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn no_damaged_record_is_believed(record: Vec<u8>, at: prop::sample::Index, flip in 1..=255u8) {
+            let (key, body) = (Key::of(&1), postcard::to_stdvec(&record).unwrap());
+            let mut bytes = [blake3::keyed_hash(&key.0, &body).as_bytes(), &body[..]].concat();
+            prop_assert_eq!(decode(key, &bytes), Some(record));
+            prop_assert_eq!(decode::<Vec<u8>>(Key::of(&2), &bytes), None);
+            let at = at.index(bytes.len());
+            prop_assert_eq!(decode::<Vec<u8>>(key, &bytes[..at]), None);
+            bytes[at] ^= flip;
+            prop_assert_eq!(decode::<Vec<u8>>(key, &bytes), None);
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The commands and flags.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use gpuhost::{Host, Request, Result};
+
+/// GPU acceleration that is safe to leave switched on.
+///
+/// With no command, shows the plugins, the devices and any problem. DEVICE is an id, a unique start
+/// of one, a unique part of a name, or a driver's name.
+#[derive(Parser)]
+#[command(name = "gpuhost", version, max_term_width = 100)]
+pub struct Arguments {
+    /// Act on this application's settings
+    #[arg(long, global = true, value_name = "NAME", display_order = 100)]
+    app: Option<String>,
+    /// Report in JSON
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+/// The value of `--app`. The host must start before its plugins' jobs can be parsed.
+pub fn application() -> String {
+    let words: Vec<_> = std::env::args_os()
+        .map(|word| word.to_string_lossy().into_owned())
+        .take_while(|word| word != "--")
+        .collect();
+    let value = |(index, word): (usize, &String)| match word.strip_prefix("--app")? {
+        "" => words.get(index + 1).cloned(),
+        joined => joined.strip_prefix('=').map(str::to_owned),
+    };
+    words.iter().enumerate().rev().find_map(value).unwrap_or("gpuhost".into())
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the devices
+    Devices(Filter),
+    /// List the plugins, and why any is not running
+    Plugins,
+    /// Let a device be used
+    Enable { device: String },
+    /// Keep a device from being used
+    Disable { device: String },
+    /// Choose where work goes
+    Use {
+        #[arg(value_name = "DEVICE|auto|software")]
+        device: String,
+    },
+    /// Set the master switch; while it is off, no driver is loaded
+    Acceleration {
+        #[arg(ignore_case = true)]
+        state: Switch,
+    },
+    /// Check everything afresh and say how to mend it; exits with 1 if no device is ready
+    Doctor,
+    /// Verify every driver afresh
+    Rescan,
+    /// Compile a program on every enabled device
+    Build(Program),
+    /// Run a kernel on NumPy files
+    Run(Box<Run>),
+    /// Show or clear the cache of compiled kernels
+    Cache {
+        #[arg(ignore_case = true)]
+        action: Option<CacheAction>,
+    },
+    /// Run any program under a lease; exits with 75 if none comes in time
+    Exec(Exec),
+    /// Show who holds a device and who waits
+    Leases,
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum CacheAction {
+    Clear,
+}
+
+#[derive(Args, Default)]
+pub struct Filter {
+    /// Only devices of this kind
+    #[arg(long = "type", value_name = "KIND", ignore_case = true, value_parser = ["gpu", "accelerator", "cpu", "software"])]
+    pub kind: Option<String>,
+    /// Only devices whose platform's name holds this text
+    #[arg(long, value_name = "TEXT")]
+    pub platform: Option<String>,
+    /// Show all that is known of each device
+    #[arg(long, short)]
+    pub verbose: bool,
+}
+
+#[derive(Args)]
+pub struct Placement {
+    /// Use this device or fail, never another
+    #[arg(long, value_name = "DEVICE")]
+    pub device: Option<String>,
+}
+
+impl Placement {
+    pub fn request(&self, host: &Host) -> Result<Request> {
+        match &self.device {
+            Some(device) if !device.trim().eq_ignore_ascii_case("auto") => {
+                Ok(Request::device(host.find_device(device)?.id))
+            }
+            _ => Ok(Request::any()),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Program {
+    /// The source files, compiled as one program
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Define a macro
+    #[arg(short = 'D', value_name = "K=V")]
+    pub defines: Vec<String>,
+    /// Look for included files here
+    #[arg(short = 'I', value_name = "DIR")]
+    pub include_folders: Vec<PathBuf>,
+    /// Options for the compiler
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub options: Option<String>,
+    #[command(flatten)]
+    pub placement: Placement,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Where a parameter's type is a typedef, give it after the name: --set alpha:f32=2.5"
+)]
+pub struct Run {
+    #[command(flatten)]
+    pub program: Program,
+    /// The kernel to run
+    #[arg(long, value_name = "NAME")]
+    pub kernel: String,
+    /// The number of work-items in each dimension
+    #[arg(long, value_name = "N[,N[,N]]")]
+    pub global: String,
+    /// The size of a work-group
+    #[arg(long, value_name = "N[,N[,N]]")]
+    pub local: Option<String>,
+    /// Fill a buffer from a file
+    #[arg(long = "in", value_name = "NAME=FILE.npy")]
+    pub inputs: Vec<String>,
+    /// Save a buffer to a file; a name that is also in --in is read and written
+    #[arg(long = "out", value_name = "NAME=FILE.npy")]
+    pub outputs: Vec<String>,
+    /// The shape of an output, if it is not the global size
+    #[arg(long = "shape", value_name = "NAME=N[,N]")]
+    pub shapes: Vec<String>,
+    /// Give a scalar, or a vector's lanes between commas
+    #[arg(long = "set", value_name = "NAME=VALUE")]
+    pub values: Vec<String>,
+    /// Give local memory, or a zeroed buffer that is not saved
+    #[arg(long, value_name = "NAME=BYTES")]
+    pub scratch: Vec<String>,
+    /// Take the device as hung after this long, such as 30s
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Exec {
+    /// Book this much of a card's memory, such as 4GiB, and not the whole card
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<ByteSize>,
+    /// Wait for at most this long, such as 10m
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub wait: Option<Duration>,
+    /// Let interactive requests go first
+    #[arg(long)]
+    pub background: bool,
+    #[command(flatten)]
+    pub placement: Placement,
+    /// The program and its arguments
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}

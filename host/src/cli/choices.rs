@@ -1,0 +1,40 @@
+//! The commands that change the settings.
+
+use std::process::ExitCode;
+
+use gpuhost::{Host, Result};
+use serde_json::json;
+
+use crate::output::Output;
+
+pub fn switch_device(host: &Host, text: &str, enabled: bool, out: Output) -> Result<ExitCode> {
+    let device = host.find_device(text)?;
+    host.set_device_enabled(&device.id, enabled)?;
+    let done = if enabled { "Enabled" } else { "Disabled" };
+    out.report(
+        || json!({"id": device.id, "enabled": enabled}),
+        || format!("{done} {} ({}).", device.info.name, device.id),
+    )
+}
+
+pub fn choose(host: &Host, text: &str, out: Output) -> Result<ExitCode> {
+    let device =
+        if text.trim().eq_ignore_ascii_case("auto") { None } else { Some(host.find_device(text)?) };
+    host.choose_device(device.as_ref().map(|device| &device.id))?;
+    out.report(
+        || json!({"device": device.as_ref().map_or("auto", |device| device.id.as_str())}),
+        || match &device {
+            None => "Work goes to the best device.".into(),
+            Some(device) if device.id.is_software() => "Work runs in software.".into(),
+            Some(device) => format!("Work goes to {} ({}).", device.info.name, device.id),
+        },
+    )
+}
+
+pub fn accelerate(host: &Host, on: bool, out: Output) -> Result<ExitCode> {
+    host.set_acceleration(on)?;
+    out.report(
+        || json!({"enabled": on}),
+        || format!("Acceleration is {}.", if on { "on" } else { "off" }),
+    )
+}

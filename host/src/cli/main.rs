@@ -1,0 +1,92 @@
+//! The `gpuhost` command. It uses only the library's public interface.
+
+mod arguments;
+mod choices;
+mod exec;
+mod jobs;
+mod kernels;
+mod listings;
+mod output;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+use gpuhost::{Error, ErrorKind, Host, Result};
+use tracing_subscriber::EnvFilter;
+
+use crate::arguments::{Arguments, CacheAction, Command, Switch};
+use crate::output::{Output, complain};
+
+fn main() -> ExitCode {
+    if let Ok(filter) = std::env::var("GPUHOST_LOG") {
+        tracing_subscriber::fmt()
+            .with_env_filter(EnvFilter::new(filter))
+            .with_writer(std::io::stderr)
+            .init();
+    }
+    let started =
+        Host::builder(&arguments::application()).with_mandelbrot().detect_on_demand().start();
+    started.and_then(dispatch).unwrap_or_else(|error| {
+        complain("error", &error);
+        ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
+    })
+}
+
+fn dispatch(host: Host) -> Result<ExitCode> {
+    // Jobs are subcommands too, but the built-in ones need not wait for the plugins that say so.
+    let matches = match Arguments::command().try_get_matches() {
+        Ok(matches) => matches,
+        Err(_) => match jobs::add_to(Arguments::command(), &host).try_get_matches() {
+            Ok(matches) => matches,
+            Err(usage) => return jobs::explain_usage(&host, &usage),
+        },
+    };
+    let out = Output { json: matches.get_flag("json") };
+    let arguments = match matches.subcommand() {
+        Some((job, given)) if !<Command as clap::Subcommand>::has_subcommand(job) => {
+            return jobs::run(&host, job, given, out);
+        }
+        _ => Arguments::from_arg_matches(&matches).map_err(Error::other)?,
+    };
+    match arguments.command {
+        None => listings::overview(&host, out),
+        Some(Command::Devices(filter)) => listings::devices(&host, &filter, out),
+        Some(Command::Plugins) => listings::plugins(&host, out),
+        Some(Command::Enable { device }) => choices::switch_device(&host, &device, true, out),
+        Some(Command::Disable { device }) => choices::switch_device(&host, &device, false, out),
+        Some(Command::Use { device }) => choices::choose(&host, &device, out),
+        Some(Command::Acceleration { state }) => {
+            choices::accelerate(&host, state == Switch::On, out)
+        }
+        Some(Command::Doctor) => listings::doctor(&host, out),
+        Some(Command::Rescan) => {
+            host.rescan();
+            listings::devices(&host, &Default::default(), out)
+        }
+        Some(Command::Build(build)) => kernels::build(&host, &build, out),
+        Some(Command::Run(run)) => run::run(&host, &run, out),
+        Some(Command::Cache { action }) => {
+            kernels::cache(&host, action == Some(CacheAction::Clear), out)
+        }
+        Some(Command::Exec(exec)) => exec::exec(host, &exec),
+        Some(Command::Leases) => listings::leases(&host, out),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut jobs::add_to(Arguments::command(), &host),
+                "gpuhost",
+                &mut script,
+            );
+            output::print(&script)
+        }
+        Some(Command::Manual { folder }) => {
+            let written =
+                clap_mangen::generate_to(jobs::add_to(Arguments::command(), &host), &folder);
+            written
+                .map(|()| ExitCode::SUCCESS)
+                .map_err(|cause| Error::io(format_args!("write to {}", folder.display()), cause))
+        }
+    }
+}

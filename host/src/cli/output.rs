@@ -1,0 +1,106 @@
+//! Results on standard output, and everything else on standard error.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use comfy_table::{Table, presets};
+use gpuhost::{DeviceId, Error, Host, Result};
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints a result in the form that was asked for.
+    pub fn report(
+        self,
+        json: impl FnOnce() -> Value,
+        text: impl FnOnce() -> String,
+    ) -> Result<ExitCode> {
+        let text = if self.json { format!("{:#}", json()) } else { text() };
+        print(format!("{}\n", harmless(text.trim_end())).as_bytes())
+    }
+
+    /// As [`Output::report`], and exits with 1 unless `ok`.
+    pub fn judge(
+        self,
+        ok: bool,
+        json: impl FnOnce() -> Value,
+        text: impl FnOnce() -> String,
+    ) -> Result<ExitCode> {
+        self.report(json, text).map(|code| if ok { code } else { ExitCode::FAILURE })
+    }
+
+    /// Prints where work ran and for how long, and on standard error why it fell back.
+    pub fn work_done(
+        self,
+        host: &Host,
+        summary: &str,
+        ran_on: &[DeviceId],
+        fell_back: Option<&Error>,
+        time: Duration,
+    ) -> Result<ExitCode> {
+        let place = |id: &DeviceId| match host.find_device(id.as_str()) {
+            Ok(device) if !id.is_software() => format!("on {} ({id})", device.info.name),
+            _ if id.is_software() => "in software".into(),
+            _ => format!("on {id}"),
+        };
+        if let Some(reason) = fell_back {
+            complain(
+                if ran_on.iter().all(DeviceId::is_software) {
+                    "no GPU was used"
+                } else {
+                    "fell back"
+                },
+                reason,
+            );
+        }
+        let milliseconds = time.as_secs_f64() * 1e3;
+        self.report(
+            || json!({"ran_on": ran_on, "fell_back": fell_back.map(Error::to_string), "milliseconds": milliseconds}),
+            || format!("{summary} {} in {milliseconds:.1} ms", ran_on.iter().map(place).collect::<Vec<_>>().join(" and ")),
+        )
+    }
+}
+
+/// A reader that has stopped reading, as `head` does, is no error.
+pub fn print(bytes: &[u8]) -> Result<ExitCode> {
+    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::io("write the result", cause))
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Prints an error under a heading, then its advice.
+pub fn complain(heading: &str, error: &Error) {
+    note(&with_advice(&format!("{heading}: {error}"), error.advice()));
+}
+
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", harmless(text));
+}
+
+pub fn with_advice(message: &str, advice: Option<&str>) -> String {
+    advice.map_or_else(|| message.into(), |advice| format!("{message}\n  help: {advice}"))
+}
+
+/// Columns with no borders. A heading in capitals keeps it readable without colour.
+pub fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .add_rows(Some(heading).filter(|it| !it.is_empty()))
+        .add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+/// Text from drivers, plugins and files must not steer the terminal.
+fn harmless(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}

@@ -1,0 +1,224 @@
+//! Moving ordinary memory to and from a device through a bounded amount of pinned memory.
+//!
+//! A transfer is cut into pieces. Each of a few threads has a *lane* of pinned memory and copies
+//! its pieces through that, while the device moves the pieces before.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use gpuhost_plugin_api::backend::{Command, ResourceId, SharedMemory, Span, Staging};
+use gpuhost_plugin_api::{Area, DeviceKind, Error, Result};
+use parking_lot::Mutex;
+
+use super::connection::Connection;
+use super::link::{Link, Ticket};
+
+const LANE_BYTES: usize = 4 << 20;
+const MAX_PIECE: usize = LANE_BYTES / 2;
+const MIN_PIECE: usize = 128 << 10;
+const MAX_THREADS: usize = 8;
+/// A thread is worth starting for this much.
+const BYTES_PER_THREAD: usize = 2 << 20;
+
+pub struct Transfers {
+    connection: Arc<Connection>,
+    kind: DeviceKind,
+    threads: std::sync::OnceLock<usize>,
+    /// Held for a whole transfer, which bounds the lanes however many threads share the context.
+    lanes: Mutex<Vec<Lane>>,
+}
+
+struct Lane {
+    id: ResourceId,
+    memory: SharedMemory,
+    /// Where the next upload goes.
+    next: usize,
+    /// Where each upload that may be unfinished starts, oldest first.
+    uploads: VecDeque<(usize, Ticket)>,
+}
+
+impl Transfers {
+    pub fn new(connection: Arc<Connection>, kind: DeviceKind) -> Self {
+        Transfers { connection, kind, threads: Default::default(), lanes: Mutex::default() }
+    }
+
+    pub fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {
+        let (link, cut) = (self.connection.link()?, self.cut(to, pitch)?);
+        let pieces = Mutex::new(cut.pieces().zip(data.chunks(cut.stride())));
+        self.in_lanes(cut.threads, |lane| {
+            while let Some((span, data)) = { pieces.lock().next() } {
+                let offset = lane.claim(link, span.size())?;
+                let mut rows =
+                    data.chunks(cut.pitch(span)).zip((0..span.size()).step_by(cut.row(span)));
+                rows.try_for_each(|(row, at)| {
+                    lane.memory.write(offset + at, &row[..cut.row(span)])
+                })?;
+                let ticket = link.submit(&Command::Write {
+                    to: span,
+                    from: Staging { memory: lane.id, offset },
+                })?;
+                lane.uploads.push_back((offset, ticket));
+            }
+            Ok(())
+        })
+    }
+
+    pub fn read(&self, from: Span, data: &mut [u8], pitch: usize) -> Result<()> {
+        let (link, cut) = (self.connection.link()?, self.cut(from, pitch)?);
+        let (first, dropped) = (link.last() + 1, link.dropped());
+        let pieces = Mutex::new(cut.pieces().zip(data.chunks_mut(cut.stride())));
+        let (slot, latest) =
+            (cut.piece_bytes().next_multiple_of(4096).min(MAX_PIECE), Mutex::new(first));
+        // With several threads, one that looked further ahead would take the others' pieces.
+        let ahead = if cut.threads == 1 { LANE_BYTES / slot } else { 2 };
+        self.in_lanes(cut.threads, |lane| {
+            // The queue is in order, so earlier uploads leave the lane before these reads reach it.
+            let (mut asked, mut offsets) =
+                (VecDeque::new(), (0..ahead).map(|index| index * slot).cycle());
+            loop {
+                while asked.len() < ahead {
+                    let Some(((span, data), offset)) = pieces.lock().next().zip(offsets.next())
+                    else {
+                        break;
+                    };
+                    let ticket = link.submit(&Command::Read {
+                        from: span,
+                        to: Staging { memory: lane.id, offset },
+                    })?;
+                    asked.push_back((span, data, offset, ticket));
+                }
+                let Some((span, data, offset, ticket)) = asked.pop_front() else { return Ok(()) };
+                link.wait(ticket, true)?;
+                let mut rows =
+                    data.chunks_mut(cut.pitch(span)).zip((0..span.size()).step_by(cut.row(span)));
+                rows.try_for_each(|(row, at)| {
+                    lane.memory.read(offset + at, &mut row[..cut.row(span)])
+                })?;
+                let mut latest = latest.lock();
+                *latest = ticket.max(*latest);
+            }
+        })?;
+        link.outcome(first..=latest.into_inner(), dropped)
+    }
+
+    fn cut(&self, span: Span, pitch: usize) -> Result<Cut> {
+        // A CPU device copies too, and the worker needs a core of its own.
+        let most = || {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            (cores / if self.kind == DeviceKind::Cpu { 4 } else { 2 }).clamp(1, MAX_THREADS)
+        };
+        let wanted = span.size() / BYTES_PER_THREAD;
+        let threads = if wanted < 2 { 1 } else { wanted.min(*self.threads.get_or_init(most)) };
+        let piece = (span.size() / threads / 4).clamp(MIN_PIECE, MAX_PIECE);
+        let (unit, pitch) = match span {
+            Span::Bytes { .. } => (1, 1),
+            Span::Pixels { area, pixel_bytes, .. } => (area.width * pixel_bytes, pitch),
+        };
+        if unit > MAX_PIECE {
+            return Err(Error::invalid(format!(
+                "a row of {unit} bytes is over the limit of {MAX_PIECE}"
+            )));
+        }
+        Ok(Cut { span, unit, pitch, units_per_piece: (piece / unit).max(1), threads })
+    }
+
+    fn in_lanes(
+        &self,
+        threads: usize,
+        work: impl Fn(&mut Lane) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let mut lanes = self.lanes.lock();
+        while lanes.len() < threads {
+            let (id, memory) = self.connection.share(LANE_BYTES)?;
+            lanes.push(Lane { id, memory, next: 0, uploads: VecDeque::new() });
+        }
+        let (own, others) = lanes[..threads].split_at_mut(1);
+        if others.is_empty() {
+            return work(&mut own[0]);
+        }
+        std::thread::scope(|scope| {
+            // A thread that cannot be started leaves its pieces to the others.
+            let start = |lane| {
+                std::thread::Builder::new()
+                    .name("gpuhost-copy".into())
+                    .spawn_scoped(scope, || work(lane))
+                    .ok()
+            };
+            let helpers: Vec<_> = others.iter_mut().filter_map(start).collect();
+            let own = work(&mut own[0]);
+            helpers.into_iter().fold(own, |all, helper| {
+                all.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            })
+        })
+    }
+}
+
+impl Lane {
+    /// Room for an upload, after waiting for those that still use it.
+    fn claim(&mut self, link: &dyn Link, len: usize) -> Result<usize> {
+        if self.uploads.back().map_or(Ok(true), |&(_, latest)| link.wait(latest, false))? {
+            // Starting over keeps small uploads within the CPU's cache.
+            self.uploads.clear();
+            self.next = 0;
+        }
+        let wraps = self.next + len > LANE_BYTES;
+        let start = if wraps { 0 } else { self.next };
+        while let Some(&(offset, ticket)) = self.uploads.front() {
+            if !((start..start + len).contains(&offset) || (wraps && offset >= self.next)) {
+                break;
+            }
+            link.wait(ticket, true)?;
+            self.uploads.pop_front();
+        }
+        self.next = (start + len).next_multiple_of(256);
+        Ok(start)
+    }
+}
+
+/// How a span is cut into pieces of whole units: bytes of a buffer, or rows of an image.
+struct Cut {
+    span: Span,
+    unit: usize,
+    /// The distance between units in the application's memory.
+    pitch: usize,
+    units_per_piece: usize,
+    threads: usize,
+}
+
+impl Cut {
+    fn pieces(&self) -> impl Iterator<Item = Span> + Send + '_ {
+        let units = self.span.size() / self.unit;
+        (0..units).step_by(self.units_per_piece).map(move |first| {
+            let count = self.units_per_piece.min(units - first);
+            match self.span {
+                Span::Bytes { buffer, offset, .. } => {
+                    Span::Bytes { buffer, offset: offset + first, len: count }
+                }
+                Span::Pixels { image, area, pixel_bytes } => Span::Pixels {
+                    image,
+                    area: Area { y: area.y + first, height: count, ..area },
+                    pixel_bytes,
+                },
+            }
+        })
+    }
+
+    fn piece_bytes(&self) -> usize {
+        self.units_per_piece * self.unit
+    }
+
+    /// How much of the application's memory a piece covers.
+    fn stride(&self) -> usize {
+        self.units_per_piece.saturating_mul(self.pitch)
+    }
+
+    /// How many bytes of a piece lie together in the application's memory.
+    fn row(&self, piece: Span) -> usize {
+        if self.pitch == self.unit { piece.size() } else { self.unit }
+    }
+
+    /// How far apart such runs start.
+    fn pitch(&self, piece: Span) -> usize {
+        if self.pitch == self.unit { piece.size() } else { self.pitch }
+    }
+}

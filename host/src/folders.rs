@@ -1,0 +1,77 @@
+//! Where settings, plugins, the cache and leases are kept.
+
+use std::env;
+use std::path::PathBuf;
+
+use gpuhost_plugin_api::{Error, Result};
+
+/// The application whose settings the `gpuhost` command acts on by default.
+const COMMAND: &str = "gpuhost";
+
+#[derive(Clone, Debug)]
+pub struct Folders {
+    pub settings_file: PathBuf,
+    pub machine_settings_file: PathBuf,
+    /// In the order of search.
+    pub plugins: Vec<PathBuf>,
+    pub cache: PathBuf,
+    pub leases: PathBuf,
+}
+
+impl Folders {
+    pub fn new(app: &str, home: Option<PathBuf>, own_plugins: Vec<PathBuf>) -> Result<Self> {
+        let is_plain = |c: char| c.is_alphanumeric() || " ._-".contains(c);
+        if app.is_empty() || app.len() > 64 || app.starts_with('.') || !app.chars().all(is_plain) {
+            return Err(Error::invalid(format!(
+                "{app:?} cannot name an application: use up to 64 letters, digits, spaces, `.`, `_` and `-`"
+            )));
+        }
+        let home = home.or_else(|| variable("GPUHOST_HOME"));
+        let [settings, data, cache, leases] = match home.map(absolute) {
+            Some(home) => [home.clone(), home.clone(), home.join("cache"), home.join("leases")],
+            None => {
+                // Not `XDG_RUNTIME_DIR`: a cron job lacks it, and must see the same leases.
+                let leases = format!("/dev/shm/gpuhost-{}", rustix::process::geteuid().as_raw());
+                match directories::ProjectDirs::from("", "", COMMAND) {
+                    Some(user) => {
+                        [user.config_dir(), user.data_dir(), user.cache_dir(), leases.as_ref()]
+                            .map(Into::into)
+                    }
+                    // With no home, nothing is found, and saving fails with a message that shows why.
+                    None => {
+                        ["/dev/null/no-home", "/dev/null/no-home", "/dev/null/no-home", &leases]
+                            .map(Into::into)
+                    }
+                }
+            }
+        };
+        let settings = if app == COMMAND { settings } else { settings.join("apps").join(app) };
+        let search_path = env::var_os("GPUHOST_PLUGIN_PATH").unwrap_or_default();
+        // An empty entry must not mean the working directory, as it does in `PATH`.
+        let first = env::split_paths(&search_path)
+            .chain(own_plugins)
+            .filter(|path| !path.as_os_str().is_empty());
+        Ok(Folders {
+            settings_file: settings.join("settings.toml"),
+            machine_settings_file: variable("GPUHOST_MACHINE_SETTINGS")
+                .unwrap_or("/etc/gpuhost/settings.toml".into()),
+            plugins: first.map(absolute).chain([data.join("plugins")]).collect(),
+            cache,
+            leases,
+        })
+    }
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(Into::into)
+}
+
+/// The application may change its working directory later.
+fn absolute(path: PathBuf) -> PathBuf {
+    std::path::absolute(&path).unwrap_or(path)
+}
+
+/// Differs between boots, and between machines that share a home folder.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+}

@@ -1,0 +1,69 @@
+//! GPU acceleration that is safe to leave switched on.
+//!
+//! Drivers run in worker processes, so none can crash or hang the application. With no driver, or
+//! a broken one, work goes on in software and [`Done::fell_back`] says why.
+//!
+//! ```
+//! use gpuhost::Request;
+//!
+//! const ADD: &str = "
+//!     __kernel void add(__global const float *x, __global const float *y, __global float *sum) {
+//!         size_t i = get_global_id(0);
+//!         sum[i] = x[i] + y[i];
+//!     }";
+//! let (a, b) = (vec![1.0f32, 2.0, 3.0], vec![10.0f32, 20.0, 30.0]);
+//!
+//! let host = gpuhost::Host::start("photo-lab")?;
+//! let done = host.run(
+//!     Request::any(),
+//!     |gpu| {
+//!         let program = gpu.build(ADD)?;
+//!         let (x, y) = (gpu.upload(&a)?, gpu.upload(&b)?);
+//!         let sum = gpu.buffer::<f32>(a.len())?;
+//!         program.kernel("add")?.launch(a.len(), (&x, &y, &sum))?;
+//!         sum.download()
+//!     },
+//!     || a.iter().zip(&b).map(|(a, b)| a + b).collect(),
+//! )?;
+//! println!("{:?} on {}", done.value, done.device);
+//! # assert_eq!(done.value, [11.0, 22.0, 33.0]);
+//! # Ok::<(), gpuhost::Error>(())
+//! ```
+//!
+//! Start with [`Host`]. A [`Lease`] is a turn on a device, and its [`Context`] builds programs
+//! and holds buffers.
+
+mod api;
+mod cache;
+mod carried;
+mod contexts;
+mod drivers;
+mod events;
+mod folders;
+mod leases;
+mod plugins;
+mod pool;
+mod preferences;
+mod registry;
+mod services;
+mod state;
+mod supervisor;
+mod text;
+mod workers;
+
+pub use api::{
+    BuildReport, Builder, Builds, CacheUsage, Diagnosis, DriverStatus, Host, JobOutcome, JobRun,
+    LeaseStatus, Problem, Status,
+};
+pub use events::Event;
+pub use gpuhost_plugin_api::backend::{Check, Severity};
+pub use gpuhost_plugin_api::{
+    Addressing, Area, Buffer, Bytes, Cancel, ChannelType, Channels, Context, Dependency, DeviceId,
+    DeviceInfo, DeviceKind, Done, Element, Error, ErrorKind, Field, FieldKind, Filter, Format,
+    Grid, HostBuffer, Image, Job, JobReport, Kernel, KernelArg, KernelArgs, Lease, Local, Manifest,
+    NativeHandles, Null, Parameter, ParameterKind, Pending, Permit, Pod, Priority, Program,
+    Request, Result, Sample, Sampler, Scalar, Scope, Services, Signature, Source, SourceFile,
+    Timed, Wait, Zeroable, bytemuck, interface, record,
+};
+pub use plugins::{PluginState, PluginStatus};
+pub use registry::{Device, DeviceState};

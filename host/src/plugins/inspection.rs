@@ -1,0 +1,109 @@
+//! Reads a plugin's manifest in a worker, because merely opening a library can crash or hang.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use gpuhost_plugin_api::{Error, ErrorKind, Field, Manifest, Result};
+use gpuhost_worker::protocol::{Report, Task};
+use parking_lot::Mutex;
+
+use crate::cache::{Cache, SMALL_SHELF, Shelf};
+use crate::text::clean;
+use crate::workers::{PluginFile, Workers, out_of_turn};
+
+const SIDE_BY_SIDE: usize = 8;
+
+pub struct Inspector<'a> {
+    pub workers: &'a Workers,
+    pub cache: &'a Cache,
+    pub patience: Duration,
+    /// Whether to ignore what the cache remembers.
+    pub afresh: bool,
+}
+
+impl Inspector<'_> {
+    /// Each file's manifest, or why it has none.
+    pub fn inspect_all(&self, files: &[PluginFile]) -> Vec<Result<Manifest>> {
+        let remembered = |file: &PluginFile| {
+            self.cache.read(Shelf::Plugins, file.key()).filter(|_| !self.afresh)
+        };
+        let mut results: Vec<Option<Result<Manifest>>> = files.iter().map(remembered).collect();
+        let unknown: Vec<_> =
+            files.iter().zip(&mut results).filter(|(_, result)| result.is_none()).collect();
+        let (helpers, unknown) = (unknown.len().clamp(1, SIDE_BY_SIDE) - 1, Mutex::new(unknown));
+        let work = || {
+            while let Some((file, result)) = { unknown.lock().pop() } {
+                *result = Some(self.inspect(file));
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..helpers).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+            work();
+        });
+        drop(unknown);
+        results.into_iter().flatten().collect()
+    }
+
+    fn inspect(&self, file: &PluginFile) -> Result<Manifest> {
+        let worker =
+            self.workers.start("inspection", file, &BTreeMap::new(), Task::Inspect, |_| ())?;
+        let result = match worker.receive(self.patience, "being opened") {
+            Ok(Report::Manifest(manifest)) => checked(manifest),
+            // Quick to find out again, and installing a library that it lacks may mend it.
+            Ok(Report::Finished(Some(refusal))) => return Err(refusal),
+            Ok(_) => Err(out_of_turn()),
+            Err(killed) if killed.kind() == ErrorKind::Busy => return Err(killed),
+            Err(fault) => Err(fault
+                .with_advice("Install it again or remove the file, then run `gpuhost rescan`.")),
+        };
+        self.cache.write(Shelf::Plugins, file.key(), &result, SMALL_SHELF);
+        result
+    }
+}
+
+/// The manifest with its texts cleaned, if its names are fit for flags, keys and file names.
+fn checked(mut manifest: Manifest) -> Result<Manifest> {
+    let jobs = manifest.jobs.iter();
+    distinct_names("id", [&manifest.id])?;
+    distinct_names("job", jobs.clone().map(|job| &job.name))?;
+    let names =
+        |fields: &'_ [Field]| fields.iter().map(|field| field.name.clone()).collect::<Vec<_>>();
+    distinct_names("setting", names(&manifest.settings).iter().chain([&"enabled".into()]))?;
+    jobs.clone().try_for_each(|job| distinct_names("argument", &names(&job.arguments)))?;
+    for version in manifest.dependencies.iter().map(|it| &it.min_version).chain([&manifest.version])
+    {
+        semver::Version::parse(version)
+            .map_err(|_| bad(format!("{:?} is not a version such as 1.2.0", clean(version, 64))))?;
+    }
+    manifest.name = clean(&manifest.name, 64);
+    manifest.description = clean(&manifest.description, 300);
+    let mut fields: Vec<_> = manifest.settings.iter_mut().collect();
+    for job in &mut manifest.jobs {
+        job.about = clean(&job.about, 300);
+        fields.extend(&mut job.arguments);
+    }
+    fields.into_iter().for_each(|field| field.help = clean(&field.help, 300));
+    Ok(manifest)
+}
+
+fn distinct_names<'a>(what: &str, names: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    let mut seen = HashSet::new();
+    for name in names {
+        let is_plain =
+            name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'));
+        if !is_plain || name.len() > 64 || !name.starts_with(char::is_alphanumeric) {
+            return Err(bad(format!(
+                "the {what} {:?} is not 1 to 64 lower-case letters, digits, `_` and `-`",
+                clean(name, 80)
+            )));
+        } else if !seen.insert(name) {
+            return Err(bad(format!("the {what} `{name}` is taken")));
+        }
+    }
+    Ok(())
+}
+
+fn bad(cause: String) -> Error {
+    Error::new(ErrorKind::Plugin, format!("its manifest is wrong: {cause}"))
+        .with_advice("Report this to the plugin's author.")
+}

@@ -1,0 +1,91 @@
+//! Finding plugins, learning what they are without risk, and putting them in order.
+
+mod discovery;
+mod inspection;
+mod log;
+mod order;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use gpuhost_plugin_api::backend::Backend;
+use gpuhost_plugin_api::wire::Entry;
+use gpuhost_plugin_api::{Error, Manifest, Result, Services};
+use gpuhost_settings::PluginSettings;
+
+pub use self::discovery::{Candidate, discover};
+pub use self::inspection::Inspector;
+pub use self::order::{start_order, unmet_dependency};
+use crate::workers::PluginFile;
+
+/// Whether a plugin runs, and why not.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum PluginState {
+    /// It has started.
+    Running,
+    /// It cannot be used, for this reason.
+    Failed(Error),
+    /// The settings switch it off.
+    Disabled,
+}
+
+impl PluginState {
+    /// `running`, `failed` or `disabled`.
+    pub fn word(&self) -> &'static str {
+        match self {
+            PluginState::Running => "running",
+            PluginState::Failed(_) => "failed",
+            PluginState::Disabled => "disabled",
+        }
+    }
+}
+
+/// A plugin that the host found.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PluginStatus {
+    /// What it says of itself. For a file that says nothing, only an id made from its name.
+    pub manifest: Manifest,
+    /// Its file, unless it is carried inside the program.
+    pub path: Option<PathBuf>,
+    /// Whether it runs.
+    pub state: PluginState,
+}
+
+/// A plugin that has started.
+pub struct Running {
+    pub manifest: Manifest,
+    pub file: PluginFile,
+    /// The settings that it was started with.
+    pub settings: PluginSettings,
+    pub entry: Arc<dyn Entry>,
+    pub backend: Option<Arc<dyn Backend>>,
+    pub services: Services,
+}
+
+impl Running {
+    pub fn id(&self) -> &str {
+        &self.manifest.id
+    }
+
+    pub fn backend(&self) -> Result<&dyn Backend> {
+        self.backend
+            .as_deref()
+            .ok_or_else(|| Error::invalid(format!("{} is not a back end", self.id())))
+    }
+
+    /// The plugin's words for a failure, or the failure's own if it has none.
+    pub fn explain(&self, failure: Error) -> Error {
+        self.entry.failure_message(failure.clone()).unwrap_or(failure)
+    }
+}
+
+/// Makes an instance of a plugin in this process.
+pub fn load(file: &PluginFile) -> Result<Arc<dyn Entry>> {
+    let path = match file {
+        PluginFile::Disk(path, _) => path.clone(),
+        PluginFile::Carried(carried) => carried.path()?,
+    };
+    gpuhost_worker::library::load(&path, &(Arc::new(log::ToTracing) as _))
+}

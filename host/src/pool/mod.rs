@@ -1,0 +1,221 @@
+//! The resource pool: named semaphores shared by all of a user's processes, with no daemon.
+//!
+//! Every request is an entry in one [table](table). Whoever changes the table runs the pure
+//! [granting function](policy::grant) and wakes those it served.
+
+mod policy;
+mod system;
+mod table;
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use gpuhost_plugin_api::{Error, ErrorKind, Result};
+
+pub use self::policy::{Claim, Demand, Entry, Offer};
+pub use self::system::{now, unique};
+use self::table::Table;
+
+/// A process that dies wakes nobody, so waiters look for the dead this often.
+const SWEEP: Duration = Duration::from_millis(200);
+
+pub struct Pool {
+    folder: PathBuf,
+    file: OnceLock<PathBuf>,
+    /// A table in memory for this host alone, and why the shared one cannot be used.
+    private: OnceLock<(io::Result<OwnedFd>, Error)>,
+}
+
+impl Pool {
+    pub fn new(folder: PathBuf) -> Self {
+        Pool { folder, file: OnceLock::new(), private: OnceLock::new() }
+    }
+
+    /// Why leases are not shared with other processes, if they are not.
+    pub fn trouble(&self) -> Option<&Error> {
+        self.private.get().map(|(_, why)| why)
+    }
+
+    /// Joins the queue, and is served at once if that is possible.
+    pub fn request(&self, application: &str, background: bool, demand: &Demand) -> Result<Place> {
+        self.with_table(|table| {
+            let ticket = table.enlist()?;
+            let (pid, since) = (std::process::id(), now());
+            let entry = Entry {
+                ticket,
+                pid,
+                application: application.into(),
+                since,
+                background,
+                demand: demand.clone(),
+                held: false,
+            };
+            let mut place = Place {
+                table,
+                ticket,
+                granted: None,
+                generation: 0,
+                looked: Instant::now(),
+                inherited: false,
+            };
+            place.update(|entries| {
+                // The ticket is free, so an entry that has it is a dead one's.
+                entries.retain(|dead| dead.ticket != ticket);
+                entries.push(entry);
+            })?;
+            Ok(place)
+        })
+    }
+
+    /// Every living holder and waiter.
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        self.with_table(|table| table.change(None, |_| ()).map(|(entries, _)| entries))
+    }
+
+    fn with_table<T>(&self, work: impl Fn(Table) -> io::Result<T>) -> Result<T> {
+        if self.private.get().is_none() {
+            match self.open_shared().and_then(|file| work(Table::new(file))) {
+                Err(cause)
+                    if cause.kind() != io::ErrorKind::TimedOut
+                        && !system::is_out_of_descriptors(&cause) =>
+                {
+                    self.go_private(&cause)
+                }
+                result => return result.map_err(failed),
+            }
+        }
+        let Some((Ok(memory), _)) = self.private.get() else {
+            return Err(failed(io::Error::other("it has no memory file")));
+        };
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/self/fd/{}", memory.as_raw_fd()));
+        file.and_then(|file| work(Table::new(file))).map_err(failed)
+    }
+
+    /// Each request has a file description of its own, which carries its lock.
+    fn open_shared(&self) -> io::Result<File> {
+        // The number is the table's format, which every release that shares the file must keep.
+        let path = self
+            .file
+            .get_or_init(|| self.folder.join(format!("table-1-{}", crate::folders::boot_id())));
+        let open = |create| {
+            File::options()
+                .read(true)
+                .write(true)
+                .create(create)
+                .mode(0o600)
+                .custom_flags(libc::O_NOFOLLOW)
+                .open(path)
+        };
+        let me = rustix::process::geteuid().as_raw();
+        let foreign = || io::Error::other("it belongs to another user");
+        let file = open(false).or_else(|_| {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+            if fs::symlink_metadata(&self.folder)?.uid() == me {
+                open(true)
+            } else {
+                Err(foreign())
+            }
+        })?;
+        if file.metadata()?.uid() == me { Ok(file) } else { Err(foreign()) }
+    }
+
+    fn go_private(&self, cause: &io::Error) {
+        self.private.get_or_init(|| {
+            let error = Error::io(format_args!("keep leases in {}", self.folder.display()), cause);
+            tracing::warn!("{error}");
+            let memory = rustix::fs::memfd_create("gpuhost-leases", rustix::fs::MemfdFlags::CLOEXEC);
+            let advice = "Work goes on, but other processes do not see this one's leases. Check the folder's owner, permissions and free space.";
+            (memory.map_err(Into::into), error.with_advice(advice))
+        });
+    }
+}
+
+fn failed(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::TimedOut => {
+            Error::new(ErrorKind::Busy, "a stopped process has the table of leases locked")
+                .with_advice("Resume or end the program that was suspended.")
+        }
+        _ => Error::io("use the table of leases", cause),
+    }
+}
+
+/// A place in the queue, and then the permits granted to it. Dropping it gives up either.
+pub struct Place {
+    table: Table,
+    ticket: u64,
+    granted: Option<Vec<String>>,
+    generation: u32,
+    looked: Instant,
+    inherited: bool,
+}
+
+impl Place {
+    pub fn ticket(&self) -> u64 {
+        self.ticket
+    }
+
+    /// The devices of the offers that were granted, once the request is served.
+    pub fn granted(&self) -> Option<&[String]> {
+        self.granted.as_deref()
+    }
+
+    /// Sleeps until the request may have been served, for at most `patience`.
+    pub fn wait(&mut self, patience: Duration) -> Result<()> {
+        let woken = self.table.sleep(self.ticket, self.generation, patience).map_err(failed)?;
+        if woken || self.looked.elapsed() > SWEEP { self.look() } else { Ok(()) }
+    }
+
+    /// Finds out now whether the request has been served.
+    pub fn look(&mut self) -> Result<()> {
+        self.update(|_| ()).map_err(failed)
+    }
+
+    /// Asks for something else, giving back what was granted and keeping the place in the queue.
+    pub fn revise(&mut self, demand: &Demand) -> Result<()> {
+        let ticket = self.ticket;
+        let revise = |entries: &mut Vec<Entry>| {
+            entries
+                .iter_mut()
+                .filter(|entry| entry.ticket == ticket)
+                .for_each(|entry| (entry.demand, entry.held) = (demand.clone(), false));
+        };
+        self.update(revise).map_err(failed)
+    }
+
+    /// Has `command`'s process hold the permits too. They then last until every holder has ended.
+    pub fn bequeath(mut self, command: &mut std::process::Command) -> Result<()> {
+        system::pass_on(self.table.file().try_clone().map_err(failed)?, command);
+        self.inherited = true;
+        Ok(())
+    }
+
+    fn update(&mut self, change: impl FnOnce(&mut Vec<Entry>)) -> io::Result<()> {
+        let (entries, generation) = self.table.change(Some(self.ticket), change)?;
+        let own = entries.into_iter().find(|entry| entry.ticket == self.ticket);
+        let own = own.ok_or_else(|| io::Error::other("it was damaged, and the request is lost"))?;
+        self.granted =
+            own.held.then(|| own.demand.offers.into_iter().map(|offer| offer.device).collect());
+        (self.generation, self.looked) = (generation, Instant::now());
+        Ok(())
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        // If this fails, closing the file still frees the permits at the next sweep.
+        if !self.inherited {
+            let _ = self
+                .table
+                .change(None, |entries| entries.retain(|entry| entry.ticket != self.ticket));
+        }
+    }
+}

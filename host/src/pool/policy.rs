@@ -1,0 +1,201 @@
+//! Who gets what next: a pure function over the table. These types are the table's format.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A background request queues as if it had been made this much later, so it yields and never starves.
+const BACKGROUND_HANDICAP: Duration = Duration::from_secs(5);
+
+/// Some of one named semaphore.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub resource: String,
+    pub amount: u64,
+    pub capacity: u64,
+}
+
+/// A device that would do, and what taking it claims.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub device: String,
+    pub claims: Vec<Claim>,
+}
+
+/// What a request needs, all or nothing. No resource is named twice.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    /// Needed whichever devices it gets.
+    pub claims: Vec<Claim>,
+    /// The best first. Once the request is held, only those granted.
+    pub offers: Vec<Offer>,
+    /// How many of the offers it needs.
+    pub count: usize,
+}
+
+/// A holder or a waiter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub ticket: u64,
+    pub pid: u32,
+    pub application: String,
+    /// When it began to wait or to hold, on the machine's monotonic clock.
+    pub since: Duration,
+    pub background: bool,
+    pub demand: Demand,
+    pub held: bool,
+}
+
+impl Demand {
+    pub fn all_claims(&self) -> impl Iterator<Item = &Claim> {
+        self.offers.iter().flat_map(|offer| &offer.claims).chain(&self.claims)
+    }
+}
+
+/// Serves every waiter that can be served, in order, and returns their tickets.
+///
+/// A waiter that cannot be served sets aside what it waits for, so later ones get only what it
+/// would leave over. That is why nobody starves, a request for a whole card included.
+pub fn grant(entries: &mut [Entry], now: Duration) -> Vec<u64> {
+    let mut order: Vec<_> = (0..entries.len()).collect();
+    order.sort_by_key(|&index| {
+        let Entry { held, since, background, ticket, .. } = entries[index];
+        (!held, since.saturating_add(BACKGROUND_HANDICAP * u32::from(background)), ticket)
+    });
+    let (mut taken, mut grants) = (HashMap::<&str, u64>::new(), Vec::new());
+    for index in order {
+        let Entry { demand, held, .. } = &entries[index];
+        let fits = |claims: &[Claim]| {
+            claims.iter().all(|claim| {
+                taken.get(&*claim.resource).unwrap_or(&0).saturating_add(claim.amount)
+                    <= claim.capacity
+            })
+        };
+        let mut offers: Vec<_> = (0..demand.offers.len())
+            .filter(|&it| fits(&demand.offers[it].claims))
+            .take(demand.count)
+            .collect();
+        if !held && offers.len() == demand.count && fits(&demand.claims) {
+            grants.push((index, offers.clone()));
+        } else {
+            offers = (0..demand.offers.len()).collect();
+        }
+        for claim in
+            offers.into_iter().flat_map(|it| &demand.offers[it].claims).chain(&demand.claims)
+        {
+            let total = taken.entry(&claim.resource).or_default();
+            *total = total.saturating_add(claim.amount);
+        }
+    }
+    let serve = |(index, offers): (usize, Vec<usize>)| {
+        let entry = &mut entries[index];
+        entry.demand.offers =
+            offers.into_iter().map(|it| entry.demand.offers[it].clone()).collect();
+        (entry.held, entry.since) = (true, now);
+        entry.ticket
+    };
+    grants.into_iter().map(serve).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const CAPACITY: u64 = 4;
+
+    fn entry(ticket: u64, cards: &[u8], count: usize, amount: u64, background: bool) -> Entry {
+        let offer = |card: &u8| Offer {
+            device: card.to_string(),
+            claims: vec![Claim { resource: card.to_string(), amount, capacity: CAPACITY }],
+        };
+        let demand =
+            Demand { claims: Vec::new(), offers: cards.iter().map(offer).collect(), count };
+        Entry {
+            ticket,
+            pid: 1,
+            application: String::new(),
+            since: Duration::from_secs(ticket),
+            background,
+            demand,
+            held: false,
+        }
+    }
+
+    fn requests() -> impl Strategy<Value = Vec<Entry>> {
+        let request = (
+            prop::sample::subsequence(vec![0, 1, 2], 1..=3),
+            any::<prop::sample::Index>(),
+            1..=CAPACITY,
+            any::<bool>(),
+        );
+        prop::collection::vec(request, 1..20).prop_map(|requests| {
+            let numbered = (0..).zip(requests);
+            numbered
+                .map(|(ticket, (cards, count, amount, background))| {
+                    entry(ticket, &cards, count.index(cards.len()) + 1, amount, background)
+                })
+                .collect()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn nothing_is_overbooked_or_half_granted_and_everyone_is_served(mut entries in requests(), pick: prop::sample::Index) {
+            while !entries.is_empty() {
+                grant(&mut entries, Duration::ZERO);
+                let holders: Vec<_> = entries.iter().filter(|entry| entry.held).collect();
+                prop_assert!(!holders.is_empty(), "deadlock");
+                prop_assert!(holders.iter().all(|holder| holder.demand.offers.len() == holder.demand.count));
+                for card in ["0", "1", "2"] {
+                    let claims = holders.iter().flat_map(|holder| holder.demand.all_claims());
+                    prop_assert!(claims.filter(|claim| claim.resource == card).map(|claim| claim.amount).sum::<u64>() <= CAPACITY);
+                }
+                let leaving = pick.get(&holders).ticket;
+                entries.retain(|entry| entry.ticket != leaving);
+            }
+        }
+
+        #[test]
+        fn a_stream_of_small_interactive_requests_starves_nobody(mut entries in requests()) {
+            let first_late = entries.len() as u64;
+            for ticket in first_late..first_late + 100 {
+                entries.push(entry(ticket, &[0, 1, 2], 1, 1, false));
+                grant(&mut entries, Duration::ZERO);
+                let oldest = entries.iter().position(|entry| entry.held).unwrap();
+                entries.remove(oldest);
+            }
+            prop_assert!(entries.iter().all(|entry| entry.ticket >= first_late));
+        }
+    }
+
+    #[test]
+    fn interactive_requests_go_first_unless_a_background_one_has_waited_long() {
+        let served = |later| {
+            grant(
+                &mut [entry(0, &[0], 1, CAPACITY, true), entry(later, &[0], 1, CAPACITY, false)],
+                Duration::ZERO,
+            )
+        };
+        assert_eq!((served(4), served(6)), (vec![4], vec![0]));
+    }
+
+    #[test]
+    fn a_waiter_holds_up_only_those_who_need_what_it_waits_for() {
+        let mut entries = [
+            entry(0, &[0], 1, 1, false),
+            entry(1, &[0], 1, CAPACITY, false),
+            entry(2, &[0, 1], 1, 1, false),
+        ];
+        assert_eq!(grant(&mut entries, Duration::ZERO), [0, 2]);
+        assert_eq!(entries[2].demand.offers[0].device, "1");
+    }
+}

@@ -1,0 +1,110 @@
+//! The system calls behind the pool: locks that belong to an open file, and a futex in that file.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroU32;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::thread::futex;
+use rustix::time::{ClockId, clock_gettime};
+
+/// The machine's monotonic clock, which all processes share.
+pub fn now() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// A number that nothing else on the machine has, to any practical certainty.
+pub fn unique() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), (std::process::id(), now()))
+}
+
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+/// Locks one byte, unless another open file has it.
+pub fn try_lock(file: &File, byte: u64) -> io::Result<bool> {
+    match control(file, libc::F_OFD_SETLK, libc::F_WRLCK, byte) {
+        Err(cause) if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+            Ok(false)
+        }
+        result => result.map(|_| true),
+    }
+}
+
+pub fn unlock(file: &File, byte: u64) {
+    let _ = control(file, libc::F_OFD_SETLK, libc::F_UNLCK, byte);
+}
+
+/// Whether another open file has locked the byte.
+pub fn is_locked(file: &File, byte: u64) -> bool {
+    control(file, libc::F_OFD_GETLK, libc::F_WRLCK, byte).is_ok_and(|kind| kind != libc::F_UNLCK)
+}
+
+fn control(file: &File, command: i32, kind: i32, byte: u64) -> io::Result<i32> {
+    let mut lock = libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: byte as _,
+        l_len: 1,
+        l_pid: 0,
+    };
+    // SAFETY: these commands read and write one `flock`, and the descriptor is open.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock.l_type.into()),
+    }
+}
+
+/// Keeps `file`, and so its locks, open in `command` and in the program that it runs.
+pub fn pass_on(file: File, command: &mut Command) {
+    // SAFETY: the closure makes one system call and allocates nothing, so it may run after a fork.
+    unsafe {
+        command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?))
+    };
+}
+
+/// A futex on a file's first four bytes. Each sleeper listens to one of 32 bits, chosen by its
+/// ticket, so that serving one waiter does not wake them all.
+pub struct Bell(MmapRaw);
+
+impl Bell {
+    pub fn new(file: &File) -> io::Result<Self> {
+        MmapOptions::new().len(4).map_raw(file).map(Bell)
+    }
+
+    pub fn ring(&self, tickets: &[u64]) {
+        if let Some(bits) = tickets.iter().map(|&ticket| bit(ticket)).reduce(|a, b| a | b) {
+            let _ = futex::wake_bitset(self.word(), futex::Flags::empty(), i32::MAX as u32, bits);
+        }
+    }
+
+    /// Returns false if `patience` ran out, and true if rung or if the word is not `expected`.
+    pub fn sleep(&self, ticket: u64, expected: u32, patience: Duration) -> bool {
+        let until = futex::Timespec::try_from(now().saturating_add(patience)).ok();
+        futex::wait_bitset(
+            self.word(),
+            futex::Flags::empty(),
+            expected,
+            until.as_ref(),
+            bit(ticket),
+        ) != Err(rustix::io::Errno::TIMEDOUT)
+    }
+
+    fn word(&self) -> &AtomicU32 {
+        // SAFETY: the mapping is aligned and lives as long as `self`. Only the kernel ever reads
+        // it, so a file that has been truncated gives an error and not a `SIGBUS`.
+        unsafe { AtomicU32::from_ptr(self.0.as_mut_ptr().cast()) }
+    }
+}
+
+fn bit(ticket: u64) -> NonZeroU32 {
+    NonZeroU32::new(1 << (ticket % 32)).unwrap_or(NonZeroU32::MAX)
+}

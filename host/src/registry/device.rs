@@ -1,0 +1,110 @@
+//! A device as the registry lists it.
+
+use std::sync::Arc;
+
+use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind};
+
+/// Whether a device can be lent, and why not.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum DeviceState {
+    /// It passed its check.
+    Ready,
+    /// It failed its check, or rests after repeated faults.
+    Failed(Error),
+    /// The settings forbid it.
+    Denied(Error),
+    /// The settings know it, and no driver lists it.
+    Absent(Error),
+}
+
+impl DeviceState {
+    /// `ready`, `failed`, `denied` or `absent`.
+    pub fn word(&self) -> &'static str {
+        match self {
+            DeviceState::Ready => "ready",
+            DeviceState::Failed(_) => "failed",
+            DeviceState::Denied(_) => "denied",
+            DeviceState::Absent(_) => "absent",
+        }
+    }
+
+    /// Why it is not ready, with advice.
+    pub fn reason(&self) -> Option<&Error> {
+        match self {
+            DeviceState::Ready => None,
+            DeviceState::Failed(reason)
+            | DeviceState::Denied(reason)
+            | DeviceState::Absent(reason) => Some(reason),
+        }
+    }
+
+    pub(crate) fn after(failure: Option<Error>) -> Self {
+        match failure {
+            None => DeviceState::Ready,
+            Some(denial) if denial.kind() == ErrorKind::Denied => DeviceState::Denied(denial),
+            Some(failure) => DeviceState::Failed(failure),
+        }
+    }
+}
+
+/// One entry of the GPU registry.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Device {
+    /// Its id.
+    pub id: DeviceId,
+    /// What its driver says of it. Of an absent device only the name is known.
+    pub info: Arc<DeviceInfo>,
+    /// The name of its driver, if it has one.
+    pub driver: Option<String>,
+    /// Whether it can be lent.
+    pub state: DeviceState,
+    /// Whether the user has it switched on.
+    pub enabled: bool,
+    /// Whether the next job would get it on an idle machine. True of exactly one device.
+    pub selected: bool,
+    /// How many leases on it this host may give at once.
+    pub slots: u64,
+    pub(crate) card: String,
+}
+
+impl Device {
+    pub(crate) fn new(id: DeviceId, info: Arc<DeviceInfo>, state: DeviceState) -> Self {
+        Device {
+            card: id.to_string(),
+            id,
+            info,
+            driver: None,
+            state,
+            enabled: true,
+            selected: false,
+            slots: 1,
+        }
+    }
+
+    pub(crate) fn software() -> Self {
+        let mut info = DeviceInfo::default();
+        (info.name, info.kind, info.fp64) = ("Software".into(), DeviceKind::Software, true);
+        info.compute_units =
+            std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        Device::new(DeviceId::software(), Arc::new(info), DeviceState::Ready)
+    }
+
+    /// Whether it is a GPU or an accelerator that has passed its check.
+    pub(crate) fn is_working_gpu(&self) -> bool {
+        self.state == DeviceState::Ready
+            && !matches!(self.info.kind, DeviceKind::Cpu | DeviceKind::Software)
+    }
+
+    /// Sorts the best first: discrete, integrated, CPU, software, each by estimated speed.
+    pub(crate) fn rank(&self) -> impl Ord + use<> {
+        let class = match self.info.kind {
+            _ if matches!(self.state, DeviceState::Absent(_)) => 3,
+            DeviceKind::Software => 4,
+            DeviceKind::Cpu => 2,
+            _ => u8::from(self.info.integrated),
+        };
+        (class, std::cmp::Reverse(self.info.estimated_gflops))
+    }
+}

@@ -1,0 +1,189 @@
+//! Which devices a request may have. A pure function of the listing, the choice and the request.
+
+use bytesize::ByteSize;
+use gpuhost_plugin_api::wire::{Booking, Needs};
+use gpuhost_plugin_api::{DeviceKind, Error, ErrorKind, Result};
+use gpuhost_settings::{Choice, Settings};
+
+use super::{Device, DeviceState};
+
+/// Where a request should go.
+#[derive(Debug, Default)]
+pub struct Selection<'a> {
+    /// The devices that would do, the best first, one for each card. None: software is chosen.
+    pub devices: Vec<&'a Device>,
+    /// Why the user's chosen device is not among them.
+    pub detour: Option<Error>,
+}
+
+/// Selects among `listing`, which is ranked. `count` is how many cards are wanted, or 0 for all.
+/// `nothing_ready` explains a machine on which no device works.
+pub fn select<'a>(
+    listing: &'a [Device],
+    settings: &Settings,
+    needs: &Needs,
+    count: usize,
+    nothing_ready: impl Fn() -> Error,
+) -> Result<Selection<'a>> {
+    let named = |id: &str| {
+        let absent = || {
+            Error::new(ErrorKind::NoDevice, format!("there is no device {id}"))
+                .with_advice("`gpuhost devices` lists them.")
+        };
+        let device = listing.iter().find(|device| device.id.as_str() == id).ok_or_else(absent)?;
+        obstacle(device, settings, needs)
+            .map_or(Ok(Selection { devices: vec![device], detour: None }), Err)
+    };
+    let mut detour = None;
+    match (&needs.device, &settings.device) {
+        (Some(id), _) if id.is_software() => return Ok(Selection::default()),
+        _ if !settings.enabled => return Err(nothing_ready()),
+        (Some(id), _) => return named(id.as_str()),
+        (None, Choice::Software) => return Ok(Selection::default()),
+        (None, Choice::Device(id)) if count == 1 => match named(id) {
+            Ok(chosen) => return Ok(chosen),
+            Err(reason) => detour = Some(reason.about("the chosen device cannot be used")),
+        },
+        (None, _) => {}
+    }
+
+    // Software beats a driver on the CPU, so that is for machines with no GPU, or for those who ask.
+    let takes_cpu = count == 0
+        || needs.kind == Some(DeviceKind::Cpu)
+        || !listing.iter().any(Device::is_working_gpu);
+    let mut candidates = listing.iter().filter(|device| {
+        device.state == DeviceState::Ready
+            && !device.id.is_software()
+            && (takes_cpu || device.info.kind != DeviceKind::Cpu)
+    });
+    let mut cards = std::collections::HashSet::new();
+    let suitable = |device: &&'a Device| {
+        obstacle(device, settings, needs).is_none() && cards.insert(&device.card)
+    };
+    let devices: Vec<_> = candidates.clone().filter(suitable).collect();
+    match devices.len() {
+        0 => {
+            let best =
+                candidates.clone().find(|device| device.enabled).or_else(|| candidates.next());
+            Err(best
+                .and_then(|device| obstacle(device, settings, needs))
+                .unwrap_or_else(nothing_ready))
+        }
+        found if found < count => Err(Error::new(
+            ErrorKind::NoDevice,
+            format!("{count} cards are wanted, and {found} would do"),
+        )),
+        _ => Ok(Selection { devices, detour }),
+    }
+}
+
+/// How much of a device's memory can be booked.
+pub fn bookable(device: &Device, settings: &Settings) -> u64 {
+    device.info.memory_bytes.saturating_sub(settings.memory_headroom)
+}
+
+/// Why a device cannot serve a request, if it cannot.
+pub fn obstacle(device: &Device, settings: &Settings, needs: &Needs) -> Option<Error> {
+    let (info, id) = (&device.info, &device.id);
+    if let Some(reason) = device.state.reason() {
+        return Some(reason.clone().about(&info.name));
+    }
+    let lack =
+        |what: String| Some(Error::new(ErrorKind::NoDevice, format!("{} {what}", info.name)));
+    let over = |what, wanted, limit| {
+        lack(format!("{what} {}, and the request needs {}", ByteSize(limit), ByteSize(wanted)))
+    };
+    let booked = if let Booking::Memory(bytes) = needs.booking { bytes } else { 0 };
+    if !device.enabled {
+        lack("is disabled".into())
+            .map(|error| error.with_advice(format!("Run `gpuhost enable {id}` to use it.")))
+    } else if needs.except.contains(id) {
+        lack("was passed over".into())
+    } else if let Some(kind) = needs.kind.filter(|&kind| kind != info.kind) {
+        lack(format!("is not of the kind {kind}"))
+    } else if let Some(language) =
+        needs.language.as_ref().filter(|language| !info.languages.contains(language))
+    {
+        lack(format!("does not take {language}"))
+    } else if needs.fp64 && !info.fp64 {
+        lack("has no double precision (fp64)".into())
+    } else if needs.images && info.max_image_size.is_none() {
+        lack("has no images".into())
+    } else if let Some(extension) =
+        needs.extensions.iter().find(|extension| !info.extensions.contains(extension))
+    {
+        lack(format!("lacks {extension}"))
+    } else if needs.memory_bytes > info.memory_bytes {
+        over("has a memory of", needs.memory_bytes, info.memory_bytes)
+    } else if needs.buffer_bytes > info.max_buffer_bytes {
+        over("has a largest buffer of", needs.buffer_bytes, info.max_buffer_bytes)
+    } else if booked > bookable(device, settings) {
+        over("can be booked up to", booked, bookable(device, settings))
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuhost_plugin_api::DeviceInfo;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn listing() -> impl Strategy<Value = Vec<Device>> {
+        prop::collection::vec(any::<([bool; 5], u8)>(), 0..6).prop_map(|described| {
+            let device = |(id, ([cpu, integrated, fp64, works, enabled], speed)): (
+                usize,
+                ([bool; 5], u8),
+            )| {
+                let mut info = DeviceInfo::default();
+                info.kind = if cpu { DeviceKind::Cpu } else { DeviceKind::Gpu };
+                (info.integrated, info.fp64, info.estimated_gflops) =
+                    (integrated, fp64, speed.into());
+                let state = DeviceState::after((!works).then(|| Error::invalid("broken")));
+                Device {
+                    enabled,
+                    ..Device::new(id.to_string().as_str().into(), info.into(), state)
+                }
+            };
+            let mut listing: Vec<_> = described.into_iter().enumerate().map(device).collect();
+            listing.sort_by_key(Device::rank);
+            listing
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn auto_gives_every_usable_gpu_discrete_first_and_a_cpu_only_without_a_gpu(listing in listing(), fp64: bool) {
+            let needs = Needs { fp64, ..Needs::default() };
+            let got = select(&listing, &Settings::default(), &needs, 1, || Error::invalid("none")).unwrap_or_default().devices;
+            let has_gpu = listing.iter().any(|it| it.info.kind == DeviceKind::Gpu && it.state == DeviceState::Ready);
+            for device in &listing {
+                let usable = device.enabled && device.state == DeviceState::Ready && (device.info.fp64 || !fp64);
+                prop_assert_eq!(got.contains(&device), usable && (device.info.kind == DeviceKind::Gpu) == has_gpu);
+            }
+            prop_assert!(!has_gpu || got.is_sorted_by_key(|it| (it.info.integrated, u64::MAX - it.info.estimated_gflops)));
+        }
+
+        #[test]
+        fn a_chosen_device_is_the_only_one_or_is_replaced_with_a_reason(listing in listing(), chosen in 0..6u8) {
+            let settings = Settings { device: Choice::Device(chosen.to_string()), ..Settings::default() };
+            let under = |settings| select(&listing, settings, &Needs::default(), 1, || Error::invalid("none")).unwrap_or_default();
+            let (got, automatic) = (under(&settings), Settings::default());
+            match listing.iter().find(|it| it.id.as_str() == chosen.to_string() && it.enabled && it.state == DeviceState::Ready) {
+                Some(device) => prop_assert_eq!((got.devices, got.detour), (vec![device], None)),
+                None => {
+                    prop_assert_eq!(got.detour.is_some(), !got.devices.is_empty());
+                    prop_assert_eq!(got.devices, under(&automatic).devices);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Starting workers, talking to them under a deadline, and ending them.
+
+mod monitor;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_settings::files::Stamp;
+use gpuhost_worker::protocol::{Report, Start, Task};
+use gpuhost_worker::socket;
+use parking_lot::Mutex;
+
+pub use self::monitor::Ending;
+use self::monitor::Process;
+use crate::cache::Key;
+use crate::carried::{self, Carried};
+
+/// How long a send may wait for a worker that has stopped reading.
+const SEND_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The library that a plugin is loaded from.
+#[derive(Clone)]
+pub enum PluginFile {
+    Disk(PathBuf, Option<Stamp>),
+    Carried(&'static Carried),
+}
+
+impl PluginFile {
+    /// Changes when its contents may have.
+    pub fn key(&self) -> Key {
+        match self {
+            PluginFile::Disk(path, stamp) => Key::of(&(path.as_os_str().as_encoded_bytes(), stamp)),
+            PluginFile::Carried(carried) => Key::of(&carried.hash),
+        }
+    }
+}
+
+/// The workers of one host.
+#[derive(Default)]
+pub struct Workers(Mutex<Roll>);
+
+#[derive(Default)]
+struct Roll {
+    /// Each with whether it serves a context, which may outlive the host.
+    processes: Vec<(Weak<Process>, bool)>,
+    closed: bool,
+}
+
+impl Workers {
+    /// Starts a worker on a task. `name` marks what it prints, and `ended` is called when it ends.
+    pub fn start(
+        &self,
+        name: &str,
+        plugin: &PluginFile,
+        environment: &BTreeMap<String, Option<String>>,
+        task: Task,
+        ended: impl FnOnce(&Ending) + Send + 'static,
+    ) -> Result<Worker> {
+        let failed = |cause| Error::io("start a worker", cause);
+        let mut command = Command::new(carried::WORKER.path()?);
+        for (name, value) in environment {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        let (ours, theirs) = UnixStream::pair().map_err(failed)?;
+        let (output, printed) = io::pipe().map_err(failed)?;
+        ours.set_write_timeout(Some(SEND_PATIENCE)).map_err(failed)?;
+        // A group of its own, so that Ctrl-C reaches the application alone.
+        command.arg0("gpuhost-worker").arg(name).process_group(0).stdin(OwnedFd::from(theirs));
+        command.stdout(printed.try_clone().map_err(failed)?).stderr(printed);
+        let child = command.spawn().map_err(failed)?;
+        drop(command);
+        let worker = Worker(Process::watch(name, child, ours, output, ended).map_err(failed)?);
+
+        let serves = matches!(task, Task::Serve(_));
+        let mut roll = self.0.lock();
+        if roll.closed && !serves {
+            return Err(Error::new(ErrorKind::Cancelled, "the host has shut down"));
+        }
+        roll.processes.retain(|(process, _)| process.strong_count() > 0);
+        roll.processes.push((Arc::downgrade(&worker.0), serves));
+        drop(roll);
+        let (plugin, file) = match plugin {
+            PluginFile::Disk(path, _) => (Some(path.clone()), None),
+            PluginFile::Carried(carried) => (None, Some(carried.descriptor()?)),
+        };
+        worker.send(&Start { plugin, task }, file)?;
+        Ok(worker)
+    }
+
+    /// Ends the workers that inspect and verify, and allows no more.
+    pub fn close(&self) {
+        let mut roll = self.0.lock();
+        roll.closed = true;
+        roll.processes
+            .iter()
+            .filter(|(_, serves)| !serves)
+            .filter_map(|(it, _)| it.upgrade())
+            .for_each(|it| it.end());
+    }
+
+    /// Gives the workers that were told to end a moment to go. A GPU's driver can take longer to
+    /// unwind, and nothing is gained by waiting for it.
+    pub fn linger(&self) {
+        let deadline = Instant::now() + Duration::from_millis(25);
+        let processes: Vec<_> =
+            self.0.lock().processes.iter().filter_map(|(it, _)| it.upgrade()).collect();
+        for process in processes.iter().filter(|process| process.was_told_to_end()) {
+            process.ending(deadline.saturating_duration_since(Instant::now()));
+        }
+    }
+}
+
+/// A running worker. Dropping it kills the worker and whatever that has started.
+pub struct Worker(Arc<Process>);
+
+impl Worker {
+    pub fn pid(&self) -> u32 {
+        self.0.pid
+    }
+
+    pub fn send(
+        &self,
+        message: &impl serde::Serialize,
+        file: Option<BorrowedFd<'_>>,
+    ) -> Result<()> {
+        socket::send(&self.0.socket, message, file)
+            .map_err(|cause| self.failure(&cause, SEND_PATIENCE, "starting"))
+    }
+
+    /// The next report. If none comes, the error says what happened while it was `doing` that.
+    pub fn receive(&self, patience: Duration, doing: &str) -> Result<Report> {
+        self.receive_by(Instant::now(), patience, doing)
+    }
+
+    /// As [`Worker::receive`], with a patience that began `since`.
+    pub fn receive_by(&self, since: Instant, patience: Duration, doing: &str) -> Result<Report> {
+        let received = socket::receive(&self.0.socket, patience.saturating_sub(since.elapsed()));
+        received.map(|(report, _)| report).map_err(|cause| self.failure(&cause, patience, doing))
+    }
+
+    /// Whether it has ended, or is about to.
+    pub fn has_ended(&self) -> bool {
+        self.0.was_told_to_end()
+    }
+
+    /// Kills it, without waiting.
+    pub fn end(&self) {
+        self.0.end();
+    }
+
+    fn failure(&self, cause: &io::Error, patience: Duration, doing: &str) -> Error {
+        self.end();
+        match cause.kind() {
+            io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => {
+                let patience = crate::text::time(patience);
+                Error::new(
+                    ErrorKind::Hung,
+                    format!("it did not answer for {patience} while {doing}, and was ended"),
+                )
+            }
+            io::ErrorKind::InvalidData => Error::new(
+                ErrorKind::Crashed,
+                format!("it garbled its worker's reply while {doing}"),
+            ),
+            _ => {
+                let ending = self.0.ending(Duration::from_secs(5)).unwrap_or_default();
+                // A kill from outside, or for want of memory, says nothing about the code inside.
+                let kind =
+                    if ending.is_from_outside() { ErrorKind::Busy } else { ErrorKind::Crashed };
+                Error::new(kind, format!("it {ending} while {doing}{}", ending.last_words()))
+            }
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// The error for a report that does not belong to the worker's task.
+pub fn out_of_turn() -> Error {
+    Error::new(ErrorKind::Plugin, "its worker answered out of turn")
+}

@@ -1,0 +1,70 @@
+//! Which of the commands given to a device have finished.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpuhost_plugin_api::Result;
+use gpuhost_plugin_api::backend::{Command, Device, Reply};
+
+/// A device, and the tickets of its unfinished commands.
+pub struct Queue {
+    /// The device.
+    pub device: Arc<dyn Device>,
+    /// For each unfinished command, the ticket before its own.
+    running: VecDeque<u64>,
+    last: u64,
+}
+
+impl Queue {
+    /// A queue that has been given nothing.
+    pub fn new(device: Arc<dyn Device>) -> Self {
+        Queue { device, running: VecDeque::new(), last: 0 }
+    }
+
+    /// Gives the device a command. Tickets rise from call to call.
+    pub fn submit(&mut self, ticket: u64, command: &Command) -> Result<Reply> {
+        let reply = self.device.submit(command);
+        if matches!(reply, Ok(Reply::Queued)) {
+            self.running.push_back(self.last);
+        }
+        self.pass(ticket);
+        reply
+    }
+
+    /// Counts a ticket that gave the device nothing to do.
+    pub fn pass(&mut self, ticket: u64) {
+        self.last = ticket;
+    }
+
+    /// Asks the device what has finished, and returns whether anything more has.
+    pub fn poll(&mut self, patience: Duration) -> Result<bool> {
+        if self.running.is_empty() {
+            return Ok(false);
+        }
+        let finished = self.running.len().saturating_sub(self.device.unfinished(patience)?);
+        self.running.drain(..finished);
+        Ok(finished > 0)
+    }
+
+    /// How many commands the device has not finished.
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    /// The latest ticket.
+    pub fn last(&self) -> u64 {
+        self.last
+    }
+
+    /// The ticket up to which everything has finished.
+    pub fn finished(&self) -> u64 {
+        self.running.front().copied().unwrap_or(self.last)
+    }
+}
+
+/// How long to sleep between looks at a device that has been busy for `so_far`: short enough to
+/// add little to any wait, and long enough to cost little in a long one.
+pub fn patience(so_far: Duration) -> Duration {
+    (so_far / 128).clamp(Duration::from_micros(50), Duration::from_millis(2))
+}

@@ -1,0 +1,67 @@
+//! The root module: the one symbol that a plugin's library exports.
+
+use std::sync::Arc;
+
+use abi_stable::library::{AbiHeaderRef, LibHeader, LibraryError, RootModule};
+use abi_stable::sabi_types::VersionStrings;
+use abi_stable::{StableAbi, declare_root_module_statics, package_version_strings};
+
+use super::{Object, Raw};
+use crate::entry::Entry;
+use crate::logging::LogSink;
+use crate::{Error, ErrorKind, Result};
+
+/// What [`export_plugin!`](crate::export_plugin) exports.
+pub type RootHeader = LibHeader;
+
+/// The name under which it is exported.
+pub const ROOT_SYMBOL: &str = abi_stable::library::ROOT_MODULE_LOADER_NAME;
+
+#[repr(C)]
+#[derive(StableAbi)]
+#[sabi(kind(Prefix(prefix_ref = RootRef)))]
+pub struct Root {
+    /// Makes a new instance of the plugin, an [`Entry`], given a [`LogSink`]. Any thread may call
+    /// it, any number of times: each host and each worker has an instance of its own.
+    #[sabi(last_prefix_field)]
+    pub create: extern "C" fn(log: Object) -> Raw<'static>,
+}
+
+impl RootModule for RootRef {
+    declare_root_module_statics! {RootRef}
+    const BASE_NAME: &'static str = "gpuhost_plugin";
+    const NAME: &'static str = "gpuhost_plugin";
+    const VERSION_STRINGS: VersionStrings = package_version_strings!();
+}
+
+/// Checks a library's ABI and makes an instance of its plugin.
+///
+/// `RootModule::load_from_file` is of no use here: it remembers the first library for good.
+///
+/// # Safety
+///
+/// `header` is the address of [`ROOT_SYMBOL`] in a library that is never unloaded.
+pub unsafe fn instantiate(header: *const (), log: &Arc<dyn LogSink>) -> Result<Arc<dyn Entry>> {
+    // SAFETY: `AbiHeaderRef` is a transparent pointer to that symbol, and `upgrade` checks it.
+    let header = unsafe { std::mem::transmute::<*const (), AbiHeaderRef>(header) };
+    let root: RootRef = header.upgrade().and_then(LibHeader::init_root_module).map_err(refusal)?;
+    root.create()(Object::new(log)).into_result()
+}
+
+fn refusal(error: LibraryError) -> Error {
+    let message = match error {
+        LibraryError::IncompatibleVersionNumber { expected_version, actual_version, .. } => {
+            let (ours, theirs) = (expected_version, actual_version);
+            format!("it was built for plugin ABI {theirs}, and this host has {ours}")
+        }
+        // The whole report runs to thousands of lines.
+        LibraryError::AbiInstability(report) => {
+            let report = report.to_string();
+            let cause = report.lines().find_map(|line| line.trim().strip_prefix("Error:"));
+            format!("its ABI layout differs from this host's: {}", cause.unwrap_or("").trim())
+        }
+        other => format!("its ABI is not this host's: {}", other.to_string().trim()),
+    };
+    Error::new(ErrorKind::Plugin, message)
+        .with_advice("Get a build of the plugin for gpuhost-plugin-api 1, or remove the file.")
+}

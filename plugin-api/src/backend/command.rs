@@ -1,0 +1,178 @@
+//! The commands that a device carries out, and its replies.
+//!
+//! They cross as postcard, which goes by position: variants may be appended, and nothing else may
+//! change. Ranges and arguments have been checked before a back end sees them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::interface::{Value, from_postcard, to_postcard};
+use crate::{Area, Format, Sampler, Signature};
+
+/// Names a program, buffer, image, timer or piece of shared memory within one device. The host
+/// chooses ids, and never uses one twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ResourceId(pub u64);
+
+/// Source text that needs no other file, and the compiler's options.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Compilation {
+    /// The text.
+    pub text: String,
+    /// The options.
+    pub options: String,
+}
+
+/// Part of a buffer or an image. It is never empty.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Span {
+    /// `len` bytes of `buffer`, from `offset`.
+    Bytes { buffer: ResourceId, offset: usize, len: usize },
+    /// An `area` of `image`, whose pixels have `pixel_bytes` each. Its rows are staged unpadded.
+    Pixels { image: ResourceId, area: Area, pixel_bytes: usize },
+}
+
+impl Span {
+    /// How many bytes it holds.
+    pub fn size(&self) -> usize {
+        match *self {
+            Span::Bytes { len, .. } => len,
+            Span::Pixels { area, pixel_bytes, .. } => area.width * area.height * pixel_bytes,
+        }
+    }
+}
+
+/// A place in memory given to [`Device::attach`](super::Device::attach).
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Staging {
+    /// The memory.
+    pub memory: ResourceId,
+    /// The first byte.
+    pub offset: usize,
+}
+
+/// One argument of a launch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Argument {
+    /// A buffer or an image.
+    Memory(ResourceId),
+    /// A null pointer.
+    Null,
+    /// A scalar, vector or struct, as its bytes.
+    Bytes(Vec<u8>),
+    /// This many bytes of local memory.
+    Local(usize),
+    /// A sampler.
+    Sampler(Sampler),
+}
+
+/// One run of a kernel. Dimensions past the last are 1 in sizes and 0 in offsets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    /// The program.
+    pub program: ResourceId,
+    /// The kernel's index in [`Built::kernels`].
+    pub kernel: usize,
+    /// From 1 to 3.
+    pub dimensions: usize,
+    /// The number of items, never zero.
+    pub global: [usize; 3],
+    /// The id of the first item.
+    pub offset: [usize; 3],
+    /// The size of a work-group, unless the driver is to choose.
+    pub local: Option<[usize; 3]>,
+    /// One for each parameter.
+    pub arguments: Vec<Argument>,
+    /// An id under which to keep the time it takes, for [`Command::Elapsed`].
+    pub timer: Option<ResourceId>,
+}
+
+/// What a device is asked to do. Unless a variant names its reply, that is [`Reply::Done`] or
+/// [`Reply::Queued`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Command {
+    /// Compiles `source` as the program `id`. Replies [`Reply::Built`].
+    Compile { id: ResourceId, source: Compilation },
+    /// Makes the program `id` from an earlier [`Built`]: its `binary`, the names of its `kernels`
+    /// and the `options` that it was compiled with.
+    Load { id: ResourceId, binary: Vec<u8>, options: String, kernels: Vec<String> },
+    /// Makes the buffer `id` of `len` bytes, `zeroed` or about to be overwritten. A lack of memory
+    /// is reported now, not at first use.
+    CreateBuffer { id: ResourceId, len: usize, zeroed: bool },
+    /// Makes the zeroed 2D image `id`, with this `format`, `width` and `height`.
+    CreateImage { id: ResourceId, format: Format, width: usize, height: usize },
+    /// Asks which formats images can have. Replies [`Reply::Formats`].
+    ImageFormats,
+    /// Frees something once the commands that use it have finished. An unknown id is no error.
+    Release(ResourceId),
+    /// Copies `from` shared memory `to` the device.
+    Write { to: Span, from: Staging },
+    /// Copies `from` the device `to` shared memory.
+    Read { from: Span, to: Staging },
+    /// Copies `from` one span `to` another of the same variant and size. They do not overlap.
+    Copy { from: Span, to: Span },
+    /// Repeats a `pattern`, whose length is a power of two up to 128, over a `span` of a buffer.
+    Fill { span: Span, pattern: Vec<u8> },
+    /// Runs a kernel.
+    Launch(Launch),
+    /// Asks how long a finished launch with this timer took. Replies [`Reply::Elapsed`].
+    Elapsed(ResourceId),
+    /// Queues a command that does nothing, and finishes after all that the driver's queue holds.
+    Marker,
+    /// Asks for the API's own handle of a buffer or image, or with `None` for those of the context,
+    /// the device and the queue. Replies [`Reply::Handles`].
+    Native(Option<ResourceId>),
+}
+
+/// A compiled program.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Built {
+    /// What [`Command::Load`] takes. Empty if the driver gives none; then it is not cached.
+    pub binary: Vec<u8>,
+    /// The compiler's warnings.
+    pub log: String,
+    /// Its kernels.
+    pub kernels: Vec<Signature>,
+}
+
+/// A device's answer to a [`Command`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Reply {
+    /// The command has taken effect.
+    Done,
+    /// The command counts as [unfinished](super::Device::unfinished) until the device has run it.
+    Queued,
+    /// A compiled program.
+    Built(Built),
+    /// The formats that images can have.
+    Formats(Vec<Format>),
+    /// A time measured by the device.
+    Elapsed(Duration),
+    /// Handles of the API.
+    Handles(Vec<usize>),
+}
+
+macro_rules! packed {
+    ($($type:ident),*) => {$(
+        impl Value for $type {
+            fn layout() -> String {
+                stringify!($type).into()
+            }
+            fn to_raw<'a>(&self) -> crate::Result<crate::abi::Raw<'a>> {
+                to_postcard(self)
+            }
+            fn from_raw(raw: crate::abi::Raw<'_>) -> crate::Result<Self> {
+                from_postcard(raw)
+            }
+        }
+        crate::__by_value!([] $type);
+    )*};
+}
+packed!(Command, Reply, Span, Compilation);
+crate::__crosses_as!([] ResourceId, "ResourceId", |id| id.0, |id| Ok(ResourceId(id)));

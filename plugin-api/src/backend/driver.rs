@@ -1,0 +1,93 @@
+//! A driver as a back end names it, and the checks that it makes of the machine.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// Vendor code that is verified, and later run, in a process of its own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Driver {
+    /// A short name, unique within the back end, by which users rule it out.
+    pub name: String,
+    /// The library behind it.
+    pub library: String,
+    /// The variables to set, or with `None` to remove, so that a process sees this driver only.
+    pub environment: BTreeMap<String, Option<String>>,
+    /// Files whose appearance or change makes a remembered verdict void. The host adds the
+    /// libraries that the worker had mapped.
+    pub watched_files: Vec<PathBuf>,
+    /// Prefixes of the environment variables whose change does the same.
+    pub watched_variables: Vec<String>,
+    /// Whether it is only a guess, so that its absence is no problem.
+    pub unregistered: bool,
+    /// Why it cannot work, if files alone show that. It is then listed and never loaded.
+    pub defect: Option<Error>,
+}
+
+impl Driver {
+    /// A driver that needs no environment and watches nothing.
+    pub fn new(name: &str, library: &str) -> Self {
+        Driver { name: name.into(), library: library.into(), ..Self::default() }
+    }
+}
+
+/// How a [`Check`] came out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Severity {
+    /// All is well.
+    #[default]
+    Ok,
+    /// Something keeps a device from being used.
+    Failure,
+    /// Worth knowing.
+    #[serde(other)]
+    Note,
+}
+
+/// One line of a diagnosis.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Check {
+    /// What was checked.
+    pub subject: String,
+    /// How it came out.
+    pub severity: Severity,
+    /// The kind of trouble, unless all is well.
+    pub kind: Option<crate::ErrorKind>,
+    /// What was found.
+    pub message: String,
+    /// What to do about it.
+    pub advice: Option<String>,
+}
+
+crate::record!(Driver, Check);
+
+impl Check {
+    /// A check that passed.
+    pub fn ok(subject: impl Into<String>, message: impl Into<String>) -> Self {
+        Check { subject: subject.into(), message: message.into(), ..Self::default() }
+    }
+
+    /// Something worth knowing, which stops nothing by itself.
+    pub fn note(subject: impl Into<String>, finding: &Error) -> Self {
+        Check { severity: Severity::Note, ..Self::failure(subject, finding) }
+    }
+
+    /// A check that failed.
+    pub fn failure(subject: impl Into<String>, finding: &Error) -> Self {
+        Check {
+            severity: Severity::Failure,
+            kind: Some(finding.kind()),
+            advice: finding.advice().map(str::to_owned),
+            ..Self::ok(subject, finding.message())
+        }
+    }
+}

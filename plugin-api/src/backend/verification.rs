@@ -1,0 +1,65 @@
+//! How `verify` reports as it goes, so that a crash still leaves the host knowing where it was.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DeviceInfo, Error, Result};
+
+/// One device, and whether it can be used.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// The device.
+    pub device: DeviceInfo,
+    /// Why it may not be lent. The kind [`Denied`](crate::ErrorKind::Denied) lists it as denied,
+    /// any other as failed.
+    pub failure: Option<Error>,
+}
+
+crate::record!(Verdict);
+
+crate::interface! {
+    name = "gpuhost.examiner", revision = 1;
+    /// The worker's side of a [`Verification`]. On the thread of `verify`, while that runs.
+    pub trait Examiner {
+        /// See [`Verification::stage`].
+        fn stage(&self, doing: &str) -> Result<()>;
+        /// Takes the driver's devices, and returns the indices of those to check, in order.
+        fn listed(&self, devices: &Vec<DeviceInfo>) -> Result<Vec<usize>>;
+        /// Takes the result of the next check.
+        fn checked(&self, failure: Option<Error>) -> Result<()>;
+    }
+}
+
+/// Where [`Plugin::verify`](crate::Plugin::verify) reports.
+pub struct Verification(Arc<dyn Examiner>);
+
+crate::__crosses_as!([] Verification, "Verification", |it| it.0, |api| Ok(Verification(api)));
+
+impl Verification {
+    #[doc(hidden)]
+    pub fn new(examiner: Arc<dyn Examiner>) -> Self {
+        Verification(examiner)
+    }
+
+    /// Says what comes next, in words that can follow "while", such as "listing its devices".
+    pub fn stage(&self, doing: &str) {
+        let _ = self.0.stage(doing);
+    }
+
+    /// Lists the driver's devices, then calls `check` with the index of each that the host wants
+    /// checked. It skips those that the user has denied, and those that ended an earlier worker.
+    ///
+    /// A check should compute a known answer. A [`Busy`](crate::ErrorKind::Busy) or
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) error is not remembered.
+    pub fn devices(
+        &self,
+        devices: &[DeviceInfo],
+        mut check: impl FnMut(usize) -> Result<()>,
+    ) -> Result<()> {
+        let wanted = self.0.listed(&devices.to_vec())?;
+        wanted.into_iter().try_for_each(|index| self.0.checked(check(index).err()))
+    }
+}

@@ -1,0 +1,67 @@
+//! The interface between a [`Context`](crate::Context) and the host that serves it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::{Command, Reply, ResourceId, SharedMemory, Span};
+use crate::{DeviceId, DeviceInfo, Result, Signature, Source};
+
+crate::interface! {
+    name = "gpuhost.resource", revision = 1;
+    /// Something that is freed when the last reference to it is dropped. Any thread.
+    pub trait Resource {
+        /// Its name in commands.
+        fn id(&self) -> Result<ResourceId>;
+    }
+}
+
+/// What is known of a built program.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BuildOutcome {
+    /// The compiler's warnings.
+    pub log: String,
+    /// Its kernels.
+    pub kernels: Arc<Vec<Signature>>,
+    /// Whether nothing had to be compiled.
+    pub cached: bool,
+}
+
+crate::record!(BuildOutcome);
+
+crate::interface! {
+    name = "gpuhost.context", revision = 1;
+    /// One queue on one device. Any thread, at any time; after a fault most calls fail.
+    ///
+    /// A *ticket* is a place in the queue. An error of a queued command is returned once, by the
+    /// first wait for that ticket or a later one.
+    pub trait ContextApi {
+        /// The device.
+        fn device(&self) -> Result<(DeviceId, DeviceInfo)>;
+        /// Fails if the context is lost.
+        fn alive(&self) -> Result<()>;
+        /// How many more bytes it may allocate.
+        fn available_memory(&self) -> Result<u64>;
+        /// A new id that counts for `bytes` of memory. Dropping it releases what it names.
+        fn reserve(&self, bytes: u64) -> Result<Arc<dyn Resource>>;
+        /// New pinned memory, and its name in commands.
+        fn share(&self, bytes: usize) -> Result<(ResourceId, SharedMemory)>;
+        /// Builds a program, through the kernel cache.
+        fn build(&self, source: &Source) -> Result<(Arc<dyn Resource>, BuildOutcome)>;
+        /// Queues a command and returns its ticket.
+        fn submit(&self, command: &Command) -> Result<u64>;
+        /// Sends a command and waits for its reply.
+        fn call(&self, command: &Command) -> Result<Reply>;
+        /// Queues a copy to the device. Rows of an image lie `pitch` bytes apart in `data`.
+        fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()>;
+        /// Copies from the device, and waits for that.
+        fn read(&self, from: Span, data: &mut [u8], pitch: usize) -> Result<()>;
+        /// Whether the ticket's command has finished, after waiting for that if `block` is set.
+        fn wait(&self, ticket: u64, block: bool) -> Result<bool>;
+        /// Waits for everything queued.
+        fn finish(&self) -> Result<()>;
+        /// Drops the launches that have not started, and waits for the rest.
+        fn cancel(&self) -> Result<()>;
+    }
+}

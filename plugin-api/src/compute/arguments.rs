@@ -1,0 +1,203 @@
+//! A kernel's arguments, and their check against its signature.
+
+use bytemuck::Pod;
+
+use super::context::Owned;
+use super::{
+    Buffer, Context, Element, HostBuffer, Image, Parameter, ParameterKind, Sampler, Scalar,
+};
+use crate::backend::Argument;
+use crate::{Error, Result};
+
+/// An amount of local memory, as the argument for a `__local` pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Local(usize);
+
+impl Local {
+    /// Room for `len` values of `T` in each work-group.
+    pub fn of<T: Pod>(len: usize) -> Self {
+        Local(len.saturating_mul(size_of::<T>()))
+    }
+}
+
+/// A null pointer, as the argument for a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Null;
+
+/// A value given as its bytes, for a type that is known only at run time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bytes<'a>(pub &'a [u8]);
+
+/// An argument before its check.
+pub enum Given<'a> {
+    Buffer { memory: &'a Owned, empty: bool, element: Option<Element> },
+    Image(&'a Owned),
+    Null,
+    Value { bytes: &'a [u8], element: Option<Element> },
+    Local(usize),
+    Sampler(Sampler),
+}
+
+/// One argument of a kernel: `&Buffer`, `&HostBuffer`, `&Image`, [`Sampler`], [`Local`], [`Null`],
+/// [`Bytes`], or any [`Pod`] value: a number, an array for a vector, or a `#[repr(C)]` struct.
+pub trait KernelArg {
+    #[doc(hidden)]
+    fn given(&self) -> Given<'_>;
+}
+
+impl<T: Pod> KernelArg for T {
+    fn given(&self) -> Given<'_> {
+        Given::Value { bytes: bytemuck::bytes_of(self), element: Element::of::<T>() }
+    }
+}
+
+impl<T: Pod> KernelArg for &Buffer<T> {
+    fn given(&self) -> Given<'_> {
+        given_buffer(self)
+    }
+}
+
+impl<T: Pod> KernelArg for &HostBuffer<T> {
+    fn given(&self) -> Given<'_> {
+        given_buffer(self)
+    }
+}
+
+fn given_buffer<T: Pod>(buffer: &Buffer<T>) -> Given<'_> {
+    Given::Buffer { memory: &buffer.owned, empty: buffer.size() == 0, element: Element::of::<T>() }
+}
+
+impl KernelArg for &Image {
+    fn given(&self) -> Given<'_> {
+        Given::Image(&self.owned)
+    }
+}
+
+impl KernelArg for Sampler {
+    fn given(&self) -> Given<'_> {
+        Given::Sampler(*self)
+    }
+}
+
+impl KernelArg for Local {
+    fn given(&self) -> Given<'_> {
+        Given::Local(self.0)
+    }
+}
+
+impl KernelArg for Bytes<'_> {
+    fn given(&self) -> Given<'_> {
+        Given::Value { bytes: self.0, element: None }
+    }
+}
+
+impl KernelArg for Null {
+    fn given(&self) -> Given<'_> {
+        Given::Null
+    }
+}
+
+/// All the arguments of a launch: a tuple of up to 16 [`KernelArg`]s, or for any number a slice
+/// of `&dyn KernelArg`.
+pub trait KernelArgs {
+    #[doc(hidden)]
+    fn given(&self) -> Vec<Given<'_>>;
+}
+
+impl KernelArgs for &[&dyn KernelArg] {
+    fn given(&self) -> Vec<Given<'_>> {
+        self.iter().map(|&argument| argument.given()).collect()
+    }
+}
+
+macro_rules! tuples {
+    ($($first:ident $($rest:ident)*)?) => {
+        #[allow(non_snake_case)]
+        impl<$($first: KernelArg, $($rest: KernelArg),*)?> KernelArgs for ($($first, $($rest),*)?) {
+            fn given(&self) -> Vec<Given<'_>> {
+                let ($($first, $($rest),*)?) = self;
+                vec![$(KernelArg::given($first), $(KernelArg::given($rest)),*)?]
+            }
+        }
+        $(tuples!($($rest)*);)?
+    };
+}
+tuples!(A B C D E F G H I J K L M N O P);
+
+impl Given<'_> {
+    /// The argument as a device takes it, if it suits the parameter as far as that is known.
+    pub(super) fn check(self, parameter: &Parameter, context: &Context) -> Result<Argument> {
+        let (kind, what) = match self {
+            Given::Buffer { .. } => (ParameterKind::Buffer, "a buffer"),
+            Given::Null => (ParameterKind::Buffer, "null"),
+            Given::Image(_) => (ParameterKind::Image, "an image"),
+            Given::Value { .. } => (ParameterKind::Value, "a value"),
+            Given::Local(_) => (ParameterKind::Local, "local memory"),
+            Given::Sampler(_) => (ParameterKind::Sampler, "a sampler"),
+        };
+        if parameter.kind != kind && parameter.kind != ParameterKind::Unknown {
+            let wanted = match parameter.kind {
+                ParameterKind::Buffer => "a buffer",
+                ParameterKind::Image => "an image",
+                ParameterKind::Local => "an amount of local memory",
+                ParameterKind::Sampler => "a sampler",
+                _ => "a value",
+            };
+            return Err(Error::invalid(format!("it takes {wanted}, and was given {what}")));
+        }
+        Ok(match self {
+            Given::Buffer { memory, empty, element } => {
+                if let Some((wanted, given)) = parameter.element.zip(element) {
+                    check_pointee(wanted, given)?;
+                }
+                let id = memory.id_in(context)?;
+                if empty { Argument::Null } else { Argument::Memory(id) }
+            }
+            Given::Image(image) => Argument::Memory(image.id_in(context)?),
+            Given::Null => Argument::Null,
+            Given::Value { bytes, element } => {
+                Argument::Bytes(check_value(parameter.element, element, bytes)?)
+            }
+            // Drivers refuse zero bytes, which a loop over an empty tile may well ask for.
+            Given::Local(bytes) => Argument::Local(bytes.max(1)),
+            Given::Sampler(sampler) => Argument::Sampler(sampler),
+        })
+    }
+}
+
+/// Rust has no 16-bit float, so its bits are passed as `u16`.
+fn same_scalar(wanted: Element, given: Element) -> bool {
+    wanted.scalar == given.scalar || (wanted.scalar, given.scalar) == (Scalar::F16, Scalar::U16)
+}
+
+fn check_pointee(wanted: Element, given: Element) -> Result<()> {
+    if !same_scalar(wanted, given) {
+        let message = format!("it takes a buffer of {wanted}, and was given one of {given}");
+        return Err(Error::invalid(message)
+            .with_advice("Convert the data, or use `Buffer::cast` to pass its bits as they are."));
+    }
+    if wanted.lanes == 3 && given.lanes == 3 {
+        let scalar = given.scalar;
+        return Err(Error::invalid(format!(
+            "a vector of three takes the room of four, so it needs a buffer of [{scalar}; 4]"
+        )));
+    }
+    Ok(())
+}
+
+fn check_value(wanted: Option<Element>, given: Option<Element>, bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut bytes = bytes.to_vec();
+    let Some(wanted) = wanted else { return Ok(bytes) };
+    let fits = match given {
+        Some(given) => {
+            same_scalar(wanted, given) && (given == wanted || bytes.len() == wanted.size())
+        }
+        None => bytes.len() == wanted.size(),
+    };
+    if !fits {
+        let given = given.map_or(format!("{} bytes", bytes.len()), |given| given.to_string());
+        return Err(Error::invalid(format!("it takes {wanted}, and was given {given}")));
+    }
+    bytes.resize(wanted.size(), 0);
+    Ok(bytes)
+}

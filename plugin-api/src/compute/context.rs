@@ -1,0 +1,185 @@
+//! A device's programs, buffers and queue.
+
+use std::ffi::c_void;
+use std::sync::{Arc, OnceLock};
+
+use super::{ContextApi, Resource, size};
+use crate::backend::{Command, Reply, ResourceId};
+use crate::{DeviceId, DeviceInfo, Error, ErrorKind, Result};
+
+/// The programs, buffers and images on one device, and the queue that runs commands in order.
+///
+/// It comes with a [`Lease`](crate::Lease) and can outlive it: while a clone or anything made from
+/// it exists, the data stays on the device and later leases bring the same context. Give the
+/// device work only while holding a lease. After a fault every call returns
+/// [`ErrorKind::DeviceLost`]; take a new lease and rebuild.
+#[derive(Clone)]
+pub struct Context(Arc<Inner>);
+
+struct Inner {
+    api: Arc<dyn ContextApi>,
+    serial: u64,
+    device: OnceLock<Arc<(DeviceId, DeviceInfo)>>,
+}
+
+crate::__crosses_as!(
+    [] Context, "Context",
+    |context| (context.0.api.clone(), context.0.serial),
+    |(api, serial)| Ok(Context(Arc::new(Inner { api, serial, device: OnceLock::new() })))
+);
+
+/// The API's own handles. For OpenCL: `cl_context`, `cl_device_id` and `cl_command_queue`.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct NativeHandles {
+    /// The context.
+    pub context: *mut c_void,
+    /// The device.
+    pub device: *mut c_void,
+    /// The in-order queue that the [`Context`]'s own commands go to.
+    pub queue: *mut c_void,
+}
+
+impl Context {
+    #[doc(hidden)]
+    pub fn new(api: Arc<dyn ContextApi>, serial: u64, device: Arc<(DeviceId, DeviceInfo)>) -> Self {
+        Context(Arc::new(Inner { api, serial, device: device.into() }))
+    }
+
+    /// The id of its device.
+    pub fn device_id(&self) -> &DeviceId {
+        &self.described().0
+    }
+
+    /// What its device can do.
+    pub fn device(&self) -> &DeviceInfo {
+        &self.described().1
+    }
+
+    /// Whether a fault has ended it.
+    pub fn is_lost(&self) -> bool {
+        self.api().alive().is_err()
+    }
+
+    /// How many more bytes it may allocate: the lease's booking or the device's memory, less what
+    /// it holds. Other applications' use is not counted, so an allocation can still fail.
+    pub fn available_memory(&self) -> Result<u64> {
+        self.api().available_memory()
+    }
+
+    /// Waits for everything queued, and returns the error of a queued command that failed.
+    pub fn finish(&self) -> Result<()> {
+        self.api().finish()
+    }
+
+    /// Drops the queued launches that the driver has not yet been given, and waits for the rest.
+    ///
+    /// Buffers and transfers are kept, and this is no fault. A wait for a dropped launch, or a
+    /// download that was waiting behind one, returns [`ErrorKind::Cancelled`].
+    pub fn cancel(&self) -> Result<()> {
+        self.api().cancel()
+    }
+
+    /// The API's own handles, valid while this context lives. In-process mode only.
+    pub fn native_handles(&self) -> Result<NativeHandles> {
+        let [context, device, queue] = self.native(None)?;
+        Ok(NativeHandles { context, device, queue })
+    }
+
+    pub(super) fn native<const N: usize>(
+        &self,
+        of: Option<ResourceId>,
+    ) -> Result<[*mut c_void; N]> {
+        let Reply::Handles(handles) = self.api().call(&Command::Native(of))? else {
+            return Err(wrong_reply());
+        };
+        let handles: [usize; N] = handles.try_into().map_err(|_| wrong_reply())?;
+        Ok(handles.map(std::ptr::with_exposed_provenance_mut))
+    }
+
+    pub(crate) fn serial(&self) -> u64 {
+        self.0.serial
+    }
+
+    pub(super) fn api(&self) -> &dyn ContextApi {
+        &*self.0.api
+    }
+
+    fn described(&self) -> &(DeviceId, DeviceInfo) {
+        self.0.device.get_or_init(|| Arc::new(self.api().device().unwrap_or_default()))
+    }
+
+    /// Books `bytes` under a new id and has the device allocate them.
+    pub(super) fn allocate(
+        &self,
+        bytes: usize,
+        create: impl FnOnce(ResourceId) -> Command,
+    ) -> Result<Owned> {
+        let DeviceInfo { name, max_buffer_bytes: limit, .. } = self.device();
+        if bytes as u64 > *limit {
+            let (bytes, limit) = (size(bytes), size(*limit));
+            let message =
+                format!("cannot allocate {bytes} on {name}: its largest buffer is {limit}");
+            return Err(Error::new(ErrorKind::OutOfMemory, message)
+                .with_advice("Split the work into smaller pieces."));
+        }
+        let owned = Owned::new(self.clone(), self.api().reserve(bytes as u64)?)?;
+        if bytes > 0 {
+            self.api().call(&create(owned.id))?;
+        }
+        Ok(owned)
+    }
+}
+
+/// Two are equal when they are the same context, so that what one made the other can use.
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        self.serial() == other.serial()
+    }
+}
+
+impl Eq for Context {}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Context").field(self.device_id()).field(&self.serial()).finish()
+    }
+}
+
+pub(super) fn wrong_reply() -> Error {
+    Error::new(ErrorKind::DriverError, "the back end gave the wrong sort of reply")
+}
+
+/// Something on a device, with the context that it belongs to.
+#[derive(Clone)]
+pub struct Owned {
+    resource: Arc<dyn Resource>,
+    pub(super) id: ResourceId,
+    pub(super) context: Context,
+}
+
+crate::__crosses_as!(
+    [] Owned, "Owned",
+    |owned| (owned.context.clone(), owned.resource.clone()),
+    |(context, resource)| Owned::new(context, resource)
+);
+
+impl Owned {
+    pub(super) fn new(context: Context, resource: Arc<dyn Resource>) -> Result<Self> {
+        Ok(Owned { id: resource.id()?, resource, context })
+    }
+
+    /// Its id, if it can be used with `context`.
+    pub(super) fn id_in(&self, context: &Context) -> Result<ResourceId> {
+        if self.context == *context {
+            return Ok(self.id);
+        }
+        self.context.api().alive()?;
+        context.api().alive()?;
+        let (from, to) = (self.context.device_id(), context.device_id());
+        Err(Error::invalid(format!("it belongs to a context on {from}, not to this one on {to}"))
+            .with_advice(
+                "Copy it with `copy_from`, or ask for its context with `Request::prefer`.",
+            ))
+    }
+}

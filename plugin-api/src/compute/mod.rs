@@ -1,0 +1,34 @@
+//! The compute interface, the same for applications and plugins. Every call is validated here.
+
+mod api;
+mod arguments;
+mod buffer;
+mod context;
+mod grid;
+mod host_buffer;
+mod image;
+mod image_format;
+mod kernel;
+mod pending;
+mod program;
+mod signature;
+mod source;
+
+pub use api::{BuildOutcome, ContextApi, Resource};
+pub use arguments::{Bytes, KernelArg, KernelArgs, Local, Null};
+pub use buffer::Buffer;
+pub use context::{Context, NativeHandles};
+pub use grid::Grid;
+pub use host_buffer::HostBuffer;
+pub use image::{Area, Image};
+pub use image_format::{Addressing, ChannelType, Channels, Filter, Format, Sampler};
+pub use kernel::Kernel;
+pub use pending::{Pending, Timed};
+pub use program::Program;
+pub use signature::{Element, Parameter, ParameterKind, Scalar, Signature};
+pub use source::{Source, SourceFile};
+
+/// A size as people read it, such as "19.8 GiB".
+fn size(bytes: impl TryInto<u64>) -> bytesize::ByteSize {
+    bytesize::ByteSize(bytes.try_into().unwrap_or(u64::MAX))
+}

@@ -1,0 +1,59 @@
+//! Queued work that can be polled or awaited.
+
+use std::time::Duration;
+
+use super::Context;
+use super::context::{Owned, wrong_reply};
+use crate::Result;
+use crate::backend::{Command, Reply};
+
+/// A queued command. Dropping this does not stop it; its error then comes from the next wait.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    context: Context,
+    ticket: u64,
+}
+
+impl Pending {
+    /// Queues a command. Empty work has none, and is finished from the start.
+    pub(super) fn submit(context: &Context, command: Option<Command>) -> Result<Self> {
+        let ticket = match command {
+            Some(command) => context.api().submit(&command)?,
+            None => context.api().alive().map(|()| 0)?,
+        };
+        Ok(Pending { context: context.clone(), ticket })
+    }
+
+    /// Whether it has finished. Never blocks, and reports a hung device as a wait would.
+    pub fn is_done(&self) -> Result<bool> {
+        self.context.api().wait(self.ticket, false)
+    }
+
+    /// Waits until it has finished, and returns its error or that of an earlier command.
+    pub fn wait(&self) -> Result<()> {
+        self.context.api().wait(self.ticket, true).map(drop)
+    }
+}
+
+/// A queued launch that the device is timing.
+pub struct Timed {
+    pub(super) pending: Pending,
+    pub(super) timer: Option<Owned>,
+}
+
+impl Timed {
+    /// The launch, to poll or await.
+    pub fn pending(&self) -> &Pending {
+        &self.pending
+    }
+
+    /// Waits for the launch, and returns how long it ran by the device's clock.
+    pub fn elapsed(&self) -> Result<Duration> {
+        self.pending.wait()?;
+        let Some(timer) = &self.timer else { return Ok(Duration::ZERO) };
+        match timer.context.api().call(&Command::Elapsed(timer.id))? {
+            Reply::Elapsed(time) => Ok(time),
+            _ => Err(wrong_reply()),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! A kernel's parameters and limits, in terms that no language owns.
+//!
+//! These types are inside [`Built`](crate::backend::Built), so their fields are frozen.
+
+use std::any::TypeId;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What a kernel takes, and how it may be launched on its device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signature {
+    /// The kernel's name.
+    pub name: String,
+    /// Its parameters, in order.
+    pub parameters: Vec<Parameter>,
+    /// The most items in one of its work-groups.
+    pub work_group_limit: usize,
+    /// The work-group size that its source demands.
+    pub required_work_group: Option<[usize; 3]>,
+    /// The local memory that it uses before any argument's.
+    pub local_memory_bytes: u64,
+}
+
+/// One parameter of a kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parameter {
+    /// Its name; empty if the driver does not tell.
+    pub name: String,
+    /// Its type as the source spells it.
+    pub type_name: String,
+    /// What sort of argument it takes.
+    pub kind: ParameterKind,
+    /// Its type, or the type that it points to. `None` for a struct or a typedef.
+    pub element: Option<Element>,
+}
+
+/// What sort of argument a [`Parameter`] takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ParameterKind {
+    /// The driver does not tell, so any argument is passed on.
+    Unknown,
+    /// A buffer, or null.
+    Buffer,
+    /// An amount of local memory.
+    Local,
+    /// A scalar, a vector or a struct.
+    Value,
+    /// An image.
+    Image,
+    /// A sampler.
+    Sampler,
+}
+
+/// A number type, named as in Rust.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Scalar {
+    I8,
+    U8,
+    I16,
+    U16,
+    I32,
+    U32,
+    I64,
+    U64,
+    F16,
+    F32,
+    F64,
+}
+
+impl Scalar {
+    /// Its size in bytes.
+    pub fn size(self) -> usize {
+        match self {
+            Scalar::I8 | Scalar::U8 => 1,
+            Scalar::I16 | Scalar::U16 | Scalar::F16 => 2,
+            Scalar::I32 | Scalar::U32 | Scalar::F32 => 4,
+            Scalar::I64 | Scalar::U64 | Scalar::F64 => 8,
+        }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A scalar, or a vector of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Element {
+    /// The type of each lane.
+    pub scalar: Scalar,
+    /// How many lanes there are; 1 for a scalar.
+    pub lanes: usize,
+}
+
+impl Element {
+    /// Its size in bytes on a device, where three lanes take the room of four.
+    pub fn size(self) -> usize {
+        self.scalar.size() * self.lanes.next_power_of_two()
+    }
+
+    /// What `T` is, if it is a number or an array of a vector's length.
+    pub(crate) fn of<T: 'static>() -> Option<Self> {
+        macro_rules! known {
+            ($($type:ty: $scalar:ident),*) => {$(
+                if [
+                    TypeId::of::<$type>(), TypeId::of::<[$type; 2]>(), TypeId::of::<[$type; 3]>(),
+                    TypeId::of::<[$type; 4]>(), TypeId::of::<[$type; 8]>(), TypeId::of::<[$type; 16]>(),
+                ].contains(&TypeId::of::<T>()) {
+                    let lanes = size_of::<T>() / size_of::<$type>();
+                    return Some(Element { scalar: Scalar::$scalar, lanes });
+                }
+            )*};
+        }
+        known!(f32: F32, u32: U32, i32: I32, f64: F64, u8: U8, i8: I8);
+        known!(u16: U16, i16: I16, u64: U64, i64: I64);
+        None
+    }
+
+    /// How an interface's signature describes `T`.
+    pub(crate) fn layout_of<T: 'static>() -> String {
+        let opaque = || format!("{} bytes aligned to {}", size_of::<T>(), align_of::<T>());
+        Self::of::<T>().map_or_else(opaque, |element| element.to_string())
+    }
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.lanes {
+            1 => self.scalar.fmt(f),
+            lanes => write!(f, "[{}; {lanes}]", self.scalar),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What a program is built from.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::size;
+use crate::{Error, Result};
+
+/// The text of a program, with its headers, defines and options. A `&str` converts into one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+#[must_use]
+pub struct Source {
+    /// The parts, compiled as one unit in this order.
+    pub files: Vec<SourceFile>,
+    /// Headers by the name that includes them. They are found before any file.
+    pub headers: BTreeMap<String, String>,
+    /// Where else headers are looked for, after the folder of the file that includes them.
+    pub include_folders: Vec<PathBuf>,
+    /// Macros and their values.
+    pub defines: Vec<(String, String)>,
+    /// The compiler's options.
+    pub options: String,
+}
+
+/// One part of a [`Source`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SourceFile {
+    /// What the compiler's log calls it.
+    pub name: String,
+    /// Its text.
+    pub text: String,
+    /// The folder that it was read from, if it was.
+    pub folder: Option<PathBuf>,
+}
+
+crate::record!(Source);
+
+impl SourceFile {
+    /// Reads a file, and refuses one over [`Source::MAX_BYTES`].
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(Source::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|cause| Error::io(format_args!("read {name}"), cause))?;
+        if bytes.len() > Source::MAX_BYTES {
+            let limit = size(Source::MAX_BYTES);
+            return Err(Error::invalid(format!(
+                "{name} is over the limit of {limit} for a source"
+            )));
+        }
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        Ok(SourceFile { name, text, folder: path.parent().map(Path::to_owned) })
+    }
+}
+
+impl Source {
+    /// The most text that a program may have, with everything that it includes: 16 MiB.
+    pub const MAX_BYTES: usize = 16 << 20;
+
+    /// A source with no text yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds text, which the compiler's log will call `name`.
+    pub fn text(mut self, name: &str, text: &str) -> Self {
+        self.files.push(SourceFile { name: name.into(), text: text.into(), folder: None });
+        self
+    }
+
+    /// Adds a file, which is read now. What it includes is read at each build.
+    pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        self.files.push(SourceFile::read(path.as_ref())?);
+        Ok(self)
+    }
+
+    /// Adds a header that exists only in memory.
+    pub fn header(mut self, name: &str, text: &str) -> Self {
+        self.headers.insert(name.into(), text.into());
+        self
+    }
+
+    /// Adds a folder in which headers are looked for.
+    pub fn include_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.include_folders.push(folder.into());
+        self
+    }
+
+    /// Defines a macro.
+    pub fn define(mut self, name: &str, value: impl ToString) -> Self {
+        self.defines.push((name.into(), value.to_string()));
+        self
+    }
+
+    /// Adds options for the compiler, such as `-cl-fast-relaxed-math`.
+    pub fn options(mut self, options: &str) -> Self {
+        self.options = format!("{} {options}", self.options).trim().into();
+        self
+    }
+}
+
+impl From<&str> for Source {
+    fn from(text: &str) -> Self {
+        Source::new().text("source", text)
+    }
+}
+
+impl From<&String> for Source {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<String> for Source {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<&Source> for Source {
+    fn from(source: &Source) -> Self {
+        source.clone()
+    }
+}

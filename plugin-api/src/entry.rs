@@ -1,0 +1,95 @@
+//! The frozen root interface, and the adapter from [`Plugin`] to it.
+
+use std::sync::Arc;
+
+use abi_stable::library::{__call_root_module_loader, CheckTypeLayout, RootModuleResult};
+use abi_stable::prefix_type::PrefixTypeTrait;
+
+use crate::abi::{Object, Raw, Root, RootHeader, RootRef, contain};
+use crate::backend::{Backend, Driver, Verification};
+use crate::interface::{Interface, Value};
+use crate::job::Jobs;
+use crate::{Error, JobCall, JobReport, Manifest, Plugin, Result, Services, logging};
+
+crate::interface! {
+    name = "gpuhost.plugin", revision = 1;
+    /// A plugin as its host sees it. [`Plugin`] says when each method is called.
+    pub trait Entry {
+        /// See [`Plugin::manifest`].
+        fn manifest(&self) -> Result<Manifest>;
+        /// See [`Plugin::init`].
+        fn init(&self, host: &Services) -> Result<()>;
+        /// See [`Plugin::verify`].
+        fn verify(&self, driver: &Driver, report: &Verification) -> Result<()>;
+        /// See [`Plugin::failure_message`].
+        fn failure_message(&self, failure: Error) -> Result<Error>;
+        /// See [`Plugin::shutdown`].
+        fn shutdown(&self) -> Result<()>;
+        /// The plugin's implementation of a further interface, or `None`. Any state, any thread.
+        fn extension(&self, name: &str, revision: u32) -> Result<Option<Object>>;
+    }
+}
+
+impl dyn Entry {
+    /// [`Entry::extension`], by type.
+    pub fn find<I: Interface + ?Sized>(&self) -> Result<Option<Arc<I>>> {
+        self.extension(I::NAME, I::REVISION)?.map(Object::cast).transpose()
+    }
+}
+
+struct Exported<P>(Arc<P>);
+
+impl<P: Plugin> Entry for Exported<P> {
+    fn manifest(&self) -> Result<Manifest> {
+        Ok(self.0.manifest())
+    }
+
+    fn init(&self, host: &Services) -> Result<()> {
+        self.0.init(host)
+    }
+
+    fn verify(&self, driver: &Driver, report: &Verification) -> Result<()> {
+        self.0.verify(driver, report)
+    }
+
+    fn failure_message(&self, failure: Error) -> Result<Error> {
+        Ok(self.0.failure_message(failure))
+    }
+
+    fn shutdown(&self) -> Result<()> {
+        self.0.shutdown();
+        Ok(())
+    }
+
+    fn extension(&self, name: &str, revision: u32) -> Result<Option<Object>> {
+        Ok(if (name, revision) == (<dyn Jobs>::NAME, <dyn Jobs>::REVISION) {
+            Some(Object::new::<dyn Jobs>(&(Arc::new(Exported(self.0.clone())) as _)))
+        } else if (name, revision) == (<dyn Backend>::NAME, <dyn Backend>::REVISION) {
+            self.0.backend().as_ref().map(Object::new)
+        } else {
+            None
+        })
+    }
+}
+
+impl<P: Plugin> Jobs for Exported<P> {
+    fn run(&self, host: &Services, call: &JobCall) -> Result<JobReport> {
+        self.0.run_job(host, call)
+    }
+}
+
+/// What [`export_plugin!`](crate::export_plugin) exports for the plugin `P`.
+#[allow(unsafe_code)]
+pub const fn root_header<P: Plugin>() -> RootHeader {
+    extern "C" fn create<P: Plugin>(log: Object) -> Raw<'static> {
+        Raw::from_result(contain(|| {
+            logging::forward_to(log.cast()?);
+            (Arc::new(Exported(Arc::new(P::default()))) as Arc<dyn Entry>).to_raw()
+        }))
+    }
+    extern "C" fn root<P: Plugin>() -> RootModuleResult {
+        __call_root_module_loader(|| Root { create: create::<P> }.leak_into_prefix())
+    }
+    // SAFETY: `root` returns a `RootRef`, the type that the header declares.
+    unsafe { RootHeader::from_constructor::<RootRef>(root::<P>, CheckTypeLayout::Yes) }
+}

@@ -1,0 +1,173 @@
+//! The one error type: a stable kind, what happened, and what to do about it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// The result of anything in gpuhost that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What sort of failure an [`Error`] is. In JSON it is a stable word, such as `no_driver`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The library through which drivers are reached is not installed.
+    NoLibrary,
+    /// No driver is installed, or a registered one cannot be loaded.
+    NoDriver,
+    /// No device is there, or none can serve the request.
+    NoDevice,
+    /// A driver returned an error.
+    DriverError,
+    /// A driver or plugin crashed while it was checked.
+    Crashed,
+    /// A driver, plugin or device did not answer by its deadline.
+    Hung,
+    /// A device reported success and returned wrong numbers.
+    WrongAnswer,
+    /// A device or resource is in use.
+    Busy,
+    /// A rule in the settings forbids it.
+    Denied,
+    /// The context is gone, with its programs and buffers. A new lease brings a new one.
+    DeviceLost,
+    /// A program does not compile; [`Error::log`] says why.
+    BuildFailed,
+    /// The device, or the lease's booking, has too little memory. Smaller pieces may fit.
+    OutOfMemory,
+    /// The call or its input is wrong, and would be wrong on another device too.
+    Invalid,
+    /// This device cannot do it.
+    Unsupported,
+    /// The caller cancelled it.
+    Cancelled,
+    /// The settings cannot be read or saved.
+    Settings,
+    /// A plugin cannot be used, or panicked.
+    Plugin,
+    /// A file, folder or process cannot be used.
+    Io,
+    /// The caller's own error, or a kind from a later release.
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// A failure. It displays as its message; the alternate form, `{:#}`, adds the advice.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Error(Box<Parts>);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Parts {
+    kind: ErrorKind,
+    message: String,
+    advice: Option<String>,
+    log: Option<String>,
+    #[serde(skip)]
+    own: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+crate::record!(Error);
+
+impl Error {
+    /// An error whose message says what happened, in lower case and without a full stop.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Error(Box::new(Parts { kind, message: message.into(), ..Parts::default() }))
+    }
+
+    /// An error of the kind [`ErrorKind::Invalid`].
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// An error of the kind [`ErrorKind::Io`], which reads "cannot `action`: `cause`".
+    pub fn io(action: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))
+    }
+
+    /// Wraps an error of the caller's own. [`Error::downcast_ref`] gets it back.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let error = error.into();
+        let mut wrapped = Self::new(ErrorKind::Other, error.to_string());
+        wrapped.0.own = Some(error.into());
+        wrapped
+    }
+
+    /// Adds what to do about it, in whole sentences.
+    #[must_use]
+    pub fn with_advice(mut self, advice: impl Into<String>) -> Self {
+        self.0.advice = Some(advice.into());
+        self
+    }
+
+    /// Adds a compiler's output.
+    #[must_use]
+    pub fn with_log(mut self, log: impl Into<String>) -> Self {
+        self.0.log = Some(log.into());
+        self
+    }
+
+    /// Puts "`subject`: " before the message.
+    #[must_use]
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+
+    /// What sort of failure it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What happened.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// What to do about it.
+    pub fn advice(&self) -> Option<&str> {
+        self.0.advice.as_deref()
+    }
+
+    /// The compiler's output, after a failed build.
+    pub fn log(&self) -> Option<&str> {
+        self.0.log.as_deref()
+    }
+
+    /// The error given to [`Error::other`], unless it has crossed from another library.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.0.own.as_deref()?.downcast_ref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())?;
+        if let Some(log) = self.log() {
+            write!(f, "\n{}", log.trim_end())?;
+        }
+        match self.advice() {
+            Some(advice) if f.alternate() => write!(f, "\n{advice}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Readable, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self:#}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind(), self.message()) == (other.kind(), other.message())
+    }
+}

@@ -1,0 +1,187 @@
+//! How owned values cross an interface.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Interface;
+use crate::Result;
+use crate::abi::{Object, Raw};
+
+/// A type that an interface's method can return. [`record!`](crate::record!) implements it.
+pub trait Value: Sized {
+    /// Its part of an interface's signature. The text is part of the ABI.
+    #[doc(hidden)]
+    fn layout() -> String;
+    #[doc(hidden)]
+    fn to_raw<'a>(&self) -> Result<Raw<'a>>;
+    #[doc(hidden)]
+    fn from_raw(raw: Raw<'_>) -> Result<Self>;
+}
+
+macro_rules! numbers {
+    ($($type:ty: $to:expr, $from:expr;)*) => {$(
+        impl Value for $type {
+            fn layout() -> String {
+                stringify!($type).into()
+            }
+            fn to_raw<'a>(&self) -> Result<Raw<'a>> {
+                Ok(Raw::Number($to(*self)))
+            }
+            fn from_raw(raw: Raw<'_>) -> Result<Self> {
+                let Raw::Number(bits) = raw else { return Err(Raw::mismatch()) };
+                Ok($from(bits))
+            }
+        }
+    )*};
+    ($($type:ty),*) => { numbers! { $($type: |n| n as u64, |bits| bits as $type;)* } };
+}
+numbers!(u8, u16, u32, u64, usize, i8, i16, i32, i64);
+numbers! {
+    bool: u64::from, |bits| bits != 0;
+    f32: |n: f32| n.to_bits().into(), |bits| f32::from_bits(bits as u32);
+    f64: f64::to_bits, f64::from_bits;
+    Duration: |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX), Duration::from_nanos;
+}
+
+impl Value for () {
+    fn layout() -> String {
+        "()".into()
+    }
+    fn to_raw<'a>(&self) -> Result<Raw<'a>> {
+        Ok(Raw::Nothing)
+    }
+    fn from_raw(_: Raw<'_>) -> Result<Self> {
+        Ok(())
+    }
+}
+
+impl Value for String {
+    fn layout() -> String {
+        "String".into()
+    }
+    fn to_raw<'a>(&self) -> Result<Raw<'a>> {
+        Ok(Raw::Bytes(self.as_bytes().into()))
+    }
+    fn from_raw(raw: Raw<'_>) -> Result<Self> {
+        let Raw::Bytes(bytes) = raw else { return Err(Raw::mismatch()) };
+        String::from_utf8(bytes.into()).map_err(Raw::unreadable)
+    }
+}
+
+impl<T: Value> Value for Option<T> {
+    fn layout() -> String {
+        format!("Option<{}>", T::layout())
+    }
+    fn to_raw<'a>(&self) -> Result<Raw<'a>> {
+        self.iter().map(T::to_raw).collect::<Result<_>>().map(Raw::List)
+    }
+    fn from_raw(raw: Raw<'_>) -> Result<Self> {
+        Ok(Vec::from_raw(raw)?.pop())
+    }
+}
+
+impl<T: Value> Value for Vec<T> {
+    fn layout() -> String {
+        format!("Vec<{}>", T::layout())
+    }
+    fn to_raw<'a>(&self) -> Result<Raw<'a>> {
+        self.iter().map(T::to_raw).collect::<Result<_>>().map(Raw::List)
+    }
+    fn from_raw(raw: Raw<'_>) -> Result<Self> {
+        let Raw::List(items) = raw else { return Err(Raw::mismatch()) };
+        items.into_iter().map(T::from_raw).collect()
+    }
+}
+
+macro_rules! tuple {
+    ($($type:ident $index:tt),*) => {
+        impl<$($type: Value),*> Value for ($($type,)*) {
+            fn layout() -> String {
+                format!("({})", [$($type::layout()),*].join(", "))
+            }
+            fn to_raw<'a>(&self) -> Result<Raw<'a>> {
+                Ok(Raw::List(vec![$(self.$index.to_raw()?),*].into()))
+            }
+            fn from_raw(raw: Raw<'_>) -> Result<Self> {
+                let Raw::List(items) = raw else { return Err(Raw::mismatch()) };
+                let mut items = items.into_iter();
+                Ok(($($type::from_raw(items.next().unwrap_or_default())?,)*))
+            }
+        }
+    };
+}
+tuple!(A 0, B 1);
+tuple!(A 0, B 1, C 2);
+
+impl Value for Object {
+    fn layout() -> String {
+        "object".into()
+    }
+    fn to_raw<'a>(&self) -> Result<Raw<'a>> {
+        Ok(Raw::Object(self.clone()))
+    }
+    fn from_raw(raw: Raw<'_>) -> Result<Self> {
+        let Raw::Object(object) = raw else { return Err(Raw::mismatch()) };
+        Ok(object)
+    }
+}
+
+impl<I: Interface + ?Sized> Value for Arc<I> {
+    fn layout() -> String {
+        format!("dyn {} {}", I::NAME, I::REVISION)
+    }
+    fn to_raw<'a>(&self) -> Result<Raw<'a>> {
+        Ok(Raw::Object(Object::new(self)))
+    }
+    fn from_raw(raw: Raw<'_>) -> Result<Self> {
+        Object::from_raw(raw)?.cast()
+    }
+}
+
+/// Implements [`Value`] for a type by way of the parts that it crosses as.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __crosses_as {
+    ([$($generics:tt)*] $type:ty, $layout:expr, |$this:ident| $split:expr, $join:expr) => {
+        impl<$($generics)*> $crate::interface::Value for $type {
+            fn layout() -> String {
+                $layout.into()
+            }
+            fn to_raw<'a>(&self) -> $crate::Result<$crate::wire::Raw<'a>> {
+                let $this = self;
+                $crate::interface::Value::to_raw(&$split)
+            }
+            fn from_raw(raw: $crate::wire::Raw<'_>) -> $crate::Result<Self> {
+                $crate::interface::Value::from_raw(raw).and_then($join)
+            }
+        }
+        $crate::__by_value!([$($generics)*] $type);
+    };
+}
+
+/// Encodes a record.
+pub fn to_json<'a>(value: &impl Serialize) -> Result<Raw<'a>> {
+    Ok(Raw::Bytes(serde_json::to_vec(value).map_err(Raw::unreadable)?.into()))
+}
+
+/// Decodes a record.
+pub fn from_json<T: DeserializeOwned>(raw: Raw<'_>) -> Result<T> {
+    let Raw::Bytes(bytes) = raw else { return Err(Raw::mismatch()) };
+    serde_json::from_slice(&bytes).map_err(Raw::unreadable)
+}
+
+pub(crate) fn to_postcard<'a>(value: &impl Serialize) -> Result<Raw<'a>> {
+    let bytes = postcard::to_extend(value, Vec::with_capacity(128));
+    Ok(Raw::Bytes(bytes.map_err(Raw::unreadable)?.into()))
+}
+
+/// What does not decode is a variant from a later release, so the caller can do without it.
+pub(crate) fn from_postcard<T: DeserializeOwned>(raw: Raw<'_>) -> Result<T> {
+    let Raw::Bytes(bytes) = raw else { return Err(Raw::mismatch()) };
+    postcard::from_bytes(&bytes).map_err(|_| {
+        crate::Error::new(crate::ErrorKind::Unsupported, "this command needs a newer back end")
+    })
+}

@@ -1,0 +1,68 @@
+//! A turn on a device, and a share of any other resource.
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::{Arc, MutexGuard};
+
+use crate::compute::Resource;
+use crate::{Context, Error, Result};
+
+crate::interface! {
+    name = "gpuhost.lease", revision = 1;
+    /// A permit, which is given back when the last reference to it is dropped. Any thread.
+    pub trait LeaseApi {
+        /// See [`Lease::detour`].
+        fn detour(&self) -> Result<Option<Error>>;
+    }
+}
+
+/// A turn on a device: the semaphore's permit and the device's [`Context`], as one value.
+///
+/// Dropping it waits for the queued work and ends the turn. A nested request on the same thread
+/// reuses the lease, so it stays on the thread that took it; other threads can borrow it.
+#[derive(Clone)]
+pub struct Lease {
+    permit: Arc<dyn LeaseApi>,
+    context: Context,
+    not_send: PhantomData<MutexGuard<'static, ()>>,
+}
+
+crate::__crosses_as!(
+    [] Lease, "Lease",
+    |lease| (lease.permit.clone(), lease.context.clone()),
+    |(permit, context)| Ok(Lease::new(permit, context))
+);
+
+impl Lease {
+    #[doc(hidden)]
+    pub fn new(permit: Arc<dyn LeaseApi>, context: Context) -> Self {
+        Lease { permit, context, not_send: PhantomData }
+    }
+
+    /// The device's context. A clone keeps programs and buffers on the device between leases.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Why this is not the device that the user chose, if it is not.
+    pub fn detour(&self) -> Option<Error> {
+        self.permit.detour().ok().flatten()
+    }
+}
+
+impl Deref for Lease {
+    type Target = Context;
+
+    fn deref(&self) -> &Context {
+        &self.context
+    }
+}
+
+impl std::fmt::Debug for Lease {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Lease").field(self.device_id()).finish()
+    }
+}
+
+/// A share of a [registered resource](crate::Services::register_resource), given back on drop.
+pub struct Permit(#[expect(dead_code, reason = "held for its drop")] pub(crate) Arc<dyn Resource>);

@@ -1,0 +1,63 @@
+//! Everything a gpuhost plugin needs, and the compute interface that applications share with it.
+//!
+//! A plugin is a `cdylib` that implements [`Plugin`] and calls [`export_plugin!`]. It reaches the
+//! host through [`Services`], and a device through a [`Lease`]. A plugin that drives devices also
+//! implements [`backend::Backend`]. Applications add kinds of their own with [`interface!`].
+//!
+//! # The ABI
+//!
+//! A library exports one `abi_stable` root module, whose one function returns an *object*: a
+//! reference-counted table of methods that belongs to an interface with a name and a revision.
+//! Every call in either direction is a call on such an object, and these rules keep it stable:
+//!
+//! - The C layouts (`src/abi/`) and the revisions of interfaces are frozen. New abilities arrive
+//!   as new interfaces, which the other side asks for by name and may lack.
+//! - Descriptions (manifests, devices, requests, errors) cross as JSON objects. Unknown keys are
+//!   ignored and missing ones take their defaults.
+//! - Device [commands](backend::Command) cross in the postcard format. Variants are only appended.
+//! - A panic never crosses: it becomes an [`Error`].
+
+mod abi;
+pub mod backend;
+mod compute;
+mod device;
+mod entry;
+mod error;
+pub mod interface;
+mod job;
+mod lease;
+mod logging;
+mod manifest;
+mod plugin;
+mod request;
+mod run;
+mod services;
+
+pub use bytemuck::{self, Pod, Zeroable};
+pub use compute::{
+    Addressing, Area, Buffer, Bytes, ChannelType, Channels, Context, Element, Filter, Format, Grid,
+    HostBuffer, Image, Kernel, KernelArg, KernelArgs, Local, NativeHandles, Null, Parameter,
+    ParameterKind, Pending, Program, Sampler, Scalar, Signature, Source, SourceFile, Timed,
+};
+pub use device::{DeviceId, DeviceInfo, DeviceKind};
+pub use error::{Error, ErrorKind, Result};
+pub use job::{JobCall, JobReport};
+pub use lease::{Lease, Permit};
+pub use manifest::{Dependency, Field, FieldKind, Job, Manifest, Sample};
+pub use plugin::Plugin;
+pub use request::{Cancel, Priority, Request, Wait};
+pub use run::Done;
+pub use services::{Scope, Services};
+
+/// The host's side of the ABI. Its Rust names serve gpuhost itself and may change in any release.
+#[doc(hidden)]
+pub mod wire {
+    pub use crate::abi::{Object, ROOT_SYMBOL, Raw, RootHeader, instantiate};
+    pub use crate::compute::{BuildOutcome, ContextApi, Resource};
+    pub use crate::entry::{Entry, root_header};
+    pub use crate::job::{JobInput, JobObserver, Jobs};
+    pub use crate::lease::LeaseApi;
+    pub use crate::logging::{LogRecord, LogSink};
+    pub use crate::request::{Booking, Needs};
+    pub use crate::services::HostApi;
+}

@@ -1,0 +1,83 @@
+//! Carries a plugin's `tracing` events to the host: each library has its own copy of `tracing`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tracing::field::Field;
+use tracing::span::{Attributes, Id, Record};
+use tracing::subscriber::Interest;
+use tracing::{Event, Level, Metadata, Subscriber};
+
+use crate::Result;
+
+/// One event.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogRecord {
+    /// From 1, an error, to 5, a trace.
+    pub level: u8,
+    /// The module or target that it came from.
+    pub target: String,
+    /// Its message, then its other fields as `name=value`.
+    pub text: String,
+}
+
+crate::record!(LogRecord);
+
+crate::interface! {
+    name = "gpuhost.log", revision = 1;
+    /// Where a library's events go. It serves the whole process, for as long as that lives.
+    pub trait LogSink {
+        /// Whether such an event would be kept. Any thread.
+        fn enabled(&self, level: u8, target: &str) -> Result<bool>;
+        /// Takes an event, on the thread that made it, so that it joins the host's spans.
+        fn log(&self, record: &LogRecord) -> Result<()>;
+    }
+}
+
+/// Sends this library's events and panic messages to `sink`. Only the first call has an effect.
+pub(crate) fn forward_to(sink: Arc<dyn LogSink>) {
+    if tracing::subscriber::set_global_default(Forwarder(sink)).is_ok() {
+        // A `cdylib` has its own standard library, so the application's hook is untouched.
+        std::panic::set_hook(Box::new(
+            |panic| tracing::debug!(target: "gpuhost::panic", "{panic}"),
+        ));
+    }
+}
+
+struct Forwarder(Arc<dyn LogSink>);
+
+fn rank(level: &Level) -> u8 {
+    let levels = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG, Level::TRACE];
+    levels.iter().filter(|&other| other <= level).count() as u8
+}
+
+impl Subscriber for Forwarder {
+    // The host's filter can change, and this copy of `tracing` would not hear of it.
+    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+        Interest::sometimes()
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.is_event() && self.0.enabled(rank(metadata.level()), metadata.target()) == Ok(true)
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let mut parts = Vec::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
+            "message" => parts.insert(0, format!("{value:?}")),
+            name => parts.push(format!("{name}={value:?}")),
+        });
+        let (level, target) = (rank(event.metadata().level()), event.metadata().target().into());
+        let _ = self.0.log(&LogRecord { level, target, text: parts.join(" ") });
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}

@@ -1,0 +1,243 @@
+//! Asking for a device: what it must be able to do, how much of it, and how long to wait.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Context, DeviceId, DeviceKind, Result};
+
+/// What to do when every suitable device is busy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Wait {
+    /// Give up at once.
+    Never,
+    /// Give up after this long.
+    For(Duration),
+    /// Wait until one is free.
+    Forever,
+}
+
+/// Who goes first among waiters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Priority {
+    /// Work that can wait. It yields to interactive requests made up to five seconds after it.
+    Background,
+    /// Work that someone is waiting for.
+    #[default]
+    #[serde(other)]
+    Interactive,
+}
+
+/// How much of a card a lease takes from the user's other applications.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Booking {
+    /// Nothing: the card stays open to them.
+    #[default]
+    Shared,
+    /// This many bytes of its memory.
+    Memory(u64),
+    /// All of it.
+    Whole,
+}
+
+/// The data of a [`Request`], whose methods explain the fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[allow(missing_docs)]
+pub struct Needs {
+    pub device: Option<DeviceId>,
+    pub except: Vec<DeviceId>,
+    pub context: Option<u64>,
+    pub kind: Option<DeviceKind>,
+    pub language: Option<String>,
+    pub fp64: bool,
+    pub images: bool,
+    pub extensions: Vec<String>,
+    pub memory_bytes: u64,
+    pub buffer_bytes: u64,
+    pub booking: Booking,
+    pub resources: Vec<(String, u64)>,
+    pub wait: Option<Wait>,
+    pub priority: Priority,
+    pub hang_timeout: Option<Duration>,
+    pub separate: bool,
+}
+
+/// A request for a device.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Request {
+    #[doc(hidden)]
+    pub needs: Needs,
+    cancel: Option<Cancel>,
+}
+
+crate::record!(Needs);
+crate::__crosses_as!(
+    [] Request, "Request",
+    |request| (request.needs.clone(), request.cancel.clone()),
+    |(needs, cancel)| Ok(Request { needs, cancel })
+);
+
+impl Request {
+    /// Any device that the settings allow, the best first.
+    pub fn any() -> Self {
+        Self::default()
+    }
+
+    /// This device or an error, never another. `software` is a device.
+    pub fn device(id: impl Into<DeviceId>) -> Self {
+        Self::any().with(|needs| needs.device = Some(id.into()))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Needs)) -> Self {
+        change(&mut self.needs);
+        self
+    }
+
+    /// Prefers the device of `context`, and lends that very context if it is still alive.
+    pub fn prefer(self, context: &Context) -> Self {
+        self.with(|needs| needs.context = Some(context.serial()))
+    }
+
+    /// Passes over a device.
+    pub fn except(self, id: impl Into<DeviceId>) -> Self {
+        self.with(|needs| needs.except.push(id.into()))
+    }
+
+    /// Needs this sort of hardware.
+    pub fn kind(self, kind: DeviceKind) -> Self {
+        self.with(|needs| needs.kind = Some(kind))
+    }
+
+    /// Needs a device that takes this source language, such as `opencl-c`.
+    pub fn language(self, language: &str) -> Self {
+        self.with(|needs| needs.language = Some(language.into()))
+    }
+
+    /// Needs double precision.
+    pub fn fp64(self) -> Self {
+        self.with(|needs| needs.fp64 = true)
+    }
+
+    /// Needs 2D images.
+    pub fn images(self) -> Self {
+        self.with(|needs| needs.images = true)
+    }
+
+    /// Needs an extension, such as `cl_khr_fp16`.
+    pub fn extension(self, name: &str) -> Self {
+        self.with(|needs| needs.extensions.push(name.into()))
+    }
+
+    /// Needs a device with at least this much memory. It books none.
+    pub fn memory(self, bytes: u64) -> Self {
+        self.with(|needs| needs.memory_bytes = bytes)
+    }
+
+    /// Needs a device that can hold a single buffer of this size.
+    pub fn largest_buffer(self, bytes: u64) -> Self {
+        self.with(|needs| needs.buffer_bytes = bytes)
+    }
+
+    /// Books memory among all of the user's applications. The context may not hold more than this.
+    pub fn book_memory(self, bytes: u64) -> Self {
+        self.with(|needs| needs.booking = Booking::Memory(bytes))
+    }
+
+    /// Books the whole card: none of the user's other applications gets a lease on it meanwhile.
+    pub fn whole_card(self) -> Self {
+        self.with(|needs| needs.booking = Booking::Whole)
+    }
+
+    /// Also takes some of a [registered resource](crate::Services::register_resource), in one step.
+    pub fn resource(self, name: &str, amount: u64) -> Self {
+        self.with(|needs| needs.resources.push((name.into(), amount)))
+    }
+
+    /// Sets how long to wait for a busy device. Unless set, `run` waits 2 s and `lease` for ever.
+    pub fn wait(self, wait: Wait) -> Self {
+        self.with(|needs| needs.wait = Some(wait))
+    }
+
+    /// Sets who goes first among waiters.
+    pub fn priority(self, priority: Priority) -> Self {
+        self.with(|needs| needs.priority = priority)
+    }
+
+    /// Replaces the `hang_timeout` setting for this lease. `Duration::MAX` lifts it.
+    pub fn hang_timeout(self, timeout: Duration) -> Self {
+        self.with(|needs| needs.hang_timeout = Some(timeout))
+    }
+
+    /// Takes a permit of its own even if this thread already holds a suitable lease.
+    pub fn separate(self) -> Self {
+        self.with(|needs| needs.separate = true)
+    }
+
+    /// Stops waiting for a device, within 50 ms, when `cancel` is cancelled.
+    pub fn cancelled_by(self, cancel: &Cancel) -> Self {
+        Request { cancel: Some(cancel.clone()), ..self }
+    }
+
+    /// Whether the request's [`Cancel`] has been cancelled. A long job should look now and then.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.as_ref().is_some_and(Cancel::is_cancelled)
+    }
+
+    /// The one device that this request allows, if it was made by [`Request::device`].
+    pub fn exact_device(&self) -> Option<&DeviceId> {
+        self.needs.device.as_ref()
+    }
+}
+
+crate::interface! {
+    name = "gpuhost.flag", revision = 1;
+    /// A flag that is raised once. Any thread.
+    trait Flag {
+        fn raise(&self) -> Result<()>;
+        fn is_raised(&self) -> Result<bool>;
+    }
+}
+
+impl Flag for AtomicBool {
+    fn raise(&self) -> Result<()> {
+        self.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn is_raised(&self) -> Result<bool> {
+        Ok(self.load(Ordering::Relaxed))
+    }
+}
+
+/// Cancels requests from another thread. Clones share one state.
+#[derive(Clone)]
+pub struct Cancel(Arc<dyn Flag>);
+
+crate::__crosses_as!([] Cancel, "Cancel", |cancel| cancel.0, |flag| Ok(Cancel(flag)));
+
+impl Default for Cancel {
+    fn default() -> Self {
+        Cancel(Arc::new(AtomicBool::new(false)))
+    }
+}
+
+impl Cancel {
+    /// Cancels, for good.
+    pub fn cancel(&self) {
+        let _ = self.0.raise();
+    }
+
+    /// Whether [`Cancel::cancel`] has been called.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.is_raised() == Ok(true)
+    }
+}

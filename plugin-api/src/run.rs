@@ -1,0 +1,84 @@
+//! Running work on the best device that manages it, and in software last.
+
+use std::time::Duration;
+
+use crate::{DeviceId, Error, ErrorKind, JobReport, Lease, Request, Result, Services, Wait};
+
+const DEFAULT_WAIT: Wait = Wait::For(Duration::from_secs(2));
+
+/// The result of [`Services::run`], and where it came from.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Done<T> {
+    /// What the work returned.
+    pub value: T,
+    /// The device that produced it, which may be [`DeviceId::software`].
+    pub device: DeviceId,
+    /// Why it did not run where it would have on a healthy, idle machine.
+    pub fell_back: Option<Error>,
+}
+
+impl<T> Done<T> {
+    /// A job's report that says where this ran, and why.
+    pub fn report(&self, summary: impl Into<String>, elapsed: Duration) -> JobReport {
+        let (ran_on, fell_back) = (vec![self.device.clone()], self.fell_back.clone());
+        JobReport { summary: summary.into(), ran_on, fell_back, elapsed }
+    }
+}
+
+impl Services {
+    /// Runs `on_device` on the best suitable device, then on the next if that one fails, and
+    /// `in_software` if none is left, none is free in time, or the user wants software.
+    ///
+    /// A device is passed over when it is lost, hangs, cannot build the program, lacks a feature
+    /// or runs out of memory, so `on_device` may be called more than once. Wrong arguments,
+    /// cancellation and [your own errors](Error::other) are returned at once. A request for one
+    /// [device](Request::device) never falls back.
+    pub fn run<T>(
+        &self,
+        mut request: Request,
+        mut on_device: impl FnMut(&Lease) -> Result<T>,
+        in_software: impl FnOnce() -> T,
+    ) -> Result<Done<T>> {
+        request.needs.wait.get_or_insert(DEFAULT_WAIT);
+        let exact = request.exact_device().is_some();
+        let mut fell_back = None;
+        loop {
+            let lease = match self.0.acquire(&request, 1).map(|mut leases| leases.pop()) {
+                Ok(Some(lease)) => lease,
+                Ok(None) => break,
+                Err(error) if exact || is_the_callers(&error) => return Err(error),
+                Err(error) => {
+                    fell_back.get_or_insert(error);
+                    break;
+                }
+            };
+            let device = lease.device_id().clone();
+            match on_device(&lease).and_then(|value| lease.finish().map(|()| value)) {
+                Ok(value) => {
+                    let fell_back = fell_back.or_else(|| lease.detour());
+                    return Ok(Done { value, device, fell_back });
+                }
+                Err(error) if exact || !is_the_devices(&error) => return Err(error),
+                Err(error) => {
+                    tracing::info!(target: "gpuhost", %device, "passing over a device: {error}");
+                    fell_back.get_or_insert(error);
+                    request = request.except(device);
+                }
+            }
+        }
+        Ok(Done { value: in_software(), device: DeviceId::software(), fell_back })
+    }
+}
+
+fn is_the_callers(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Cancelled)
+}
+
+fn is_the_devices(error: &Error) -> bool {
+    use ErrorKind::*;
+    matches!(
+        error.kind(),
+        DeviceLost | Hung | Crashed | DriverError | Busy | BuildFailed | OutOfMemory | Unsupported
+    )
+}

@@ -1,0 +1,127 @@
+//! What a host does for its plugins and its application.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::abi::Object;
+use crate::backend::{Driver, Verdict};
+use crate::compute::Resource;
+use crate::interface::Interface;
+use crate::{DeviceId, Error, ErrorKind, Lease, Permit, Request, Result, Wait};
+
+/// Who shares a resource's capacity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Scope {
+    /// The threads of this host.
+    Host,
+    /// Every application of this user that registers the name.
+    User,
+}
+
+crate::record!(Scope);
+
+crate::interface! {
+    name = "gpuhost.host", revision = 1;
+    /// The host as one plugin sees it; [`Services`] explains each method. Any thread, from `init`
+    /// until `shutdown`. After that, calls fail.
+    #[allow(missing_docs)]
+    pub trait HostApi {
+        fn setting(&self, key: &str) -> Result<Option<String>>;
+        fn publish(&self, name: &str, revision: u32, object: &Object) -> Result<()>;
+        fn lookup(&self, name: &str, revision: u32) -> Result<Vec<(String, Object)>>;
+        fn register_resource(&self, name: &str, capacity: u64, scope: Scope) -> Result<()>;
+        fn take(&self, request: &Request) -> Result<Arc<dyn Resource>>;
+        /// `count` leases, or with 0 one for every suitable device. None: software is chosen.
+        fn acquire(&self, request: &Request, count: usize) -> Result<Vec<Lease>>;
+        fn register_devices(&self, driver: &Driver, devices: &Vec<Verdict>) -> Result<Vec<DeviceId>>;
+        fn restore_enabled(&self, devices: &Vec<DeviceId>) -> Result<Vec<bool>>;
+    }
+}
+
+/// A handle on a running host. Clones are cheap, and none keeps the host alive.
+#[derive(Clone)]
+pub struct Services(pub(crate) Arc<dyn HostApi>);
+
+crate::__crosses_as!([] Services, "Services", |host| host.0, |api| Ok(Services(api)));
+
+impl Services {
+    #[doc(hidden)]
+    pub fn new(api: Arc<dyn HostApi>) -> Self {
+        Services(api)
+    }
+
+    /// The value of one of this plugin's settings, else the default that its manifest gives.
+    ///
+    /// The host restarts a plugin whose settings change, so reading them in `init` is enough.
+    pub fn setting(&self, key: &str) -> Result<Option<String>> {
+        self.0.setting(key)
+    }
+
+    /// Offers an implementation of an [`interface!`](crate::interface!) until this plugin stops.
+    pub fn publish<I: Interface + ?Sized>(&self, implementation: Arc<I>) -> Result<()> {
+        self.0.publish(I::NAME, I::REVISION, &Object::new(&implementation))
+    }
+
+    /// Every published implementation of an interface, with its publisher's id, oldest first.
+    ///
+    /// One that declares the interface differently is an error in its place, and spares the rest.
+    /// The application's own have the publisher `application`.
+    #[allow(clippy::type_complexity)]
+    pub fn lookup<I: Interface + ?Sized>(&self) -> Result<Vec<(String, Result<Arc<I>>)>> {
+        let found = self.0.lookup(I::NAME, I::REVISION)?;
+        Ok(found.into_iter().map(|(publisher, object)| (publisher, object.cast())).collect())
+    }
+
+    /// Registers a named semaphore with this many permits, until this plugin stops.
+    pub fn register_resource(&self, name: &str, capacity: u64, scope: Scope) -> Result<()> {
+        self.0.register_resource(name, capacity, scope)
+    }
+
+    /// Takes permits of a registered resource. [`Request::resource`] takes them with a device.
+    pub fn take(&self, name: &str, amount: u64, wait: Wait) -> Result<Permit> {
+        self.0.take(&Request::any().resource(name, amount).wait(wait)).map(Permit)
+    }
+
+    /// Takes a turn on the best free device that can serve the request.
+    ///
+    /// The error says why there is none ([`ErrorKind::NoDevice`] and its like) or that all are
+    /// [`ErrorKind::Busy`]. [`Services::run`] goes on to software instead.
+    pub fn lease(&self, request: Request) -> Result<Lease> {
+        self.0.acquire(&request, 1)?.pop().ok_or_else(software_is_chosen)
+    }
+
+    /// Takes `count` different cards, all or nothing.
+    pub fn lease_several(&self, request: Request, count: usize) -> Result<Vec<Lease>> {
+        if count == 0 { Ok(Vec::new()) } else { self.some(&request, count) }
+    }
+
+    /// Takes every enabled device that can serve the request, the best first, all or nothing.
+    pub fn lease_all(&self, request: Request) -> Result<Vec<Lease>> {
+        self.some(&request, 0)
+    }
+
+    fn some(&self, request: &Request, count: usize) -> Result<Vec<Lease>> {
+        let leases = self.0.acquire(request, count)?;
+        if leases.is_empty() { Err(software_is_chosen()) } else { Ok(leases) }
+    }
+
+    /// For back ends: makes `devices` the driver's entries in the GPU registry, and gives those
+    /// that passed their permits in the semaphore. Returns their ids, in order.
+    pub fn register_devices(&self, driver: &Driver, devices: &[Verdict]) -> Result<Vec<DeviceId>> {
+        self.0.register_devices(driver, &devices.to_vec())
+    }
+
+    /// For back ends: whether the user has each device enabled. One that the settings do not know
+    /// yet is recorded there, enabled.
+    pub fn restore_enabled(&self, devices: &[DeviceId]) -> Result<Vec<bool>> {
+        self.0.restore_enabled(&devices.to_vec())
+    }
+}
+
+fn software_is_chosen() -> Error {
+    Error::new(ErrorKind::NoDevice, "software is the chosen device")
+        .with_advice("Run `gpuhost use auto` to use the best device.")
+}

@@ -1,0 +1,108 @@
+//! Saving a render, as colours or as counts.
+
+use std::fs::Permissions;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use gpuhost_plugin_api::{Error, Result};
+use npyz::WriterBuilder;
+
+use crate::Count;
+use crate::view::View;
+
+/// The colours that escaping points run through, from the quickest to the slowest.
+const GRADIENT: [[f32; 3]; 6] = [
+    [6., 10., 48.],
+    [24., 72., 170.],
+    [120., 200., 240.],
+    [250., 252., 245.],
+    [255., 176., 32.],
+    [120., 30., 20.],
+];
+
+pub struct Output {
+    path: PathBuf,
+    is_png: bool,
+}
+
+impl Output {
+    /// Checks the path before any work is done for it.
+    pub fn new(path: PathBuf) -> Result<Self> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        if extension != "png" && extension != "npy" {
+            return Err(Error::invalid(format!(
+                "--output {}: give a name that ends in .png or .npy",
+                path.display()
+            )));
+        }
+        let output = Output { is_png: extension == "png", path };
+        output.draft().map_err(|cause| output.failed(cause))?;
+        Ok(output)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Writes the file whole or not at all.
+    pub fn save<T: Count>(&self, view: &View, counts: &[T]) -> Result<()> {
+        let png = self.is_png.then(|| picture(view, counts)).transpose()?;
+        let write = || {
+            let mut file = BufWriter::new(self.draft()?);
+            if let Some(png) = png {
+                file.write_all(&png)?;
+            } else {
+                let shape = [view.height as u64, view.width as u64];
+                let mut array = npyz::WriteOptions::<u32>::new()
+                    .default_dtype()
+                    .shape(&shape)
+                    .writer(&mut file)
+                    .begin_nd()?;
+                array.extend(counts.iter().map(|&count| count.into()))?;
+                array.finish()?;
+            }
+            file.into_inner()?.persist(&self.path)?;
+            Ok(())
+        };
+        write().map_err(|cause| self.failed(cause))
+    }
+
+    fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
+        let folder = self.path.parent().unwrap_or(Path::new("."));
+        tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)
+            .map_err(|cause| cause.kind().into())
+    }
+
+    fn failed(&self, cause: io::Error) -> Error {
+        Error::io(format_args!("write {}", self.path.display()), cause)
+    }
+}
+
+/// A PNG in which the set is black, and the rest is coloured by the logarithm of its count.
+pub fn picture<T: Count>(view: &View, counts: &[T]) -> Result<Vec<u8>> {
+    let counts = counts.iter().map(|&count| count.into());
+    let least: u32 = counts.clone().min().unwrap_or(0);
+    let level = |count: u32| ((count - least) as f32 / (least as f32 / 8.0 + 2.0)).ln_1p();
+    let scale = 254.0 / level(view.iterations.max(least + 1));
+    let indices: Vec<_> = counts
+        .map(|count| if count >= view.iterations { 255 } else { (level(count) * scale) as u8 })
+        .collect();
+    let colour = |index: u8| {
+        let place = f32::from(index) / 255.0 * (GRADIENT.len() - 1) as f32;
+        let (from, to) = (GRADIENT[place as usize], GRADIENT[place as usize + 1]);
+        [0, 1, 2]
+            .map(|channel| (from[channel] + (to[channel] - from[channel]) * place.fract()) as u8)
+    };
+
+    let mut bytes = Vec::new();
+    let mut encoder = png::Encoder::new(&mut bytes, view.width as u32, view.height as u32);
+    encoder.set_color(png::ColorType::Indexed);
+    encoder.set_palette((0..255).flat_map(colour).chain([0; 3]).collect::<Vec<_>>());
+    encoder.set_compression(png::Compression::Fast);
+    let mut writer = encoder.write_header().map_err(Error::other)?;
+    writer.write_image_data(&indices).and_then(|()| writer.finish()).map_err(Error::other)?;
+    Ok(bytes)
+}

@@ -1,0 +1,168 @@
+//! The checks that explain why a card is missing, from files and variables alone.
+
+use std::os::unix::fs::MetadataExt;
+
+use gpuhost_plugin_api::backend::Check;
+use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind};
+use rustix::fs::{Access, access};
+
+use crate::discovery::{self, LOADER};
+use crate::machine::{Machine, Vendor, variable};
+
+/// The variables that hide cards, and whose cards each hides.
+const MASKS: [(&str, Vendor); 5] = [
+    ("CUDA_VISIBLE_DEVICES", Vendor::Nvidia),
+    ("ROCR_VISIBLE_DEVICES", Vendor::Amd),
+    ("HIP_VISIBLE_DEVICES", Vendor::Amd),
+    ("GPU_DEVICE_ORDINAL", Vendor::Amd),
+    ("ZE_AFFINITY_MASK", Vendor::Intel),
+];
+
+pub fn checks(machine: &Machine, devices: &[DeviceInfo]) -> Vec<Check> {
+    let mut checks = vec![loader(machine)];
+    checks.extend(nodes(machine));
+    checks.extend(cards(machine, devices));
+    checks.extend(registrations(machine, devices));
+    checks.extend(variables());
+    checks
+}
+
+pub fn unknown_platform(wanted: &str, devices: &[DeviceInfo]) -> Check {
+    let mut names: Vec<_> =
+        devices.iter().map(|device| format!("{:?}", device.platform.trim())).collect();
+    names.sort();
+    names.dedup();
+    let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+    let message =
+        format!("there is no platform {wanted:?} with a device; this machine has {names}");
+    let advice = "Correct or remove `platform` under [plugins.opencl_support] in the settings.";
+    Check::failure(
+        "platform setting",
+        &Error::new(ErrorKind::Settings, message).with_advice(advice),
+    )
+}
+
+/// Only a note when it is not found: the drivers' verdicts say for certain whether it loads.
+fn loader(machine: &Machine) -> Check {
+    let chosen = variable("OPENCL_DYLIB_PATH").unwrap_or_default();
+    let missing =
+        |message| Check::note("OpenCL loader", &Error::new(ErrorKind::NoLibrary, message));
+    let found = chosen
+        .split(';')
+        .filter(|path| !path.is_empty())
+        .find_map(|path| machine.find_library(path));
+    match (found, machine.find_library(LOADER)) {
+        (None, _) if !chosen.is_empty() => {
+            missing(format!("OPENCL_DYLIB_PATH names no file, so {LOADER} is used"))
+        }
+        (Some(path), _) | (None, Some(path)) => {
+            Check::ok("OpenCL loader", path.display().to_string())
+        }
+        (None, None) => missing(format!("{LOADER} is in none of the usual folders")),
+    }
+}
+
+fn nodes(machine: &Machine) -> Vec<Check> {
+    let nodes = machine.device_nodes();
+    let closed =
+        nodes.iter().filter(|node| access(*node, Access::READ_OK | Access::WRITE_OK).is_err());
+    let failures: Vec<_> = closed
+        .map(|node| {
+            let advice = match node.metadata().map(|node| (node.gid(), node.mode() & 0o060 == 0o060)) {
+                Ok((group, true)) if group != 0 => {
+                    let group = machine.group_name(group);
+                    format!("Join the group {group} with `sudo usermod -aG {group} $USER`, then log in again.")
+                }
+                _ => "Ask the administrator for access, or give the container or job this device.".into(),
+            };
+            let message = format!("this user may not open {}", node.display());
+            Check::failure("device node", &Error::new(ErrorKind::NoDevice, message).with_advice(advice))
+        })
+        .collect();
+    match (failures.is_empty(), nodes.len()) {
+        (false, _) => failures,
+        (true, 0) => vec![Check::ok("device nodes", "no GPU has one")],
+        (true, count) => vec![Check::ok("device nodes", format!("all {count} are accessible"))],
+    }
+}
+
+fn cards(machine: &Machine, devices: &[DeviceInfo]) -> Vec<Check> {
+    let gpus = machine.pci_gpus();
+    if gpus.is_empty() {
+        return vec![Check::ok("PCI bus", "no NVIDIA, AMD or Intel GPU")];
+    }
+    let check = |gpu: &crate::machine::PciGpu| {
+        let card = format!("the {} GPU at {}", gpu.vendor.name(), gpu.address);
+        let mut siblings = devices.iter().filter(|device| gpu.vendor.made(device)).peekable();
+        let has_driver = siblings.peek().is_some();
+        if siblings.any(|device| device.pci_address.as_ref().is_none_or(|at| *at == gpu.address)) {
+            return Check::ok("PCI bus", format!("{card} has a driver"));
+        }
+        let unserved = Error::new(ErrorKind::NoDriver, format!("no driver offers {card}"));
+        let masked =
+            MASKS.iter().any(|&(name, of)| of == gpu.vendor && std::env::var_os(name).is_some());
+        if has_driver || masked || discovery::is_narrowed() {
+            let advice = "A variable, a container or a scheduler probably hides it.";
+            return Check::note("PCI bus", &unserved.with_advice(advice));
+        }
+        let install = machine.distribution().driver(Some(gpu.vendor));
+        let hint = if gpu.vendor == Vendor::Amd {
+            " Mesa's also needs RUSTICL_ENABLE=radeonsi."
+        } else {
+            ""
+        };
+        Check::failure(
+            "PCI bus",
+            &unserved.with_advice(format!("Install its driver with {install}.{hint}")),
+        )
+    };
+    gpus.iter().map(check).collect()
+}
+
+/// Drivers that gpuhost uses and that other programs may not find.
+fn registrations(machine: &Machine, devices: &[DeviceInfo]) -> Vec<Check> {
+    if devices.is_empty() {
+        return Vec::new();
+    }
+    let in_files = discovery::named_in_files(machine);
+    let mut drivers = discovery::drivers(machine);
+    drivers.retain(|driver| {
+        driver.library != LOADER && in_files.iter().all(|it| it.library != driver.library)
+    });
+    let note = |driver: gpuhost_plugin_api::backend::Driver| {
+        let (name, library) = (&driver.name, &driver.library);
+        let message = if driver.unregistered {
+            format!(
+                "{library} is installed but not registered: gpuhost uses it, and other programs will not find it"
+            )
+        } else {
+            format!(
+                "{library} is named only in OCL_ICD_FILENAMES, which programs that use the ocl-icd loader ignore"
+            )
+        };
+        let advice =
+            format!("Register it with `echo {library} | sudo tee /etc/OpenCL/vendors/{name}.icd`.");
+        Check::note("registration", &Error::new(ErrorKind::NoDriver, message).with_advice(advice))
+    };
+    drivers.into_iter().map(note).collect()
+}
+
+fn variables() -> Vec<Check> {
+    let names =
+        MASKS.iter().map(|(name, _)| *name).chain(["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"]);
+    let note = |name| {
+        let message = format!("{name}={:?} limits what is seen", std::env::var_os(name)?);
+        let advice =
+            "Unset it to see everything, unless a scheduler set it. gpuhost never widens it.";
+        Some(Check::note(
+            "variables",
+            &Error::new(ErrorKind::NoDevice, message).with_advice(advice),
+        ))
+    };
+    let notes: Vec<_> = names.filter_map(note).collect();
+    if notes.is_empty() {
+        vec![Check::ok("variables", "none hides a card or a driver")]
+    } else {
+        notes
+    }
+}

@@ -1,0 +1,109 @@
+//! The OpenCL back end: finds the machine's drivers, verifies their devices and runs commands.
+//!
+//! Only `opencl/` calls OpenCL, and only in a worker or after an application has opted in. The
+//! rest runs in the host and works from files, so the plugin loads where OpenCL is not installed.
+
+mod advice;
+mod diagnosis;
+mod discovery;
+mod includes;
+mod machine;
+mod opencl;
+
+use std::sync::Arc;
+
+use gpuhost_plugin_api::backend::{
+    Backend, Check, Compilation, Device, Driver, Verdict, Verification,
+};
+use gpuhost_plugin_api::{
+    DeviceInfo, Error, ErrorKind, Field, FieldKind, Manifest, Plugin, Result, Services, Source,
+    export_plugin,
+};
+
+use crate::machine::Machine;
+
+#[derive(Default)]
+struct OpenClSupport;
+
+export_plugin!(OpenClSupport);
+
+impl Plugin for OpenClSupport {
+    fn manifest(&self) -> Manifest {
+        let help = "Use this OpenCL platform only, such as NVIDIA CUDA. Empty: all of them.";
+        Manifest::new("opencl_support", env!("CARGO_PKG_VERSION"))
+            .described("OpenCL support", "Finds, checks and drives GPUs through OpenCL.")
+            .setting(Field::new("platform", FieldKind::Text, help))
+    }
+
+    fn backend(&self) -> Option<Arc<dyn Backend>> {
+        Some(Arc::new(OpenClSupport))
+    }
+
+    fn verify(&self, driver: &Driver, report: &Verification) -> Result<()> {
+        report.stage("loading");
+        opencl::load(driver)?;
+        report.stage("listing its devices");
+        let found = opencl::list(|| discovery::nothing_found(driver))?;
+        let devices: Vec<_> = found.iter().map(|device| device.info.clone()).collect();
+        report.devices(&devices, |index| opencl::check_known_answer(&found[index], report))
+    }
+
+    fn failure_message(&self, failure: Error) -> Error {
+        advice::explain(failure, &Machine::current())
+    }
+}
+
+impl Backend for OpenClSupport {
+    fn drivers(&self) -> Result<Vec<Driver>> {
+        Ok(discovery::drivers(&Machine::current()))
+    }
+
+    fn register(&self, host: &Services, driver: &Driver, mut devices: Vec<Verdict>) -> Result<()> {
+        if let Some(wanted) = wanted_platform(host)? {
+            for other in devices.iter_mut().filter(|it| !is_on(&it.device, &wanted)) {
+                let message = format!("the settings allow the platform {wanted:?} only");
+                let advice =
+                    "Remove `platform` under [plugins.opencl_support] to use every platform.";
+                other.failure = Some(Error::new(ErrorKind::Denied, message).with_advice(advice));
+            }
+        }
+        let ids = host.register_devices(driver, &devices)?;
+        let enabled = host.restore_enabled(&ids)?;
+        for ((id, enabled), Verdict { device, failure, .. }) in
+            ids.iter().zip(enabled).zip(&devices)
+        {
+            tracing::info!(
+                %id, enabled, usable = failure.is_none(), name = ?device.name, vendor = ?device.vendor,
+                kind = %device.kind, version = ?device.device_version, driver = ?device.driver_version,
+                memory = device.memory_bytes, compute_units = device.compute_units,
+                clock_mhz = device.clock_mhz, "registered a device"
+            );
+        }
+        Ok(())
+    }
+
+    fn diagnose(&self, host: &Services, devices: Vec<DeviceInfo>) -> Result<Vec<Check>> {
+        let mut checks = diagnosis::checks(&Machine::current(), &devices);
+        let wanted = wanted_platform(host)?;
+        if let Some(wanted) = wanted.filter(|wanted| !devices.iter().any(|it| is_on(it, wanted))) {
+            checks.insert(0, diagnosis::unknown_platform(&wanted, &devices));
+        }
+        Ok(checks)
+    }
+
+    fn prepare(&self, source: &Source) -> Result<Compilation> {
+        includes::flatten(source)
+    }
+
+    fn open(&self, device: &DeviceInfo) -> Result<Arc<dyn Device>> {
+        opencl::open(device)
+    }
+}
+
+fn wanted_platform(host: &Services) -> Result<Option<String>> {
+    Ok(host.setting("platform")?.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()))
+}
+
+fn is_on(device: &DeviceInfo, platform: &str) -> bool {
+    device.platform.trim().eq_ignore_ascii_case(platform)
+}

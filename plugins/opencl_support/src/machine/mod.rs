@@ -1,0 +1,124 @@
+//! What the machine's files and variables say, without loading any driver.
+
+mod vendor;
+
+use std::cell::OnceCell;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub use vendor::{Distribution, Vendor};
+
+/// The file system and environment of this process.
+pub struct Machine {
+    /// `/`, unless `GPUHOST_SYSROOT` names a folder that stands in for it in a test.
+    root: PathBuf,
+    library_folders: OnceCell<Vec<PathBuf>>,
+}
+
+/// A graphics card on the PCI bus.
+pub struct PciGpu {
+    pub address: String,
+    pub vendor: Vendor,
+}
+
+impl Machine {
+    pub fn current() -> Self {
+        let root = variable("GPUHOST_SYSROOT").map_or("/".into(), PathBuf::from);
+        Machine { root, library_folders: OnceCell::new() }
+    }
+
+    pub fn path(&self, absolute: &str) -> PathBuf {
+        self.root.join(absolute.trim_start_matches('/'))
+    }
+
+    /// The cards of the vendors that have OpenCL drivers.
+    pub fn pci_gpus(&self) -> Vec<PciGpu> {
+        let gpu = |folder: PathBuf| {
+            let read = |name| fs::read_to_string(folder.join(name)).ok();
+            read("class").filter(|class| class.starts_with("0x03"))?;
+            let id =
+                u32::from_str_radix(read("vendor")?.trim().trim_start_matches("0x"), 16).ok()?;
+            Some(PciGpu { address: file_name(&folder), vendor: Vendor::from_id(id)? })
+        };
+        entries(&self.path("/sys/bus/pci/devices")).into_iter().filter_map(gpu).collect()
+    }
+
+    /// The vendors whose cards are here. A container may have a card's node and not its bus.
+    pub fn gpu_vendors(&self) -> Vec<Vendor> {
+        let mut vendors: Vec<_> = self.pci_gpus().into_iter().map(|gpu| gpu.vendor).collect();
+        vendors.extend(self.path("/dev/nvidiactl").exists().then_some(Vendor::Nvidia));
+        vendors.sort();
+        vendors.dedup();
+        vendors
+    }
+
+    /// The nodes through which drivers reach cards.
+    pub fn device_nodes(&self) -> Vec<PathBuf> {
+        let is_node = |path: &PathBuf| {
+            let name = file_name(path);
+            let numbered =
+                |prefix| name.strip_prefix(prefix).is_some_and(|n| n.parse::<u32>().is_ok());
+            name == "kfd" || name == "nvidiactl" || numbered("nvidia") || numbered("renderD")
+        };
+        ["/dev", "/dev/dri"]
+            .iter()
+            .flat_map(|folder| entries(&self.path(folder)))
+            .filter(is_node)
+            .collect()
+    }
+
+    /// The name of a group, or its number.
+    pub fn group_name(&self, id: u32) -> String {
+        let (groups, id) =
+            (fs::read_to_string(self.path("/etc/group")).unwrap_or_default(), id.to_string());
+        let line = groups.lines().find(|line| line.split(':').nth(2) == Some(&id));
+        line.and_then(|line| line.split(':').next()).unwrap_or(&id).into()
+    }
+
+    pub fn distribution(&self) -> Distribution {
+        Distribution::from_os_release(
+            &fs::read_to_string(self.path("/etc/os-release")).unwrap_or_default(),
+        )
+    }
+
+    /// The file that the dynamic linker would most likely open for a library's name or path.
+    pub fn find_library(&self, name: &str) -> Option<PathBuf> {
+        if name.contains('/') {
+            return fs::canonicalize(name).ok();
+        }
+        let folders = self.library_folders.get_or_init(|| self.library_folders());
+        let path = folders.iter().map(|folder| folder.join(name)).find(|path| path.exists())?;
+        fs::canonicalize(path).ok()
+    }
+
+    fn library_folders(&self) -> Vec<PathBuf> {
+        let mut folders: Vec<_> =
+            std::env::split_paths(&variable("LD_LIBRARY_PATH").unwrap_or_default()).collect();
+        for file in entries(Path::new("/etc/ld.so.conf.d")) {
+            let text = fs::read_to_string(file).unwrap_or_default();
+            let ours = |line: &&str| {
+                line.starts_with('/') && !line.contains("i386") && !line.contains("32")
+            };
+            folders.extend(text.lines().map(str::trim).filter(ours).map(PathBuf::from));
+        }
+        folders.extend(["/usr/lib64", "/usr/lib"].map(PathBuf::from));
+        folders
+    }
+}
+
+/// An environment variable, unless it is unset or empty.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// What a folder holds, sorted; nothing if it cannot be read.
+pub fn entries(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect();
+    paths.sort();
+    paths
+}
+
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,121 @@
+//! OpenCL's error codes as errors that a person can act on.
+
+use std::fmt::Display;
+
+use cl3::error_codes::*;
+use cl3::types::cl_int;
+use gpuhost_plugin_api::{Error, ErrorKind};
+
+/// "`doing` failed: what it means (`NAME`, code)".
+pub fn failed(doing: impl Display, code: cl_int) -> Error {
+    let (kind, meaning) = meaning(code);
+    described(kind, doing, meaning, code)
+}
+
+/// As [`failed`], where the call decides the kind and not the code.
+pub fn failed_as(kind: ErrorKind, doing: impl Display, code: cl_int) -> Error {
+    described(kind, doing, meaning(code).1, code)
+}
+
+/// As [`failed`], for an allocation, where running out of resources is running out of memory.
+pub fn allocation_failed(doing: impl Display, code: cl_int) -> Error {
+    let code_means =
+        if code == CL_OUT_OF_RESOURCES { CL_MEM_OBJECT_ALLOCATION_FAILURE } else { code };
+    let (kind, meaning) = meaning(code_means);
+    described(kind, doing, meaning, code)
+}
+
+/// As [`failed`], for making a context, which a card in exclusive mode or out of memory refuses.
+pub fn opening_failed(code: cl_int) -> Error {
+    let doing = "making a context";
+    match code {
+        CL_DEVICE_NOT_AVAILABLE
+        | CL_INVALID_DEVICE
+        | CL_OUT_OF_RESOURCES
+        | CL_OUT_OF_HOST_MEMORY
+        | CL_MEM_OBJECT_ALLOCATION_FAILURE => {
+            described(ErrorKind::Busy, doing, "the device is busy, full or in exclusive use", code)
+        }
+        _ => failed_as(ErrorKind::DriverError, doing, code),
+    }
+}
+
+fn described(kind: ErrorKind, doing: impl Display, meaning: &str, code: cl_int) -> Error {
+    Error::new(kind, format!("{doing} failed: {meaning} ({}, {code})", error_text(code)))
+}
+
+fn meaning(code: cl_int) -> (ErrorKind, &'static str) {
+    use ErrorKind::*;
+    match code {
+        CL_DEVICE_NOT_FOUND => (NoDevice, "the platform has no device"),
+        CL_DEVICE_NOT_AVAILABLE => (DeviceLost, "the device is no longer available"),
+        CL_COMPILER_NOT_AVAILABLE | CL_LINKER_NOT_AVAILABLE => {
+            (BuildFailed, "the driver has no compiler")
+        }
+        CL_MEM_OBJECT_ALLOCATION_FAILURE => (OutOfMemory, "the device is out of memory"),
+        CL_OUT_OF_HOST_MEMORY => (OutOfMemory, "the driver is out of host memory"),
+        CL_INVALID_BUFFER_SIZE => (OutOfMemory, "it is larger than the device allows"),
+        CL_OUT_OF_RESOURCES => {
+            (DeviceLost, "the device gave up, often after a kernel's out-of-bounds access")
+        }
+        CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST => {
+            (DeviceLost, "an earlier command failed on the device")
+        }
+        CL_INVALID_PLATFORM
+        | CL_INVALID_DEVICE
+        | CL_INVALID_CONTEXT
+        | CL_INVALID_COMMAND_QUEUE
+        | CL_CONTEXT_TERMINATED_KHR => {
+            (DeviceLost, "the driver has dropped the device, as after a reset or a suspend")
+        }
+        CL_PROFILING_INFO_NOT_AVAILABLE | CL_INVALID_QUEUE_PROPERTIES => {
+            (Unsupported, "the device does not time commands")
+        }
+        CL_MEM_COPY_OVERLAP => (Invalid, "source and target overlap"),
+        CL_IMAGE_FORMAT_MISMATCH => (Invalid, "the images differ in format"),
+        CL_IMAGE_FORMAT_NOT_SUPPORTED | CL_INVALID_IMAGE_FORMAT_DESCRIPTOR => {
+            (Unsupported, "the device has no such image format; `image_formats` lists those it has")
+        }
+        CL_INVALID_IMAGE_SIZE | CL_INVALID_IMAGE_DESCRIPTOR => {
+            (Unsupported, "the device has no images of that size")
+        }
+        CL_BUILD_PROGRAM_FAILURE | CL_COMPILE_PROGRAM_FAILURE | CL_LINK_PROGRAM_FAILURE => {
+            (BuildFailed, "the source does not compile")
+        }
+        CL_INVALID_BUILD_OPTIONS | CL_INVALID_COMPILER_OPTIONS | CL_INVALID_LINKER_OPTIONS => {
+            (BuildFailed, "the compiler does not know one of the options")
+        }
+        CL_INVALID_BINARY => (BuildFailed, "the driver rejects the compiled program"),
+        CL_MAP_FAILURE => (DriverError, "the memory cannot be mapped"),
+        CL_INVALID_ARG_SIZE => (Invalid, "its size is not that of the parameter's type"),
+        CL_INVALID_ARG_VALUE | CL_INVALID_MEM_OBJECT | CL_INVALID_SAMPLER => {
+            (Invalid, "it is not the sort of argument that the parameter takes")
+        }
+        CL_INVALID_ARG_INDEX | CL_INVALID_KERNEL_ARGS => {
+            (Invalid, "the arguments do not match the parameters")
+        }
+        CL_INVALID_WORK_GROUP_SIZE | CL_INVALID_WORK_ITEM_SIZE => {
+            (Unsupported, "the device refuses the work-group size")
+        }
+        CL_INVALID_WORK_DIMENSION | CL_INVALID_GLOBAL_WORK_SIZE | CL_INVALID_GLOBAL_OFFSET => {
+            (Unsupported, "the grid is beyond what the device can address")
+        }
+        CL_INVALID_OPERATION | DLOPEN_FUNCTION_NOT_AVAILABLE => {
+            (Unsupported, "the driver does not offer this")
+        }
+        CL_INVALID_PROGRAM
+        | CL_INVALID_PROGRAM_EXECUTABLE
+        | CL_INVALID_KERNEL_NAME
+        | CL_INVALID_KERNEL_DEFINITION
+        | CL_INVALID_KERNEL => {
+            (DriverError, "the driver does not accept the program that it built")
+        }
+        DLOPEN_RUNTIME_LOAD_FAILED => (NoLibrary, "the OpenCL library is not installed"),
+        -72..=-1 => (DriverError, "the driver refuses a valid call"),
+        // Such as NVIDIA's -9999, for an illegal access, after which nothing works.
+        _ => (
+            DeviceLost,
+            "the driver reports a fault of its own, often a kernel's out-of-bounds access",
+        ),
+    }
+}

@@ -1,0 +1,54 @@
+//! Image formats and samplers in OpenCL's terms.
+
+use cl3::memory::*;
+use cl3::types::{cl_addressing_mode, cl_filter_mode};
+use gpuhost_plugin_api::{Addressing, ChannelType, Channels, Filter, Format, Sampler};
+
+const CHANNELS: [(Channels, u32); 4] = [
+    (Channels::R, CL_R),
+    (Channels::Rg, CL_RG),
+    (Channels::Rgba, CL_RGBA),
+    (Channels::Bgra, CL_BGRA),
+];
+
+const TYPES: [(ChannelType, u32); 12] = [
+    (ChannelType::Unorm8, CL_UNORM_INT8),
+    (ChannelType::Unorm16, CL_UNORM_INT16),
+    (ChannelType::Snorm8, CL_SNORM_INT8),
+    (ChannelType::Snorm16, CL_SNORM_INT16),
+    (ChannelType::U8, CL_UNSIGNED_INT8),
+    (ChannelType::U16, CL_UNSIGNED_INT16),
+    (ChannelType::U32, CL_UNSIGNED_INT32),
+    (ChannelType::I8, CL_SIGNED_INT8),
+    (ChannelType::I16, CL_SIGNED_INT16),
+    (ChannelType::I32, CL_SIGNED_INT32),
+    (ChannelType::F16, CL_HALF_FLOAT),
+    (ChannelType::F32, CL_FLOAT),
+];
+
+pub fn to_opencl(format: Format) -> Option<cl_image_format> {
+    Some(cl_image_format {
+        image_channel_order: CHANNELS.iter().find(|it| it.0 == format.channels)?.1,
+        image_channel_data_type: TYPES.iter().find(|it| it.0 == format.channel_type)?.1,
+    })
+}
+
+pub fn from_opencl(format: &cl_image_format) -> Option<Format> {
+    Some(Format {
+        channels: CHANNELS.iter().find(|it| it.1 == format.image_channel_order)?.0,
+        channel_type: TYPES.iter().find(|it| it.1 == format.image_channel_data_type)?.0,
+    })
+}
+
+pub fn modes(sampler: Sampler) -> (cl_addressing_mode, cl_filter_mode) {
+    let addressing = match sampler.addressing {
+        Addressing::Border => CL_ADDRESS_CLAMP,
+        Addressing::Repeat => CL_ADDRESS_REPEAT,
+        Addressing::Mirror => CL_ADDRESS_MIRRORED_REPEAT,
+        _ => CL_ADDRESS_CLAMP_TO_EDGE,
+    };
+    (
+        addressing,
+        if sampler.filter == Filter::Linear { CL_FILTER_LINEAR } else { CL_FILTER_NEAREST },
+    )
+}

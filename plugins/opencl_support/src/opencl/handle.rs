@@ -1,0 +1,37 @@
+//! Ownership of OpenCL objects.
+
+use std::ffi::c_void;
+
+use cl3::types::cl_int;
+
+type Release = unsafe fn(*mut c_void) -> Result<(), cl_int>;
+
+/// One reference to an OpenCL object, released on drop.
+pub struct Handle {
+    raw: *mut c_void,
+    release: Release,
+}
+
+// SAFETY: OpenCL objects may be used from any thread. Only a kernel's arguments need a lock, and
+// every handle is behind its device's.
+unsafe impl Send for Handle {}
+
+impl Handle {
+    /// # Safety
+    ///
+    /// The caller gives up a reference to `raw`, an object of the type that `release` releases.
+    pub unsafe fn new(raw: *mut c_void, release: Release) -> Self {
+        Handle { raw, release }
+    }
+
+    pub fn raw(&self) -> *mut c_void {
+        self.raw
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: `new` was given this reference. A lost device may refuse, and nothing can be done.
+        let _ = unsafe { (self.release)(self.raw) };
+    }
+}

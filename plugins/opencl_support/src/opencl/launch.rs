@@ -1,0 +1,139 @@
+//! Setting a kernel's arguments, queuing it, and timing it.
+
+use std::collections::hash_map::Entry;
+use std::ffi::c_void;
+use std::ptr::null;
+use std::time::Duration;
+
+use cl3::command_queue::{self as queue, CL_QUEUE_PROFILING_ENABLE};
+use cl3::event::{self, CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_START};
+use cl3::types::{cl_command_queue, cl_event, cl_int, cl_kernel};
+use gpuhost_plugin_api::backend::{Argument, Launch, Reply, ResourceId};
+use gpuhost_plugin_api::{Addressing, Error, ErrorKind, Result, Sampler};
+
+use super::device::{Open, unknown};
+use super::events::Label;
+use super::handle::Handle;
+use super::{codes, formats};
+
+impl Open {
+    pub fn launch(&mut self, launch: &Launch) -> Result<Reply> {
+        let kernel = self
+            .programs
+            .get(&launch.program)
+            .and_then(|program| program.kernels.get(launch.kernel));
+        let (name, kernel) = kernel.ok_or_else(|| unknown(launch.program))?;
+        let (label, kernel) = (Label::Kernel(name.clone()), kernel.raw());
+        for (index, argument) in launch.arguments.iter().enumerate() {
+            self.set_argument(kernel, index as u32, argument)
+                .map_err(|error| error.about(&label))?;
+        }
+        let enqueue = |queue, after: &[cl_event]| {
+            let (offset, global) = (launch.offset.as_ptr(), launch.global.as_ptr());
+            let local = launch.local.as_ref().map_or(null(), |local| local.as_ptr());
+            let (count, list) =
+                (after.len() as u32, after.first().map_or(null(), std::ptr::from_ref));
+            let dimensions = launch.dimensions.min(3) as u32;
+            // SAFETY: every argument is set, the arrays have three entries, and the events are alive.
+            unsafe {
+                queue::enqueue_nd_range_kernel(
+                    queue, kernel, dimensions, offset, global, local, count, list,
+                )
+            }
+        };
+        let event = match launch.timer {
+            None => enqueue(self.queue(), &[]),
+            Some(timer) => self.timed(timer, enqueue),
+        };
+        // SAFETY: the event is new.
+        unsafe { self.queued(event, label) }
+    }
+
+    /// Runs a launch on the timing queue, in its place among the commands of the main one.
+    fn timed(
+        &mut self,
+        timer: ResourceId,
+        enqueue: impl FnOnce(cl_command_queue, &[cl_event]) -> Result<cl_event, cl_int>,
+    ) -> Result<cl_event, cl_int> {
+        let (context, device, main) = (self.context.raw(), self.device.id(), self.queue());
+        // SAFETY: the device is the context's, each object is new, and `timers` keeps the event.
+        unsafe {
+            if self.timing_queue.is_none() {
+                let made = queue::create_command_queue(context, device, CL_QUEUE_PROFILING_ENABLE)?;
+                self.timing_queue = Some(Handle::new(made, queue::release_command_queue));
+            }
+            let timing = self.timing_queue.as_ref().map_or(main, Handle::raw);
+            // A queue must be flushed before another waits for its events.
+            queue::flush(main)?;
+            let event = enqueue(timing, self.events.last().as_slice())?;
+            self.timers.insert(timer, Handle::new(event, event::release_event));
+            queue::flush(timing)?;
+            queue::enqueue_barrier_with_wait_list(main, 1, &event)
+        }
+    }
+
+    pub fn elapsed(&self, timer: ResourceId) -> Result<Duration> {
+        let event = self
+            .timers
+            .get(&timer)
+            .ok_or_else(|| Error::invalid("the timed launch did not run"))?
+            .raw();
+        let time = |what| {
+            let time = event::get_event_profiling_info(event, what);
+            time.map(|time| time.to_ulong())
+                .map_err(|code| codes::failed("reading a launch's time", code))
+        };
+        Ok(Duration::from_nanos(
+            time(CL_PROFILING_COMMAND_END)?.saturating_sub(time(CL_PROFILING_COMMAND_START)?),
+        ))
+    }
+
+    fn set_argument(&mut self, kernel: cl_kernel, index: u32, argument: &Argument) -> Result<()> {
+        let object = match argument {
+            Argument::Memory(id) => self.mem(*id)?,
+            Argument::Sampler(sampler) => self.sampler(*sampler)?,
+            _ => std::ptr::null_mut(),
+        };
+        let (size, value): (_, *const c_void) = match argument {
+            Argument::Memory(_) | Argument::Sampler(_) | Argument::Null => {
+                (size_of_val(&object), (&raw const object).cast())
+            }
+            Argument::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
+            Argument::Local(bytes) => (*bytes, null()),
+            _ => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "opencl_support does not know this sort of argument",
+                ));
+            }
+        };
+        // SAFETY: `value` is null or points to `size` bytes, which are copied during the call.
+        unsafe { cl3::kernel::set_kernel_arg(kernel, index, size, value) }.map_err(|code| {
+            codes::failed(format_args!("setting argument {} ({size} bytes)", index + 1), code)
+        })
+    }
+
+    fn sampler(&mut self, sampler: Sampler) -> Result<*mut c_void> {
+        let new = match self.samplers.entry(sampler) {
+            Entry::Occupied(known) => return Ok(known.get().raw()),
+            Entry::Vacant(new) => new,
+        };
+        if !sampler.normalized
+            && matches!(sampler.addressing, Addressing::Repeat | Addressing::Mirror)
+        {
+            return Err(Error::invalid(
+                "a sampler that repeats or mirrors needs normalized coordinates",
+            ));
+        }
+        let (addressing, filter) = formats::modes(sampler);
+        let made = cl3::sampler::create_sampler(
+            self.context.raw(),
+            sampler.normalized.into(),
+            addressing,
+            filter,
+        );
+        let made = made.map_err(|code| codes::failed("making a sampler", code))?;
+        // SAFETY: the sampler is new.
+        Ok(new.insert(unsafe { Handle::new(made, cl3::sampler::release_sampler) }).raw())
+    }
+}
