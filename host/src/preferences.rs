@@ -12,10 +12,12 @@ use parking_lot::Mutex;
 
 use crate::folders::Folders;
 
+type Stamps = [Option<Stamp>; 2];
+
 pub struct Preferences {
     store: Store,
     /// Without a stamp, the files are read again whatever they look like.
-    seen: Mutex<(Option<[Option<Stamp>; 2]>, Arc<Loaded>)>,
+    seen: Mutex<(Option<Stamps>, Arc<Loaded>)>,
     trouble: OnceLock<Error>,
 }
 

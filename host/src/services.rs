@@ -110,7 +110,7 @@ impl HostApi for Desk {
         self.lender()?.acquire(request, count)
     }
 
-    fn register_devices(&self, driver: &Driver, devices: &Vec<Verdict>) -> Result<Vec<DeviceId>> {
+    fn register_devices(&self, driver: &Driver, devices: Vec<Verdict>) -> Result<Vec<DeviceId>> {
         let core = self.core()?;
         let registry = &mut core.state.lock().registry;
         let is_it = |it: &crate::registry::DriverEntry| {
@@ -119,12 +119,12 @@ impl HostApi for Desk {
         let unknown =
             || Error::invalid(format!("the back end has named no driver {}", driver.name));
         let index = registry.drivers().iter().position(is_it).ok_or_else(unknown)?;
-        registry.change(&core.workshop, |drivers| drivers[index].devices = devices.clone());
+        registry.change(&core.workshop, |drivers| drivers[index].devices = devices);
         core.workshop.events.emit(Event::DevicesChanged);
         Ok(registry.ids_of(index))
     }
 
-    fn restore_enabled(&self, devices: &Vec<DeviceId>) -> Result<Vec<bool>> {
+    fn restore_enabled(&self, devices: Vec<DeviceId>) -> Result<Vec<bool>> {
         let core = self.core()?;
         let loaded = core.settings();
         let known: BTreeMap<_, _> =

@@ -36,8 +36,8 @@ crate::interface! {
         fn take(&self, request: &Request) -> Result<Arc<dyn Resource>>;
         /// `count` leases, or with 0 one for every suitable device. None: software is chosen.
         fn acquire(&self, request: &Request, count: usize) -> Result<Vec<Lease>>;
-        fn register_devices(&self, driver: &Driver, devices: &Vec<Verdict>) -> Result<Vec<DeviceId>>;
-        fn restore_enabled(&self, devices: &Vec<DeviceId>) -> Result<Vec<bool>>;
+        fn register_devices(&self, driver: &Driver, devices: Vec<Verdict>) -> Result<Vec<DeviceId>>;
+        fn restore_enabled(&self, devices: Vec<DeviceId>) -> Result<Vec<bool>>;
     }
 }
 
@@ -111,13 +111,13 @@ impl Services {
     /// For back ends: makes `devices` the driver's entries in the GPU registry, and gives those
     /// that passed their permits in the semaphore. Returns their ids, in order.
     pub fn register_devices(&self, driver: &Driver, devices: &[Verdict]) -> Result<Vec<DeviceId>> {
-        self.0.register_devices(driver, &devices.to_vec())
+        self.0.register_devices(driver, devices.to_vec())
     }
 
     /// For back ends: whether the user has each device enabled. One that the settings do not know
     /// yet is recorded there, enabled.
     pub fn restore_enabled(&self, devices: &[DeviceId]) -> Result<Vec<bool>> {
-        self.0.restore_enabled(&devices.to_vec())
+        self.0.restore_enabled(devices.to_vec())
     }
 }
 

@@ -91,8 +91,8 @@ impl Examiner for Host {
         self.report(Report::Stage(doing.into()))
     }
 
-    fn listed(&self, devices: &Vec<DeviceInfo>) -> Result<Vec<usize>> {
-        self.report(Report::Listed(devices.clone()))?;
+    fn listed(&self, devices: Vec<DeviceInfo>) -> Result<Vec<usize>> {
+        self.report(Report::Listed(devices))?;
         Ok(socket::receive(&self.0, Duration::MAX).map_err(unreachable_host)?.0)
     }
 

@@ -27,7 +27,7 @@ crate::interface! {
         /// See [`Verification::stage`].
         fn stage(&self, doing: &str) -> Result<()>;
         /// Takes the driver's devices, and returns the indices of those to check, in order.
-        fn listed(&self, devices: &Vec<DeviceInfo>) -> Result<Vec<usize>>;
+        fn listed(&self, devices: Vec<DeviceInfo>) -> Result<Vec<usize>>;
         /// Takes the result of the next check.
         fn checked(&self, failure: Option<Error>) -> Result<()>;
     }
@@ -59,7 +59,7 @@ impl Verification {
         devices: &[DeviceInfo],
         mut check: impl FnMut(usize) -> Result<()>,
     ) -> Result<()> {
-        let wanted = self.0.listed(&devices.to_vec())?;
+        let wanted = self.0.listed(devices.to_vec())?;
         wanted.into_iter().try_for_each(|index| self.0.checked(check(index).err()))
     }
 }

@@ -36,6 +36,7 @@ pub fn render<T: Count>(view: &View, bands: &Bands<'_, T>) -> Result<()> {
 }
 
 /// There are enough lanes to keep the multipliers busy while each lane waits for its last result.
+#[allow(clippy::ifs_same_cond, reason = "the conditions are constants that differ by target")]
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma", "aarch64+neon"))]
 fn count_band(view: &View, first_row: usize, pixels: usize) -> Vec<u32> {
     if target_cfg_f!(target_feature = "avx512f") {

@@ -1,0 +1,46 @@
+//! A machine of its own for each end-to-end test: a home, a set of drivers, and an environment.
+//!
+//! The tests run what `cargo build --workspace --all-targets` has built. Whatever is missing or
+//! goes wrong here is a panic, and so a failed test.
+
+#![allow(clippy::unwrap_used)]
+
+mod machine;
+mod processes;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+pub use gpuhost_simulated_driver as simulated;
+pub use machine::Machine;
+pub use processes::{Ran, is_running, signal, workers_of};
+pub use rustix::process::Signal;
+pub use serde_json::{Value, json};
+
+/// A file that cargo has built, such as `gpuhost` or `examples/libfilter.so`.
+pub fn built(name: &str) -> PathBuf {
+    let path = build_folder().join(name);
+    assert!(
+        path.exists(),
+        "{} is missing: run `cargo build --workspace --all-targets` first",
+        path.display()
+    );
+    path
+}
+
+fn build_folder() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+}
+
+/// Waits until `look` gives something. The limit is only there to end a test that has failed.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < Duration::from_secs(90), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
