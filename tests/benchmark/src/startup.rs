@@ -1,0 +1,65 @@
+//! Starting with warm caches: listing devices, a first result, and a program seen before.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use gpuhost::{Host, Request};
+
+use crate::children::{self, Role};
+use crate::kernels::{BUMP, STAGE};
+use crate::report::{in_turns, time};
+use crate::{Bench, Result, beside_this_program, check};
+
+pub fn measure(bench: &mut Bench) -> Result {
+    let (id, name) = (bench.device.id.clone(), bench.device.info.name.clone());
+    let list = |command: &mut Command| {
+        time(|| {
+            let output =
+                command.output().map_err(|cause| format!("cannot run {command:?}: {cause}"))?;
+            check(String::from_utf8_lossy(&output.stdout).contains(&name), "a listing")
+        })
+    };
+    let gpuhost = beside_this_program("gpuhost")?;
+    let samples = in_turns(
+        (5, 4),
+        || list(Command::new("clinfo").arg("-l")),
+        || list(Command::new(&gpuhost).arg("devices")),
+    )?;
+    bench.report.times("list devices, whole process (`clinfo -l`)", samples);
+
+    let first = |role, device: &str| {
+        let start = Instant::now();
+        let mut child = children::command(role, device)?.stdout(Stdio::piped()).spawn()?;
+        let line = BufReader::new(child.stdout.take().ok_or("no output")?).lines().next();
+        let elapsed = start.elapsed().as_secs_f64();
+        check(child.wait()?.success() && line.is_some(), "a first result")?;
+        // A driver lets go of the card some time after its process ends.
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        Ok(elapsed)
+    };
+    let samples =
+        in_turns((11, 1), || first(Role::FirstPlain, &name), || first(Role::First, id.as_str()))?;
+    bench.report.times("process start to first result", samples);
+
+    // A new host each time, so that the program comes from the disk and not from the context.
+    let from_disk = || {
+        let host = Host::start("gpuhost")?;
+        let gpu = host.lease(Request::device(&id))?;
+        gpu.build(STAGE)?;
+        time(|| Ok(gpu.build(BUMP)?.kernel("bump").map(drop)?))
+    };
+    let rebuild = || time(|| bench.plain.kernel(BUMP, "bump").map(drop));
+    let samples = [in_turns((9, 1), rebuild, from_disk)?, {
+        let gpu = bench.lease()?;
+        in_turns((9, 5), rebuild, || time(|| Ok(gpu.build(BUMP)?.kernel("bump").map(drop)?)))?
+    }];
+    for (name, samples) in
+        ["build seen before, in another process", "build seen before, in this context"]
+            .into_iter()
+            .zip(samples)
+    {
+        bench.report.times(name, samples);
+    }
+    Ok(())
+}
