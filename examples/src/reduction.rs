@@ -1,0 +1,26 @@
+//! A sum in several passes, whose partial results never leave the device.
+
+use gpuhost::{Context, Grid, Local, Result, Source};
+
+/// The sum of `values`.
+pub fn on_device(gpu: &Context, values: &[i64]) -> Result<i64> {
+    let source = Source::new().text("reduction.cl", include_str!("reduction.cl"));
+    let kernel = gpu.build(source)?.kernel("add_up")?;
+    // A device that allows only groups of one refuses the launch, and `run` passes it over.
+    let group = 1 << kernel.work_group_limit().clamp(2, 256).ilog2();
+
+    let mut values = gpu.upload(values)?;
+    while values.len() > 1 {
+        let sums = gpu.buffer::<i64>(values.len().div_ceil(group))?;
+        let grid = Grid::new(sums.len() * group).local(group);
+        kernel.launch(grid, (&values, values.len() as u64, &sums, Local::of::<i64>(group)))?;
+        // The device keeps a dropped buffer until the launches that use it have finished.
+        values = sums;
+    }
+    Ok(values.download()?.pop().unwrap_or(0))
+}
+
+/// The same on the CPU.
+pub fn in_software(values: &[i64]) -> i64 {
+    values.iter().sum()
+}
