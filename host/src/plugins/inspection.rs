@@ -1,6 +1,9 @@
 //! Reads a plugin's manifest in a worker, because merely opening a library can crash or hang.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 use std::time::Duration;
 
 use gpuhost_plugin_api::{Error, ErrorKind, Field, Manifest, Result};
@@ -45,6 +48,10 @@ impl Inspector<'_> {
     }
 
     fn inspect(&self, file: &PluginFile) -> Result<Manifest> {
+        if matches!(file, PluginFile::Disk(path, _) if is_cut_short(path) == Some(true)) {
+            return Err(Error::new(ErrorKind::Plugin, "the file is cut short")
+                .with_advice("Install it again, or remove the file."));
+        }
         let worker =
             self.workers.start("inspection", file, &BTreeMap::new(), Task::Inspect, |_| ())?;
         let result = match worker.receive(self.patience, "being opened") {
@@ -52,13 +59,27 @@ impl Inspector<'_> {
             // Quick to find out again, and installing a library that it lacks may mend it.
             Ok(Report::Finished(Some(refusal))) => return Err(refusal),
             Ok(_) => Err(out_of_turn()),
-            Err(killed) if killed.kind() == ErrorKind::Busy => return Err(killed),
+            Err(killed) if matches!(killed.kind(), ErrorKind::Busy | ErrorKind::Cancelled) => {
+                return Err(killed);
+            }
             Err(fault) => Err(fault
                 .with_advice("Install it again or remove the file, then run `gpuhost rescan`.")),
         };
         self.cache.write(Shelf::Plugins, file.key(), &result, SMALL_SHELF);
         result
     }
+}
+
+/// Whether a 64-bit library ends before its table of sections, which linkers put last. Such a file
+/// can survive being opened, and crash when a missing page is first touched.
+fn is_cut_short(path: &Path) -> Option<bool> {
+    let (mut file, mut header) = (File::open(path).ok()?, [0; 64]);
+    file.read_exact(&mut header).ok().filter(|()| header.starts_with(b"\x7fELF\x02\x01"))?;
+    let number = |at: usize, len: usize| {
+        header[at..][..len].iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte))
+    };
+    let (table, entry_size, entries) = (number(40, 8), number(58, 2), number(60, 2));
+    Some(file.metadata().ok()?.len() < table.saturating_add(entry_size * entries))
 }
 
 /// The manifest with its texts cleaned, if its names are fit for flags, keys and file names.

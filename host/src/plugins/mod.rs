@@ -5,17 +5,20 @@ mod inspection;
 mod log;
 mod order;
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::Backend;
 use gpuhost_plugin_api::wire::Entry;
 use gpuhost_plugin_api::{Error, Manifest, Result, Services};
 use gpuhost_settings::PluginSettings;
+use parking_lot::Mutex;
 
 pub use self::discovery::{Candidate, discover};
 pub use self::inspection::Inspector;
 pub use self::order::{start_order, unmet_dependency};
+use crate::cache::Key;
 use crate::workers::PluginFile;
 
 /// Whether a plugin runs, and why not.
@@ -84,8 +87,20 @@ impl Running {
 /// Makes an instance of a plugin in this process.
 pub fn load(file: &PluginFile) -> Result<Arc<dyn Entry>> {
     let path = match file {
-        PluginFile::Disk(path, _) => path.clone(),
+        PluginFile::Disk(path, _) => spelling(path, file.key()),
         PluginFile::Carried(carried) => carried.path()?,
     };
     gpuhost_worker::library::load(&path, &(Arc::new(log::ToTracing) as _))
+}
+
+/// The dynamic linker answers a path that it has seen with the library that it loaded then. So each
+/// new version of a file is opened with one more `./` in its path, which keeps `$ORIGIN` right.
+fn spelling(path: &Path, version: Key) -> PathBuf {
+    // Process-wide, like the linker's own list.
+    static OPENED: Mutex<BTreeMap<PathBuf, Vec<Key>>> = Mutex::new(BTreeMap::new());
+    let mut opened = OPENED.lock();
+    let versions = opened.entry(path.into()).or_default();
+    let place = versions.iter().position(|known| *known == version).unwrap_or(versions.len());
+    versions.extend((place == versions.len()).then_some(version));
+    path.with_file_name("./".repeat(place)).join(path.file_name().unwrap_or_default())
 }

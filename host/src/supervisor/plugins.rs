@@ -11,6 +11,7 @@ use crate::events::Event;
 use crate::leases::Lender;
 use crate::plugins::{self, Candidate, Inspector, PluginState, PluginStatus, Running};
 use crate::services::{APPLICATION, Desk};
+use crate::text::clean;
 
 pub struct Plugins<'a> {
     lender: &'a Arc<Lender>,
@@ -32,10 +33,11 @@ impl<'a> Plugins<'a> {
         let core = &self.lender.core;
         let settings = &core.workshop.preferences.current().settings;
         self.failed.retain(|id, (with, _)| !afresh && *with == settings.plugin(id));
+        // A file that has changed must be inspected again before this process opens it.
         let candidates = self
             .candidates
             .take()
-            .filter(|_| !afresh)
+            .filter(|known| !afresh && known.iter().all(|it| it.file.is_current()))
             .unwrap_or_else(|| self.discover(settings, afresh));
         let usable: HashMap<_, _> = candidates
             .iter()
@@ -67,15 +69,14 @@ impl<'a> Plugins<'a> {
                 |id: &str| Some((usable.get(id)?.manifest.version.as_str(), staying.contains(id)));
             let obstacle =
                 candidate.defect.clone().or_else(|| Some(self.failed.get(id)?.1.clone()));
-            let state =
-                match obstacle.or_else(|| plugins::unmet_dependency(&candidate.manifest, other)) {
-                    _ if !own.enabled => PluginState::Disabled,
-                    Some(obstacle) => PluginState::Failed(obstacle),
-                    None if staying.contains(id) => PluginState::Running,
-                    None => self
-                        .start(candidate, own)
-                        .map_or_else(PluginState::Failed, |()| PluginState::Running),
-                };
+            let state = match obstacle
+                .or_else(|| plugins::unmet_dependency(&candidate.manifest, other))
+            {
+                _ if !own.enabled => PluginState::Disabled,
+                Some(obstacle) => failed(obstacle),
+                None if staying.contains(id) => PluginState::Running,
+                None => self.start(candidate, own).map_or_else(failed, |()| PluginState::Running),
+            };
             staying.extend((state == PluginState::Running).then(|| id.clone()));
             statuses.push(PluginStatus {
                 manifest: candidate.manifest.clone(),
@@ -164,6 +165,14 @@ impl<'a> Plugins<'a> {
             self.lender.core.workshop.events.emit(Event::DevicesChanged);
         }
     }
+}
+
+/// The reason is the plugin's own text, so it is cut to a line.
+fn failed(reason: Error) -> PluginState {
+    let advice =
+        reason.advice().unwrap_or("Report this to the plugin's author, or remove the file.");
+    let brief = Error::new(reason.kind(), clean(reason.message(), 300));
+    PluginState::Failed(brief.with_advice(clean(advice, 500)))
 }
 
 /// What a plugin reads for each setting that it declares.

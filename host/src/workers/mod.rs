@@ -34,6 +34,11 @@ pub enum PluginFile {
 }
 
 impl PluginFile {
+    /// Whether the file is still the one that was found.
+    pub fn is_current(&self) -> bool {
+        !matches!(self, PluginFile::Disk(path, stamp) if Stamp::of(path) != *stamp)
+    }
+
     /// Changes when its contents may have.
     pub fn key(&self) -> Key {
         match self {
@@ -85,7 +90,7 @@ impl Workers {
         let serves = matches!(task, Task::Serve(_));
         let mut roll = self.0.lock();
         if roll.closed && !serves {
-            return Err(Error::new(ErrorKind::Cancelled, "the host has shut down"));
+            return Err(dismissed());
         }
         roll.processes.retain(|(process, _)| process.strong_count() > 0);
         roll.processes.push((Arc::downgrade(&worker.0), serves));
@@ -106,7 +111,7 @@ impl Workers {
             .iter()
             .filter(|(_, serves)| !serves)
             .filter_map(|(it, _)| it.upgrade())
-            .for_each(|it| it.end());
+            .for_each(|it| it.dismiss());
     }
 
     /// Gives the workers that were told to end a moment to go. A GPU's driver can take longer to
@@ -162,6 +167,8 @@ impl Worker {
     fn failure(&self, cause: &io::Error, patience: Duration, doing: &str) -> Error {
         self.end();
         match cause.kind() {
+            // Its status may be lost to an application that ignores `SIGCHLD`, and must blame nobody.
+            _ if self.0.was_dismissed() => dismissed(),
             io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => {
                 let patience = crate::text::time(patience);
                 Error::new(
@@ -188,6 +195,10 @@ impl Drop for Worker {
     fn drop(&mut self) {
         self.end();
     }
+}
+
+fn dismissed() -> Error {
+    Error::new(ErrorKind::Cancelled, "the host has shut down")
 }
 
 /// The error for a report that does not belong to the worker's task.

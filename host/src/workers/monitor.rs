@@ -25,6 +25,7 @@ pub struct Process {
     pub pid: u32,
     pub socket: UnixStream,
     told_to_end: AtomicBool,
+    dismissed: AtomicBool,
     ending: Mutex<Option<Ending>>,
     ended: Condvar,
 }
@@ -37,11 +38,12 @@ impl Process {
         output: PipeReader,
         ended: impl FnOnce(&Ending) + Send + 'static,
     ) -> io::Result<Arc<Self>> {
-        let (told_to_end, ending) = Default::default();
+        let (told_to_end, dismissed, ending) = Default::default();
         let process = Arc::new(Process {
             pid: child.id(),
             socket,
             told_to_end,
+            dismissed,
             ending,
             ended: Condvar::new(),
         });
@@ -66,6 +68,16 @@ impl Process {
     pub fn end(&self) {
         self.told_to_end.store(true, Relaxed);
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
+    }
+
+    /// Ends it because the host no longer wants its answer.
+    pub fn dismiss(&self) {
+        self.dismissed.store(true, Relaxed);
+        self.end();
+    }
+
+    pub fn was_dismissed(&self) -> bool {
+        self.dismissed.load(Relaxed)
     }
 
     pub fn was_told_to_end(&self) -> bool {
