@@ -208,6 +208,34 @@ mod tests {
             ..ProptestConfig::default()
         })]
 
+        /// The checksum is made anew, so that the decoder behind it meets the damage.
+        #[test]
+        fn a_mutated_record_is_refused_or_survives_another_round(
+            edits in prop::collection::vec(any::<(prop::sample::Index, u8, bool)>(), 1..6),
+        ) {
+            use gpuhost_plugin_api::backend::Built;
+            use gpuhost_plugin_api::{Job, Manifest};
+            fn mutate<T: Serialize + DeserializeOwned>(record: T, edits: &[(prop::sample::Index, u8, bool)]) {
+                let encoded = |record: &T| postcard::to_stdvec(record).unwrap();
+                let decoded = |body: &[u8]| {
+                    decode::<T>(Key::default(), &[blake3::keyed_hash(&[0; 32], body).as_bytes(), body].concat())
+                };
+                let mut body = encoded(&record);
+                for &(at, byte, replace) in edits {
+                    let at = at.index(body.len());
+                    body.splice(at..at + usize::from(replace), [byte]);
+                }
+                if let Some(again) = decoded(&body).as_ref().map(encoded) {
+                    assert_eq!(decoded(&again).as_ref().map(encoded), Some(again));
+                }
+            }
+            let mut findings = crate::drivers::Findings::failed(Error::invalid("no").with_log("log"));
+            findings.devices.push(Default::default());
+            mutate(findings, &edits);
+            mutate(Ok::<_, Error>(Manifest::new("a", "1.0.0").job(Job::new("b", "c"))), &edits);
+            mutate(Built { binary: vec![7; 9], log: "log".into(), kernels: Vec::new() }, &edits);
+        }
+
         #[test]
         fn no_damaged_record_is_believed(record: Vec<u8>, at: prop::sample::Index, flip in 1..=255u8) {
             let (key, body) = (Key::of(&1), postcard::to_stdvec(&record).unwrap());

@@ -44,7 +44,13 @@ impl Host {
         core.workshop.cache.probe();
         let _ = core.pool.entries();
         let (status, loaded) = (self.settled_status(), core.settings());
-        let checks = checks(core, &loaded, &status, &core.state.lock().checks);
+        let mut checks = checks(core, &loaded, &status, &core.state.lock().checks);
+        // A problem's message stands alone, but here each is shown after its subject.
+        for check in &mut checks {
+            if let Some(rest) = check.message.strip_prefix(&format!("the {}: ", check.subject)) {
+                check.message = rest.into();
+            }
+        }
         let ready = status
             .devices
             .iter()

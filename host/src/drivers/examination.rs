@@ -14,8 +14,8 @@ use crate::workers::{Workers, out_of_turn};
 
 /// Lists a driver's devices and checks those for which `skip` gives no reason.
 ///
-/// The listing and each check have `patience` each. A device that crashes its worker fails alone,
-/// and a fresh worker goes on with the rest; after a hang, the rest are not waited for.
+/// The listing and each check have `patience` each. A device that crashes or hangs its worker fails
+/// alone, and a fresh worker goes on with the rest; after a second hang, they are not waited for.
 pub fn examine(
     workers: &Workers,
     subject: &Subject,
@@ -25,7 +25,7 @@ pub fn examine(
     let mut exam = Examination { subject, findings: Findings::default(), waiting: VecDeque::new() };
     // Before the driver runs, so that an update in the meantime is noticed next time.
     exam.findings.depend_on(subject.driver.watched_files.iter().cloned());
-    let mut listed = false;
+    let (mut listed, mut has_hung) = (false, false);
     loop {
         let mut in_check = false;
         let Err(failure) = exam.sitting(workers, patience, &skip, &mut listed, &mut in_check)
@@ -35,7 +35,11 @@ pub fn examine(
         if !listed {
             exam.findings.failure = Some(failure);
         } else {
-            let alone = in_check && failure.kind() == ErrorKind::Crashed;
+            let alone = in_check
+                && match failure.kind() {
+                    ErrorKind::Hung => !std::mem::replace(&mut has_hung, true),
+                    kind => kind == ErrorKind::Crashed,
+                };
             for index in exam.waiting.drain(..if alone { 1 } else { exam.waiting.len() }) {
                 exam.findings.devices[index].failure = Some(failure.clone());
             }

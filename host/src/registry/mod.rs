@@ -204,7 +204,7 @@ pub fn switched_off(loaded: &Loaded) -> Option<Error> {
 fn absence(loaded: &Loaded) -> Error {
     switched_off(loaded).unwrap_or_else(|| {
         Error::new(ErrorKind::NoDevice, "it was seen before, and no driver lists it now")
-            .with_advice("Its settings are kept. If it should be here, run `gpuhost doctor`.")
+            .with_advice("Its settings are kept. If it should be here, check its driver and the variables that hide cards.")
     })
 }
 

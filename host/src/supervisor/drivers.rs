@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use gpuhost_plugin_api::{Error, ErrorKind};
-use gpuhost_settings::{Loaded, Settings};
+use gpuhost_settings::{DenyRule, Loaded, Settings};
 
 use crate::cache::{SMALL_SHELF, Shelf};
 use crate::drivers::{Findings, Subject, examine};
 use crate::events::Event;
+use crate::plugins::Running;
 use crate::registry::{Device, DriverEntry};
 use crate::state::{Core, Order};
 
@@ -19,11 +20,13 @@ pub struct Drivers<'a> {
     core: &'a Arc<Core>,
     /// Counts the scans, so that a verdict that a later scan has overtaken is dropped.
     scan: u64,
+    /// The plugins and rules of the last scan.
+    scanned: (Vec<Arc<Running>>, Vec<DenyRule>),
 }
 
 impl<'a> Drivers<'a> {
     pub fn new(core: &'a Arc<Core>) -> Self {
-        Drivers { core, scan: 0 }
+        Drivers { core, scan: 0, scanned: Default::default() }
     }
 
     pub fn reconcile(&mut self, afresh: bool) -> Outcome {
@@ -32,6 +35,13 @@ impl<'a> Drivers<'a> {
             state if state.wants_devices && loaded.settings.enabled => state.running.clone(),
             _ => Vec::new(),
         };
+        // A start can bring two orders, and the second must not verify everything again.
+        let (plugins, rules) =
+            std::mem::replace(&mut self.scanned, (running.clone(), loaded.settings.deny.clone()));
+        let same_plugins = plugins.iter().map(Arc::as_ptr).eq(running.iter().map(Arc::as_ptr));
+        if !afresh && same_plugins && rules == loaded.settings.deny {
+            return Ok(());
+        }
         let mut subjects = Vec::new();
         for plugin in running {
             let Some(backend) = &plugin.backend else { continue };
@@ -116,7 +126,7 @@ impl<'a> Drivers<'a> {
             .running
             .iter()
             .filter(|it| it.backend.is_some() && state.wants_devices && loaded.settings.enabled);
-        let with_devices = |plugin: &Arc<crate::plugins::Running>| {
+        let with_devices = |plugin: &Arc<Running>| {
             let bays =
                 state.registry.bays().filter(|bay| bay.target.subject.plugin.id() == plugin.id());
             (plugin.clone(), bays.map(|bay| bay.target.shown.1.clone()).collect())

@@ -9,16 +9,24 @@ pub fn explain(failure: Error, machine: &Machine) -> Error {
     if failure.advice().is_some() {
         return failure;
     }
-    let rule_out = "A [[deny]] rule in the settings keeps it from being tried.";
+    let rule_out = "To keep it from being tried, add a [[deny]] rule to the settings.";
     let advice = match failure.kind() {
         ErrorKind::NoLibrary => {
-            format!("Install the library with {}. {}", machine.distribution().loader(), get_a_driver(machine))
+            format!(
+                "Install the library with {}. {}",
+                machine.distribution().loader(),
+                get_a_driver(machine)
+            )
         }
         ErrorKind::NoDriver => get_a_driver(machine),
-        ErrorKind::NoDevice => "If this machine has a card for that driver, check that its kernel module is \
-            loaded, and run `gpuhost doctor` to check permissions and the variables that hide cards."
-            .into(),
-        ErrorKind::Crashed => format!("Update or reinstall the driver, then run `gpuhost rescan`. {rule_out}"),
+        ErrorKind::NoDevice => {
+            "If this machine has a card for that driver, check that its kernel module is \
+            loaded, that this user may open its device node, and that no variable hides it."
+                .into()
+        }
+        ErrorKind::Crashed => {
+            format!("Update or reinstall the driver, then run `gpuhost rescan`. {rule_out}")
+        }
         ErrorKind::Hung => format!(
             "If the machine was only busy, run `gpuhost rescan`, or raise `verify_timeout`. \
              Otherwise update the driver or restart the machine. {rule_out}"
@@ -27,7 +35,8 @@ pub fn explain(failure: Error, machine: &Machine) -> Error {
             overclocking, then run `gpuhost rescan`."
             .into(),
         ErrorKind::Busy | ErrorKind::OutOfMemory => {
-            "Another program may be using all of it. It is tried again at the next start or rescan.".into()
+            "Another program may be using all of it. It is tried again at the next start or rescan."
+                .into()
         }
         _ => "Restart the machine if the driver was just updated; otherwise reinstall the driver. \
             Then run `gpuhost rescan`."

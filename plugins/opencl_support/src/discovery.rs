@@ -114,7 +114,7 @@ pub fn nothing_found(driver: &Driver) -> Error {
     if driver.environment.is_empty() {
         Error::new(ErrorKind::NoDriver, "the OpenCL library is installed, but no driver is")
     } else {
-        Error::new(ErrorKind::NoDevice, "the driver is installed, but it offers no platform")
+        Error::new(ErrorKind::NoDevice, "it is installed, but offers no platform")
     }
 }
 

@@ -94,6 +94,7 @@ impl Machine {
     fn library_folders(&self) -> Vec<PathBuf> {
         let mut folders: Vec<_> =
             std::env::split_paths(&variable("LD_LIBRARY_PATH").unwrap_or_default()).collect();
+        folders.retain(|folder| !folder.as_os_str().is_empty());
         for file in entries(Path::new("/etc/ld.so.conf.d")) {
             let text = fs::read_to_string(file).unwrap_or_default();
             let ours = |line: &&str| {

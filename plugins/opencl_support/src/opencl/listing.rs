@@ -43,8 +43,7 @@ pub fn list(no_platform: impl FnOnce() -> Error) -> Result<Vec<Found>> {
         let alike = found[..index].iter().filter(|other| other.info.is_like(&found[index].info));
         found[index].info.ordinal = alike.count() as u32;
     }
-    let none =
-        || Error::new(ErrorKind::NoDevice, "the driver is installed, but it finds no device");
+    let none = || Error::new(ErrorKind::NoDevice, "it is installed, but finds no device");
     if found.is_empty() { Err(failure.unwrap_or_else(none)) } else { Ok(found) }
 }
 
