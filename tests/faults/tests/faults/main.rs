@@ -1,0 +1,17 @@
+//! No driver, plugin, folder or kill takes a host down, and what is wrong is said with its fix.
+
+#![allow(clippy::unwrap_used)]
+
+mod bad_plugins;
+mod broken_drivers;
+mod doctor;
+mod fuzzing;
+mod identity;
+mod installation;
+mod jobs;
+mod kernel_cache;
+mod processes;
+mod recovery;
+mod soak;
+mod stage;
+mod storage;

@@ -1,0 +1,53 @@
+//! Drivers that come, change and go.
+
+use std::fs;
+
+use gpuhost::{Request, Wait};
+use gpuhost_harness::Machine;
+use gpuhost_harness::simulated::{Fault, LOAD};
+
+use crate::stage::{KERNEL, Listing, gpu, machine_with, run, start, triple};
+
+#[test]
+fn a_rescan_adds_and_removes_devices_and_permits_on_a_running_host() {
+    Machine::inside(Machine::default, |machine| {
+        let host = start();
+        let permits = || host.lease_all(Request::any().wait(Wait::Never)).map_or(0, |it| it.len());
+        assert!(run(&host, Request::any(), 0).device.is_software());
+        let alpha = machine.add_driver("alpha", &gpu("Alpha"));
+        assert_eq!(permits(), 0);
+        host.rescan();
+        assert_eq!(permits(), 1);
+
+        let kept = host.lease(Request::any()).unwrap().upload(&[7u32]).unwrap();
+        machine.add_driver("beta", &gpu("Beta"));
+        host.rescan();
+        assert_eq!((permits(), kept.download().unwrap()), (2, vec![7]));
+
+        let lease = host.lease(Request::device("alpha-alpha-0")).unwrap();
+        fs::remove_file(alpha.icd()).unwrap();
+        host.rescan();
+        assert_eq!(triple(&lease, &[1; 256]).unwrap(), [3; 256], "a lease that is out goes on");
+        drop(lease);
+        assert_eq!(permits(), 1);
+        assert_eq!(host.find_device("alpha-alpha-0").unwrap().state.word(), "absent");
+    });
+}
+
+#[test]
+fn a_warm_start_loads_no_driver_and_an_update_voids_verdicts_and_binaries() {
+    let (machine, driver) = machine_with(&gpu("Alpha"));
+    machine.write("a.cl", KERNEL);
+    let is_cached =
+        || machine.gpuhost("build a.cl --json").exits(0).json()["builds"][0]["cached"] == true;
+    assert_eq!([is_cached(), is_cached()], [false, true]);
+    driver.clear_journal().unwrap();
+    assert_eq!(Listing::of(&machine).ready(), ["Alpha"]);
+    assert_eq!(driver.count(LOAD).unwrap(), 0);
+
+    // The version that it reports stays the same.
+    driver.update(&gpu("Alpha")).unwrap();
+    assert!(!is_cached());
+    driver.update(&gpu("Alpha").fault(Fault::wrong_numbers())).unwrap();
+    Listing::of(&machine).has_problem("wrong_answer", &["Alpha"]);
+}

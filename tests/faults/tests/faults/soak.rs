@@ -1,0 +1,112 @@
+//! Many jobs on many threads, while workers are killed and stopped.
+
+use std::fs;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use gpuhost::{Host, Request, Wait};
+use gpuhost_harness::simulated::{Device, Scenario};
+use gpuhost_harness::{Machine, Signal, eventually, signal, workers_of};
+
+use crate::stage::{machine_with, random, run, size, start};
+
+const JOBS_PER_STRIKE: u32 = 100;
+
+#[derive(Debug, PartialEq)]
+struct Holdings {
+    descriptors: usize,
+    shared_mappings: usize,
+    children: usize,
+    threads: usize,
+}
+
+impl Holdings {
+    fn now() -> Self {
+        let text = |path| fs::read_to_string(path).unwrap_or_default();
+        let count = |folder| fs::read_dir(folder).unwrap().count();
+        let me = format!("\nPPid:\t{}\n", std::process::id());
+        let processes = fs::read_dir("/proc").unwrap().flatten();
+        Holdings {
+            descriptors: count("/proc/self/fd"),
+            shared_mappings: text("/proc/self/maps".into()).matches(" rw-s ").count(),
+            // Zombies too.
+            children: processes.filter(|it| text(it.path().join("status")).contains(&me)).count(),
+            threads: count("/proc/self/task"),
+        }
+    }
+}
+
+/// What the allocator has handed out and not got back.
+#[allow(unsafe_code)]
+fn heap_bytes() -> usize {
+    // SAFETY: it only reads the allocator's counters.
+    let counters = unsafe { libc::mallinfo2() };
+    counters.uordblks + counters.hblkhd
+}
+
+/// Runs the jobs, and returns how many ran on a device and how many met a fault.
+fn storm(host: &Host, jobs: u32) -> [u32; 2] {
+    let [next, on_device, fell_back] = [0; 3].map(AtomicU32::new);
+    let work = || {
+        while let job = next.fetch_add(1, Relaxed)
+            && job < jobs
+        {
+            let strike = job / JOBS_PER_STRIKE;
+            if (job % JOBS_PER_STRIKE) as usize == 20 + random(strike, 60) {
+                let workers = workers_of(std::process::id());
+                if let Some(&worker) = workers.get(random(job, workers.len().max(1))) {
+                    signal(worker, if strike % 4 == 1 { Signal::STOP } else { Signal::KILL });
+                }
+            }
+            let request = Request::any().wait(Wait::Forever).hang_timeout(Duration::from_secs(3));
+            let done = run(host, request, job);
+            on_device.fetch_add(u32::from(!done.device.is_software()), Relaxed);
+            fell_back.fetch_add(u32::from(done.fell_back.is_some()), Relaxed);
+            // Repeated faults rest a device until a rescan.
+            if done.device.is_software() || job % 1000 == 250 {
+                host.rescan();
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(work))));
+    [on_device, fell_back].map(AtomicU32::into_inner)
+}
+
+/// `GPUHOST_SOAK_JOBS` sets how many jobs.
+#[test]
+fn jobs_whose_workers_are_killed_and_stopped_give_right_answers_and_leak_nothing() {
+    let jobs = size("GPUHOST_SOAK_JOBS", 500);
+    let make = || {
+        let (mut machine, _) = machine_with(&Scenario::with_devices(["A", "B"].map(Device::gpu)));
+        machine.set("GPUHOST_SOAK_JOBS", jobs.to_string());
+        machine.write("home/settings.toml", "idle_timeout = '1s'\nverify_timeout = '15s'");
+        machine
+    };
+    Machine::inside(make, |_| {
+        let host = start();
+        assert_eq!(run(&host, Request::any(), 0).fell_back, None);
+        storm(&host, JOBS_PER_STRIKE);
+        let idle =
+            || Some(Holdings::now()).filter(|it| it.children == 0 && it.shared_mappings == 0);
+        eventually("idle workers end", idle);
+        let (before, heap_before) = (Holdings::now(), heap_bytes());
+
+        let [on_device, fell_back] = storm(&host, jobs);
+        let is_flat =
+            |it: &Holdings| it.descriptors <= before.descriptors && it.threads <= before.threads;
+        let after = eventually("all is given back", || idle().filter(is_flat));
+        let heap_after = heap_bytes();
+        let report = format!(
+            "{jobs} jobs, {on_device} on a device, {fell_back} met a fault\n\
+             before: {before:?}, heap {heap_before}\nafter:  {after:?}, heap {heap_after}\n"
+        );
+        fs::write(report_file(), &report).unwrap();
+        assert!(on_device > jobs / 10 * 8 && fell_back > 0, "{report}");
+        assert!(heap_after < heap_before + (256 << 10), "{report}");
+    });
+}
+
+/// Where the figures go, since a test inside a machine shows its output only when it fails.
+fn report_file() -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("soak.txt")
+}
