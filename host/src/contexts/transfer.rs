@@ -4,7 +4,8 @@
 //! its pieces through that, while the device moves the pieces before.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use gpuhost_plugin_api::backend::{Command, ResourceId, SharedMemory, Span, Staging};
 use gpuhost_plugin_api::{Area, DeviceKind, Error, Result};
@@ -19,11 +20,14 @@ const MIN_PIECE: usize = 128 << 10;
 const MAX_THREADS: usize = 8;
 /// A thread is worth starting for this much.
 const BYTES_PER_THREAD: usize = 2 << 20;
+/// Pinning a lane takes as long as copying this much, so a context earns lanes by moving data.
+const BYTES_PER_LANE: usize = 16 << 20;
 
 pub struct Transfers {
     connection: Arc<Connection>,
     kind: DeviceKind,
-    threads: std::sync::OnceLock<usize>,
+    threads: OnceLock<usize>,
+    moved_bytes: AtomicUsize,
     /// Held for a whole transfer, which bounds the lanes however many threads share the context.
     lanes: Mutex<Vec<Lane>>,
 }
@@ -39,7 +43,13 @@ struct Lane {
 
 impl Transfers {
     pub fn new(connection: Arc<Connection>, kind: DeviceKind) -> Self {
-        Transfers { connection, kind, threads: Default::default(), lanes: Mutex::default() }
+        Transfers {
+            connection,
+            kind,
+            threads: OnceLock::new(),
+            moved_bytes: 0.into(),
+            lanes: Mutex::default(),
+        }
     }
 
     pub fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {
@@ -107,7 +117,8 @@ impl Transfers {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
             (cores / if self.kind == DeviceKind::Cpu { 4 } else { 2 }).clamp(1, MAX_THREADS)
         };
-        let wanted = span.size() / BYTES_PER_THREAD;
+        let moved = self.moved_bytes.fetch_add(span.size(), Relaxed) + span.size();
+        let wanted = (span.size() / BYTES_PER_THREAD).min(1 + moved / BYTES_PER_LANE);
         let threads = if wanted < 2 { 1 } else { wanted.min(*self.threads.get_or_init(most)) };
         let piece = (span.size() / threads / 4).clamp(MIN_PIECE, MAX_PIECE);
         let (unit, pitch) = match span {

@@ -54,8 +54,9 @@ pub fn render<T: Count>(
             }
         }
     };
-    // Some drivers finish compiling at the first launch, which is no part of the render's time.
-    launch(0, 0)?.wait()?;
+    // The first launch and the first transfer set things up, which is no part of the render's time.
+    launch(0, 0)?;
+    counts.download_range(..1)?;
 
     let rows = || most_rows.min((bands.rows_left() as f64 * share).ceil() as usize);
     bands.work(rows, |band| {

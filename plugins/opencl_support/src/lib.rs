@@ -4,6 +4,7 @@
 //! rest runs in the host and works from files, so the plugin loads where OpenCL is not installed.
 
 mod advice;
+mod build_log;
 mod diagnosis;
 mod discovery;
 mod includes;

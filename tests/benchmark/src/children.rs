@@ -24,7 +24,7 @@ pub enum Role {
 
 /// The plain roles take a device's name, and the others its id.
 pub fn command(role: Role, device: &str) -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = crate::command(std::env::current_exe()?);
     command.args([
         "--device",
         device,

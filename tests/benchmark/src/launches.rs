@@ -57,9 +57,8 @@ fn launches(Bench { plain, report, .. }: &mut Bench, gpu: &Lease, mode: &str) ->
 /// The same from Python, in the baseline's column, where pyopencl is installed.
 fn pyopencl(bench: &mut Bench) -> Result {
     let script = include_str!("launches.py");
-    let ran = std::process::Command::new("python3")
-        .args(["-c", script, &bench.device.info.name, BUMP])
-        .output();
+    let ran =
+        crate::command("python3").args(["-c", script, &bench.device.info.name, BUMP]).output();
     match ran.ok().filter(|ran| ran.status.code() != Some(3)) {
         None => eprintln!("pyopencl is not installed, so it is not measured"),
         Some(ran) => {

@@ -13,7 +13,10 @@ mod scaling;
 mod startup;
 mod transfers;
 
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
 
 use clap::{Parser, ValueEnum};
 use gpuhost::{Device, Host, Lease, Request};
@@ -22,6 +25,9 @@ use crate::plain::Plain;
 use crate::report::Report;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> =
+    LazyLock::new(|| std::env::vars_os().collect());
 
 /// Measures gpuhost beside plain OpenCL. `gpuhost` must lie beside this program.
 #[derive(Parser)]
@@ -71,6 +77,7 @@ impl Bench {
 
 fn main() -> Result {
     let arguments = Arguments::parse();
+    LazyLock::force(&ENVIRONMENT);
     if let Some(role) = arguments.child {
         return children::play(role, &arguments.device.unwrap_or_default());
     }
@@ -117,6 +124,14 @@ fn check(is_right: bool, what: &str) -> Result {
 fn random(len: usize) -> Vec<u32> {
     let mut random = fastrand::Rng::new();
     (0..len).map(|_| random.u32(..)).collect()
+}
+
+/// A command with the environment that this program started with. The Khronos loader cuts
+/// `OCL_ICD_FILENAMES` short as it reads it.
+fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.envs(ENVIRONMENT.iter().cloned());
+    command
 }
 
 fn beside_this_program(name: &str) -> Result<PathBuf> {

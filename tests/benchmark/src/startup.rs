@@ -23,8 +23,8 @@ pub fn measure(bench: &mut Bench) -> Result {
     let gpuhost = beside_this_program("gpuhost")?;
     let samples = in_turns(
         (5, 4),
-        || list(Command::new("clinfo").arg("-l")),
-        || list(Command::new(&gpuhost).arg("devices")),
+        || list(crate::command("clinfo").arg("-l")),
+        || list(crate::command(&gpuhost).arg("devices")),
     )?;
     bench.report.times("list devices, whole process (`clinfo -l`)", samples);
 

@@ -29,8 +29,11 @@ fn slices(Bench { plain, report, .. }: &mut Bench, gpu: &Lease, bytes: usize) ->
     let data = random(bytes / 4);
     let (mut theirs, ours) = (plain.buffer(data.len())?, gpu.buffer::<u32>(data.len())?);
     let upload = || Ok(ours.write(0, &data).and_then(|()| gpu.finish())?);
-    let samples =
-        in_turns(rounds(bytes), || time(|| plain.write(&mut theirs, &data)), || time(upload))?;
+    let samples = in_turns(
+        rounds(bytes),
+        || time(|| plain.write(&mut theirs, &data).and_then(|()| plain.finish())),
+        || time(upload),
+    )?;
     report.add(&format!("upload {}", name(bytes)), Unit::Seconds, Some(bytes), samples);
 
     let (mut their_copy, mut our_copy) = (vec![0; data.len()], vec![0; data.len()]);

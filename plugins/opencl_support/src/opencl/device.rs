@@ -132,7 +132,7 @@ impl Open {
             };
             queue::flush(self.queue.raw()).map_err(lost)?;
         }
-        self.events.unfinished(patience)
+        self.events.unfinished(self.queue.raw(), patience)
     }
 
     fn marker(&mut self) -> Result<Reply> {

@@ -6,18 +6,25 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use cl3::event::{self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS};
-use cl3::types::{cl_event, cl_int};
+use cl3::types::{cl_command_queue, cl_event, cl_int};
 use gpuhost_plugin_api::backend::Reply;
 use gpuhost_plugin_api::{ErrorKind, Result};
 
 use super::codes;
 use super::handle::Handle;
 
+/// An event costs about as much as a launch. So in a queue this deep, which the worker allows only
+/// while commands are quick, a run of launches shares the event of its last.
+const DEEP: usize = 4;
+const LONGEST_RUN: usize = 16;
+
 /// How an error names a command.
 #[derive(Clone)]
 pub enum Label {
     Kernel(Arc<str>),
     Bytes(&'static str, usize),
+    /// Only a wait for it makes what it wrote visible to the host.
+    Download(usize),
     Plain(&'static str),
 }
 
@@ -26,6 +33,7 @@ impl std::fmt::Display for Label {
         match self {
             Label::Kernel(name) => write!(f, "the launch of `{name}`"),
             Label::Bytes(action, len) => write!(f, "{action} {len} bytes"),
+            Label::Download(len) => write!(f, "downloading {len} bytes"),
             Label::Plain(action) => f.write_str(action),
         }
     }
@@ -34,6 +42,8 @@ impl std::fmt::Display for Label {
 struct Running {
     event: Handle,
     label: Label,
+    /// How many launches just before it have no event of their own.
+    unwatched: usize,
     has_callback: bool,
     /// What must outlive the command.
     _kept: Option<Box<dyn Send>>,
@@ -42,6 +52,12 @@ struct Running {
 /// The unfinished commands of one device, oldest first.
 pub struct Events {
     running: VecDeque<Running>,
+    /// The commands in `running`, with their runs, and the run that is open.
+    count: usize,
+    /// The launches since the latest event, and the last of them.
+    open_run: Option<(usize, Label)>,
+    /// The latest finished event. Releasing it can wait until there is nothing better to do.
+    spent: Option<Handle>,
     /// For a CPU device, whose callbacks are prompt. A GPU's driver is cheaper to poll.
     alarm: Option<Arc<Alarm>>,
 }
@@ -54,7 +70,13 @@ struct Alarm {
 
 impl Events {
     pub fn new(use_callbacks: bool) -> Self {
-        Events { running: VecDeque::new(), alarm: use_callbacks.then(Arc::default) }
+        Events {
+            running: VecDeque::new(),
+            count: 0,
+            open_run: None,
+            spent: None,
+            alarm: use_callbacks.then(Arc::default),
+        }
     }
 
     /// Follows the event that an enqueue returned.
@@ -70,40 +92,89 @@ impl Events {
     ) -> Reply {
         // SAFETY: the caller's promise.
         let event = unsafe { Handle::new(event, event::release_event) };
-        self.running.push_back(Running { event, label, has_callback: false, _kept: kept });
+        let unwatched = self.open_run.take().map_or(0, |(launches, _)| launches);
+        self.running.push_back(Running {
+            event,
+            label,
+            unwatched,
+            has_callback: false,
+            _kept: kept,
+        });
+        self.count += 1;
         Reply::Queued
     }
 
-    /// The event of the latest unfinished command.
+    /// Whether the next launch can go without an event.
+    pub fn can_skip(&self) -> bool {
+        self.count >= DEEP
+            && self.open_run.as_ref().is_none_or(|(launches, _)| launches + 1 < LONGEST_RUN)
+    }
+
+    /// Counts a launch that has no event.
+    pub fn skip(&mut self, label: Label) -> Reply {
+        self.open_run = Some((self.open_run.take().map_or(1, |(launches, _)| launches + 1), label));
+        self.count += 1;
+        Reply::Queued
+    }
+
+    /// Has a marker in `queue` stand for the last launch of the open run, if there is one.
+    pub fn close_run(&mut self, queue: cl_command_queue) -> Result<(), cl_int> {
+        let Some((launches, label)) = self.open_run.clone() else { return Ok(()) };
+        // SAFETY: there is no wait list, and the event is new.
+        unsafe {
+            let marker =
+                cl3::command_queue::enqueue_marker_with_wait_list(queue, 0, std::ptr::null())?;
+            (self.open_run, self.count) = (Some((launches - 1, label.clone())), self.count - 1);
+            self.follow(marker, label, None);
+        }
+        cl3::command_queue::flush(queue)
+    }
+
+    /// The event of the latest unfinished command that has one.
     pub fn last(&self) -> Option<cl_event> {
         self.running.back().map(|running| running.event.raw())
     }
 
     /// Counts the unfinished commands, after sleeping for up to `patience` if none has finished.
-    pub fn unfinished(&mut self, patience: Duration) -> Result<usize> {
-        if !self.retire()? && !patience.is_zero() && !self.running.is_empty() {
-            self.sleep(patience);
-            self.retire()?;
+    pub fn unfinished(&mut self, queue: cl_command_queue, patience: Duration) -> Result<usize> {
+        if !self.retire()? {
+            self.spent = None;
+            self.close_run(queue)
+                .map_err(|code| codes::failed_as(ErrorKind::DeviceLost, "a queued launch", code))?;
+            if !patience.is_zero() && self.count > 0 {
+                self.sleep(patience);
+                self.retire()?;
+            }
         }
-        Ok(self.running.len())
+        Ok(self.count)
     }
 
     fn retire(&mut self) -> Result<bool> {
-        let before = self.running.len();
-        while let Some(Running { event, label, .. }) = self.running.front() {
-            let lost = |code| codes::failed_as(ErrorKind::DeviceLost, label, code);
+        let before = self.count;
+        while let Some(Running { event, label, unwatched, .. }) = self.running.front() {
+            let lost = |code| match unwatched {
+                0 => codes::failed_as(ErrorKind::DeviceLost, label, code),
+                _ => codes::failed_as(
+                    ErrorKind::DeviceLost,
+                    format_args!("{label}, or one of the {unwatched} launches before it,"),
+                    code,
+                ),
+            };
             match event::get_event_info(event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS)
                 .map_err(lost)?
                 .to_int()
             {
-                // Only a wait makes what the command wrote visible; after completion it returns at once.
-                CL_COMPLETE => event::wait_for_events(&[event.raw()]).map_err(lost)?,
+                CL_COMPLETE if matches!(label, Label::Download(_)) => {
+                    event::wait_for_events(&[event.raw()]).map_err(lost)?
+                }
+                CL_COMPLETE => {}
                 code @ ..0 => return Err(lost(code)),
                 _ => break,
             }
-            self.running.pop_front();
+            self.count -= 1 + unwatched;
+            self.spent = self.running.pop_front().map(|finished| finished.event);
         }
-        Ok(self.running.len() < before)
+        Ok(self.count < before)
     }
 
     fn sleep(&mut self, patience: Duration) {

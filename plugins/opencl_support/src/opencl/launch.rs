@@ -2,10 +2,11 @@
 
 use std::collections::hash_map::Entry;
 use std::ffi::c_void;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::time::Duration;
 
 use cl3::command_queue::{self as queue, CL_QUEUE_PROFILING_ENABLE};
+use cl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE, DLOPEN_RUNTIME_LOAD_FAILED};
 use cl3::event::{self, CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_START};
 use cl3::types::{cl_command_queue, cl_event, cl_int, cl_kernel};
 use gpuhost_plugin_api::backend::{Argument, Launch, Reply, ResourceId};
@@ -28,22 +29,29 @@ impl Open {
             self.set_argument(kernel, index as u32, argument)
                 .map_err(|error| error.about(&label))?;
         }
-        let enqueue = |queue, after: &[cl_event]| {
+        // `cl3`'s own function always makes an event.
+        let enqueue = |queue, after: &[cl_event], wants_event: bool| {
             let (offset, global) = (launch.offset.as_ptr(), launch.global.as_ptr());
             let local = launch.local.as_ref().map_or(null(), |local| local.as_ptr());
             let (count, list) =
                 (after.len() as u32, after.first().map_or(null(), std::ptr::from_ref));
-            let dimensions = launch.dimensions.min(3) as u32;
-            // SAFETY: every argument is set, the arrays have three entries, and the events are alive.
-            unsafe {
-                queue::enqueue_nd_range_kernel(
-                    queue, kernel, dimensions, offset, global, local, count, list,
-                )
+            let (dimensions, mut event) = (launch.dimensions.min(3) as u32, null_mut());
+            let place = if wants_event { &raw mut event } else { null_mut() };
+            let library = cl3::load_library().as_ref().map_err(|_| DLOPEN_RUNTIME_LOAD_FAILED)?;
+            match library.clEnqueueNDRangeKernel(
+                queue, kernel, dimensions, offset, global, local, count, list, place,
+            ) {
+                Some(CL_SUCCESS) => Ok(event),
+                code => Err(code.unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE)),
             }
         };
         let event = match launch.timer {
-            None => enqueue(self.queue(), &[]),
-            Some(timer) => self.timed(timer, enqueue),
+            Some(timer) => self.timed(timer, |queue, after| enqueue(queue, after, true)),
+            None if !self.events.can_skip() => enqueue(self.queue(), &[], true),
+            None => match enqueue(self.queue(), &[], false) {
+                Ok(_) => return Ok(self.events.skip(label)),
+                failure => failure,
+            },
         };
         // SAFETY: the event is new.
         unsafe { self.queued(event, label) }
@@ -64,6 +72,7 @@ impl Open {
             }
             let timing = self.timing_queue.as_ref().map_or(main, Handle::raw);
             // A queue must be flushed before another waits for its events.
+            self.events.close_run(main)?;
             queue::flush(main)?;
             let event = enqueue(timing, self.events.last().as_slice())?;
             self.timers.insert(timer, Handle::new(event, event::release_event));
@@ -92,7 +101,7 @@ impl Open {
         let object = match argument {
             Argument::Memory(id) => self.mem(*id)?,
             Argument::Sampler(sampler) => self.sampler(*sampler)?,
-            _ => std::ptr::null_mut(),
+            _ => null_mut(),
         };
         let (size, value): (_, *const c_void) = match argument {
             Argument::Memory(_) | Argument::Sampler(_) | Argument::Null => {

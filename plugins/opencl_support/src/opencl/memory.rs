@@ -279,7 +279,7 @@ impl Open {
                     )
                 }
             };
-            self.queued(event, Label::Bytes("downloading", from.size()))
+            self.queued(event, Label::Download(from.size()))
         }
     }
 

@@ -42,7 +42,7 @@ impl Open {
         // `cl3` mishandles several sources and an empty one; flattening makes one that is not empty.
         let program = program::create_program_with_source(self.context.raw(), &[&source.text]);
         // SAFETY: the program is new.
-        let (program, log) = unsafe { self.build(program, &source.options) }?;
+        let (program, log) = unsafe { self.build(program, &source.options, &source.text) }?;
         let names = program::get_program_data(program.raw(), CL_PROGRAM_KERNEL_NAMES);
         let names = text(&names.map_err(|code| codes::failed("listing the kernels", code))?);
         let program =
@@ -67,6 +67,7 @@ impl Open {
                     &[binary],
                 ),
                 options,
+                "",
             )
         }?;
         self.programs.insert(id, Program::new(program, kernels.iter().map(String::as_str))?);
@@ -80,6 +81,7 @@ impl Open {
         &self,
         made: Result<cl_program, cl_int>,
         options: &str,
+        source: &str,
     ) -> Result<(Handle, String)> {
         let made = made.map_err(|code| codes::failed("making the program", code))?;
         // SAFETY: the caller's promise.
@@ -91,7 +93,10 @@ impl Open {
             program::build_program(made, &[device], &options, None, std::ptr::null_mut()).err();
         let log =
             program::get_program_build_data(made, device, CL_PROGRAM_BUILD_LOG).unwrap_or_default();
-        let log = text(&log[..log.len().min(MAX_LOG)]).trim().to_owned();
+        let log = crate::build_log::with_own_positions(
+            text(&log[..log.len().min(MAX_LOG)]).trim(),
+            source,
+        );
         match status.unwrap_or(CL_SUCCESS) {
             CL_SUCCESS => Ok((program, log)),
             code if log.is_empty() => Err(codes::failed("building the program", code)),
