@@ -1,12 +1,13 @@
 //! Faults in the middle of a job.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpuhost::{ErrorKind, Request};
 use gpuhost_harness::Machine;
 use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
 
-use crate::stage::{gpu, once_armed, run, start, triple};
+use crate::stage::{gpu, machine_with, once_armed, run, start, triple};
 
 const LAUNCH: &str = "clEnqueueNDRangeKernel";
 
@@ -90,5 +91,55 @@ fn run_retries_elsewhere_and_a_device_that_stays_broken_rests_until_a_rescan() {
         std::fs::remove_file(armed).unwrap();
         host.rescan();
         assert_eq!(run(&host, Request::any(), 0).device.as_str(), "simulated-best-0");
+    });
+}
+
+#[test]
+fn a_device_that_passes_its_check_and_faults_three_times_in_a_row_rests_until_a_rescan() {
+    // Only a job makes a second launch in one worker.
+    let scenario = gpu("Alpha").fault(Fault::at(LAUNCH, Action::Segfault).from_call(2));
+    Machine::inside(
+        || machine_with(&scenario).0,
+        |_| {
+            let host = start();
+            for _ in 0..3 {
+                let lease = host.lease(Request::any()).unwrap();
+                triple(&lease, &[1; 256]).unwrap();
+                triple(&lease, &[1; 256]).unwrap_err();
+            }
+            let refusal = host.lease(Request::any()).unwrap_err();
+            assert!(refusal.message().contains("rests after 3 faults"), "{refusal}");
+            host.rescan();
+            assert_eq!(run(&host, Request::any(), 0).fell_back, None);
+        },
+    );
+}
+
+/// Each call gets one of three faults, or with `GPUHOST_EVERY_FAULT` all of them.
+#[test]
+fn a_crash_or_an_error_at_any_call_of_a_job_gives_the_right_answer_and_spares_the_next_job() {
+    Machine::inside(Machine::default, |machine| {
+        let driver = machine.add_driver("acme", &gpu("Alpha").record("cl*"));
+        run(&start(), Request::any(), 0);
+        let calls: BTreeSet<_> = driver.journal().unwrap().into_iter().map(|it| it.call).collect();
+        let mut passed_over = 0;
+        for (index, call) in calls.iter().filter(|call| call.starts_with("cl")).enumerate() {
+            let every = std::env::var_os("GPUHOST_EVERY_FAULT").is_some();
+            let actions = [Action::Segfault, Action::Error(-5), Action::Error(-9999)];
+            for action in actions.into_iter().cycle().skip(index).take(if every { 3 } else { 1 }) {
+                println!("{action:?} at {call}");
+                let fault = once_armed(machine, Fault::at(call, action));
+                driver.replace_silently(&gpu("Alpha").fault(fault)).unwrap();
+                let host = start();
+                host.clear_kernel_cache().unwrap();
+                host.devices();
+                let armed = machine.write("armed", "");
+                passed_over += usize::from(run(&host, Request::any(), 0).device.is_software());
+                std::fs::remove_file(armed).unwrap();
+                // A fault in the last calls of a job, which nobody waits for, can cost one more.
+                assert!((0..2).any(|salt| run(&host, Request::any(), salt).fell_back.is_none()));
+            }
+        }
+        assert!(passed_over > calls.len() / 3, "{passed_over} of {calls:?}");
     });
 }
