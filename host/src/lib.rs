@@ -41,6 +41,8 @@ mod drivers;
 mod events;
 mod folders;
 mod leases;
+#[cfg(feature = "page")]
+mod page;
 mod plugins;
 mod pool;
 mod preferences;
@@ -65,5 +67,7 @@ pub use gpuhost_plugin_api::{
     Request, Result, Sample, Sampler, Scalar, Scope, Services, Signature, Source, SourceFile,
     Timed, Wait, Zeroable, bytemuck, interface, record,
 };
+#[cfg(feature = "page")]
+pub use page::SettingsPage;
 pub use plugins::{PluginState, PluginStatus};
 pub use registry::{Device, DeviceState};

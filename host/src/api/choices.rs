@@ -18,7 +18,9 @@ impl Host {
         if id.is_software() {
             return Err(Error::invalid("software is the last resort, so it is always enabled"));
         }
-        self.save(&[switch(&self.known(id)?, enabled)])
+        // A device that is only remembered can be switched too, without waiting for a hung driver.
+        let listed = self.status().devices.into_iter().find(|device| device.id == *id);
+        self.save(&[switch(&listed.map_or_else(|| self.known(id), Ok)?, enabled)])
     }
 
     /// Sends work to this device, which may be software, or with `None` to the best one.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use gpuhost_plugin_api::backend::Check;
 use gpuhost_plugin_api::{DeviceId, Error, Result};
 use gpuhost_settings::Choice;
 
@@ -36,7 +37,9 @@ pub struct Status {
     pub plugins: Vec<PluginStatus>,
     /// The values that the settings give each plugin's fields, by plugin and field.
     pub plugin_settings: BTreeMap<String, BTreeMap<String, String>>,
-    /// What is wrong.
+    /// Every check that can be made so far, passed or not.
+    pub checks: Vec<Check>,
+    /// What is wrong: the checks that failed.
     pub problems: Vec<Problem>,
 }
 
@@ -93,10 +96,11 @@ impl Host {
                 .iter()
                 .map(|(id, plugin)| (id.clone(), plugin.values.clone()))
                 .collect(),
+            checks: Vec::new(),
             problems: Vec::new(),
         };
-        status.problems =
-            diagnosis::problems(&diagnosis::checks(core, &loaded, &status, &state.checks));
+        status.checks = diagnosis::checks(core, &loaded, &status, &state.checks);
+        status.problems = diagnosis::problems(&status.checks);
         status
     }
 

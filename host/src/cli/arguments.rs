@@ -58,6 +58,16 @@ pub enum Command {
         #[arg(ignore_case = true)]
         state: Switch,
     },
+    /// Open the settings page in a browser
+    #[cfg(feature = "page")]
+    Settings {
+        /// Listen on this port of 127.0.0.1, and not on any free one
+        #[arg(long, value_name = "N")]
+        port: Option<u16>,
+        /// Only print the page's address
+        #[arg(long)]
+        no_open: bool,
+    },
     /// Check everything afresh and say how to mend it; exits with 1 if no device is ready
     Doctor,
     /// Verify every driver afresh

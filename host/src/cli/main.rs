@@ -8,6 +8,8 @@ mod kernels;
 mod listings;
 mod output;
 mod run;
+#[cfg(feature = "page")]
+mod settings;
 
 use std::process::ExitCode;
 
@@ -58,6 +60,10 @@ fn dispatch(host: Host) -> Result<ExitCode> {
         Some(Command::Use { device }) => choices::choose(&host, &device, out),
         Some(Command::Acceleration { state }) => {
             choices::accelerate(&host, state == Switch::On, out)
+        }
+        #[cfg(feature = "page")]
+        Some(Command::Settings { port, no_open }) => {
+            settings::serve(&host, port.unwrap_or(0), !no_open, out)
         }
         Some(Command::Doctor) => listings::doctor(&host, out),
         Some(Command::Rescan) => {

@@ -1,0 +1,43 @@
+// Puts the sections together, and redraws them whenever the store changes.
+
+import { devices } from "./devices.js";
+import { draw, h } from "./dom.js";
+import { notice, overview, problems } from "./overview.js";
+import { plugins } from "./plugins.js";
+import { follow, set, store } from "./store.js";
+import { upkeep } from "./upkeep.js";
+import { button, explanation, icon } from "./widgets.js";
+
+const GONE = {
+  message: "the application has stopped, so nothing here can be changed",
+  advice: "What you changed before is saved. Open the settings again from the application, or run `gpuhost settings`.",
+};
+
+// Both regions are always there, since a screen reader announces only changes inside one.
+function toasts({ text, title, reason }) {
+  const dismiss = { class: "dismiss", "aria-label": "Dismiss", onclick: () => set({ toast: null }) };
+  return h("div", { class: "toasts" },
+    h("div", { id: "done", role: "status" }, text && h("p", { class: "toast" }, icon("check"), text)),
+    h("div", { id: "failed", role: "alert" }, reason && h("div", { class: "toast failure" },
+      icon("warning"),
+      h("div", { class: "text" }, h("b", null, title), explanation(reason)),
+      button(dismiss, icon("close")))));
+}
+
+function page({ host, connected, toast }) {
+  return h("div", null,
+    h("header", null,
+      h("h1", null, "GPU acceleration"),
+      host && h("p", null, "Settings for ", h("b", null, host.application), ". Changes are saved as you make them.")),
+    h("div", { id: "gone", role: "alert" }, !connected && notice("This page is no longer connected", GONE)),
+    host && h("main", { inert: !connected }, overview(host), problems(host), devices(host), plugins(host), upkeep(host)),
+    host && h("footer", null, `gpuhost ${host.version} · Saved in `, h("code", null, host.settings_file)),
+    toasts(toast ?? {}));
+}
+
+document.addEventListener("keydown", (event) => event.key === "Escape" && set({ toast: null }));
+
+follow(() => {
+  if (store.host) document.title = `GPU acceleration · ${store.host.application}`;
+  draw(document.getElementById("page"), page(store));
+});

@@ -1,0 +1,73 @@
+// The top of the page: where work goes and why, the master switch, the choice, and what is wrong.
+
+import { h } from "./dom.js";
+import { explanation, fixedNote, icon, menu, option, row, toggle } from "./widgets.js";
+import { heading, nameOf } from "./words.js";
+
+// The tone, the icon, the headline and the line under it.
+function situation(host) {
+  const selected = host.devices.find((device) => device.selected);
+  const inSoftware = "Everything still works, on your processor, but may be slower.";
+  if (!host.acceleration) return ["quiet", "power", "Acceleration is off", inSoftware];
+  if (selected.kind !== "software") {
+    const using = `Using ${nameOf(selected, host.devices)}`;
+    if (host.chosen === selected.id) return ["good", "bolt", "Acceleration is on", `${using}, as you chose.`];
+    if (host.chosen === "auto") return ["good", "bolt", "Acceleration is on", `${using}, the best device available.`];
+    return ["caution", "bolt", "Acceleration is on", `${using} until the device that you chose is available.`];
+  }
+  if (host.chosen === "software") return ["quiet", "screen", "Using software, as you chose", inSoftware];
+  if (host.detecting) return ["quiet", "spinner", "Looking for devices…", "Each driver is checked before it is used."];
+  if (host.no_device) return ["caution", "warning", "No GPU can be used", inSoftware];
+  return ["quiet", "screen", "No GPU is switched on", inSoftware];
+}
+
+function choice(host) {
+  const setting = {
+    id: "choice",
+    label: "Device to use",
+    help: "Automatic picks the best device that is switched on and free.",
+    value: host.chosen,
+    fixedAs: "device",
+    off: !host.acceleration,
+    change: (device) => ({ action: "choose_device", device }),
+  };
+  const offer = (device) => {
+    const note = device.state !== "ready" ? " (unavailable)" : device.enabled ? "" : " (switched off)";
+    return option(device.id, nameOf(device, host.devices) + note, device.state !== "ready");
+  };
+  const isListed = host.chosen === "auto" || host.devices.some(({ id }) => id === host.chosen);
+  const unlisted = !isListed && option(host.chosen, `${host.chosen} (unavailable)`, true);
+  return row(setting, menu(setting, [option("auto", "Automatic"), host.devices.map(offer), unlisted]));
+}
+
+export function overview(host) {
+  const [tone, symbol, headline, detail] = situation(host);
+  const master = {
+    id: "acceleration",
+    label: "GPU acceleration",
+    value: host.acceleration,
+    fixedAs: "enabled",
+    change: (enabled) => ({ action: "set_acceleration", enabled }),
+  };
+  return h("section", { class: "panel", id: "overview", "aria-label": "Overview" },
+    h("div", { class: "hero" },
+      h("span", { class: `tile ${tone}` }, icon(symbol)),
+      h("div", { class: "text", role: "status" }, h("h2", null, headline), h("p", null, detail), fixedNote(master)),
+      toggle(master)),
+    choice(host));
+}
+
+export const notice = (title, reason) =>
+  h("div", { class: "notice", key: reason.message },
+    icon("warning"),
+    h("div", { class: "text" }, h("h3", null, title), explanation(reason)));
+
+export function problems(host) {
+  // A device's or a plugin's problem is shown in its own place.
+  const found = host.problems.filter(({ source }) => !/^(device|plugin) /.test(source));
+  const cause = host.acceleration && host.no_device;
+  const reasons = [...host.problems, ...host.devices.map((device) => device.reason)].filter(Boolean);
+  if (cause && !reasons.some(({ message }) => cause.message.endsWith(message))) found.unshift(cause);
+  return found.length > 0 &&
+    h("section", { id: "problems", "aria-label": "Problems" }, found.map((it) => notice(heading(it.kind), it)));
+}

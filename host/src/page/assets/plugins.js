@@ -1,0 +1,53 @@
+// The plugins, each with its switch and the settings that it declares.
+
+import { h } from "./dom.js";
+import { badge, explanation, fixedNote, menu, option, prose, row, section, textBox, toggle } from "./widgets.js";
+import { capital } from "./words.js";
+
+const STATES = { running: ["good", "Running"], failed: ["bad", "Not working"], disabled: ["quiet", "Switched off"] };
+
+function field(plugin, { name, kind, help, choices, value, default: fallback }) {
+  const title = capital(name.replace(/[-_]/g, " "));
+  const setting = {
+    id: `setting-${plugin.id}.${name}`,
+    title,
+    label: `${title} of ${plugin.name}`,
+    help: help && prose(help),
+    value: value ?? "",
+    fixedAs: `plugins.${plugin.id}.${name}`,
+    change: (value) => ({ action: "set_plugin_setting", plugin: plugin.id, name, value: String(value) || null }),
+  };
+  if (choices.length > 0) {
+    const unset = option("", fallback === null ? "Not set" : `Default (${fallback})`);
+    const offered = new Set(value ? [...choices, value] : choices);
+    return row(setting, menu(setting, [unset, [...offered].map((choice) => option(choice, choice))]));
+  }
+  if (kind === "switch") return row(setting, toggle({ ...setting, value: /^true$/i.test(value ?? fallback) }));
+  return row(setting, textBox(setting, { placeholder: fallback ?? "Not set", autocomplete: "off" }));
+}
+
+function entry(plugin) {
+  const name = plugin.name || plugin.id;
+  const setting = {
+    id: `run-${plugin.id}`,
+    label: `Run the plugin ${name}`,
+    value: plugin.state !== "disabled",
+    fixedAs: `plugins.${plugin.id}.enabled`,
+    change: (enabled) => ({ action: "set_plugin_enabled", plugin: plugin.id, enabled }),
+  };
+  return h("li", { class: "plugin", id: `plugin-${plugin.id}` },
+    h("div", { class: "row" },
+      h("div", { class: "text" },
+        h("div", { class: "title" },
+          h("h3", null, name),
+          h("span", { class: "help" }, plugin.version),
+          badge(...(STATES[plugin.state] ?? ["quiet", plugin.state]))),
+        h("p", { class: "help" }, plugin.description || plugin.path),
+        fixedNote(setting)),
+      toggle(setting)),
+    plugin.reason && h("div", { class: "reason bad" }, explanation(plugin.reason)),
+    plugin.settings.length > 0 && h("div", { class: "fields" }, plugin.settings.map((it) => field(plugin, it))));
+}
+
+export const plugins = (host) =>
+  host.plugins.length > 0 && section("plugins", "Plugins", null, h("ul", { class: "panel" }, host.plugins.map(entry)));

@@ -1,0 +1,98 @@
+// The small parts that every section is made of.
+
+import { h } from "./dom.js";
+import { save, shown, store } from "./store.js";
+import { sentence } from "./words.js";
+
+const RING = "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18z";
+const ICONS = {
+  bolt: "M13.5 2.5 5 13.5h6l-.5 8 8.5-11h-6z",
+  gpu: "M2 4h1v16M3 6h17a2 2 0 0 1 2 2v7a2 2 0 0 1-2 2H3M7 17v3h7v-3M16 9a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM7 9.5v4M10 9.5v4",
+  processor: "M7 5h10a2 2 0 0 1 2 2v10a2 2 0 0 1-2 2H7a2 2 0 0 1-2-2V7a2 2 0 0 1 2-2zM9.5 9.5h5v5h-5zM9 2v3M15 2v3M9 19v3M15 19v3M2 9h3M2 15h3M19 9h3M19 15h3",
+  screen: "M5 4h14a2 2 0 0 1 2 2v8a2 2 0 0 1-2 2H5a2 2 0 0 1-2-2V6a2 2 0 0 1 2-2zM12 16v4M8 20h8",
+  check: "m5 12.5 4.5 4.5L19 7.5",
+  warning: "M12 3.5 2.5 20h19zM12 10v4.5M12 17.2v.1",
+  blocked: `${RING}M5.7 5.7l12.6 12.6`,
+  power: "M12 3v9M7 6.3a8 8 0 1 0 10 0",
+  lock: "M6 11h12v9H6zM8.5 11V8a3.5 3.5 0 0 1 7 0v3",
+  again: "M20 12a8 8 0 1 1-2.6-5.9L20 8.5M20 3.5v5h-5",
+  play: "M8 5v14l11-7z",
+  copy: "M9 9h11v11H9zM5 15H4V4h11v1",
+  close: "M6 6l12 12M18 6 6 18",
+  spinner: "M12 3a9 9 0 1 1-9 9",
+};
+
+export const icon = (name) =>
+  h("svg", { class: `icon ${name}`, viewBox: "0 0 24 24", "aria-hidden": true }, h("path", { d: ICONS[name] }));
+
+export const badge = (tone, text) => h("span", { class: `badge ${tone}` }, text);
+
+// Text for screen readers alone.
+export const spoken = (text) => h("span", { class: "spoken" }, text);
+
+// Text in which `backticks` mark commands and names.
+export function prose(text) {
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+}
+
+// What happened, what to do, and any log.
+export const explanation = ({ message, advice, log }) => [
+  h("p", { class: "message" }, prose(sentence(message))),
+  advice && h("p", { class: "advice" }, prose(advice)),
+  log && h("details", null, h("summary", null, "Show the log"), h("pre", { tabindex: 0 }, log)),
+];
+
+// One that is `off` stays focusable, so the keyboard keeps its place while it is busy.
+export function button({ off, onclick, ...props }, ...content) {
+  const state = { "aria-disabled": Boolean(off), onclick: off ? null : onclick };
+  return h("button", { type: "button", class: "button", ...state, ...props }, content);
+}
+
+// The controls below save themselves. Each takes a `setting`: { id, label, value, fixedAs, change },
+// where `fixedAs` is its key in the settings and `change` makes the request for a new value.
+
+const variableOf = ({ fixedAs }) => fixedAs && store.host.fixed[fixedAs];
+const saveAs = (setting, value) => save(setting.id, value, setting.change(value));
+
+function labelled(setting) {
+  const notes = [setting.help && `${setting.id}-help`, variableOf(setting) && `${setting.id}-fixed`];
+  return { id: setting.id, "aria-label": setting.label, "aria-describedby": notes.filter(Boolean).join(" ") || null };
+}
+
+export function toggle(setting) {
+  const on = shown(setting.id, setting.value);
+  const state = { "aria-checked": on, off: variableOf(setting), onclick: () => saveAs(setting, !on) };
+  return button({ class: "switch", role: "switch", ...labelled(setting), ...state });
+}
+
+function field(setting) {
+  const onchange = (event) => saveAs(setting, event.target.value);
+  const disabled = Boolean(setting.off || variableOf(setting));
+  return { ...labelled(setting), value: shown(setting.id, setting.value), disabled, onchange };
+}
+
+export const option = (value, text, disabled) => h("option", { key: value, value, disabled }, text);
+export const menu = (setting, options) => h("select", field(setting), options);
+export const textBox = (setting, props) => h("input", { ...field(setting), spellcheck: "false", ...props });
+
+export function fixedNote(setting) {
+  const variable = variableOf(setting);
+  const text = () => h("span", null, "Fixed by the environment variable ", h("code", null, variable));
+  return variable && h("p", { class: "fixed", id: `${setting.id}-fixed` }, icon("lock"), text());
+}
+
+// A line of a panel: a label and its help, with the control beside them.
+export function row(setting, control) {
+  return h("div", { class: "row", key: setting.id },
+    h("div", { class: "text" },
+      h(setting.change ? "label" : "h3", { for: setting.change && setting.id }, setting.title ?? setting.label),
+      setting.help && h("p", { class: "help", id: `${setting.id}-help` }, setting.help),
+      fixedNote(setting)),
+    control);
+}
+
+export function section(id, title, tools, ...content) {
+  return h("section", { id, "aria-labelledby": `${id}-title` },
+    h("div", { class: "heading" }, h("h2", { id: `${id}-title` }, title), tools),
+    content);
+}

@@ -1,0 +1,67 @@
+// Figures and the host's terms, in words for someone who does not program.
+
+const number = (value, digits) => value.toLocaleString("en", { maximumFractionDigits: digits });
+const rounded = (value) => number(value, value < 10 ? 1 : 0);
+
+export const count = (amount, noun) => `${number(amount, 0)} ${noun}${amount === 1 ? "" : "s"}`;
+export const clock = (mhz) => (mhz < 1000 ? `${mhz} MHz` : `${number(mhz / 1000, 2)} GHz`);
+export const time = (ms) => (ms < 1000 ? `${rounded(ms)} ms` : `${number(ms / 1000, 2)} s`);
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const list = (items) => new Intl.ListFormat("en").format(items);
+
+// In powers of two and under the names that are printed on a graphics card's box.
+export function size(bytes) {
+  const units = ["bytes", "KB", "MB", "GB", "TB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), units.length - 1);
+  return `${rounded(bytes / 1024 ** power)} ${units[power]}`;
+}
+
+// The host's messages are in lower case and have no full stop. One that opens with a name is left so.
+export function sentence(message) {
+  const opened = /^[a-z]+[ ,:]/.test(message) ? capital(message) : message;
+  return /[.!?]$/.test(opened) ? opened : `${opened}.`;
+}
+
+export function comparison(ms, softwareMs) {
+  const ratio = softwareMs / ms;
+  if (!Number.isFinite(ratio) || ratio === 0) return null;
+  if (ratio > 1.1) return `${rounded(ratio)}× faster than software`;
+  return ratio < 1 / 1.1 ? `${rounded(1 / ratio)}× slower than software` : "About as fast as software";
+}
+
+export function kindOf(device) {
+  if (device.state === "absent") return "Seen before";
+  if (device.kind === "gpu") return device.integrated ? "Built-in graphics" : "Graphics card";
+  return { cpu: "Processor, through a driver", software: "Your processor, with no driver" }[device.kind] ?? "Accelerator";
+}
+
+// Two cards of one model are told apart by their ids.
+export function nameOf(device, devices) {
+  const hasTwin = devices.some((other) => other !== device && other.name === device.name);
+  return hasTwin || !device.name ? `${device.name} (${device.id})`.trim() : device.name;
+}
+
+const HEADINGS = {
+  no_library: "Software for using GPUs is not installed",
+  no_driver: "A graphics driver is missing",
+  no_device: "No device was found",
+  driver_error: "A driver reported an error",
+  crashed: "A driver crashed",
+  hung: "A driver stopped responding",
+  wrong_answer: "A device gave wrong results",
+  busy: "A device is busy",
+  denied: "The settings rule a device out",
+  settings: "The settings need attention",
+  plugin: "A plugin has a problem",
+  io: "A file or folder cannot be used",
+};
+
+export const heading = (kind) => HEADINGS[kind] ?? "Something needs attention";
+
+export function verdictOf({ reason, devices }) {
+  if (!reason) return count(devices, "device");
+  const verdicts = { crashed: "crashed", hung: "no answer", denied: "blocked", no_device: "no device" };
+  return verdicts[reason.kind] ?? (isMissing(reason) ? "not installed" : "failed");
+}
+
+export const isMissing = (reason) => reason.kind === "no_driver" || reason.kind === "no_library";

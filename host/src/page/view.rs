@@ -1,0 +1,132 @@
+//! The host as the page's JSON. Keys may be added here, and never renamed or removed.
+
+use std::collections::HashSet;
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+use crate::{
+    Check, Device, DeviceId, DriverStatus, Error, Field, Host, JobOutcome, LeaseStatus,
+    PluginState, PluginStatus, Severity, Status,
+};
+
+/// Everything that the page shows. It waits for no driver and no plugin.
+pub fn state(host: &Host) -> Value {
+    // A lease folder that cannot be used is among the problems, and should not hide the rest.
+    let (status, leases, cache) =
+        (host.status(), host.leases().unwrap_or_default(), host.kernel_cache());
+    json!({
+        "application": status.application,
+        "version": env!("CARGO_PKG_VERSION"),
+        "settings_file": status.settings_file.to_string_lossy(),
+        "acceleration": status.acceleration,
+        "chosen": status.chosen.as_ref().map_or("auto", DeviceId::as_str),
+        "fixed": status.fixed,
+        "detecting": status.detecting,
+        "drivers": status.drivers.iter().map(driver).collect::<Value>(),
+        "devices": status.devices.iter().map(|it| device(it, &leases)).collect::<Value>(),
+        "no_device": status.no_device.as_ref().map(reason),
+        "problems": status.problems,
+        "plugins": status.plugins.iter().map(|it| plugin(it, &status)).collect::<Value>(),
+        "jobs": jobs(&status),
+        "kernel_cache":
+            {"entries": cache.entries, "bytes": cache.bytes, "limit_bytes": cache.limit_bytes},
+    })
+}
+
+pub fn reason(error: &Error) -> Value {
+    json!({"kind": error.kind(), "message": error.message(), "advice": error.advice(), "log": error.log()})
+}
+
+pub fn outcome(outcome: &JobOutcome) -> Value {
+    let report = &outcome.report;
+    json!({
+        "summary": report.summary,
+        "ran_on": report.ran_on,
+        "milliseconds": report.elapsed.as_secs_f64() * 1e3,
+        "picture": outcome.picture.as_ref().map(|png| base64::prelude::BASE64_STANDARD.encode(png)),
+    })
+}
+
+/// A report to paste into a message. A hung driver is when it is wanted most, so it waits for none.
+pub fn diagnosis(host: &Host) -> String {
+    let status = host.status();
+    let (checks, verdict) = if status.detecting {
+        let pending = status.drivers.iter().filter(|driver| driver.checking);
+        let pending = pending.map(|it| format!("\nThe driver {} has not answered yet.", it.name));
+        (status.checks, format!("Detection is not over.{}", pending.collect::<String>()))
+    } else {
+        let diagnosis = host.diagnose();
+        (diagnosis.checks, diagnosis.verdict)
+    };
+    let line = |check: &Check| {
+        let mark = match check.severity {
+            Severity::Ok => "ok",
+            Severity::Failure => "FAIL",
+            _ => "note",
+        };
+        let advice = check.advice.as_ref().map(|advice| format!("      help: {advice}\n"));
+        format!("{mark:<4}  {}: {}\n{}", check.subject, check.message, advice.unwrap_or_default())
+    };
+    format!(
+        "gpuhost {} on {} {}, in {}\n\n{}\n{verdict}\n",
+        env!("CARGO_PKG_VERSION"),
+        std::env::consts::OS,
+        std::env::consts::ARCH,
+        status.application,
+        checks.iter().map(line).collect::<String>()
+    )
+}
+
+fn driver(driver: &DriverStatus) -> Value {
+    json!({
+        "name": driver.name, "checking": driver.checking, "devices": driver.devices,
+        "reason": driver.failure.as_ref().map(reason),
+    })
+}
+
+fn device(device: &Device, leases: &[LeaseStatus]) -> Value {
+    let users = |held: bool| {
+        let own = leases.iter().filter(|it| it.held == held && it.devices.contains(&device.id));
+        own.map(|it| json!({"application": it.application, "pid": it.pid})).collect::<Value>()
+    };
+    let info = &device.info;
+    json!({
+        "id": device.id, "name": info.name, "vendor": info.vendor, "platform": info.platform,
+        "driver_version": info.driver_version, "kind": info.kind, "integrated": info.integrated,
+        "memory_bytes": info.memory_bytes, "compute_units": info.compute_units,
+        "clock_mhz": info.clock_mhz, "state": device.state.word(), "enabled": device.enabled,
+        "selected": device.selected, "reason": device.state.reason().map(reason),
+        "holders": users(true), "waiters": users(false),
+    })
+}
+
+fn plugin(plugin: &PluginStatus, status: &Status) -> Value {
+    let (manifest, values) = (&plugin.manifest, status.plugin_settings.get(&plugin.manifest.id));
+    let field = |field: &Field| {
+        json!({
+            "name": field.name, "kind": field.kind, "help": field.help, "default": field.default,
+            "choices": field.choices, "value": values.and_then(|values| values.get(&field.name)),
+        })
+    };
+    let failure = if let PluginState::Failed(error) = &plugin.state { Some(error) } else { None };
+    json!({
+        "id": manifest.id, "name": manifest.name, "version": manifest.version,
+        "description": manifest.description, "state": plugin.state.word(),
+        "path": plugin.path.as_ref().map(|path| path.to_string_lossy()),
+        "reason": failure.map(reason),
+        "settings": manifest.settings.iter().map(field).collect::<Value>(),
+    })
+}
+
+/// As [`Host::jobs`], which would wait for a plugin that is slow to start.
+fn jobs(status: &Status) -> Value {
+    let mut names = HashSet::new();
+    let running = status.plugins.iter().filter(|plugin| plugin.state == PluginState::Running);
+    let jobs = running.flat_map(|plugin| &plugin.manifest.jobs).filter(|it| names.insert(&it.name));
+    jobs.map(|job| {
+        let samples: Vec<_> = job.samples.iter().map(|sample| &sample.label).collect();
+        json!({"name": job.name, "about": job.about, "samples": samples})
+    })
+    .collect()
+}

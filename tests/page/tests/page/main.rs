@@ -1,0 +1,33 @@
+//! The settings page in headless Chromium, its server, and changes that reach running hosts.
+
+#![allow(clippy::unwrap_used)]
+
+mod browser;
+mod in_the_browser;
+mod requests;
+mod running_hosts;
+mod server;
+mod when_things_go_wrong;
+
+use gpuhost_harness::Machine;
+use gpuhost_harness::simulated::{Device, Scenario};
+
+/// Alpha is the faster, so it is the one selected.
+fn alpha_and_beta() -> Scenario {
+    Scenario::with_devices([Device::gpu("Alpha").compute_units(64), Device::gpu("Beta")])
+}
+
+fn two_gpus() -> Machine {
+    let machine = Machine::default();
+    machine.add_driver("acme", &alpha_and_beta());
+    machine
+}
+
+/// What a host that starts now says of the device with this name.
+fn listed(machine: &Machine, name: &str) -> gpuhost_harness::Value {
+    machine.devices().into_iter().find(|device| device["name"] == name).unwrap()
+}
+
+fn id_of(machine: &Machine, name: &str) -> String {
+    listed(machine, name)["id"].as_str().unwrap().into()
+}
