@@ -52,7 +52,11 @@ impl Host {
                 None
             },
             resources: resources_of(&entry),
-            priority: if entry.background { Priority::Background } else { Priority::Interactive },
+            priority: if entry.standing.background {
+                Priority::Background
+            } else {
+                Priority::Interactive
+            },
             duration: now().saturating_sub(entry.since),
         };
         Ok(entries.into_iter().map(status).collect())

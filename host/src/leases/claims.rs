@@ -54,7 +54,12 @@ pub fn offer(
         Claim { resource: format!("slot:{host:x}:{card}"), amount: 1, capacity: device.slots },
         Claim { resource: format!("{SHARE}{card}"), amount: shares, capacity: SHARES },
     ];
-    if let Booking::Memory(amount) = needs.booking {
+    let booking = match (needs.booking, inherited) {
+        // All of an inherited booking is that much memory, and must stay so for the next heir.
+        (Booking::Whole, Some(lease)) => lease.booking,
+        (booking, _) => booking,
+    };
+    if let Booking::Memory(amount) = booking {
         let capacity = match inherited {
             Some(&Inheritance { booking: Booking::Memory(booked), .. }) => booked,
             _ => bookable(device, settings),
@@ -98,14 +103,14 @@ pub fn named(
     amounts.into_iter().map(claim).collect()
 }
 
-/// How much of a card an entry takes.
+/// How much of a card an entry takes. A claim on memory, which comes last, says most.
 pub fn booking_of(entry: &Entry) -> Booking {
     let booking = |claim: &Claim| match claim.amount {
         SHARES if claim.resource.starts_with(SHARE) => Some(Booking::Whole),
         bytes if claim.resource.starts_with(MEMORY) => Some(Booking::Memory(bytes)),
         _ => None,
     };
-    entry.demand.all_claims().find_map(booking).unwrap_or_default()
+    entry.demand.all_claims().filter_map(booking).last().unwrap_or_default()
 }
 
 /// The names and amounts of the registered resources that an entry takes.

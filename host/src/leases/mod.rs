@@ -2,15 +2,16 @@
 
 mod claims;
 mod plan;
+mod waiting;
 
+use std::collections::HashSet;
 use std::process::Command;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::ThreadId;
-use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::backend::ResourceId;
 use gpuhost_plugin_api::wire::{Booking, LeaseApi, Needs, Resource};
-use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Priority, Request, Result, Wait};
+use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result};
 use parking_lot::Mutex;
 
 use self::claims::{DEVICE_VARIABLE, Inheritance, LEASE_VARIABLE};
@@ -23,13 +24,12 @@ use crate::pool::{Demand, Place};
 use crate::registry::{Device, obstacle};
 use crate::state::Core;
 
-/// How often a waiter looks up, to see whether it is cancelled or the settings have changed.
-const TICK: Duration = Duration::from_millis(50);
-
 pub struct Lender {
     pub core: Arc<Core>,
     /// The leases that are out, each with the thread that took it.
     out: Mutex<Vec<(ThreadId, Weak<Turn>)>>,
+    /// The same for permits of registered resources alone.
+    permits: Mutex<Vec<(ThreadId, Weak<Place>)>>,
     inherited: OnceLock<Option<Inheritance>>,
 }
 
@@ -70,7 +70,8 @@ fn lease(turn: Arc<Turn>) -> Lease {
 
 impl Lender {
     pub fn new(core: Arc<Core>) -> Arc<Self> {
-        Arc::new(Lender { core, out: Mutex::default(), inherited: OnceLock::new() })
+        let (out, permits, inherited) = Default::default();
+        Arc::new(Lender { core, out, permits, inherited })
     }
 
     /// `count` leases, or with 0 one for each suitable device. None: software is chosen.
@@ -83,11 +84,17 @@ impl Lender {
             .filter(|it| it.0 == thread && !needs.separate)
             .filter_map(|it| it.1.upgrade())
             .collect();
-        if let Some(turn) = held.iter().rev().find(|turn| count == 1 && self.can_reuse(turn, needs))
-        {
-            return Ok(vec![lease(turn.clone())]);
+        let mut cards = HashSet::new();
+        let is_reused = |turn: &&Arc<Turn>| {
+            self.can_reuse(turn, needs) && cards.insert(turn.device.card.clone())
+        };
+        let mut leases: Vec<_> = held.iter().rev().filter(is_reused).cloned().map(lease).collect();
+        if (1..=leases.len()).contains(&count) {
+            leases.truncate(count);
+            return Ok(leases);
         }
-        let Some((place, plan)) = self.wait_for_devices(request, count, &held)? else {
+        let Some((place, plan)) = self.wait_for_devices(request, count, &held, leases.len())?
+        else {
             return Ok(Vec::new());
         };
         let (place, workshop) = (Arc::new(place), &self.core.workshop);
@@ -117,7 +124,8 @@ impl Lender {
             out.push((thread, Arc::downgrade(&turn)));
             Some(lease(turn))
         };
-        Ok(plan.devices.iter().cloned().filter_map(lend).collect())
+        leases.extend(plan.devices.iter().cloned().filter_map(lend));
+        Ok(leases)
     }
 
     /// Permits of registered resources, without a device.
@@ -125,13 +133,18 @@ impl Lender {
         let claims =
             claims::named(self.core.token, &self.core.started().resources, &request.needs)?;
         let demand = Demand { claims, ..Demand::default() };
-        let taken = self.wait(request, || Ok(Some((demand.clone(), ()))))?;
-        taken.map(|(place, ())| Arc::new(place) as _).ok_or_else(crate::state::shut_down)
+        let wanted = || Ok(Some((demand.clone(), ())));
+        let taken = waiting::wait(&self.core, &request.needs, self.is_nested(), wanted)?;
+        let place = Arc::new(taken.ok_or_else(crate::state::shut_down)?.0);
+        let mut permits = self.permits.lock();
+        permits.retain(|(_, place)| place.strong_count() > 0);
+        permits.push((std::thread::current().id(), Arc::downgrade(&place)));
+        Ok(place)
     }
 
     /// Takes a lease for `command`'s process, and shows that process the leased device alone.
     pub fn bequeath(&self, request: &Request, command: &mut Command) -> Result<DeviceId> {
-        let leased = self.wait_for_devices(request, 1, &[])?;
+        let leased = self.wait_for_devices(request, 1, &[], 0)?;
         let target = leased.as_ref().and_then(|(_, plan)| {
             Some(plan.listing.bays.get(&plan.devices.first()?.id)?.target.clone())
         });
@@ -158,6 +171,14 @@ impl Lender {
         self.inherited.get_or_init(|| Inheritance::of_this_process(&self.core.pool)).as_ref()
     }
 
+    /// Whether this thread holds something already.
+    fn is_nested(&self) -> bool {
+        let thread = std::thread::current().id();
+        self.inherited().is_some()
+            || self.out.lock().iter().any(|it| it.0 == thread && it.1.strong_count() > 0)
+            || self.permits.lock().iter().any(|it| it.0 == thread && it.1.strong_count() > 0)
+    }
+
     fn can_reuse(&self, turn: &Turn, needs: &Needs) -> bool {
         let is_covered = match (turn.booking, needs.booking) {
             (_, Booking::Shared) | (Booking::Whole, _) => true,
@@ -173,12 +194,14 @@ impl Lender {
     }
 
     /// The permits, and a plan that is down to the devices granted. `held` is what this thread
-    /// holds already and cannot reuse; waiting for those cards could be waiting for itself.
+    /// holds already, of which `reused` serve the request; waiting for those cards could be waiting
+    /// for itself.
     fn wait_for_devices(
         &self,
         request: &Request,
         count: usize,
         held: &[Arc<Turn>],
+        reused: usize,
     ) -> Result<Option<(Place, Plan)>> {
         let (core, inherited, mut needs) = (&self.core, self.inherited(), request.needs.clone());
         match (&needs.device, inherited) {
@@ -192,14 +215,18 @@ impl Lender {
             }
             _ => {}
         }
-        let granted = self.wait(request, || {
+        let granted = waiting::wait(core, &needs, self.is_nested(), || {
             let mut plan = plan(core, request, &needs, count)?;
             if plan.devices.is_empty() {
                 return Ok(None);
             }
+            if plan.devices.len() < count {
+                let message = format!("{count} cards are wanted, and the request allows only one");
+                return Err(Error::new(ErrorKind::NoDevice, message));
+            }
             let is_own = |device: &Device| held.iter().any(|turn| turn.device.card == device.card);
             plan.devices.retain(|device| !is_own(device));
-            if plan.devices.len() < count.max(1) {
+            if plan.devices.len() + reused < count.max(1) {
                 return Err(Error::new(
                     ErrorKind::Busy,
                     "this thread holds a lease that is lost or does not cover the request",
@@ -222,7 +249,7 @@ impl Lender {
             let demand = Demand {
                 claims: claims::named(core.token, &core.state.lock().resources, &needs)?,
                 offers: plan.devices.iter().map(offer).collect::<Result<_>>()?,
-                count: if count == 0 { plan.devices.len() } else { count },
+                count: if count == 0 { plan.devices.len() } else { count - reused },
             };
             Ok(Some((demand, plan)))
         })?;
@@ -233,49 +260,4 @@ impl Lender {
             (place, plan)
         }))
     }
-
-    /// Waits in the pool for whatever `wanted` says, asking it again after each sleep, so that a
-    /// waiter follows the settings and is never given a device that was disabled meanwhile.
-    fn wait<T>(
-        &self,
-        request: &Request,
-        wanted: impl Fn() -> Result<Option<(Demand, T)>>,
-    ) -> Result<Option<(Place, T)>> {
-        let Some((mut demand, mut extra)) = wanted()? else { return Ok(None) };
-        let mut place = self.core.pool.request(
-            &self.core.application,
-            request.needs.priority == Priority::Background,
-            &demand,
-        )?;
-        let start = Instant::now();
-        while place.granted().is_none() {
-            let left = match request.needs.wait {
-                Some(Wait::Never) => Duration::ZERO,
-                Some(Wait::For(limit)) => limit.saturating_sub(start.elapsed()),
-                _ => Duration::MAX,
-            };
-            if left.is_zero() {
-                return Err(busy(&demand));
-            }
-            place.wait(left.min(TICK))?;
-            let Some((now, now_extra)) = wanted()? else { return Ok(None) };
-            if now != demand {
-                place.revise(&now)?;
-            }
-            (demand, extra) = (now, now_extra);
-        }
-        Ok(Some((place, extra)))
-    }
-}
-
-fn busy(demand: &Demand) -> Error {
-    let what = match (&demand.offers[..], demand.claims.is_empty()) {
-        ([], _) => "the resource is".into(),
-        (_, false) => "a device or a resource that the request needs is".into(),
-        ([only], _) => format!("{} is", only.device),
-        _ if demand.count > 1 => "too many devices are".into(),
-        _ => "every suitable device is".to_owned(),
-    };
-    Error::new(ErrorKind::Busy, format!("{what} busy"))
-        .with_advice("`gpuhost leases` shows who holds and who waits.")
 }

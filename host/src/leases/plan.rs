@@ -7,7 +7,7 @@ use gpuhost_plugin_api::wire::Needs;
 use gpuhost_plugin_api::{Error, ErrorKind, Request, Result};
 use gpuhost_settings::{Choice, Loaded};
 
-use super::TICK;
+use super::waiting::TICK;
 use crate::registry::{Device, Listing, select, switched_off};
 use crate::state::{Core, State};
 

@@ -13,16 +13,19 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
 
-pub use self::policy::{Claim, Demand, Entry, Offer};
+pub use self::policy::{Claim, Demand, Entry, Offer, Standing};
 pub use self::system::{now, unique};
 use self::table::Table;
 
-/// A process that dies wakes nobody, so waiters look for the dead this often.
-const SWEEP: Duration = Duration::from_millis(200);
+/// A process that dies wakes nobody, but every change of the table removes the dead. So waiters
+/// check on the holders only once it has been left alone for this long.
+const QUIET: Duration = Duration::from_millis(20);
+/// After this long one of them reads the whole table, which also finds dead waiters.
+const SWEEP: Duration = Duration::from_millis(250);
 
 pub struct Pool {
     folder: PathBuf,
@@ -42,7 +45,7 @@ impl Pool {
     }
 
     /// Joins the queue, and is served at once if that is possible.
-    pub fn request(&self, application: &str, background: bool, demand: &Demand) -> Result<Place> {
+    pub fn request(&self, application: &str, standing: Standing, demand: &Demand) -> Result<Place> {
         self.with_table(|table| {
             let ticket = table.enlist()?;
             let (pid, since) = (std::process::id(), now());
@@ -51,7 +54,7 @@ impl Pool {
                 pid,
                 application: application.into(),
                 since,
-                background,
+                standing,
                 demand: demand.clone(),
                 held: false,
             };
@@ -59,15 +62,16 @@ impl Pool {
                 table,
                 ticket,
                 granted: None,
-                generation: 0,
-                looked: Instant::now(),
-                inherited: false,
+                rung: 0,
+                holders: Vec::new(),
+                must_leave: false,
             };
             place.update(|entries| {
                 // The ticket is free, so an entry that has it is a dead one's.
                 entries.retain(|dead| dead.ticket != ticket);
                 entries.push(entry);
             })?;
+            place.must_leave = true;
             Ok(place)
         })
     }
@@ -153,9 +157,11 @@ pub struct Place {
     table: Table,
     ticket: u64,
     granted: Option<Vec<String>>,
-    generation: u32,
-    looked: Instant,
-    inherited: bool,
+    rung: u32,
+    /// The tickets that held something when this waiter last looked.
+    holders: Vec<u64>,
+    /// Whether dropping it removes its entry.
+    must_leave: bool,
 }
 
 impl Place {
@@ -170,18 +176,18 @@ impl Place {
 
     /// Sleeps until the request may have been served, for at most `patience`.
     pub fn wait(&mut self, patience: Duration) -> Result<()> {
-        let woken = self.table.sleep(self.ticket, self.generation, patience).map_err(failed)?;
-        if woken || self.looked.elapsed() > SWEEP { self.look() } else { Ok(()) }
-    }
-
-    /// Finds out now whether the request has been served.
-    pub fn look(&mut self) -> Result<()> {
-        self.update(|_| ()).map_err(failed)
+        let woken = self.table.sleep(self.ticket, self.rung, patience).map_err(failed)?;
+        let unswept = self.table.unswept_for().map_err(failed)?;
+        let is_stale = woken
+            || unswept > SWEEP
+            || (unswept > QUIET && !self.holders.iter().all(|&it| self.table.is_alive(it)));
+        if is_stale { self.update(|_| ()).map_err(failed) } else { Ok(()) }
     }
 
     /// Asks for something else, giving back what was granted and keeping the place in the queue.
     pub fn revise(&mut self, demand: &Demand) -> Result<()> {
         let ticket = self.ticket;
+        self.granted = None;
         let revise = |entries: &mut Vec<Entry>| {
             entries
                 .iter_mut()
@@ -193,18 +199,20 @@ impl Place {
 
     /// Has `command`'s process hold the permits too. They then last until every holder has ended.
     pub fn bequeath(mut self, command: &mut std::process::Command) -> Result<()> {
-        system::pass_on(self.table.file().try_clone().map_err(failed)?, command);
-        self.inherited = true;
+        system::pass_on(self.table.file(), command).map_err(failed)?;
+        self.must_leave = false;
         Ok(())
     }
 
     fn update(&mut self, change: impl FnOnce(&mut Vec<Entry>)) -> io::Result<()> {
-        let (entries, generation) = self.table.change(Some(self.ticket), change)?;
+        let (entries, rung) = self.table.change(Some(self.ticket), change)?;
+        let others = entries.iter().filter(|entry| entry.held && entry.ticket != self.ticket);
+        self.holders = others.map(|entry| entry.ticket).collect();
         let own = entries.into_iter().find(|entry| entry.ticket == self.ticket);
         let own = own.ok_or_else(|| io::Error::other("it was damaged, and the request is lost"))?;
         self.granted =
             own.held.then(|| own.demand.offers.into_iter().map(|offer| offer.device).collect());
-        (self.generation, self.looked) = (generation, Instant::now());
+        self.rung = rung;
         Ok(())
     }
 }
@@ -212,7 +220,7 @@ impl Place {
 impl Drop for Place {
     fn drop(&mut self) {
         // If this fails, closing the file still frees the permits at the next sweep.
-        if !self.inherited {
+        if self.must_leave {
             let _ = self
                 .table
                 .change(None, |entries| entries.retain(|entry| entry.ticket != self.ticket));

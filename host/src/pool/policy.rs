@@ -34,6 +34,15 @@ pub struct Demand {
     pub count: usize,
 }
 
+/// What decides a waiter's place, besides its time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub background: bool,
+    /// Whether its maker holds something already. It then goes first, since those ahead of it may
+    /// be waiting for what it holds.
+    pub nested: bool,
+}
+
 /// A holder or a waiter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -42,7 +51,7 @@ pub struct Entry {
     pub application: String,
     /// When it began to wait or to hold, on the machine's monotonic clock.
     pub since: Duration,
-    pub background: bool,
+    pub standing: Standing,
     pub demand: Demand,
     pub held: bool,
 }
@@ -60,8 +69,9 @@ impl Demand {
 pub fn grant(entries: &mut [Entry], now: Duration) -> Vec<u64> {
     let mut order: Vec<_> = (0..entries.len()).collect();
     order.sort_by_key(|&index| {
-        let Entry { held, since, background, ticket, .. } = entries[index];
-        (!held, since.saturating_add(BACKGROUND_HANDICAP * u32::from(background)), ticket)
+        let Entry { held, since, standing, ticket, .. } = entries[index];
+        let handicap = BACKGROUND_HANDICAP * u32::from(standing.background);
+        (!held, !standing.nested, since.saturating_add(handicap), ticket)
     });
     let (mut taken, mut grants) = (HashMap::<&str, u64>::new(), Vec::new());
     for index in order {
@@ -118,7 +128,7 @@ mod tests {
             pid: 1,
             application: String::new(),
             since: Duration::from_secs(ticket),
-            background,
+            standing: Standing { background, nested: false },
             demand,
             held: false,
         }

@@ -1,10 +1,9 @@
-//! The system calls behind the pool: locks that belong to an open file, and a futex in that file.
+//! The system calls behind the pool: locks that belong to an open file, and futexes in that file.
 
 #![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io;
-use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -64,47 +63,46 @@ fn control(file: &File, command: i32, kind: i32, byte: u64) -> io::Result<i32> {
 }
 
 /// Keeps `file`, and so its locks, open in `command` and in the program that it runs.
-pub fn pass_on(file: File, command: &mut Command) {
+pub fn pass_on(file: &File, command: &mut Command) -> io::Result<()> {
+    // Scripts redirect the low numbers (`exec 5>log`), which would close it and end the lease.
+    let file = rustix::io::fcntl_dupfd_cloexec(file, 100)
+        .or_else(|_| rustix::io::fcntl_dupfd_cloexec(file, 10))?;
     // SAFETY: the closure makes one system call and allocates nothing, so it may run after a fork.
     unsafe {
         command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?))
     };
+    Ok(())
 }
 
-/// A futex on a file's first four bytes. Each sleeper listens to one of 32 bits, chosen by its
-/// ticket, so that serving one waiter does not wake them all.
-pub struct Bell(MmapRaw);
+/// How many futexes a table begins with.
+pub const BELLS: usize = 128;
 
-impl Bell {
+pub fn bell_of(ticket: u64) -> usize {
+    (ticket % BELLS as u64) as usize
+}
+
+/// The futexes at the start of a file.
+pub struct Bells(MmapRaw);
+
+impl Bells {
     pub fn new(file: &File) -> io::Result<Self> {
-        MmapOptions::new().len(4).map_raw(file).map(Bell)
+        MmapOptions::new().len(size_of::<[u32; BELLS]>()).map_raw(file).map(Bells)
     }
 
-    pub fn ring(&self, tickets: &[u64]) {
-        if let Some(bits) = tickets.iter().map(|&ticket| bit(ticket)).reduce(|a, b| a | b) {
-            let _ = futex::wake_bitset(self.word(), futex::Flags::empty(), i32::MAX as u32, bits);
-        }
+    pub fn ring(&self, ticket: u64) {
+        let _ = futex::wake(self.word(ticket), futex::Flags::empty(), i32::MAX as u32);
     }
 
     /// Returns false if `patience` ran out, and true if rung or if the word is not `expected`.
     pub fn sleep(&self, ticket: u64, expected: u32, patience: Duration) -> bool {
-        let until = futex::Timespec::try_from(now().saturating_add(patience)).ok();
-        futex::wait_bitset(
-            self.word(),
-            futex::Flags::empty(),
-            expected,
-            until.as_ref(),
-            bit(ticket),
-        ) != Err(rustix::io::Errno::TIMEDOUT)
+        let patience = futex::Timespec::try_from(patience).ok();
+        futex::wait(self.word(ticket), futex::Flags::empty(), expected, patience.as_ref())
+            != Err(rustix::io::Errno::TIMEDOUT)
     }
 
-    fn word(&self) -> &AtomicU32 {
-        // SAFETY: the mapping is aligned and lives as long as `self`. Only the kernel ever reads
-        // it, so a file that has been truncated gives an error and not a `SIGBUS`.
-        unsafe { AtomicU32::from_ptr(self.0.as_mut_ptr().cast()) }
+    fn word(&self, ticket: u64) -> &AtomicU32 {
+        // SAFETY: the mapping is aligned, holds every bell and lives as long as `self`. Only the
+        // kernel ever reads it, so a file that has been truncated gives an error and not a `SIGBUS`.
+        unsafe { AtomicU32::from_ptr(self.0.as_mut_ptr().cast::<u32>().add(bell_of(ticket))) }
     }
-}
-
-fn bit(ticket: u64) -> NonZeroU32 {
-    NonZeroU32::new(1 << (ticket % 32)).unwrap_or(NonZeroU32::MAX)
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use gpuhost_plugin_api::{Pod, Zeroable, bytemuck};
 
 use super::policy::{Entry, grant};
-use super::system::{self, Bell};
+use super::system::{self, BELLS, Bells, bell_of};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_BODY: u64 = 64 << 20;
@@ -22,9 +22,11 @@ const MAX_BODY: u64 = 64 << 20;
 #[bytemuck(crate = "bytemuck")]
 #[repr(C)]
 struct Header {
-    /// Counts the changes that served a waiter. Waiters sleep on it.
-    generation: u32,
-    unused: u32,
+    /// Each counts the times that one of its tickets was served. A waiter sleeps on its own, so
+    /// serving one does not wake them all.
+    bells: [u32; BELLS],
+    /// When the dead were last removed, in microseconds on the machine's monotonic clock.
+    swept: u64,
     last_ticket: u64,
     offset: u64,
     len: u64,
@@ -34,7 +36,7 @@ const HEADER: u64 = size_of::<Header>() as u64;
 
 pub struct Table {
     file: File,
-    bell: Option<Bell>,
+    bells: Option<Bells>,
 }
 
 struct Guard<'a>(&'a File);
@@ -47,7 +49,7 @@ impl Drop for Guard<'_> {
 
 impl Table {
     pub fn new(file: File) -> Self {
-        Table { file, bell: None }
+        Table { file, bells: None }
     }
 
     pub fn file(&self) -> &File {
@@ -63,8 +65,13 @@ impl Table {
         Ok(ticket)
     }
 
+    /// Whether some process still has another file's ticket. It needs no lock on the table.
+    pub fn is_alive(&self, ticket: u64) -> bool {
+        system::is_locked(&self.file, ticket)
+    }
+
     /// Removes the dead, applies `change`, and serves and wakes whoever can be served. Returns the
-    /// entries and the generation. The kernel does not show a file its `own` lock.
+    /// entries and the count of its `own` bell. The kernel does not show a file its `own` lock.
     pub fn change(
         &self,
         own: Option<u64>,
@@ -76,11 +83,10 @@ impl Table {
         let read = self.file.read_exact_at(&mut old, header.offset).ok();
         let mut entries: Vec<Entry> =
             read.and_then(|()| postcard::from_bytes(&old).ok()).unwrap_or_default();
-        entries.retain(|entry| {
-            Some(entry.ticket) == own || system::is_locked(&self.file, entry.ticket)
-        });
+        entries.retain(|entry| Some(entry.ticket) == own || self.is_alive(entry.ticket));
         change(&mut entries);
-        let mut served = grant(&mut entries, system::now());
+        let now = system::now();
+        let mut served = grant(&mut entries, now);
         served.retain(|&ticket| Some(ticket) != own);
 
         let new = postcard::to_stdvec(&entries).map_err(io::Error::other)?;
@@ -91,26 +97,36 @@ impl Table {
             header.offset =
                 if fits_before { HEADER } else { (header.offset + header.len).max(HEADER) };
             header.len = len;
-            header.last_ticket = header.last_ticket.max(own.unwrap_or(0));
-            header.generation = header.generation.wrapping_add(u32::from(!served.is_empty()));
             self.file.write_all_at(&new, header.offset)?;
-            self.file.write_all_at(bytemuck::bytes_of(&header), 0)?;
         }
+        header.last_ticket = header.last_ticket.max(own.unwrap_or(0));
+        header.swept = now.as_micros() as u64;
+        for bell in served.iter().copied().map(bell_of) {
+            header.bells[bell] = header.bells[bell].wrapping_add(1);
+        }
+        self.file.write_all_at(bytemuck::bytes_of(&header), 0)?;
         drop(guard);
         if !served.is_empty() {
-            Bell::new(&self.file)?.ring(&served);
+            // The change is made whether or not this works, and sleepers notice the new count.
+            let _ =
+                Bells::new(&self.file).map(|bells| served.iter().for_each(|&it| bells.ring(it)));
         }
-        Ok((entries, header.generation))
+        Ok((entries, header.bells[bell_of(own.unwrap_or(0))]))
     }
 
-    /// Sleeps for at most `patience`, and returns whether `ticket` may have been served since
-    /// `generation`.
-    pub fn sleep(&mut self, ticket: u64, generation: u32, patience: Duration) -> io::Result<bool> {
-        let bell = match &mut self.bell {
-            Some(bell) => bell,
-            none => none.insert(Bell::new(&self.file)?),
+    /// How long ago any process last removed the dead.
+    pub fn unswept_for(&self) -> io::Result<Duration> {
+        Ok(Duration::from_micros(self.header()?.swept).abs_diff(system::now()))
+    }
+
+    /// Sleeps for at most `patience`, and returns whether `ticket` may have been served since its
+    /// bell's count was `rung`.
+    pub fn sleep(&mut self, ticket: u64, rung: u32, patience: Duration) -> io::Result<bool> {
+        let bells = match &mut self.bells {
+            Some(bells) => bells,
+            none => none.insert(Bells::new(&self.file)?),
         };
-        Ok(bell.sleep(ticket, generation, patience))
+        Ok(bells.sleep(ticket, rung, patience))
     }
 
     fn header(&self) -> io::Result<Header> {

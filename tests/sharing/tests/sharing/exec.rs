@@ -1,0 +1,131 @@
+//! `gpuhost exec` and `gpuhost leases`.
+
+use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
+use gpuhost_harness::{Machine, Ran, Signal, Value, eventually, json, signal};
+
+use crate::scene::{GIB, Tenant, cards, script};
+
+fn leases(machine: &Machine) -> Vec<Value> {
+    machine.gpuhost("leases --json").exits(0).json()["leases"].as_array().unwrap().clone()
+}
+
+fn await_leases(machine: &Machine, count: usize) -> Vec<Value> {
+    eventually("the leases are listed", || Some(leases(machine)).filter(|it| it.len() == count))
+}
+
+fn id(machine: &Machine, name: &str) -> String {
+    let device = machine.devices().into_iter().find(|device| device["name"] == name);
+    device.unwrap()["id"].as_str().unwrap().into()
+}
+
+#[test]
+fn clinfo_dies_beside_a_crashing_driver_and_lists_the_leased_card_under_exec() {
+    let machine = cards(2);
+    let crashing = Scenario::with_devices([Device::gpu("Doomed")]);
+    machine.add_driver("broken", &crashing.fault(Fault::at_load(Action::Segfault)));
+    assert_eq!(Ran::of(machine.command("clinfo").arg("-l")).code, None);
+    let listed = machine.gpuhost("exec --device Card1 -- clinfo -l").exits(0).says("Card1");
+    assert_eq!(listed.out.matches("Device #").count(), 1, "{}", listed.out);
+}
+
+#[test]
+fn the_program_replaces_gpuhost_and_is_told_its_device() {
+    let machine = cards(1);
+    let ran = script(&machine, "", "echo $PPID $GPUHOST_DEVICE; exit 42").exits(42);
+    assert_eq!(ran.out, format!("{} {}\n", std::process::id(), id(&machine, "Card0")));
+    assert_eq!(script(&machine, "--device software", "echo $GPUHOST_DEVICE").out, "software\n");
+    machine.gpuhost("exec -- no-such-program").exits(127).says("no-such-program");
+    assert!(leases(&machine).is_empty());
+}
+
+#[test]
+fn exec_exits_75_for_a_busy_card_and_1_for_a_request_that_could_never_be_met() {
+    let machine = cards(1);
+    let _tenant = Tenant::holding(&machine, "--memory 4GiB");
+    machine.gpuhost("exec --memory 3GiB --wait 0s -- true").exits(0);
+    machine.gpuhost("exec --memory 4GiB --wait 100ms -- true").exits(75).says("busy");
+    machine.gpuhost("exec --wait 0s -- true").exits(75);
+    machine.gpuhost("exec --memory 1TiB -- true").exits(1).says("can be booked up to 7.0 GiB");
+    Machine::default().gpuhost("exec -- true").exits(1).says("no driver");
+}
+
+#[test]
+fn any_signal_that_ends_the_holder_hands_the_card_to_the_waiter() {
+    let machine = cards(1);
+    let mut holder = Tenant::holding(&machine, "");
+    for fatal in [Signal::KILL, Signal::TERM, Signal::USR1] {
+        let waiter = Tenant::queue(&machine, "", "echo; exec cat");
+        assert_eq!(await_leases(&machine, 2)[1]["state"], "waiting");
+        signal(holder.0.id(), fatal);
+        holder = waiter.started();
+    }
+}
+
+#[test]
+fn a_lease_lasts_until_the_last_process_that_inherited_it_ends() {
+    let machine = cards(1);
+    let redirecting = "exec 3<&0 4<&0 5<&0 6<&0 7<&0 8<&0 9<&0; cat <&3 & echo";
+    let mut parent = Tenant::queue(&machine, "", redirecting).started();
+    let childs_input = parent.0.stdin.take();
+    parent.0.wait().unwrap();
+    machine.gpuhost("exec --wait 0s -- true").exits(75);
+    drop(childs_input);
+    machine.gpuhost("exec -- true").exits(0);
+}
+
+#[test]
+fn gpuhost_inside_exec_uses_the_inherited_lease_and_no_other_card() {
+    let machine = cards(2);
+    let render = "$GPUHOST mandelbrot --size 32x32 --json";
+    for inside in [render.into(), format!("$GPUHOST exec --wait 60s -- {render} --all-devices")] {
+        let report = script(&machine, "--device Card1", &inside).exits(0).json();
+        assert_eq!(report["ran_on"], json!([id(&machine, "Card1")]), "{report}");
+    }
+    let other = format!("{render} --device {}", id(&machine, "Card0"));
+    script(&machine, "--device Card1", &other).exits(1).says("runs under a lease on");
+}
+
+#[test]
+fn an_inherited_booking_bounds_every_lease_inside_it() {
+    let machine = cards(1);
+    let book = |size| format!("$GPUHOST exec --wait 60s --memory {size} -- true");
+    script(&machine, "--memory 2GiB", &book("2GiB")).exits(0);
+    for inside in [book("3GiB"), format!("$GPUHOST exec -- {}", book("3GiB"))] {
+        script(&machine, "--memory 2GiB", &inside).exits(2).says("inherited lease of 2.0 GiB");
+    }
+}
+
+#[test]
+fn work_stays_inside_the_cards_that_a_scheduler_granted() {
+    let mut machine = cards(3);
+    machine.gpuhost("use Card0").exits(0);
+    for (granted, name) in [("2", "Card2"), ("1", "Card1")] {
+        machine.set("CUDA_VISIBLE_DEVICES", granted);
+        machine.gpuhost("exec -- clinfo -l").exits(0).says(name);
+        let report =
+            machine.gpuhost("mandelbrot --size 32x32 --all-devices --json").exits(0).json();
+        assert_eq!(report["ran_on"], json!([id(&machine, name)]));
+    }
+    machine.set("CUDA_VISIBLE_DEVICES", "");
+    machine.gpuhost("exec -- true").exits(1);
+}
+
+#[test]
+fn leases_shows_who_holds_and_who_waits() {
+    let machine = cards(1);
+    machine.gpuhost("leases").exits(0).says("Nobody");
+    let holder = Tenant::holding(&machine, "--app trainer --memory 2GiB");
+    let waiter = Tenant::queue(&machine, "--background", "true");
+    let mut listed = await_leases(&machine, 2);
+    let mut seconds = listed.iter_mut().map(|it| it["seconds"].take().as_f64().unwrap());
+    assert!(seconds.next() > seconds.next());
+    let devices = [id(&machine, "Card0")];
+    let expected = json!([
+        {"state": "holding", "pid": holder.0.id(), "application": "trainer", "devices": devices, "seconds": null,
+         "memory_bytes": 2 * GIB, "whole_card": false, "priority": "interactive", "resources": {}},
+        {"state": "waiting", "pid": waiter.0.id(), "application": "gpuhost", "devices": devices, "seconds": null,
+         "memory_bytes": null, "whole_card": true, "priority": "background", "resources": {}},
+    ]);
+    assert_eq!(json!(listed), expected);
+    machine.gpuhost("leases").says("trainer").says("2.0 GiB").says("whole card").says(&devices[0]);
+}

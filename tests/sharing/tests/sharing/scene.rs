@@ -1,0 +1,79 @@
+//! What the tests set up: machines with cards, applications, and programs that hold a lease.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+
+use gpuhost::{ErrorKind, Host, Request, Wait};
+use gpuhost_harness::simulated::{Device, Platform, Scenario};
+use gpuhost_harness::{Machine, Ran, built, eventually};
+
+pub const GIB: u64 = 1 << 30;
+
+/// A driver for cards of 8 GiB named Card0, Card1 and so on, which heeds NVIDIA's mask.
+pub fn driver(count: u8) -> Scenario {
+    let card = |n| Device::gpu(format!("Card{n}")).vendor_id(0x10de).uuid([n + 1; 16]);
+    let platform = Platform::new("Acme").honour_cuda_visible_devices(true);
+    Scenario::new().platform(platform.devices((0..count).map(card)))
+}
+
+/// A machine with such cards, of which 7 GiB each can be booked.
+pub fn cards(count: u8) -> Machine {
+    let mut machine = Machine::default();
+    machine.add_driver("acme", &driver(count));
+    machine.set("GPUHOST__MEMORY_HEADROOM", "1GiB");
+    machine.set("GPUHOST", built("gpuhost"));
+    machine
+}
+
+/// A host that knows its devices.
+pub fn application(name: &str) -> Host {
+    let host = Host::start(name).unwrap();
+    host.devices();
+    host
+}
+
+pub fn card(host: &Host, name: &str) -> Request {
+    Request::device(host.find_device(name).unwrap().id)
+}
+
+pub fn is_busy(host: &Host, request: Request) -> bool {
+    let refusal = host.lease(request.wait(Wait::Never)).err();
+    refusal.inspect(|error| assert_eq!(error.kind(), ErrorKind::Busy, "{error}")).is_some()
+}
+
+pub fn await_waiters(host: &Host, count: usize) {
+    let waiting = || host.leases().unwrap().iter().filter(|lease| !lease.held).count();
+    eventually("the requests are queued", || (waiting() == count).then_some(()));
+}
+
+/// Runs a shell script, in which `$GPUHOST` is the command, under `gpuhost exec`.
+pub fn script(machine: &Machine, flags: &str, script: &str) -> Ran {
+    Ran::of(machine.gpuhost_command(&format!("exec {flags} -- sh -c")).arg(script))
+}
+
+/// A program under `gpuhost exec` that runs until its input is closed, as dropping this does.
+pub struct Tenant(pub Child);
+
+impl Tenant {
+    /// Starts a script that prints a line and then reads its input.
+    pub fn queue(machine: &Machine, flags: &str, script: &str) -> Self {
+        let mut command = machine.gpuhost_command(&format!("exec {flags} -- sh -c"));
+        Tenant(command.arg(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    pub fn holding(machine: &Machine, flags: &str) -> Self {
+        Tenant::queue(machine, flags, "echo; exec cat").started()
+    }
+
+    pub fn started(mut self) -> Self {
+        let mut output = BufReader::new(self.0.stdout.as_mut().unwrap());
+        assert_ne!(output.read_line(&mut String::new()).unwrap(), 0, "the program did not start");
+        self
+    }
+}
+
+impl Drop for Tenant {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
