@@ -1,0 +1,31 @@
+//! packaging/build.
+
+use gpuhost_harness::{Machine, Ran, built};
+
+use crate::repository;
+
+#[test]
+fn the_deb_and_the_tarball_hold_a_command_that_renders_with_its_manual_and_completions() {
+    let machine = Machine::with_pocl();
+    let mut build = machine.command(repository("packaging/build"));
+    Ran::of(build.args(["--quick", "--output", "out dir", "--binary"]).arg(built("gpuhost")))
+        .exits(0);
+    let unpack = "dpkg-deb -x out*/*.deb deb && dpkg-deb -f out*/*.deb && mkdir tar && tar -xf out*/*.tar.gz -C tar --strip-components 1";
+    let control = Ran::of(machine.command("sh").args(["-c", unpack])).exits(0);
+    control.says(concat!("Version: ", env!("CARGO_PKG_VERSION"))).says("Depends: libc6 (>= 2.");
+    for prefix in ["deb/usr", "tar"].map(|folder| machine.path(folder)) {
+        let mut render = machine.command(prefix.join("bin/gpuhost"));
+        Ran::of(render.args(["mandelbrot", "--size", "16x16", "--device", "pocl"])).exits(0);
+        for file in [
+            "man/man1/gpuhost.1.gz",
+            "man/man1/gpuhost-mandelbrot.1.gz",
+            "bash-completion/completions/gpuhost",
+            "fish/vendor_completions.d/gpuhost.fish",
+            "doc/gpuhost/copyright",
+        ] {
+            assert!(prefix.join("share").join(file).metadata().unwrap().len() > 200, "{file}");
+        }
+    }
+    assert!(machine.read("deb/usr/share/zsh/vendor-completions/_gpuhost").contains("mandelbrot"));
+    assert!(machine.read("tar/share/zsh/site-functions/_gpuhost").contains("mandelbrot"));
+}
