@@ -33,9 +33,8 @@ impl Host {
     /// ```no_run
     /// let host = gpuhost::Host::start("photo-lab")?;
     /// let page = host.serve_settings(0)?;
-    /// if page.open_in_browser().is_err() {
-    ///     println!("The settings are at {}", page.address());
-    /// }
+    /// println!("The settings are at {}", page.address());
+    /// page.open_in_browser()?;
     /// # Ok::<(), gpuhost::Error>(())
     /// ```
     pub fn serve_settings(&self, port: u16) -> Result<SettingsPage> {
@@ -79,7 +78,8 @@ impl SettingsPage {
         &self.address
     }
 
-    /// Asks the desktop to show the page in the user's browser, and does not wait for that.
+    /// Asks the desktop to show the page in the user's browser. It does not wait, so success does
+    /// not prove that there is one: show the [address](Self::address) as well.
     pub fn open_in_browser(&self) -> Result<()> {
         let failed = |cause| {
             Error::io("start a browser with xdg-open", cause)

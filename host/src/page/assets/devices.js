@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { rescan, samples, set, store, trialsOf, tryOn } from "./store.js";
 import { badge, button, explanation, icon, option, section, spoken, toggle } from "./widgets.js";
-import { clock, comparison, count, isMissing, kindOf, list, nameOf, size, time, verdictOf } from "./words.js";
+import { capital, clock, comparison, count, isMissing, kindOf, list, nameOf, size, time, verdictOf } from "./words.js";
 
 const canRun = (device) => device.state === "ready" && device.enabled;
 const isBusy = (trial) => trial?.waiting || trial?.running;
@@ -40,44 +40,57 @@ function standing(device, host) {
   return ["good", device.kind === "software" ? "Always available" : "Ready"];
 }
 
+// Applications by name, with their processes in the tooltip.
+function users(leases) {
+  const processes = list(new Set(leases.map(({ pid }) => `process ${pid}`)));
+  return leases.length > 0 && h("b", { title: processes }, list(new Set(leases.map((it) => it.application))));
+}
+
 function facts(device) {
   const known = [
     ["Memory", device.memory_bytes && size(device.memory_bytes)],
-    [device.kind === "software" ? "Threads" : "Compute units", device.compute_units],
+    ["Compute units", device.compute_units],
     ["Clock", device.clock_mhz && clock(device.clock_mhz)],
     ["Driver", `${device.platform} ${device.driver_version}`.trim()],
+    // Leases come and go many times a second, so the line stays and the card keeps its height.
+    ["In use by", users(device.holders) || (device.state === "ready" && "Nobody")],
+    ["Waiting", users(device.waiters)],
   ].filter(([, value]) => value);
   const fact = ([name, value]) => h("div", { key: name }, h("dt", null, name), h("dd", null, value));
   return known.length > 0 && h("dl", { class: "facts" }, known.map(fact));
 }
 
-function users({ holders, waiters, enabled }) {
-  const names = (leases) => list(new Set(leases.map((it) => `${it.application} (process ${it.pid})`)));
-  return holders.length > 0 && h("p", { class: "users" },
-    `In use by ${names(holders)}.`,
-    !enabled && " That work will finish, and no more will start.",
-    waiters.length > 0 && ` Waiting: ${names(waiters)}.`);
+function remarkOn(device, host) {
+  if (device.kind === "software") return "Needs no driver, and takes over whenever no other device can do the work.";
+  const isFinishing = device.holders.some(({ application }) => application === host.application);
+  if (isFinishing && !(device.enabled && host.acceleration)) return "Work in progress will finish, and no more will start.";
+  return !host.acceleration && "No driver is loaded while acceleration is off.";
+}
+
+// The line under a trial's time.
+function caption(device, trials) {
+  const { waiting, running, result, reason } = trials.get(device.id) ?? {};
+  if (waiting || running) return running ? "Running…" : "Waiting for its turn…";
+  if (!result) return reason && reason.kind !== "busy" ? "The test failed" : "Speed not tested";
+  // A plugin may ignore the device that it is given, and its time is then not this device's.
+  if (!result.ran_on.includes(device.id)) return `Ran on ${list(result.ran_on)}`;
+  const software = device.kind !== "software" && trials.get("software")?.result;
+  return (software && comparison(result.milliseconds, software.milliseconds)) || capital(result.summary);
 }
 
 function trial(device, name, sample) {
   const trials = trialsOf(sample);
-  const own = trials.get(device.id) ?? {};
-  const { result, reason } = own;
-  if (!canRun(device) && !result && !reason) return null;
-  const software = device.kind !== "software" && trials.get("software")?.result;
-  const label = own.running ? "Running…" : own.waiting ? "Waiting…" : "Try";
+  const own = trials.get(device.id);
+  const { result, reason, running } = own ?? {};
+  if (device.state !== "ready" || !(device.enabled || own)) return null;
   const run = { id: `try-${device.id}`, off: isBusy(own) || !canRun(device), onclick: () => tryOn(device, sample) };
-  // A plugin may ignore the device that it is given, and its time is then not this device's.
-  const remark = () => !result.ran_on.includes(device.id) ? `Ran on ${list(result.ran_on)}`
-    : (software && comparison(result.milliseconds, software.milliseconds)) || result.summary;
   return h("div", { class: `trial ${isBusy(own) ? "busy" : ""}` },
     result?.picture && h("img", { src: `data:image/png;base64,${result.picture}`, alt: `${sample.label}, made by ${name}` }),
-    reason && h("div", { class: "reason bad", role: "alert" }, explanation(reason)),
+    reason && h("div", { class: `reason ${reason.kind === "busy" ? "caution" : "bad"}`, role: "alert" }, explanation(reason)),
     h("div", { class: "foot" },
       h("p", { class: "time", role: "status" },
-        result ? [spoken(`${name}: `), h("b", null, time(result.milliseconds)), " ", h("span", null, remark())]
-          : h("span", null, reason ? "The test failed" : "Speed not tested")),
-      button(run, icon(own.running ? "spinner" : "play"), label, spoken(` ${name}`))));
+        spoken(`${name}: `), result && h("b", null, time(result.milliseconds)), " ", h("span", null, caption(device, trials))),
+      button(run, icon(running ? "spinner" : "play"), "Try", spoken(` ${name}`))));
 }
 
 function card(device, host, sample) {
@@ -91,6 +104,7 @@ function card(device, host, sample) {
     value: device.enabled,
     change: (enabled) => ({ action: "set_device_enabled", device: device.id, enabled }),
   };
+  const remark = remarkOn(device, host);
   const look = device.selected ? "selected" : canRun(device) ? "" : "idle";
   return h("li", { class: `card ${look}`, id: `device-${device.id}` },
     h("div", { class: "top" },
@@ -98,9 +112,8 @@ function card(device, host, sample) {
       h("div", { class: "badges" }, badge(tone, state), device.holders.length > 0 && badge("active", "In use")),
       !isSoftware && toggle(setting)),
     h("div", { class: "name" }, h("h3", null, name), h("p", null, kindOf(device))),
-    facts(device),
-    isSoftware && h("p", { class: "help" }, "Takes over whenever no other device can do the work."),
-    users(device),
+    !isSoftware && facts(device),
+    remark && h("p", { class: "help" }, remark),
     hasReason && h("div", { class: `reason ${tone}` }, explanation(device.reason)),
     sample && trial(device, name, sample));
 }
@@ -117,7 +130,7 @@ function speedTest(host, { all, picked }) {
   return h("div", { class: "panel" }, h("div", { class: "row" },
     h("div", { class: "text" },
       h("label", { for: "sample" }, "Compare speed"),
-      h("p", { class: "help" }, `${picked.job.about || picked.job.name}, and see how long each device takes.`)),
+      h("p", { class: "help" }, "Run the same job on each device, and see how long it takes.")),
     h("div", { class: "controls" },
       h("select", { id: "sample", value: picked.key, onchange: (event) => set({ sample: event.target.value }) },
         groups.map((job) => h("optgroup", { key: job.name, label: job.about || job.name }, offers(job)))),
@@ -128,8 +141,11 @@ export function devices(host) {
   const offered = samples();
   const isLooking = host.detecting || store.rescanning;
   const again = { id: "rescan", off: isLooking || !host.acceleration, onclick: rescan };
+  // Those that can be tried stand side by side, and those with a problem follow.
+  const isTroubled = (device) => Number(standing(device, host)[2] ?? false);
+  const ordered = [...host.devices].sort((a, b) => isTroubled(a) - isTroubled(b));
   return section("devices", "Devices",
     [drivers(host), button(again, icon(isLooking ? "spinner" : "again"), isLooking ? "Scanning…" : "Rescan")],
-    h("ul", { class: "cards" }, host.devices.map((device) => card(device, host, offered.picked))),
+    h("ul", { class: "cards" }, ordered.map((device) => card(device, host, offered.picked))),
     offered.picked && speedTest(host, offered));
 }

@@ -1,6 +1,7 @@
 // The top of the page: where work goes and why, the master switch, the choice, and what is wrong.
 
 import { h } from "./dom.js";
+import { shown } from "./store.js";
 import { explanation, fixedNote, icon, menu, option, row, toggle } from "./widgets.js";
 import { heading, nameOf } from "./words.js";
 
@@ -12,6 +13,7 @@ function situation(host) {
   if (selected.kind !== "software") {
     const using = `Using ${nameOf(selected, host.devices)}`;
     if (host.chosen === selected.id) return ["good", "bolt", "Acceleration is on", `${using}, as you chose.`];
+    if (selected.kind === "cpu" && !host.detecting) return ["caution", "processor", "No GPU can be used", `${using}, your processor.`];
     if (host.chosen === "auto") return ["good", "bolt", "Acceleration is on", `${using}, the best device available.`];
     return ["caution", "bolt", "Acceleration is on", `${using} until the device that you chose is available.`];
   }
@@ -33,7 +35,7 @@ function choice(host) {
   };
   const offer = (device) => {
     const note = device.state !== "ready" ? " (unavailable)" : device.enabled ? "" : " (switched off)";
-    return option(device.id, nameOf(device, host.devices) + note, device.state !== "ready");
+    return option(device.id, nameOf(device, host.devices) + note, note !== "");
   };
   const isListed = host.chosen === "auto" || host.devices.some(({ id }) => id === host.chosen);
   const unlisted = !isListed && option(host.chosen, `${host.chosen} (unavailable)`, true);
@@ -53,6 +55,7 @@ export function overview(host) {
     h("div", { class: "hero" },
       h("span", { class: `tile ${tone}` }, icon(symbol)),
       h("div", { class: "text", role: "status" }, h("h2", null, headline), h("p", null, detail), fixedNote(master)),
+      h("span", { class: "position", "aria-hidden": true }, shown(master.id, master.value) ? "On" : "Off"),
       toggle(master)),
     choice(host));
 }

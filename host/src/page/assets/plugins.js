@@ -40,7 +40,7 @@ function entry(plugin) {
       h("div", { class: "text" },
         h("div", { class: "title" },
           h("h3", null, name),
-          h("span", { class: "help" }, plugin.version),
+          plugin.version && h("span", { class: "help" }, plugin.version),
           badge(...(STATES[plugin.state] ?? ["quiet", plugin.state]))),
         h("p", { class: "help" }, plugin.description || plugin.path),
         fixedNote(setting)),

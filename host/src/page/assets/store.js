@@ -74,7 +74,7 @@ async function change(body, done, failed) {
   try {
     take(await ask("change", body));
     changesDone += 1;
-    // A failure stays until it is dismissed or the same control succeeds.
+    // A failure stays until it is dismissed or a change of the same kind succeeds.
     if (!store.toast?.reason || store.toast.action === body.action) store.toast = confirm(done);
   } catch (reason) {
     store.toast = { title: failed, reason, action: body.action };

@@ -2,12 +2,12 @@
 
 import { h } from "./dom.js";
 import { save, shown, store } from "./store.js";
-import { sentence } from "./words.js";
+import { forThePage, sentence, withNames } from "./words.js";
 
 const RING = "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18z";
 const ICONS = {
   bolt: "M13.5 2.5 5 13.5h6l-.5 8 8.5-11h-6z",
-  gpu: "M2 4h1v16M3 6h17a2 2 0 0 1 2 2v7a2 2 0 0 1-2 2H3M7 17v3h7v-3M16 9a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM7 9.5v4M10 9.5v4",
+  gpu: "M2 4h1v16M3 6h17a2 2 0 0 1 2 2v7a2 2 0 0 1-2 2H3M7 17v3h7v-3M16 9a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM8 9.5v4",
   processor: "M7 5h10a2 2 0 0 1 2 2v10a2 2 0 0 1-2 2H7a2 2 0 0 1-2-2V7a2 2 0 0 1 2-2zM9.5 9.5h5v5h-5zM9 2v3M15 2v3M9 19v3M15 19v3M2 9h3M2 15h3M19 9h3M19 15h3",
   screen: "M5 4h14a2 2 0 0 1 2 2v8a2 2 0 0 1-2 2H5a2 2 0 0 1-2-2V6a2 2 0 0 1 2-2zM12 16v4M8 20h8",
   check: "m5 12.5 4.5 4.5L19 7.5",
@@ -37,8 +37,8 @@ export function prose(text) {
 
 // What happened, what to do, and any log.
 export const explanation = ({ message, advice, log }) => [
-  h("p", { class: "message" }, prose(sentence(message))),
-  advice && h("p", { class: "advice" }, prose(advice)),
+  h("p", { class: "message" }, prose(sentence(withNames(message, store.host?.devices ?? [])))),
+  advice && h("p", { class: "advice" }, prose(forThePage(advice))),
   log && h("details", null, h("summary", null, "Show the log"), h("pre", { tabindex: 0 }, log)),
 ];
 

@@ -22,6 +22,27 @@ export function sentence(message) {
   return /[.!?]$/.test(opened) ? opened : `${opened}.`;
 }
 
+// A message with each device's id replaced by its name.
+export function withNames(message, devices) {
+  const named = (word) => devices.find(({ id, kind }) => id === word && kind !== "software")?.name || word;
+  return message.split(" ").map(named).join(" ");
+}
+
+// Advice is written for a terminal, and whoever reads it here may not even have the command.
+const ON_THE_PAGE = [
+  [/run `gpuhost rescan`/gi, "press Rescan"],
+  [/run `gpuhost doctor`/gi, "copy the diagnosis at the foot of this page"],
+  [/with `gpuhost use`/gi, "under “Device to use”"],
+  [/`gpuhost plugins`/gi, "The list of plugins below"],
+  [/`gpuhost leases`[^.]*/gi, "Try again when its other work has finished"],
+];
+
+export function forThePage(advice) {
+  const reword = (text, [command, words]) =>
+    text.replace(command, (found) => (found.startsWith("R") ? capital(words) : words));
+  return ON_THE_PAGE.reduce(reword, advice);
+}
+
 export function comparison(ms, softwareMs) {
   const ratio = softwareMs / ms;
   if (!Number.isFinite(ratio) || ratio === 0) return null;
@@ -32,7 +53,8 @@ export function comparison(ms, softwareMs) {
 export function kindOf(device) {
   if (device.state === "absent") return "Seen before";
   if (device.kind === "gpu") return device.integrated ? "Built-in graphics" : "Graphics card";
-  return { cpu: "Processor, through a driver", software: "Your processor, with no driver" }[device.kind] ?? "Accelerator";
+  if (device.kind === "software") return `Your processor, with ${count(device.compute_units, "thread")}`;
+  return device.kind === "cpu" ? "Your processor, through a driver" : "Accelerator";
 }
 
 // Two cards of one model are told apart by their ids.

@@ -2,6 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use gpuhost_harness::{Value, eventually, json};
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
@@ -13,7 +14,7 @@ pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
 pub const SELECT_ALL_AND_DELETE: &str = "\u{e009}a\u{e000}\u{e003}";
 
-const FLAGS: [&str; 10] = [
+const FLAGS: [&str; 11] = [
     "--headless",
     "--disable-gpu",
     "--disable-quic",
@@ -21,6 +22,7 @@ const FLAGS: [&str; 10] = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--force-prefers-reduced-motion",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--window-size=1100,1600",
@@ -102,7 +104,10 @@ impl Browser {
     #[track_caller]
     pub fn until(&self, selector: &str, condition: &str) {
         eventually(&format!("{selector}: {condition}"), || {
-            (self.evaluate(selector, &format!("it !== null && {condition}")) == true).then_some(())
+            let holds = self.evaluate(selector, &format!("it !== null && {condition}")) == true;
+            // Asking without a pause would take the cores from the work that is waited for.
+            std::thread::sleep(Duration::from_millis(if holds { 0 } else { 80 }));
+            holds.then_some(())
         });
     }
 

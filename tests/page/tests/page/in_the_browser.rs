@@ -43,14 +43,17 @@ fn after_a_toggle_the_page_the_file_the_permits_and_a_restarted_host_agree() {
     server = Server::on(&machine);
     browser.open(&server.address.url);
     browser.switch_is(&switch, false);
-    browser.click(&format!("#choice [value={alpha}]:enabled"));
-    browser.shows("#overview", "Using Alpha, as you chose");
-    browser.switch_is(&switch, true);
+    browser.shows("#overview", "Using Beta");
+    browser.click(&switch);
+    browser.shows("#overview", "Using Alpha");
     assert_eq!(next_permit(&machine), alpha);
+    browser.click(&format!("#choice [value={beta}]"));
+    browser.shows("#overview", "Using Beta, as you chose");
+    assert_eq!(next_permit(&machine), beta);
 
     browser.click("#acceleration");
     browser.shows("#overview", "Acceleration is off");
-    assert_eq!(next_permit(&machine), "software");
+    machine.gpuhost("exec --device Beta -- true").exits(1).says("switched off");
 }
 
 #[test]
@@ -65,18 +68,19 @@ fn changes_and_leases_of_other_processes_appear_without_a_reload() {
         let words = format!("--app {application} exec --device Alpha -- cat");
         Process(machine.gpuhost_command(&words).stdin(Stdio::piped()).spawn().unwrap())
     };
-    let mut holder = hold("photo-lab");
-    browser.shows(&card, &format!("In use by photo-lab (process {})", holder.0.id()));
+    let mut holder = hold("gpuhost");
+    browser.shows(&card, "In use by\ngpuhost");
+    assert!(browser.has(&format!("{card} [title='process {}']", holder.0.id())));
     let mut waiter = hold("trainer");
-    browser.shows(&card, "Waiting: trainer");
+    browser.shows(&card, "Waiting\ntrainer");
 
     machine.gpuhost("disable Alpha").exits(0);
     browser.switch_is(&format!("#enable-{alpha}"), false);
-    browser.shows(&card, "That work will finish");
+    browser.shows(&card, "Work in progress will finish");
     machine.gpuhost("use software").exits(0);
     browser.until("#choice", "it.value === 'software'");
     assert!(holder.0.wait().unwrap().success() && waiter.0.wait().unwrap().success());
-    browser.until(&card, "!it.innerText.includes('In use')");
+    browser.shows(&card, "In use by\nNobody");
     assert_eq!(browser.complaints(), NONE);
 }
 
@@ -97,8 +101,8 @@ fn try_shows_each_devices_picture_and_time_and_fills_the_cache_that_clear_emptie
         browser.until(&format!("{card} img"), "it.naturalWidth === 960");
         browser.until(&format!("{card} .time b"), "/^[0-9.,]+ m?s$/.test(it.innerText)");
     }
-    browser.shows(&format!("{} .time", cards[1]), "software");
     browser.until("#try-all", "it.ariaDisabled === 'false'");
+    browser.shows(&format!("{} .time", cards[1]), "software");
     assert!(!machine.path("mandelbrot.png").exists());
 
     let picture = || browser.evaluate("#device-software img", "it.src");
@@ -142,7 +146,7 @@ fn a_plugins_own_settings_and_jobs_are_drawn_from_what_it_declares_and_markup_st
     eventually("it is saved", || machine.read("home/settings.toml").find("quality = \"best\""));
     browser.click("#sample [value='dials/Working']");
     browser.click("#try-software");
-    browser.shows("#device-software", "false 7 best");
+    browser.shows("#device-software", "False 7 best");
     browser.click("#sample [value='dials/Failing']");
     browser.click("#try-software");
     browser.click("#device-software summary");

@@ -157,11 +157,11 @@ fn an_application_serves_its_own_host_until_the_handle_is_dropped_even_during_a_
         assert_eq!(host.settled_status().chosen, Some("software".into()));
 
         machine.write("home/apps/photo-lab/settings.toml", "verify_timeout = \"never\"");
-        machine.add_driver("stuck", &Scenario::new().fault(Fault::at_load(Action::Hang)));
+        let stuck =
+            machine.add_driver("stuck", &Scenario::new().fault(Fault::at_load(Action::Hang)));
         let line = format!("POST /{}/change", at.token);
         let _rescan = at.begin(&line, &at.own_headers(), r#"{"action": "rescan"}"#);
-        let is_stuck = || host.status().drivers.iter().any(|it| it.name == "stuck" && it.checking);
-        eventually("the rescan hangs", || is_stuck().then_some(()));
+        eventually("the rescan hangs", || stuck.count("load").ok().filter(|&loads| loads > 0));
         drop(page);
         let again = host.serve_settings(at.port).unwrap();
         assert_eq!(at.get("state").status, 403);

@@ -47,7 +47,7 @@ fn a_crashed_driver_and_failed_denied_and_absent_devices_are_shown_with_reason_a
     let server = Server::on(&machine);
     let browser = Browser::at(&server);
     browser.shows("#overview", "Using Alpha");
-    for text in ["A driver crashed", "shaky", "SIGSEGV", "reinstall the driver"] {
+    for text in ["A driver crashed", "shaky", "SIGSEGV", "reinstall the driver", "press Rescan"] {
         browser.shows("#problems", text);
     }
     for (name, state, reason) in [
