@@ -16,6 +16,8 @@ pub struct Done<T> {
     pub device: DeviceId,
     /// Why it did not run where it would have on a healthy, idle machine.
     pub fell_back: Option<Error>,
+    /// Each device that was tried before, in order, with its error and any compiler's log.
+    pub passed_over: Vec<(DeviceId, Error)>,
 }
 
 impl<T> Done<T> {
@@ -42,7 +44,7 @@ impl Services {
     ) -> Result<Done<T>> {
         request.needs.wait.get_or_insert(DEFAULT_WAIT);
         let exact = request.exact_device().is_some();
-        let mut fell_back = None;
+        let (mut fell_back, mut passed_over) = (None, Vec::new());
         loop {
             let lease = match self.0.acquire(&request, 1).map(|mut leases| leases.pop()) {
                 Ok(Some(lease)) => lease,
@@ -57,17 +59,18 @@ impl Services {
             match on_device(&lease).and_then(|value| lease.finish().map(|()| value)) {
                 Ok(value) => {
                     let fell_back = fell_back.or_else(|| lease.detour());
-                    return Ok(Done { value, device, fell_back });
+                    return Ok(Done { value, device, fell_back, passed_over });
                 }
                 Err(error) if exact || !is_the_devices(&error) => return Err(error),
                 Err(error) => {
                     tracing::info!(target: "gpuhost", %device, "passing over a device: {error}");
-                    fell_back.get_or_insert(error);
-                    request = request.except(device);
+                    fell_back.get_or_insert_with(|| error.clone());
+                    request = request.except(&device);
+                    passed_over.push((device, error));
                 }
             }
         }
-        Ok(Done { value: in_software(), device: DeviceId::software(), fell_back })
+        Ok(Done { value: in_software(), device: DeviceId::software(), fell_back, passed_over })
     }
 }
 

@@ -4,7 +4,8 @@ use bytemuck::Pod;
 
 use super::context::Owned;
 use super::{
-    Buffer, Context, Element, HostBuffer, Image, Parameter, ParameterKind, Sampler, Scalar,
+    Addressing, Buffer, Context, Element, HostBuffer, Image, Parameter, ParameterKind, Sampler,
+    Scalar,
 };
 use crate::backend::Argument;
 use crate::{Error, Result};
@@ -40,6 +41,10 @@ pub enum Given<'a> {
 
 /// One argument of a kernel: `&Buffer`, `&HostBuffer`, `&Image`, [`Sampler`], [`Local`], [`Null`],
 /// [`Bytes`], or any [`Pod`] value: a number, an array for a vector, or a `#[repr(C)]` struct.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot take `{Self}`",
+    note = "pass buffers and images by reference, numbers by value, and a slice through `upload`"
+)]
 pub trait KernelArg {
     #[doc(hidden)]
     fn given(&self) -> Given<'_>;
@@ -98,7 +103,11 @@ impl KernelArg for Null {
 }
 
 /// All the arguments of a launch: a tuple of up to 16 [`KernelArg`]s, or for any number a slice
-/// of `&dyn KernelArg`.
+/// of `&dyn KernelArg` or `Box<dyn KernelArg>`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a list of a kernel's arguments",
+    note = "pass a tuple; one argument is written `(&buffer,)`"
+)]
 pub trait KernelArgs {
     #[doc(hidden)]
     fn given(&self) -> Vec<Given<'_>>;
@@ -107,6 +116,12 @@ pub trait KernelArgs {
 impl KernelArgs for &[&dyn KernelArg] {
     fn given(&self) -> Vec<Given<'_>> {
         self.iter().map(|&argument| argument.given()).collect()
+    }
+}
+
+impl KernelArgs for &[Box<dyn KernelArg + '_>] {
+    fn given(&self) -> Vec<Given<'_>> {
+        self.iter().map(|argument| (**argument).given()).collect()
     }
 }
 
@@ -160,6 +175,15 @@ impl Given<'_> {
             }
             // Drivers refuse zero bytes, which a loop over an empty tile may well ask for.
             Given::Local(bytes) => Argument::Local(bytes.max(1)),
+            Given::Sampler(Sampler {
+                normalized: false,
+                addressing: Addressing::Repeat | Addressing::Mirror,
+                ..
+            }) => {
+                return Err(Error::invalid(
+                    "a sampler that repeats or mirrors needs normalized coordinates",
+                ));
+            }
             Given::Sampler(sampler) => Argument::Sampler(sampler),
         })
     }
@@ -196,7 +220,8 @@ fn check_value(wanted: Option<Element>, given: Option<Element>, bytes: &[u8]) ->
     };
     if !fits {
         let given = given.map_or(format!("{} bytes", bytes.len()), |given| given.to_string());
-        return Err(Error::invalid(format!("it takes {wanted}, and was given {given}")));
+        return Err(Error::invalid(format!("it takes {wanted}, and was given {given}"))
+            .with_advice("Nothing is converted: spell the type, as in `2.5f32` or `len as u32`."));
     }
     bytes.resize(wanted.size(), 0);
     Ok(bytes)

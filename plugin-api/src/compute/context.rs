@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 
-use super::{ContextApi, Resource, size};
+use super::{ContextApi, Resource, sizes};
 use crate::backend::{Command, Reply, ResourceId};
 use crate::{DeviceId, DeviceInfo, Error, ErrorKind, Result};
 
@@ -117,7 +117,7 @@ impl Context {
     ) -> Result<Owned> {
         let DeviceInfo { name, max_buffer_bytes: limit, .. } = self.device();
         if bytes as u64 > *limit {
-            let (bytes, limit) = (size(bytes), size(*limit));
+            let [bytes, limit] = sizes(bytes as u64, *limit);
             let message =
                 format!("cannot allocate {bytes} on {name}: its largest buffer is {limit}");
             return Err(Error::new(ErrorKind::OutOfMemory, message)

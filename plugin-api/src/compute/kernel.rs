@@ -1,7 +1,7 @@
 //! Launching a kernel.
 
 use super::context::Owned;
-use super::{Grid, KernelArgs, Pending, Program, Signature, Timed, size};
+use super::{Grid, KernelArgs, Pending, Program, Signature, Timed, sizes};
 use crate::backend::{Argument, Command, Launch, ResourceId};
 use crate::{Error, ErrorKind, Result};
 
@@ -73,8 +73,9 @@ impl Kernel {
             (self.signature(), self.program.context(), arguments.given());
         if given.len() != kernel.parameters.len() {
             let (wanted, given) = (kernel.parameters.len(), given.len());
+            let plural = if wanted == 1 { "" } else { "s" };
             return Err(Error::invalid(format!(
-                "it takes {wanted} arguments, and was given {given}"
+                "it takes {wanted} argument{plural}, and was given {given}"
             )));
         }
         let mut local_bytes = kernel.local_memory_bytes;
@@ -91,7 +92,7 @@ impl Kernel {
         }
         let limit = context.device().local_memory_bytes;
         if local_bytes > limit {
-            let (needed, limit) = (size(local_bytes), size(limit));
+            let [needed, limit] = sizes(local_bytes, limit);
             let message = format!("it needs {needed} of local memory, and the device has {limit}");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }

@@ -32,3 +32,13 @@ pub use source::{Source, SourceFile};
 fn size(bytes: impl TryInto<u64>) -> bytesize::ByteSize {
     bytesize::ByteSize(bytes.try_into().unwrap_or(u64::MAX))
 }
+
+/// A request and its limit as people read them, or in bytes where they would read the same.
+fn sizes(request: u64, limit: u64) -> [String; 2] {
+    let rounded = [request, limit].map(|bytes| size(bytes).to_string());
+    if rounded[0] == rounded[1] {
+        [request, limit].map(|bytes| format!("{bytes} bytes"))
+    } else {
+        rounded
+    }
+}

@@ -119,6 +119,10 @@ impl Element {
         }
         known!(f32: F32, u32: U32, i32: I32, f64: F64, u8: U8, i8: I8);
         known!(u16: U16, i16: I16, u64: U64, i64: I64);
+        // Or a length would pass for a `double`, which has its size.
+        if size_of::<usize>() == 8 {
+            known!(usize: U64, isize: I64);
+        }
         None
     }
 

@@ -10,7 +10,7 @@ use cl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE, DLOPEN_RUNTIME
 use cl3::event::{self, CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_START};
 use cl3::types::{cl_command_queue, cl_event, cl_int, cl_kernel};
 use gpuhost_plugin_api::backend::{Argument, Launch, Reply, ResourceId};
-use gpuhost_plugin_api::{Addressing, Error, ErrorKind, Result, Sampler};
+use gpuhost_plugin_api::{Error, ErrorKind, Result, Sampler};
 
 use super::device::{Open, unknown};
 use super::events::Label;
@@ -127,13 +127,6 @@ impl Open {
             Entry::Occupied(known) => return Ok(known.get().raw()),
             Entry::Vacant(new) => new,
         };
-        if !sampler.normalized
-            && matches!(sampler.addressing, Addressing::Repeat | Addressing::Mirror)
-        {
-            return Err(Error::invalid(
-                "a sampler that repeats or mirrors needs normalized coordinates",
-            ));
-        }
         let (addressing, filter) = formats::modes(sampler);
         let made = cl3::sampler::create_sampler(
             self.context.raw(),
