@@ -1,9 +1,10 @@
 //! Building a program on every device ahead of its use, and the kernel cache that keeps it.
 
 use std::path::PathBuf;
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::{Receiver, TryRecvError, channel};
 
 use gpuhost_plugin_api::{DeviceId, Error, Result, Source};
+use parking_lot::Mutex;
 
 use super::Host;
 use crate::cache::Shelf;
@@ -28,12 +29,24 @@ pub struct BuildReport {
 
 /// Builds that go on in the background. Iterating waits for each report as it comes, and dropping
 /// this lets them finish unwatched.
-pub struct Builds(Receiver<BuildReport>);
+pub struct Builds {
+    reports: Receiver<BuildReport>,
+    finished: bool,
+}
 
 impl Builds {
     /// The reports that have come since the last look. Never blocks.
-    pub fn ready(&self) -> impl Iterator<Item = BuildReport> + '_ {
-        self.0.try_iter()
+    pub fn ready(&mut self) -> impl Iterator<Item = BuildReport> + '_ {
+        std::iter::from_fn(|| {
+            let report = self.reports.try_recv();
+            self.finished = matches!(report, Err(TryRecvError::Disconnected));
+            report.ok()
+        })
+    }
+
+    /// Whether every report has been taken. A machine with no device finishes without any.
+    pub fn is_finished(&self) -> bool {
+        self.finished
     }
 }
 
@@ -41,7 +54,7 @@ impl Iterator for Builds {
     type Item = BuildReport;
 
     fn next(&mut self) -> Option<BuildReport> {
-        self.0.recv().ok()
+        self.reports.recv().inspect_err(|_| self.finished = true).ok()
     }
 }
 
@@ -76,23 +89,24 @@ impl Host {
             };
             let devices: Vec<_> =
                 listing.devices.iter().filter(is_wanted).map(|device| &device.id).collect();
-            for group in devices.chunks(SIDE_BY_SIDE) {
-                std::thread::scope(|scope| {
-                    for id in group {
-                        scope.spawn(|| {
-                            sender.send(BuildReport {
-                                of: devices.len(),
-                                ..build(&core, id, &source)
-                            })
-                        });
-                    }
-                });
-            }
+            let (of, waiting) = (devices.len(), Mutex::new(devices.into_iter()));
+            let work = || {
+                for id in std::iter::from_fn(|| waiting.lock().next()) {
+                    let _ = sender.send(BuildReport { of, ..build(&core, id, &source) });
+                }
+            };
+            std::thread::scope(|scope| {
+                // A thread that cannot be started leaves its devices to the others.
+                for _ in 1..of.min(SIDE_BY_SIDE) {
+                    let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+                }
+                work();
+            });
         };
         let thread = std::thread::Builder::new().name("gpuhost-build".into());
         thread
             .spawn(build_all)
-            .map(|_| Builds(reports))
+            .map(|_| Builds { reports, finished: false })
             .map_err(|cause| Error::io("start a thread", cause))
     }
 
