@@ -83,21 +83,30 @@ impl Array {
 /// A file that is removed unless it is kept.
 pub struct Draft {
     file: NamedTempFile,
-    path: PathBuf,
+    /// The file that it replaces, with links followed.
+    pub path: PathBuf,
 }
 
 impl Draft {
-    pub fn new(path: &Path) -> Result<Self> {
-        if path.exists() && !path.is_file() {
-            return Err(unwritable(path, &io::Error::other("it is not a plain file")));
-        }
-        let folder = path.parent().unwrap_or(Path::new("."));
-        let file =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-        Ok(Draft {
-            file: file.map_err(|cause| unwritable(path, &cause.kind().into()))?,
-            path: path.into(),
-        })
+    pub fn new(given: &Path) -> Result<Self> {
+        let make = || {
+            let path = given.canonicalize().or_else(|_| std::path::absolute(given))?;
+            let old = path.metadata().ok();
+            let (Some(folder), Some(name), true) =
+                (path.parent(), path.file_name(), old.as_ref().is_none_or(|old| old.is_file()))
+            else {
+                return Err(io::Error::other("it is not a plain file"));
+            };
+            let folder = folder.canonicalize()?;
+            let file = tempfile::Builder::new()
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(&folder);
+            // Without the name of the draft, which means nothing to the user.
+            let file = file.map_err(|cause| cause.kind())?;
+            old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
+            Ok(Draft { file, path: folder.join(name) })
+        };
+        make().map_err(|cause| unwritable(given, &cause))
     }
 
     pub fn keep(self) -> Result<()> {

@@ -59,10 +59,10 @@ impl Bindings {
             given.scalar = scalar.map(scalars::named).transpose()?.or(given.scalar);
             match flag {
                 "--in" => given.input = Some((value.into(), Array::read(value)?)),
-                "--out" if !written.insert(std::path::absolute(value).ok()) => {
+                "--out" if !written.insert(Draft::new(value.as_ref())?.path) => {
                     return Err(wrong("that file is written twice"));
                 }
-                "--out" => given.output = Draft::new(value.as_ref()).map(|_| Some(value.into()))?,
+                "--out" => given.output = Some(value.into()),
                 "--shape" => given.shape = Some(scalars::sizes(flag, value)?),
                 "--set" => given.value = Some(value.into()),
                 _ => {

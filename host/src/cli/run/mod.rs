@@ -101,7 +101,7 @@ fn launch(
     let arguments: Vec<_> = arguments.collect();
     gpu.finish()?;
     let start = Instant::now();
-    kernel.launch(grid, &arguments.iter().map(|it| &**it).collect::<Vec<_>>()[..])?.wait()?;
+    kernel.launch(grid, &arguments[..])?.wait()?;
     let time = start.elapsed();
 
     let mut results = Vec::new();

@@ -59,7 +59,14 @@ pub fn values(scalar: Scalar, text: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     for word in text.split(',').map(str::trim) {
         let wrong = || Error::invalid(format!("{word:?} is not a number of the type {scalar}"));
-        with_type!(scalar, T => bytes.extend(word.parse::<T>().map_err(|_| wrong())?.to_ne_bytes()));
+        with_type!(scalar, T => {
+            let number = word.parse::<T>().map_err(|_| wrong())?;
+            // A float that is too large parses as infinity.
+            if number.to_string().ends_with("inf") && word.contains(|c: char| c.is_ascii_digit()) {
+                return Err(wrong());
+            }
+            bytes.extend(number.to_ne_bytes());
+        });
     }
     Ok(bytes)
 }
@@ -71,6 +78,9 @@ pub fn sizes(flag: &str, text: &str) -> Result<Vec<usize>> {
         |hint| Error::invalid(format!("{flag} {text}: give whole numbers between commas{hint}"));
     if words.clone().any(|word| word.len() > 1 && word.starts_with('0')) {
         return Err(wrong(", without a separator for thousands"));
+    }
+    if text.split(',').any(|word| word.trim().starts_with("0x")) {
+        return Err(wrong(", not in hexadecimal"));
     }
     words.map(|word| word.parse().map_err(|_| wrong(", such as 640,480"))).collect()
 }
