@@ -1,0 +1,60 @@
+//! In-process mode: the same interface with no worker, and when it is refused.
+
+#![allow(unsafe_code)]
+
+use gpuhost::ErrorKind::{Denied, Invalid};
+use gpuhost::{Host, Request};
+use gpuhost_examples::matrix::{self, Matrix};
+use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
+use gpuhost_harness::{Machine, Ran, built, eventually, workers_of};
+
+use crate::machines::*;
+
+fn in_process() -> Host {
+    // SAFETY: each test has a process of its own, and its kernels stay within their buffers.
+    unsafe { Host::builder("test").in_process() }.start().unwrap()
+}
+
+#[test]
+fn work_runs_without_a_worker_and_only_then_are_there_native_handles() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let host = in_process();
+        let gpu = lease(&host, "pocl");
+        let (a, b, data) = (Matrix::random(9, 20, 1), Matrix::random(20, 33, 2), noise(9 << 20, 1));
+        assert_eq!(matrix::on_device(&gpu, &a, &b).unwrap(), matrix::in_software(&a, &b));
+        let buffer = gpu.upload(&data).unwrap();
+        eventually("no worker is left", || workers_of(std::process::id()).is_empty().then_some(()));
+        assert!(buffer.download().unwrap() == data);
+        let handles = gpu.native_handles().unwrap();
+        let all = [handles.context, handles.device, handles.queue, buffer.native_handle().unwrap()];
+        assert!(all.iter().all(|handle| !handle.is_null()));
+        drop(gpu);
+        fails(
+            lease(&crate::machines::host(), "pocl").native_handles(),
+            Invalid,
+            "Builder::in_process",
+        );
+    });
+}
+
+#[test]
+fn it_is_refused_with_the_reason_where_the_loader_would_load_a_crashing_driver_too() {
+    let machine = || {
+        let scenario = Scenario::with_devices([Device::gpu("Alpha")]);
+        let machine = simulating(|_| scenario.fault(Fault::at_load(Action::Segfault)));
+        machine.add_real_driver("pocl");
+        machine
+    };
+    Machine::inside(machine, |_| {
+        let refused = in_process();
+        let error = fails(refused.lease(Request::any()), Denied, "would also load the driver acme");
+        let done = refused.run(Request::any(), |gpu| add(gpu), Vec::new).unwrap();
+        assert_eq!((done.device.is_software(), done.fell_back), (true, Some(error)));
+        assert_eq!(add(&lease(&host(), "pocl")).unwrap(), SUM);
+    });
+}
+
+#[test]
+fn clblast_multiplies_matrices_on_a_leases_own_handles() {
+    Ran::of(&mut Machine::with_pocl().command(built("sgemm"))).exits(0).says("matches the CPU's");
+}

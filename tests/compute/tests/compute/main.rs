@@ -1,0 +1,17 @@
+//! The compute interface, the kernel cache and fallback, as applications and plugins use them.
+
+#![allow(clippy::unwrap_used)]
+
+mod arguments;
+mod buffers;
+mod cache;
+mod editor;
+mod examples;
+mod fallback;
+mod faults;
+mod images;
+mod in_process;
+mod launches;
+mod machines;
+mod programs;
+mod run_command;
