@@ -1,1 +1,5 @@
 //! The tests are in `tests/`. This library only runs the examples of the manual.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/embedding.md")]
+struct Manual;
