@@ -1,17 +1,17 @@
 //! Puts the user's own file names and line numbers into a log whose compiler ignores `#line`.
 
-/// What NVIDIA's compiler calls the text that it was given.
-const WHOLE_TEXT: &str = "<kernel>:";
+/// What NVIDIA's and Oclgrind's compilers call the text that they were given.
+const WHOLE_TEXT: [&str; 2] = ["<kernel>", "input.cl"];
 
 /// `log`, with each position in `text` replaced by the one that the `#line` above it gives.
 pub fn with_own_positions(log: &str, text: &str) -> String {
-    let mut parts = log.split(WHOLE_TEXT).peekable();
+    // Where one of the user's files has such a name, the log may be right as it is.
+    let is_used = |name: &&&str| log.contains(**name) && !text.contains(&format!("{name}\"\n"));
+    let Some(name) = WHOLE_TEXT.iter().find(is_used) else { return log.into() };
+    let label = format!("{name}:");
+    let mut parts = log.split(&label);
     let mut result = parts.next().unwrap_or_default().to_owned();
-    let marks: Vec<_> = if parts.peek().is_some() {
-        (1..).zip(text.lines()).filter_map(mark).collect()
-    } else {
-        Vec::new()
-    };
+    let marks: Vec<_> = (1..).zip(text.lines()).filter_map(mark).collect();
     for part in parts {
         let (digits, rest) =
             part.split_at(part.find(|c: char| !c.is_ascii_digit()).unwrap_or(part.len()));
@@ -19,7 +19,7 @@ pub fn with_own_positions(log: &str, text: &str) -> String {
             let (at, first, name) = marks[..marks.partition_point(|(at, ..)| *at < line)].last()?;
             Some(format!("{name}:{}", first.saturating_add(line - at - 1)))
         });
-        result.extend([&own.unwrap_or_else(|| format!("{WHOLE_TEXT}{digits}")), rest]);
+        result.extend([&own.unwrap_or_else(|| format!("{label}{digits}")), rest]);
     }
     result
 }

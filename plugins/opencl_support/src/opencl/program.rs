@@ -44,6 +44,10 @@ impl Open {
         // SAFETY: the program is new.
         let (program, log) = unsafe { self.build(program, &source.options, &source.text) }?;
         let names = program::get_program_data(program.raw(), CL_PROGRAM_KERNEL_NAMES);
+        // With no kernel, PoCL leaves the names as whatever was in memory.
+        let count = program::get_program_data(program.raw(), program::CL_PROGRAM_NUM_KERNELS);
+        let names =
+            if count.is_ok_and(|count| number(&count) == 0) { Ok(Vec::new()) } else { names };
         let names = text(&names.map_err(|code| codes::failed("listing the kernels", code))?);
         let program =
             Program::new(program, names.split(';').map(str::trim).filter(|name| !name.is_empty()))?;
