@@ -47,11 +47,13 @@ impl Process {
             ending,
             ended: Condvar::new(),
         });
-        let mut log = Log { name: name.into(), output, taken: 0, last_line: String::new() };
+        let mut log =
+            Log { name: name.into(), output, taken: 0, held: Vec::new(), last_line: String::new() };
         let watched = process.clone();
         std::thread::Builder::new().name("gpuhost-monitor".into()).spawn(move || {
             let pid = Pid::from_child(&child);
             watched.log_until_it_ends(pid, &mut log);
+            log.tell(log.held.len());
             let _ = kill_process_group(pid, Signal::KILL);
             let _ = child.kill();
             watched.end();
@@ -117,6 +119,8 @@ struct Log {
     name: String,
     output: PipeReader,
     taken: usize,
+    /// The start of a line, which a driver may print a word at a time.
+    held: Vec<u8>,
     last_line: String,
 }
 
@@ -127,18 +131,23 @@ impl Log {
         let Ok(len @ 1..) = self.output.read(&mut bytes) else { return false };
         let room = OUTPUT_LIMIT.saturating_sub(self.taken);
         self.taken = self.taken.saturating_add(len);
-        for line in String::from_utf8_lossy(&bytes[..len.min(room)])
-            .lines()
-            .filter(|line| !line.trim().is_empty())
-        {
-            self.last_line = clean(line, 500);
-            tracing::info!(target: "gpuhost::driver", worker = self.name, "{}", self.last_line);
-        }
+        self.held.extend(&bytes[..len.min(room)]);
+        self.tell(self.held.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
         if (1..=len).contains(&room) {
+            self.tell(self.held.len());
             self.last_line.clear();
             tracing::info!(target: "gpuhost::driver", worker = self.name, "further output is dropped");
         }
         true
+    }
+
+    /// Logs the first `len` bytes that are held.
+    fn tell(&mut self, len: usize) {
+        let text = String::from_utf8_lossy(self.held.drain(..len).as_slice()).into_owned();
+        for line in text.lines().filter(|line| !line.trim().is_empty()) {
+            self.last_line = clean(line, 500);
+            tracing::info!(target: "gpuhost::driver", worker = self.name, "{}", self.last_line);
+        }
     }
 }
 
