@@ -90,6 +90,9 @@ impl Open {
         let made = made.map_err(|code| codes::failed("making the program", code))?;
         // SAFETY: the caller's promise.
         let program = unsafe { Handle::new(made, program::release_program) };
+        // Some compilers refuse an option without naming it.
+        let with = if options.is_empty() { String::new() } else { format!(" with `{options}`") };
+        let failed = |code| codes::failed(format_args!("building the program{with}"), code);
         let options = CString::new(format!("-cl-kernel-arg-info {options}").trim_end())
             .map_err(Error::other)?;
         let device = self.device.id();
@@ -103,8 +106,8 @@ impl Open {
         );
         match status.unwrap_or(CL_SUCCESS) {
             CL_SUCCESS => Ok((program, log)),
-            code if log.is_empty() => Err(codes::failed("building the program", code)),
-            code => Err(codes::failed("building the program", code).with_log(log)),
+            code if log.is_empty() => Err(failed(code)),
+            code => Err(failed(code).with_log(log)),
         }
     }
 
