@@ -50,12 +50,15 @@ fn identical_cards_have_permits_and_ids_of_their_own() {
 
 #[test]
 fn the_saved_choice_follows_the_card_through_a_new_order_and_a_new_suffix() {
-    let card =
-        |kernel| Device::gpu(format!("Radeon (navi21, DRM 3.49, {kernel})")).compute_units(2);
-    let (machine, driver) =
-        machine_with(&Scenario::with_devices([card("6.1.0"), Device::gpu("Big")]));
+    let card = |suffix| Device::gpu(format!("Radeon{suffix}")).compute_units(2);
+    let (machine, driver) = machine_with(&Scenario::with_devices([card(""), Device::gpu("Big")]));
     machine.gpuhost("use radeon").exits(0);
-    driver.update(&Scenario::with_devices([Device::gpu("Big"), card("6.8.0-31")])).unwrap();
+    driver
+        .update(&Scenario::with_devices([
+            Device::gpu("Big"),
+            card(" (navi21, DRM 3.49, 6.8.0-31)"),
+        ]))
+        .unwrap();
     let listing = Listing::of(&machine);
     assert_eq!(listing.selected()["name"], "Radeon (navi21, DRM 3.49, 6.8.0-31)");
     assert_eq!(listing.devices().len(), 2);

@@ -50,8 +50,9 @@ fn an_icd_file_with_crlf_works_and_a_repeat_counts_once() {
     fs::write(driver.icd(), format!("{}\r\n", driver.library().display())).unwrap();
     assert_eq!(Listing::of(&machine).ready(), ["Alpha"]);
 
-    symlink(driver.library(), machine.path("alias.so")).unwrap();
-    machine.write("etc/OpenCL/vendors/again.icd", machine.path("alias.so").to_str().unwrap());
+    symlink(machine.vendors(), machine.path("alias")).unwrap();
+    machine
+        .write("etc/OpenCL/vendors/again.icd", machine.path("alias/libacme.so").to_str().unwrap());
     let listing = Listing::of(&machine);
     assert_eq!((listing.ready(), listing.problems()), (vec!["Alpha"], &[][..]));
 }
