@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuhost_harness::simulated::{Action, Device, Fault, Installed, Scenario};
-use gpuhost_harness::{Machine, Value};
+use gpuhost_harness::{Machine, Value, eventually, is_running};
 
 const LAUNCH: &str = "clEnqueueNDRangeKernel";
 
@@ -46,15 +46,25 @@ fn every_enabled_device_takes_part_and_the_faster_takes_more() {
 fn the_tiles_of_a_device_that_crashes_move_to_another() {
     let machine = Machine::default();
     let armed = machine.path("armed");
-    let struck = Fault::at(LAUNCH, Action::Segfault).from_call(2).while_exists(&armed);
-    // Slow to start, so that the other surely has a band when it crashes.
-    let late =
-        Fault::at(LAUNCH, Action::Delay(Duration::from_secs(3))).while_exists(&armed).times(1);
-    add(&machine, "Good", 1, Some(late));
-    add(&machine, "Bad", 2, Some(struck));
+    // It dawdles until the other has crashed, which is at its first band: one launch comes before.
+    let dawdle = Fault::at(LAUNCH, Action::Delay(Duration::from_secs(2))).while_exists(&armed);
+    add(&machine, "Good", 1, Some(dawdle));
+    let crash = Fault::at(LAUNCH, Action::Segfault).from_call(2).while_exists(&armed);
+    let bad = add(&machine, "Bad", 2, Some(crash));
     machine.devices();
+    bad.clear_journal().unwrap();
     machine.write("armed", "");
-    let report = render(&machine);
+    let report = std::thread::scope(|scope| {
+        let report = scope.spawn(|| render(&machine));
+        let last_launcher = || {
+            let launches = bad.journal().unwrap().into_iter().filter(|it| it.call == LAUNCH);
+            launches.map(|it| it.pid).nth(1)
+        };
+        let worker = eventually("the bad device has a band", last_launcher);
+        eventually("its worker has crashed", || (!is_running(worker)).then_some(()));
+        std::fs::remove_file(&armed).unwrap();
+        report.join().unwrap()
+    });
     assert!(report["fell_back"].as_str().unwrap().contains("Bad"), "{report}");
     assert_eq!(report["ran_on"].as_array().unwrap().len(), 1, "{report}");
     assert_ne!(report["ran_on"][0], "software");

@@ -69,8 +69,10 @@ fn a_crowd_never_overlaps_or_overbooks_and_all_survivors_finish() {
     crowd.iter_mut().for_each(|member| drop(member.0.stdin.take()));
 
     for round in 1..=VICTIMS {
-        let far_enough = |text: &String| text.matches("take").count() >= round * 300;
-        let so_far = eventually("work goes on", || Some(machine.read("turns")).filter(far_enough));
+        // A turn is some 45 bytes of record, so the kills are spread over half of the run.
+        let far_enough = || record.metadata().unwrap().len() > round as u64 * 10_000;
+        eventually("work goes on", || far_enough().then_some(()));
+        let so_far = machine.read("turns");
         // By turns the latest to be served, which may still hold, and any other, which mostly waits.
         let latest = so_far.rsplit("take ").next().unwrap().split(' ').next().unwrap();
         let holder = crowd.iter().position(|it| round % 2 == 0 && it.0.id().to_string() == latest);
