@@ -3,6 +3,7 @@
 mod bay;
 mod connection;
 mod context;
+mod crew;
 mod in_process;
 mod link;
 mod programs;

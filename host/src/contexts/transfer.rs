@@ -4,32 +4,35 @@
 //! its pieces through that, while the device moves the pieces before.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use gpuhost_plugin_api::backend::{Command, ResourceId, SharedMemory, Span, Staging};
 use gpuhost_plugin_api::{Area, DeviceKind, Error, Result};
+use gpuhost_worker::channel::Spin;
 use parking_lot::Mutex;
 
 use super::connection::Connection;
+use super::crew::Crew;
 use super::link::{Link, Ticket};
 
 const LANE_BYTES: usize = 4 << 20;
 const MAX_PIECE: usize = LANE_BYTES / 2;
 const MIN_PIECE: usize = 128 << 10;
-const MAX_THREADS: usize = 8;
-/// A thread is worth starting for this much.
-const BYTES_PER_THREAD: usize = 2 << 20;
+const MAX_THREADS: usize = 12;
+/// A thread is worth waking for this much.
+const BYTES_PER_THREAD: usize = 512 << 10;
 /// Pinning a lane takes as long as copying this much, so a context earns lanes by moving data.
 const BYTES_PER_LANE: usize = 16 << 20;
+const HELPERS_STAY_AWAKE: Duration = Duration::from_micros(200);
 
 pub struct Transfers {
     connection: Arc<Connection>,
-    kind: DeviceKind,
-    threads: OnceLock<usize>,
+    most_threads: usize,
     moved_bytes: AtomicUsize,
     /// Held for a whole transfer, which bounds the lanes however many threads share the context.
-    lanes: Mutex<Vec<Lane>>,
+    lanes: Mutex<(Vec<Lane>, Crew)>,
 }
 
 struct Lane {
@@ -43,13 +46,13 @@ struct Lane {
 
 impl Transfers {
     pub fn new(connection: Arc<Connection>, kind: DeviceKind) -> Self {
-        Transfers {
-            connection,
-            kind,
-            threads: OnceLock::new(),
-            moved_bytes: 0.into(),
-            lanes: Mutex::default(),
-        }
+        // A CPU device copies too, and the worker needs a core of its own.
+        let (cores, is_cpu) =
+            (std::thread::available_parallelism().map_or(1, usize::from), kind == DeviceKind::Cpu);
+        let most_threads = (if is_cpu { cores / 4 } else { cores * 3 / 4 }).clamp(1, MAX_THREADS);
+        let lanes =
+            Mutex::new((Vec::new(), Crew::new(Spin::suited(is_cpu).at_most(HELPERS_STAY_AWAKE))));
+        Transfers { connection, most_threads, moved_bytes: 0.into(), lanes }
     }
 
     pub fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {
@@ -112,14 +115,10 @@ impl Transfers {
     }
 
     fn cut(&self, span: Span, pitch: usize) -> Result<Cut> {
-        // A CPU device copies too, and the worker needs a core of its own.
-        let most = || {
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            (cores / if self.kind == DeviceKind::Cpu { 4 } else { 2 }).clamp(1, MAX_THREADS)
-        };
         let moved = self.moved_bytes.fetch_add(span.size(), Relaxed) + span.size();
-        let wanted = (span.size() / BYTES_PER_THREAD).min(1 + moved / BYTES_PER_LANE);
-        let threads = if wanted < 2 { 1 } else { wanted.min(*self.threads.get_or_init(most)) };
+        let threads = (span.size() / BYTES_PER_THREAD)
+            .min(1 + moved / BYTES_PER_LANE)
+            .clamp(1, self.most_threads);
         let piece = (span.size() / threads / 4).clamp(MIN_PIECE, MAX_PIECE);
         let (unit, pitch) = match span {
             Span::Bytes { .. } => (1, 1),
@@ -138,29 +137,19 @@ impl Transfers {
         threads: usize,
         work: impl Fn(&mut Lane) -> Result<()> + Sync,
     ) -> Result<()> {
-        let mut lanes = self.lanes.lock();
+        let (lanes, crew) = &mut *self.lanes.lock();
         while lanes.len() < threads {
             let (id, memory) = self.connection.share(LANE_BYTES)?;
             lanes.push(Lane { id, memory, next: 0, uploads: VecDeque::new() });
         }
-        let (own, others) = lanes[..threads].split_at_mut(1);
-        if others.is_empty() {
-            return work(&mut own[0]);
-        }
-        std::thread::scope(|scope| {
-            // A thread that cannot be started leaves its pieces to the others.
-            let start = |lane| {
-                std::thread::Builder::new()
-                    .name("gpuhost-copy".into())
-                    .spawn_scoped(scope, || work(lane))
-                    .ok()
-            };
-            let helpers: Vec<_> = others.iter_mut().filter_map(start).collect();
-            let own = work(&mut own[0]);
-            helpers.into_iter().fold(own, |all, helper| {
-                all.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            })
-        })
+        let (free, failure) = (Mutex::new(lanes.iter_mut()), Mutex::new(None));
+        crew.run(threads - 1, &|| {
+            let lane = free.lock().next();
+            if let Some(Err(error)) = lane.map(&work) {
+                failure.lock().get_or_insert(error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
     }
 }
 

@@ -90,17 +90,17 @@ fn main() -> Result {
             .find(|device| device.selected)
             .ok_or("no device is selected")?,
     };
-    let mut bench = Bench {
-        plain: Plain::open(&device.info.name)?,
-        report: Report::new(&device),
-        host,
-        device,
-    };
+    let mut report = Report::new(&device);
+    if arguments.groups.is_empty() || arguments.groups.contains(&Group::Startup) {
+        // Before this process opens the card: an open card starts faster for everyone.
+        startup::measure_processes(&device, &mut report)?;
+    }
+    let mut bench = Bench { plain: Plain::open(&device.info.name)?, report, host, device };
     let all =
         Group::value_variants().iter().copied().filter(|&group| group != Group::Scaling).collect();
     for group in if arguments.groups.is_empty() { all } else { arguments.groups } {
         match group {
-            Group::Startup => startup::measure(&mut bench),
+            Group::Startup => startup::measure_builds(&mut bench),
             Group::Launches => launches::measure(&mut bench),
             Group::Transfers => transfers::measure(&mut bench, arguments.max_mib << 20),
             Group::Frames => frames::measure(&mut bench),

@@ -4,20 +4,20 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use gpuhost::{Host, Request};
+use gpuhost::{Device, Host, Request};
 
 use crate::children::{self, Role};
 use crate::kernels::{BUMP, STAGE};
-use crate::report::{in_turns, time};
+use crate::report::{Report, in_turns, time};
 use crate::{Bench, Result, beside_this_program, check};
 
-pub fn measure(bench: &mut Bench) -> Result {
-    let (id, name) = (bench.device.id.clone(), bench.device.info.name.clone());
+pub fn measure_processes(device: &Device, report: &mut Report) -> Result {
+    let (id, name) = (&device.id, &device.info.name);
     let list = |command: &mut Command| {
         time(|| {
             let output =
                 command.output().map_err(|cause| format!("cannot run {command:?}: {cause}"))?;
-            check(String::from_utf8_lossy(&output.stdout).contains(&name), "a listing")
+            check(String::from_utf8_lossy(&output.stdout).contains(name), "a listing")
         })
     };
     let gpuhost = beside_this_program("gpuhost")?;
@@ -26,7 +26,7 @@ pub fn measure(bench: &mut Bench) -> Result {
         || list(crate::command("clinfo").arg("-l")),
         || list(crate::command(&gpuhost).arg("devices")),
     )?;
-    bench.report.times("list devices, whole process (`clinfo -l`)", samples);
+    report.times("list devices, whole process (`clinfo -l`)", samples);
 
     let first = |role, device: &str| {
         let start = Instant::now();
@@ -39,13 +39,16 @@ pub fn measure(bench: &mut Bench) -> Result {
         Ok(elapsed)
     };
     let samples =
-        in_turns((11, 1), || first(Role::FirstPlain, &name), || first(Role::First, id.as_str()))?;
-    bench.report.times("process start to first result", samples);
+        in_turns((11, 1), || first(Role::FirstPlain, name), || first(Role::First, id.as_str()))?;
+    report.times("process start to first result", samples);
+    Ok(())
+}
 
+pub fn measure_builds(bench: &mut Bench) -> Result {
     // A new host each time, so that the program comes from the disk and not from the context.
     let from_disk = || {
         let host = Host::start("gpuhost")?;
-        let gpu = host.lease(Request::device(&id))?;
+        let gpu = host.lease(Request::device(&bench.device.id))?;
         gpu.build(STAGE)?;
         time(|| Ok(gpu.build(BUMP)?.kernel("bump").map(drop)?))
     };

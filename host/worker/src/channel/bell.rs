@@ -52,6 +52,12 @@ impl Spin {
         }
     }
 
+    /// The same, for no longer than `limit`.
+    #[must_use]
+    pub fn at_most(self, limit: Duration) -> Self {
+        Spin { limit: self.limit.min(limit), ..self }
+    }
+
     /// Polls `ready` until it holds or the time is up, and returns whether it held.
     pub fn until(self, mut ready: impl FnMut() -> bool) -> bool {
         if ready() {
