@@ -1,0 +1,93 @@
+//! Where plugins and drivers are loaded, and when they are not.
+
+use std::fs;
+
+use gpuhost::{Host, Request};
+use gpuhost_harness::simulated::{Device, LOAD, Scenario};
+use gpuhost_harness::{Machine, built, workers_of};
+
+#[test]
+fn the_driver_is_mapped_in_a_worker_and_never_in_the_host() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let host = Host::start("test").unwrap();
+        let gpu = host.lease(Request::any()).unwrap();
+        assert_eq!(gpu.upload(&[1u8, 2]).unwrap().download().unwrap(), [1, 2]);
+        let maps = |pid| fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
+        let own = maps(std::process::id());
+        assert!(own.contains("opencl_support"));
+        assert!(!own.contains("libpocl") && !own.contains("libOpenCL"), "{own}");
+        assert!(
+            workers_of(std::process::id())
+                .into_iter()
+                .any(|worker| maps(worker).contains("libpocl"))
+        );
+    });
+}
+
+#[test]
+fn a_separately_built_back_end_takes_the_bundled_ones_place() {
+    let mut machine = Machine::with_pocl();
+    let copy =
+        machine.write("own/libopencl_support.so", fs::read(built("libopencl_support.so")).unwrap());
+    machine.set("GPUHOST_PLUGIN_PATH", machine.path("own"));
+    let listed = machine.gpuhost("plugins --json").json();
+    let back_ends: Vec<_> = listed["plugins"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["id"] == "opencl_support")
+        .collect();
+    assert_eq!(back_ends.len(), 1);
+    assert_eq!(
+        (back_ends[0]["path"].as_str(), back_ends[0]["state"].as_str()),
+        (copy.to_str(), Some("running"))
+    );
+    machine.gpuhost("mandelbrot --size 16x16 --device pocl").exits(0).says("on pthread");
+}
+
+#[test]
+fn the_working_directory_is_never_searched() {
+    let mut machine = Machine::default();
+    machine.write("libstray.so", "not a library");
+    machine.set("GPUHOST_PLUGIN_PATH", ":");
+    assert!(!machine.gpuhost("plugins").exits(0).out.contains("stray"));
+}
+
+#[test]
+fn a_first_start_records_the_devices_and_a_second_loads_no_driver() {
+    let machine = Machine::default();
+    let driver = machine.add_driver("acme", &Scenario::with_devices([Device::gpu("Alpha")]));
+    let first = machine.devices();
+    let settings = machine.read("home/settings.toml");
+    assert!(
+        settings.contains(first[0]["id"].as_str().unwrap())
+            && settings.contains("name = \"Alpha\""),
+        "{settings}"
+    );
+    let loads = driver.count(LOAD).unwrap();
+    assert!(loads > 0);
+    assert_eq!(machine.devices(), first);
+    assert_eq!(driver.count(LOAD).unwrap(), loads);
+}
+
+#[test]
+fn a_plugins_events_reach_the_hosts_log() {
+    let mut machine = Machine::with_pocl();
+    machine.set("GPUHOST_LOG", "info");
+    machine.gpuhost("devices").says("registered a device");
+    machine.set("GPUHOST_LOG", "warn");
+    assert_eq!(machine.gpuhost("devices").err, "");
+}
+
+#[test]
+fn two_hosts_live_in_one_process_with_settings_of_their_own() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let (one, other) = (Host::start("one").unwrap(), Host::start("other").unwrap());
+        one.set_acceleration(false).unwrap();
+        let runs_in_software =
+            |host: &Host| host.run(Request::any(), |_| Ok(false), || true).unwrap().value;
+        assert!(runs_in_software(&one));
+        drop(one);
+        assert!(!runs_in_software(&other));
+    });
+}

@@ -1,0 +1,25 @@
+//! The way from a plugin's file to a picture, through the command and the library.
+
+#![allow(clippy::unwrap_used)]
+
+mod choosing;
+mod loading;
+mod rendering;
+
+use gpuhost_harness::Machine;
+
+/// A machine with two devices that have one name and no UUID.
+fn twins() -> Machine {
+    let mut machine = Machine::with_pocl();
+    machine.set("POCL_DEVICES", "pthread pthread");
+    machine
+}
+
+/// One key of each listed device, as text.
+fn column(machine: &Machine, key: &str) -> Vec<String> {
+    machine
+        .devices()
+        .iter()
+        .map(|device| device[key].to_string().trim_matches('"').into())
+        .collect()
+}
