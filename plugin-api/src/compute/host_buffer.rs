@@ -73,3 +73,9 @@ impl<T> Deref for HostBuffer<T> {
         &self.buffer
     }
 }
+
+impl<T> std::fmt::Debug for HostBuffer<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Host{:?}", self.buffer)
+    }
+}

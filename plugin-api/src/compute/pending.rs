@@ -36,6 +36,7 @@ impl Pending {
 }
 
 /// A queued launch that the device is timing.
+#[derive(Clone)]
 pub struct Timed {
     pub(super) pending: Pending,
     pub(super) timer: Option<Owned>,
@@ -55,5 +56,11 @@ impl Timed {
             Reply::Elapsed(time) => Ok(time),
             _ => Err(wrong_reply()),
         }
+    }
+}
+
+impl std::fmt::Debug for Timed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Timed").field(&self.pending).finish()
     }
 }

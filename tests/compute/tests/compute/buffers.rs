@@ -55,16 +55,18 @@ fn a_buffer_follows_a_vector_through_random_writes_fills_copies_and_reads() {
 #[test]
 fn transfers_of_every_size_arrive_whole_also_when_many_are_queued_or_threads_share_a_context() {
     on_each_driver(|gpu| {
-        let data = noise(40 * MIB + 5, 1);
+        // Oclgrind keeps a record for every byte.
+        let largest = if gpu.device().platform == "Oclgrind" { 5 * MIB } else { 39 * MIB };
+        let data = noise(largest + MIB, 1);
         let edges = [4096, 128 << 10, 2 * MIB, 4 * MIB].into_iter().flat_map(|n| [n - 1, n, n + 1]);
-        for (skip, len) in edges.chain([1, 9 * MIB + 7, 39 * MIB + 3]).enumerate() {
+        for (skip, len) in edges.chain([1, largest / 4 + 7, largest + 3]).enumerate() {
             let data = &data[skip..][..len];
             assert!(gpu.upload(data).unwrap().download().unwrap() == data, "{len} bytes");
         }
 
-        // Several times the pinned memory, with no wait between them.
+        // More than the pinned memory holds, with no wait between them.
         let (buffer, mut random, mut at) =
-            (gpu.buffer::<u8>(12 * MIB).unwrap(), fastrand::Rng::with_seed(2), 0);
+            (gpu.buffer::<u8>(largest.min(12 * MIB)).unwrap(), fastrand::Rng::with_seed(2), 0);
         while at < buffer.len() {
             let len = random.usize(1..12_000).min(buffer.len() - at);
             buffer.write(at, &data[at..at + len]).unwrap();

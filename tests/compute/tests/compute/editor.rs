@@ -50,6 +50,7 @@ fn a_thousand_frames_upload_and_build_once_and_a_killed_worker_is_recovered_from
         // The frame that finds the worker dead may be done in software; it is right either way.
         frame(&mut editor, 0.5);
         assert!(frame(&mut editor, 0.5));
+        assert_eq!(driver.count("clCreateProgramWithBinary").unwrap(), 2);
         driver.clear_journal().unwrap();
         assert!((0..10).all(|_| frame(&mut editor, 0.9)));
         assert_eq!(calls.map(|call| driver.count(call).unwrap()), [0, 0, 0]);

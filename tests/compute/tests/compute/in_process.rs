@@ -25,6 +25,13 @@ fn work_runs_without_a_worker_and_only_then_are_there_native_handles() {
         let buffer = gpu.upload(&data).unwrap();
         eventually("no worker is left", || workers_of(std::process::id()).is_empty().then_some(()));
         assert!(buffer.download().unwrap() == data);
+        let (mut pinned, add) =
+            (gpu.host_buffer::<f32>(1).unwrap(), gpu.build(ADD).unwrap().kernel("add").unwrap());
+        pinned.fill_with(|values| values.fill(2.0)).unwrap();
+        assert!(
+            !add.launch_timed(1, (&pinned, &pinned, &pinned)).unwrap().elapsed().unwrap().is_zero()
+        );
+        assert_eq!(pinned.view().unwrap(), [4.0]);
         let handles = gpu.native_handles().unwrap();
         let all = [handles.context, handles.device, handles.queue, buffer.native_handle().unwrap()];
         assert!(all.iter().all(|handle| !handle.is_null()));
@@ -56,5 +63,9 @@ fn it_is_refused_with_the_reason_where_the_loader_would_load_a_crashing_driver_t
 
 #[test]
 fn clblast_multiplies_matrices_on_a_leases_own_handles() {
-    Ran::of(&mut Machine::with_pocl().command(built("sgemm"))).exits(0).says("matches the CPU's");
+    // PoCL takes ten times as long to compile CLBlast's kernels.
+    let mut machine = Machine::default();
+    machine.add_real_driver("rusticl");
+    machine.set("RUSTICL_ENABLE", "llvmpipe");
+    Ran::of(&mut machine.command(built("sgemm"))).exits(0).says("matches the CPU's");
 }

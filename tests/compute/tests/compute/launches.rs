@@ -168,3 +168,38 @@ fn polling_alone_finds_out_that_a_device_has_hung() {
         },
     );
 }
+
+#[test]
+fn a_download_that_waits_behind_launches_is_released_by_another_threads_cancel() {
+    let slow = Fault::at(LAUNCH, Action::Delay(Duration::from_millis(200)));
+    Machine::inside(
+        || with_fault(slow),
+        |machine| {
+            let host = host();
+            let gpu = lease(&host, "alpha");
+            let (add, one, count) = counter(&gpu);
+            let mut pinned = gpu.host_buffer::<f32>(1).unwrap();
+            machine.write("armed", "");
+            let queue =
+                || (0..300).try_for_each(|_| add.launch(1, (&count, &one, &count)).map(drop));
+            let (download, view) = std::thread::scope(|scope| {
+                let job = scope.spawn(|| {
+                    // A cancel that comes between the launches and the wait rightly does not fail it.
+                    let until_cancelled = |wait: &mut dyn FnMut() -> gpuhost::Result<()>| {
+                        eventually("a wait is cancelled", || queue().and_then(|()| wait()).err())
+                    };
+                    (
+                        until_cancelled(&mut || count.download().map(drop)),
+                        until_cancelled(&mut || pinned.view().map(drop)),
+                    )
+                });
+                eventually("the job ends", || {
+                    gpu.cancel().map(|()| job.is_finished().then_some(())).unwrap()
+                });
+                job.join().unwrap()
+            });
+            assert_eq!([download.kind(), view.kind()], [Cancelled; 2]);
+            assert_eq!((pinned.view().unwrap(), one.download().unwrap()), (&[0.0][..], vec![1.0]));
+        },
+    );
+}

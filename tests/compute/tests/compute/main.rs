@@ -11,6 +11,7 @@ mod fallback;
 mod faults;
 mod images;
 mod in_process;
+mod interfaces;
 mod launches;
 mod machines;
 mod programs;
