@@ -64,9 +64,17 @@ impl Context {
             return Err(Error::invalid(format!("an image cannot be {width}x{height}")));
         }
         let bytes = width.saturating_mul(height).saturating_mul(format.pixel_bytes());
-        let owned =
-            self.allocate(bytes, |id| Command::CreateImage { id, format, width, height })?;
-        Ok(Image { owned, format, size: (width, height) })
+        match self.allocate(bytes, |id| Command::CreateImage { id, format, width, height }) {
+            Ok(owned) => Ok(Image { owned, format, size: (width, height) }),
+            // Drivers disagree about the code for a format that they lack.
+            Err(_) if self.image_formats().is_ok_and(|formats| !formats.contains(&format)) => {
+                let Format { channels, channel_type } = format;
+                unsupported(format!(
+                    "{name} has no {channels:?} images of {channel_type:?}; `image_formats` lists those it has"
+                ))
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 
