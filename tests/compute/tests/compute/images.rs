@@ -95,22 +95,13 @@ fn a_device_without_images_says_so_and_is_not_lent_for_them() {
 
 #[test]
 fn a_format_that_the_device_does_not_list_is_unsupported_and_no_fault() {
-    use gpuhost::ChannelType::{F32, Snorm16, U32};
-    use gpuhost::Channels::{Bgra, Rg};
     Machine::inside(with_real_drivers, |_| {
-        let host = host();
-        for driver in REAL_DRIVERS {
-            let gpu = lease(&host, driver);
-            let listed = gpu.image_formats().unwrap();
-            for (channels, channel_type) in [(Bgra, F32), (Bgra, U32), (Rg, Snorm16)] {
-                let format = Format { channels, channel_type };
-                match gpu.image(format, 2, 2) {
-                    Ok(_) => assert!(listed.contains(&format), "{driver} made {format:?}"),
-                    refused => {
-                        drop(fails(refused, Unsupported, "`image_formats` lists those it has"))
-                    }
-                }
-            }
+        let (host, format) =
+            (host(), Format { channels: gpuhost::Channels::Bgra, ..Format::RGBA_F32 });
+        // Oclgrind makes images of any format.
+        for gpu in ["pocl", "rusticl"].map(|driver| lease(&host, driver)) {
+            assert!(!gpu.image_formats().unwrap().contains(&format));
+            fails(gpu.image(format, 2, 2), Unsupported, "has no Bgra images of F32");
             assert_eq!(add(&gpu).unwrap(), SUM);
         }
     });

@@ -25,6 +25,10 @@ fn counter(gpu: &Context) -> (Kernel, Buffer<f32>, Buffer<f32>) {
     (add, gpu.upload(&[1.0]).unwrap(), gpu.buffer(1).unwrap())
 }
 
+fn with_slow_launches() -> Machine {
+    with_fault(Fault::at(LAUNCH, Action::Delay(Duration::from_millis(200))))
+}
+
 #[test]
 fn grids_of_each_dimension_cover_their_items_and_unfit_ones_are_named_with_their_numbers() {
     on_each_driver(|gpu| {
@@ -101,31 +105,27 @@ fn timed_launches_keep_their_place_in_the_queue_and_can_be_polled() {
 
 #[test]
 fn cancelling_drops_what_has_not_started_keeps_buffers_and_transfers_and_is_no_fault() {
-    let slow = Fault::at(LAUNCH, Action::Delay(Duration::from_millis(200)));
-    Machine::inside(
-        || with_fault(slow),
-        |machine| {
-            let host = host();
-            let gpu = lease(&host, "alpha");
-            let (add, one, count) = counter(&gpu);
-            machine.write("armed", "");
-            let launches: Vec<_> =
-                (0..300).map(|_| add.launch(1, (&count, &one, &count)).unwrap()).collect();
-            let timed = add.launch_timed(1, (&count, &one, &count)).unwrap();
-            one.write(0, &[1000.0]).unwrap();
-            launches[0].wait().unwrap();
-            assert!(!launches[299].is_done().unwrap());
-            gpu.cancel().unwrap();
-            disarm(machine);
+    Machine::inside(with_slow_launches, |machine| {
+        let host = host();
+        let gpu = lease(&host, "alpha");
+        let (add, one, count) = counter(&gpu);
+        machine.write("armed", "");
+        let launches: Vec<_> =
+            (0..300).map(|_| add.launch(1, (&count, &one, &count)).unwrap()).collect();
+        let timed = add.launch_timed(1, (&count, &one, &count)).unwrap();
+        one.write(0, &[1000.0]).unwrap();
+        launches[0].wait().unwrap();
+        assert!(!launches[299].is_done().unwrap());
+        gpu.cancel().unwrap();
+        disarm(machine);
 
-            fails(launches[299].wait(), Cancelled, "the launch was cancelled");
-            fails(timed.elapsed(), Cancelled, "the launch was cancelled");
-            let ran = launches.iter().filter(|launch| launch.wait().is_ok()).count();
-            add.launch(1, (&count, &one, &count)).unwrap();
-            assert_eq!(count.download().unwrap(), [1000.0 + ran as f32]);
-            gpu.finish().unwrap();
-        },
-    );
+        fails(launches[299].wait(), Cancelled, "the launch was cancelled");
+        fails(timed.elapsed(), Cancelled, "the launch was cancelled");
+        let ran = launches.iter().filter(|launch| launch.wait().is_ok()).count();
+        add.launch(1, (&count, &one, &count)).unwrap();
+        assert_eq!(count.download().unwrap(), [1000.0 + ran as f32]);
+        gpu.finish().unwrap();
+    });
 }
 
 #[test]
@@ -171,35 +171,30 @@ fn polling_alone_finds_out_that_a_device_has_hung() {
 
 #[test]
 fn a_download_that_waits_behind_launches_is_released_by_another_threads_cancel() {
-    let slow = Fault::at(LAUNCH, Action::Delay(Duration::from_millis(200)));
-    Machine::inside(
-        || with_fault(slow),
-        |machine| {
-            let host = host();
-            let gpu = lease(&host, "alpha");
-            let (add, one, count) = counter(&gpu);
-            let mut pinned = gpu.host_buffer::<f32>(1).unwrap();
-            machine.write("armed", "");
-            let queue =
-                || (0..300).try_for_each(|_| add.launch(1, (&count, &one, &count)).map(drop));
-            let (download, view) = std::thread::scope(|scope| {
-                let job = scope.spawn(|| {
-                    // A cancel that comes between the launches and the wait rightly does not fail it.
-                    let until_cancelled = |wait: &mut dyn FnMut() -> gpuhost::Result<()>| {
-                        eventually("a wait is cancelled", || queue().and_then(|()| wait()).err())
-                    };
-                    (
-                        until_cancelled(&mut || count.download().map(drop)),
-                        until_cancelled(&mut || pinned.view().map(drop)),
-                    )
-                });
-                eventually("the job ends", || {
-                    gpu.cancel().map(|()| job.is_finished().then_some(())).unwrap()
-                });
-                job.join().unwrap()
+    Machine::inside(with_slow_launches, |machine| {
+        let host = host();
+        let gpu = lease(&host, "alpha");
+        let (add, one, count) = counter(&gpu);
+        let mut pinned = gpu.host_buffer::<f32>(1).unwrap();
+        machine.write("armed", "");
+        let queue = || (0..300).try_for_each(|_| add.launch(1, (&count, &one, &count)).map(drop));
+        let (download, view) = std::thread::scope(|scope| {
+            let job = scope.spawn(|| {
+                // A cancel that comes between the launches and the wait rightly does not fail it.
+                let until_cancelled = |wait: &mut dyn FnMut() -> gpuhost::Result<()>| {
+                    eventually("a wait is cancelled", || queue().and_then(|()| wait()).err())
+                };
+                (
+                    until_cancelled(&mut || count.download().map(drop)),
+                    until_cancelled(&mut || pinned.view().map(drop)),
+                )
             });
-            assert_eq!([download.kind(), view.kind()], [Cancelled; 2]);
-            assert_eq!((pinned.view().unwrap(), one.download().unwrap()), (&[0.0][..], vec![1.0]));
-        },
-    );
+            eventually("the job ends", || {
+                gpu.cancel().map(|()| job.is_finished().then_some(())).unwrap()
+            });
+            job.join().unwrap()
+        });
+        assert_eq!([download.kind(), view.kind()], [Cancelled; 2]);
+        assert_eq!((pinned.view().unwrap(), one.download().unwrap()), (&[0.0][..], vec![1.0]));
+    });
 }
