@@ -141,4 +141,4 @@ impl DeviceInfo {
     }
 }
 
-crate::record!(DeviceId, DeviceInfo);
+crate::__record!("record"; DeviceId, DeviceInfo);

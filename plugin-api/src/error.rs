@@ -71,7 +71,7 @@ struct Parts {
     own: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
-crate::record!(Error);
+crate::__record!("record"; Error);
 
 impl Error {
     /// An error whose message says what happened, in lower case and without a full stop.

@@ -49,7 +49,7 @@ pub struct JobCall {
     observer: Arc<dyn JobObserver>,
 }
 
-crate::record!(JobInput, JobReport);
+crate::__record!("record"; JobInput, JobReport);
 crate::__crosses_as!(
     [] JobCall, "JobCall",
     |call| (call.input.clone(), call.request.clone(), call.observer.clone()),

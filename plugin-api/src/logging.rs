@@ -23,7 +23,7 @@ pub struct LogRecord {
     pub text: String,
 }
 
-crate::record!(LogRecord);
+crate::__record!("record"; LogRecord);
 
 crate::interface! {
     name = "gpuhost.log", revision = 1;

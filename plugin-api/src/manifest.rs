@@ -25,7 +25,7 @@ pub struct Manifest {
     pub settings: Vec<Field>,
 }
 
-crate::record!(Manifest);
+crate::__record!("record"; Manifest);
 
 impl Manifest {
     /// A manifest whose name is its id.

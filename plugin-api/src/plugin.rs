@@ -43,7 +43,8 @@ pub trait Plugin: Default + Send + Sync + 'static {
         failure
     }
 
-    /// Stops what `init` started. The host has by then withdrawn the plugin's registrations.
+    /// Stops what `init` started. The host has by then withdrawn the plugin's registrations,
+    /// and waits two seconds for this.
     fn shutdown(&self) {}
 }
 

@@ -79,7 +79,7 @@ pub struct Request {
     cancel: Option<Cancel>,
 }
 
-crate::record!(Needs);
+crate::__record!("record"; Needs);
 crate::__crosses_as!(
     [] Request, "Request",
     |request| (request.needs.clone(), request.cancel.clone()),

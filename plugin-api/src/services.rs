@@ -21,7 +21,7 @@ pub enum Scope {
     User,
 }
 
-crate::record!(Scope);
+crate::__record!("record"; Scope);
 
 crate::interface! {
     name = "gpuhost.host", revision = 1;

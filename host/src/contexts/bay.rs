@@ -159,8 +159,31 @@ impl Visit {
         Context::new(self.context.clone(), self.context.serial, self.bay.target.shown.clone())
     }
 
+    /// Marks the start of a nested lease, which may ask for more patience.
+    pub fn nest(&self, hang_timeout: Option<Duration>) -> Nesting {
+        let (connection, pulse) = (&self.context.connection, self.context.connection.pulse.clone());
+        let outer_work = pulse.outer_work.swap(connection.opened().map_or(0, Link::last), SeqCst);
+        let outer_timeout = pulse.hang_timeout();
+        pulse.set_hang_timeout(outer_timeout.max(hang_timeout.unwrap_or_default()));
+        Nesting { pulse, outer_work, outer_timeout }
+    }
+
     pub fn is_lost(&self) -> bool {
         self.context.connection.alive().is_err()
+    }
+}
+
+/// A nested lease. Dropping it gives the context back to the job around it.
+pub struct Nesting {
+    pulse: Arc<Pulse>,
+    outer_work: u64,
+    outer_timeout: Duration,
+}
+
+impl Drop for Nesting {
+    fn drop(&mut self) {
+        self.pulse.outer_work.fetch_min(self.outer_work, SeqCst);
+        self.pulse.set_hang_timeout(self.outer_timeout);
     }
 }
 

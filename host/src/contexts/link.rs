@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, SharedMemory};
@@ -45,6 +46,9 @@ pub struct Pulse {
     fault: OnceLock<Error>,
     on_fault: Box<dyn Fn(&Error) + Send + Sync>,
     watch: Mutex<Watch>,
+    /// During a nested lease, the last ticket of the job around it. That job must still hear of its
+    /// own failures after the nested one has.
+    pub outer_work: AtomicU64,
 }
 
 struct Watch {
@@ -58,7 +62,13 @@ impl Pulse {
     pub fn new(name: &str, on_fault: impl Fn(&Error) + Send + Sync + 'static) -> Self {
         let watch =
             Mutex::new(Watch { finished: 0, since: Instant::now(), hang_timeout: Duration::MAX });
-        Pulse { name: name.into(), fault: OnceLock::new(), on_fault: Box::new(on_fault), watch }
+        Pulse {
+            name: name.into(),
+            fault: OnceLock::new(),
+            on_fault: Box::new(on_fault),
+            watch,
+            outer_work: 0.into(),
+        }
     }
 
     pub fn set_hang_timeout(&self, timeout: Duration) {

@@ -15,7 +15,7 @@ use std::sync::atomic::AtomicU64;
 
 use gpuhost_plugin_api::{DeviceId, DeviceInfo};
 
-pub use self::bay::{Bay, Visit};
+pub use self::bay::{Bay, Nesting, Visit};
 use crate::cache::{Cache, Key};
 use crate::drivers::Subject;
 use crate::events::Events;

@@ -241,7 +241,9 @@ impl Link for Remote {
         for (ticket, error, told) in
             mail.failures.iter_mut().filter(|(ticket, ..)| ticket <= own.end())
         {
-            if !std::mem::replace(told, true) || own.contains(ticket) {
+            let is_news = !*told;
+            *told |= *ticket > self.pulse.outer_work.load(SeqCst);
+            if is_news || own.contains(ticket) {
                 first.get_or_insert_with(|| error.clone());
             }
         }
@@ -256,7 +258,8 @@ impl Link for Remote {
         {
             return Err(Error::new(ErrorKind::Cancelled, "the launch was cancelled"));
         }
-        first.map_or(Ok(()), Err)
+        // After a fault no more answers are taken, so one that tells of a failure may be unread.
+        first.map_or_else(|| self.pulse.alive(), Err)
     }
 }
 

@@ -84,7 +84,7 @@ impl Transfers {
             (cut.piece_bytes().next_multiple_of(4096).min(MAX_PIECE), Mutex::new(first));
         // With several threads, one that looked further ahead would take the others' pieces.
         let ahead = if cut.threads == 1 { LANE_BYTES / slot } else { 2 };
-        self.in_lanes(cut.threads, |lane| {
+        let copied = self.in_lanes(cut.threads, |lane| {
             // The queue is in order, so earlier uploads leave the lane before these reads reach it.
             let (mut asked, mut offsets) =
                 (VecDeque::new(), (0..ahead).map(|index| index * slot).cycle());
@@ -110,7 +110,12 @@ impl Transfers {
                 let mut latest = latest.lock();
                 *latest = ticket.max(*latest);
             }
-        })?;
+        });
+        if copied.is_err() {
+            // Reads that are still queued would land on the next upload.
+            link.wait(link.last(), true)?;
+        }
+        copied?;
         link.outcome(first..=latest.into_inner(), dropped)
     }
 
@@ -119,7 +124,13 @@ impl Transfers {
         let threads = (span.size() / BYTES_PER_THREAD)
             .min(1 + moved / BYTES_PER_LANE)
             .clamp(1, self.most_threads);
-        let piece = (span.size() / threads / 4).clamp(MIN_PIECE, MAX_PIECE);
+        // Each piece costs a command, so threads that overlap one another take few and large ones.
+        let piece = if threads == 1 {
+            span.size() / 4
+        } else {
+            (span.size() / threads / 2).max(BYTES_PER_THREAD)
+        };
+        let piece = piece.clamp(MIN_PIECE, MAX_PIECE);
         let (unit, pitch) = match span {
             Span::Bytes { .. } => (1, 1),
             Span::Pixels { area, pixel_bytes, .. } => (area.width * pixel_bytes, pitch),

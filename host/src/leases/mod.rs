@@ -2,6 +2,7 @@
 
 mod claims;
 mod plan;
+mod turn;
 mod waiting;
 
 use std::collections::HashSet;
@@ -9,8 +10,7 @@ use std::process::Command;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::ThreadId;
 
-use gpuhost_plugin_api::backend::ResourceId;
-use gpuhost_plugin_api::wire::{Booking, LeaseApi, Needs, Resource};
+use gpuhost_plugin_api::wire::{Booking, Needs, Resource};
 use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result};
 use parking_lot::Mutex;
 
@@ -18,8 +18,7 @@ use self::claims::{DEVICE_VARIABLE, Inheritance, LEASE_VARIABLE};
 pub use self::claims::{booking_of, resources_of};
 use self::plan::Plan;
 pub use self::plan::{nothing_ready, plan};
-use crate::contexts::{Visit, Workshop};
-use crate::events::Event;
+use self::turn::{Permit, Turn};
 use crate::pool::{Demand, Place};
 use crate::registry::{Device, obstacle};
 use crate::state::Core;
@@ -31,41 +30,6 @@ pub struct Lender {
     /// The same for permits of registered resources alone.
     permits: Mutex<Vec<(ThreadId, Weak<Place>)>>,
     inherited: OnceLock<Option<Inheritance>>,
-}
-
-/// One lease. The visit is dropped first, so the queued work ends before the permit goes back.
-struct Turn {
-    visit: Visit,
-    _place: Arc<Place>,
-    device: Device,
-    booking: Booking,
-    detour: Option<Error>,
-    _farewell: Farewell,
-}
-
-struct Farewell(Arc<Workshop>, DeviceId);
-
-impl Drop for Farewell {
-    fn drop(&mut self) {
-        self.0.events.emit(Event::LeaseReleased(self.1.clone()));
-    }
-}
-
-impl LeaseApi for Turn {
-    fn detour(&self) -> Result<Option<Error>> {
-        Ok(self.detour.clone())
-    }
-}
-
-impl Resource for Place {
-    fn id(&self) -> Result<ResourceId> {
-        Ok(ResourceId(self.ticket()))
-    }
-}
-
-fn lease(turn: Arc<Turn>) -> Lease {
-    let context = turn.visit.context();
-    Lease::new(turn, context)
 }
 
 impl Lender {
@@ -88,7 +52,8 @@ impl Lender {
         let is_reused = |turn: &&Arc<Turn>| {
             self.can_reuse(turn, needs) && cards.insert(turn.device.card.clone())
         };
-        let mut leases: Vec<_> = held.iter().rev().filter(is_reused).cloned().map(lease).collect();
+        let mut leases: Vec<_> =
+            held.iter().rev().filter(is_reused).map(|turn| turn.nested(needs)).collect();
         if (1..=leases.len()).contains(&count) {
             leases.truncate(count);
             return Ok(leases);
@@ -108,21 +73,18 @@ impl Lender {
             if visit.is_new {
                 self.core.wake();
             }
-            workshop.events.emit(Event::LeaseTaken(device.id.clone()));
-            let (_place, _farewell) =
-                (place.clone(), Farewell(workshop.clone(), device.id.clone()));
+            let permit = Permit::new(workshop.clone(), place.clone(), device.id.clone());
             let turn = Arc::new(Turn {
                 visit,
-                _place,
+                _permit: permit,
                 device,
                 booking: needs.booking,
                 detour: plan.detour.clone(),
-                _farewell,
             });
             let mut out = self.out.lock();
             out.retain(|(_, turn)| turn.strong_count() > 0);
             out.push((thread, Arc::downgrade(&turn)));
-            Some(lease(turn))
+            Some(turn.lease())
         };
         leases.extend(plan.devices.iter().cloned().filter_map(lend));
         Ok(leases)

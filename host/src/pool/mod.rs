@@ -197,6 +197,14 @@ impl Place {
         self.update(revise).map_err(failed)
     }
 
+    /// Gives back one of the devices that were granted, and keeps the rest.
+    pub fn give_back(&self, device: &str) {
+        let _ = self.table.change(Some(self.ticket), |entries| {
+            let own = entries.iter_mut().filter(|entry| entry.ticket == self.ticket);
+            own.for_each(|entry| entry.demand.offers.retain(|offer| offer.device != device));
+        });
+    }
+
     /// Has `command`'s process hold the permits too. They then last until every holder has ended.
     pub fn bequeath(mut self, command: &mut std::process::Command) -> Result<()> {
         system::pass_on(self.table.file(), command).map_err(failed)?;

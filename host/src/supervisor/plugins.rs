@@ -13,6 +13,8 @@ use crate::plugins::{self, Candidate, Inspector, PluginState, PluginStatus, Runn
 use crate::services::{APPLICATION, Desk};
 use crate::text::clean;
 
+const SHUTDOWN_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
+
 pub struct Plugins<'a> {
     lender: &'a Arc<Lender>,
     carried: Vec<&'static Carried>,
@@ -159,8 +161,13 @@ impl<'a> Plugins<'a> {
             self.running.extract_if(.., |(plugin, _)| should_stop(plugin)).collect();
         for (plugin, desk) in stopping.into_iter().rev() {
             desk.close(&self.lender.core);
-            if let Err(error) = plugin.entry.shutdown() {
-                tracing::warn!(plugin = plugin.id(), "{error}");
+            // It may wait for a thread of its own that waits for the supervisor.
+            let (entry, (done, result)) = (plugin.entry.clone(), std::sync::mpsc::channel());
+            let _ = std::thread::Builder::new().spawn(move || done.send(entry.shutdown()));
+            match result.recv_timeout(SHUTDOWN_PATIENCE) {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => tracing::warn!(plugin = plugin.id(), "{error}"),
+                Err(_) => tracing::warn!(plugin = plugin.id(), "going on without its shutdown"),
             }
             self.lender.core.workshop.events.emit(Event::DevicesChanged);
         }

@@ -69,6 +69,8 @@ impl Server<'_> {
         } else {
             let ordered = || self.orders.is_behind(&channel.orders);
             if !self.spin.until(ordered) {
+                // How quick the last commands were says nothing of those after a pause.
+                self.window = *WINDOW.start();
                 channel.worker.sleep_unless(Duration::MAX, ordered);
             }
         }

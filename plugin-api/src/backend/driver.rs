@@ -68,7 +68,7 @@ pub struct Check {
     pub advice: Option<String>,
 }
 
-crate::record!(Driver, Check);
+crate::__record!("record"; Driver, Check);
 
 impl Check {
     /// A check that passed.

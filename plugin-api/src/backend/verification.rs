@@ -18,7 +18,7 @@ pub struct Verdict {
     pub failure: Option<Error>,
 }
 
-crate::record!(Verdict);
+crate::__record!("record"; Verdict);
 
 crate::interface! {
     name = "gpuhost.examiner", revision = 1;

@@ -28,7 +28,7 @@ pub struct BuildOutcome {
     pub cached: bool,
 }
 
-crate::record!(BuildOutcome);
+crate::__record!("record"; BuildOutcome);
 
 crate::interface! {
     name = "gpuhost.context", revision = 1;

@@ -29,7 +29,7 @@ pub struct Image {
     size: (usize, usize),
 }
 
-crate::record!(Format);
+crate::__record!("record"; Format);
 crate::__crosses_as!(
     [] Image, "Image",
     |image| (image.owned.clone(), image.format, image.size),

@@ -1,5 +1,6 @@
 //! How an image's pixels are stored and sampled. These types are inside commands, so their
-//! variants may only be appended to.
+//! variants may only be appended to. A caller cannot decode one that it does not know, so a new
+//! variant needs a new command to list it.
 
 use serde::{Deserialize, Serialize};
 

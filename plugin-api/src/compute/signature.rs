@@ -1,6 +1,7 @@
 //! A kernel's parameters and limits, in terms that no language owns.
 //!
-//! These types are inside [`Built`](crate::backend::Built), so their fields are frozen.
+//! These types are inside [`Built`](crate::backend::Built), so their fields are frozen. A new
+//! variant needs a new revision of the context interface, since older callers cannot decode it.
 
 use std::any::TypeId;
 use std::fmt;

@@ -40,7 +40,7 @@ pub struct SourceFile {
     pub folder: Option<PathBuf>,
 }
 
-crate::record!(Source);
+crate::__record!("record"; Source);
 
 impl SourceFile {
     /// Reads a file, and refuses one over [`Source::MAX_BYTES`].

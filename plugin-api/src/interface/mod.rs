@@ -8,6 +8,7 @@
 //! | integers, floats, `bool`, `()`, `String`, `Duration` | a copy |
 //! | `&str`, `&[T]`, `&mut [T]` where `T` is [`Pod`](crate::Pod) (arguments only) | a loan, not copied |
 //! | [`Lease`](crate::Lease), [`Context`](crate::Context), [`Buffer`](crate::Buffer), [`Image`](crate::Image) | a handle; device memory is not copied |
+//! | `Vec` of a fixed-size number | a copy of its bytes |
 //! | `Arc<dyn I>` for another interface `I` | a handle |
 //! | a serde type named in [`record!`](crate::record!) | JSON |
 //! | `Option`, `Vec`, pairs and triples of these, and `&` of any | their parts |
@@ -149,13 +150,22 @@ macro_rules! interface {
 
 /// Lets types that implement serde's `Serialize` and `Deserialize` cross an [`interface!`].
 ///
-/// They cross as JSON, so a record with `#[serde(default)]` can gain fields within a revision.
+/// They cross as JSON, so a record with `#[serde(default)]` can gain fields within a revision, and
+/// its floats must be finite. The name given here is part of the interface's layout.
 #[macro_export]
 macro_rules! record {
-    ($($type:ty),+ $(,)?) => {$(
+    ($($type:ty),+ $(,)?) => {
+        $($crate::__record!(concat!("record ", stringify!($type)); $type);)+
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __record {
+    ($layout:expr; $($type:ty),+) => {$(
         impl $crate::interface::Value for $type {
             fn layout() -> String {
-                "record".into()
+                $layout.into()
             }
             fn to_raw<'a>(&self) -> $crate::Result<$crate::wire::Raw<'a>> {
                 $crate::interface::to_json(self)

@@ -19,10 +19,27 @@ pub trait Value: Sized {
     fn to_raw<'a>(&self) -> Result<Raw<'a>>;
     #[doc(hidden)]
     fn from_raw(raw: Raw<'_>) -> Result<Self>;
+    #[doc(hidden)]
+    fn many_to_raw<'a>(values: &[Self]) -> Result<Raw<'a>> {
+        to_list(values)
+    }
+    #[doc(hidden)]
+    fn many_from_raw(raw: Raw<'_>) -> Result<Vec<Self>> {
+        from_list(raw)
+    }
 }
 
-macro_rules! numbers {
-    ($($type:ty: $to:expr, $from:expr;)*) => {$(
+fn to_list<'a, T: Value>(values: &[T]) -> Result<Raw<'a>> {
+    values.iter().map(T::to_raw).collect::<Result<_>>().map(Raw::List)
+}
+
+fn from_list<T: Value>(raw: Raw<'_>) -> Result<Vec<T>> {
+    let Raw::List(items) = raw else { return Err(Raw::mismatch()) };
+    items.into_iter().map(T::from_raw).collect()
+}
+
+macro_rules! number {
+    ($type:ty, $to:expr, $from:expr $(, $packed:ty)?) => {
         impl Value for $type {
             fn layout() -> String {
                 stringify!($type).into()
@@ -34,17 +51,29 @@ macro_rules! numbers {
                 let Raw::Number(bits) = raw else { return Err(Raw::mismatch()) };
                 Ok($from(bits))
             }
+            $(fn many_to_raw<'a>(values: &[$packed]) -> Result<Raw<'a>> {
+                Ok(Raw::Bytes(bytemuck::cast_slice::<_, u8>(values).into()))
+            }
+            fn many_from_raw(raw: Raw<'_>) -> Result<Vec<$packed>> {
+                let Raw::Bytes(bytes) = raw else { return Err(Raw::mismatch()) };
+                Ok(bytemuck::pod_collect_to_vec(&bytes[..]))
+            })?
         }
-    )*};
-    ($($type:ty),*) => { numbers! { $($type: |n| n as u64, |bits| bits as $type;)* } };
+    };
 }
-numbers!(u8, u16, u32, u64, usize, i8, i16, i32, i64);
-numbers! {
-    bool: u64::from, |bits| bits != 0;
-    f32: |n: f32| n.to_bits().into(), |bits| f32::from_bits(bits as u32);
-    f64: f64::to_bits, f64::from_bits;
-    Duration: |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX), Duration::from_nanos;
+macro_rules! integers {
+    ($($type:ty),*) => { $(number!($type, |n| n as u64, |bits| bits as $type, $type);)* };
 }
+integers!(u8, u16, u32, u64, i8, i16, i32, i64);
+number!(f32, |n: f32| n.to_bits().into(), |bits| f32::from_bits(bits as u32), f32);
+number!(f64, f64::to_bits, f64::from_bits, f64);
+number!(usize, |n| n as u64, |bits| bits as usize);
+number!(bool, u64::from, |bits| bits != 0);
+number!(
+    Duration,
+    |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX),
+    Duration::from_nanos
+);
 
 impl Value for () {
     fn layout() -> String {
@@ -76,10 +105,10 @@ impl<T: Value> Value for Option<T> {
         format!("Option<{}>", T::layout())
     }
     fn to_raw<'a>(&self) -> Result<Raw<'a>> {
-        self.iter().map(T::to_raw).collect::<Result<_>>().map(Raw::List)
+        to_list(self.as_slice())
     }
     fn from_raw(raw: Raw<'_>) -> Result<Self> {
-        Ok(Vec::from_raw(raw)?.pop())
+        Ok(from_list(raw)?.pop())
     }
 }
 
@@ -88,11 +117,10 @@ impl<T: Value> Value for Vec<T> {
         format!("Vec<{}>", T::layout())
     }
     fn to_raw<'a>(&self) -> Result<Raw<'a>> {
-        self.iter().map(T::to_raw).collect::<Result<_>>().map(Raw::List)
+        T::many_to_raw(self)
     }
     fn from_raw(raw: Raw<'_>) -> Result<Self> {
-        let Raw::List(items) = raw else { return Err(Raw::mismatch()) };
-        items.into_iter().map(T::from_raw).collect()
+        T::many_from_raw(raw)
     }
 }
 
@@ -184,4 +212,18 @@ pub(crate) fn from_postcard<T: DeserializeOwned>(raw: Raw<'_>) -> Result<T> {
     postcard::from_bytes(&bytes).map_err(|_| {
         crate::Error::new(crate::ErrorKind::Unsupported, "this command needs a newer back end")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vector_of_numbers_crosses_as_its_bytes() {
+        let values = vec![1.5f32, -0.0, f32::INFINITY];
+        let raw = values.to_raw().unwrap();
+        assert!(matches!(&raw, Raw::Bytes(bytes) if bytes.len() == 12));
+        assert_eq!(Vec::<f32>::from_raw(raw).unwrap(), values);
+        assert_eq!(Option::<u8>::from_raw(Some(3u8).to_raw().unwrap()).unwrap(), Some(3));
+    }
 }

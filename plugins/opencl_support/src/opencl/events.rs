@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cl3::event::{self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS};
 use cl3::types::{cl_command_queue, cl_event, cl_int};
@@ -13,10 +13,11 @@ use gpuhost_plugin_api::{ErrorKind, Result};
 use super::codes;
 use super::handle::Handle;
 
-/// An event costs about as much as a launch. So in a queue this deep, which the worker allows only
-/// while commands are quick, a run of launches shares the event of its last.
+/// An event costs about as much as a launch. So in a queue this deep, and while commands are seen
+/// to finish quickly, a run of launches shares the event of its last.
 const DEEP: usize = 4;
 const LONGEST_RUN: usize = 16;
+const QUICK: Duration = Duration::from_millis(5);
 
 /// How an error names a command.
 #[derive(Clone)]
@@ -58,6 +59,7 @@ pub struct Events {
     open_run: Option<(usize, Label)>,
     /// The latest finished event. Releasing it can wait until there is nothing better to do.
     spent: Option<Handle>,
+    retired_at: Option<Instant>,
     /// For a CPU device, whose callbacks are prompt. A GPU's driver is cheaper to poll.
     alarm: Option<Arc<Alarm>>,
 }
@@ -75,6 +77,7 @@ impl Events {
             count: 0,
             open_run: None,
             spent: None,
+            retired_at: None,
             alarm: use_callbacks.then(Arc::default),
         }
     }
@@ -107,6 +110,7 @@ impl Events {
     /// Whether the next launch can go without an event.
     pub fn can_skip(&self) -> bool {
         self.count >= DEEP
+            && self.retired_at.is_some_and(|at| at.elapsed() < QUICK)
             && self.open_run.as_ref().is_none_or(|(launches, _)| launches + 1 < LONGEST_RUN)
     }
 
@@ -118,7 +122,7 @@ impl Events {
     }
 
     /// Has a marker in `queue` stand for the last launch of the open run, if there is one.
-    pub fn close_run(&mut self, queue: cl_command_queue) -> Result<(), cl_int> {
+    fn close_run(&mut self, queue: cl_command_queue) -> Result<(), cl_int> {
         let Some((launches, label)) = self.open_run.clone() else { return Ok(()) };
         // SAFETY: there is no wait list, and the event is new.
         unsafe {
@@ -128,11 +132,6 @@ impl Events {
             self.follow(marker, label, None);
         }
         cl3::command_queue::flush(queue)
-    }
-
-    /// The event of the latest unfinished command that has one.
-    pub fn last(&self) -> Option<cl_event> {
-        self.running.back().map(|running| running.event.raw())
     }
 
     /// Counts the unfinished commands, after sleeping for up to `patience` if none has finished.
@@ -172,6 +171,7 @@ impl Events {
                 _ => break,
             }
             self.count -= 1 + unwatched;
+            self.retired_at = Some(Instant::now());
             self.spent = self.running.pop_front().map(|finished| finished.event);
         }
         Ok(self.count < before)

@@ -71,10 +71,12 @@ impl Open {
                 self.timing_queue = Some(Handle::new(made, queue::release_command_queue));
             }
             let timing = self.timing_queue.as_ref().map_or(main, Handle::raw);
+            // A marker also covers what the application has queued through the native handles.
+            let before = queue::enqueue_marker_with_wait_list(main, 0, null())?;
+            let before = Handle::new(before, event::release_event);
             // A queue must be flushed before another waits for its events.
-            self.events.close_run(main)?;
             queue::flush(main)?;
-            let event = enqueue(timing, self.events.last().as_slice())?;
+            let event = enqueue(timing, &[before.raw()])?;
             self.timers.insert(timer, Handle::new(event, event::release_event));
             queue::flush(timing)?;
             queue::enqueue_barrier_with_wait_list(main, 1, &event)

@@ -16,10 +16,6 @@ use super::events::Label;
 use super::handle::Handle;
 use super::{codes, formats};
 
-/// A driver sends a small upload from ordinary memory inside the command itself, which is sooner
-/// done than starting the copy engine on pinned memory.
-const INLINE_BYTES: usize = 32 << 10;
-
 /// Shared memory, with the mapped buffer over it that makes a driver pin it. The buffer goes first.
 pub struct Pinned {
     buffer: Option<(Handle, usize)>,
@@ -218,15 +214,8 @@ impl Open {
     }
 
     pub fn write(&mut self, to: Span, from: Staging) -> Result<Reply> {
-        let (queue, mut data) = (self.queue(), self.staged(from, to.size())?);
-        let mut unpinned = None;
-        if to.size() <= INLINE_BYTES && !self.is_cpu {
-            let copy = unpinned.insert(vec![0; to.size()]);
-            self.pinned[&from.memory].memory.read(from.offset, copy)?;
-            data = copy.as_mut_ptr().cast();
-        }
-        // SAFETY: `staged` checked that the memory holds the span, and `unpin` keeps it until
-        // the transfer ends, as the event does the copy.
+        let (queue, data) = (self.queue(), self.staged(from, to.size())?);
+        // SAFETY: `staged` checked that the memory holds the span, and `unpin` keeps it until then.
         unsafe {
             let event = match to {
                 Span::Bytes { buffer, offset, len } => queue::enqueue_write_buffer(
@@ -255,9 +244,7 @@ impl Open {
                     )
                 }
             };
-            let label = Label::Bytes("uploading", to.size());
-            let event = event.map_err(|code| codes::failed(&label, code))?;
-            Ok(self.events.follow(event, label, unpinned.map(|copy| Box::new(copy) as _)))
+            self.queued(event, Label::Bytes("uploading", to.size()))
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use gpuhost::{ErrorKind, Host, Request, Wait};
-use gpuhost_harness::simulated::{Device, Fault, Scenario};
+use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
 use gpuhost_harness::{Machine, json};
 
 use crate::{column, twins};
@@ -120,4 +120,36 @@ fn another_applications_settings_are_its_own() {
     assert!(machine.read("home/apps/photo-lab/settings.toml").contains("device = \"software\""));
     assert!(!machine.path("home/settings.toml").exists());
     machine.gpuhost("--app ../up use software").exits(2).says("cannot name an application");
+}
+
+#[test]
+fn each_of_several_leases_gives_its_own_card_back() {
+    Machine::inside(twins, |_| {
+        let host = Host::start("test").unwrap();
+        let mut both = host.lease_several(Request::any(), 2).unwrap();
+        let dropped = both.pop().unwrap().device_id().clone();
+        let again = |id| host.lease(Request::device(id).separate().wait(Wait::Never));
+        assert!(again(&dropped).is_ok());
+        assert_eq!(again(both[0].device_id()).unwrap_err().kind(), ErrorKind::Busy);
+    });
+}
+
+#[test]
+fn a_nested_job_does_not_swallow_the_failure_of_the_job_around_it() {
+    let machine = || {
+        let machine = Machine::default();
+        let refusal = Fault::at("clEnqueueCopyBuffer", Action::Error(-4));
+        machine.add_driver("acme", &Scenario::with_devices([Device::gpu("Alpha")]).fault(refusal));
+        machine
+    };
+    Machine::inside(machine, |_| {
+        let host = Host::start("test").unwrap();
+        let outer = |gpu: &gpuhost::Lease| {
+            let copy = gpu.buffer::<u32>(1)?;
+            copy.copy_from(0, &gpu.upload(&[7])?, ..)?;
+            host.run(Request::any(), |_| Ok(()), || ())?;
+            copy.download()
+        };
+        assert_eq!(host.run(Request::any(), outer, || vec![7]).unwrap().value, [7]);
+    });
 }
