@@ -33,6 +33,10 @@
 //! Start with [`Host`]. A [`Lease`] is a turn on a device, and its [`Context`] builds programs
 //! and holds buffers.
 
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
 mod api;
 mod cache;
 mod carried;

@@ -86,7 +86,7 @@ impl Pulse {
 
     /// Records a fault, unless one came before, and returns the error for calls from now on.
     pub fn fail(&self, cause: &Error) -> Error {
-        let advice = cause.advice().unwrap_or("Take a new lease and rebuild. If it keeps happening, check the kernel's indices, then run `gpuhost doctor`.");
+        let advice = cause.advice().unwrap_or("The next lease starts afresh. If it keeps happening, check the kernel's indices, then run `gpuhost doctor`.");
         let lost = Error::new(
             ErrorKind::DeviceLost,
             format!("device lost on {}: {}", self.name, cause.message()),

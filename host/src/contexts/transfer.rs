@@ -113,7 +113,7 @@ impl Transfers {
         });
         if copied.is_err() {
             // Reads that are still queued would land on the next upload.
-            link.wait(link.last(), true)?;
+            let _ = link.wait(link.last(), true);
         }
         copied?;
         link.outcome(first..=latest.into_inner(), dropped)

@@ -15,8 +15,11 @@ fn await_end(workers: &[u32]) {
 }
 
 #[test]
+#[allow(unsafe_code)]
 fn a_killed_or_interrupted_application_leaves_no_worker_no_lease_and_no_blame() {
     if is_application() {
+        // SAFETY: this installs no handler. A shell's background job starts with Ctrl-C ignored.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
         let host = start();
         let lease = host.lease(Request::any().whole_card()).unwrap();
         std::fs::write("armed", "").unwrap();
