@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use gpuhost::{
-    Check, Device, Error, Host, LeaseStatus, PluginState, PluginStatus, Problem, Result, Severity,
-    Status,
+    Check, Device, Error, Host, LeaseStatus, PluginState, PluginStatus, Problem, Result, Status,
 };
 use serde_json::{Value, json};
 
@@ -69,16 +68,6 @@ pub fn plugins(host: &Host, out: Output) -> Result<ExitCode> {
 pub fn doctor(host: &Host, out: Output) -> Result<ExitCode> {
     host.rescan();
     let diagnosis = host.diagnose();
-    let line = |check: &Check| {
-        let mark = match check.severity {
-            Severity::Ok => "ok",
-            Severity::Failure => "FAIL",
-            _ => "note",
-        };
-        let fix =
-            check.advice.as_ref().map_or(String::new(), |advice| format!("\n      help: {advice}"));
-        format!("{mark:<4}  {}: {}{fix}", check.subject, check.message)
-    };
     let report = || {
         let mut report = overview_json(&host.settled_status());
         let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
@@ -89,7 +78,7 @@ pub fn doctor(host: &Host, out: Output) -> Result<ExitCode> {
     };
     out.judge(diagnosis.healthy, report, || {
         sections([
-            diagnosis.checks.iter().map(line).collect::<Vec<_>>().join("\n"),
+            diagnosis.checks.iter().map(Check::to_string).collect::<Vec<_>>().join("\n"),
             diagnosis.verdict.clone(),
         ])
     })

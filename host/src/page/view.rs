@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Check, Device, DeviceId, DriverStatus, Error, Field, Host, JobOutcome, LeaseStatus,
-    PluginState, PluginStatus, Severity, Status,
+    PluginState, PluginStatus, Status,
 };
 
 /// Everything that the page shows. It waits for no driver and no plugin.
@@ -59,15 +59,7 @@ pub fn diagnosis(host: &Host) -> String {
         let diagnosis = host.diagnose();
         (diagnosis.checks, diagnosis.verdict)
     };
-    let line = |check: &Check| {
-        let mark = match check.severity {
-            Severity::Ok => "ok",
-            Severity::Failure => "FAIL",
-            _ => "note",
-        };
-        let advice = check.advice.as_ref().map(|advice| format!("      help: {advice}\n"));
-        format!("{mark:<4}  {}: {}\n{}", check.subject, check.message, advice.unwrap_or_default())
-    };
+    let line = |check: &Check| format!("{check}\n");
     format!(
         "gpuhost {} on {} {}, in {}\n\n{}\n{verdict}\n",
         env!("CARGO_PKG_VERSION"),

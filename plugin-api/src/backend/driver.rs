@@ -1,6 +1,7 @@
 //! A driver as a back end names it, and the checks that it makes of the machine.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -89,5 +90,18 @@ impl Check {
             advice: finding.advice().map(str::to_owned),
             ..Self::ok(subject, finding.message())
         }
+    }
+}
+
+/// Its line in a diagnosis, with any advice on a second line.
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mark = match self.severity {
+            Severity::Ok => "ok",
+            Severity::Failure => "FAIL",
+            Severity::Note => "note",
+        };
+        write!(f, "{mark:<4}  {}: {}", self.subject, self.message)?;
+        self.advice.iter().try_for_each(|advice| write!(f, "\n      help: {advice}"))
     }
 }
