@@ -14,26 +14,29 @@ pub struct Carried {
     pub name: &'static str,
     /// Of its contents, made at build time.
     pub hash: &'static str,
+    /// Whether it is a plugin that need not be loaded until one of its jobs is run.
+    pub only_jobs: bool,
     bytes: &'static [u8],
     /// Never closed: the dynamic linker knows a library by its path, which is this descriptor's.
     file: OnceLock<OwnedFd>,
 }
 
 macro_rules! carried {
-    ($name:literal) => {
+    ($name:literal, only_jobs: $only_jobs:literal) => {
         Carried {
             name: $name,
             hash: env!(concat!("GPUHOST_HASH_", $name)),
+            only_jobs: $only_jobs,
             bytes: include_bytes!(concat!(env!("OUT_DIR"), "/", $name)),
             file: OnceLock::new(),
         }
     };
 }
 
-pub static WORKER: Carried = carried!("gpuhost-worker");
-pub static OPENCL_SUPPORT: Carried = carried!("opencl_support");
+pub static WORKER: Carried = carried!("gpuhost-worker", only_jobs: false);
+pub static OPENCL_SUPPORT: Carried = carried!("opencl_support", only_jobs: false);
 #[cfg(feature = "cli")]
-pub static MANDELBROT: Carried = carried!("mandelbrot");
+pub static MANDELBROT: Carried = carried!("mandelbrot", only_jobs: true);
 
 impl Carried {
     /// A descriptor of its contents, which nobody can change.

@@ -52,7 +52,7 @@ pub use services::{Scope, Services};
 /// The host's side of the ABI. Its Rust names serve gpuhost itself and may change in any release.
 #[doc(hidden)]
 pub mod wire {
-    pub use crate::abi::{Object, ROOT_SYMBOL, Raw, RootHeader, instantiate};
+    pub use crate::abi::{Layout, Object, ROOT_SYMBOL, Raw, RootHeader, instantiate};
     pub use crate::compute::{BuildOutcome, ContextApi, Resource};
     pub use crate::entry::{Entry, root_header};
     pub use crate::job::{JobInput, JobObserver, Jobs};

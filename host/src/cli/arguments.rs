@@ -39,6 +39,7 @@ pub fn application() -> String {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List the devices
     Devices(Filter),

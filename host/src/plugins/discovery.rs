@@ -60,23 +60,11 @@ pub fn discover(
         }
         candidates.push(candidate);
     }
-    let carried: Vec<_> =
-        carried.iter().filter(|carried| !first.contains_key(carried.name)).collect();
-    // They were built with this host, so there is nothing to inspect. Unpacking them is most of a
-    // warm start, so that is done side by side.
-    let open = |carried: &&&'static Carried| {
+    for carried in carried.iter().filter(|carried| !first.contains_key(carried.name)) {
         let file = PluginFile::Carried(carried);
-        let manifest = super::load(&file).and_then(|plugin| plugin.manifest());
-        candidate(file, carried.name, manifest)
-    };
-    std::thread::scope(|scope| {
-        for later in carried.iter().skip(1) {
-            let _ =
-                std::thread::Builder::new().spawn_scoped(scope, || later.descriptor().map(drop));
-        }
-        candidates.extend(carried.first().map(open));
-    });
-    candidates.extend(carried.iter().skip(1).map(open));
+        let manifest = inspector.describe_own(&file);
+        candidates.push(candidate(file, carried.name, manifest));
+    }
     candidates
 }
 

@@ -27,10 +27,7 @@ pub struct Inspector<'a> {
 impl Inspector<'_> {
     /// Each file's manifest, or why it has none.
     pub fn inspect_all(&self, files: &[PluginFile]) -> Vec<Result<Manifest>> {
-        let remembered = |file: &PluginFile| {
-            self.cache.read(Shelf::Plugins, file.key()).filter(|_| !self.afresh)
-        };
-        let mut results: Vec<Option<Result<Manifest>>> = files.iter().map(remembered).collect();
+        let mut results: Vec<_> = files.iter().map(|file| self.remembered(file)).collect();
         let unknown: Vec<_> =
             files.iter().zip(&mut results).filter(|(_, result)| result.is_none()).collect();
         let (helpers, unknown) = (unknown.len().clamp(1, SIDE_BY_SIDE) - 1, Mutex::new(unknown));
@@ -45,6 +42,19 @@ impl Inspector<'_> {
         });
         drop(unknown);
         results.into_iter().flatten().collect()
+    }
+
+    /// The manifest of a plugin that was built with this host, which is safe to open here.
+    pub fn describe_own(&self, file: &PluginFile) -> Result<Manifest> {
+        self.remembered(file).unwrap_or_else(|| {
+            let manifest = Ok(super::open(file)?.manifest()?);
+            self.cache.write(Shelf::Plugins, file.key(), &manifest, SMALL_SHELF);
+            manifest
+        })
+    }
+
+    fn remembered(&self, file: &PluginFile) -> Option<Result<Manifest>> {
+        self.cache.read(Shelf::Plugins, file.key()).filter(|_| !self.afresh)
     }
 
     fn inspect(&self, file: &PluginFile) -> Result<Manifest> {

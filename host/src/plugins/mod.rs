@@ -1,5 +1,6 @@
 //! Finding plugins, learning what they are without risk, and putting them in order.
 
+mod deferred;
 mod discovery;
 mod inspection;
 mod log;
@@ -10,11 +11,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::Backend;
-use gpuhost_plugin_api::wire::Entry;
+use gpuhost_plugin_api::wire::{Entry, Layout};
 use gpuhost_plugin_api::{Error, Manifest, Result, Services};
 use gpuhost_settings::PluginSettings;
 use parking_lot::Mutex;
 
+use self::deferred::Deferred;
 pub use self::discovery::{Candidate, discover};
 pub use self::inspection::Inspector;
 pub use self::order::{start_order, unmet_dependency};
@@ -84,13 +86,22 @@ impl Running {
     }
 }
 
-/// Makes an instance of a plugin in this process.
+/// Makes an instance of a plugin in this process, now or when it is first needed.
 pub fn load(file: &PluginFile) -> Result<Arc<dyn Entry>> {
-    let path = match file {
-        PluginFile::Disk(path, _) => spelling(path, file.key()),
-        PluginFile::Carried(carried) => carried.path()?,
+    match file.clone() {
+        file @ PluginFile::Carried(carried) if carried.only_jobs => {
+            Ok(Arc::new(Deferred::new(Box::new(move || open(&file)))))
+        }
+        file => open(&file),
+    }
+}
+
+fn open(file: &PluginFile) -> Result<Arc<dyn Entry>> {
+    let (path, layout) = match file {
+        PluginFile::Disk(path, _) => (spelling(path, file.key()), Layout::Check),
+        PluginFile::Carried(carried) => (carried.path()?, Layout::BuiltWithTheHost),
     };
-    gpuhost_worker::library::load(&path, &(Arc::new(log::ToTracing) as _))
+    gpuhost_worker::library::load(&path, layout, &(Arc::new(log::ToTracing) as _))
 }
 
 /// The dynamic linker answers a path that it has seen with the library that it loaded then. So each

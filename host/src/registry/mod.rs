@@ -6,7 +6,7 @@ mod lookup;
 mod selection;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use gpuhost_plugin_api::backend::Verdict;
 use gpuhost_plugin_api::wire::Needs;
@@ -64,6 +64,8 @@ pub struct Registry {
     drivers: Vec<DriverEntry>,
     /// One for each registered device, in the order of `drivers`, with its card.
     bays: Vec<(Arc<Bay>, String)>,
+    /// Kept, since counting the cores reads several files.
+    software: OnceLock<Device>,
     /// The last listing, with the settings and the count of health changes that it was made from.
     listed: Option<(Arc<Loaded>, u64, Arc<Listing>)>,
 }
@@ -176,7 +178,7 @@ impl Registry {
                 .into_iter()
                 .for_each(|it| (device.enabled, device.slots) = (it.enabled, it.slots));
         }
-        listing.devices.push(Device::software());
+        listing.devices.push(self.software.get_or_init(Device::software).clone());
         listing.devices.sort_by_key(Device::rank);
         let selection =
             select(&listing.devices, settings, &Needs::default(), 1, || absence(loaded))

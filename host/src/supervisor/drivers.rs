@@ -22,11 +22,13 @@ pub struct Drivers<'a> {
     scan: u64,
     /// The plugins and rules of the last scan.
     scanned: (Vec<Arc<Running>>, Vec<DenyRule>),
+    /// Whether the back ends have checked the machine since the last scan.
+    diagnosed: bool,
 }
 
 impl<'a> Drivers<'a> {
     pub fn new(core: &'a Arc<Core>) -> Self {
-        Drivers { core, scan: 0, scanned: Default::default() }
+        Drivers { core, scan: 0, scanned: Default::default(), diagnosed: false }
     }
 
     pub fn reconcile(&mut self, afresh: bool) -> Outcome {
@@ -49,7 +51,7 @@ impl<'a> Drivers<'a> {
             subjects.extend(drivers.into_iter().map(|driver| Subject::new(plugin.clone(), driver)));
         }
 
-        self.scan += 1;
+        (self.scan, self.diagnosed) = (self.scan + 1, false);
         let mut state = core.state.lock();
         state.first_gpu = None;
         state.registry.bays().filter(|_| afresh).for_each(|bay| bay.pardon());
@@ -117,9 +119,9 @@ impl<'a> Drivers<'a> {
     }
 
     /// Has each back end check the machine, once every driver has its verdict.
-    pub fn diagnose(&self) -> Outcome {
+    pub fn diagnose(&mut self) -> Outcome {
         let (loaded, state) = (self.core.workshop.preferences.current(), self.core.state.lock());
-        if state.registry.drivers().iter().any(|driver| driver.checking) {
+        if self.diagnosed || state.registry.drivers().iter().any(|driver| driver.checking) {
             return Ok(());
         }
         let backends = state
@@ -139,7 +141,7 @@ impl<'a> Drivers<'a> {
                 plugin.backend().and_then(|backend| backend.diagnose(&plugin.services, devices));
             checks.extend(found.map_err(|error| (plugin.id().into(), error))?);
         }
-        self.core.state.lock().checks = checks;
+        (self.core.state.lock().checks, self.diagnosed) = (checks, true);
         Ok(())
     }
 

@@ -12,6 +12,7 @@ use crate::leases::Lender;
 use crate::plugins::{self, Candidate, Inspector, PluginState, PluginStatus, Running};
 use crate::services::{APPLICATION, Desk};
 use crate::text::clean;
+use crate::workers::PluginFile;
 
 const SHUTDOWN_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
@@ -161,17 +162,23 @@ impl<'a> Plugins<'a> {
             self.running.extract_if(.., |(plugin, _)| should_stop(plugin)).collect();
         for (plugin, desk) in stopping.into_iter().rev() {
             desk.close(&self.lender.core);
-            // It may wait for a thread of its own that waits for the supervisor.
-            let (entry, (done, result)) = (plugin.entry.clone(), std::sync::mpsc::channel());
-            let _ = std::thread::Builder::new().spawn(move || done.send(entry.shutdown()));
-            match result.recv_timeout(SHUTDOWN_PATIENCE) {
-                Ok(Ok(())) => {}
-                Ok(Err(error)) => tracing::warn!(plugin = plugin.id(), "{error}"),
-                Err(_) => tracing::warn!(plugin = plugin.id(), "going on without its shutdown"),
+            if let Err(error) = shut_down(&plugin) {
+                tracing::warn!(plugin = plugin.id(), "{error}");
             }
             self.lender.core.workshop.events.emit(Event::DevicesChanged);
         }
     }
+}
+
+/// Another author's plugin may wait for a thread of its own that waits for the supervisor.
+fn shut_down(plugin: &Running) -> Result<()> {
+    if let PluginFile::Carried(_) = plugin.file {
+        return plugin.entry.shutdown();
+    }
+    let (entry, (done, result)) = (plugin.entry.clone(), std::sync::mpsc::channel());
+    let _ = std::thread::Builder::new().spawn(move || done.send(entry.shutdown()));
+    let late = |_| Err(Error::new(ErrorKind::Hung, "going on without its shutdown"));
+    result.recv_timeout(SHUTDOWN_PATIENCE).unwrap_or_else(late)
 }
 
 /// The reason is the plugin's own text, so it is cut to a line.

@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use gpuhost_plugin_api::wire::{Entry, LogSink, ROOT_SYMBOL, instantiate};
+use gpuhost_plugin_api::wire::{Entry, Layout, LogSink, ROOT_SYMBOL, instantiate};
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
@@ -13,7 +13,7 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 ///
 /// This runs the library's code: the host calls it only for a file that a worker has survived.
 /// The library is never unloaded, since its threads and function pointers may outlive the plugin.
-pub fn load(path: &Path, log: &Arc<dyn LogSink>) -> Result<Arc<dyn Entry>> {
+pub fn load(path: &Path, layout: Layout, log: &Arc<dyn LogSink>) -> Result<Arc<dyn Entry>> {
     let refused = |message: String| {
         Error::new(ErrorKind::Plugin, message).with_advice("Install it again, or remove the file.")
     };
@@ -30,5 +30,5 @@ pub fn load(path: &Path, log: &Arc<dyn LogSink>) -> Result<Arc<dyn Entry>> {
     let header = unsafe { library.get::<*const ()>(ROOT_SYMBOL) }
         .map_err(|_| refused("it is a library, but not a gpuhost plugin".into()))?;
     // SAFETY: that is the root symbol's address, and the library stays loaded.
-    unsafe { instantiate(*header, log) }
+    unsafe { instantiate(*header, layout, log) }
 }

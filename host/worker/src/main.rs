@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuhost_plugin_api::backend::{Backend, Examiner, Verification};
-use gpuhost_plugin_api::wire::{Entry, LogRecord, LogSink};
+use gpuhost_plugin_api::wire::{Entry, Layout, LogRecord, LogSink};
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 use gpuhost_worker::channel::{Channel, Spin};
 use gpuhost_worker::protocol::{Report, Start, Task};
@@ -28,7 +28,8 @@ fn main() -> io::Result<()> {
     let (start, file): (Start, _) = socket::receive(&host.0, Duration::MAX)?;
     let carried =
         || format!("/proc/self/fd/{}", file.as_ref().map_or(-1, AsRawFd::as_raw_fd)).into();
-    let outcome = library::load(&start.plugin.unwrap_or_else(carried), &(Arc::new(Stderr) as _))
+    let path = start.plugin.unwrap_or_else(carried);
+    let outcome = library::load(&path, Layout::Check, &(Arc::new(Stderr) as _))
         .and_then(|plugin| perform(start.task, &plugin, &host));
     let _ = host.report(Report::Finished(outcome.err()));
     // The host ends this process. Returning would run a driver's exit handlers.

@@ -2,11 +2,11 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use gpuhost_plugin_api::backend::Check;
+use gpuhost_plugin_api::backend::{Check, Driver};
 use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind};
 use rustix::fs::{Access, access};
 
-use crate::discovery::{self, LOADER};
+use crate::discovery::{self, LOADER, Survey};
 use crate::machine::{Machine, Vendor, variable};
 
 /// The variables that hide cards, and whose cards each hides.
@@ -18,11 +18,12 @@ const MASKS: [(&str, Vendor); 5] = [
     ("ZE_AFFINITY_MASK", Vendor::Intel),
 ];
 
-pub fn checks(machine: &Machine, devices: &[DeviceInfo]) -> Vec<Check> {
+pub fn checks(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
+    let machine = &survey.machine;
     let mut checks = vec![loader(machine)];
     checks.extend(nodes(machine));
     checks.extend(cards(machine, devices));
-    checks.extend(registrations(machine, devices));
+    checks.extend(registrations(survey, devices));
     checks.extend(variables());
     checks
 }
@@ -120,16 +121,13 @@ fn cards(machine: &Machine, devices: &[DeviceInfo]) -> Vec<Check> {
 }
 
 /// Drivers that gpuhost uses and that other programs may not find.
-fn registrations(machine: &Machine, devices: &[DeviceInfo]) -> Vec<Check> {
+fn registrations(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
     if devices.is_empty() {
         return Vec::new();
     }
-    let in_files = discovery::named_in_files(machine);
-    let mut drivers = discovery::drivers(machine);
-    drivers.retain(|driver| {
-        driver.library != LOADER && in_files.iter().all(|it| it.library != driver.library)
-    });
-    let note = |driver: gpuhost_plugin_api::backend::Driver| {
+    let is_unusual =
+        |it: &&Driver| it.library != LOADER && !survey.registered.contains(&it.library);
+    let note = |driver: &Driver| {
         let (name, library) = (&driver.name, &driver.library);
         let message = if driver.unregistered {
             format!(
@@ -144,7 +142,7 @@ fn registrations(machine: &Machine, devices: &[DeviceInfo]) -> Vec<Check> {
             format!("Register it with `echo {library} | sudo tee /etc/OpenCL/vendors/{name}.icd`.");
         Check::note("registration", &Error::new(ErrorKind::NoDriver, message).with_advice(advice))
     };
-    drivers.into_iter().map(note).collect()
+    survey.drivers.iter().filter(is_unusual).map(note).collect()
 }
 
 fn variables() -> Vec<Check> {

@@ -39,9 +39,26 @@ const VARIABLES: &[&str] = &[
     "SLURM_STEP_GPUS",
 ];
 
-/// Every driver once: those registered, then those of known vendors that are installed and not.
-pub fn drivers(machine: &Machine) -> Vec<Driver> {
-    let mut drivers = named_in_files(machine);
+/// One look at the machine, from which its drivers are named and later its checks are made.
+pub struct Survey {
+    pub machine: Machine,
+    /// Every driver once: those registered, then those of known vendors that are installed and not.
+    pub drivers: Vec<Driver>,
+    /// The libraries that `.icd` files name.
+    pub registered: Vec<String>,
+}
+
+impl Survey {
+    pub fn take() -> Self {
+        let machine = Machine::current();
+        let in_files = named_in_files(&machine);
+        let registered = in_files.iter().map(|driver| driver.library.clone()).collect();
+        Survey { drivers: completed(in_files, &machine), machine, registered }
+    }
+}
+
+/// The `drivers` of files and those that are found in other ways, with what their verdicts watch.
+fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
     let filenames = variable("OCL_ICD_FILENAMES").unwrap_or_default();
     drivers.extend(filenames.split(':').filter(|name| !name.is_empty()).map(from_library));
     if !is_narrowed() {
@@ -63,7 +80,7 @@ pub fn drivers(machine: &Machine) -> Vec<Driver> {
         drivers.push(Driver::new("opencl", LOADER));
     }
 
-    let mut shared = machine.device_nodes();
+    let mut shared = machine.device_nodes().to_vec();
     shared.push("/etc/ld.so.cache".into());
     let (mut libraries, mut names) = (HashSet::new(), HashSet::new());
     drivers.retain_mut(|driver| {
@@ -89,7 +106,7 @@ pub fn is_narrowed() -> bool {
 }
 
 /// The drivers that `.icd` files name, or that `OCL_ICD_VENDORS` does in their place.
-pub fn named_in_files(machine: &Machine) -> Vec<Driver> {
+fn named_in_files(machine: &Machine) -> Vec<Driver> {
     let usual =
         variable("OPENCL_VENDOR_PATH").map_or(machine.path("/etc/OpenCL/vendors"), PathBuf::from);
     let folder = match variable("OCL_ICD_VENDORS") {
@@ -105,8 +122,7 @@ pub fn named_in_files(machine: &Machine) -> Vec<Driver> {
         }
         Some(_missing_folder) => return Vec::new(),
     };
-    let is_icd = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "icd");
-    entries(&folder).into_iter().filter(is_icd).map(|path| from_file(&path)).collect()
+    entries(&folder, |name| name.ends_with(".icd")).iter().map(|path| from_file(path)).collect()
 }
 
 /// The error for a driver in whose worker the loader finds no platform.

@@ -11,7 +11,7 @@ mod includes;
 mod machine;
 mod opencl;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gpuhost_plugin_api::backend::{
     Backend, Check, Compilation, Device, Driver, Verdict, Verification,
@@ -21,6 +21,7 @@ use gpuhost_plugin_api::{
     export_plugin,
 };
 
+use crate::discovery::Survey;
 use crate::machine::Machine;
 
 #[derive(Default)]
@@ -37,7 +38,7 @@ impl Plugin for OpenClSupport {
     }
 
     fn backend(&self) -> Option<Arc<dyn Backend>> {
-        Some(Arc::new(OpenClSupport))
+        Some(Arc::new(OpenCl::default()))
     }
 
     fn verify(&self, driver: &Driver, report: &Verification) -> Result<()> {
@@ -54,9 +55,19 @@ impl Plugin for OpenClSupport {
     }
 }
 
-impl Backend for OpenClSupport {
+/// Holds what `drivers` saw until `diagnose` has used it.
+#[derive(Default)]
+struct OpenCl(Mutex<Option<Survey>>);
+
+impl OpenCl {
+    fn survey(&self) -> MutexGuard<'_, Option<Survey>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Backend for OpenCl {
     fn drivers(&self) -> Result<Vec<Driver>> {
-        Ok(discovery::drivers(&Machine::current()))
+        Ok(self.survey().insert(Survey::take()).drivers.clone())
     }
 
     fn register(&self, host: &Services, driver: &Driver, mut devices: Vec<Verdict>) -> Result<()> {
@@ -84,7 +95,8 @@ impl Backend for OpenClSupport {
     }
 
     fn diagnose(&self, host: &Services, devices: Vec<DeviceInfo>) -> Result<Vec<Check>> {
-        let mut checks = diagnosis::checks(&Machine::current(), &devices);
+        let survey = self.survey().take().unwrap_or_else(Survey::take);
+        let mut checks = diagnosis::checks(&survey, &devices);
         let wanted = wanted_platform(host)?;
         if let Some(wanted) = wanted.filter(|wanted| !devices.iter().any(|it| is_on(it, wanted))) {
             checks.insert(0, diagnosis::unknown_platform(&wanted, &devices));

@@ -2,17 +2,19 @@
 
 mod vendor;
 
-use std::cell::OnceCell;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 pub use vendor::{Distribution, Vendor};
 
-/// The file system and environment of this process.
+/// The file system and environment of this process. What takes many calls is looked at once.
 pub struct Machine {
     /// `/`, unless `GPUHOST_SYSROOT` names a folder that stands in for it in a test.
     root: PathBuf,
-    library_folders: OnceCell<Vec<PathBuf>>,
+    library_folders: OnceLock<Vec<PathBuf>>,
+    pci_gpus: OnceLock<Vec<PciGpu>>,
+    device_nodes: OnceLock<Vec<PathBuf>>,
 }
 
 /// A graphics card on the PCI bus.
@@ -24,7 +26,8 @@ pub struct PciGpu {
 impl Machine {
     pub fn current() -> Self {
         let root = variable("GPUHOST_SYSROOT").map_or("/".into(), PathBuf::from);
-        Machine { root, library_folders: OnceCell::new() }
+        let (library_folders, pci_gpus, device_nodes) = Default::default();
+        Machine { root, library_folders, pci_gpus, device_nodes }
     }
 
     pub fn path(&self, absolute: &str) -> PathBuf {
@@ -32,7 +35,7 @@ impl Machine {
     }
 
     /// The cards of the vendors that have OpenCL drivers.
-    pub fn pci_gpus(&self) -> Vec<PciGpu> {
+    pub fn pci_gpus(&self) -> &[PciGpu] {
         let gpu = |folder: PathBuf| {
             let read = |name| fs::read_to_string(folder.join(name)).ok();
             read("class").filter(|class| class.starts_with("0x03"))?;
@@ -40,12 +43,13 @@ impl Machine {
                 u32::from_str_radix(read("vendor")?.trim().trim_start_matches("0x"), 16).ok()?;
             Some(PciGpu { address: file_name(&folder), vendor: Vendor::from_id(id)? })
         };
-        entries(&self.path("/sys/bus/pci/devices")).into_iter().filter_map(gpu).collect()
+        let devices = || entries(&self.path("/sys/bus/pci/devices"), |_| true);
+        self.pci_gpus.get_or_init(|| devices().into_iter().filter_map(gpu).collect())
     }
 
     /// The vendors whose cards are here. A container may have a card's node and not its bus.
     pub fn gpu_vendors(&self) -> Vec<Vendor> {
-        let mut vendors: Vec<_> = self.pci_gpus().into_iter().map(|gpu| gpu.vendor).collect();
+        let mut vendors: Vec<_> = self.pci_gpus().iter().map(|gpu| gpu.vendor).collect();
         vendors.extend(self.path("/dev/nvidiactl").exists().then_some(Vendor::Nvidia));
         vendors.sort();
         vendors.dedup();
@@ -53,18 +57,14 @@ impl Machine {
     }
 
     /// The nodes through which drivers reach cards.
-    pub fn device_nodes(&self) -> Vec<PathBuf> {
-        let is_node = |path: &PathBuf| {
-            let name = file_name(path);
+    pub fn device_nodes(&self) -> &[PathBuf] {
+        let is_node = |name: &str| {
             let numbered =
                 |prefix| name.strip_prefix(prefix).is_some_and(|n| n.parse::<u32>().is_ok());
             name == "kfd" || name == "nvidiactl" || numbered("nvidia") || numbered("renderD")
         };
-        ["/dev", "/dev/dri"]
-            .iter()
-            .flat_map(|folder| entries(&self.path(folder)))
-            .filter(is_node)
-            .collect()
+        let nodes = |folder| entries(&self.path(folder), is_node);
+        self.device_nodes.get_or_init(|| ["/dev", "/dev/dri"].map(nodes).concat())
     }
 
     /// The name of a group, or its number.
@@ -95,7 +95,7 @@ impl Machine {
         let mut folders: Vec<_> =
             std::env::split_paths(&variable("LD_LIBRARY_PATH").unwrap_or_default()).collect();
         folders.retain(|folder| !folder.as_os_str().is_empty());
-        for file in entries(Path::new("/etc/ld.so.conf.d")) {
+        for file in entries(Path::new("/etc/ld.so.conf.d"), |_| true) {
             let text = fs::read_to_string(file).unwrap_or_default();
             let ours = |line: &&str| {
                 line.starts_with('/') && !line.contains("i386") && !line.contains("32")
@@ -112,12 +112,12 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// What a folder holds, sorted; nothing if it cannot be read.
-pub fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect();
-    paths.sort();
-    paths
+/// What a folder holds under the names that are `wanted`, sorted; nothing if it cannot be read.
+pub fn entries(folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let all = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.file_name());
+    let mut names: Vec<_> = all.filter(|name| wanted(&name.to_string_lossy())).collect();
+    names.sort();
+    names.into_iter().map(|name| folder.join(name)).collect()
 }
 
 pub fn file_name(path: &Path) -> String {

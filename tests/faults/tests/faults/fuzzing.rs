@@ -75,8 +75,11 @@ impl LogSink for Silence {
 }
 
 static OPENCL: LazyLock<Arc<dyn Backend>> = LazyLock::new(|| {
-    let plugin =
-        gpuhost_worker::library::load(&built("libopencl_support.so"), &(Arc::new(Silence) as _));
+    let plugin = gpuhost_worker::library::load(
+        &built("libopencl_support.so"),
+        gpuhost_plugin_api::wire::Layout::Check,
+        &(Arc::new(Silence) as _),
+    );
     plugin.unwrap().find().unwrap().unwrap()
 });
 

@@ -80,7 +80,9 @@ fn a_job_of_version_1_logs_reads_its_settings_and_runs_on_opencl_and_on_other_ba
 fn a_plugin_says_that_it_lacks_an_extension_that_it_has_never_heard_of() {
     let log: Arc<dyn LogSink> = Arc::new(Silent);
     let oracle = |library: std::path::PathBuf| {
-        let plugin = gpuhost_worker::library::load(&library, &log).unwrap();
+        let plugin =
+            gpuhost_worker::library::load(&library, gpuhost_plugin_api::wire::Layout::Check, &log)
+                .unwrap();
         assert!(plugin.extension(<dyn Jobs>::NAME, 2).unwrap().is_none());
         plugin.find::<dyn Oracle>().unwrap().map(|oracle| oracle.answer().unwrap())
     };
