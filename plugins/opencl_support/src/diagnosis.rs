@@ -107,15 +107,8 @@ fn cards(machine: &Machine, devices: &[DeviceInfo]) -> Vec<Check> {
             return Check::note("PCI bus", &unserved.with_advice(advice));
         }
         let install = machine.distribution().driver(Some(gpu.vendor));
-        let hint = if gpu.vendor == Vendor::Amd {
-            " Mesa's also needs RUSTICL_ENABLE=radeonsi."
-        } else {
-            ""
-        };
-        Check::failure(
-            "PCI bus",
-            &unserved.with_advice(format!("Install its driver with {install}.{hint}")),
-        )
+        let advice = format!("Install its driver with {install}.");
+        Check::failure("PCI bus", &unserved.with_advice(advice))
     };
     gpus.iter().map(check).collect()
 }

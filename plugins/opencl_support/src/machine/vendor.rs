@@ -80,24 +80,29 @@ impl Distribution {
 
     /// How to install a vendor's driver, or with `None` the one that runs on any CPU.
     pub fn driver(self, vendor: Option<Vendor>) -> String {
-        self.install(match vendor {
+        use Distribution::{Debian, Fedora, Ubuntu};
+        let (rocm, intel) = ("rocm-opencl-icd", "intel-opencl-icd");
+        let command = self.install(match vendor {
             Some(Vendor::Nvidia) => [
                 "nvidia-opencl-icd",
                 "libnvidia-compute-<driver version>",
                 "xorg-x11-drv-nvidia-cuda",
                 "opencl-nvidia",
             ],
-            Some(Vendor::Amd) => {
-                ["mesa-opencl-icd", "mesa-opencl-icd", "rocm-opencl", "rocm-opencl-runtime"]
-            }
-            Some(Vendor::Intel) => [
-                "intel-opencl-icd",
-                "intel-opencl-icd",
-                "intel-compute-runtime",
-                "intel-compute-runtime",
-            ],
+            Some(Vendor::Amd) => [rocm, rocm, "rocm-opencl", "rocm-opencl-runtime"],
+            Some(Vendor::Intel) => [intel, intel, "intel-opencl", "intel-compute-runtime"],
             None => ["pocl-opencl-icd", "pocl-opencl-icd", "pocl", "pocl"],
-        })
+        });
+        let or_mesa = |name| {
+            format!(" or, on a release without it, mesa-opencl-icd and RUSTICL_ENABLE={name}")
+        };
+        match (vendor, self) {
+            (Some(Vendor::Nvidia), Debian) => command + ", from non-free",
+            (Some(Vendor::Nvidia), Fedora) => command + ", from RPM Fusion",
+            (Some(Vendor::Amd), Debian | Ubuntu) => command + &or_mesa("radeonsi"),
+            (Some(Vendor::Intel), Debian) => command + &or_mesa("iris"),
+            _ => command,
+        }
     }
 
     fn install(self, [debian, ubuntu, fedora, arch]: [&str; 4]) -> String {

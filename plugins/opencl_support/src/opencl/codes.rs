@@ -25,6 +25,12 @@ pub fn allocation_failed(doing: impl Display, code: cl_int) -> Error {
     described(kind, doing, meaning, code)
 }
 
+/// The error for a launch that a working device refuses with `CL_OUT_OF_RESOURCES`.
+pub fn launch_too_large(launch: impl Display) -> Error {
+    let meaning = "it needs more registers, local memory, images or samplers than the device has";
+    described(ErrorKind::Unsupported, launch, meaning, CL_OUT_OF_RESOURCES)
+}
+
 /// As [`failed`], for making a context, which a card in exclusive mode or out of memory refuses.
 pub fn opening_failed(code: cl_int) -> Error {
     let doing = "making a context";

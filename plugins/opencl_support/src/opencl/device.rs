@@ -1,6 +1,6 @@
 //! An open device: its context, its queue, and what has been made in them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -13,8 +13,10 @@ use super::codes;
 use super::events::{Events, Label};
 use super::handle::Handle;
 use super::listing::{Found, list};
-use super::memory::Pinned;
+use super::pinned::Pinned;
 use super::program::Program;
+use super::transfers::Direction;
+use crate::machine::Vendor;
 
 /// Opens the device that `wanted` describes, wherever the driver lists it this time.
 pub fn open(wanted: &DeviceInfo) -> Result<Arc<dyn Device>> {
@@ -26,10 +28,10 @@ pub fn open(wanted: &DeviceInfo) -> Result<Arc<dyn Device>> {
 /// Fields are dropped in order, so the context goes last.
 pub struct Open {
     pub events: Events,
-    pub programs: HashMap<ResourceId, Program>,
-    pub memory: HashMap<ResourceId, Handle>,
-    pub pinned: HashMap<ResourceId, Pinned>,
-    pub timers: HashMap<ResourceId, Handle>,
+    pub programs: BTreeMap<ResourceId, Program>,
+    pub memory: BTreeMap<ResourceId, Handle>,
+    pub pinned: BTreeMap<ResourceId, Pinned>,
+    pub timers: BTreeMap<ResourceId, Handle>,
     pub samplers: HashMap<Sampler, Handle>,
     /// Profiling slows every command, so timed launches have a queue of their own.
     pub timing_queue: Option<Handle>,
@@ -38,6 +40,7 @@ pub struct Open {
     pub context: Handle,
     pub device: opencl3::device::Device,
     pub is_cpu: bool,
+    pub vendor: Option<Vendor>,
 }
 
 impl Open {
@@ -58,10 +61,10 @@ impl Open {
         let is_cpu = found.info.kind == DeviceKind::Cpu;
         Ok(Open {
             events: Events::new(is_cpu),
-            programs: HashMap::new(),
-            memory: HashMap::new(),
-            pinned: HashMap::new(),
-            timers: HashMap::new(),
+            programs: BTreeMap::new(),
+            memory: BTreeMap::new(),
+            pinned: BTreeMap::new(),
+            timers: BTreeMap::new(),
             samplers: HashMap::new(),
             timing_queue: None,
             queue,
@@ -69,6 +72,7 @@ impl Open {
             context,
             device: found.device,
             is_cpu,
+            vendor: found.vendor,
         })
     }
 
@@ -105,8 +109,8 @@ impl Open {
             }
             Command::ImageFormats => self.image_formats().map(Reply::Formats),
             Command::Release(id) => self.release(*id),
-            Command::Write { to, from } => self.write(*to, *from),
-            Command::Read { from, to } => self.read(*from, *to),
+            Command::Write { to, from } => self.transfer(Direction::Upload, *to, *from),
+            Command::Read { from, to } => self.transfer(Direction::Download, *from, *to),
             Command::Copy { from, to } => self.copy(*from, *to),
             Command::Fill { span, pattern } => self.fill(*span, pattern),
             Command::Launch(launch) => self.launch(launch),
@@ -126,13 +130,17 @@ impl Open {
     }
 
     pub fn unfinished(&mut self, patience: Duration) -> Result<usize> {
-        if std::mem::take(&mut self.unflushed) {
-            let lost = |code| {
-                codes::failed_as(ErrorKind::DeviceLost, "starting the queued commands", code)
-            };
-            queue::flush(self.queue.raw()).map_err(lost)?;
-        }
+        self.flush()?;
         self.events.unfinished(self.queue.raw(), patience)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.unflushed) {
+            return Ok(());
+        }
+        let doing = "starting the queued commands";
+        queue::flush(self.queue.raw())
+            .map_err(|it| codes::failed_as(ErrorKind::DeviceLost, doing, it))
     }
 
     fn marker(&mut self) -> Result<Reply> {

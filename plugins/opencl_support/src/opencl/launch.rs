@@ -6,7 +6,10 @@ use std::ptr::{null, null_mut};
 use std::time::Duration;
 
 use cl3::command_queue::{self as queue, CL_QUEUE_PROFILING_ENABLE};
-use cl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE, DLOPEN_RUNTIME_LOAD_FAILED};
+use cl3::error_codes::{
+    CL_INVALID_GLOBAL_WORK_SIZE, CL_OUT_OF_RESOURCES, CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE,
+    DLOPEN_RUNTIME_LOAD_FAILED,
+};
 use cl3::event::{self, CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_START};
 use cl3::types::{cl_command_queue, cl_event, cl_int, cl_kernel};
 use gpuhost_plugin_api::backend::{Argument, Launch, Reply, ResourceId};
@@ -15,19 +18,17 @@ use gpuhost_plugin_api::{Error, ErrorKind, Result, Sampler};
 use super::device::{Open, unknown};
 use super::events::Label;
 use super::handle::Handle;
+use super::program::Kernel;
 use super::{codes, formats};
+use crate::machine::Vendor;
 
 impl Open {
     pub fn launch(&mut self, launch: &Launch) -> Result<Reply> {
-        let kernel = self
-            .programs
-            .get(&launch.program)
-            .and_then(|program| program.kernels.get(launch.kernel));
-        let (name, kernel) = kernel.ok_or_else(|| unknown(launch.program))?;
-        let (label, kernel) = (Label::Kernel(name.clone()), kernel.raw());
-        for (index, argument) in launch.arguments.iter().enumerate() {
-            self.set_argument(kernel, index as u32, argument)
-                .map_err(|error| error.about(&label))?;
+        let (label, kernel) = self.with_arguments(launch)?;
+        // ROCm would cut such a size to 32 bits, and report success.
+        let is_huge = launch.global.iter().any(|&items| items > u32::MAX as usize);
+        if is_huge && self.vendor == Some(Vendor::Amd) {
+            return Err(codes::failed(label, CL_INVALID_GLOBAL_WORK_SIZE));
         }
         // `cl3`'s own function always makes an event.
         let enqueue = |queue, after: &[cl_event], wants_event: bool| {
@@ -53,8 +54,42 @@ impl Open {
                 failure => failure,
             },
         };
+        // After a fault the code means that the device is lost, and otherwise only this.
+        if event == Err(CL_OUT_OF_RESOURCES) && self.takes_commands() {
+            return Err(codes::launch_too_large(label));
+        }
         // SAFETY: the event is new.
-        unsafe { self.queued(event, label) }
+        let reply = unsafe { self.queued(event, label) }?;
+        // Other drivers hold launches back until a flush, and report all of one flush together.
+        if self.vendor != Some(Vendor::Nvidia) {
+            self.flush()?;
+        }
+        Ok(reply)
+    }
+
+    /// The launch's kernel, after setting the arguments that differ from those of its last.
+    fn with_arguments(&mut self, launch: &Launch) -> Result<(Label, cl_kernel)> {
+        let kernel = self.kernel(launch)?;
+        let (label, raw) = (Label::Kernel(kernel.name.clone()), kernel.handle.raw());
+        let (mut set, mut is_changed) = (std::mem::take(&mut kernel.arguments), false);
+        for (index, argument) in launch.arguments.iter().enumerate() {
+            if set.get(index) != Some(argument) {
+                self.set_argument(raw, index as u32, argument).map_err(|it| it.about(&label))?;
+                is_changed = true;
+            }
+        }
+        if is_changed {
+            set.clone_from(&launch.arguments);
+        }
+        self.kernel(launch)?.arguments = set;
+        Ok((label, raw))
+    }
+
+    fn kernel(&mut self, launch: &Launch) -> Result<&mut Kernel> {
+        let program = self.programs.get_mut(&launch.program);
+        program
+            .and_then(|it| it.kernels.get_mut(launch.kernel))
+            .ok_or_else(|| unknown(launch.program))
     }
 
     /// Runs a launch on the timing queue, in its place among the commands of the main one.
@@ -90,7 +125,9 @@ impl Open {
             .ok_or_else(|| Error::invalid("the timed launch did not run"))?
             .raw();
         let time = |what| {
-            let time = event::get_event_profiling_info(event, what);
+            // Only the barrier behind it was seen to finish, and queues may report separately.
+            let done = event::wait_for_events(&[event]);
+            let time = done.and_then(|()| event::get_event_profiling_info(event, what));
             time.map(|time| time.to_ulong())
                 .map_err(|code| codes::failed("reading a launch's time", code))
         };

@@ -7,12 +7,14 @@ use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 use opencl3::device::Device;
 
 use super::{codes, number, sizes, text};
-use crate::machine::{Vendor, variable};
+use crate::machine::{Machine, Vendor, variable};
 
 /// A device of this process's drivers.
 pub struct Found {
     pub device: Device,
     pub info: DeviceInfo,
+    /// Who made it, unless it is a CPU.
+    pub vendor: Option<Vendor>,
     /// Why it cannot be used, if its description already shows that.
     pub defect: Option<Error>,
 }
@@ -85,7 +87,10 @@ fn describe(device: Device, platform: &str) -> Found {
     let uuid = offered("cl_khr_device_uuid", CL_DEVICE_UUID_KHR).and_then(|bytes| uuid(&bytes));
     // NVIDIA's own query is left out: it disagrees with the standard one, which is right.
     let address = offered("cl_khr_pci_bus_info", CL_DEVICE_PCI_BUS_INFO_KHR)
-        .and_then(|bytes| pci_address(&bytes));
+        .and_then(|bytes| pci_address(&bytes))
+        .or_else(|| {
+            amd_address(&offered("cl_amd_device_attribute_query", CL_DEVICE_TOPOLOGY_AMD)?)
+        });
     (info.uuid, info.pci_address) = (uuid, address);
 
     let vendor = Vendor::from_id(number(CL_DEVICE_VENDOR_ID) as u32)
@@ -117,7 +122,7 @@ fn describe(device: Device, platform: &str) -> Found {
         }
         None => None,
     };
-    Found { device, info, defect }
+    Found { device, info, vendor, defect }
 }
 
 fn uuid(bytes: &[u8]) -> Option<String> {
@@ -132,4 +137,17 @@ fn pci_address(bytes: &[u8]) -> Option<String> {
     // All zeroes is the host bridge, so it means that the driver does not know.
     (domain | bus | device | function != 0)
         .then(|| format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}"))
+}
+
+/// ROCm has neither standard query, and its own leaves out the PCI domain. So it counts only where
+/// one card of the machine fits it.
+fn amd_address(topology: &[u8]) -> Option<String> {
+    const PCIE: u64 = 1;
+    let &[bus, device, function] = topology.get(21..)? else { return None };
+    let (ending, machine) = (format!(":{bus:02x}:{device:02x}.{function:x}"), Machine::current());
+    let cards = machine.pci_gpus().iter().filter(|card| card.vendor == Vendor::Amd);
+    let mut fitting = cards.filter(|card| card.address.ends_with(&ending));
+    let only =
+        fitting.next().filter(|_| fitting.next().is_none() && number(&topology[..4]) == PCIE);
+    only.map(|card| card.address.clone())
 }

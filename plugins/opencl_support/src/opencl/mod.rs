@@ -14,7 +14,9 @@ mod known_answer;
 mod launch;
 mod listing;
 mod memory;
+mod pinned;
 mod program;
+mod transfers;
 
 use gpuhost_plugin_api::backend::Driver;
 use gpuhost_plugin_api::{Error, ErrorKind, Result};

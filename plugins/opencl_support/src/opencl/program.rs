@@ -7,7 +7,7 @@ use cl3::error_codes::CL_SUCCESS;
 use cl3::kernel::{self, *};
 use cl3::program::{self, CL_PROGRAM_BINARIES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
 use cl3::types::{cl_int, cl_kernel, cl_program};
-use gpuhost_plugin_api::backend::{Built, Compilation, Reply, ResourceId};
+use gpuhost_plugin_api::backend::{Argument, Built, Compilation, Reply, ResourceId};
 use gpuhost_plugin_api::{
     Element, Error, ErrorKind, Parameter, ParameterKind, Result, Scalar, Signature,
 };
@@ -19,8 +19,15 @@ use super::{codes, number, sizes, text};
 const MAX_LOG: usize = 1 << 20;
 
 pub struct Program {
-    pub kernels: Vec<(Arc<str>, Handle)>,
+    pub kernels: Vec<Kernel>,
     handle: Handle,
+}
+
+pub struct Kernel {
+    pub name: Arc<str>,
+    pub handle: Handle,
+    /// Those that the driver has. No id is used twice, so an equal one names the same memory.
+    pub arguments: Vec<Argument>,
 }
 
 impl Open {
@@ -30,7 +37,7 @@ impl Open {
         let binaries = program::get_program_info(program.handle.raw(), CL_PROGRAM_BINARIES);
         let binary = binaries.ok().and_then(|it| it.to_vec_vec_uchar().pop()).unwrap_or_default();
         let kernels =
-            program.kernels.iter().map(|(name, kernel)| self.signature(name, kernel.raw()));
+            program.kernels.iter().map(|kernel| self.signature(&kernel.name, kernel.handle.raw()));
         let kernels = kernels
             .collect::<Result<_, _>>()
             .map_err(|code| codes::failed("describing a kernel", code))?;
@@ -139,7 +146,8 @@ impl Program {
                 )
             })?;
             // SAFETY: the kernel is new.
-            Ok((name.into(), unsafe { Handle::new(made, kernel::release_kernel) }))
+            let handle = unsafe { Handle::new(made, kernel::release_kernel) };
+            Ok(Kernel { name: name.into(), handle, arguments: Vec::new() })
         };
         Ok(Program { kernels: names.map(make).collect::<Result<_>>()?, handle: program })
     }

@@ -108,7 +108,7 @@ fn a_card_without_a_driver_gets_the_package_for_this_distribution() {
     machine.unset("OCL_ICD_VENDORS");
     plug_in(&machine, "0x1002\n");
     for (release, command) in [
-        ("ID=debian", "apt install mesa-opencl-icd"),
+        ("ID=debian", "apt install rocm-opencl-icd"),
         ("ID=rocky\nID_LIKE=\"rhel centos\"", "dnf install rocm-opencl"),
         ("ID=arch", "pacman -S rocm-opencl-runtime"),
     ] {

@@ -84,7 +84,8 @@ pub struct Device {
     pub extensions: Vec<String>,
     /// The UUID reported through `cl_khr_device_uuid`.
     pub uuid: Option<[u8; 16]>,
-    /// The address reported through `cl_khr_pci_bus_info`.
+    /// The address reported through `cl_khr_pci_bus_info`, or in its place through
+    /// `cl_amd_device_attribute_query` if that is among the `extensions`.
     pub pci: Option<PciAddress>,
     /// Whether a context can be made on the device.
     pub available: bool,

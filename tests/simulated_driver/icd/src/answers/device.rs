@@ -6,6 +6,7 @@ use opencl_sys::*;
 use super::{handle, name_version, numeric_version, size, text, uint, ulong};
 use crate::{Handle, Outcome};
 
+const TOPOLOGY_AMD: cl_device_info = 0x4037;
 const FLOATING_POINT: cl_device_fp_config = CL_FP_DENORM
     | CL_FP_INF_NAN
     | CL_FP_ROUND_TO_NEAREST
@@ -58,6 +59,11 @@ fn from_scenario(device: &Device, parameter: cl_device_info) -> Option<Vec<u8>> 
         CL_DRIVER_UUID_KHR => device.uuid.and(Some(b"simulated driver".into()))?,
         CL_DEVICE_LUID_VALID_KHR | CL_DEVICE_NODE_MASK_KHR => device.uuid.and(Some(uint(false)))?,
         CL_DEVICE_LUID_KHR => device.uuid.and(Some(ulong(0)))?,
+        TOPOLOGY_AMD if is_like_rocm(device) => {
+            let pci = device.pci?;
+            let address = [pci.bus, pci.device, pci.function].map(|part| part as u8);
+            [&uint(1_u32)[..], &[0; 17], &address].concat()
+        }
         CL_DEVICE_PCI_BUS_INFO_KHR => {
             let pci = device.pci?;
             [pci.domain, pci.bus, pci.device, pci.function].map(uint).concat()
@@ -66,11 +72,15 @@ fn from_scenario(device: &Device, parameter: cl_device_info) -> Option<Vec<u8>> 
     })
 }
 
+fn is_like_rocm(device: &Device) -> bool {
+    device.extensions.iter().any(|name| name == "cl_amd_device_attribute_query")
+}
+
 fn extensions(device: &Device) -> Vec<&str> {
     let implied = [
         device.fp64.then_some("cl_khr_fp64"),
         device.uuid.map(|_| "cl_khr_device_uuid"),
-        device.pci.map(|_| "cl_khr_pci_bus_info"),
+        device.pci.filter(|_| !is_like_rocm(device)).map(|_| "cl_khr_pci_bus_info"),
     ];
     device.extensions.iter().map(String::as_str).chain(implied.into_iter().flatten()).collect()
 }
