@@ -31,7 +31,7 @@ pub struct DeviceContext {
 impl DeviceContext {
     pub fn new(workshop: Arc<Workshop>, target: Arc<Target>, connection: Arc<Connection>) -> Self {
         let (booked_bytes, programs, lent_native) = Default::default();
-        let transfers = Transfers::new(connection.clone(), target.raw.kind);
+        let transfers = Transfers::new(connection.clone(), &target.raw);
         DeviceContext {
             serial: crate::pool::unique(),
             connection,

@@ -3,7 +3,6 @@
 mod bay;
 mod connection;
 mod context;
-mod crew;
 mod in_process;
 mod link;
 mod programs;

@@ -5,7 +5,10 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Release, SeqCst},
+};
 use std::time::Duration;
 
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, SharedMemory};
@@ -32,6 +35,8 @@ pub struct Remote {
     writer: Mutex<(u64, Vec<u8>)>,
     last: AtomicU64,
     mail: Mutex<Mail>,
+    /// How much of the pipe of answers is in the mail.
+    taken: AtomicU64,
 }
 
 /// The answers that have been taken from the channel.
@@ -85,8 +90,8 @@ impl Remote {
             ));
         }
         let spin = Spin::suited(target.raw.kind == DeviceKind::Cpu);
-        let (writer, last, mail) = Default::default();
-        Ok(Remote { worker, channel, pulse, spin, writer, last, mail })
+        let (writer, last, mail, taken) = Default::default();
+        Ok(Remote { worker, channel, pulse, spin, writer, last, mail, taken })
     }
 
     fn finished(&self) -> Ticket {
@@ -132,7 +137,7 @@ impl Remote {
         let mut done = false;
         let mut settled = || {
             // The worker stops while its answers are not taken.
-            if self.channel.answers.written() != self.channel.answers.read() {
+            if self.channel.answers.written() != self.taken.load(SeqCst) {
                 drop(self.mail());
             }
             done = ready();
@@ -169,6 +174,7 @@ impl Remote {
                 self.channel.host.ring();
             }
         }
+        self.taken.store(mail.inbox.position(), Release);
         mail
     }
 }

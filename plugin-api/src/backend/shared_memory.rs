@@ -45,20 +45,4 @@ impl SharedMemory {
         }
         Ok(std::ptr::with_exposed_provenance_mut(self.address + offset))
     }
-
-    /// Copies the bytes at `offset` into `target`.
-    pub fn read(&self, offset: usize, target: &mut [u8]) -> Result<()> {
-        let source = self.address(offset, target.len())?;
-        // SAFETY: `address` checked the range, and `copy` allows for overlap.
-        unsafe { std::ptr::copy(source, target.as_mut_ptr(), target.len()) };
-        Ok(())
-    }
-
-    /// Copies `source` to `offset`.
-    pub fn write(&self, offset: usize, source: &[u8]) -> Result<()> {
-        let target = self.address(offset, source.len())?;
-        // SAFETY: `address` checked the range, and `copy` allows for overlap.
-        unsafe { std::ptr::copy(source.as_ptr(), target, source.len()) };
-        Ok(())
-    }
 }

@@ -1,6 +1,7 @@
 //! What must be measured in a process of its own, which is this program again in some role.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -110,21 +111,23 @@ fn plain_costs(device: &str) -> Result {
 fn print_costs(spin: impl Fn(u32) -> Result, idle_memory: f64, staging: f64) -> Result {
     spin(1)?;
     let one_second = (1e7 / time(|| spin(10_000_000))?).min(u32::MAX.into()) as u32;
-    let load = |work: &dyn Fn() -> Result| {
-        let (start, before) = (Instant::now(), cpu_seconds()?);
-        work()?;
-        Ok(100.0 * (cpu_seconds()? - before) / start.elapsed().as_secs_f64())
+    let thrice = |clocks: &[PathBuf], work: &dyn Fn() -> Result| {
+        let load = |_| {
+            let (start, before) = (Instant::now(), cpu_seconds(clocks)?);
+            work()?;
+            Ok(100.0 * (cpu_seconds(clocks)? - before) / start.elapsed().as_secs_f64())
+        };
+        (0..3).map(load).collect::<Result<Vec<f64>>>()
     };
+    let mut clocks = thread_clocks()?;
+    let busy = thrice(&clocks, &|| spin(one_second))?;
+    // While idle, this thread does nothing but measure.
+    clocks.retain(|clock| !clock.ends_with(format!("task/{}/schedstat", std::process::id())));
     let rest = || {
         std::thread::sleep(Duration::from_secs(1));
         Ok(())
     };
-    let thrice =
-        |work: &dyn Fn() -> Result| (0..3).map(|_| load(work)).collect::<Result<Vec<f64>>>();
-    println!(
-        "{:?}",
-        [thrice(&|| spin(one_second))?, thrice(&rest)?, vec![idle_memory], vec![staging]]
-    );
+    println!("{:?}", [busy, thrice(&clocks, &rest)?, vec![idle_memory], vec![staging]]);
     Ok(())
 }
 
@@ -134,20 +137,22 @@ fn resident_mib() -> Result<f64> {
     Ok(kib.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
 }
 
-/// The CPU time of this process's threads and its children's.
-fn cpu_seconds() -> Result<f64> {
-    let (own, mut nanoseconds) = (std::process::id().to_string(), 0.0);
+/// The files that hold the CPU time of this process's threads and its children's.
+fn thread_clocks() -> Result<Vec<PathBuf>> {
+    let (own, mut clocks) = (std::process::id().to_string(), Vec::new());
     for process in fs::read_dir("/proc")?.flatten() {
         let status = fs::read_to_string(process.path().join("status")).unwrap_or_default();
         if process.file_name() == *own || status.contains(&format!("\nPPid:\t{own}\n")) {
-            for thread in fs::read_dir(process.path().join("task"))?.flatten() {
-                nanoseconds += fs::read_to_string(thread.path().join("schedstat"))?
-                    .split(' ')
-                    .next()
-                    .unwrap_or("")
-                    .parse::<f64>()?;
-            }
+            let threads = fs::read_dir(process.path().join("task"))?.flatten();
+            clocks.extend(threads.map(|thread| thread.path().join("schedstat")));
         }
     }
-    Ok(nanoseconds / 1e9)
+    Ok(clocks)
+}
+
+fn cpu_seconds(clocks: &[PathBuf]) -> Result<f64> {
+    let nanoseconds = |clock| -> Result<f64> {
+        Ok(fs::read_to_string(clock)?.split(' ').next().unwrap_or("").parse()?)
+    };
+    Ok(clocks.iter().map(nanoseconds).sum::<Result<f64>>()? / 1e9)
 }

@@ -9,7 +9,8 @@ const HEADLINE: usize = 512 << 20;
 
 pub fn measure(bench: &mut Bench, max_bytes: usize) -> Result {
     let (gpu, limit) = (bench.lease()?, max_bytes.min(bench.device.info.max_buffer_bytes as usize));
-    let sizes = [12, 14, 16, 18, 19, 20, 21, 22, 24, 26, 29, 32].map(|power| 1usize << power);
+    let sizes =
+        [12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 24, 26, 29, 32].map(|power| 1usize << power);
     for bytes in sizes.into_iter().filter(|&bytes| bytes <= limit) {
         slices(bench, &gpu, bytes)?;
     }

@@ -62,6 +62,7 @@ struct Frame {
     shared: Mutex<HashMap<ResourceId, SharedMemory>>,
 }
 
+#[allow(unsafe_code)]
 impl Device for Frame {
     fn submit(&self, command: &Command) -> Result<Reply> {
         let mut objects = self.objects.lock().unwrap_or_else(PoisonError::into_inner);
@@ -78,10 +79,14 @@ impl Device for Frame {
             Command::Release(id) => drop(objects.remove(id)),
             Command::Write { to: Span::Bytes { buffer, offset, len }, from } => {
                 let target = &mut objects.entry(*buffer).or_default()[*offset..][..*len];
-                shared[&from.memory].read(from.offset, target)?
+                let source = shared[&from.memory].address(from.offset, *len)?;
+                // SAFETY: those bytes are the device's until this command has finished.
+                unsafe { source.copy_to(target.as_mut_ptr(), *len) }
             }
             Command::Read { from: Span::Bytes { buffer, offset, len }, to } => {
-                shared[&to.memory].write(to.offset, &objects[buffer][*offset..][..*len])?
+                let target = shared[&to.memory].address(to.offset, *len)?;
+                // SAFETY: as for a write.
+                unsafe { target.copy_from(objects[buffer][*offset..][..*len].as_ptr(), *len) }
             }
             Command::Launch(Launch { program, global, arguments, .. }) => {
                 let [Argument::Memory(buffer)] = arguments[..] else {

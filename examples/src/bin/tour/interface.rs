@@ -99,6 +99,13 @@ pub fn transfers(tour: &Tour) -> Result<String> {
     let down = start.elapsed() - up;
     same(&back, &data)?;
 
+    // Small uploads take paths of their own, by size and alignment.
+    for (step, len) in [1, 4095, 4096, 4097, 16384, 20_001, 32_767, 32_768].into_iter().enumerate()
+    {
+        let (at, small) = (3 * MIB + step * 40_001, noise(len));
+        buffer.write(at, &small)?;
+        data[at..][..len].copy_from_slice(&small);
+    }
     buffer.fill(3..MIB, 7)?;
     buffer.copy_from(len - 2 * MIB, &buffer, 1..=2 * MIB)?;
     data[3..MIB].fill(7);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::thread::futex;
 
 /// Wakes sleepers in either process. Ringing it costs no system call while nobody sleeps.
+#[derive(Default)]
 #[repr(C)]
 pub struct Bell {
     rings: AtomicU32,
@@ -15,9 +16,15 @@ pub struct Bell {
 impl Bell {
     /// Wakes every sleeper. Call it after changing what they wait for.
     pub fn ring(&self) {
+        self.ring_for(usize::MAX);
+    }
+
+    /// Wakes up to this many sleepers.
+    pub fn ring_for(&self, sleepers: usize) {
         if self.sleepers.load(SeqCst) != 0 {
             self.rings.fetch_add(1, SeqCst);
-            let _ = futex::wake(&self.rings, futex::Flags::empty(), i32::MAX as u32);
+            let sleepers = sleepers.min(i32::MAX as usize) as u32;
+            let _ = futex::wake(&self.rings, futex::Flags::empty(), sleepers);
         }
     }
 

@@ -29,14 +29,9 @@ impl Pipe {
         self.written.load(SeqCst)
     }
 
-    /// How many bytes have ever been read.
-    pub fn read(&self) -> u64 {
-        self.read.load(SeqCst)
-    }
-
     /// How many bytes a writer at `position` can write now.
     pub fn room(&self, position: u64) -> usize {
-        CAPACITY.saturating_sub(position.wrapping_sub(self.read()) as usize)
+        CAPACITY.saturating_sub(position.wrapping_sub(self.read.load(SeqCst)) as usize)
     }
 
     /// Writes as much of `bytes` as fits, advances `position`, and returns the rest.
@@ -66,9 +61,16 @@ pub struct Inbox {
     bytes: Vec<u8>,
     /// How much of `bytes` has been handed out as messages.
     used: usize,
+    /// The position that the writer has been told of.
+    told: u64,
 }
 
 impl Inbox {
+    /// How many bytes it has ever taken.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
     /// Whether the pipe holds bytes that have not been taken.
     pub fn is_behind(&self, pipe: &Pipe) -> bool {
         pipe.written() != self.position
@@ -83,7 +85,12 @@ impl Inbox {
     ) -> io::Result<Option<(T, u64)>> {
         if self.whole()?.is_none() && self.is_behind(pipe) {
             self.take(pipe)?;
-            took();
+            // Telling the writer costs both sides a cache miss, so it waits until room may matter.
+            if self.position - self.told >= CAPACITY as u64 / 4 {
+                self.told = self.position;
+                pipe.read.store(self.position, SeqCst);
+                took();
+            }
         }
         let Some(end) = self.whole()? else { return Ok(None) };
         let message = protocol::decode(&self.bytes[self.used + 4..end])?;
@@ -114,7 +121,6 @@ impl Inbox {
             unsafe { std::ptr::copy_nonoverlapping(ring, target, len) };
         }
         self.position += len as u64;
-        pipe.read.store(self.position, SeqCst);
         Ok(())
     }
 }

@@ -16,3 +16,4 @@ mod launches;
 mod machines;
 mod programs;
 mod run_command;
+mod vendors;

@@ -1,0 +1,97 @@
+//! Threads that help with a transfer's copying. Starting one takes as long as copying a megabyte,
+//! so they stay, and for a moment after each transfer they stay awake.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use gpuhost_plugin_api::Result;
+use gpuhost_worker::channel::{Bell, Spin};
+use parking_lot::{Mutex, RwLock};
+
+type Work<'a> = &'a (dyn Fn() + Sync);
+
+pub struct Crew {
+    shared: Arc<Shared>,
+    size: usize,
+}
+
+struct Shared {
+    /// Helpers hold the lock for reading while they work.
+    work: RwLock<Option<Work<'static>>>,
+    /// How many more helpers the work can use.
+    vacancies: AtomicUsize,
+    dismissed: AtomicBool,
+    bell: Bell,
+    spin: Spin,
+}
+
+impl Crew {
+    pub fn new(spin: Spin) -> Self {
+        let (work, vacancies, dismissed, bell) = Default::default();
+        Crew { shared: Arc::new(Shared { work, vacancies, dismissed, bell, spin }), size: 0 }
+    }
+
+    /// Runs `work` here, and on those of up to `helpers` other threads that wake before it is done.
+    /// Returns the first failure.
+    pub fn run(&mut self, helpers: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
+        if helpers == 0 {
+            return work();
+        }
+        for _ in self.size..helpers {
+            let (shared, thread) = (self.shared.clone(), std::thread::Builder::new());
+            let started = thread.name("gpuhost-copy".into()).spawn(move || shared.help());
+            self.size += usize::from(started.is_ok());
+        }
+        let failure = Mutex::new(None);
+        self.shared.run(helpers, &|| {
+            if let Err(error) = work() {
+                failure.lock().get_or_insert(error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.shared.dismissed.store(true, SeqCst);
+        self.shared.bell.ring();
+    }
+}
+
+struct Recall<'a>(&'a Shared);
+
+impl Drop for Recall<'_> {
+    fn drop(&mut self) {
+        self.0.vacancies.store(0, SeqCst);
+        self.0.spin.until(|| !self.0.work.is_locked());
+        *self.0.work.write() = None;
+    }
+}
+
+impl Shared {
+    fn run(&self, helpers: usize, work: Work<'_>) {
+        let _recall = Recall(self);
+        // SAFETY: helpers reach `work` only under the read lock, and dropping `_recall`, which
+        // happens on a panic too, takes it away under the write lock before the borrow ends.
+        *self.work.write() = Some(unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) });
+        self.vacancies.store(helpers, SeqCst);
+        self.bell.ring_for(helpers);
+        work();
+    }
+
+    fn help(&self) {
+        let is_called = || self.vacancies.load(SeqCst) > 0 || self.dismissed.load(SeqCst);
+        while !self.dismissed.load(SeqCst) {
+            if !self.spin.until(is_called) {
+                self.bell.sleep_unless(Duration::MAX, is_called);
+            }
+            if self.vacancies.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+                self.work.read().iter().for_each(|work| work());
+            }
+        }
+    }
+}
