@@ -7,8 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuhost_plugin_api::backend::{Backend, Examiner, Verification};
-use gpuhost_plugin_api::wire::{Entry, Layout, LogRecord, LogSink};
+use gpuhost_plugin_api::backend::{Backend, Verification};
+use gpuhost_plugin_api::wire::{Entry, Examiner, Layout, LogRecord, LogSink};
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 use gpuhost_worker::channel::{Channel, Spin};
 use gpuhost_worker::protocol::{Report, Start, Task};
@@ -69,13 +69,18 @@ fn perform(task: Task, plugin: &Arc<dyn Entry>, host: &Host) -> Result<()> {
 fn end_with(host: Host) {
     let parent =
         process::getppid().and_then(|pid| process::pidfd_open(pid, PidfdFlags::empty()).ok());
+    // Starting a thread takes the dynamic linker's lock, which a library that hangs as it is opened
+    // never gives back. So nothing is opened until this one runs.
+    let (running, started) = std::sync::mpsc::channel::<()>();
     std::thread::spawn(move || {
         let mut watched = vec![PollFd::new(&*host.0, PollFlags::RDHUP)];
         watched.extend(parent.iter().map(|parent| PollFd::new(parent, PollFlags::IN)));
+        drop(running);
         while poll(&mut watched, None) == Err(rustix::io::Errno::INTR) {}
         let _ = process::kill_process_group(process::getpid(), Signal::KILL);
         std::process::abort();
     });
+    let _ = started.recv();
 }
 
 #[derive(Clone)]
