@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use editor_interface::{Filter, Pixel};
-use gpuhost::{Buffer, DeviceId, Host, Lease, Request, Result};
+use gpuhost::{Buffer, DeviceId, Host, Lease, Published, Request, Result};
 
 /// One open picture.
 pub struct Editor {
@@ -24,8 +24,8 @@ impl Editor {
     /// Opens a picture whose rows have `width` pixels, with every filter that plugins publish.
     pub fn new(host: Host, original: Vec<Pixel>, width: u32) -> Result<Self> {
         let mut filters = Vec::new();
-        for (plugin, filter) in host.lookup::<dyn Filter>()? {
-            match filter {
+        for Published { publisher: plugin, implementation, .. } in host.lookup::<dyn Filter>()? {
+            match implementation {
                 Ok(filter) => filters.push((plugin, filter)),
                 Err(error) => eprintln!("leaving out {plugin}: {error:#}"),
             }

@@ -202,18 +202,12 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         /// The checksum is made anew, so that the decoder behind it meets the damage.
         #[test]
         fn a_mutated_record_is_refused_or_survives_another_round(
             edits in prop::collection::vec(any::<(prop::sample::Index, u8, bool)>(), 1..6),
         ) {
-            use gpuhost_plugin_api::backend::Built;
+            use gpuhost_plugin_api::backend::{Built, Verdict};
             use gpuhost_plugin_api::{Job, Manifest};
             fn mutate<T: Serialize + DeserializeOwned>(record: T, edits: &[(prop::sample::Index, u8, bool)]) {
                 let encoded = |record: &T| postcard::to_stdvec(record).unwrap();
@@ -229,9 +223,7 @@ mod tests {
                     assert_eq!(decoded(&again).as_ref().map(encoded), Some(again));
                 }
             }
-            let mut findings = crate::drivers::Findings::failed(Error::invalid("no").with_log("log"));
-            findings.devices.push(Default::default());
-            mutate(findings, &edits);
+            mutate((Some(Error::invalid("no").with_log("log")), vec![Verdict::default()]), &edits);
             mutate(Ok::<_, Error>(Manifest::new("a", "1.0.0").job(Job::new("b", "c"))), &edits);
             mutate(Built { binary: vec![7; 9], log: "log".into(), kernels: Vec::new() }, &edits);
         }

@@ -15,20 +15,42 @@ const BACKLOG: usize = 1024;
 pub enum Event {
     /// A plugin started, stopped or failed.
     PluginsChanged,
-    /// The driver of this name is being verified.
-    DriverChecking(String),
-    /// The driver of this name has its verdict.
-    DriverChecked(String),
+    /// A driver is being verified.
+    #[non_exhaustive]
+    DriverChecking {
+        /// Its name.
+        driver: String,
+    },
+    /// A driver has its verdict.
+    #[non_exhaustive]
+    DriverChecked {
+        /// Its name.
+        driver: String,
+    },
     /// A device appeared, went, failed or recovered.
     DevicesChanged,
     /// The settings changed, here or in another process.
     SettingsChanged,
-    /// This host lent the device.
-    LeaseTaken(DeviceId),
-    /// A lease of this host on the device ended.
-    LeaseReleased(DeviceId),
-    /// A context on the device is gone, for this reason. Rebuild what it held.
-    ContextLost(DeviceId, Error),
+    /// This host lent a device.
+    #[non_exhaustive]
+    LeaseTaken {
+        /// The device.
+        device: DeviceId,
+    },
+    /// A lease of this host ended.
+    #[non_exhaustive]
+    LeaseReleased {
+        /// Its device.
+        device: DeviceId,
+    },
+    /// A context is gone. Rebuild what it held.
+    #[non_exhaustive]
+    ContextLost {
+        /// Its device.
+        device: DeviceId,
+        /// What its calls return from now on.
+        reason: Error,
+    },
 }
 
 #[derive(Default)]

@@ -31,7 +31,7 @@ impl Folders {
             Some(home) => [home.clone(), home.clone(), home.join("cache"), home.join("leases")],
             None => {
                 // Not `XDG_RUNTIME_DIR`: a cron job lacks it, and must see the same leases.
-                let leases = format!("/dev/shm/gpuhost-{}", rustix::process::geteuid().as_raw());
+                let leases = format!("/dev/shm/gpuhost-{}", crate::account::user());
                 match directories::ProjectDirs::from("", "", COMMAND) {
                     Some(user) => {
                         [user.config_dir(), user.data_dir(), user.cache_dir(), leases.as_ref()]
@@ -69,9 +69,4 @@ fn variable(name: &str) -> Option<PathBuf> {
 /// The application may change its working directory later.
 fn absolute(path: PathBuf) -> PathBuf {
     std::path::absolute(&path).unwrap_or(path)
-}
-
-/// Differs between boots, and between machines that share a home folder.
-pub fn boot_id() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
 }

@@ -37,6 +37,7 @@
 #[doc = include_str!("../../README.md")]
 struct Readme;
 
+mod account;
 mod api;
 mod cache;
 mod carried;
@@ -65,11 +66,11 @@ pub use events::Event;
 pub use gpuhost_plugin_api::backend::{Check, Severity};
 pub use gpuhost_plugin_api::{
     Addressing, Area, Buffer, Bytes, Cancel, ChannelType, Channels, Context, Dependency, DeviceId,
-    DeviceInfo, DeviceKind, Done, Element, Error, ErrorKind, Field, FieldKind, Filter, Format,
+    DeviceInfo, DeviceKind, Done, Element, Error, ErrorKind, Field, FieldKind, Filtering, Format,
     Grid, HostBuffer, Image, Job, JobReport, Kernel, KernelArg, KernelArgs, Lease, Local, Manifest,
     NativeHandles, Null, Parameter, ParameterKind, Pending, Permit, Pod, Priority, Program,
-    Request, Result, Sample, Sampler, Scalar, Scope, Services, Signature, Source, SourceFile,
-    Timed, Wait, Zeroable, bytemuck, interface, record,
+    Published, Request, Result, Sample, Sampler, Scalar, Scope, Services, Signature, Source,
+    SourceFile, Timed, Wait, Zeroable, bytemuck, interface, record,
 };
 #[cfg(feature = "page")]
 pub use page::SettingsPage;

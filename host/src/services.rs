@@ -64,6 +64,11 @@ impl HostApi for Desk {
     }
 
     fn publish(&self, name: &str, revision: u32, object: &Object) -> Result<()> {
+        if name.starts_with("gpuhost.") {
+            let message =
+                format!("cannot publish {name}: such names are kept for the host's services");
+            return Err(Error::invalid(message));
+        }
         let publication = Publication {
             owner: self.owner.clone(),
             name: name.into(),

@@ -66,6 +66,8 @@ pub struct State {
     pub first_gpu: Option<Instant>,
     /// How many orders the supervisor has yet to finish.
     pub unfinished: usize,
+    /// Whether the application is still setting the host up, so that there is no supervisor yet.
+    pub preparing: bool,
     pub stopped: bool,
 }
 
@@ -127,7 +129,7 @@ impl Core {
     pub fn started(&self) -> MutexGuard<'_, State> {
         self.settings();
         let mut state = self.state.lock();
-        if !self.is_supervisor() {
+        if !self.is_supervisor() && !state.preparing {
             self.changed.wait_while(&mut state, |state| state.unfinished > 0 && !state.stopped);
         }
         state
@@ -147,8 +149,10 @@ impl Core {
         state: &mut MutexGuard<'_, State>,
         patience: Duration,
     ) -> Result<()> {
-        if self.is_supervisor() {
-            return Err(Error::invalid("a plugin cannot wait for a device while it starts"));
+        if self.is_supervisor() || state.preparing {
+            return Err(Error::invalid(
+                "no device can be waited for until the plugins have started",
+            ));
         } else if state.stopped {
             return Err(shut_down());
         }

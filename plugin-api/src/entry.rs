@@ -9,7 +9,7 @@ use crate::abi::{Object, Raw, Root, RootHeader, RootRef, contain};
 use crate::backend::{Backend, Driver, Verification};
 use crate::interface::{Interface, Value};
 use crate::job::Jobs;
-use crate::{Error, JobCall, JobReport, Manifest, Plugin, Result, Services, logging};
+use crate::{Error, ErrorKind, JobCall, JobReport, Manifest, Plugin, Result, Services, logging};
 
 crate::interface! {
     name = "gpuhost.plugin", revision = 1;
@@ -74,7 +74,11 @@ impl<P: Plugin> Entry for Exported<P> {
 
 impl<P: Plugin> Jobs for Exported<P> {
     fn run(&self, host: &Services, call: &JobCall) -> Result<JobReport> {
-        self.0.run_job(host, call)
+        // The host stops a plugin whose job panics, but not one that passes another's panic on.
+        self.0.run_job(host, call).map_err(|error| match error.kind() {
+            ErrorKind::Panicked => error.with_kind(ErrorKind::Plugin),
+            _ => error,
+        })
     }
 }
 

@@ -45,8 +45,10 @@ pub enum ErrorKind {
     Cancelled,
     /// The settings cannot be read or saved.
     Settings,
-    /// A plugin cannot be used, or panicked.
+    /// A plugin cannot be used.
     Plugin,
+    /// The plugin that was called panicked.
+    Panicked,
     /// A file, folder or process cannot be used.
     Io,
     /// The caller's own error, or a kind from a later release.
@@ -115,6 +117,11 @@ impl Error {
     #[must_use]
     pub fn about(mut self, subject: impl fmt::Display) -> Self {
         self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
         self
     }
 

@@ -56,6 +56,8 @@ crate::__crosses_as!(
     |(input, request, observer)| Ok(JobCall::new(input, request, observer))
 );
 
+opaque_debug!(JobCall);
+
 impl JobCall {
     #[doc(hidden)]
     pub fn new(input: JobInput, request: Request, observer: Arc<dyn JobObserver>) -> Self {

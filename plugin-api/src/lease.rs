@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, MutexGuard};
 
 use crate::compute::Resource;
-use crate::{Context, Error, Result};
+use crate::{Context, Error};
 
 crate::interface! {
     name = "gpuhost.lease", revision = 1;
@@ -66,3 +66,5 @@ impl std::fmt::Debug for Lease {
 
 /// A share of a [registered resource](crate::Services::register_resource), given back on drop.
 pub struct Permit(#[expect(dead_code, reason = "held for its drop")] pub(crate) Arc<dyn Resource>);
+
+opaque_debug!(Permit);

@@ -17,6 +17,17 @@
 //! - Device [commands](backend::Command) cross in the postcard format. Variants are only appended.
 //! - A panic never crosses: it becomes an [`Error`].
 
+/// `Debug` for handles that have nothing to show.
+macro_rules! opaque_debug {
+    ($type:ident) => {
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($type)).finish_non_exhaustive()
+            }
+        }
+    };
+}
+
 mod abi;
 pub mod backend;
 mod compute;
@@ -35,8 +46,8 @@ mod services;
 
 pub use bytemuck::{self, Pod, Zeroable};
 pub use compute::{
-    Addressing, Area, Buffer, Bytes, ChannelType, Channels, Context, Element, Filter, Format, Grid,
-    HostBuffer, Image, Kernel, KernelArg, KernelArgs, Local, NativeHandles, Null, Parameter,
+    Addressing, Area, Buffer, Bytes, ChannelType, Channels, Context, Element, Filtering, Format,
+    Grid, HostBuffer, Image, Kernel, KernelArg, KernelArgs, Local, NativeHandles, Null, Parameter,
     ParameterKind, Pending, Program, Sampler, Scalar, Signature, Source, SourceFile, Timed,
 };
 pub use device::{DeviceId, DeviceInfo, DeviceKind};
@@ -47,12 +58,14 @@ pub use manifest::{Dependency, Field, FieldKind, Job, Manifest, Sample};
 pub use plugin::Plugin;
 pub use request::{Cancel, Priority, Request, Wait};
 pub use run::Done;
-pub use services::{Scope, Services};
+pub use services::{Published, Scope, Services};
 
-/// The host's side of the ABI. Its Rust names serve gpuhost itself and may change in any release.
+/// The host's side of the ABI. These Rust names, like all that the documentation hides, serve
+/// gpuhost itself and may change in any release.
 #[doc(hidden)]
 pub mod wire {
     pub use crate::abi::{Layout, Object, ROOT_SYMBOL, Raw, RootHeader, instantiate};
+    pub use crate::backend::verification::Examiner;
     pub use crate::compute::{BuildOutcome, ContextApi, Resource};
     pub use crate::entry::{Entry, root_header};
     pub use crate::job::{JobInput, JobObserver, Jobs};

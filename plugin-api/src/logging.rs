@@ -9,8 +9,6 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
 
-use crate::Result;
-
 /// One event.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

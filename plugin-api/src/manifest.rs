@@ -146,7 +146,7 @@ pub struct Field {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum FieldKind {
-    /// `true` or `false`; as a flag, it takes no value.
+    /// `true` or `false`; as a flag it is true, unless written `--name=false`.
     Switch,
     /// A whole number.
     Integer,

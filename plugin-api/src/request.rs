@@ -1,5 +1,6 @@
 //! Asking for a device: what it must be able to do, how much of it, and how long to wait.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -47,7 +48,8 @@ pub enum Booking {
     Whole,
 }
 
-/// The data of a [`Request`], whose methods explain the fields.
+/// The data of a [`Request`], whose methods explain the fields. The fields and their variants are
+/// frozen.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs)]
@@ -68,10 +70,15 @@ pub struct Needs {
     pub priority: Priority,
     pub hang_timeout: Option<Duration>,
     pub separate: bool,
+    /// What later releases ask for by name. An older plugin passes these on, which it would not do
+    /// with a new field. A host ignores a hint that it does not know, and has no device for a
+    /// requirement that it does not know.
+    pub hints: BTreeMap<String, String>,
+    pub requirements: BTreeMap<String, String>,
 }
 
 /// A request for a device.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Request {
     #[doc(hidden)]
@@ -138,7 +145,7 @@ impl Request {
     }
 
     /// Needs a device with at least this much memory. It books none.
-    pub fn memory(self, bytes: u64) -> Self {
+    pub fn min_memory(self, bytes: u64) -> Self {
         self.with(|needs| needs.memory_bytes = bytes)
     }
 
@@ -223,6 +230,12 @@ impl Flag for AtomicBool {
 pub struct Cancel(Arc<dyn Flag>);
 
 crate::__crosses_as!([] Cancel, "Cancel", |cancel| cancel.0, |flag| Ok(Cancel(flag)));
+
+impl std::fmt::Debug for Cancel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Cancel").field(&self.is_cancelled()).finish()
+    }
+}
 
 impl Default for Cancel {
     fn default() -> Self {

@@ -78,6 +78,7 @@ fn is_the_callers(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Cancelled)
 }
 
+/// Plugins have this list compiled in, so a new fault of a device must take one of these kinds.
 fn is_the_devices(error: &Error) -> bool {
     use ErrorKind::*;
     matches!(

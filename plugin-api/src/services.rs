@@ -41,11 +41,29 @@ crate::interface! {
     }
 }
 
+/// One result of [`Services::lookup`].
+#[non_exhaustive]
+pub struct Published<I: ?Sized> {
+    /// The id of the plugin that published it, or `application`.
+    pub publisher: String,
+    /// The implementation, or how its publisher declares the interface differently.
+    pub implementation: Result<Arc<I>>,
+}
+
+impl<I: ?Sized> std::fmt::Debug for Published<I> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let refusal = self.implementation.as_ref().err();
+        f.debug_tuple("Published").field(&self.publisher).field(&refusal).finish()
+    }
+}
+
 /// A handle on a running host. Clones are cheap, and none keeps the host alive.
 #[derive(Clone)]
 pub struct Services(pub(crate) Arc<dyn HostApi>);
 
 crate::__crosses_as!([] Services, "Services", |host| host.0, |api| Ok(Services(api)));
+
+opaque_debug!(Services);
 
 impl Services {
     #[doc(hidden)]
@@ -61,18 +79,19 @@ impl Services {
     }
 
     /// Offers an implementation of an [`interface!`](crate::interface!) until this plugin stops.
+    ///
+    /// Names that start with `gpuhost.` are kept for the host's own services.
     pub fn publish<I: Interface + ?Sized>(&self, implementation: Arc<I>) -> Result<()> {
         self.0.publish(I::NAME, I::REVISION, &Object::new(&implementation))
     }
 
-    /// Every published implementation of an interface, with its publisher's id, oldest first.
-    ///
-    /// One that declares the interface differently is an error in its place, and spares the rest.
-    /// The application's own have the publisher `application`.
-    #[allow(clippy::type_complexity)]
-    pub fn lookup<I: Interface + ?Sized>(&self) -> Result<Vec<(String, Result<Arc<I>>)>> {
-        let found = self.0.lookup(I::NAME, I::REVISION)?;
-        Ok(found.into_iter().map(|(publisher, object)| (publisher, object.cast())).collect())
+    /// Every published implementation of an interface, oldest first.
+    pub fn lookup<I: Interface + ?Sized>(&self) -> Result<Vec<Published<I>>> {
+        let published = |(publisher, object): (String, Object)| Published {
+            publisher,
+            implementation: object.cast(),
+        };
+        Ok(self.0.lookup(I::NAME, I::REVISION)?.into_iter().map(published).collect())
     }
 
     /// Registers a named semaphore with this many permits, until this plugin stops.
@@ -106,18 +125,6 @@ impl Services {
     fn some(&self, request: &Request, count: usize) -> Result<Vec<Lease>> {
         let leases = self.0.acquire(request, count)?;
         if leases.is_empty() { Err(software_is_chosen()) } else { Ok(leases) }
-    }
-
-    /// For back ends: makes `devices` the driver's entries in the GPU registry, and gives those
-    /// that passed their permits in the semaphore. Returns their ids, in order.
-    pub fn register_devices(&self, driver: &Driver, devices: &[Verdict]) -> Result<Vec<DeviceId>> {
-        self.0.register_devices(driver, devices.to_vec())
-    }
-
-    /// For back ends: whether the user has each device enabled. One that the settings do not know
-    /// yet is recorded there, enabled.
-    pub fn restore_enabled(&self, devices: &[DeviceId]) -> Result<Vec<bool>> {
-        self.0.restore_enabled(devices.to_vec())
     }
 }
 

@@ -148,12 +148,7 @@ fn a_rule_needs_all_of_its_patterns_and_only_a_driver_rule_applies_before_loadin
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 48,
-        rng_seed: prop::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(48))]
 
     #[test]
     fn any_name_survives_saving_and_the_last_toggle_wins(

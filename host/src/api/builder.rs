@@ -32,6 +32,12 @@ pub struct Builder {
     in_process: bool,
 }
 
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Builder").field(&self.name).finish_non_exhaustive()
+    }
+}
+
 impl Builder {
     pub(super) fn new(name: &str) -> Self {
         let (home, plugin_folders, preparations, on_demand, in_process) = Default::default();
@@ -59,7 +65,7 @@ impl Builder {
     }
 
     /// Runs `prepare` before any plugin starts, to publish interfaces and register resources that
-    /// plugins look for in their `init`.
+    /// plugins look for in their `init`. No device can be had yet.
     pub fn before_plugins(
         mut self,
         prepare: impl FnOnce(&Services) -> Result<()> + Send + 'static,
@@ -113,7 +119,11 @@ impl Builder {
             pool: Pool::new(folders.leases.clone()),
             folders,
             workshop,
-            state: Mutex::new(State { wants_devices: !self.on_demand, ..State::default() }),
+            state: Mutex::new(State {
+                wants_devices: !self.on_demand,
+                preparing: true,
+                ..State::default()
+            }),
             changed: Default::default(),
             orders,
             supervisor: Default::default(),
@@ -122,6 +132,7 @@ impl Builder {
         let services = Services::new(desk.clone());
         self.preparations.into_iter().try_for_each(|prepare| prepare(&services))?;
 
+        lender.core.state.lock().preparing = false;
         lender.core.order(Order::Reconcile);
         let supervised = lender.clone();
         let thread = std::thread::Builder::new().name("gpuhost".into());

@@ -1,13 +1,11 @@
-//! Building a program on every device ahead of its use, and the kernel cache that keeps it.
+//! Building a program on every device ahead of its use.
 
-use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 
 use gpuhost_plugin_api::{DeviceId, Error, Result, Source};
 use parking_lot::Mutex;
 
 use super::Host;
-use crate::cache::Shelf;
 use crate::registry::{Device, DeviceState};
 use crate::state::Core;
 
@@ -24,11 +22,12 @@ pub struct BuildReport {
     /// The compiler's output, or the failure's message if there is none.
     pub log: String,
     /// How many devices the program is being built on, for showing progress.
-    pub of: usize,
+    pub total: usize,
 }
 
 /// Builds that go on in the background. Iterating waits for each report as it comes, and dropping
 /// this lets them finish unwatched.
+#[derive(Debug)]
 pub struct Builds {
     reports: Receiver<BuildReport>,
     finished: bool,
@@ -58,20 +57,6 @@ impl Iterator for Builds {
     }
 }
 
-/// What the kernel cache holds.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
-#[non_exhaustive]
-pub struct CacheUsage {
-    /// Where it is.
-    pub folder: PathBuf,
-    /// How many compiled programs it holds.
-    pub entries: usize,
-    /// Their size.
-    pub bytes: u64,
-    /// The size past which the least recently used go.
-    pub limit_bytes: u64,
-}
-
 /// Each build has a worker of its own, and a compiler can take a gigabyte.
 const SIDE_BY_SIDE: usize = 4;
 
@@ -89,15 +74,15 @@ impl Host {
             };
             let devices: Vec<_> =
                 listing.devices.iter().filter(is_wanted).map(|device| &device.id).collect();
-            let (of, waiting) = (devices.len(), Mutex::new(devices.into_iter()));
+            let (total, waiting) = (devices.len(), Mutex::new(devices.into_iter()));
             let work = || {
                 for id in std::iter::from_fn(|| waiting.lock().next()) {
-                    let _ = sender.send(BuildReport { of, ..build(&core, id, &source) });
+                    let _ = sender.send(BuildReport { total, ..build(&core, id, &source) });
                 }
             };
             std::thread::scope(|scope| {
                 // A thread that cannot be started leaves its devices to the others.
-                for _ in 1..of.min(SIDE_BY_SIDE) {
+                for _ in 1..total.min(SIDE_BY_SIDE) {
                     let _ = std::thread::Builder::new().spawn_scoped(scope, work);
                 }
                 work();
@@ -113,28 +98,6 @@ impl Host {
     /// Builds a program on one device, without a lease, and waits for that.
     pub fn build_on(&self, device: &DeviceId, source: impl Into<Source>) -> BuildReport {
         build(self.core(), device, &source.into())
-    }
-
-    /// What the kernel cache holds. All of a user's applications share it.
-    pub fn kernel_cache(&self) -> CacheUsage {
-        let cache = &self.core().workshop.cache;
-        let (records, limit_bytes) =
-            (cache.records(Shelf::Kernels), self.core().settings().settings.kernel_cache_size);
-        CacheUsage {
-            folder: cache.folder(Shelf::Kernels),
-            entries: records.len(),
-            bytes: records.iter().map(|it| it.1).sum(),
-            limit_bytes,
-        }
-    }
-
-    /// Empties the kernel cache. Programs that are built already stay usable.
-    pub fn clear_kernel_cache(&self) -> Result<()> {
-        self.core()
-            .workshop
-            .cache
-            .trim(Shelf::Kernels, 0)
-            .map_err(|cause| Error::io("clear the kernel cache", cause))
     }
 }
 
@@ -156,5 +119,5 @@ fn build(core: &Core, id: &DeviceId, source: &Source) -> BuildReport {
     let (cached, log) = built
         .clone()
         .unwrap_or_else(|failure| (false, failure.log().unwrap_or(failure.message()).into()));
-    BuildReport { device: id.clone(), failure: built.err(), cached, log, of: 1 }
+    BuildReport { device: id.clone(), failure: built.err(), cached, log, total: 1 }
 }

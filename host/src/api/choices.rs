@@ -4,8 +4,8 @@ use gpuhost_plugin_api::{DeviceId, Error, Result};
 use gpuhost_settings::{Change, Choice, PluginValue};
 
 use super::Host;
+use crate::plugins::field_value;
 use crate::registry::{Device, switched_off};
-use crate::supervisor::field_value;
 
 impl Host {
     /// Sets the master switch. While it is off, no driver is loaded.

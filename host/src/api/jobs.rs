@@ -8,8 +8,8 @@ use gpuhost_plugin_api::{Error, ErrorKind, Job, JobCall, JobReport, Request, Res
 use parking_lot::Mutex;
 
 use super::Host;
+use crate::plugins::field_value;
 use crate::state::Order;
-use crate::supervisor::field_value;
 
 /// One run of a job, for [`Host::run_job`].
 #[must_use]
@@ -49,6 +49,12 @@ impl JobRun {
     /// Calls `progress` with how much is done and the total, on any thread.
     pub fn on_progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         JobRun { progress: Box::new(progress), ..self }
+    }
+}
+
+impl std::fmt::Debug for JobRun {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("JobRun").field(&self.input).field(&self.request).finish()
     }
 }
 
@@ -112,7 +118,7 @@ impl Host {
         let report = jobs
             .run(&plugin.services, &JobCall::new(input, request, observer.clone()))
             .inspect_err(|error| {
-                if error.kind() == ErrorKind::Plugin {
+                if error.kind() == ErrorKind::Panicked {
                     self.core().order(Order::PluginFailed(
                         plugin.id().into(),
                         error.clone().about(format_args!("its job {}", job.name)),

@@ -5,6 +5,7 @@ mod builds;
 mod choices;
 mod diagnosis;
 mod jobs;
+mod kernel_cache;
 mod sharing;
 mod status;
 
@@ -16,9 +17,10 @@ use std::time::Duration;
 use gpuhost_plugin_api::{Result, Services};
 
 pub use self::builder::Builder;
-pub use self::builds::{BuildReport, Builds, CacheUsage};
+pub use self::builds::{BuildReport, Builds};
 pub use self::diagnosis::{Diagnosis, Problem};
 pub use self::jobs::{JobOutcome, JobRun};
+pub use self::kernel_cache::CacheUsage;
 pub use self::sharing::LeaseStatus;
 pub use self::status::{DriverStatus, Status};
 use crate::events::Event;
@@ -63,8 +65,10 @@ impl Host {
     pub fn events(&self) -> Receiver<Event> {
         let (core, state) = (self.core(), self.core().state.lock());
         let so_far = state.registry.drivers().iter().map(|driver| {
-            let event = if driver.checking { Event::DriverChecking } else { Event::DriverChecked };
-            event(driver.subject.driver.name.clone())
+            match (driver.checking, driver.subject.driver.name.clone()) {
+                (true, driver) => Event::DriverChecking { driver },
+                (false, driver) => Event::DriverChecked { driver },
+            }
         });
         let events = core.workshop.events.subscribe(so_far);
         core.wake();

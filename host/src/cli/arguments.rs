@@ -25,8 +25,8 @@ pub struct Arguments {
     pub command: Option<Command>,
 }
 
-/// The value of `--app`. The host must start before its plugins' jobs can be parsed.
-pub fn application() -> String {
+/// The values of `--app` and `--json`. The host must start before its plugins' jobs can be parsed.
+pub fn global_flags() -> (String, bool) {
     let words: Vec<_> = std::env::args_os()
         .map(|word| word.to_string_lossy().into_owned())
         .take_while(|word| word != "--")
@@ -35,7 +35,8 @@ pub fn application() -> String {
         "" => words.get(index + 1).cloned(),
         joined => joined.strip_prefix('=').map(str::to_owned),
     };
-    words.iter().enumerate().rev().find_map(value).unwrap_or("gpuhost".into())
+    let application = words.iter().enumerate().rev().find_map(value).unwrap_or("gpuhost".into());
+    (application, words.iter().any(|word| word == "--json"))
 }
 
 #[derive(Subcommand)]

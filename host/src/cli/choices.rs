@@ -12,7 +12,7 @@ pub fn switch_device(host: &Host, text: &str, enabled: bool, out: Output) -> Res
     host.set_device_enabled(&device.id, enabled)?;
     let done = if enabled { "Enabled" } else { "Disabled" };
     out.report(
-        || json!({"id": device.id, "enabled": enabled}),
+        || json!({"device": device.id, "enabled": enabled}),
         || format!("{done} {} ({}).", device.info.name, device.id),
     )
 }
@@ -34,7 +34,7 @@ pub fn choose(host: &Host, text: &str, out: Output) -> Result<ExitCode> {
 pub fn accelerate(host: &Host, on: bool, out: Output) -> Result<ExitCode> {
     host.set_acceleration(on)?;
     out.report(
-        || json!({"enabled": on}),
+        || json!({"acceleration": on}),
         || format!("Acceleration is {}.", if on { "on" } else { "off" }),
     )
 }

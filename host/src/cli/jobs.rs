@@ -5,37 +5,48 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use gpuhost::{Error, Field, FieldKind, Host, JobRun, PluginState, Result};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, Subcommand};
+use gpuhost::{Error, Field, FieldKind, Host, Job, JobRun, PluginState, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::arguments::Placement;
+use crate::arguments::{self, Placement};
 use crate::output::Output;
 
+const JOB: &str = "job";
 /// A job's flags of these names would clash with the command's own, and keep their defaults.
 const TAKEN: [&str; 4] = ["app", "device", "help", "json"];
 /// A job that ends sooner shows no progress.
 const QUIET: Duration = Duration::from_millis(400);
 
+/// Adds each job under `job`, and by its own name unless a command has that.
 pub fn add_to(mut command: Command, host: &Host) -> Command {
-    for job in host.jobs() {
-        if command.find_subcommand(&job.name).is_none() && job.name != "help" {
-            let mut letters = HashSet::from(['h']);
-            let flags =
-                job.arguments.iter().filter(|field| !TAKEN.contains(&field.name.as_str())).map(
-                    |field| {
-                        flag(field).short(field.short.filter(|&letter| {
-                            letter.is_ascii_alphanumeric() && letters.insert(letter)
-                        }))
-                    },
-                );
-            command = command.subcommand(
-                Placement::augment_args(Command::new(job.name.clone()).args(flags))
-                    .about(&job.about),
-            );
+    let jobs: Vec<_> = host.jobs().iter().map(subcommand).collect();
+    let by_name = Command::new(JOB).about("Run a plugin's job, even if a command has its name");
+    let by_name = by_name.subcommand_required(true).disable_help_subcommand(true);
+    command = command.subcommand(by_name.subcommands(jobs.clone()));
+    for job in jobs {
+        if command.find_subcommand(job.get_name()).is_none() && job.get_name() != "help" {
+            command = command.subcommand(job);
         }
     }
     command
+}
+
+/// The job that the command line calls, if it calls one, with its flags.
+pub fn called(matches: &ArgMatches) -> Option<(&str, &ArgMatches)> {
+    match matches.subcommand()? {
+        (JOB, inside) => inside.subcommand(),
+        (name, _) if arguments::Command::has_subcommand(name) => None,
+        job => Some(job),
+    }
+}
+
+fn subcommand(job: &Job) -> Command {
+    let mut letters = HashSet::from(['h']);
+    let mut is_free = |&letter: &char| letter.is_ascii_alphanumeric() && letters.insert(letter);
+    let fields = job.arguments.iter().filter(|field| !TAKEN.contains(&field.name.as_str()));
+    let flags = fields.map(|field| flag(field).short(field.short.filter(&mut is_free)));
+    Placement::augment_args(Command::new(job.name.clone()).args(flags)).about(&job.about)
 }
 
 fn flag(field: &Field) -> Arg {
@@ -45,7 +56,9 @@ fn flag(field: &Field) -> Arg {
         return flag
             .help(&field.help)
             .action(ArgAction::Set)
-            .num_args(0)
+            .num_args(0..=1)
+            .require_equals(true)
+            .value_name("BOOL")
             .default_missing_value("true");
     }
     let choices =

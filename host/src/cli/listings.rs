@@ -287,6 +287,6 @@ fn plugin_json(plugin: &PluginStatus) -> Value {
     let (manifest, reason) = (&plugin.manifest, failure(plugin));
     json!({
         "id": manifest.id, "name": manifest.name, "version": manifest.version, "description": manifest.description,
-        "path": place(plugin), "state": plugin.state.word(), "reason": reason.map(Error::message), "advice": reason.and_then(Error::advice),
+        "path": plugin.path.as_ref().map(|path| path.to_string_lossy()), "state": plugin.state.word(), "reason": reason.map(Error::message), "advice": reason.and_then(Error::advice),
     })
 }

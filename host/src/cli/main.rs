@@ -14,11 +14,11 @@ mod settings;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
-use gpuhost::{Error, ErrorKind, Host, Result};
+use gpuhost::{Error, Host, Result};
 use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Arguments, CacheAction, Command, Switch};
-use crate::output::{Output, complain};
+use crate::output::Output;
 
 fn main() -> ExitCode {
     if let Ok(filter) = std::env::var("GPUHOST_LOG") {
@@ -27,12 +27,9 @@ fn main() -> ExitCode {
             .with_writer(std::io::stderr)
             .init();
     }
-    let started =
-        Host::builder(&arguments::application()).with_mandelbrot().detect_on_demand().start();
-    started.and_then(dispatch).unwrap_or_else(|error| {
-        complain("error", &error);
-        ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
-    })
+    let (application, json) = arguments::global_flags();
+    let started = Host::builder(&application).with_mandelbrot().detect_on_demand().start();
+    started.and_then(dispatch).unwrap_or_else(|error| Output { json }.failure(&error))
 }
 
 fn dispatch(host: Host) -> Result<ExitCode> {
@@ -45,13 +42,10 @@ fn dispatch(host: Host) -> Result<ExitCode> {
         },
     };
     let out = Output { json: matches.get_flag("json") };
-    let arguments = match matches.subcommand() {
-        Some((job, given)) if !<Command as clap::Subcommand>::has_subcommand(job) => {
-            return jobs::run(&host, job, given, out);
-        }
-        _ => Arguments::from_arg_matches(&matches).map_err(Error::other)?,
-    };
-    match arguments.command {
+    if let Some((job, given)) = jobs::called(&matches) {
+        return jobs::run(&host, job, given, out);
+    }
+    match Arguments::from_arg_matches(&matches).map_err(Error::other)?.command {
         None => listings::overview(&host, out),
         Some(Command::Devices(filter)) => listings::devices(&host, &filter, out),
         Some(Command::Plugins) => listings::plugins(&host, out),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
-use gpuhost::{DeviceId, Error, Host, Result};
+use gpuhost::{DeviceId, Error, ErrorKind, Host, Result};
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy)]
@@ -34,6 +34,17 @@ impl Output {
         self.report(json, text).map(|code| if ok { code } else { ExitCode::FAILURE })
     }
 
+    /// Prints why the command failed, and returns its exit code.
+    pub fn failure(self, error: &Error) -> ExitCode {
+        complain("error", error);
+        if self.json {
+            let (kind, message) = (error.kind(), error.message());
+            let error = json!({"kind": kind, "message": message, "advice": error.advice(), "log": error.log()});
+            let _ = self.report(|| json!({"error": error}), String::new);
+        }
+        ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
+    }
+
     /// Prints where work ran and for how long, and on standard error why it fell back.
     pub fn work_done(
         self,
@@ -60,7 +71,10 @@ impl Output {
         }
         let milliseconds = time.as_secs_f64() * 1e3;
         self.report(
-            || json!({"ran_on": ran_on, "fell_back": fell_back.map(Error::to_string), "milliseconds": milliseconds}),
+            || json!({
+                "summary": summary, "ran_on": ran_on, "milliseconds": milliseconds,
+                "fell_back": fell_back.map(Error::message), "fell_back_kind": fell_back.map(Error::kind),
+            }),
             || format!("{summary} {} in {milliseconds:.1} ms", ran_on.iter().map(place).collect::<Vec<_>>().join(" and ")),
         )
     }

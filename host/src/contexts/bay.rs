@@ -271,7 +271,8 @@ impl Health {
                     .with_advice("A rescan, or the application's next start, tries it again."),
             );
         }
-        self.workshop.events.emit(Event::ContextLost(self.target.id().clone(), fault.clone()));
+        let (device, reason) = (self.target.id().clone(), fault.clone());
+        self.workshop.events.emit(Event::ContextLost { device, reason });
     }
 
     fn rest(&self, reason: Error) {

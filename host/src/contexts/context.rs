@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytesize::ByteSize;
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, SharedMemory, Span};
-use gpuhost_plugin_api::wire::{BuildOutcome, ContextApi, Resource};
+use gpuhost_plugin_api::wire::{BuildOutcome, ContextApi, Object, Resource};
 use gpuhost_plugin_api::{DeviceId, DeviceInfo, Error, ErrorKind, Result, Source};
 use parking_lot::Mutex;
 
@@ -147,5 +147,9 @@ impl ContextApi for DeviceContext {
 
     fn cancel(&self) -> Result<()> {
         self.connection.opened().map_or_else(|| self.alive(), Link::cancel)
+    }
+
+    fn extension(&self, _name: &str, _revision: u32) -> Result<Option<Object>> {
+        Ok(None)
     }
 }

@@ -11,6 +11,7 @@ use gpuhost_settings::files::Stamp;
 use serde::{Deserialize, Serialize};
 
 use super::Subject;
+use crate::account;
 use crate::cache::Key;
 use crate::workers::PluginFile;
 
@@ -70,12 +71,7 @@ pub(super) fn key(plugin: &PluginFile, driver: &Driver) -> Key {
         driver.watched_variables.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
     };
     let variables: BTreeMap<_, _> = variables.filter(|(name, _)| is_watched(name)).collect();
-    let groups = rustix::process::getgroups()
-        .unwrap_or_default()
-        .into_iter()
-        .chain([rustix::process::getegid()]);
-    let groups: BTreeSet<_> = groups.map(|group| group.as_raw()).collect();
-    Key::of(&(plugin.key(), driver, variables, groups, crate::folders::boot_id()))
+    Key::of(&(plugin.key(), driver, variables, account::groups(), account::boot_id()))
 }
 
 /// The libraries that a process has mapped. Kernels that a driver has compiled and loaded come and

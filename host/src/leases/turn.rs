@@ -59,7 +59,7 @@ pub struct Permit {
 
 impl Permit {
     pub fn new(workshop: Arc<Workshop>, place: Arc<Place>, device: DeviceId) -> Self {
-        workshop.events.emit(Event::LeaseTaken(device.clone()));
+        workshop.events.emit(Event::LeaseTaken { device: device.clone() });
         Permit { workshop, place: Some(place), device }
     }
 }
@@ -70,7 +70,7 @@ impl Drop for Permit {
         if let Some(Err(shared)) = self.place.take().map(Arc::try_unwrap) {
             shared.give_back(self.device.as_str());
         }
-        self.workshop.events.emit(Event::LeaseReleased(self.device.clone()));
+        self.workshop.events.emit(Event::LeaseReleased { device: self.device.clone() });
     }
 }
 

@@ -30,11 +30,11 @@ impl Host {
     ///
     /// It returns at once, needs no async runtime, and keeps the host alive while it is served.
     ///
-    /// ```no_run
+    /// ```
     /// let host = gpuhost::Host::start("photo-lab")?;
     /// let page = host.serve_settings(0)?;
     /// println!("The settings are at {}", page.address());
-    /// page.open_in_browser()?;
+    /// # assert!(page.address().starts_with("http://127.0.0.1:"));
     /// # Ok::<(), gpuhost::Error>(())
     /// ```
     pub fn serve_settings(&self, port: u16) -> Result<SettingsPage> {

@@ -2,6 +2,7 @@
 
 mod deferred;
 mod discovery;
+mod fields;
 mod inspection;
 mod log;
 mod order;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 
 use self::deferred::Deferred;
 pub use self::discovery::{Candidate, discover};
+pub use self::fields::{field_value, setting_values};
 pub use self::inspection::Inspector;
 pub use self::order::{start_order, unmet_dependency};
 use crate::cache::Key;

@@ -104,12 +104,6 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn a_plugin_comes_after_its_dependencies_or_is_in_a_circle(
             needs in prop::collection::vec(prop::collection::vec(0..8usize, 0..3), 6),

@@ -10,7 +10,7 @@ mod table;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -57,6 +57,7 @@ impl Pool {
                 standing,
                 demand: demand.clone(),
                 held: false,
+                extra: Vec::new(),
             };
             let mut place = Place {
                 table,
@@ -108,17 +109,9 @@ impl Pool {
         // The number is the table's format, which every release that shares the file must keep.
         let path = self
             .file
-            .get_or_init(|| self.folder.join(format!("table-1-{}", crate::folders::boot_id())));
-        let open = |create| {
-            File::options()
-                .read(true)
-                .write(true)
-                .create(create)
-                .mode(0o600)
-                .custom_flags(libc::O_NOFOLLOW)
-                .open(path)
-        };
-        let me = rustix::process::geteuid().as_raw();
+            .get_or_init(|| self.folder.join(format!("table-1-{}", crate::account::boot_id())));
+        let open = |create| system::open_private(path, create);
+        let me = crate::account::user();
         let foreign = || io::Error::other("it belongs to another user");
         let file = open(false).or_else(|_| {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
@@ -135,9 +128,8 @@ impl Pool {
         self.private.get_or_init(|| {
             let error = Error::io(format_args!("keep leases in {}", self.folder.display()), cause);
             tracing::warn!("{error}");
-            let memory = rustix::fs::memfd_create("gpuhost-leases", rustix::fs::MemfdFlags::CLOEXEC);
             let advice = "Work goes on, but other processes do not see this one's leases. Check the folder's owner, permissions and free space.";
-            (memory.map_err(Into::into), error.with_advice(advice))
+            (system::memory_file(), error.with_advice(advice))
         });
     }
 }

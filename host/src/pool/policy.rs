@@ -54,6 +54,9 @@ pub struct Entry {
     pub standing: Standing,
     pub demand: Demand,
     pub held: bool,
+    /// For what later releases add, by name. The rest of the format is frozen, since releases share
+    /// one table, and each writes back the others' entries.
+    pub extra: Vec<(String, Vec<u8>)>,
 }
 
 impl Demand {
@@ -131,6 +134,7 @@ mod tests {
             standing: Standing { background, nested: false },
             demand,
             held: false,
+            extra: Vec::new(),
         }
     }
 
@@ -152,12 +156,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn nothing_is_overbooked_or_half_granted_and_everyone_is_served(mut entries in requests(), pick: prop::sample::Index) {
             while !entries.is_empty() {

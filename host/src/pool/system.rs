@@ -4,8 +4,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
@@ -22,6 +24,17 @@ pub fn now() -> Duration {
 /// A number that nothing else on the machine has, to any practical certainty.
 pub fn unique() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), (std::process::id(), now()))
+}
+
+/// Opens a file that only this user may read, and that is no link.
+pub fn open_private(path: &Path, create: bool) -> io::Result<File> {
+    let mut options = File::options();
+    options.read(true).write(true).create(create);
+    options.mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)
+}
+
+pub fn memory_file() -> io::Result<OwnedFd> {
+    Ok(rustix::fs::memfd_create("gpuhost-leases", rustix::fs::MemfdFlags::CLOEXEC)?)
 }
 
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {

@@ -193,12 +193,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn ids_are_distinct_short_and_safe_in_a_shell(
             described in prop::collection::vec((0..2usize, "P|.{0,60}", "N|N 0|.{0,200}", prop::option::of("[ab]"), prop::option::of("[xy]")), 1..10),

@@ -113,6 +113,8 @@ pub fn obstacle(device: &Device, settings: &Settings, needs: &Needs) -> Option<E
         needs.extensions.iter().find(|extension| !info.extensions.contains(extension))
     {
         lack(format!("lacks {extension}"))
+    } else if let Some(unknown) = needs.requirements.keys().next() {
+        lack(format!("is not known to have `{unknown}`, which needs a newer gpuhost"))
     } else if needs.memory_bytes > info.memory_bytes {
         over("has a memory of", needs.memory_bytes, info.memory_bytes)
     } else if needs.buffer_bytes > info.max_buffer_bytes {
@@ -154,12 +156,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn auto_gives_every_usable_gpu_discrete_first_and_a_cpu_only_without_a_gpu(listing in listing(), fp64: bool) {
             let needs = Needs { fp64, ..Needs::default() };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use gpuhost_plugin_api::backend::Registrar;
 use gpuhost_plugin_api::{Error, ErrorKind};
 use gpuhost_settings::{DenyRule, Loaded, Settings};
 
@@ -103,7 +104,11 @@ impl<'a> Drivers<'a> {
         });
         let Some(findings) = findings else { return Ok(()) };
         let registered = plugin.backend().and_then(|backend| {
-            backend.register(&plugin.services, &subject.driver, findings.devices.clone())
+            backend.register(
+                &Registrar::new(plugin.services.clone()),
+                &subject.driver,
+                findings.devices.clone(),
+            )
         });
         registered.map_err(|error| (plugin.id().into(), error))?;
 
@@ -114,7 +119,7 @@ impl<'a> Drivers<'a> {
         {
             state.first_gpu.get_or_insert_with(Instant::now);
         }
-        core.workshop.events.emit(Event::DriverChecked(subject.driver.name.clone()));
+        core.workshop.events.emit(Event::DriverChecked { driver: subject.driver.name.clone() });
         Ok(())
     }
 
@@ -146,7 +151,10 @@ impl<'a> Drivers<'a> {
     }
 
     fn verify(&mut self, subject: Subject, loaded: Arc<Loaded>, afresh: bool) -> Outcome {
-        self.core.workshop.events.emit(Event::DriverChecking(subject.driver.name.clone()));
+        self.core
+            .workshop
+            .events
+            .emit(Event::DriverChecking { driver: subject.driver.name.clone() });
         let (core, scan, theirs) = (self.core.clone(), self.scan, subject.clone());
         let verification = move || {
             let findings = verified(&core, &theirs, &loaded.settings, afresh);
@@ -180,7 +188,9 @@ fn verified(core: &Core, subject: &Subject, settings: &Settings, afresh: bool) -
     });
     // A panic in `verify` is the plugin's fault, and says nothing of the driver.
     if findings.is_fleeting()
-        || findings.failures().any(|failure| failure.kind() == ErrorKind::Plugin)
+        || findings
+            .failures()
+            .any(|failure| matches!(failure.kind(), ErrorKind::Plugin | ErrorKind::Panicked))
     {
         cache.remove(Shelf::Verdicts, subject.key);
     } else {

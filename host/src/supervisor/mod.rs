@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use self::drivers::Drivers;
 use self::plugins::Plugins;
-pub use self::plugins::field_value;
 use crate::carried::Carried;
 use crate::leases::Lender;
 use crate::state::{Core, Order};

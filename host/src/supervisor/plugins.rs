@@ -1,10 +1,10 @@
 //! Starts the plugins that should run, and stops those that should not.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use gpuhost_plugin_api::{Error, ErrorKind, Field, FieldKind, Result, Services};
-use gpuhost_settings::{PluginSettings, PluginValue, Settings};
+use gpuhost_plugin_api::{Error, ErrorKind, Result, Services};
+use gpuhost_settings::{PluginSettings, Settings};
 
 use crate::carried::Carried;
 use crate::events::Event;
@@ -135,7 +135,11 @@ impl<'a> Plugins<'a> {
                 return Err(Error::new(ErrorKind::Plugin, "its id is reserved"));
             }
             let (desk, entry) = (
-                Desk::new(self.lender, &manifest.id, values(&manifest.settings, &settings)?),
+                Desk::new(
+                    self.lender,
+                    &manifest.id,
+                    plugins::setting_values(&manifest.settings, &settings)?,
+                ),
                 plugins::load(file)?,
             );
             let (manifest, file, settings, services) =
@@ -187,43 +191,4 @@ fn failed(reason: Error) -> PluginState {
         reason.advice().unwrap_or("Report this to the plugin's author, or remove the file.");
     let brief = Error::new(reason.kind(), clean(reason.message(), 300));
     PluginState::Failed(brief.with_advice(clean(advice, 500)))
-}
-
-/// What a plugin reads for each setting that it declares.
-fn values(fields: &[Field], settings: &PluginSettings) -> Result<BTreeMap<String, String>> {
-    let value = |field: &Field| {
-        let text = settings.values.get(&field.name).or(field.default.as_ref())?;
-        let wrong = |error: Error| {
-            Error::new(ErrorKind::Settings, error.message())
-                .with_advice("Correct it in the plugin's table in the settings.")
-        };
-        Some(field_value(field, text).map(|(_, text)| (field.name.clone(), text)).map_err(wrong))
-    };
-    fields.iter().filter_map(value).collect()
-}
-
-/// A field's value, typed and in its usual spelling.
-pub fn field_value(field: &Field, text: &str) -> Result<(PluginValue, String)> {
-    let word = text.trim().to_lowercase();
-    let (value, wanted) = match field.kind {
-        _ if !field.choices.is_empty() => {
-            let choice = field.choices.iter().find(|choice| choice.to_lowercase() == word);
-            (choice.cloned().map(PluginValue::Text), format!("one of {}", field.choices.join(", ")))
-        }
-        FieldKind::Switch => (word.parse().ok().map(PluginValue::Switch), "true or false".into()),
-        FieldKind::Integer => {
-            (word.parse().ok().map(PluginValue::Integer), "a whole number".into())
-        }
-        FieldKind::Number => (
-            word.parse().ok().filter(|it: &f64| it.is_finite()).map(PluginValue::Number),
-            "a number".into(),
-        ),
-        _ => (Some(PluginValue::Text(text.into())), String::new()),
-    };
-    match value
-        .ok_or_else(|| Error::invalid(format!("`{}` must be {wanted}, not {text:?}", field.name)))?
-    {
-        PluginValue::Text(text) => Ok((PluginValue::Text(text.clone()), text)),
-        value => Ok((value, word)),
-    }
 }

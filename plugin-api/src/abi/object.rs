@@ -85,7 +85,7 @@ pub(crate) fn contain<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(Error::new(ErrorKind::Plugin, format!("the plugin panicked: {text}"))
+        Err(Error::new(ErrorKind::Panicked, format!("the plugin panicked: {text}"))
             .with_advice("This is a bug in the plugin. Report it to the plugin's author."))
     })
 }

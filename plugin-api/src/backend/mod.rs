@@ -7,8 +7,9 @@
 
 mod command;
 mod driver;
+mod registrar;
 mod shared_memory;
-mod verification;
+pub(crate) mod verification;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,12 +18,11 @@ pub use command::{
     Argument, Built, Command, Compilation, Launch, Reply, ResourceId, Span, Staging,
 };
 pub use driver::{Check, Driver, Severity};
+pub use registrar::Registrar;
 pub use shared_memory::SharedMemory;
-#[doc(hidden)]
-pub use verification::Examiner;
 pub use verification::{Verdict, Verification};
 
-use crate::{DeviceInfo, Result, Services, Source};
+use crate::{DeviceInfo, Services, Source};
 
 crate::interface! {
     name = "gpuhost.backend", revision = 1;
@@ -31,9 +31,9 @@ crate::interface! {
         /// Names the machine's drivers, from files alone. In the host, at start and on a rescan.
         fn drivers(&self) -> Result<Vec<Driver>>;
 
-        /// Registers one driver's devices, with [`Services::register_devices`] and
-        /// [`Services::restore_enabled`]. In the host, as each driver's verdicts arrive.
-        fn register(&self, host: &Services, driver: &Driver, devices: Vec<Verdict>) -> Result<()>;
+        /// Registers one driver's devices, with [`Registrar::register_devices`] and
+        /// [`Registrar::restore_enabled`]. In the host, as each driver's verdicts arrive.
+        fn register(&self, host: &Registrar, driver: &Driver, devices: Vec<Verdict>) -> Result<()>;
 
         /// Checks the machine, given all the devices that the drivers listed. In the host, after
         /// the last verdict. Every check is shown by `doctor`, and failures are listed as problems.

@@ -24,6 +24,8 @@ crate::__crosses_as!(
     |(address, len, owner)| Ok(SharedMemory { address, len, owner })
 );
 
+opaque_debug!(SharedMemory);
+
 impl SharedMemory {
     /// # Safety
     ///

@@ -38,6 +38,8 @@ pub struct Verification(Arc<dyn Examiner>);
 
 crate::__crosses_as!([] Verification, "Verification", |it| it.0, |api| Ok(Verification(api)));
 
+opaque_debug!(Verification);
+
 impl Verification {
     #[doc(hidden)]
     pub fn new(examiner: Arc<dyn Examiner>) -> Self {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::abi::Object;
 use crate::backend::{Command, Reply, ResourceId, SharedMemory, Span};
-use crate::{DeviceId, DeviceInfo, Result, Signature, Source};
+use crate::{DeviceId, DeviceInfo, Signature, Source};
 
 crate::interface! {
     name = "gpuhost.resource", revision = 1;
@@ -63,5 +64,7 @@ crate::interface! {
         fn finish(&self) -> Result<()>;
         /// Drops the launches that have not started, and waits for the rest.
         fn cancel(&self) -> Result<()>;
+        /// The context's implementation of a further interface, if this host has it.
+        fn extension(&self, name: &str, revision: u32) -> Result<Option<Object>>;
     }
 }

@@ -83,7 +83,7 @@ pub enum Addressing {
 /// What a sampler reads between pixels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
-pub enum Filter {
+pub enum Filtering {
     /// The nearest pixel.
     #[default]
     Nearest,
@@ -99,5 +99,5 @@ pub struct Sampler {
     /// What is read outside the image.
     pub addressing: Addressing,
     /// What is read between pixels.
-    pub filter: Filter,
+    pub filtering: Filtering,
 }

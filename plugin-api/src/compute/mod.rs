@@ -21,7 +21,7 @@ pub use context::{Context, NativeHandles};
 pub use grid::Grid;
 pub use host_buffer::HostBuffer;
 pub use image::{Area, Image};
-pub use image_format::{Addressing, ChannelType, Channels, Filter, Format, Sampler};
+pub use image_format::{Addressing, ChannelType, Channels, Filtering, Format, Sampler};
 pub use kernel::Kernel;
 pub use pending::{Pending, Timed};
 pub use program::Program;

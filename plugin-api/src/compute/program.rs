@@ -19,7 +19,7 @@ impl Context {
     /// A source that does not compile gives [`BuildFailed`](crate::ErrorKind::BuildFailed), with
     /// a log that uses the source's own file names and line numbers.
     pub fn build(&self, source: impl Into<Source>) -> Result<Program> {
-        let (resource, outcome) = self.api().build(&source.into())?;
+        let (resource, outcome) = self.api().build(&source.into().checked()?)?;
         Ok(Program { owned: Owned::new(self.clone(), resource)?, outcome: Arc::new(outcome) })
     }
 }

@@ -1,7 +1,8 @@
 //! A kernel's parameters and limits, in terms that no language owns.
 //!
-//! These types are inside [`Built`](crate::backend::Built), so their fields are frozen. A new
-//! variant needs a new revision of the context interface, since older callers cannot decode it.
+//! These types are inside [`Built`](crate::backend::Built), so their fields are frozen. Their
+//! variants are too, since older callers could not decode another: more detail needs an extension
+//! of the context.
 
 use std::any::TypeId;
 use std::fmt;

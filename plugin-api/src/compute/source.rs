@@ -105,6 +105,17 @@ impl Source {
         self.options = format!("{} {options}", self.options).trim().into();
         self
     }
+
+    /// Paths cross between libraries as text.
+    pub(super) fn checked(self) -> Result<Self> {
+        let mut folders =
+            self.files.iter().flat_map(|file| &file.folder).chain(&self.include_folders);
+        if let Some(folder) = folders.find(|folder| folder.to_str().is_none()) {
+            let message = format!("cannot build from {}: its name is not UTF-8", folder.display());
+            return Err(Error::invalid(message).with_advice("Rename the folder, or link to it."));
+        }
+        Ok(self)
+    }
 }
 
 impl From<&str> for Source {

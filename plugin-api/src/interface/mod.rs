@@ -52,7 +52,7 @@ pub trait Interface: Send + Sync + 'static {
 /// interface up compares both sides' methods and layouts, and names the first difference.
 ///
 /// ```
-/// use gpuhost_plugin_api::{Buffer, Lease, Result, interface};
+/// use gpuhost_plugin_api::{Buffer, Lease, interface};
 ///
 /// interface! {
 ///     name = "photo-lab.filter", revision = 1;
@@ -77,7 +77,7 @@ macro_rules! interface {
         $vis trait $trait: Send + Sync + 'static {
             $(
                 $(#[$method_meta])*
-                fn $method(&self $(, $arg: $type)*) -> Result<$result>;
+                fn $method(&self $(, $arg: $type)*) -> $crate::Result<$result>;
             )*
             #[doc(hidden)]
             fn __remote(&self) -> Option<&$crate::wire::Object> {
@@ -91,7 +91,7 @@ macro_rules! interface {
             struct __Proxy($crate::wire::Object);
 
             impl $trait for __Proxy {
-                $(fn $method(&self $(, $arg: $type)*) -> Result<$result> {
+                $(fn $method(&self $(, $arg: $type)*) -> $crate::Result<$result> {
                     let arguments = &mut [$($crate::interface::Argument::lend($arg)?),*];
                     self.0.call(__Method::$method as u32, arguments)
                 })*
@@ -121,7 +121,7 @@ macro_rules! interface {
                     &self,
                     method: u32,
                     arguments: &mut [$crate::wire::Raw<'_>],
-                ) -> Result<$crate::wire::Raw<'static>> {
+                ) -> $crate::Result<$crate::wire::Raw<'static>> {
                     let mut arguments = arguments.iter_mut().map(::std::mem::take);
                     $(if method == __Method::$method as u32 {
                         $(let mut $arg = <$type as $crate::interface::Argument>::hold(

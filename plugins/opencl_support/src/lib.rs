@@ -14,7 +14,7 @@ mod opencl;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gpuhost_plugin_api::backend::{
-    Backend, Check, Compilation, Device, Driver, Verdict, Verification,
+    Backend, Check, Compilation, Device, Driver, Registrar, Verdict, Verification,
 };
 use gpuhost_plugin_api::{
     DeviceInfo, Error, ErrorKind, Field, FieldKind, Manifest, Plugin, Result, Services, Source,
@@ -70,7 +70,7 @@ impl Backend for OpenCl {
         Ok(self.survey().insert(Survey::take()).drivers.clone())
     }
 
-    fn register(&self, host: &Services, driver: &Driver, mut devices: Vec<Verdict>) -> Result<()> {
+    fn register(&self, host: &Registrar, driver: &Driver, mut devices: Vec<Verdict>) -> Result<()> {
         if let Some(wanted) = wanted_platform(host)? {
             for other in devices.iter_mut().filter(|it| !is_on(&it.device, &wanted)) {
                 let message = format!("the settings allow the platform {wanted:?} only");

@@ -1,7 +1,8 @@
 //! A plugin that does what the file beside it says, so that each copy can misbehave in its own way.
 //!
 //! `libNAME.so.txt` has lines of `key=value`: `id`, `version`, `needs` (an id and a version), and
-//! for any entry point `panic`, `fail`, `crash` or `hang`. It is read when the library is opened.
+//! for any entry point `panic`, `fail`, `relay` (another's panic), `ramble`, `crash` or `hang`. It is
+//! read when the library is opened.
 
 #![allow(unsafe_code, clippy::unwrap_used)]
 
@@ -10,7 +11,7 @@ use std::ffi::CStr;
 use std::sync::{Arc, LazyLock};
 
 use gpuhost_plugin_api::backend::{
-    Backend, Check, Compilation, Device, Driver, Verdict, Verification,
+    Backend, Check, Compilation, Device, Driver, Registrar, Verdict, Verification,
 };
 use gpuhost_plugin_api::{
     DeviceInfo, Error, ErrorKind, Job, JobCall, JobReport, Manifest, Plugin, Result, Scope,
@@ -45,6 +46,7 @@ fn reach(entry: &str) -> Result<()> {
     match told(entry) {
         Some("panic") => panic!("trouble in {entry}"),
         Some("fail") => Err(Error::new(ErrorKind::Other, format!("trouble in {entry}"))),
+        Some("relay") => Err(Error::new(ErrorKind::Panicked, format!("trouble in {entry}"))),
         Some("ramble") => Err(Error::new(ErrorKind::Other, "trouble\n\x1b[2J".repeat(10_000))),
         Some("crash") => std::process::abort(),
         Some("hang") => loop {
@@ -127,7 +129,7 @@ impl Backend for Misbehaving {
         reach("drivers").map(|()| vec![Driver::new(told("id").unwrap(), "none")])
     }
 
-    fn register(&self, host: &Services, driver: &Driver, devices: Vec<Verdict>) -> Result<()> {
+    fn register(&self, host: &Registrar, driver: &Driver, devices: Vec<Verdict>) -> Result<()> {
         host.register_devices(driver, &devices)?;
         reach("register")
     }

@@ -37,7 +37,7 @@ impl Backend for Abacus {
         Ok(vec![Driver::new("beads", "")])
     }
 
-    fn register(&self, host: &Services, driver: &Driver, devices: Vec<Verdict>) -> Result<()> {
+    fn register(&self, host: &Registrar, driver: &Driver, devices: Vec<Verdict>) -> Result<()> {
         host.restore_enabled(&host.register_devices(driver, &devices)?).map(drop)
     }
 

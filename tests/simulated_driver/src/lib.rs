@@ -1,18 +1,12 @@
 //! An OpenCL driver for tests: it shows any platforms and devices, fails at any call, and passes
 //! the real work to PoCL.
 //!
-//! ```
-//! use gpuhost_simulated_driver::{Action, Device, Fault, Scenario, built_library};
-//!
-//! let vendors = tempfile::tempdir()?;
-//! let driver = Scenario::with_devices([Device::gpu("Alpha"), Device::gpu("Beta").fp64(false)])
-//!     .fault(Fault::at("clBuildProgram", Action::Segfault).on_device(1))
-//!     .install(&built_library()?, vendors.path(), "acme")?;
-//!
-//! // Run the program under test with `OCL_ICD_VENDORS` set to `driver.vendors()`, then:
-//! assert_eq!(driver.count("clBuildProgram")?, 0);
-//! # Ok::<(), std::io::Error>(())
-//! ```
+//! Describe a [`Scenario`], install it, and run the program under test with `OCL_ICD_VENDORS` set to
+//! [`Installed::vendors`]. `docs/simulated-driver.md` has an example.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/simulated-driver.md")]
+struct Manual;
 
 use std::path::PathBuf;
 use std::{env, fs, io};

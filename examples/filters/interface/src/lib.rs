@@ -1,6 +1,6 @@
 //! What the example editor and its filter plugins agree on. gpuhost knows nothing of it.
 
-use gpuhost_plugin_api::{Buffer, Lease, Result, interface};
+use gpuhost_plugin_api::{Buffer, Lease, interface};
 
 /// Red, green, blue and alpha, each from 0 to 1.
 pub type Pixel = [f32; 4];

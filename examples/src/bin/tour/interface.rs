@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use gpuhost::{
-    Addressing, Area, Buffer, Context, Error, ErrorKind, Filter, Format, Host, Kernel, Result,
+    Addressing, Area, Buffer, Context, Error, ErrorKind, Filtering, Format, Host, Kernel, Result,
     Sampler, Source,
 };
 
@@ -53,14 +53,14 @@ pub fn samplers(tour: &Tour) -> Result<String> {
     let picture = gpu.image(Format::RGBA_F32, 4, 1)?;
     picture.write(picture.area(), &[1.0f32, 2.0, 3.0, 4.0].map(|it| [it; 4]), None)?;
     let cases = [
-        (false, Addressing::ClampToEdge, Filter::Nearest, 9.5f32, 4.0),
-        (false, Addressing::Border, Filter::Nearest, 9.5, 0.0),
-        (false, Addressing::ClampToEdge, Filter::Linear, 2.0, 2.5),
-        (true, Addressing::Repeat, Filter::Nearest, 1.375, 2.0),
-        (true, Addressing::Mirror, Filter::Nearest, 1.375, 3.0),
+        (false, Addressing::ClampToEdge, Filtering::Nearest, 9.5f32, 4.0),
+        (false, Addressing::Border, Filtering::Nearest, 9.5, 0.0),
+        (false, Addressing::ClampToEdge, Filtering::Linear, 2.0, 2.5),
+        (true, Addressing::Repeat, Filtering::Nearest, 1.375, 2.0),
+        (true, Addressing::Mirror, Filtering::Nearest, 1.375, 3.0),
     ];
-    for (normalized, addressing, filter, x, wanted) in cases {
-        let sampler = Sampler { normalized, addressing, filter };
+    for (normalized, addressing, filtering, x, wanted) in cases {
+        let sampler = Sampler { normalized, addressing, filtering };
         look.launch(1, (&picture, sampler, [x, 0.5], &seen))?;
         let got = seen.download()?[0];
         check(

@@ -134,12 +134,7 @@ mod tests {
     use crate::protocol::Answer;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 32,
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig::with_cases(32))]
 
         #[test]
         fn messages_of_any_size_arrive_whole_and_in_order(sizes in prop::collection::vec(0..700_000usize, 1..5)) {

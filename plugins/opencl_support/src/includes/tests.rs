@@ -48,12 +48,7 @@ fn header(file: usize) -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 150,
-        rng_seed: prop::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(150))]
 
     #[test]
     fn flattening_keeps_the_meaning_and_the_line_numbers(files in [header(0), header(1), header(2), header(3)]) {

@@ -2,7 +2,7 @@
 
 use cl3::memory::*;
 use cl3::types::{cl_addressing_mode, cl_filter_mode};
-use gpuhost_plugin_api::{Addressing, ChannelType, Channels, Filter, Format, Sampler};
+use gpuhost_plugin_api::{Addressing, ChannelType, Channels, Filtering, Format, Sampler};
 
 const CHANNELS: [(Channels, u32); 4] = [
     (Channels::R, CL_R),
@@ -49,6 +49,6 @@ pub fn modes(sampler: Sampler) -> (cl_addressing_mode, cl_filter_mode) {
     };
     (
         addressing,
-        if sampler.filter == Filter::Linear { CL_FILTER_LINEAR } else { CL_FILTER_NEAREST },
+        if sampler.filtering == Filtering::Linear { CL_FILTER_LINEAR } else { CL_FILTER_NEAREST },
     )
 }

@@ -1,7 +1,7 @@
 //! An application's own kind of plugin: the example editor, with its two filters.
 
 use editor_interface::Pixel;
-use gpuhost::{Buffer, ErrorKind, Host, Lease, Result};
+use gpuhost::{Buffer, ErrorKind, Host, Lease};
 use gpuhost_examples::editor::Editor;
 use gpuhost_harness::simulated::{Device, Scenario};
 use gpuhost_harness::{Machine, Ran, Signal, built, signal, workers_of};
@@ -74,8 +74,8 @@ fn a_plugin_built_for_another_form_of_the_interface_is_refused_with_the_differen
     Machine::inside(Machine::default, |_| {
         let found = host_with_filters().lookup::<dyn Drifted>().unwrap();
         assert_eq!(found.len(), 2);
-        for (_, filter) in found {
-            fails(filter.map(drop), ErrorKind::Plugin, "Buffer<[f32; 4]>");
+        for filter in found {
+            fails(filter.implementation.map(drop), ErrorKind::Plugin, "Buffer<[f32; 4]>");
         }
     });
 }

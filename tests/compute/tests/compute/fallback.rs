@@ -33,7 +33,7 @@ fn a_request_goes_to_the_best_device_that_has_what_it_needs() {
             for request in [
                 any().fp64(),
                 any().extension("cl_acme_magic"),
-                any().memory(2 << 30),
+                any().min_memory(2 << 30),
                 any().largest_buffer(1 << 30),
             ] {
                 assert_eq!(place(request).value, "Beta");

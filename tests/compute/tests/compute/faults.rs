@@ -32,8 +32,12 @@ fn a_crashing_kernel_is_an_error_and_an_event_and_the_next_job_succeeds() {
         assert!(gpu.is_lost());
         fails(kept.download(), DeviceLost, "device lost");
         drop(gpu);
-        let lost = Event::ContextLost(device, error);
-        eventually("the event comes", || events.try_iter().find(|event| *event == lost));
+        let lost = |event| match event {
+            Event::ContextLost { device, reason, .. } => Some((device, reason)),
+            _ => None,
+        };
+        let told = eventually("the event comes", || events.try_iter().find_map(lost));
+        assert_eq!(told, (device, error));
         next_job_runs_on_the_device(&host);
     });
 }

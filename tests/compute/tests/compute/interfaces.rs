@@ -46,7 +46,8 @@ fn handles_loans_errors_and_panics_cross_an_interface() {
     Machine::inside(Machine::with_pocl, |_| {
         let host = host();
         host.publish::<dyn Studio>(Arc::new(Own)).unwrap();
-        let (publisher, studio) = host.lookup::<dyn Studio>().unwrap().pop().unwrap();
+        let gpuhost::Published { publisher, implementation: studio, .. } =
+            host.lookup::<dyn Studio>().unwrap().pop().unwrap();
         let (studio, gpu) = (studio.unwrap(), lease(&host, "pocl"));
         let free = gpu.available_memory().unwrap();
 
@@ -65,7 +66,7 @@ fn handles_loans_errors_and_panics_cross_an_interface() {
 
         let values = &mut [0.0; 4];
         assert_eq!(studio.address(values).unwrap(), values.as_ptr().addr());
-        fails(studio.fail(true), ErrorKind::Plugin, "a filter's bug");
+        fails(studio.fail(true), ErrorKind::Panicked, "a filter's bug");
         fails(studio.fail(false), ErrorKind::Invalid, "too strong\nTry less.");
     });
 }

@@ -96,7 +96,7 @@ fn a_background_build_reports_each_enabled_device_and_fills_the_cache() {
             reports.sort_by_key(|it| it.device.clone());
             let seen: Vec<_> = reports
                 .iter()
-                .map(|it| (&it.device, it.of, it.failure.as_ref().map(|it| it.kind())))
+                .map(|it| (&it.device, it.total, it.failure.as_ref().map(|it| it.kind())))
                 .collect();
             assert_eq!(seen, [(&alpha, 2, None), (&beta, 2, Some(BuildFailed))]);
             assert!(reports[1].log.contains("double"), "{}", reports[1].log);
@@ -107,4 +107,13 @@ fn a_background_build_reports_each_enabled_device_and_fills_the_cache() {
             assert!(builds.next().is_none() && builds.is_finished());
         },
     );
+}
+
+#[test]
+fn a_folder_whose_name_is_not_utf_8_is_named_as_the_cause() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let folder = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(b"caf\xe9");
+        let built = lease(&host(), "pocl").build(gpuhost::Source::from(ADD).include_folder(folder));
+        fails(built, gpuhost::ErrorKind::Invalid, "its name is not UTF-8");
+    });
 }

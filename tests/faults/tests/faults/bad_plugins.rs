@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gpuhost::{Host, JobRun, PluginState, Request, Result, Wait};
+use gpuhost::{Host, JobRun, PluginState, Request, Wait};
 use gpuhost_harness::{Machine, built};
 
 use crate::stage::{run, start};
@@ -41,7 +41,7 @@ fn beside_a_good_one(
         body(machine, &host);
         assert_eq!(host.run_job(JobRun::new("good")).unwrap().report.summary, "done");
         let mut publishers: Vec<_> =
-            host.lookup::<dyn Marker>().unwrap().into_iter().map(|it| it.0).collect();
+            host.lookup::<dyn Marker>().unwrap().into_iter().map(|it| it.publisher).collect();
         publishers.retain(|id| id != "good");
         publishers.sort();
         assert_eq!(publishers, survivors);
@@ -196,10 +196,11 @@ fn a_job_that_panics_stops_its_plugin_and_its_dependants_and_one_that_fails_does
     let prepare = |machine: &Machine| {
         install(machine, "failing", "job=fail");
         install(machine, "panicking", "job=panic");
+        install(machine, "relaying", "job=relay");
         install(machine, "dependant", "needs=panicking 1.0.0");
     };
-    beside_a_good_one(prepare, &["failing"], |_, host| {
-        for job in ["failing", "panicking"] {
+    beside_a_good_one(prepare, &["failing", "relaying"], |_, host| {
+        for job in ["failing", "panicking", "relaying"] {
             assert!(
                 host.run_job(JobRun::new(job)).unwrap_err().message().contains("trouble in job")
             );
@@ -232,7 +233,7 @@ fn a_rescan_runs_the_new_code_of_an_updated_plugin() {
         |machine, host| {
             install(machine, "good", "version=2.0.0");
             host.rescan();
-            let (_, marker) = host.lookup::<dyn Marker>().unwrap().remove(0);
+            let marker = host.lookup::<dyn Marker>().unwrap().remove(0).implementation;
             assert_eq!(marker.unwrap().version().unwrap(), "2.0.0");
         },
     );
@@ -249,4 +250,18 @@ fn a_file_that_was_replaced_is_inspected_again_before_the_host_opens_it() {
         host.set_plugin_enabled("later", true).unwrap();
         assert_failed(host, "later", "SIGABRT");
     });
+}
+
+#[test]
+fn a_plugin_whose_shutdown_hangs_is_stopped_all_the_same() {
+    let prepare = |machine: &Machine| install(machine, "stuck", "shutdown=hang");
+    beside_a_good_one(prepare, &[], |_, host| host.set_plugin_enabled("stuck", false).unwrap());
+}
+
+#[test]
+fn a_job_with_the_name_of_a_command_is_reached_through_job() {
+    let machine = Machine::default();
+    install(&machine, "leases", "");
+    machine.gpuhost("leases").exits(0).says("Nobody holds");
+    machine.gpuhost("job leases").exits(0).says("done in software");
 }

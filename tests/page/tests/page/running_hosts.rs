@@ -1,6 +1,5 @@
 //! A change made in one process reaches the hosts that run in others.
 
-use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
 
 use gpuhost::{DeviceId, Event, Host, Lease, Request, Wait};
@@ -117,24 +116,25 @@ fn choosing_the_device_in_use_restarts_no_worker() {
 
 #[test]
 fn subscribers_hear_of_devices_leases_and_settings() {
-    #[track_caller]
-    fn hears(events: &Receiver<Event>, wanted: Event) {
-        eventually(&format!("{wanted:?}"), || events.try_iter().find(|event| *event == wanted));
+    macro_rules! hears {
+        ($events:ident, $($wanted:tt)*) => {
+            eventually(stringify!($($wanted)*), || $events.try_iter().find(|it| matches!(it, $($wanted)*)))
+        };
     }
     Machine::inside(two_gpus, |machine| {
         let (host, alpha, _) = start();
         let events = host.events();
-        hears(&events, Event::DriverChecked("acme".into()));
+        hears!(events, Event::DriverChecked { driver, .. } if driver == "acme");
         next_job(&host);
-        hears(&events, Event::LeaseTaken(alpha.clone()));
-        hears(&events, Event::LeaseReleased(alpha));
+        hears!(events, Event::LeaseTaken { device, .. } if *device == alpha);
+        hears!(events, Event::LeaseReleased { device, .. } if *device == alpha);
 
         // From here on the host is not called, so it has to notice by itself.
         machine.gpuhost("disable Beta").exits(0);
-        hears(&events, Event::SettingsChanged);
+        hears!(events, Event::SettingsChanged);
         machine.gpuhost("acceleration off").exits(0);
-        hears(&events, Event::DevicesChanged);
+        hears!(events, Event::DevicesChanged);
         machine.write("home/settings.toml", "[plugins.opencl_support]\nenabled = false");
-        hears(&events, Event::PluginsChanged);
+        hears!(events, Event::PluginsChanged);
     });
 }

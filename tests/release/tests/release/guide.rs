@@ -29,6 +29,10 @@ fn the_guides_plugin_becomes_a_command_that_runs_on_a_device_or_in_software() {
         machine.gpuhost("squares --count 4").exits(0).says("[0, 1, 4, 9]");
         let report = machine.gpuhost("squares --json").exits(0).json();
         assert_eq!(report["ran_on"][0] != "software", has_device, "{report}");
+        assert_eq!(report["summary"], "[0, 1, 4, 9, 16]");
+        machine.gpuhost("job squares --count 2").exits(0).says("[0, 1]");
+        let failure = machine.gpuhost("squares --count x --json").exits(2).json();
+        assert_eq!(failure["error"]["kind"], "invalid");
         machine.gpuhost("squares --count -1").exits(2).says("--count -1");
     }
 }

@@ -5,9 +5,11 @@
 
 mod backends;
 mod guide;
+mod manual;
 mod packages;
 mod snapshots;
 mod version_1;
+mod wire;
 
 use std::path::{Path, PathBuf};
 

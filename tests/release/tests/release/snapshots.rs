@@ -91,12 +91,14 @@ fn the_json_of_every_command_has_its_recorded_shape() {
         "cache",
         "cache clear",
         "leases",
+        "use nothing",
     ] {
         // Under a lease, `leases` has something to list.
         let mut run =
             machine.gpuhost_command(if command == "leases" { "exec --memory 1GiB --" } else { "" });
         run.args((command == "leases").then(|| built("gpuhost")));
-        let report = Ran::of(run.args(command.split_whitespace()).arg("--json")).exits(0).json();
+        let report = Ran::of(run.args(command.split_whitespace()).arg("--json"));
+        let report = report.exits(if command == "use nothing" { 2 } else { 0 }).json();
         let mut shape = BTreeMap::new();
         note_shape(String::new(), &report, &mut shape);
         text += format!("$ gpuhost --json {command}").trim_end();

@@ -1,21 +1,23 @@
 //! The frozen ABI and settings file of version 1, and what later versions may add.
 
+use std::io::Read;
+use std::process::Stdio;
 use std::sync::Arc;
 
 use gpuhost::{Host, PluginState, Result};
 use gpuhost_harness::simulated::{Device, Platform, Scenario};
 use gpuhost_harness::{Machine, Ran, built, json};
-use gpuhost_plugin_api::backend::{Backend, Device as OpenDevice, Examiner};
+use gpuhost_plugin_api::backend::{Backend, Device as OpenDevice};
 use gpuhost_plugin_api::interface::{Interface, Value};
 use gpuhost_plugin_api::wire::*;
 use gpuhost_plugin_api::{Cancel, interface};
 
-use crate::{example, with_plugins};
+use crate::{example, repository, with_plugins};
 
 const SETTINGS: &str = include_str!("../../version_1/settings.toml");
 
 interface! {
-    name = "gpuhost.oracle", revision = 1;
+    name = "later.oracle", revision = 1;
     /// An extension that only `newer_plugin` has heard of.
     trait Oracle {
         fn answer(&self) -> Result<u64>;
@@ -80,9 +82,7 @@ fn a_job_of_version_1_logs_reads_its_settings_and_runs_on_opencl_and_on_other_ba
 fn a_plugin_says_that_it_lacks_an_extension_that_it_has_never_heard_of() {
     let log: Arc<dyn LogSink> = Arc::new(Silent);
     let oracle = |library: std::path::PathBuf| {
-        let plugin =
-            gpuhost_worker::library::load(&library, gpuhost_plugin_api::wire::Layout::Check, &log)
-                .unwrap();
+        let plugin = gpuhost_worker::library::load(&library, Layout::Check, &log).unwrap();
         assert!(plugin.extension(<dyn Jobs>::NAME, 2).unwrap().is_none());
         plugin.find::<dyn Oracle>().unwrap().map(|oracle| oracle.answer().unwrap())
     };
@@ -112,7 +112,11 @@ fn a_host_with_a_service_that_a_plugin_has_never_heard_of_runs_it() {
                 ),
                 "{states:?}"
             );
-            let answers = host.lookup::<dyn Oracle>().unwrap().into_iter().map(|it| it.1?.answer());
+            let answers = host
+                .lookup::<dyn Oracle>()
+                .unwrap()
+                .into_iter()
+                .map(|it| it.implementation?.answer());
             assert_eq!(answers.collect::<Result<Vec<_>>>().unwrap(), [41, 42]);
         },
     );
@@ -163,4 +167,37 @@ fn a_settings_file_from_a_newer_version_is_never_rewritten() {
         machine.gpuhost(change).exits(1).says("newer");
     }
     assert_eq!(machine.read("home/settings.toml"), newer);
+}
+
+#[test]
+fn a_lease_in_the_tables_first_format_is_honoured_and_kept_whole() {
+    let machine = machine_with("");
+    machine.gpuhost("exec -- true").exits(0);
+    let table = machine.path("home/leases").read_dir().unwrap().next().unwrap().unwrap().path();
+    assert!(table.file_name().unwrap().to_str().unwrap().starts_with("table-1-"));
+    let mut tenant = machine.command("python3");
+    tenant.arg(repository("tests/release/version_1/tenant.py")).arg(table);
+    tenant.args(["acme-0000-01-00-0", "2-pci-0000:01:00.0"]);
+    let mut tenant = tenant.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    tenant.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+
+    let lease = &machine.gpuhost("leases --json").exits(0).json()["leases"][0];
+    let seen =
+        ["application", "state", "priority", "memory_bytes", "resources"].map(|it| &lease[it]);
+    assert_eq!(json!(seen), json!(["elder", "holding", "background", 1 << 30, {"licence": 2}]));
+    for (booking, code) in [("", 75), ("--memory 7GiB", 75), ("--memory 6GiB", 0)] {
+        machine.gpuhost(&format!("exec --device Chosen --wait 0s {booking} -- true")).exits(code);
+    }
+    // This clears the last command's entry away.
+    machine.gpuhost("leases").exits(0);
+    assert_eq!(tenant.wait_with_output().unwrap().stdout, b"True\n");
+}
+
+#[test]
+fn names_for_later_services_cannot_be_taken() {
+    Machine::inside(Machine::default, |_| {
+        let raised = Object::from_raw(Cancel::default().to_raw().unwrap()).unwrap();
+        let error = Host::start("later").unwrap().publish(raised.cast::<dyn Flag>().unwrap());
+        assert!(error.unwrap_err().message().contains("kept for the host's services"));
+    });
 }

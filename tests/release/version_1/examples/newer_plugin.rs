@@ -7,7 +7,7 @@ use serde_json::json;
 export!(create);
 
 fn oracle() -> Raw<'static> {
-    object("gpuhost.oracle 1\nanswer() -> u64", |_, _| Raw::Number(42))
+    object("later.oracle 1\nanswer() -> u64", |_, _| Raw::Number(42))
 }
 
 extern "C" fn create(_log: Object) -> Raw<'static> {
@@ -16,8 +16,8 @@ extern "C" fn create(_log: Object) -> Raw<'static> {
             "id": "newer_plugin", "version": "9.0.0", "icon": {"shape": "star"},
             "jobs": [{"name": "newer", "undo": true, "arguments": [{"name": "tint", "kind": "colour"}]}],
         })),
-        "init" => arguments[0].call("publish", [text("gpuhost.oracle"), Raw::Number(1), oracle()]),
-        "extension" if arguments[0].bytes() == b"gpuhost.oracle" => list([oracle()]),
+        "init" => arguments[0].call("publish", [text("later.oracle"), Raw::Number(1), oracle()]),
+        "extension" if arguments[0].bytes() == b"later.oracle" => list([oracle()]),
         "extension" => extension(arguments, "gpuhost.jobs", || object("gpuhost.jobs 1", run)),
         "failure_message" => arguments[0].copy(),
         _ => Raw::Nothing,

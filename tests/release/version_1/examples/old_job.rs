@@ -53,6 +53,9 @@ fn run(host: &Raw<'_>, call: &[Raw<'_>]) -> Raw<'static> {
     };
     context.call("submit", [packed(Command::Launch(launch))]);
     context.call("read", [span(), Raw::LentMut((&mut bytes[..]).into()), Raw::Number(0)]);
+    assert!(
+        context.call("extension", [text("gpuhost.teleport"), Raw::Number(1)]).items().is_empty()
+    );
     observer.call("progress", [Raw::Number(1), Raw::Number(1)]);
 
     let greeting = host.call("setting", [text("greeting")]);

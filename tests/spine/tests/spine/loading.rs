@@ -91,3 +91,25 @@ fn two_hosts_live_in_one_process_with_settings_of_their_own() {
         assert!(!runs_in_software(&other));
     });
 }
+
+#[test]
+fn the_carried_job_plugin_is_not_loaded_until_its_job_runs() {
+    Machine::inside(Machine::default, |machine| {
+        machine.gpuhost("plugins").exits(0);
+        let is_loaded =
+            || std::fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:mandelbrot");
+        let host = gpuhost::Host::builder("gpuhost").with_mandelbrot().start().unwrap();
+        assert_eq!((host.devices().len(), host.jobs().len(), is_loaded()), (1, 1, false));
+        let run = gpuhost::JobRun::new("mandelbrot").argument("size", "8x8").sample();
+        assert!(host.run_job(run).unwrap().picture.is_some() && is_loaded());
+    });
+}
+
+#[test]
+fn asking_for_a_device_before_the_plugins_start_is_an_error_and_no_hang() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let too_soon = |host: &gpuhost::Services| host.lease(gpuhost::Request::any()).map(drop);
+        let started = gpuhost::Host::builder("early").detect_on_demand().before_plugins(too_soon);
+        assert!(started.start().unwrap_err().message().contains("until the plugins have started"));
+    });
+}
