@@ -50,6 +50,7 @@ mod leases;
 mod page;
 mod plugins;
 mod pool;
+mod post;
 mod preferences;
 mod registry;
 mod services;

@@ -1,10 +1,9 @@
 //! What a host's threads share: the supervisor writes it, and everyone else reads and waits.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, OnceLock};
-use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::backend::Check;
@@ -19,6 +18,7 @@ use crate::events::Event;
 use crate::folders::Folders;
 use crate::plugins::{PluginStatus, Running};
 use crate::pool::Pool;
+use crate::post::Post;
 use crate::registry::{Listing, Registry};
 
 pub struct Core {
@@ -32,7 +32,7 @@ pub struct Core {
     /// Notified after each of the supervisor's steps.
     pub changed: Condvar,
     pub orders: Sender<Order>,
-    pub supervisor: OnceLock<ThreadId>,
+    pub post: Post,
 }
 
 /// What the supervisor is asked to do.
@@ -66,8 +66,6 @@ pub struct State {
     pub first_gpu: Option<Instant>,
     /// How many orders the supervisor has yet to finish.
     pub unfinished: usize,
-    /// Whether the application is still setting the host up, so that there is no supervisor yet.
-    pub preparing: bool,
     pub stopped: bool,
 }
 
@@ -85,17 +83,20 @@ pub struct NamedResource {
 }
 
 impl Core {
+    /// Gives an order that is carried out in the background.
     pub fn order(&self, order: Order) {
-        self.order_in(&mut self.state.lock(), order);
+        self.leave_order(&mut self.state.lock(), order);
+        let _ = self.post.staff();
     }
 
-    fn order_in(&self, state: &mut State, order: Order) {
+    /// Gives an order that may lie until somebody waits for it.
+    pub fn leave_order(&self, state: &mut State, order: Order) {
         state.unfinished += usize::from(self.orders.send(order).is_ok());
     }
 
     /// Has the supervisor look at contexts and subscribers again. Nobody waits for that.
     pub fn wake(&self) {
-        let _ = self.orders.send(Order::Wake);
+        let _ = (self.orders.send(Order::Wake), self.post.staff());
     }
 
     /// The settings as they are now. Not to be called with the state locked.
@@ -109,10 +110,10 @@ impl Core {
         })
     }
 
-    /// Starts the search for drivers, unless it has begun.
+    /// Orders the search for drivers, unless that has been done.
     pub fn want_devices(&self, state: &mut State) {
         if !std::mem::replace(&mut state.wants_devices, true) {
-            self.order_in(state, Order::Reconcile);
+            self.leave_order(state, Order::Reconcile);
         }
     }
 
@@ -120,27 +121,17 @@ impl Core {
         state.registry.listing(loaded, self.workshop.health_changes.load(SeqCst))
     }
 
-    /// Whether this is the thread on which plugins start, which must wait for nothing of the host's.
-    pub fn is_supervisor(&self) -> bool {
-        self.supervisor.get() == Some(&std::thread::current().id())
-    }
-
     /// The state, once the plugins have started.
     pub fn started(&self) -> MutexGuard<'_, State> {
         self.settings();
-        let mut state = self.state.lock();
-        if !self.is_supervisor() && !state.preparing {
-            self.changed.wait_while(&mut state, |state| state.unfinished > 0 && !state.stopped);
-        }
-        state
+        self.wait_while(|state| state.unfinished > 0)
     }
 
     /// Waits until every driver has its verdict.
     pub fn settle(&self) {
         self.settings();
-        let mut state = self.state.lock();
-        self.want_devices(&mut state);
-        self.changed.wait_while(&mut state, |state| state.is_detecting() && !state.stopped);
+        self.want_devices(&mut self.state.lock());
+        drop(self.wait_while(State::is_detecting));
     }
 
     /// Waits for the supervisor's next step, for at most `patience`.
@@ -149,15 +140,23 @@ impl Core {
         state: &mut MutexGuard<'_, State>,
         patience: Duration,
     ) -> Result<()> {
-        if self.is_supervisor() || state.preparing {
+        if self.post.is_held_here() {
             return Err(Error::invalid(
                 "no device can be waited for until the plugins have started",
             ));
         } else if state.stopped {
             return Err(shut_down());
         }
+        self.post.staff()?;
         self.changed.wait_for(state, patience);
         Ok(())
+    }
+
+    fn wait_while(&self, is_busy: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        self.post.stand_in();
+        let mut state = self.state.lock();
+        while is_busy(&state) && self.await_change(&mut state, Duration::MAX).is_ok() {}
+        state
     }
 }
 

@@ -39,7 +39,7 @@ impl TestHost {
             })
             .map_err(|cause| Error::io("make a temporary folder", cause))?;
         let host = Host::builder("gpuhost").home(home.path()).plugin_folder(&library);
-        let host = host.detect_on_demand().start()?;
+        let host = host.on_demand().start()?;
         let plugin = host.plugins().into_iter().find(|it| it.path.as_ref() == Some(&library));
         match plugin.map(|plugin| plugin.state) {
             Some(PluginState::Failed(reason)) => Err(reason.about(name)),

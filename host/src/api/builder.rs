@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gpuhost_plugin_api::{Error, Result, Services};
+use gpuhost_plugin_api::{Result, Services};
 use parking_lot::Mutex;
 
 use super::{Host, Owner};
@@ -16,7 +16,7 @@ use crate::pool::{self, Pool};
 use crate::preferences::Preferences;
 use crate::services::{APPLICATION, Desk};
 use crate::state::{Core, Order, State};
-use crate::supervisor::supervise;
+use crate::supervisor::Supervisor;
 
 type Preparation = Box<dyn FnOnce(&Services) -> Result<()> + Send>;
 
@@ -74,8 +74,9 @@ impl Builder {
         self
     }
 
-    /// Looks for drivers only when a device is first needed, for a program that may need none.
-    pub fn detect_on_demand(self) -> Self {
+    /// Starts plugins, and looks for drivers, only when a call first needs them. It suits a short
+    /// program, and one that may need no device.
+    pub fn on_demand(self) -> Self {
         Builder { on_demand: true, ..self }
     }
 
@@ -119,26 +120,23 @@ impl Builder {
             pool: Pool::new(folders.leases.clone()),
             folders,
             workshop,
-            state: Mutex::new(State {
-                wants_devices: !self.on_demand,
-                preparing: true,
-                ..State::default()
-            }),
+            state: Mutex::new(State { wants_devices: !self.on_demand, ..State::default() }),
             changed: Default::default(),
             orders,
-            supervisor: Default::default(),
+            post: Default::default(),
         }));
         let desk = Desk::new(&lender, APPLICATION, Default::default());
         let services = Services::new(desk.clone());
-        self.preparations.into_iter().try_for_each(|prepare| prepare(&services))?;
-
-        lender.core.state.lock().preparing = false;
-        lender.core.order(Order::Reconcile);
-        let supervised = lender.clone();
-        let thread = std::thread::Builder::new().name("gpuhost".into());
-        thread
-            .spawn(move || supervise(&supervised, self.carried, &inbox))
-            .map_err(|cause| Error::io("start a thread", cause))?;
-        Ok(Host(Arc::new(Owner { lender, desk, services })))
+        let core = &lender.core;
+        core.leave_order(&mut core.state.lock(), Order::Reconcile);
+        core.post.open(|| {
+            self.preparations.into_iter().try_for_each(|prepare| prepare(&services))?;
+            Ok(Box::new(Supervisor::new(lender.clone(), self.carried, inbox)))
+        })?;
+        let host = Host(Arc::new(Owner { lender, desk, services }));
+        if !self.on_demand {
+            host.core().post.staff()?;
+        }
+        Ok(host)
     }
 }

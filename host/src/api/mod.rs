@@ -12,7 +12,7 @@ mod status;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::{Result, Services};
 
@@ -110,14 +110,13 @@ impl Drop for Owner {
     fn drop(&mut self) {
         let core = &self.lender.core;
         core.workshop.workers.close();
-        core.order(Order::Stop);
-        if !core.is_supervisor() {
-            core.changed.wait_while_for(
-                &mut core.state.lock(),
-                |state| !state.stopped,
-                SHUTDOWN_PATIENCE,
-            );
-        }
+        core.leave_order(&mut core.state.lock(), Order::Stop);
+        core.post.stand_in();
+        let (start, mut state) = (Instant::now(), core.state.lock());
+        while let Some(left) = SHUTDOWN_PATIENCE.checked_sub(start.elapsed())
+            && core.await_change(&mut state, left).is_ok()
+        {}
+        drop(state);
         self.desk.close(core);
         core.workshop.workers.linger();
     }

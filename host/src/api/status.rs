@@ -65,6 +65,9 @@ impl Host {
         let core = self.core();
         let (loaded, mut state) = (core.settings(), core.state.lock());
         core.want_devices(&mut state);
+        if state.is_detecting() {
+            core.wake();
+        }
         let listing = core.listing(&mut state, &loaded);
         let driver = |driver: &registry::DriverEntry| DriverStatus {
             name: crate::text::clean(&driver.subject.driver.name, 64),

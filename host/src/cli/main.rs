@@ -28,7 +28,7 @@ fn main() -> ExitCode {
             .init();
     }
     let (application, json) = arguments::global_flags();
-    let started = Host::builder(&application).with_mandelbrot().detect_on_demand().start();
+    let started = Host::builder(&application).with_mandelbrot().on_demand().start();
     started.and_then(dispatch).unwrap_or_else(|error| Output { json }.failure(&error))
 }
 

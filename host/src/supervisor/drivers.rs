@@ -17,8 +17,8 @@ use crate::state::{Core, Order};
 /// The error is a back end's own failure, with its plugin's id.
 type Outcome = Result<(), (String, Error)>;
 
-pub struct Drivers<'a> {
-    core: &'a Arc<Core>,
+pub struct Drivers {
+    core: Arc<Core>,
     /// Counts the scans, so that a verdict that a later scan has overtaken is dropped.
     scan: u64,
     /// The plugins and rules of the last scan.
@@ -27,13 +27,13 @@ pub struct Drivers<'a> {
     diagnosed: bool,
 }
 
-impl<'a> Drivers<'a> {
-    pub fn new(core: &'a Arc<Core>) -> Self {
+impl Drivers {
+    pub fn new(core: Arc<Core>) -> Self {
         Drivers { core, scan: 0, scanned: Default::default(), diagnosed: false }
     }
 
     pub fn reconcile(&mut self, afresh: bool) -> Outcome {
-        let (core, loaded) = (self.core, self.core.workshop.preferences.current());
+        let (core, loaded) = (&self.core.clone(), self.core.workshop.preferences.current());
         let running = match core.state.lock() {
             state if state.wants_devices && loaded.settings.enabled => state.running.clone(),
             _ => Vec::new(),
@@ -84,7 +84,7 @@ impl<'a> Drivers<'a> {
 
     /// Has the back end put the failures into words and register the devices.
     pub fn take(&mut self, subject: &Subject, scan: u64, mut findings: Findings) -> Outcome {
-        let (core, plugin) = (self.core, &subject.plugin);
+        let (core, plugin) = (&self.core.clone(), &subject.plugin);
         let failures = findings
             .devices
             .iter_mut()

@@ -1,4 +1,4 @@
-//! The one thread that starts and stops plugins, registers drivers' verdicts and ends idle workers.
+//! Starts and stops plugins, registers drivers' verdicts and ends idle workers, one order at a time.
 //!
 //! A start, a change of settings and a rescan all take the same path: compare what runs with what
 //! should, and mend the difference.
@@ -7,33 +7,51 @@ mod drivers;
 mod plugins;
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use self::drivers::Drivers;
 use self::plugins::Plugins;
 use crate::carried::Carried;
 use crate::leases::Lender;
+use crate::post::Duty;
 use crate::state::{Core, Order};
 
 /// How often settings and idle workers are looked at, while there is a subscriber or a context.
 const ROUND: Duration = Duration::from_millis(250);
 
-pub fn supervise(lender: &Arc<Lender>, carried: Vec<&'static Carried>, orders: &Receiver<Order>) {
-    let core = &lender.core;
-    core.supervisor.get_or_init(|| std::thread::current().id());
-    let _end = Stopped(core);
-    let (mut plugins, mut drivers) = (Plugins::new(lender, carried), Drivers::new(core));
-    loop {
-        let order = match orders.recv_timeout(if round(core) { ROUND } else { Duration::MAX }) {
-            Ok(Order::Wake) | Err(RecvTimeoutError::Timeout) => continue,
-            Ok(Order::Stop) | Err(RecvTimeoutError::Disconnected) => break,
-            Ok(order) => order,
-        };
+pub struct Supervisor {
+    core: Arc<Core>,
+    orders: Receiver<Order>,
+    plugins: Plugins,
+    drivers: Drivers,
+}
+
+impl Supervisor {
+    pub fn new(
+        lender: Arc<Lender>,
+        carried: Vec<&'static Carried>,
+        orders: Receiver<Order>,
+    ) -> Self {
+        let core = lender.core.clone();
+        let (plugins, drivers) = (Plugins::new(lender, carried), Drivers::new(core.clone()));
+        Supervisor { core, orders, plugins, drivers }
+    }
+
+    /// Returns whether more orders may follow.
+    fn obey(&mut self, order: Order) -> bool {
+        let Supervisor { core, plugins, drivers, .. } = self;
         let outcome = match order {
+            Order::Wake => return true,
+            Order::Stop => {
+                let bays: Vec<_> = core.state.lock().registry.bays().cloned().collect();
+                bays.iter().for_each(|bay| bay.clear());
+                plugins.stop_all();
+                return false;
+            }
             Order::Verified(subject, scan, findings) => drivers.take(&subject, scan, findings),
             Order::PluginFailed(id, error) => Err((id, error)),
-            order => {
+            Order::Reconcile | Order::Rescan => {
                 let afresh = matches!(order, Order::Rescan);
                 plugins.reconcile(afresh);
                 drivers.reconcile(afresh)
@@ -46,10 +64,26 @@ pub fn supervise(lender: &Arc<Lender>, carried: Vec<&'static Carried>, orders: &
         }
         core.state.lock().unfinished -= 1;
         core.changed.notify_all();
+        true
     }
-    let bays: Vec<_> = core.state.lock().registry.bays().cloned().collect();
-    bays.iter().for_each(|bay| bay.clear());
-    plugins.stop_all();
+}
+
+impl Duty for Supervisor {
+    fn catch_up(&mut self) -> bool {
+        let orders: Vec<_> = self.orders.try_iter().collect();
+        // A host that is dropped unused need not start its plugins first.
+        let last = orders.iter().position(|order| matches!(order, Order::Stop)).unwrap_or(0);
+        orders.into_iter().skip(last).all(|order| self.obey(order))
+    }
+
+    fn stay(&mut self) {
+        loop {
+            let patience = if round(&self.core) { ROUND } else { Duration::MAX };
+            if self.orders.recv_timeout(patience).is_ok_and(|order| !self.obey(order)) {
+                return;
+            }
+        }
+    }
 }
 
 /// Does the housekeeping, and returns whether there will be more.
@@ -62,13 +96,11 @@ fn round(core: &Core) -> bool {
     bays.iter().fold(watched, |more, bay| bay.reap(loaded.settings.idle_timeout) | more)
 }
 
-/// Lets every waiter go when the supervisor ends, even by a panic.
-struct Stopped<'a>(&'a Core);
-
-impl Drop for Stopped<'_> {
+impl Drop for Supervisor {
+    /// Lets every waiter go, after a panic too.
     fn drop(&mut self) {
-        self.0.state.lock().stopped = true;
-        self.0.changed.notify_all();
-        self.0.workshop.events.close();
+        self.core.state.lock().stopped = true;
+        self.core.changed.notify_all();
+        self.core.workshop.events.close();
     }
 }

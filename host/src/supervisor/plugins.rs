@@ -16,8 +16,8 @@ use crate::workers::PluginFile;
 
 const SHUTDOWN_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
-pub struct Plugins<'a> {
-    lender: &'a Arc<Lender>,
+pub struct Plugins {
+    lender: Arc<Lender>,
     carried: Vec<&'static Carried>,
     /// In the order in which they start; `None` before the first look.
     candidates: Option<Vec<Candidate>>,
@@ -27,13 +27,13 @@ pub struct Plugins<'a> {
     failed: HashMap<String, (PluginSettings, Error)>,
 }
 
-impl<'a> Plugins<'a> {
-    pub fn new(lender: &'a Arc<Lender>, carried: Vec<&'static Carried>) -> Self {
+impl Plugins {
+    pub fn new(lender: Arc<Lender>, carried: Vec<&'static Carried>) -> Self {
         Plugins { lender, carried, candidates: None, running: Vec::new(), failed: HashMap::new() }
     }
 
     pub fn reconcile(&mut self, afresh: bool) {
-        let core = &self.lender.core;
+        let core = self.lender.core.clone();
         let settings = &core.workshop.preferences.current().settings;
         self.failed.retain(|id, (with, _)| !afresh && *with == settings.plugin(id));
         // A file that has changed must be inspected again before this process opens it.
@@ -136,7 +136,7 @@ impl<'a> Plugins<'a> {
             }
             let (desk, entry) = (
                 Desk::new(
-                    self.lender,
+                    &self.lender,
                     &manifest.id,
                     plugins::setting_values(&manifest.settings, &settings)?,
                 ),

@@ -202,8 +202,12 @@ pub fn from_json<T: DeserializeOwned>(raw: Raw<'_>) -> Result<T> {
 }
 
 pub(crate) fn to_postcard<'a>(value: &impl Serialize) -> Result<Raw<'a>> {
-    let bytes = postcard::to_extend(value, Vec::with_capacity(128));
-    Ok(Raw::Bytes(bytes.map_err(Raw::unreadable)?.into()))
+    // Most commands are short, and this saves growing a vector byte by byte.
+    let bytes = match postcard::to_slice(value, &mut [0; 256]) {
+        Ok(short) => short.to_vec(),
+        Err(_) => postcard::to_stdvec(value).map_err(Raw::unreadable)?,
+    };
+    Ok(Raw::Bytes(bytes.into()))
 }
 
 /// What does not decode is a variant from a later release, so the caller can do without it.

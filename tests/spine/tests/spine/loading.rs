@@ -109,7 +109,7 @@ fn the_carried_job_plugin_is_not_loaded_until_its_job_runs() {
 fn asking_for_a_device_before_the_plugins_start_is_an_error_and_no_hang() {
     Machine::inside(Machine::with_pocl, |_| {
         let too_soon = |host: &gpuhost::Services| host.lease(gpuhost::Request::any()).map(drop);
-        let started = gpuhost::Host::builder("early").detect_on_demand().before_plugins(too_soon);
+        let started = gpuhost::Host::builder("early").on_demand().before_plugins(too_soon);
         assert!(started.start().unwrap_err().message().contains("until the plugins have started"));
     });
 }
