@@ -105,6 +105,8 @@ impl Core {
             let (old, new) = (&old.settings, &new.settings);
             if (old.enabled, &old.deny, &old.plugins) != (new.enabled, &new.deny, &new.plugins) {
                 self.order(Order::Reconcile);
+            } else if old.idle_timeout != new.idle_timeout {
+                self.wake();
             }
             self.workshop.events.emit(Event::SettingsChanged);
         })

@@ -35,11 +35,11 @@ impl InProcess {
     fn run(&self, command: &Command) -> Result<(Ticket, Reply)> {
         self.pulse.alive()?;
         let mut queue = self.queue.lock();
-        if queue.running() == 0 {
+        let (was_idle, ticket) = (queue.running() == 0, queue.last() + 1);
+        let mut reply = queue.submit(ticket, command);
+        if was_idle {
             self.pulse.start();
         }
-        let ticket = queue.last() + 1;
-        let mut reply = queue.submit(ticket, command);
         if ticket.is_multiple_of(POLL_EVERY) {
             reply = queue.poll(Duration::ZERO).and(reply);
         }

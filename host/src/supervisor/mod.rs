@@ -17,7 +17,7 @@ use crate::leases::Lender;
 use crate::post::Duty;
 use crate::state::{Core, Order};
 
-/// How often settings and idle workers are looked at, while there is a subscriber or a context.
+/// How often the settings are looked at for a subscriber, and idle workers at the most.
 const ROUND: Duration = Duration::from_millis(250);
 
 pub struct Supervisor {
@@ -78,22 +78,26 @@ impl Duty for Supervisor {
 
     fn stay(&mut self) {
         loop {
-            let patience = if round(&self.core) { ROUND } else { Duration::MAX };
-            if self.orders.recv_timeout(patience).is_ok_and(|order| !self.obey(order)) {
+            if self.orders.recv_timeout(round(&self.core)).is_ok_and(|order| !self.obey(order)) {
                 return;
             }
         }
     }
 }
 
-/// Does the housekeeping, and returns whether there will be more.
-fn round(core: &Core) -> bool {
+/// Does the housekeeping, and returns how soon there will be more.
+fn round(core: &Core) -> Duration {
     let (watched, bays) = (
         core.workshop.events.has_subscribers(),
         core.state.lock().registry.bays().cloned().collect::<Vec<_>>(),
     );
     let loaded = if watched { core.settings() } else { core.workshop.preferences.current() };
-    bays.iter().fold(watched, |more, bay| bay.reap(loaded.settings.idle_timeout) | more)
+    let idle = loaded.settings.idle_timeout;
+    match bays.iter().fold(false, |any_left, bay| bay.reap(idle) | any_left) {
+        _ if watched => ROUND,
+        true => (idle / 8).max(ROUND),
+        false => Duration::MAX,
+    }
 }
 
 impl Drop for Supervisor {

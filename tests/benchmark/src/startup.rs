@@ -22,7 +22,7 @@ pub fn measure_processes(device: &Device, report: &mut Report) -> Result {
     };
     let gpuhost = beside_this_program("gpuhost")?;
     let samples = in_turns(
-        (5, 4),
+        (15, 4),
         || list(crate::command("clinfo").arg("-l")),
         || list(crate::command(&gpuhost).arg("devices")),
     )?;

@@ -73,6 +73,10 @@ impl Inbox {
 
     /// Whether the pipe holds bytes that have not been taken.
     pub fn is_behind(&self, pipe: &Pipe) -> bool {
+        // Fetching the next message's line along with the position saves a miss between cores.
+        let [(next, ..), _] = pipe.pieces(self.position, 0);
+        // SAFETY: `pieces` keeps it within the ring, and the value is not used.
+        unsafe { next.read_volatile() };
         pipe.written() != self.position
     }
 

@@ -2,11 +2,15 @@
 
 mod vendor;
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 pub use vendor::{Distribution, Vendor};
+
+/// The class of PCI devices that GPUs belong to.
+const DISPLAY: u32 = 3;
 
 /// The file system and environment of this process. What takes many calls is looked at once.
 pub struct Machine {
@@ -37,10 +41,20 @@ impl Machine {
     /// The cards of the vendors that have OpenCL drivers.
     pub fn pci_gpus(&self) -> &[PciGpu] {
         let gpu = |folder: PathBuf| {
-            let read = |name| fs::read_to_string(folder.join(name)).ok();
-            read("class").filter(|class| class.starts_with("0x03"))?;
-            let id =
-                u32::from_str_radix(read("vendor")?.trim().trim_start_matches("0x"), 16).ok()?;
+            // A server has hundreds of devices, so each costs one read.
+            let number = |name| {
+                let mut text = [0; 16];
+                let len =
+                    File::open(folder.join(name)).and_then(|mut it| it.read(&mut text)).ok()?;
+                u32::from_str_radix(
+                    str::from_utf8(&text[..len]).ok()?.trim().strip_prefix("0x")?,
+                    16,
+                )
+                .ok()
+            };
+            let id = number("class")
+                .filter(|class| class >> 16 == DISPLAY)
+                .and_then(|_| number("vendor"))?;
             Some(PciGpu { address: file_name(&folder), vendor: Vendor::from_id(id)? })
         };
         let devices = || entries(&self.path("/sys/bus/pci/devices"), |_| true);
@@ -58,13 +72,20 @@ impl Machine {
 
     /// The nodes through which drivers reach cards.
     pub fn device_nodes(&self) -> &[PathBuf] {
-        let is_node = |name: &str| {
-            let numbered =
-                |prefix| name.strip_prefix(prefix).is_some_and(|n| n.parse::<u32>().is_ok());
-            name == "kfd" || name == "nvidiactl" || numbered("nvidia") || numbered("renderD")
+        let numbered = |prefix: &'static str| {
+            move |name: &str| name.strip_prefix(prefix).is_some_and(|n| n.parse::<u32>().is_ok())
         };
-        let nodes = |folder| entries(&self.path(folder), is_node);
-        self.device_nodes.get_or_init(|| ["/dev", "/dev/dri"].map(nodes).concat())
+        self.device_nodes.get_or_init(|| {
+            let (amd, nvidia) = (self.path("/dev/kfd"), self.path("/dev/nvidiactl"));
+            let mut nodes = entries(&self.path("/dev/dri"), numbered("renderD"));
+            nodes.extend(amd.exists().then_some(amd));
+            // Only then is it worth listing all of `/dev`.
+            if nvidia.exists() {
+                nodes.extend(entries(&self.path("/dev"), numbered("nvidia")));
+                nodes.push(nvidia);
+            }
+            nodes
+        })
     }
 
     /// The name of a group, or its number.
