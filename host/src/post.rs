@@ -45,8 +45,10 @@ impl Post {
 
     /// Catches up with the orders on this thread, unless another has the post.
     pub fn stand_in(&self) {
-        if let Some(mut duty) = self.shared.duty.try_lock() {
-            duty.take_if(|duty| !self.shared.hold(|| duty.catch_up()));
+        if let Some(mut place) = self.shared.duty.try_lock() {
+            // Taken out, so that a panic drops it.
+            let catch_up = |mut duty: Box<dyn Duty>| duty.catch_up().then_some(duty);
+            *place = place.take().and_then(|duty| self.shared.hold(|| catch_up(duty)));
         }
     }
 
@@ -57,7 +59,7 @@ impl Post {
             let shared = self.shared.clone();
             let serve = move || {
                 let duty = shared.duty.lock().take();
-                duty.into_iter().for_each(|mut duty| shared.hold(|| duty.stay()));
+                duty.into_iter().for_each(|mut duty| shared.hold(move || duty.stay()));
             };
             let started = thread::Builder::new().name("gpuhost".into()).spawn(serve);
             *is_staffed = started.map(|_| true).map_err(|it| Error::io("start a thread", it))?;

@@ -128,10 +128,11 @@ impl Builder {
         let desk = Desk::new(&lender, APPLICATION, Default::default());
         let services = Services::new(desk.clone());
         let core = &lender.core;
-        core.leave_order(&mut core.state.lock(), Order::Reconcile);
         core.post.open(|| {
+            let supervisor = Supervisor::new(lender.clone(), self.carried, inbox);
             self.preparations.into_iter().try_for_each(|prepare| prepare(&services))?;
-            Ok(Box::new(Supervisor::new(lender.clone(), self.carried, inbox)))
+            core.leave_order(&mut core.state.lock(), Order::Reconcile);
+            Ok(Box::new(supervisor))
         })?;
         let host = Host(Arc::new(Owner { lender, desk, services }));
         if !self.on_demand {

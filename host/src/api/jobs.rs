@@ -110,21 +110,19 @@ impl Host {
             .ok_or_else(|| Error::invalid(format!("no running plugin has a job {}", input.name)))?;
         input.arguments = arguments(job, input.arguments)?;
 
-        let jobs = plugin
-            .entry
-            .find::<dyn Jobs>()?
-            .ok_or_else(|| Error::invalid(format!("{} runs no jobs", plugin.id())))?;
+        let stop = |error: &Error| {
+            let error = error.clone().about(format_args!("its job {}", job.name));
+            self.core().order(Order::PluginFailed(plugin.id().into(), error));
+        };
+        let jobs = plugin.entry.find::<dyn Jobs>().inspect_err(stop)?;
+        let jobs = jobs.ok_or_else(|| Error::invalid(format!("{} runs no jobs", plugin.id())))?;
         let observer = Arc::new(Observer { progress, picture: Mutex::default() });
-        let report = jobs
-            .run(&plugin.services, &JobCall::new(input, request, observer.clone()))
-            .inspect_err(|error| {
-                if error.kind() == ErrorKind::Panicked {
-                    self.core().order(Order::PluginFailed(
-                        plugin.id().into(),
-                        error.clone().about(format_args!("its job {}", job.name)),
-                    ));
-                }
-            })?;
+        let report = jobs.run(&plugin.services, &JobCall::new(input, request, observer.clone()));
+        let report = report.inspect_err(|error| {
+            if error.kind() == ErrorKind::Panicked {
+                stop(error);
+            }
+        })?;
         Ok(JobOutcome { report, picture: observer.picture.lock().take() })
     }
 }

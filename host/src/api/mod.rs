@@ -111,7 +111,10 @@ impl Drop for Owner {
         let core = &self.lender.core;
         core.workshop.workers.close();
         core.leave_order(&mut core.state.lock(), Order::Stop);
-        core.post.stand_in();
+        // Another author's plugin may never finish stopping, so that is left to a thread.
+        if core.state.lock().running.iter().all(|plugin| plugin.file.is_carried()) {
+            core.post.stand_in();
+        }
         let (start, mut state) = (Instant::now(), core.state.lock());
         while let Some(left) = SHUTDOWN_PATIENCE.checked_sub(start.elapsed())
             && core.await_change(&mut state, left).is_ok()

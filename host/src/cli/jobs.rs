@@ -74,10 +74,13 @@ fn flag(field: &Field) -> Arg {
 
 /// Prints help or a usage error, unless the cause is a plugin that is not running.
 pub fn explain_usage(host: &Host, usage: &clap::Error) -> Result<ExitCode> {
-    let word = usage
-        .get(ContextKind::InvalidSubcommand)
-        .filter(|_| usage.kind() == ErrorKind::InvalidSubcommand)
-        .map(ToString::to_string);
+    let word = match usage.kind() {
+        ErrorKind::InvalidSubcommand => usage.get(ContextKind::InvalidSubcommand),
+        // What `job` says while no plugin has one.
+        ErrorKind::UnknownArgument if host.jobs().is_empty() => usage.get(ContextKind::InvalidArg),
+        _ => None,
+    };
+    let word = word.map(ToString::to_string);
     let owner = host
         .plugins()
         .into_iter()

@@ -25,6 +25,8 @@ pub struct Supervisor {
     orders: Receiver<Order>,
     plugins: Plugins,
     drivers: Drivers,
+    /// Last, so that the plugins are gone before anyone is told so.
+    _stopped: Stopped,
 }
 
 impl Supervisor {
@@ -35,7 +37,7 @@ impl Supervisor {
     ) -> Self {
         let core = lender.core.clone();
         let (plugins, drivers) = (Plugins::new(lender, carried), Drivers::new(core.clone()));
-        Supervisor { core, orders, plugins, drivers }
+        Supervisor { _stopped: Stopped(core.clone()), core, orders, plugins, drivers }
     }
 
     /// Returns whether more orders may follow.
@@ -100,11 +102,13 @@ fn round(core: &Core) -> Duration {
     }
 }
 
-impl Drop for Supervisor {
-    /// Lets every waiter go, after a panic too.
+/// Lets every waiter go when the supervisor ends, even by a panic.
+struct Stopped(Arc<Core>);
+
+impl Drop for Stopped {
     fn drop(&mut self) {
-        self.core.state.lock().stopped = true;
-        self.core.changed.notify_all();
-        self.core.workshop.events.close();
+        self.0.state.lock().stopped = true;
+        self.0.changed.notify_all();
+        self.0.workshop.events.close();
     }
 }

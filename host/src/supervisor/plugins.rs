@@ -12,7 +12,6 @@ use crate::leases::Lender;
 use crate::plugins::{self, Candidate, Inspector, PluginState, PluginStatus, Running};
 use crate::services::{APPLICATION, Desk};
 use crate::text::clean;
-use crate::workers::PluginFile;
 
 const SHUTDOWN_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
@@ -176,7 +175,7 @@ impl Plugins {
 
 /// Another author's plugin may wait for a thread of its own that waits for the supervisor.
 fn shut_down(plugin: &Running) -> Result<()> {
-    if let PluginFile::Carried(_) = plugin.file {
+    if plugin.file.is_carried() {
         return plugin.entry.shutdown();
     }
     let (entry, (done, result)) = (plugin.entry.clone(), std::sync::mpsc::channel());

@@ -34,6 +34,10 @@ pub enum PluginFile {
 }
 
 impl PluginFile {
+    pub fn is_carried(&self) -> bool {
+        matches!(self, PluginFile::Carried(_))
+    }
+
     /// Whether the file is still the one that was found.
     pub fn is_current(&self) -> bool {
         !matches!(self, PluginFile::Disk(path, stamp) if Stamp::of(path) != *stamp)

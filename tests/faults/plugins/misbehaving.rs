@@ -75,6 +75,12 @@ impl Default for Misbehaving {
     }
 }
 
+impl Drop for Misbehaving {
+    fn drop(&mut self) {
+        let _ = reach("drop");
+    }
+}
+
 impl Marker for Misbehaving {
     fn version(&self) -> Result<String> {
         Ok(told("version").unwrap_or("1.0.0").into())

@@ -265,3 +265,12 @@ fn a_job_with_the_name_of_a_command_is_reached_through_job() {
     machine.gpuhost("leases").exits(0).says("Nobody holds");
     machine.gpuhost("job leases").exits(0).says("done in software");
 }
+
+#[test]
+fn a_plugin_whose_destructor_hangs_does_not_keep_a_command_from_ending() {
+    let machine = Machine::default();
+    install(&machine, "stuck", "");
+    machine.gpuhost("stuck").exits(0);
+    machine.write("home/plugins/libstuck.so.txt", "id=stuck\ndrop=hang");
+    machine.gpuhost("stuck").exits(0).says("done");
+}

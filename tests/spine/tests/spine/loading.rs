@@ -113,3 +113,25 @@ fn asking_for_a_device_before_the_plugins_start_is_an_error_and_no_hang() {
         assert!(started.start().unwrap_err().message().contains("until the plugins have started"));
     });
 }
+
+#[test]
+fn a_thread_that_the_application_starts_before_the_plugins_can_use_the_host() {
+    Machine::inside(Machine::default, |_| {
+        let prepare = |host: &gpuhost::Services| {
+            host.register_resource("licence", 1, gpuhost::Scope::Host)?;
+            let take = || host.take("licence", 1, gpuhost::Wait::Never).map(drop);
+            std::thread::scope(|scope| scope.spawn(take).join().unwrap())
+        };
+        let host = gpuhost::Host::builder("early").before_plugins(prepare).start().unwrap();
+        assert_eq!(host.plugins().len(), 1);
+    });
+}
+
+#[test]
+fn the_job_of_a_plugin_that_is_switched_off_says_so_by_either_name() {
+    let machine = Machine::default();
+    machine.write("home/settings.toml", "[plugins.mandelbrot]\nenabled = false");
+    for call in ["mandelbrot", "job mandelbrot"] {
+        machine.gpuhost(call).exits(1).says("the plugin mandelbrot is switched off");
+    }
+}
