@@ -59,11 +59,15 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize, streamed: bool) {
             use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
             done = to.align_offset(64).min(len);
             to.copy_from_nonoverlapping(from, done);
-            while len - done >= 64 {
-                for at in [0, 16, 32, 48].map(|lane| done + lane) {
-                    _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+            while len - done >= 128 {
+                // All are loaded first: a load just after a store to the same offset in another
+                // page stalls, which made a copy to a `Vec` six times as slow on AMD's Zen 2.
+                let places: [_; 8] = std::array::from_fn(|vector| done + 16 * vector);
+                let vectors = places.map(|at| _mm_loadu_si128(from.add(at).cast()));
+                for (at, vector) in places.into_iter().zip(vectors) {
+                    _mm_stream_si128(to.add(at).cast(), vector);
                 }
-                done += 64;
+                done += 128;
             }
             _mm_sfence();
         }
@@ -76,11 +80,11 @@ mod tests {
     #[test]
     fn a_streamed_copy_writes_exactly_its_range_at_any_alignment() {
         let source: Vec<u8> = (1..=255).collect();
-        for (start, len) in (0..70).flat_map(|start| (0..200).map(move |len| (start, len))) {
-            let mut target = vec![0; 300];
+        for (start, len) in (0..70).flat_map(|start| (0..254).map(move |len| (start, len))) {
+            let mut target = vec![0; 400];
             // SAFETY: both vectors are long enough.
             unsafe { super::copy(source[1..].as_ptr(), target[start..].as_mut_ptr(), len, true) };
-            let after = vec![0; 300 - start - len];
+            let after = vec![0; 400 - start - len];
             assert_eq!(target, [&vec![0; start], &source[1..][..len], &after].concat());
         }
     }
