@@ -90,7 +90,6 @@ pub enum Command {
     /// Print a script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
-    #[command(hide = true)]
     Manual { folder: PathBuf },
 }
 

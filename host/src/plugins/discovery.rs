@@ -55,7 +55,7 @@ pub fn discover(
                     ErrorKind::Plugin,
                     format!("its id is taken by {}, which was found first", winner.display()),
                 )
-                .with_advice("Remove one of the two files.")
+                .with_advice("Unless you mean that file to take its place, remove one of the two.")
             });
         }
         candidates.push(candidate);

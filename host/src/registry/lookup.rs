@@ -16,7 +16,11 @@ pub fn find<'a>(listing: &'a [Device], text: &str) -> Result<&'a Device> {
         &|device| device.driver.as_ref().is_some_and(|driver| driver.to_lowercase() == wanted),
     ];
     let ids = |devices: &mut dyn Iterator<Item = &Device>| {
-        devices.map(|it| it.id.as_str()).collect::<Vec<_>>().join(", ")
+        let mark = |it: &Device| match it.state.reason() {
+            Some(_) => format!("{} ({})", it.id, it.state.word()),
+            None => it.id.to_string(),
+        };
+        devices.map(mark).collect::<Vec<_>>().join(", ")
     };
     for way in ways.iter().filter(|_| !wanted.is_empty()) {
         match listing.iter().filter(|device| way(device)).collect::<Vec<_>>()[..] {

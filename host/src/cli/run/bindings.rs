@@ -98,7 +98,7 @@ impl Bindings {
         let bind = |parameter: &Parameter| {
             let bound = match self.given.get(&parameter.name) {
                 Some(given) => given.bind(parameter, &self.global),
-                None => Err(needs(parameter)),
+                None => Err(needs(parameter, "it is missing")),
             };
             bound.map_err(|error| {
                 error.about(format_args!(
@@ -111,16 +111,17 @@ impl Bindings {
     }
 }
 
-fn needs(parameter: &Parameter) -> Error {
+fn needs(parameter: &Parameter, trouble: &str) -> Error {
     let name = &parameter.name;
-    Error::invalid(match parameter.kind {
+    let flags = match parameter.kind {
         ParameterKind::Buffer => format!(
-            "give it with --in {name}=FILE.npy, --out {name}=FILE.npy or both, or --scratch {name}=BYTES"
+            "--in {name}=FILE.npy, --out {name}=FILE.npy or both, or --scratch {name}=BYTES"
         ),
-        ParameterKind::Local => format!("give it with --scratch {name}=BYTES alone"),
-        ParameterKind::Value => format!("give it with --set {name}=VALUE alone"),
-        _ => "`run` cannot pass images or samplers; the library can".into(),
-    })
+        ParameterKind::Local => format!("--scratch {name}=BYTES"),
+        ParameterKind::Value => format!("--set {name}=VALUE"),
+        _ => return Error::invalid("`run` cannot pass images or samplers; the library can"),
+    };
+    Error::invalid(format!("{trouble}; give it with {flags}"))
 }
 
 impl Given {
@@ -175,7 +176,7 @@ impl Given {
                     }
                 }
             }
-            _ => Err(needs(parameter)),
+            _ => Err(needs(parameter, "its flags do not suit it")),
         }
     }
 

@@ -43,7 +43,7 @@ pub fn run(host: &Host, run: &Run, out: Output) -> Result<ExitCode> {
     let Some((results, time)) = done.value else {
         let software = || {
             Error::new(gpuhost::ErrorKind::NoDevice, "software is chosen, and cannot run a kernel")
-                .with_advice("Name a device with --device.")
+                .with_advice("Give --device another of those that `gpuhost devices` lists.")
         };
         return Err(done.fell_back.unwrap_or_else(software));
     };

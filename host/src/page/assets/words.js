@@ -75,6 +75,7 @@ const HEADINGS = {
   denied: "The settings rule a device out",
   settings: "The settings need attention",
   plugin: "A plugin has a problem",
+  panicked: "A plugin has a bug",
   io: "A file or folder cannot be used",
 };
 

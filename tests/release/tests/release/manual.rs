@@ -26,6 +26,7 @@ fn reader() -> Machine {
         .add_driver("gpu", &Scenario::with_devices([Device::gpu("Big").global_memory(80 << 30)]));
     fs::create_dir(machine.path("bin")).unwrap();
     symlink(built("gpuhost"), machine.path("bin/gpuhost")).unwrap();
+    machine.set("HOME", machine.path(""));
     machine.set("PATH", format!("{}:/usr/bin:/bin", machine.path("bin").display()));
     machine
 }
@@ -118,6 +119,7 @@ fn the_plugin_guides_and_the_simulated_drivers_commands_use_what_was_built() {
         (examples("docs/plugins.md", "sh"), examples("docs/simulated-driver.md", "sh"));
     symlink(built("deps/libsquares.so"), machine.path("target/debug/libsquares.so")).unwrap();
     run(&machine, &guide).says("[0, 1, 4, 9]");
+    assert!(machine.path(".local/share/gpuhost/plugins/libsquares.so").exists());
     let driver = machine.path("target/debug/libgpuhost_simulated_icd.so");
     symlink(built_library().unwrap(), driver).unwrap();
     run(&machine, &simulated).says("Alpha").says("Beta");
