@@ -75,7 +75,10 @@ pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
 
 /// Replaces a file so that a crash, or a loss of power, leaves the old or the new. The caller
 /// holds the file's lock, so one name for the draft will do and kills leave no litter.
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+///
+/// An editor takes no lock. So if the file no longer has the stamp `old`, it is left as it is, and
+/// this returns false.
+pub(crate) fn replace(path: &Path, old: Option<Stamp>, bytes: &[u8]) -> io::Result<bool> {
     let permissions = fs::metadata(path).ok().map(|old| old.permissions());
     if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the file is read-only"));
@@ -85,8 +88,30 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
         permissions.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
         file.write_all(bytes)?;
         file.sync_all()?;
-        fs::rename(&draft, path)
+        (Stamp::of(path) == old).then(|| fs::rename(&draft, path)).transpose()
     });
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    if !matches!(written, Ok(Some(()))) {
+        let _ = fs::remove_file(&draft);
+        return written.map(|_| false);
+    }
+    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all()).map(|()| true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_an_editor_has_saved_meanwhile_is_not_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("settings.toml");
+        fs::write(&path, "").unwrap();
+        let emptied = Stamp::of(&path);
+        fs::write(&path, "the user's").unwrap();
+        assert!(!replace(&path, emptied, b"ours").unwrap());
+        assert_eq!(fs::read_to_string(&path).unwrap(), "the user's");
+        assert!(!beside(&path, ".new").exists());
+        assert!(replace(&path, Stamp::of(&path), b"ours").unwrap());
+        assert_eq!(fs::read_to_string(&path).unwrap(), "ours");
+    }
 }

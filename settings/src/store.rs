@@ -14,6 +14,7 @@ use crate::{Change, Settings, SettingsError, VERSION, Warning, merge};
 
 const MAX_BYTES: u64 = 1 << 20;
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const ATTEMPTS: usize = 5;
 const BOM: &str = "\u{feff}";
 
 /// The two files and the variables that settings come from.
@@ -64,9 +65,14 @@ impl Store {
         let failed = |cause| refused("save", &self.user_file, &cause);
         path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failed)?;
         let _turn = files::lock(&files::beside(&path, ".lock"), LOCK_PATIENCE).map_err(failed)?;
-        let old = read(&path)?;
-        let new = edit(&self.user_file, &old, changes)?;
-        if new == old { Ok(()) } else { files::replace(&path, new.as_bytes()).map_err(failed) }
+        for _ in 0..ATTEMPTS {
+            let (stamp, old) = (Stamp::of(&path), read(&path)?);
+            let new = edit(&self.user_file, &old, changes)?;
+            if new == old || files::replace(&path, stamp, new.as_bytes()).map_err(failed)? {
+                return Ok(());
+            }
+        }
+        Err(failed(io::Error::other("another program keeps changing it")))
     }
 
     fn try_load(&self) -> Result<Loaded, SettingsError> {

@@ -134,7 +134,8 @@ fn subscribers_hear_of_devices_leases_and_settings() {
         hears!(events, Event::SettingsChanged);
         machine.gpuhost("acceleration off").exits(0);
         hears!(events, Event::DevicesChanged);
-        machine.write("home/settings.toml", "[plugins.opencl_support]\nenabled = false");
+        let edited = machine.write("edited", "[plugins.opencl_support]\nenabled = false");
+        std::fs::rename(edited, machine.path("home/settings.toml")).unwrap();
         hears!(events, Event::PluginsChanged);
     });
 }
