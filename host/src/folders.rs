@@ -12,8 +12,10 @@ const COMMAND: &str = "gpuhost";
 pub struct Folders {
     pub settings_file: PathBuf,
     pub machine_settings_file: PathBuf,
-    /// In the order of search.
-    pub plugins: Vec<PathBuf>,
+    /// What `GPUHOST_PLUGIN_PATH` and the application name, in the order of search.
+    pub named_plugins: Vec<PathBuf>,
+    /// The user's own folder, which is searched after those and need not exist.
+    pub user_plugins: PathBuf,
     pub cache: PathBuf,
     pub leases: PathBuf,
 }
@@ -55,7 +57,8 @@ impl Folders {
             settings_file: settings.join("settings.toml"),
             machine_settings_file: variable("GPUHOST_MACHINE_SETTINGS")
                 .unwrap_or("/etc/gpuhost/settings.toml".into()),
-            plugins: first.map(absolute).chain([data.join("plugins")]).collect(),
+            named_plugins: first.map(absolute).collect(),
+            user_plugins: data.join("plugins"),
             cache,
             leases,
         })

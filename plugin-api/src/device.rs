@@ -57,6 +57,8 @@ pub enum DeviceKind {
     Cpu,
     /// The caller's own CPU code, with no driver.
     Software,
+    /// Nobody can say, since the device is absent.
+    Unknown,
     /// Any other processor.
     #[serde(other)]
     Accelerator,
@@ -68,6 +70,7 @@ impl fmt::Display for DeviceKind {
             DeviceKind::Gpu => "gpu",
             DeviceKind::Cpu => "cpu",
             DeviceKind::Software => "software",
+            DeviceKind::Unknown => "unknown",
             DeviceKind::Accelerator => "accelerator",
         })
     }

@@ -1,5 +1,7 @@
 //! One line for each thing that can be wrong. A problem is a check that failed.
 
+use std::path::Path;
+
 use gpuhost_plugin_api::backend::{Check, Severity};
 use gpuhost_plugin_api::{Error, ErrorKind};
 use gpuhost_settings::{Loaded, nearest};
@@ -45,6 +47,7 @@ impl Host {
         let _ = core.pool.entries();
         let (status, loaded) = (self.settled_status(), core.settings());
         let mut checks = checks(core, &loaded, &status, &core.state.lock().checks);
+        checks.extend(core.folders.named_plugins.iter().filter_map(|path| dead_end(path)));
         // A problem's message stands alone, but here each is shown after its subject.
         for check in &mut checks {
             if let Some(rest) = check.message.strip_prefix(&format!("the {}: ", check.subject)) {
@@ -155,6 +158,13 @@ fn plugin(plugin: &PluginStatus) -> Check {
             &Error::new(ErrorKind::Denied, "it is switched off in the settings"),
         ),
     }
+}
+
+/// Only a note: an application may name a folder that exists once there are plugins for it.
+fn dead_end(path: &Path) -> Option<Check> {
+    let finding = Error::io(format_args!("search {}", path.display()), path.metadata().err()?)
+        .with_advice("If you expect plugins there, check the path's spelling and permissions.");
+    Some(Check::note("plugin path", &finding))
 }
 
 fn device(device: &Device) -> Check {

@@ -166,13 +166,6 @@ fn remarks(status: &Status, devices: &[Device]) -> String {
 
 fn device_table(devices: &[Device]) -> String {
     let row = |device: &Device| {
-        let known = |text: String| {
-            if device.info.memory_bytes > 0 || device.id.is_software() {
-                text
-            } else {
-                String::new()
-            }
-        };
         let state = if device.enabled {
             device.state.word().into()
         } else {
@@ -184,7 +177,7 @@ fn device_table(devices: &[Device]) -> String {
             String::new()
         };
         let id = format!("{} {}", if device.selected { '*' } else { ' ' }, device.id);
-        vec![id, device.info.name.clone(), known(device.info.kind.to_string()), memory, state]
+        vec![id, device.info.name.clone(), device.info.kind.to_string(), memory, state]
     };
     table(&["  DEVICE", "NAME", "KIND", "MEMORY", "STATE"], devices.iter().map(row))
 }

@@ -30,13 +30,13 @@ impl Candidate {
 }
 
 /// The plugins in `folders`, then the carried ones whose place none of those takes.
-pub fn discover(
-    folders: &[PathBuf],
+pub fn discover<'a>(
+    folders: impl Iterator<Item = &'a PathBuf>,
     carried: &[&'static Carried],
     inspector: &Inspector<'_>,
 ) -> Vec<Candidate> {
     let mut seen = HashSet::new();
-    let paths = folders.iter().flat_map(|folder| libraries(folder));
+    let paths = folders.flat_map(|folder| libraries(folder));
     let paths: Vec<_> = paths
         .filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())))
         .collect();

@@ -97,10 +97,10 @@ impl Device {
             && !matches!(self.info.kind, DeviceKind::Cpu | DeviceKind::Software)
     }
 
-    /// Sorts the best first: discrete, integrated, CPU, software, each by estimated speed.
+    /// Sorts the best first: discrete, integrated, CPU, absent, software, each by estimated speed.
     pub(crate) fn rank(&self) -> impl Ord + use<> {
         let class = match self.info.kind {
-            _ if matches!(self.state, DeviceState::Absent(_)) => 3,
+            DeviceKind::Unknown => 3,
             DeviceKind::Software => 4,
             DeviceKind::Cpu => 2,
             _ => u8::from(self.info.integrated),

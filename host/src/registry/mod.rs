@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use gpuhost_plugin_api::backend::Verdict;
 use gpuhost_plugin_api::wire::Needs;
-use gpuhost_plugin_api::{DeviceId, DeviceInfo, Error, ErrorKind};
+use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind};
 use gpuhost_settings::Loaded;
 
 pub use self::device::{Device, DeviceState};
@@ -164,7 +164,7 @@ impl Registry {
             let id = DeviceId::from(clean(&remembered.id, 64).as_str());
             if !listing.bays.contains_key(&id) && !id.is_software() {
                 let mut info = DeviceInfo::default();
-                info.name = clean(&remembered.name, 100);
+                (info.name, info.kind) = (clean(&remembered.name, 100), DeviceKind::Unknown);
                 listing.devices.push(Device::new(
                     id,
                     Arc::new(info),

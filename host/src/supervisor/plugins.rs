@@ -116,7 +116,8 @@ impl Plugins {
             patience: settings.verify_timeout,
             afresh,
         };
-        let found = plugins::discover(&core.folders.plugins, &self.carried, &inspector);
+        let folders = core.folders.named_plugins.iter().chain([&core.folders.user_plugins]);
+        let found = plugins::discover(folders, &self.carried, &inspector);
         let (sound, defective): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|it| it.defect.is_none());
         let order = plugins::start_order(&sound.iter().map(|it| &it.manifest).collect::<Vec<_>>());

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gpuhost::{Request, Wait};
+use gpuhost::{DeviceKind, Request, Wait};
 use gpuhost_harness::Machine;
 use gpuhost_harness::simulated::{Fault, LOAD};
 
@@ -30,7 +30,8 @@ fn a_rescan_adds_and_removes_devices_and_permits_on_a_running_host() {
         assert_eq!(triple(&lease, &[1; 256]).unwrap(), [3; 256], "a lease that is out goes on");
         drop(lease);
         assert_eq!(permits(), 1);
-        assert_eq!(host.find_device("alpha-alpha-0").unwrap().state.word(), "absent");
+        let gone = host.find_device("alpha-alpha-0").unwrap();
+        assert_eq!((gone.state.word(), gone.info.kind), ("absent", DeviceKind::Unknown));
     });
 }
 

@@ -54,6 +54,14 @@ fn the_working_directory_is_never_searched() {
 }
 
 #[test]
+fn doctor_names_a_plugin_path_that_leads_nowhere() {
+    let mut machine = Machine::with_pocl();
+    assert!(!machine.gpuhost("doctor").exits(0).out.contains("plugin path"));
+    machine.set("GPUHOST_PLUGIN_PATH", machine.path("targt"));
+    machine.gpuhost("doctor").exits(0).says("plugin path").says("targt: No such file");
+}
+
+#[test]
 fn a_first_start_records_the_devices_and_a_second_loads_no_driver() {
     let machine = Machine::default();
     let driver = machine.add_driver("acme", &Scenario::with_devices([Device::gpu("Alpha")]));
