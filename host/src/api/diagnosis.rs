@@ -45,8 +45,8 @@ impl Host {
         let core = self.core();
         core.workshop.cache.probe();
         let _ = core.pool.entries();
-        let (status, loaded) = (self.settled_status(), core.settings());
-        let mut checks = checks(core, &loaded, &status, &core.state.lock().checks);
+        let status = self.settled_status();
+        let mut checks = status.checks;
         checks.extend(core.folders.named_plugins.iter().filter_map(|path| dead_end(path)));
         // A problem's message stands alone, but here each is shown after its subject.
         for check in &mut checks {

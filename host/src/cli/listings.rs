@@ -4,9 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use gpuhost::{
-    Check, Device, Error, Host, LeaseStatus, PluginState, PluginStatus, Problem, Result, Status,
-};
+use gpuhost::{Check, Device, Error, Host, LeaseStatus, PluginStatus, Problem, Result, Status};
 use serde_json::{Value, json};
 
 use crate::arguments::Filter;
@@ -52,7 +50,10 @@ pub fn devices(host: &Host, filter: &Filter, out: Output) -> Result<ExitCode> {
 pub fn plugins(host: &Host, out: Output) -> Result<ExitCode> {
     let plugins = host.plugins();
     let reason = |plugin: &PluginStatus| {
-        failure(plugin).map(|it| with_advice(&format!("{}: {it}", plugin.manifest.id), it.advice()))
+        plugin
+            .state
+            .reason()
+            .map(|it| with_advice(&format!("{}: {it}", plugin.manifest.id), it.advice()))
     };
     out.report(
         || json!({"plugins": plugins.iter().map(plugin_json).collect::<Value>()}),
@@ -256,10 +257,6 @@ fn device_json(device: &Device) -> Value {
     })
 }
 
-fn failure(plugin: &PluginStatus) -> Option<&Error> {
-    if let PluginState::Failed(reason) = &plugin.state { Some(reason) } else { None }
-}
-
 fn place(plugin: &PluginStatus) -> String {
     plugin.path.as_ref().map_or("bundled".into(), |path| path.display().to_string())
 }
@@ -277,7 +274,7 @@ fn plugin_table(plugins: &[PluginStatus]) -> String {
 }
 
 fn plugin_json(plugin: &PluginStatus) -> Value {
-    let (manifest, reason) = (&plugin.manifest, failure(plugin));
+    let (manifest, reason) = (&plugin.manifest, plugin.state.reason());
     json!({
         "id": manifest.id, "name": manifest.name, "version": manifest.version, "description": manifest.description,
         "path": plugin.path.as_ref().map(|path| path.to_string_lossy()), "state": plugin.state.word(), "reason": reason.map(Error::message), "advice": reason.and_then(Error::advice),

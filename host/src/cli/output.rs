@@ -38,8 +38,6 @@ impl Output {
     pub fn failure(self, error: &Error) -> ExitCode {
         complain("error", error);
         if self.json {
-            let (kind, message) = (error.kind(), error.message());
-            let error = json!({"kind": kind, "message": message, "advice": error.advice(), "log": error.log()});
             let _ = self.report(|| json!({"error": error}), String::new);
         }
         ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })

@@ -178,5 +178,5 @@ fn unreadable(rejection: &JsonRejection) -> Response {
 }
 
 fn failure(status: StatusCode, error: &Error) -> Response {
-    (status, Json(json!({"error": view::reason(error)}))).into_response()
+    (status, Json(json!({"error": error}))).into_response()
 }

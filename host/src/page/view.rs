@@ -6,8 +6,8 @@ use base64::Engine;
 use serde_json::{Value, json};
 
 use crate::{
-    Check, Device, DeviceId, DriverStatus, Error, Field, Host, JobOutcome, LeaseStatus,
-    PluginState, PluginStatus, Status,
+    Check, Device, DeviceId, DriverStatus, Field, Host, JobOutcome, LeaseStatus, PluginState,
+    PluginStatus, Status,
 };
 
 /// Everything that the page shows. It waits for no driver and no plugin.
@@ -25,17 +25,13 @@ pub fn state(host: &Host) -> Value {
         "detecting": status.detecting,
         "drivers": status.drivers.iter().map(driver).collect::<Value>(),
         "devices": status.devices.iter().map(|it| device(it, &leases)).collect::<Value>(),
-        "no_device": status.no_device.as_ref().map(reason),
+        "no_device": status.no_device,
         "problems": status.problems,
         "plugins": status.plugins.iter().map(|it| plugin(it, &status)).collect::<Value>(),
         "jobs": jobs(&status),
         "kernel_cache":
             {"entries": cache.entries, "bytes": cache.bytes, "limit_bytes": cache.limit_bytes},
     })
-}
-
-pub fn reason(error: &Error) -> Value {
-    json!({"kind": error.kind(), "message": error.message(), "advice": error.advice(), "log": error.log()})
 }
 
 pub fn outcome(outcome: &JobOutcome) -> Value {
@@ -73,7 +69,7 @@ pub fn diagnosis(host: &Host) -> String {
 fn driver(driver: &DriverStatus) -> Value {
     json!({
         "name": driver.name, "checking": driver.checking, "devices": driver.devices,
-        "reason": driver.failure.as_ref().map(reason),
+        "reason": driver.failure,
     })
 }
 
@@ -88,7 +84,7 @@ fn device(device: &Device, leases: &[LeaseStatus]) -> Value {
         "driver_version": info.driver_version, "kind": info.kind, "integrated": info.integrated,
         "memory_bytes": info.memory_bytes, "compute_units": info.compute_units,
         "clock_mhz": info.clock_mhz, "state": device.state.word(), "enabled": device.enabled,
-        "selected": device.selected, "reason": device.state.reason().map(reason),
+        "selected": device.selected, "reason": device.state.reason(),
         "holders": users(true), "waiters": users(false),
     })
 }
@@ -101,12 +97,11 @@ fn plugin(plugin: &PluginStatus, status: &Status) -> Value {
             "choices": field.choices, "value": values.and_then(|values| values.get(&field.name)),
         })
     };
-    let failure = if let PluginState::Failed(error) = &plugin.state { Some(error) } else { None };
     json!({
         "id": manifest.id, "name": manifest.name, "version": manifest.version,
         "description": manifest.description, "state": plugin.state.word(),
         "path": plugin.path.as_ref().map(|path| path.to_string_lossy()),
-        "reason": failure.map(reason),
+        "reason": plugin.state.reason(),
         "settings": manifest.settings.iter().map(field).collect::<Value>(),
     })
 }

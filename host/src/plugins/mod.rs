@@ -46,6 +46,11 @@ impl PluginState {
             PluginState::Disabled => "disabled",
         }
     }
+
+    /// Why it has failed, with advice.
+    pub fn reason(&self) -> Option<&Error> {
+        if let PluginState::Failed(reason) = self { Some(reason) } else { None }
+    }
 }
 
 /// A plugin that the host found.
