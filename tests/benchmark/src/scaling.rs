@@ -1,6 +1,7 @@
 //! How starting and leasing grow from 10 to 100 plugins, devices and waiters.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use gpuhost_simulated_driver::{Device, Scenario, built_library};
@@ -11,13 +12,17 @@ use crate::{Bench, Result, beside_this_program, check};
 pub fn measure(bench: &mut Bench) -> Result {
     for count in [10, 100] {
         let home = tempfile::tempdir()?;
-        let gpuhost = |word: &str, row: &str| {
-            let mut command = Command::new(beside_this_program("gpuhost")?);
+        let at_home = |program: PathBuf| {
+            let mut command = Command::new(program);
             command
-                .arg(word)
                 .env("GPUHOST_HOME", home.path())
                 .env("OCL_ICD_VENDORS", home.path())
                 .env_remove("OCL_ICD_FILENAMES");
+            command
+        };
+        let gpuhost = |word: &str, row: &str| {
+            let mut command = at_home(beside_this_program("gpuhost")?);
+            command.arg(word);
             let mut run = || {
                 check(
                     String::from_utf8(command.output()?.stdout)?
@@ -39,12 +44,8 @@ pub fn measure(bench: &mut Bench) -> Result {
             [Vec::new(), gpuhost("devices", "ready")?],
         );
 
-        let mut child = Command::new(std::env::current_exe()?);
-        child
-            .args(["--child", "leaser"])
-            .env("GPUHOST_HOME", home.path())
-            .env("OCL_ICD_VENDORS", home.path())
-            .env_remove("OCL_ICD_FILENAMES");
+        let mut child = at_home(std::env::current_exe()?);
+        child.args(["--child", "leaser"]);
         bench.report.times(
             &format!("take and release a lease among {count} devices"),
             [Vec::new(), serde_json::from_slice(&child.output()?.stdout)?],

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod machine;
+mod plugins;
 mod processes;
 
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use gpuhost_simulated_driver as simulated;
 pub use machine::Machine;
+pub use plugins::open_plugin;
 pub use processes::{Ran, is_running, signal, workers_of};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};

@@ -164,4 +164,14 @@ impl Machine {
     pub fn devices(&self) -> Vec<Value> {
         self.gpuhost("devices --json").exits(0).json()["devices"].as_array().unwrap().clone()
     }
+
+    /// What it lists of the device with this name.
+    pub fn device(&self, name: &str) -> Value {
+        self.devices().into_iter().find(|device| device["name"] == name).unwrap()
+    }
+
+    /// The id of the device with this name.
+    pub fn id_of(&self, name: &str) -> String {
+        self.device(name)["id"].as_str().unwrap().into()
+    }
 }

@@ -1,19 +1,12 @@
 //! In-process mode: the same interface with no worker, and when it is refused.
 
-#![allow(unsafe_code)]
-
 use gpuhost::ErrorKind::{Denied, Invalid};
-use gpuhost::{Host, Request};
+use gpuhost::Request;
 use gpuhost_examples::matrix::{self, Matrix};
 use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
 use gpuhost_harness::{Machine, Ran, built, eventually, workers_of};
 
 use crate::machines::*;
-
-fn in_process() -> Host {
-    // SAFETY: each test has a process of its own, and its kernels stay within their buffers.
-    unsafe { Host::builder("test").in_process() }.start().unwrap()
-}
 
 #[test]
 fn work_runs_without_a_worker_and_only_then_are_there_native_handles() {

@@ -14,6 +14,12 @@ pub fn host() -> Host {
     Host::start("test").unwrap()
 }
 
+#[allow(unsafe_code)]
+pub fn in_process() -> Host {
+    // SAFETY: each test has a process of its own, and its kernels stay within their buffers.
+    unsafe { Host::builder("test").in_process() }.start().unwrap()
+}
+
 pub fn lease(host: &Host, device: &str) -> Lease {
     host.lease(Request::device(host.find_device(device).unwrap().id)).unwrap()
 }

@@ -1,7 +1,7 @@
 //! What is done differently for a discrete card, and for one maker's driver.
 
 use gpuhost::ErrorKind::Unsupported;
-use gpuhost::{Area, Format, Host};
+use gpuhost::{Area, Format};
 use gpuhost_harness::Machine;
 use gpuhost_harness::simulated::{Action, Device, Fault, Platform, Scenario};
 
@@ -87,9 +87,7 @@ fn a_launch_that_needs_too_many_resources_fails_and_leaves_the_context_usable() 
 fn a_launch_in_process_starts_before_anything_waits_for_it() {
     Machine::inside(Machine::default, |machine| {
         let driver = machine.add_driver("acme", &card_of(AMD).record("clFlush"));
-        #[allow(unsafe_code)]
-        // SAFETY: the test has a process of its own, and its kernel does nothing.
-        let host = unsafe { Host::builder("test").in_process() }.start().unwrap();
+        let host = in_process();
         let gpu = lease(&host, "Alpha");
         let idle = gpu.build("kernel void idle(void) {}").unwrap().kernel("idle").unwrap();
         driver.clear_journal().unwrap();

@@ -4,10 +4,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use gpuhost_harness::built;
+use gpuhost_harness::{built, open_plugin};
 use gpuhost_plugin_api::backend::{Backend, Built, Reply};
-use gpuhost_plugin_api::wire::{LogRecord, LogSink};
-use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, Job, Manifest, Result, Source};
+use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, Job, Manifest, Source};
 use gpuhost_worker::channel::{Channel, Inbox};
 use gpuhost_worker::protocol::{Answer, Report, decode, encode};
 use proptest::prelude::*;
@@ -62,26 +61,8 @@ fn assert_stable<T: Serialize + DeserializeOwned>(message: &T) {
     assert_eq!(frame(&decode::<T>(&once[4..]).unwrap()), once);
 }
 
-struct Silence;
-
-impl LogSink for Silence {
-    fn enabled(&self, _: u8, _: &str) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn log(&self, _: &LogRecord) -> Result<()> {
-        Ok(())
-    }
-}
-
-static OPENCL: LazyLock<Arc<dyn Backend>> = LazyLock::new(|| {
-    let plugin = gpuhost_worker::library::load(
-        &built("libopencl_support.so"),
-        gpuhost_plugin_api::wire::Layout::Check,
-        &(Arc::new(Silence) as _),
-    );
-    plugin.unwrap().find().unwrap().unwrap()
-});
+static OPENCL: LazyLock<Arc<dyn Backend>> =
+    LazyLock::new(|| open_plugin(&built("libopencl_support.so")).find().unwrap().unwrap());
 
 fn source_text() -> impl Strategy<Value = String> {
     const PIECES: &[&str] = &[

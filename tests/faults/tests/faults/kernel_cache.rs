@@ -6,7 +6,7 @@ use std::process::Stdio;
 use gpuhost_harness::simulated::{Action, Fault, Installed};
 use gpuhost_harness::{Machine, Ran};
 
-use crate::stage::{KERNEL, gpu, machine_with, records};
+use crate::stage::{KERNEL, gpu, is_cached, machine_with, records};
 
 const FROM_BINARY: &str = "clCreateProgramWithBinary";
 
@@ -17,10 +17,6 @@ fn verified() -> (Machine, Installed) {
     machine.devices();
     driver.clear_journal().unwrap();
     (machine, driver)
-}
-
-fn is_cached(machine: &Machine) -> bool {
-    machine.gpuhost("build a.cl --json").exits(0).json()["builds"][0]["cached"] == true
 }
 
 #[test]

@@ -6,7 +6,7 @@ use gpuhost::{DeviceKind, Request, Wait};
 use gpuhost_harness::Machine;
 use gpuhost_harness::simulated::{Fault, LOAD};
 
-use crate::stage::{KERNEL, Listing, gpu, machine_with, run, start, triple};
+use crate::stage::{KERNEL, Listing, gpu, is_cached, machine_with, run, start, triple};
 
 #[test]
 fn a_rescan_adds_and_removes_devices_and_permits_on_a_running_host() {
@@ -39,16 +39,14 @@ fn a_rescan_adds_and_removes_devices_and_permits_on_a_running_host() {
 fn a_warm_start_loads_no_driver_and_an_update_voids_verdicts_and_binaries() {
     let (machine, driver) = machine_with(&gpu("Alpha"));
     machine.write("a.cl", KERNEL);
-    let is_cached =
-        || machine.gpuhost("build a.cl --json").exits(0).json()["builds"][0]["cached"] == true;
-    assert_eq!([is_cached(), is_cached()], [false, true]);
+    assert_eq!([is_cached(&machine), is_cached(&machine)], [false, true]);
     driver.clear_journal().unwrap();
     assert_eq!(Listing::of(&machine).ready(), ["Alpha"]);
     assert_eq!(driver.count(LOAD).unwrap(), 0);
 
     // The version that it reports stays the same.
     driver.update(&gpu("Alpha")).unwrap();
-    assert!(!is_cached());
+    assert!(!is_cached(&machine));
     driver.update(&gpu("Alpha").fault(Fault::wrong_numbers())).unwrap();
     Listing::of(&machine).has_problem("wrong_answer", &["Alpha"]);
 }

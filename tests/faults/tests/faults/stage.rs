@@ -94,6 +94,11 @@ impl Listing {
     }
 }
 
+/// Builds `a.cl` in a new process, and says whether it came from the cache.
+pub fn is_cached(machine: &Machine) -> bool {
+    machine.gpuhost("build a.cl --json").exits(0).json()["builds"][0]["cached"] == true
+}
+
 /// The records on a shelf of the cache.
 pub fn records(machine: &Machine, shelf: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(machine.path("home/cache").join(shelf)).into_iter().flatten();

@@ -7,7 +7,7 @@ use gpuhost_harness::{Machine, Value, built, eventually, json};
 
 use crate::browser::{Browser, ENTER, SELECT_ALL_AND_DELETE, TAB};
 use crate::server::{Process, Server};
-use crate::{id_of, listed, two_gpus};
+use crate::two_gpus;
 
 const NONE: [Value; 0] = [];
 
@@ -19,7 +19,7 @@ fn next_permit(machine: &Machine) -> String {
 #[test]
 fn after_a_toggle_the_page_the_file_the_permits_and_a_restarted_host_agree() {
     let machine = two_gpus();
-    let (alpha, beta) = (id_of(&machine, "Alpha"), id_of(&machine, "Beta"));
+    let (alpha, beta) = (machine.id_of("Alpha"), machine.id_of("Beta"));
     let (switch, card) = (format!("#enable-{alpha}"), format!("#device-{alpha}"));
     assert_eq!(next_permit(&machine), alpha);
     let mut server = Server::on(&machine);
@@ -59,7 +59,7 @@ fn after_a_toggle_the_page_the_file_the_permits_and_a_restarted_host_agree() {
 #[test]
 fn changes_and_leases_of_other_processes_appear_without_a_reload() {
     let machine = two_gpus();
-    let alpha = id_of(&machine, "Alpha");
+    let alpha = machine.id_of("Alpha");
     let (server, card) = (Server::on(&machine), format!("#device-{alpha}"));
     let browser = Browser::at(&server);
     browser.shows(&card, "Selected");
@@ -87,7 +87,7 @@ fn changes_and_leases_of_other_processes_appear_without_a_reload() {
 #[test]
 fn try_shows_each_devices_picture_and_time_and_fills_the_cache_that_clear_empties() {
     let machine = two_gpus();
-    let cards = ["Alpha", "Beta", "Software"].map(|it| format!("#device-{}", id_of(&machine, it)));
+    let cards = ["Alpha", "Beta", "Software"].map(|it| format!("#device-{}", machine.id_of(it)));
     let server = Server::on(&machine);
     let browser = Browser::at(&server);
     browser.shows("#cache-help", "Empty");
@@ -128,7 +128,7 @@ fn a_plugins_own_settings_and_jobs_are_drawn_from_what_it_declares_and_markup_st
     let plain = Platform::new("Plain").device(Device::gpu("Beta"));
     machine.add_driver("acme", &Scenario::new().platform(odd).platform(plain));
     machine.set("GPUHOST_PLUGIN_PATH", built("examples/libdials.so"));
-    let card = format!("#device-{}", id_of(&machine, NAME));
+    let card = format!("#device-{}", machine.id_of(NAME));
     let server = Server::on(&machine);
     let browser = Browser::at(&server);
     browser.shows(&format!("{card} h3"), NAME);
@@ -156,7 +156,7 @@ fn a_plugins_own_settings_and_jobs_are_drawn_from_what_it_declares_and_markup_st
     browser.type_in(platform, &format!("Plain{ENTER}"));
     browser.shows(&card, "Blocked");
     browser.shows(&card, "allow the platform \"Plain\" only");
-    assert_eq!(listed(&machine, NAME)["state"], "denied");
+    assert_eq!(machine.device(NAME)["state"], "denied");
     assert!(!browser.has(".injected"));
     browser.type_in(platform, &format!("{SELECT_ALL_AND_DELETE}{ENTER}"));
     browser.until(&card, "!it.innerText.includes('Blocked')");
@@ -171,7 +171,7 @@ fn a_plugins_own_settings_and_jobs_are_drawn_from_what_it_declares_and_markup_st
 #[test]
 fn the_page_is_named_for_screen_readers_works_by_keyboard_and_fits_a_narrow_dark_window() {
     let machine = two_gpus();
-    let switch = format!("enable-{}", id_of(&machine, "Beta"));
+    let switch = format!("enable-{}", machine.id_of("Beta"));
     let server = Server::on(&machine);
     let browser = Browser::at(&server);
     browser.until("#rescan", "it.ariaDisabled === 'false'");
@@ -199,7 +199,7 @@ fn the_page_is_named_for_screen_readers_works_by_keyboard_and_fits_a_narrow_dark
     browser.press(" ");
     browser.shows(&format!("li:has(#{switch})"), "Switched off");
     assert_eq!(focused(), *switch);
-    assert_eq!(listed(&machine, "Beta")["enabled"], false);
+    assert_eq!(machine.device("Beta")["enabled"], false);
 
     let narrow = json!({"width": 320, "height": 600, "deviceScaleFactor": 1, "mobile": false});
     browser.devtools("Emulation.setDeviceMetricsOverride", narrow);

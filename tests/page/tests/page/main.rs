@@ -22,12 +22,3 @@ fn two_gpus() -> Machine {
     machine.add_driver("acme", &alpha_and_beta());
     machine
 }
-
-/// What a host that starts now says of the device with this name.
-fn listed(machine: &Machine, name: &str) -> gpuhost_harness::Value {
-    machine.devices().into_iter().find(|device| device["name"] == name).unwrap()
-}
-
-fn id_of(machine: &Machine, name: &str) -> String {
-    listed(machine, name)["id"].as_str().unwrap().into()
-}

@@ -5,7 +5,7 @@ use gpuhost_harness::{Machine, json};
 
 use crate::browser::Browser;
 use crate::server::Server;
-use crate::{id_of, listed, two_gpus};
+use crate::two_gpus;
 
 #[test]
 fn with_no_driver_the_page_says_what_to_install_and_a_rescan_finds_it() {
@@ -43,7 +43,7 @@ fn a_crashed_driver_and_failed_denied_and_absent_devices_are_shown_with_reason_a
         "home/settings.toml",
         "[[devices]]\nid = \"old\"\nname = \"Sold\"\n[[deny]]\nname = \"Banned\"\nreason = \"too loud\"",
     );
-    let card = |name| format!("#device-{}", id_of(&machine, name));
+    let card = |name| format!("#device-{}", machine.id_of(name));
     let server = Server::on(&machine);
     let browser = Browser::at(&server);
     browser.shows("#overview", "Using Alpha");
@@ -71,7 +71,7 @@ fn a_crashed_driver_and_failed_denied_and_absent_devices_are_shown_with_reason_a
 #[test]
 fn the_page_stays_usable_while_a_driver_hangs() {
     let machine = two_gpus();
-    let alpha = id_of(&machine, "Alpha");
+    let alpha = machine.id_of("Alpha");
     machine.add_driver("stuck", &Scenario::new().fault(Fault::at_load(Action::Hang)));
     let settings = "verify_timeout = \"never\"\n[[devices]]\nid = \"old\"\nname = \"Sold\"";
     machine.write("home/settings.toml", settings);
@@ -98,7 +98,7 @@ fn the_page_stays_usable_while_a_driver_hangs() {
 #[test]
 fn a_fixed_value_a_failed_save_and_a_stopped_application_each_say_so() {
     let mut machine = two_gpus();
-    let switch = format!("#enable-{}", id_of(&machine, "Alpha"));
+    let switch = format!("#enable-{}", machine.id_of("Alpha"));
     machine.set("GPUHOST__DEVICE", "auto");
     machine.set("GPUHOST__ENABLED", "true");
     let mut server = Server::on(&machine);
@@ -116,7 +116,7 @@ fn a_fixed_value_a_failed_save_and_a_stopped_application_each_say_so() {
     browser.shows("#failed", "The change was not saved");
     browser.shows("#failed", "settings.toml");
     browser.switch_is(&switch, true);
-    assert_eq!(listed(&machine, "Alpha")["enabled"], true);
+    assert_eq!(machine.device("Alpha")["enabled"], true);
 
     std::fs::remove_dir(&lock).unwrap();
     browser.click(&switch);

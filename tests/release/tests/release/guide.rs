@@ -5,13 +5,11 @@ use std::fs::read_to_string;
 use gpuhost_harness::{Machine, built};
 use gpuhost_plugin_test::TestHost;
 
-use crate::repository;
+use crate::{examples, repository};
 
 #[test]
 fn the_guides_rust_is_the_code_that_is_compiled_and_its_plugin_is_under_30_lines() {
-    let guide = read_to_string(repository("docs/plugins.md")).unwrap();
-    let shown: Vec<_> =
-        guide.split("```rust\n").skip(1).map(|it| it.split("```").next().unwrap()).collect();
+    let shown: [_; 2] = examples("docs/plugins.md", "rust");
     let compiled = ["src/lib.rs", "tests/squares.rs"]
         .map(|file| read_to_string(repository("tests/release/squares").join(file)).unwrap());
     assert_eq!(shown, compiled);

@@ -19,6 +19,14 @@ fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
+/// A page's examples in one language. Their number is fixed, so that a new one needs a test.
+fn examples<const N: usize>(page: &str, language: &str) -> [String; N] {
+    let text = std::fs::read_to_string(repository(page)).unwrap();
+    let fence = format!("```{language}\n");
+    let blocks = text.split(&fence).skip(1).map(|it| it.split("```").next().unwrap().to_owned());
+    blocks.collect::<Vec<_>>().try_into().unwrap()
+}
+
 fn example(name: &str) -> PathBuf {
     built(&format!("examples/lib{name}.so"))
 }

@@ -9,15 +9,7 @@ use std::process::{Command, Stdio};
 use gpuhost_harness::simulated::{Device, Scenario, built_library};
 use gpuhost_harness::{Machine, Ran, built};
 
-use crate::repository;
-
-/// A page's examples in one language. Their number is fixed, so that a new one needs a test.
-fn examples<const N: usize>(page: &str, language: &str) -> [String; N] {
-    let text = fs::read_to_string(repository(page)).unwrap();
-    let fence = format!("```{language}\n");
-    let blocks = text.split(&fence).skip(1).map(|it| it.split("```").next().unwrap().to_owned());
-    blocks.collect::<Vec<_>>().try_into().unwrap()
-}
+use crate::examples;
 
 /// A machine with a large card, and with `gpuhost` and its own folder `bin` on the path.
 fn reader() -> Machine {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use gpuhost::{Host, PluginState, Result};
 use gpuhost_harness::simulated::{Device, Platform, Scenario};
-use gpuhost_harness::{Machine, Ran, built, json};
+use gpuhost_harness::{Machine, Ran, built, json, open_plugin};
 use gpuhost_plugin_api::backend::{Backend, Device as OpenDevice};
 use gpuhost_plugin_api::interface::{Interface, Value};
 use gpuhost_plugin_api::wire::*;
@@ -21,18 +21,6 @@ interface! {
     /// An extension that only `newer_plugin` has heard of.
     trait Oracle {
         fn answer(&self) -> Result<u64>;
-    }
-}
-
-struct Silent;
-
-impl LogSink for Silent {
-    fn enabled(&self, _: u8, _: &str) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn log(&self, _: &LogRecord) -> Result<()> {
-        Ok(())
     }
 }
 
@@ -80,9 +68,8 @@ fn a_job_of_version_1_logs_reads_its_settings_and_runs_on_opencl_and_on_other_ba
 
 #[test]
 fn a_plugin_says_that_it_lacks_an_extension_that_it_has_never_heard_of() {
-    let log: Arc<dyn LogSink> = Arc::new(Silent);
     let oracle = |library: std::path::PathBuf| {
-        let plugin = gpuhost_worker::library::load(&library, Layout::Check, &log).unwrap();
+        let plugin = open_plugin(&library);
         assert!(plugin.extension(<dyn Jobs>::NAME, 2).unwrap().is_none());
         plugin.find::<dyn Oracle>().unwrap().map(|oracle| oracle.answer().unwrap())
     };

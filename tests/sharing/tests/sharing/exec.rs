@@ -13,11 +13,6 @@ fn await_leases(machine: &Machine, count: usize) -> Vec<Value> {
     eventually("the leases are listed", || Some(leases(machine)).filter(|it| it.len() == count))
 }
 
-fn id(machine: &Machine, name: &str) -> String {
-    let device = machine.devices().into_iter().find(|device| device["name"] == name);
-    device.unwrap()["id"].as_str().unwrap().into()
-}
-
 #[test]
 fn clinfo_dies_beside_a_crashing_driver_and_lists_the_leased_card_under_exec() {
     let machine = cards(2);
@@ -32,7 +27,7 @@ fn clinfo_dies_beside_a_crashing_driver_and_lists_the_leased_card_under_exec() {
 fn the_program_replaces_gpuhost_and_is_told_its_device() {
     let machine = cards(1);
     let ran = script(&machine, "", "echo $PPID $GPUHOST_DEVICE; exit 42").exits(42);
-    assert_eq!(ran.out, format!("{} {}\n", std::process::id(), id(&machine, "Card0")));
+    assert_eq!(ran.out, format!("{} {}\n", std::process::id(), machine.id_of("Card0")));
     assert_eq!(script(&machine, "--device software", "echo $GPUHOST_DEVICE").out, "software\n");
     machine.gpuhost("exec -- no-such-program").exits(127).says("no-such-program");
     assert!(leases(&machine).is_empty());
@@ -79,9 +74,9 @@ fn gpuhost_inside_exec_uses_the_inherited_lease_and_no_other_card() {
     let render = "$GPUHOST mandelbrot --size 32x32 --json";
     for inside in [render.into(), format!("$GPUHOST exec --wait 60s -- {render} --all-devices")] {
         let report = script(&machine, "--device Card1", &inside).exits(0).json();
-        assert_eq!(report["ran_on"], json!([id(&machine, "Card1")]), "{report}");
+        assert_eq!(report["ran_on"], json!([machine.id_of("Card1")]), "{report}");
     }
-    let other = format!("{render} --device {}", id(&machine, "Card0"));
+    let other = format!("{render} --device {}", machine.id_of("Card0"));
     script(&machine, "--device Card1", &other).exits(1).says("runs under a lease on");
 }
 
@@ -104,7 +99,7 @@ fn work_stays_inside_the_cards_that_a_scheduler_granted() {
         machine.gpuhost("exec -- clinfo -l").exits(0).says(name);
         let report =
             machine.gpuhost("mandelbrot --size 32x32 --all-devices --json").exits(0).json();
-        assert_eq!(report["ran_on"], json!([id(&machine, name)]));
+        assert_eq!(report["ran_on"], json!([machine.id_of(name)]));
     }
     machine.set("CUDA_VISIBLE_DEVICES", "");
     machine.gpuhost("exec -- true").exits(1);
@@ -119,7 +114,7 @@ fn leases_shows_who_holds_and_who_waits() {
     let mut listed = await_leases(&machine, 2);
     let mut seconds = listed.iter_mut().map(|it| it["seconds"].take().as_f64().unwrap());
     assert!(seconds.next() > seconds.next());
-    let devices = [id(&machine, "Card0")];
+    let devices = [machine.id_of("Card0")];
     let expected = json!([
         {"state": "holding", "pid": holder.0.id(), "application": "trainer", "devices": devices, "seconds": null,
          "memory_bytes": 2 * GIB, "whole_card": false, "priority": "interactive", "resources": {}},
