@@ -44,7 +44,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rustc-env=GPUHOST_HASH_{package}={}", blake3::hash(&bytes));
         fs::write(out.join(package), bytes)?;
     }
-    for input in ["Cargo.toml", "Cargo.lock", "plugin-api", "plugins", "host/worker"] {
+    for input in ["Cargo.toml", "Cargo.lock", "plugin-api", "plugins", "system", "host/worker"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     Ok(())

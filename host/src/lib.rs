@@ -68,10 +68,10 @@ pub use gpuhost_plugin_api::backend::{Check, Severity};
 pub use gpuhost_plugin_api::{
     Addressing, Area, Buffer, Bytes, Cancel, ChannelType, Channels, Context, Dependency, DeviceId,
     DeviceInfo, DeviceKind, Done, Element, Error, ErrorKind, Field, FieldKind, Filtering, Format,
-    Grid, HostBuffer, Image, Job, JobReport, Kernel, KernelArg, KernelArgs, Lease, Local, Manifest,
-    NativeHandles, Null, Parameter, ParameterKind, Pending, Permit, Pod, Priority, Program,
-    Published, Request, Result, Sample, Sampler, Scalar, Scope, Services, Signature, Source,
-    SourceFile, Timed, Wait, Zeroable, bytemuck, interface, record,
+    Grid, HostBuffer, Image, ImageKind, Job, JobReport, Kernel, KernelArg, KernelArgs, Lease,
+    Local, Manifest, NativeHandles, Null, Parameter, ParameterKind, Pending, Permit, Pod, Priority,
+    Program, Published, Request, Result, Sample, Sampler, Scalar, Scope, Services, Signature,
+    Source, SourceFile, Timed, TypeInfo, Wait, Zeroable, bytemuck, interface, record,
 };
 #[cfg(feature = "page")]
 pub use page::SettingsPage;

@@ -141,7 +141,7 @@ impl HostApi for Desk {
             let record = |id: &DeviceId| {
                 Some(Change::Record {
                     id: id.to_string(),
-                    name: listing.bays.get(id)?.target.name().into(),
+                    name: listing.bays.get(id)?.target.name(),
                 })
             };
             core.workshop.preferences.record(&new.drain(..).filter_map(record).collect::<Vec<_>>());

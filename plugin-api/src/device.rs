@@ -83,6 +83,8 @@ impl fmt::Display for DeviceKind {
 pub struct DeviceInfo {
     /// The model's name.
     pub name: String,
+    /// The name under which it is sold, where `name` is a code such as `gfx1030`.
+    pub product_name: Option<String>,
     /// Who made it.
     pub vendor: String,
     /// The platform through which it is reached.
@@ -91,6 +93,8 @@ pub struct DeviceInfo {
     pub kind: DeviceKind,
     /// Whether it shares the CPU's memory.
     pub integrated: bool,
+    /// Whether it admits one context at a time, as NVIDIA's cards do in exclusive mode.
+    pub exclusive: bool,
     /// The version of the API that it implements.
     pub device_version: String,
     /// The driver's version.
@@ -127,11 +131,17 @@ pub struct DeviceInfo {
     pub pci_address: Option<String>,
     /// Its place among the devices of its driver that are otherwise described alike.
     pub ordinal: u32,
-    /// Environment variables that hide the vendor's other cards from a program.
+    /// Environment variables that hide every other card from a program.
     pub mask: BTreeMap<String, String>,
 }
 
 impl DeviceInfo {
+    /// What to call it in front of people: its product's name, if that is known, and its own.
+    pub fn label(&self) -> String {
+        let with_product = |product| format!("{product} ({})", self.name);
+        self.product_name.as_ref().map_or_else(|| self.name.clone(), with_product)
+    }
+
     /// Whether only the ordinal could tell the two apart. Figures such as memory vary between runs.
     pub fn is_like(&self, other: &DeviceInfo) -> bool {
         (&self.platform, &self.name, &self.uuid, &self.pci_address)

@@ -22,8 +22,9 @@ crate::interface! {
 /// reuses the lease, so it stays on the thread that took it; other threads can borrow it.
 #[derive(Clone)]
 pub struct Lease {
-    permit: Arc<dyn LeaseApi>,
+    /// Before the permit, so that the host can tell whether anyone else still uses the context.
     context: Context,
+    permit: Arc<dyn LeaseApi>,
     not_send: PhantomData<MutexGuard<'static, ()>>,
 }
 

@@ -47,8 +47,9 @@ mod services;
 pub use bytemuck::{self, Pod, Zeroable};
 pub use compute::{
     Addressing, Area, Buffer, Bytes, ChannelType, Channels, Context, Element, Filtering, Format,
-    Grid, HostBuffer, Image, Kernel, KernelArg, KernelArgs, Local, NativeHandles, Null, Parameter,
-    ParameterKind, Pending, Program, Sampler, Scalar, Signature, Source, SourceFile, Timed,
+    Grid, HostBuffer, Image, ImageKind, Kernel, KernelArg, KernelArgs, Local, NativeHandles, Null,
+    Parameter, ParameterKind, Pending, Program, Sampler, Scalar, Signature, Source, SourceFile,
+    Timed, TypeInfo,
 };
 pub use device::{DeviceId, DeviceInfo, DeviceKind};
 pub use error::{Error, ErrorKind, Result};
@@ -65,7 +66,7 @@ pub use services::{Published, Scope, Services};
 #[doc(hidden)]
 pub mod wire {
     pub use crate::abi::{Layout, Object, ROOT_SYMBOL, Raw, RootHeader, instantiate};
-    pub use crate::backend::verification::Examiner;
+    pub use crate::backend::verification::{EXCLUSIVE_STAGE, Examiner};
     pub use crate::compute::{BuildOutcome, ContextApi, Resource};
     pub use crate::entry::{Entry, root_header};
     pub use crate::job::{JobInput, JobObserver, Jobs};

@@ -17,6 +17,7 @@ use crate::preferences::Preferences;
 use crate::services::{APPLICATION, Desk};
 use crate::state::{Core, Order, State};
 use crate::supervisor::Supervisor;
+use crate::workers::{OutputSink, Workers};
 
 type Preparation = Box<dyn FnOnce(&Services) -> Result<()> + Send>;
 
@@ -28,6 +29,7 @@ pub struct Builder {
     plugin_folders: Vec<PathBuf>,
     carried: Vec<&'static Carried>,
     preparations: Vec<Preparation>,
+    on_output: Option<OutputSink>,
     on_demand: bool,
     in_process: bool,
 }
@@ -47,6 +49,7 @@ impl Builder {
             plugin_folders,
             carried: vec![&carried::OPENCL_SUPPORT],
             preparations,
+            on_output: None,
             on_demand,
             in_process,
         }
@@ -80,6 +83,12 @@ impl Builder {
         Builder { on_demand: true, ..self }
     }
 
+    /// Calls `show`, on a thread of the host's, with each line that a kernel's `printf` or an open
+    /// device's driver prints. The line is raw text, and may come just after its launch has ended.
+    pub fn on_device_output(self, show: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Builder { on_output: Some(Arc::new(show)), ..self }
+    }
+
     /// Also loads the `mandelbrot` plugin, which the `cli` feature carries.
     #[cfg(feature = "cli")]
     pub fn with_mandelbrot(mut self) -> Self {
@@ -106,7 +115,7 @@ impl Builder {
     pub fn start(self) -> Result<Host> {
         let folders = Folders::new(&self.name, self.home, self.plugin_folders)?;
         let workshop = Arc::new(Workshop {
-            workers: Default::default(),
+            workers: Workers::new(self.on_output),
             cache: Cache::new(folders.cache.clone()),
             preferences: Preferences::new(&folders),
             events: Default::default(),

@@ -34,7 +34,7 @@ impl Host {
             if let Some(reason) =
                 switched_off(&self.core().settings()).or(device.state.reason().cloned())
             {
-                return Err(reason.about(format_args!("cannot use {}", device.info.name)));
+                return Err(reason.about(format_args!("cannot use {}", device.info.label())));
             }
             changes.extend((!device.enabled).then(|| switch(&device, true)));
         }
@@ -82,5 +82,5 @@ impl Host {
 }
 
 fn switch(device: &Device, enabled: bool) -> Change {
-    Change::Device { id: device.id.to_string(), name: device.info.name.clone(), enabled }
+    Change::Device { id: device.id.to_string(), name: device.info.label(), enabled }
 }

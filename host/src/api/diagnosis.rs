@@ -63,7 +63,7 @@ impl Host {
             .devices
             .iter()
             .find(|device| device.selected)
-            .map_or("", |device| &device.info.name);
+            .map_or(String::new(), |device| device.info.label());
         let counted = |count: usize, noun: &str| {
             format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
         };
@@ -168,7 +168,7 @@ fn dead_end(path: &Path) -> Option<Check> {
 }
 
 fn device(device: &Device) -> Check {
-    let (subject, name) = (format!("device {}", device.id), &device.info.name);
+    let (subject, name) = (format!("device {}", device.id), &device.info.label());
     match &device.state {
         DeviceState::Ready => {
             Check::ok(subject, format!("{name}{}", if device.enabled { "" } else { ", disabled" }))

@@ -155,7 +155,7 @@ pub struct Program {
 
 #[derive(Args)]
 #[command(
-    after_help = "Where a parameter's type is a typedef, give it after the name: --set alpha:f32=2.5"
+    after_help = "Where a parameter's type is a struct, give its fields' type after the name: --set box:f32=1,2"
 )]
 pub struct Run {
     #[command(flatten)]
@@ -169,7 +169,7 @@ pub struct Run {
     /// The size of a work-group
     #[arg(long, value_name = "N[,N[,N]]")]
     pub local: Option<String>,
-    /// Fill a buffer from a file
+    /// Fill a buffer from a file, which may also be FILE.npz or FILE.npz:ARRAY
     #[arg(long = "in", value_name = "NAME=FILE.npy")]
     pub inputs: Vec<String>,
     /// Save a buffer to a file; a name that is also in --in is read and written

@@ -13,7 +13,7 @@ pub fn switch_device(host: &Host, text: &str, enabled: bool, out: Output) -> Res
     let done = if enabled { "Enabled" } else { "Disabled" };
     out.report(
         || json!({"device": device.id, "enabled": enabled}),
-        || format!("{done} {} ({}).", device.info.name, device.id),
+        || format!("{done} {} ({}).", device.info.label(), device.id),
     )
 }
 
@@ -26,7 +26,7 @@ pub fn choose(host: &Host, text: &str, out: Output) -> Result<ExitCode> {
         || match &device {
             None => "Work goes to the best device.".into(),
             Some(device) if device.id.is_software() => "Work runs in software.".into(),
-            Some(device) => format!("Work goes to {} ({}).", device.info.name, device.id),
+            Some(device) => format!("Work goes to {} ({}).", device.info.label(), device.id),
         },
     )
 }

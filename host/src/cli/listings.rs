@@ -136,8 +136,11 @@ fn overview_json(status: &Status) -> Value {
 
 /// Where work goes, why the devices that are no problem are unavailable, and the problems.
 fn remarks(status: &Status, devices: &[Device]) -> String {
-    let selected =
-        status.devices.iter().find(|device| device.selected).map_or("", |device| &device.info.name);
+    let selected = status
+        .devices
+        .iter()
+        .find(|device| device.selected)
+        .map_or(String::new(), |device| device.info.label());
     let how = match (&status.chosen, status.acceleration) {
         (_, false) => "acceleration is off",
         (Some(chosen), _)
@@ -178,7 +181,7 @@ fn device_table(devices: &[Device]) -> String {
             String::new()
         };
         let id = format!("{} {}", if device.selected { '*' } else { ' ' }, device.id);
-        vec![id, device.info.name.clone(), device.info.kind.to_string(), memory, state]
+        vec![id, device.info.label(), device.info.kind.to_string(), memory, state]
     };
     table(&["  DEVICE", "NAME", "KIND", "MEMORY", "STATE"], devices.iter().map(row))
 }
@@ -188,7 +191,7 @@ fn device_details(device: &Device) -> String {
         (&device.info, |bytes| if bytes > 0 { ByteSize(bytes).to_string() } else { String::new() });
     let yes = |yes| if yes { "yes" } else { "no" }.to_owned();
     let rows = [
-        ("name", info.name.clone()),
+        ("name", info.label()),
         ("vendor", info.vendor.clone()),
         ("platform", info.platform.clone()),
         (
@@ -245,7 +248,7 @@ fn device_details(device: &Device) -> String {
 fn device_json(device: &Device) -> Value {
     let (info, reason) = (&device.info, device.state.reason());
     json!({
-        "id": device.id, "name": info.name, "vendor": info.vendor, "platform": info.platform, "kind": info.kind,
+        "id": device.id, "name": info.name, "product_name": info.product_name, "vendor": info.vendor, "platform": info.platform, "kind": info.kind,
         "state": device.state.word(), "enabled": device.enabled, "selected": device.selected,
         "reason": reason.map(Error::message), "advice": reason.and_then(Error::advice),
         "driver": device.driver, "driver_version": info.driver_version, "device_version": info.device_version,
@@ -253,7 +256,7 @@ fn device_json(device: &Device) -> Value {
         "memory_bytes": info.memory_bytes, "local_memory_bytes": info.local_memory_bytes, "max_buffer_bytes": info.max_buffer_bytes,
         "compute_units": info.compute_units, "clock_mhz": info.clock_mhz, "max_work_group_size": info.max_work_group_size,
         "max_work_item_sizes": info.max_work_item_sizes, "max_image_size": info.max_image_size, "fp64": info.fp64,
-        "extensions": info.extensions, "uuid": info.uuid, "pci_address": info.pci_address, "slots": device.slots,
+        "extensions": info.extensions, "uuid": info.uuid, "pci_address": info.pci_address, "slots": device.slots, "exclusive": info.exclusive,
     })
 }
 

@@ -28,7 +28,8 @@ fn main() -> ExitCode {
             .init();
     }
     let (application, json) = arguments::global_flags();
-    let started = Host::builder(&application).with_mandelbrot().on_demand().start();
+    let builder = Host::builder(&application).with_mandelbrot().on_demand();
+    let started = builder.on_device_output(run::show_output).start();
     started.and_then(dispatch).unwrap_or_else(|error| Output { json }.failure(&error))
 }
 

@@ -53,7 +53,7 @@ impl Output {
         time: Duration,
     ) -> Result<ExitCode> {
         let place = |id: &DeviceId| match host.find_device(id.as_str()) {
-            Ok(device) if !id.is_software() => format!("on {} ({id})", device.info.name),
+            Ok(device) if !id.is_software() => format!("on {} ({id})", device.info.label()),
             _ if id.is_software() => "in software".into(),
             _ => format!("on {id}"),
         };

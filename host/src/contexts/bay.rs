@@ -106,7 +106,10 @@ impl Bay {
     pub fn reap(&self, idle: Duration) -> bool {
         let mut parked = self.parked.lock();
         parked.iter_mut().filter(|it| it.is_kept()).for_each(|it| it.needed_at = Instant::now());
-        parked.retain(|it| it.needed_at.elapsed() < idle && it.context.connection.alive().is_ok());
+        let is_needed = |it: &Parked| {
+            it.is_kept() || (it.needed_at.elapsed() < idle && !self.target.raw.exclusive)
+        };
+        parked.retain(|it| is_needed(it) && it.context.connection.alive().is_ok());
         !parked.is_empty()
     }
 
@@ -192,10 +195,16 @@ impl Drop for Visit {
         if let Ok(Some(_)) = self.context.drain() {
             self.bay.health.record.lock().faults = 0;
         }
-        for parked in
-            self.bay.parked.lock().iter_mut().filter(|it| Arc::ptr_eq(&it.context, &self.context))
-        {
+        let mut parked = self.bay.parked.lock();
+        let is_own = |it: &Parked| Arc::ptr_eq(&it.context, &self.context);
+        for parked in parked.iter_mut().filter(|it| is_own(it)) {
             (parked.visits, parked.needed_at) = (parked.visits - 1, Instant::now());
+        }
+        // Its worker would keep the next holder off the card. The references are the list's and this.
+        if self.bay.target.raw.exclusive && Arc::strong_count(&self.context) == 2 {
+            parked.retain(|it| !is_own(it));
+            drop(parked);
+            self.context.connection.opened().into_iter().for_each(Link::close);
         }
     }
 }
@@ -203,7 +212,7 @@ impl Drop for Visit {
 impl Health {
     fn new_context(self: &Arc<Self>) -> DeviceContext {
         let (told, opener) = (self.clone(), self.clone());
-        let pulse = Pulse::new(self.target.name(), move |fault| told.note(fault));
+        let pulse = Pulse::new(&self.target.name(), move |fault| told.note(fault));
         let connection = Connection::new(pulse, Box::new(move |pulse| opener.open(pulse)));
         DeviceContext::new(self.workshop.clone(), self.target.clone(), connection)
     }

@@ -14,6 +14,8 @@ use super::link::Link;
 use super::programs::Programs;
 use super::transfer::Transfers;
 use super::{Target, Workshop};
+use crate::cache::Key;
+use crate::drivers::environment;
 
 pub struct DeviceContext {
     pub serial: u64,
@@ -22,6 +24,8 @@ pub struct DeviceContext {
     pub booked_bytes: Mutex<Option<u64>>,
     workshop: Arc<Workshop>,
     target: Arc<Target>,
+    /// Of the variables that its worker starts with, whatever the application sets later.
+    environment: Key,
     programs: Programs,
     transfers: Transfers,
     /// Whether the application may have queued work that the link knows nothing of.
@@ -34,6 +38,7 @@ impl DeviceContext {
         let transfers = Transfers::new(connection.clone(), &target.raw);
         DeviceContext {
             serial: crate::pool::unique(),
+            environment: environment::key(&target.subject.driver, false),
             connection,
             booked_bytes,
             workshop,
@@ -103,8 +108,9 @@ impl ContextApi for DeviceContext {
 
     fn build(&self, source: &Source) -> Result<(Arc<dyn Resource>, BuildOutcome)> {
         self.alive()?;
+        let DeviceContext { workshop, target, connection, environment, .. } = self;
         let (program, outcome) =
-            self.programs.build(&self.workshop, &self.target, &self.connection, source)?;
+            self.programs.build(workshop, target, connection, *environment, source)?;
         Ok((program, outcome))
     }
 

@@ -29,6 +29,8 @@ pub trait Link: Send + Sync {
     fn cancel(&self) -> Result<()> {
         self.wait(self.last(), true).map(drop)
     }
+    /// Ends its worker, and waits until the device is free of it.
+    fn close(&self) {}
     /// How many launches have ever been dropped.
     fn dropped(&self) -> u64 {
         0

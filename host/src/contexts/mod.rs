@@ -49,8 +49,8 @@ impl Target {
         &self.shown.0
     }
 
-    pub fn name(&self) -> &str {
-        &self.shown.1.name
+    pub fn name(&self) -> String {
+        self.shown.1.label()
     }
 
     /// Whether a worker that was started for one serves the other as well.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use gpuhost_plugin_api::backend::{Built, Command, Compilation, Reply};
+use gpuhost_plugin_api::backend::{Built, Command, Compilation, Description, Reply};
 use gpuhost_plugin_api::wire::BuildOutcome;
 use gpuhost_plugin_api::{Error, ErrorKind, Result, Source};
 use parking_lot::Mutex;
@@ -29,6 +29,7 @@ impl Programs {
         workshop: &Workshop,
         target: &Target,
         connection: &Arc<Connection>,
+        environment: Key,
         source: &Source,
     ) -> Result<Loaded> {
         let source = target.subject.plugin.backend()?.prepare(source)?;
@@ -42,25 +43,28 @@ impl Programs {
             &device.driver_version,
             &device.extensions,
         );
-        let key = Key::of(&(&source, model, target.fingerprint, plugin.key()));
+        let key = Key::of(&(&source, model, target.fingerprint, plugin.key(), environment));
 
         let kept = self
             .take(key)
             .map(|(program, outcome)| (program, BuildOutcome { cached: true, ..outcome }));
-        let loaded = match kept {
-            Some(loaded) => loaded,
+        let (loaded, is_reusable) = match kept {
+            Some(loaded) => (loaded, true),
             None => {
-                Build { workshop, connection, key, source }.run().map_err(|error| {
-                    match error.kind() {
+                let is_described = target.subject.driver.describes_programs;
+                Build { workshop, connection, key, source, is_described }.run().map_err(
+                    |error| match error.kind() {
                         ErrorKind::BuildFailed => error.about(target.name()),
                         _ => error,
-                    }
-                })?
+                    },
+                )?
             }
         };
-        let mut kept = self.0.lock();
-        kept.push_front((key, loaded.clone()));
-        kept.truncate(KEPT);
+        if is_reusable {
+            let mut kept = self.0.lock();
+            kept.push_front((key, loaded.clone()));
+            kept.truncate(KEPT);
+        }
         Ok(loaded)
     }
 
@@ -76,17 +80,19 @@ struct Build<'a> {
     connection: &'a Arc<Connection>,
     key: Key,
     source: Compilation,
+    is_described: bool,
 }
 
 impl Build<'_> {
-    fn run(self) -> Result<Loaded> {
+    /// The program, and whether its key stands for all that it was made from.
+    fn run(self) -> Result<(Loaded, bool)> {
         let (cache, link) = (&self.workshop.cache, self.connection.link()?);
         if let Some(loaded) = self.load()? {
-            return Ok(loaded);
+            return Ok((loaded, true));
         }
         let _turn = cache.turn(Shelf::Kernels, self.key, self.connection.pulse.hang_timeout());
         if let Some(loaded) = self.load()? {
-            return Ok(loaded);
+            return Ok((loaded, true));
         }
         let program = self.connection.name();
         let Reply::Built(built) =
@@ -94,20 +100,23 @@ impl Build<'_> {
         else {
             return Err(out_of_turn());
         };
-        if !built.binary.is_empty() {
-            cache.write(
-                Shelf::Kernels,
-                self.key,
-                &built,
-                self.workshop.preferences.current().settings.kernel_cache_size,
-            );
+        let description = self.is_described.then(|| link.call(&Command::Describe(program.id)));
+        let Description { types, single_use, .. } = match description.transpose()? {
+            Some(Reply::Described(description)) => description,
+            Some(_) => return Err(out_of_turn()),
+            None => Description::default(),
+        };
+        if !built.binary.is_empty() && !single_use {
+            let limit = self.workshop.preferences.current().settings.kernel_cache_size;
+            cache.write(Shelf::Kernels, self.key, &(&built, &types), limit);
         }
-        Ok((program, BuildOutcome { log: built.log, kernels: built.kernels.into(), cached: false }))
+        let (kernels, types) = (built.kernels.into(), types.into());
+        Ok(((program, BuildOutcome { log: built.log, kernels, types, cached: false }), !single_use))
     }
 
     /// The program from its cached binary. One that the driver rejects, or dies of, is removed.
     fn load(&self) -> Result<Option<Loaded>, Error> {
-        let Some(Built { binary, log, kernels }) =
+        let Some((Built { binary, log, kernels }, types)) =
             self.workshop.cache.read(Shelf::Kernels, self.key)
         else {
             return Ok(None);
@@ -125,6 +134,6 @@ impl Build<'_> {
             self.workshop.cache.remove(Shelf::Kernels, self.key);
             return self.connection.alive().map(|()| None);
         }
-        Ok(Some((program, BuildOutcome { log, kernels: kernels.into(), cached: true })))
+        Ok(Some((program, BuildOutcome { log, kernels: kernels.into(), types, cached: true })))
     }
 }

@@ -237,6 +237,11 @@ impl Link for Remote {
         self.wait(last, true).map(|_| drop(self.mail()))
     }
 
+    fn close(&self) {
+        self.pulse.close();
+        self.worker.end_and_wait();
+    }
+
     fn dropped(&self) -> u64 {
         self.mail.lock().ever_dropped
     }

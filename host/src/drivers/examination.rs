@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::backend::Verdict;
+use gpuhost_plugin_api::wire::EXCLUSIVE_STAGE;
 use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, Result};
 use gpuhost_worker::protocol::{Report, Task};
 
@@ -84,6 +85,10 @@ impl Examination<'_> {
             self.findings.depend_on(libraries.iter().cloned());
             match report {
                 Report::Stage(stage) => {
+                    if let Some(&index) = self.waiting.front().filter(|_| stage == EXCLUSIVE_STAGE)
+                    {
+                        self.findings.devices[index].device.exclusive = true;
+                    }
                     doing = clean(&stage, 80);
                     continue;
                 }

@@ -65,12 +65,7 @@ impl Findings {
 /// What findings depend on besides files: the plugin, the driver's variables, the user's groups
 /// and the boot.
 pub(super) fn key(plugin: &PluginFile, driver: &Driver) -> Key {
-    let variables = std::env::vars_os()
-        .map(|(name, value)| (name.into_encoded_bytes(), value.into_encoded_bytes()));
-    let is_watched = |name: &[u8]| {
-        driver.watched_variables.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
-    };
-    let variables: BTreeMap<_, _> = variables.filter(|(name, _)| is_watched(name)).collect();
+    let variables = super::environment::key(driver, true);
     Key::of(&(plugin.key(), driver, variables, account::groups(), account::boot_id()))
 }
 

@@ -1,5 +1,6 @@
 //! Verifying drivers in workers, and remembering the verdicts.
 
+pub mod environment;
 mod examination;
 mod findings;
 
@@ -30,13 +31,14 @@ impl Subject {
 
     /// The rule's words, if the settings deny this device or, with `None`, the whole driver.
     pub fn denial(&self, settings: &Settings, device: Option<&DeviceInfo>) -> Option<Error> {
-        let candidate = Candidate {
+        let label = device.map(DeviceInfo::label).unwrap_or_default();
+        let candidates = [device.map_or("", |it| &it.name), &label].map(|name| Candidate {
             driver: [&self.driver.name, &self.driver.library],
-            device: device.map(|it| {
-                [&it.platform, &it.vendor, &it.name, &it.driver_version].map(|text| text.trim())
-            }),
-        };
-        let rule = settings.deny.iter().find(|rule| rule.matches(candidate))?;
+            device: device
+                .map(|it| [&it.platform, &it.vendor, name, &it.driver_version].map(str::trim)),
+        });
+        let rule =
+            settings.deny.iter().find(|rule| candidates.iter().any(|&it| rule.matches(it)))?;
         let reason = rule
             .reason
             .as_ref()

@@ -49,7 +49,7 @@ pub fn offer(
     inherited: Option<&Inheritance>,
 ) -> Result<Offer> {
     let card = inherited.map_or(device.card.clone(), |lease| format!("lease-{}", lease.ticket));
-    let shares = if needs.booking == Booking::Whole { SHARES } else { 1 };
+    let shares = if needs.booking == Booking::Whole || device.info.exclusive { SHARES } else { 1 };
     let mut claims = vec![
         Claim { resource: format!("slot:{host:x}:{card}"), amount: 1, capacity: device.slots },
         Claim { resource: format!("{SHARE}{card}"), amount: shares, capacity: SHARES },

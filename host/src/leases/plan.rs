@@ -72,8 +72,8 @@ pub fn plan(core: &Core, request: &Request, needs: &Needs, count: usize) -> Resu
 /// Why no device at all can be lent.
 pub fn nothing_ready(state: &State, loaded: &Loaded, listing: &Listing) -> Error {
     let present = listing.devices.iter().filter(|device| listing.bays.contains_key(&device.id));
-    let of_devices =
-        present.filter_map(|device| Some(device.state.reason()?.clone().about(&device.info.name)));
+    let of_devices = present
+        .filter_map(|device| Some(device.state.reason()?.clone().about(device.info.label())));
     let of_drivers = state.registry.drivers().iter().filter_map(|driver| driver.failure());
     // A driver for a card that the machine lacks explains least.
     let most_telling =

@@ -80,7 +80,7 @@ fn device(device: &Device, leases: &[LeaseStatus]) -> Value {
     };
     let info = &device.info;
     json!({
-        "id": device.id, "name": info.name, "vendor": info.vendor, "platform": info.platform,
+        "id": device.id, "name": info.name, "label": info.label(), "vendor": info.vendor, "platform": info.platform,
         "driver_version": info.driver_version, "kind": info.kind, "integrated": info.integrated,
         "memory_bytes": info.memory_bytes, "compute_units": info.compute_units,
         "clock_mhz": info.clock_mhz, "state": device.state.word(), "enabled": device.enabled,

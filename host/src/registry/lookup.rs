@@ -8,10 +8,13 @@ use super::Device;
 /// text, or whose driver is called so. Letter case makes no difference.
 pub fn find<'a>(listing: &'a [Device], text: &str) -> Result<&'a Device> {
     let wanted = text.trim().to_lowercase();
-    let name = |device: &Device| device.info.name.to_lowercase();
+    let name = |device: &Device| device.info.label().to_lowercase();
     let ways: [&dyn Fn(&Device) -> bool; 4] = [
         &|device| device.id.as_str() == wanted,
-        &|device| name(device) == wanted,
+        &|device| {
+            let mut own = [&device.info.name].into_iter().chain(&device.info.product_name);
+            own.any(|name| name.to_lowercase() == wanted)
+        },
         &|device| device.id.as_str().starts_with(&wanted) || name(device).contains(&wanted),
         &|device| device.driver.as_ref().is_some_and(|driver| driver.to_lowercase() == wanted),
     ];

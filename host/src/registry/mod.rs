@@ -177,6 +177,9 @@ impl Registry {
                 .get(device.id.as_str())
                 .into_iter()
                 .for_each(|it| (device.enabled, device.slots) = (it.enabled, it.slots));
+            if device.info.exclusive {
+                device.slots = 1;
+            }
         }
         listing.devices.push(self.software.get_or_init(Device::software).clone());
         listing.devices.sort_by_key(Device::rank);
@@ -224,6 +227,7 @@ fn presentable(raw: &DeviceInfo) -> DeviceInfo {
     for text in texts
         .into_iter()
         .chain(&mut info.extensions)
+        .chain(&mut info.product_name)
         .chain(&mut info.uuid)
         .chain(&mut info.pci_address)
     {

@@ -86,10 +86,10 @@ pub fn bookable(device: &Device, settings: &Settings) -> u64 {
 pub fn obstacle(device: &Device, settings: &Settings, needs: &Needs) -> Option<Error> {
     let (info, id) = (&device.info, &device.id);
     if let Some(reason) = device.state.reason() {
-        return Some(reason.clone().about(&info.name));
+        return Some(reason.clone().about(info.label()));
     }
     let lack =
-        |what: String| Some(Error::new(ErrorKind::NoDevice, format!("{} {what}", info.name)));
+        |what: String| Some(Error::new(ErrorKind::NoDevice, format!("{} {what}", info.label())));
     let over = |what, wanted, limit| {
         lack(format!("{what} {}, and the request needs {}", ByteSize(limit), ByteSize(wanted)))
     };

@@ -1,6 +1,7 @@
 //! Starting workers, talking to them under a deadline, and ending them.
 
 mod monitor;
+mod output;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,6 +21,8 @@ use parking_lot::Mutex;
 
 pub use self::monitor::Ending;
 use self::monitor::Process;
+use self::output::Output;
+pub use self::output::OutputSink;
 use crate::cache::Key;
 use crate::carried::{self, Carried};
 
@@ -53,8 +56,11 @@ impl PluginFile {
 }
 
 /// The workers of one host.
-#[derive(Default)]
-pub struct Workers(Mutex<Roll>);
+pub struct Workers {
+    roll: Mutex<Roll>,
+    /// Takes what the workers of contexts print.
+    on_output: Option<OutputSink>,
+}
 
 #[derive(Default)]
 struct Roll {
@@ -64,6 +70,10 @@ struct Roll {
 }
 
 impl Workers {
+    pub fn new(on_output: Option<OutputSink>) -> Self {
+        Workers { roll: Mutex::default(), on_output }
+    }
+
     /// Starts a worker on a task. `name` marks what it prints, and `ended` is called when it ends.
     pub fn start(
         &self,
@@ -89,10 +99,11 @@ impl Workers {
         command.stdout(printed.try_clone().map_err(failed)?).stderr(printed);
         let child = command.spawn().map_err(failed)?;
         drop(command);
-        let worker = Worker(Process::watch(name, child, ours, output, ended).map_err(failed)?);
-
         let serves = matches!(task, Task::Serve(_));
-        let mut roll = self.0.lock();
+        let output = Output::new(name, output, self.on_output.clone().filter(|_| serves));
+        let worker = Worker(Process::watch(child, ours, output, ended).map_err(failed)?);
+
+        let mut roll = self.roll.lock();
         if roll.closed && !serves {
             return Err(dismissed());
         }
@@ -109,7 +120,7 @@ impl Workers {
 
     /// Ends the workers that inspect and verify, and allows no more.
     pub fn close(&self) {
-        let mut roll = self.0.lock();
+        let mut roll = self.roll.lock();
         roll.closed = true;
         roll.processes
             .iter()
@@ -123,8 +134,11 @@ impl Workers {
     pub fn linger(&self) {
         let deadline = Instant::now() + Duration::from_millis(25);
         let processes: Vec<_> =
-            self.0.lock().processes.iter().filter_map(|(it, _)| it.upgrade()).collect();
+            self.roll.lock().processes.iter().filter_map(|(it, _)| it.upgrade()).collect();
         for process in processes.iter().filter(|process| process.was_told_to_end()) {
+            if self.on_output.is_some() {
+                process.await_last_output(Duration::from_secs(5));
+            }
             process.ending(deadline.saturating_duration_since(Instant::now()));
         }
     }
@@ -168,6 +182,12 @@ impl Worker {
         self.0.end();
     }
 
+    /// Kills it, and waits for a few seconds at most until it is gone.
+    pub fn end_and_wait(&self) -> Ending {
+        self.end();
+        self.0.ending(Duration::from_secs(5)).unwrap_or_default()
+    }
+
     fn failure(&self, cause: &io::Error, patience: Duration, doing: &str) -> Error {
         self.end();
         match cause.kind() {
@@ -185,7 +205,7 @@ impl Worker {
                 format!("it garbled its worker's reply while {doing}"),
             ),
             _ => {
-                let ending = self.0.ending(Duration::from_secs(5)).unwrap_or_default();
+                let ending = self.end_and_wait();
                 // A kill from outside, or for want of memory, says nothing about the code inside.
                 let kind =
                     if ending.is_from_outside() { ErrorKind::Busy } else { ErrorKind::Crashed };

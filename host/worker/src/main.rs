@@ -23,6 +23,7 @@ fn main() -> io::Result<()> {
     // A crash is expected here, and a driver's core dump can take minutes and gigabytes.
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     rustix::thread::set_name(c"gpuhost-worker")?;
+    unbuffer_c_output();
     end_with(host.clone());
 
     let (start, file): (Start, _) = socket::receive(&host.0, Duration::MAX)?;
@@ -81,6 +82,16 @@ fn end_with(host: Host) {
         std::process::abort();
     });
     let _ = started.recv();
+}
+
+/// A worker is killed, so what a kernel's `printf` leaves in the C library's buffer would be lost.
+#[allow(unsafe_code)]
+fn unbuffer_c_output() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: the stream is the C library's own, and nothing has been written to it yet.
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IONBF, 0) };
 }
 
 #[derive(Clone)]

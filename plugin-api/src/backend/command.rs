@@ -8,17 +8,17 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::interface::{Value, from_postcard, to_postcard};
-use crate::{Area, Format, Sampler, Signature};
+use crate::{Area, Format, Sampler, Signature, TypeInfo};
 
 /// Names a program, buffer, image, timer or piece of shared memory within one device. The host
 /// chooses ids, and never uses one twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ResourceId(pub u64);
 
-/// Source text that needs no other file, and the compiler's options.
+/// What [`Backend::prepare`](super::Backend::prepare) makes of a source. Only the back end reads it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Compilation {
-    /// The text.
+    /// The text, or whatever else tells the back end what to compile.
     pub text: String,
     /// The options.
     pub options: String,
@@ -127,6 +127,9 @@ pub enum Command {
     /// Asks for the API's own handle of a buffer or image, or with `None` for those of the context,
     /// the device and the queue. Replies [`Reply::Handles`].
     Native(Option<ResourceId>),
+    /// Asks for more about a program that was just compiled. Replies [`Reply::Described`].
+    /// Sent only where [`Driver::describes_programs`](super::Driver::describes_programs) is set.
+    Describe(ResourceId),
 }
 
 /// A compiled program.
@@ -156,6 +159,36 @@ pub enum Reply {
     Elapsed(Duration),
     /// Handles of the API.
     Handles(Vec<usize>),
+    /// More about a program.
+    Described(#[serde(with = "as_json")] Description),
+}
+
+/// What is known of a compiled program besides its [`Built`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Description {
+    /// The types of its kernels' parameters that their names do not explain.
+    pub types: Vec<TypeInfo>,
+    /// Whether it depends on more than its [`Compilation`], so that the next build compiles again.
+    pub single_use: bool,
+}
+
+/// Puts a record inside postcard as JSON, so that it can gain fields.
+mod as_json {
+    use serde::de::{DeserializeOwned, Error as _};
+    use serde::ser::Error as _;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(record: &impl Serialize, to: S) -> Result<S::Ok, S::Error> {
+        serde_json::to_string(record).map_err(S::Error::custom)?.serialize(to)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>, T: DeserializeOwned>(
+        from: D,
+    ) -> Result<T, D::Error> {
+        serde_json::from_str(&String::deserialize(from)?).map_err(D::Error::custom)
+    }
 }
 
 macro_rules! packed {

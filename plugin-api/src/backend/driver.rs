@@ -22,8 +22,13 @@ pub struct Driver {
     /// Files whose appearance or change makes a remembered verdict void. The host adds the
     /// libraries that the worker had mapped.
     pub watched_files: Vec<PathBuf>,
-    /// Prefixes of the environment variables whose change does the same.
+    /// Prefixes of environment variables whose change does the same, and voids compiled programs
+    /// too. The host watches every variable but those of shells, terminals and schedulers anyway.
     pub watched_variables: Vec<String>,
+    /// Prefixes of the variables that only choose among cards. They void no compiled program.
+    pub mask_variables: Vec<String>,
+    /// Whether its devices answer [`Command::Describe`](super::Command::Describe).
+    pub describes_programs: bool,
     /// Whether it is only a guess, so that its absence is no problem.
     pub unregistered: bool,
     /// Why it cannot work, if files alone show that. It is then listed and never loaded.

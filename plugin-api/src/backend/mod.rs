@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use command::{
-    Argument, Built, Command, Compilation, Launch, Reply, ResourceId, Span, Staging,
+    Argument, Built, Command, Compilation, Description, Launch, Reply, ResourceId, Span, Staging,
 };
 pub use driver::{Check, Driver, Severity};
 pub use registrar::Registrar;
@@ -39,8 +39,8 @@ crate::interface! {
         /// the last verdict. Every check is shown by `doctor`, and failures are listed as problems.
         fn diagnose(&self, host: &Services, devices: Vec<DeviceInfo>) -> Result<Vec<Check>>;
 
-        /// Resolves a source's includes and defines. The result is the key of the kernel cache, so
-        /// it holds everything that the compiler will read. In the host, for every build.
+        /// Says what to compile. The result is the key of the kernel cache, so it changes with
+        /// everything that the compiler may read. In the host, for every build.
         fn prepare(&self, source: &Source) -> Result<Compilation>;
 
         /// Opens a device that `verify` listed. In a worker that has its driver's environment, or

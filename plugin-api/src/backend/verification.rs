@@ -33,6 +33,9 @@ crate::interface! {
     }
 }
 
+/// How [`Verification::exclusive`] crosses, so that a host that does not know it is not disturbed.
+pub const EXCLUSIVE_STAGE: &str = "checking a device that admits one context";
+
 /// Where [`Plugin::verify`](crate::Plugin::verify) reports.
 pub struct Verification(Arc<dyn Examiner>);
 
@@ -49,6 +52,11 @@ impl Verification {
     /// Says what comes next, in words that can follow "while", such as "listing its devices".
     pub fn stage(&self, doing: &str) {
         let _ = self.0.stage(doing);
+    }
+
+    /// Says that the device being checked is [exclusive](DeviceInfo::exclusive).
+    pub fn exclusive(&self) {
+        self.stage(EXCLUSIVE_STAGE);
     }
 
     /// Lists the driver's devices, then calls `check` with the index of each that the host wants

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::abi::Object;
 use crate::backend::{Command, Reply, ResourceId, SharedMemory, Span};
-use crate::{DeviceId, DeviceInfo, Signature, Source};
+use crate::{DeviceId, DeviceInfo, Signature, Source, TypeInfo};
 
 crate::interface! {
     name = "gpuhost.resource", revision = 1;
@@ -25,6 +25,8 @@ pub struct BuildOutcome {
     pub log: String,
     /// Its kernels.
     pub kernels: Arc<Vec<Signature>>,
+    /// What is known of their parameters' types.
+    pub types: Arc<Vec<TypeInfo>>,
     /// Whether nothing had to be compiled.
     pub cached: bool,
 }

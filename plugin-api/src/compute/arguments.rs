@@ -3,9 +3,10 @@
 use bytemuck::Pod;
 
 use super::context::Owned;
+use super::type_check::{RustType, Wanted};
 use super::{
-    Addressing, Buffer, Context, Element, HostBuffer, Image, Parameter, ParameterKind, Sampler,
-    Scalar,
+    Addressing, Buffer, Context, Element, HostBuffer, Image, ImageKind, Parameter, ParameterKind,
+    Sampler, TypeInfo,
 };
 use crate::backend::Argument;
 use crate::{Error, Result};
@@ -31,7 +32,7 @@ pub struct Bytes<'a>(pub &'a [u8]);
 
 /// An argument before its check.
 pub enum Given<'a> {
-    Buffer { memory: &'a Owned, empty: bool, element: Option<Element> },
+    Buffer { memory: &'a Owned, len: usize, of: RustType },
     Image(&'a Owned),
     Null,
     Value { bytes: &'a [u8], element: Option<Element> },
@@ -69,7 +70,7 @@ impl<T: Pod> KernelArg for &HostBuffer<T> {
 }
 
 fn given_buffer<T: Pod>(buffer: &Buffer<T>) -> Given<'_> {
-    Given::Buffer { memory: &buffer.owned, empty: buffer.size() == 0, element: Element::of::<T>() }
+    Given::Buffer { memory: &buffer.owned, len: buffer.len(), of: RustType::of::<T>() }
 }
 
 impl KernelArg for &Image {
@@ -141,7 +142,12 @@ tuples!(A B C D E F G H I J K L M N O P);
 
 impl Given<'_> {
     /// The argument as a device takes it, if it suits the parameter as far as that is known.
-    pub(super) fn check(self, parameter: &Parameter, context: &Context) -> Result<Argument> {
+    pub(super) fn check(
+        self,
+        parameter: &Parameter,
+        info: Option<&TypeInfo>,
+        context: &Context,
+    ) -> Result<Argument> {
         let (kind, what) = match self {
             Given::Buffer { .. } => (ParameterKind::Buffer, "a buffer"),
             Given::Null => (ParameterKind::Buffer, "null"),
@@ -160,18 +166,25 @@ impl Given<'_> {
             };
             return Err(Error::invalid(format!("it takes {wanted}, and was given {what}")));
         }
+        let wanted = Wanted::of(parameter, info);
         Ok(match self {
-            Given::Buffer { memory, empty, element } => {
-                if let Some((wanted, given)) = parameter.element.zip(element) {
-                    check_pointee(wanted, given)?;
-                }
+            Given::Buffer { memory, len, of } => {
+                wanted.map_or(Ok(()), |wanted| wanted.check_buffer(of, len))?;
                 let id = memory.id_in(context)?;
-                if empty { Argument::Null } else { Argument::Memory(id) }
+                if len == 0 { Argument::Null } else { Argument::Memory(id) }
+            }
+            Given::Image(_) if info.is_some_and(|it| it.image == Some(ImageKind::Other)) => {
+                return Err(Error::invalid("it takes no two-dimensional image, and was given one"));
             }
             Given::Image(image) => Argument::Memory(image.id_in(context)?),
             Given::Null => Argument::Null,
             Given::Value { bytes, element } => {
-                Argument::Bytes(check_value(parameter.element, element, bytes)?)
+                let mut bytes = bytes.to_vec();
+                if let Some(wanted) = wanted {
+                    wanted.check_value(element, bytes.len())?;
+                    bytes.resize(wanted.size, 0);
+                }
+                Argument::Bytes(bytes)
             }
             // Drivers refuse zero bytes, which a loop over an empty tile may well ask for.
             Given::Local(bytes) => Argument::Local(bytes.max(1)),
@@ -187,42 +200,4 @@ impl Given<'_> {
             Given::Sampler(sampler) => Argument::Sampler(sampler),
         })
     }
-}
-
-/// Rust has no 16-bit float, so its bits are passed as `u16`.
-fn same_scalar(wanted: Element, given: Element) -> bool {
-    wanted.scalar == given.scalar || (wanted.scalar, given.scalar) == (Scalar::F16, Scalar::U16)
-}
-
-fn check_pointee(wanted: Element, given: Element) -> Result<()> {
-    if !same_scalar(wanted, given) {
-        let message = format!("it takes a buffer of {wanted}, and was given one of {given}");
-        return Err(Error::invalid(message)
-            .with_advice("Convert the data, or use `Buffer::cast` to pass its bits as they are."));
-    }
-    if wanted.lanes == 3 && given.lanes == 3 {
-        let scalar = given.scalar;
-        return Err(Error::invalid(format!(
-            "a vector of three takes the room of four, so it needs a buffer of [{scalar}; 4]"
-        )));
-    }
-    Ok(())
-}
-
-fn check_value(wanted: Option<Element>, given: Option<Element>, bytes: &[u8]) -> Result<Vec<u8>> {
-    let mut bytes = bytes.to_vec();
-    let Some(wanted) = wanted else { return Ok(bytes) };
-    let fits = match given {
-        Some(given) => {
-            same_scalar(wanted, given) && (given == wanted || bytes.len() == wanted.size())
-        }
-        None => bytes.len() == wanted.size(),
-    };
-    if !fits {
-        let given = given.map_or(format!("{} bytes", bytes.len()), |given| given.to_string());
-        return Err(Error::invalid(format!("it takes {wanted}, and was given {given}"))
-            .with_advice("Nothing is converted: spell the type, as in `2.5f32` or `len as u32`."));
-    }
-    bytes.resize(wanted.size(), 0);
-    Ok(bytes)
 }

@@ -98,8 +98,9 @@ fn check_work_group(
         return Err(Error::invalid(message));
     }
     let over = |message: String| Err(Error::new(ErrorKind::Unsupported, message));
-    let (items, limit) =
-        (local.into_iter().fold(1, usize::saturating_mul), kernel.work_group_limit);
+    let items = local.into_iter().fold(1, usize::saturating_mul);
+    // Up to the device's limit the driver decides, since some run more than they report for a kernel.
+    let limit = kernel.work_group_limit.max(device.max_work_group_size);
     if items > limit {
         return over(format!("work-group size {items} is over this kernel's limit of {limit}"));
     }

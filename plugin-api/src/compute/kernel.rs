@@ -1,7 +1,7 @@
 //! Launching a kernel.
 
 use super::context::Owned;
-use super::{Grid, KernelArgs, Pending, Program, Signature, Timed, sizes};
+use super::{Grid, KernelArgs, Parameter, Pending, Program, Signature, Timed, TypeInfo, sizes};
 use crate::backend::{Argument, Command, Launch, ResourceId};
 use crate::{Error, ErrorKind, Result};
 
@@ -18,7 +18,14 @@ impl Kernel {
         &self.program.kernels()[self.index]
     }
 
-    /// The most items in one of its work-groups on this device.
+    /// What the compiler says of one of its parameters whose type is a typedef, a struct or an image.
+    pub fn type_of(&self, parameter: &Parameter) -> Option<&TypeInfo> {
+        let types = &self.program.outcome.types;
+        types.iter().find(|it| parameter.element.is_none() && it.name == parameter.type_name)
+    }
+
+    /// How many items one of its work-groups can be sure to have on this device. Some drivers also
+    /// run larger ones.
     pub fn work_group_limit(&self) -> usize {
         self.signature().work_group_limit
     }
@@ -26,8 +33,8 @@ impl Kernel {
     /// Queues a run over `grid`, and returns without waiting. An empty grid runs nothing.
     ///
     /// The number of arguments is always checked. Where the driver describes parameters, so is each
-    /// argument's sort, and its type if that is a built-in scalar or vector or a pointer to one.
-    /// Structs and typedefs are passed unchecked, and nothing checks a kernel's indices.
+    /// argument's sort, its type if that is a scalar or vector, and its size if it is a struct; the
+    /// same goes for what a pointer points to. Nothing checks a struct's fields or a kernel's indices.
     pub fn launch(&self, grid: impl Into<Grid>, arguments: impl KernelArgs) -> Result<Pending> {
         let launch = self.check(grid.into(), &arguments, None)?;
         self.submit(launch)
@@ -81,10 +88,11 @@ impl Kernel {
         let mut local_bytes = kernel.local_memory_bytes;
         let mut checked = Vec::with_capacity(given.len());
         for (given, parameter) in given.into_iter().zip(&kernel.parameters) {
-            let argument = given.check(parameter, context).map_err(|error| {
-                let (number, name) = (checked.len() + 1, &parameter.name);
-                error.about(format_args!("argument {number} ({} {name})", parameter.type_name))
-            })?;
+            let argument =
+                given.check(parameter, self.type_of(parameter), context).map_err(|error| {
+                    let (number, name) = (checked.len() + 1, &parameter.name);
+                    error.about(format_args!("argument {number} ({} {name})", parameter.type_name))
+                })?;
             if let Argument::Local(bytes) = argument {
                 local_bytes = local_bytes.saturating_add(bytes as u64);
             }

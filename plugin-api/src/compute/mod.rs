@@ -13,6 +13,7 @@ mod pending;
 mod program;
 mod signature;
 mod source;
+mod type_check;
 
 pub use api::{BuildOutcome, ContextApi, Resource};
 pub use arguments::{Bytes, KernelArg, KernelArgs, Local, Null};
@@ -25,7 +26,7 @@ pub use image_format::{Addressing, ChannelType, Channels, Filtering, Format, Sam
 pub use kernel::Kernel;
 pub use pending::{Pending, Timed};
 pub use program::Program;
-pub use signature::{Element, Parameter, ParameterKind, Scalar, Signature};
+pub use signature::{Element, ImageKind, Parameter, ParameterKind, Scalar, Signature, TypeInfo};
 pub use source::{Source, SourceFile};
 
 /// A size as people read it, such as "19.8 GiB".

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub struct Program {
     pub(super) owned: Owned,
-    outcome: Arc<BuildOutcome>,
+    pub(super) outcome: Arc<BuildOutcome>,
 }
 
 impl Context {

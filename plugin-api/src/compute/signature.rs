@@ -1,8 +1,8 @@
 //! A kernel's parameters and limits, in terms that no language owns.
 //!
-//! These types are inside [`Built`](crate::backend::Built), so their fields are frozen. Their
-//! variants are too, since older callers could not decode another: more detail needs an extension
-//! of the context.
+//! [`Signature`] and what it holds are inside [`Built`](crate::backend::Built), so their fields are
+//! frozen. Their variants are too, since older callers could not decode another. More detail goes
+//! into [`TypeInfo`], which can grow.
 
 use std::any::TypeId;
 use std::fmt;
@@ -33,8 +33,36 @@ pub struct Parameter {
     pub type_name: String,
     /// What sort of argument it takes.
     pub kind: ParameterKind,
-    /// Its type, or the type that it points to. `None` for a struct or a typedef.
+    /// Its type, or the type that it points to. `None` for a struct or a typedef, which
+    /// [`Kernel::type_of`](crate::Kernel::type_of) explains.
     pub element: Option<Element>,
+}
+
+/// What the compiler says of a parameter's type, where its name does not say it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TypeInfo {
+    /// As in [`Parameter::type_name`].
+    pub name: String,
+    /// The size in bytes of the type, or of the one that it points to. Zero for an image.
+    pub size: usize,
+    /// The scalar or vector that a typedef stands for.
+    pub element: Option<Element>,
+    /// Which images it takes, if it is an image.
+    pub image: Option<ImageKind>,
+}
+
+/// Which images a parameter takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ImageKind {
+    /// An [`Image`](crate::Image).
+    TwoDimensional,
+    /// One that this release cannot make, such as a volume or an array.
+    #[serde(other)]
+    Other,
 }
 
 /// What sort of argument a [`Parameter`] takes.
@@ -82,6 +110,10 @@ impl Scalar {
             Scalar::I32 | Scalar::U32 | Scalar::F32 => 4,
             Scalar::I64 | Scalar::U64 | Scalar::F64 => 8,
         }
+    }
+
+    pub(crate) fn is_integer(self) -> bool {
+        !matches!(self, Scalar::F16 | Scalar::F32 | Scalar::F64)
     }
 }
 

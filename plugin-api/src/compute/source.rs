@@ -38,6 +38,8 @@ pub struct SourceFile {
     pub text: String,
     /// The folder that it was read from, if it was.
     pub folder: Option<PathBuf>,
+    /// The file's bytes, if they are not UTF-8.
+    original: Option<Vec<u8>>,
 }
 
 crate::__record!("record"; Source);
@@ -57,7 +59,16 @@ impl SourceFile {
             )));
         }
         let text = String::from_utf8_lossy(&bytes).into_owned();
-        Ok(SourceFile { name, text, folder: path.parent().map(Path::to_owned) })
+        let original = (text.as_bytes() != bytes).then_some(bytes);
+        Ok(SourceFile { name, text, folder: path.parent().map(Path::to_owned), original })
+    }
+
+    /// What the compiler gets: the bytes of the file in whatever encoding, or `text` if that has
+    /// been changed since.
+    pub fn bytes(&self) -> &[u8] {
+        let original = self.original.as_deref();
+        let unchanged = original.filter(|bytes| String::from_utf8_lossy(bytes) == self.text);
+        unchanged.unwrap_or(self.text.as_bytes())
     }
 }
 
@@ -72,7 +83,11 @@ impl Source {
 
     /// Adds text, which the compiler's log will call `name`.
     pub fn text(mut self, name: &str, text: &str) -> Self {
-        self.files.push(SourceFile { name: name.into(), text: text.into(), folder: None });
+        self.files.push(SourceFile {
+            name: name.into(),
+            text: text.into(),
+            ..SourceFile::default()
+        });
         self
     }
 

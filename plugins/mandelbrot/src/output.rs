@@ -1,11 +1,10 @@
 //! Saving a render, as colours or as counts.
 
-use std::fs::Permissions;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use gpuhost_plugin_api::{Error, Result};
+use gpuhost_system::Draft;
 use npyz::WriterBuilder;
 
 use crate::Count;
@@ -37,7 +36,7 @@ impl Output {
             )));
         }
         let output = Output { is_png: extension == "png", path };
-        output.draft().map_err(|cause| output.failed(cause))?;
+        Draft::new(&output.path).map_err(|cause| output.failed(cause))?;
         Ok(output)
     }
 
@@ -49,7 +48,8 @@ impl Output {
     pub fn save<T: Count>(&self, view: &View, counts: &[T]) -> Result<()> {
         let png = self.is_png.then(|| picture(view, counts)).transpose()?;
         let write = || {
-            let mut file = BufWriter::new(self.draft()?);
+            let draft = Draft::new(&self.path)?;
+            let mut file = BufWriter::new(draft.file());
             if let Some(png) = png {
                 file.write_all(&png)?;
             } else {
@@ -62,18 +62,10 @@ impl Output {
                 array.extend(counts.iter().map(|&count| count.into()))?;
                 array.finish()?;
             }
-            file.into_inner()?.persist(&self.path)?;
-            Ok(())
+            file.into_inner()?;
+            draft.keep()
         };
         write().map_err(|cause| self.failed(cause))
-    }
-
-    fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
-        let folder = self.path.parent().unwrap_or(Path::new("."));
-        tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)
-            .map_err(|cause| cause.kind().into())
     }
 
     fn failed(&self, cause: io::Error) -> Error {

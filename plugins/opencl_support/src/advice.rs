@@ -2,23 +2,22 @@
 
 use gpuhost_plugin_api::{Error, ErrorKind};
 
-use crate::machine::Machine;
+use crate::discovery::Survey;
+use crate::machine::{NVIDIA_UVM, Vendor, variable};
 
 /// Adds advice for this machine to a failure that has none.
-pub fn explain(failure: Error, machine: &Machine) -> Error {
+pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
     if failure.advice().is_some() {
         return failure;
     }
     let rule_out = "To keep it from being tried, add a [[deny]] rule to the settings.";
     let advice = match failure.kind() {
         ErrorKind::NoLibrary => {
-            format!(
-                "Install the library with {}. {}",
-                machine.distribution().loader(),
-                get_a_driver(machine)
-            )
+            let survey = survey();
+            let loader = survey.machine.distribution().loader();
+            format!("Install the library with {loader}. {}", get_a_driver(&survey))
         }
-        ErrorKind::NoDriver => get_a_driver(machine),
+        ErrorKind::NoDriver => get_a_driver(&survey()),
         ErrorKind::NoDevice => {
             "If this machine has a card for that driver, check that its kernel module is \
             loaded, that this user may open its device node, and that no variable hides it."
@@ -42,23 +41,58 @@ pub fn explain(failure: Error, machine: &Machine) -> Error {
             Then run `gpuhost rescan`."
             .into(),
     };
-    failure.with_advice(advice)
+    failure.with_advice(advice.trim_end())
 }
 
-fn get_a_driver(machine: &Machine) -> String {
-    let (distribution, vendors) = (machine.distribution(), machine.gpu_vendors());
-    if vendors.is_empty() {
-        let cpu = distribution.driver(None);
+/// How to get the drivers that the machine lacks.
+fn get_a_driver(survey: &Survey) -> String {
+    let machine = &survey.machine;
+    if machine.is_wsl() {
+        return for_wsl(survey);
+    }
+    if machine.gpu_vendors().is_empty() && survey.registered.is_empty() {
+        let cpu = machine.distribution().cpu_driver();
         return format!(
             "No GPU was seen. Install your GPU's OpenCL driver, or one for the CPU with {cpu}."
         );
     }
-    let each = vendors.iter().map(|&vendor| {
-        format!(
-            "Install the driver for this machine's {} GPU with {}.",
-            vendor.name(),
-            distribution.driver(Some(vendor))
-        )
+    let lacking = machine.gpu_vendors().into_iter().filter(|&it| !survey.has_driver_of(it));
+    let each = lacking.map(|vendor| {
+        let card = machine.pci_gpus().iter().find(|card| card.vendor == vendor);
+        let advice = for_card(survey, vendor, card.and_then(|card| card.model));
+        format!("For this machine's {} GPU: {advice}", vendor.name())
     });
     each.collect::<Vec<_>>().join(" ")
+}
+
+/// What to do about a card that no driver offers.
+pub fn for_card(survey: &Survey, vendor: Vendor, model: Option<u32>) -> String {
+    let distribution = survey.machine.distribution();
+    if !survey.has_driver_of(vendor) {
+        let is_unset = variable("RUSTICL_ENABLE").is_none();
+        distribution.without_driver(vendor, model, is_unset && survey.has_library("RusticlOpenCL"))
+    } else if vendor == Vendor::Nvidia && lacks_uvm(survey) {
+        LOAD_UVM.into()
+    } else {
+        distribution.despite_driver(vendor, model)
+    }
+}
+
+pub fn for_wsl(survey: &Survey) -> String {
+    let intel = match survey.has_driver_of(Vendor::Intel) {
+        true => "Its driver is installed here, so update the graphics driver in Windows.".into(),
+        false => survey.machine.distribution().intel_driver() + ".",
+    };
+    format!(
+        "Under WSL the GPU is /dev/dxg, and only Intel's OpenCL driver supports that. For an Intel \
+         GPU: {intel} For another, run the program in Windows itself."
+    )
+}
+
+pub const LOAD_UVM: &str = "Load its kernel module with `sudo nvidia-modprobe -u -c=0`, or give the \
+    container that device too.";
+
+/// Whether NVIDIA's kernel driver is there without the node that computing needs.
+pub fn lacks_uvm(survey: &Survey) -> bool {
+    survey.machine.path("/dev/nvidiactl").exists() && !survey.machine.path(NVIDIA_UVM).exists()
 }

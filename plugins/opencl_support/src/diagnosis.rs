@@ -3,17 +3,17 @@
 use std::os::unix::fs::MetadataExt;
 
 use gpuhost_plugin_api::backend::{Check, Driver};
-use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind};
+use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind};
 use rustix::fs::{Access, access};
 
+use crate::advice;
 use crate::discovery::{self, LOADER, Survey};
-use crate::machine::{Machine, Vendor, variable};
+use crate::machine::{Machine, NVIDIA_UVM, Vendor, variable};
 
-/// The variables that hide cards, and whose cards each hides.
-const MASKS: [(&str, Vendor); 5] = [
+/// The variables that hide cards from OpenCL, and whose cards each hides.
+const MASKS: [(&str, Vendor); 4] = [
     ("CUDA_VISIBLE_DEVICES", Vendor::Nvidia),
     ("ROCR_VISIBLE_DEVICES", Vendor::Amd),
-    ("HIP_VISIBLE_DEVICES", Vendor::Amd),
     ("GPU_DEVICE_ORDINAL", Vendor::Amd),
     ("ZE_AFFINITY_MASK", Vendor::Intel),
 ];
@@ -22,8 +22,10 @@ pub fn checks(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
     let machine = &survey.machine;
     let mut checks = vec![loader(machine)];
     checks.extend(nodes(machine));
-    checks.extend(cards(machine, devices));
+    checks.extend(missing_nodes(survey, devices));
+    checks.extend(cards(survey, devices));
     checks.extend(registrations(survey, devices));
+    checks.extend(rusticl(survey));
     checks.extend(variables());
     checks
 }
@@ -48,11 +50,7 @@ fn loader(machine: &Machine) -> Check {
     let chosen = variable("OPENCL_DYLIB_PATH").unwrap_or_default();
     let missing =
         |message| Check::note("OpenCL loader", &Error::new(ErrorKind::NoLibrary, message));
-    let found = chosen
-        .split(';')
-        .filter(|path| !path.is_empty())
-        .find_map(|path| machine.find_library(path));
-    match (found, machine.find_library(LOADER)) {
+    match (discovery::chosen_loader(machine), machine.find_library(LOADER)) {
         (None, _) if !chosen.is_empty() => {
             missing(format!("OPENCL_DYLIB_PATH names no file, so {LOADER} is used"))
         }
@@ -87,9 +85,24 @@ fn nodes(machine: &Machine) -> Vec<Check> {
     }
 }
 
-fn cards(machine: &Machine, devices: &[DeviceInfo]) -> Vec<Check> {
-    let gpus = machine.pci_gpus();
-    if gpus.is_empty() {
+/// NVIDIA's driver makes the node itself where it may, so its absence counts only without a device.
+fn missing_nodes(survey: &Survey, devices: &[DeviceInfo]) -> Option<Check> {
+    let is_unserved = !devices.iter().any(|device| Vendor::Nvidia.made(device));
+    let message =
+        format!("{NVIDIA_UVM} is missing, and NVIDIA's driver computes nothing without it");
+    let missing = Error::new(ErrorKind::NoDevice, message).with_advice(advice::LOAD_UVM);
+    (is_unserved && advice::lacks_uvm(survey)).then(|| Check::failure("device node", &missing))
+}
+
+fn cards(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
+    let gpus = survey.machine.pci_gpus();
+    if survey.machine.is_wsl() {
+        let unserved = Error::new(ErrorKind::NoDriver, "no driver offers the GPU at /dev/dxg");
+        return vec![match devices.iter().any(|device| device.kind != DeviceKind::Cpu) {
+            true => Check::ok("WSL", "the GPU at /dev/dxg has a driver"),
+            false => Check::failure("WSL", &unserved.with_advice(advice::for_wsl(survey))),
+        }];
+    } else if gpus.is_empty() {
         return vec![Check::ok("PCI bus", "no NVIDIA, AMD or Intel GPU")];
     }
     let check = |gpu: &crate::machine::PciGpu| {
@@ -100,14 +113,13 @@ fn cards(machine: &Machine, devices: &[DeviceInfo]) -> Vec<Check> {
             return Check::ok("PCI bus", format!("{card} has a driver"));
         }
         let unserved = Error::new(ErrorKind::NoDriver, format!("no driver offers {card}"));
-        let masked =
-            MASKS.iter().any(|&(name, of)| of == gpu.vendor && std::env::var_os(name).is_some());
+        let masked = survey.has_driver_of(gpu.vendor)
+            && MASKS.iter().any(|&(name, of)| of == gpu.vendor && std::env::var_os(name).is_some());
         if has_driver || masked || discovery::is_narrowed() {
             let advice = "A variable, a container or a scheduler probably hides it.";
             return Check::note("PCI bus", &unserved.with_advice(advice));
         }
-        let install = machine.distribution().driver(Some(gpu.vendor));
-        let advice = format!("Install its driver with {install}.");
+        let advice = advice::for_card(survey, gpu.vendor, gpu.model);
         Check::failure("PCI bus", &unserved.with_advice(advice))
     };
     gpus.iter().map(check).collect()
@@ -118,8 +130,9 @@ fn registrations(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
     if devices.is_empty() {
         return Vec::new();
     }
-    let is_unusual =
-        |it: &&Driver| it.library != LOADER && !survey.registered.contains(&it.library);
+    let is_unusual = |it: &&Driver| {
+        it.environment.contains_key("OCL_ICD_VENDORS") && !survey.registered.contains(&it.library)
+    };
     let note = |driver: &Driver| {
         let (name, library) = (&driver.name, &driver.library);
         let message = if driver.unregistered {
@@ -136,6 +149,16 @@ fn registrations(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
         Check::note("registration", &Error::new(ErrorKind::NoDriver, message).with_advice(advice))
     };
     survey.drivers.iter().filter(is_unusual).map(note).collect()
+}
+
+fn rusticl(survey: &Survey) -> Option<Check> {
+    let idle =
+        Error::new(ErrorKind::NoDevice, "RUSTICL_ENABLE is unset, so it may offer no device")
+            .with_advice(
+                "To use it, set that to radeonsi for an AMD card, or to iris for Intel's.",
+            );
+    let is_idle = survey.has_library("RusticlOpenCL") && variable("RUSTICL_ENABLE").is_none();
+    is_idle.then(|| Check::note("rusticl", &idle))
 }
 
 fn variables() -> Vec<Check> {

@@ -8,33 +8,22 @@ use std::path::{Path, PathBuf};
 use gpuhost_plugin_api::backend::Driver;
 use gpuhost_plugin_api::{Error, ErrorKind};
 
-use crate::machine::{Machine, entries, file_name, variable};
+use crate::machine::{Machine, Vendor, entries, file_name, variable};
 
 /// The OpenCL library, which finds drivers and passes calls to them.
 pub const LOADER: &str = "libOpenCL.so.1";
 
-/// Prefixes of the variables that change what a driver loads, lists or computes. Under Slurm two
-/// jobs can both see "GPU 0" and mean different cards.
-const VARIABLES: &[&str] = &[
-    "LD_LIBRARY_PATH",
-    "LD_PRELOAD",
-    "OPENCL_",
-    "CUDA_",
-    "NVIDIA_",
-    "AMD_",
-    "GPU_",
-    "HIP_",
-    "HSA_",
-    "ROCR_",
-    "ZE_",
-    "NEO",
-    "POCL_",
-    "RUSTICL_",
-    "CLOVER_",
-    "MESA_",
-    "LP_",
-    "DRI_PRIME",
-    "OCLGRIND_",
+const USUAL_VENDORS: &str = "/etc/OpenCL/vendors";
+
+/// Prefixes of the variables that decide which cards a driver sees, and change no compiled code.
+/// Under Slurm two jobs can both see "GPU 0" and mean different cards.
+const MASKS: &[&str] = &[
+    "CUDA_VISIBLE_DEVICES",
+    "NVIDIA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
     "SLURM_JOB_GPUS",
     "SLURM_STEP_GPUS",
 ];
@@ -54,6 +43,16 @@ impl Survey {
         let in_files = named_in_files(&machine);
         let registered = in_files.iter().map(|driver| driver.library.clone()).collect();
         Survey { drivers: completed(in_files, &machine), machine, registered }
+    }
+
+    /// Whether this vendor's own driver is installed, whether or not it works.
+    pub fn has_driver_of(&self, vendor: Vendor) -> bool {
+        vendor.libraries().iter().any(|library| self.has_library(&stem(library)))
+    }
+
+    /// Whether a driver's library has this name, without `lib` and the ending.
+    pub fn has_library(&self, name: &str) -> bool {
+        self.drivers.iter().any(|driver| stem(&driver.library) == name)
     }
 }
 
@@ -75,6 +74,9 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
             }
         }
     }
+    if let Some(oclgrind) = preloaded_oclgrind() {
+        drivers = vec![oclgrind];
+    }
     if drivers.is_empty() {
         // It tells a missing library from a missing driver, and some systems' library is the driver.
         drivers.push(Driver::new("opencl", LOADER));
@@ -94,7 +96,8 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
         driver
             .watched_files
             .extend(shared.iter().cloned().chain(file.is_absolute().then_some(file)));
-        driver.watched_variables = VARIABLES.iter().map(|&prefix| prefix.into()).collect();
+        driver.describes_programs = true;
+        driver.mask_variables = MASKS.iter().map(|&prefix| prefix.into()).collect();
         true
     });
     drivers
@@ -107,14 +110,16 @@ pub fn is_narrowed() -> bool {
 
 /// The drivers that `.icd` files name, or that `OCL_ICD_VENDORS` does in their place.
 fn named_in_files(machine: &Machine) -> Vec<Driver> {
-    let usual =
-        variable("OPENCL_VENDOR_PATH").map_or(machine.path("/etc/OpenCL/vendors"), PathBuf::from);
+    let usual = || {
+        let chosen = variable("OPENCL_VENDOR_PATH").map(PathBuf::from);
+        chosen.or_else(|| loaders_own_folder(machine)).unwrap_or(machine.path(USUAL_VENDORS))
+    };
     let folder = match variable("OCL_ICD_VENDORS") {
-        None => usual,
+        None => usual(),
         Some(folder) if Path::new(&folder).is_dir() => folder.into(),
         Some(file) if file.ends_with(".icd") => {
             let inside =
-                Some(usual.join(&file)).filter(|path| !file.contains('/') && path.exists());
+                Some(usual().join(&file)).filter(|path| !file.contains('/') && path.exists());
             return vec![from_file(&inside.unwrap_or(file.into()))];
         }
         Some(library) if file_name(library.as_ref()).contains(".so") => {
@@ -123,6 +128,32 @@ fn named_in_files(machine: &Machine) -> Vec<Driver> {
         Some(_missing_folder) => return Vec::new(),
     };
     entries(&folder, |name| name.ends_with(".icd")).iter().map(|path| from_file(path)).collect()
+}
+
+/// The folder of `.icd` files that is compiled into the loader, where that is not the usual one, as
+/// in NixOS and conda. No call tells it, and asking the loader for its drivers would load them all.
+fn loaders_own_folder(machine: &Machine) -> Option<PathBuf> {
+    let loader = chosen_loader(machine).or_else(|| machine.find_library(LOADER))?;
+    let bytes = std::fs::read(loader).ok()?;
+    let texts = bytes.split(|&byte| byte == 0).filter(|it| it.len() > 4 && it.starts_with(b"/"));
+    let paths = texts.filter_map(|text| str::from_utf8(text).ok()).map(Path::new);
+    let has_drivers = |it: &&Path| !entries(it, |name| name.ends_with(".icd")).is_empty();
+    paths.filter(|&path| path != Path::new(USUAL_VENDORS)).find(has_drivers).map(Path::to_owned)
+}
+
+/// The library that the user has put in the loader's place.
+pub fn chosen_loader(machine: &Machine) -> Option<PathBuf> {
+    let paths = variable("OPENCL_DYLIB_PATH")?;
+    paths.split(';').filter(|path| !path.is_empty()).find_map(|path| machine.find_library(path))
+}
+
+/// `oclgrind PROGRAM` preloads a library that stands in for the loader and all of its drivers.
+fn preloaded_oclgrind() -> Option<Driver> {
+    let preloaded = variable("LD_PRELOAD")?;
+    let library = preloaded.split([':', ' ']).find(|library| stem(library) == "oclgrind-rt")?;
+    let mut driver = Driver::new("oclgrind", library);
+    driver.environment = [("OPENCL_DYLIB_PATH".into(), Some(library.into()))].into();
+    Some(driver)
 }
 
 /// The error for a driver in whose worker the loader finds no platform.

@@ -4,12 +4,11 @@
 //! rest runs in the host and works from files, so the plugin loads where OpenCL is not installed.
 
 mod advice;
-mod build_log;
 mod diagnosis;
 mod discovery;
-mod includes;
 mod machine;
 mod opencl;
+mod source;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -22,7 +21,6 @@ use gpuhost_plugin_api::{
 };
 
 use crate::discovery::Survey;
-use crate::machine::Machine;
 
 #[derive(Default)]
 struct OpenClSupport;
@@ -51,7 +49,7 @@ impl Plugin for OpenClSupport {
     }
 
     fn failure_message(&self, failure: Error) -> Error {
-        advice::explain(failure, &Machine::current())
+        advice::explain(failure, Survey::take)
     }
 }
 
@@ -105,7 +103,7 @@ impl Backend for OpenCl {
     }
 
     fn prepare(&self, source: &Source) -> Result<Compilation> {
-        includes::flatten(source)
+        source::prepare(source)
     }
 
     fn open(&self, device: &DeviceInfo) -> Result<Arc<dyn Device>> {

@@ -3,17 +3,20 @@
 use std::collections::{BTreeMap, HashSet};
 
 use bytesize::ByteSize;
-use gpuhost::{Error, Parameter, ParameterKind, Result, Scalar, Signature};
+use gpuhost::{Element, Error, Kernel, Parameter, ParameterKind, Result, Scalar};
 
-use super::array::{Array, Draft, byte_size};
+use super::array::{Form, Input, new_draft};
+use super::buffers::{Declared, Layout};
+use super::item::Item;
 use super::scalars;
 use crate::arguments::Run;
+use crate::output::note;
 
 /// All that the flags say of one parameter.
 #[derive(Default)]
 struct Given {
     scalar: Option<Scalar>,
-    input: Option<(String, Array)>,
+    input: Option<Input>,
     output: Option<String>,
     shape: Option<Vec<usize>>,
     value: Option<String>,
@@ -25,15 +28,21 @@ pub struct Bindings {
     global: Vec<usize>,
 }
 
-/// One argument. An output is its file, its type and its shape.
+/// One argument.
 pub enum Bound<'a> {
-    Buffer { bytes: usize, input: Option<&'a Array>, output: Option<(&'a str, Scalar, Vec<usize>)> },
+    Buffer {
+        layout: Layout,
+        input: Option<&'a Input>,
+        output: Option<(&'a str, Form)>,
+    },
+    /// A zeroed buffer of this many bytes.
+    Scratch(usize),
     Value(Vec<u8>),
     Local(usize),
 }
 
 impl Bindings {
-    /// Reads the inputs and tries the outputs' folders, before any device is asked for.
+    /// Opens the inputs and tries the outputs' folders, before any device is asked for.
     pub fn new(run: &Run, global: Vec<usize>) -> Result<Self> {
         let flags = [
             ("--in", &run.inputs),
@@ -58,8 +67,8 @@ impl Bindings {
             let given = all.entry(name.trim().into()).or_default();
             given.scalar = scalar.map(scalars::named).transpose()?.or(given.scalar);
             match flag {
-                "--in" => given.input = Some((value.into(), Array::read(value)?)),
-                "--out" if !written.insert(Draft::new(value.as_ref())?.path) => {
+                "--in" => given.input = Some(Input::open(value, name.trim())?),
+                "--out" if !written.insert(new_draft(value)?.target().to_owned()) => {
                     return Err(wrong("that file is written twice"));
                 }
                 "--out" => given.output = Some(value.into()),
@@ -79,7 +88,8 @@ impl Bindings {
         Ok(Bindings { given: all, global })
     }
 
-    pub fn bind(&self, kernel: &Signature) -> Result<Vec<Bound<'_>>> {
+    pub fn bind(&self, compiled: &Kernel) -> Result<Vec<Bound<'_>>> {
+        let kernel = compiled.signature();
         let names: Vec<_> =
             kernel.parameters.iter().map(|parameter| parameter.name.as_str()).collect();
         if names.contains(&"") {
@@ -96,8 +106,12 @@ impl Bindings {
             )));
         }
         let bind = |parameter: &Parameter| {
+            let info = compiled.type_of(parameter);
+            let element = parameter.element.or_else(|| info?.element);
+            let size = element.map(|element| element.size()).or(info.map(|info| info.size));
+            let declared = Declared { element, size, is_typedef: info.is_some() };
             let bound = match self.given.get(&parameter.name) {
-                Some(given) => given.bind(parameter, &self.global),
+                Some(given) => given.bind(parameter, declared, &self.global),
                 None => Err(needs(parameter, "it is missing")),
             };
             bound.map_err(|error| {
@@ -125,20 +139,25 @@ fn needs(parameter: &Parameter, trouble: &str) -> Error {
 }
 
 impl Given {
-    fn bind(&self, parameter: &Parameter, global: &[usize]) -> Result<Bound<'_>> {
-        let declared = parameter.element.map(|element| element.scalar);
-        if let Some((declared, given)) =
-            declared.zip(self.scalar).filter(|(declared, given)| declared != given)
+    fn bind(
+        &self,
+        parameter: &Parameter,
+        declared: Declared,
+        global: &[usize],
+    ) -> Result<Bound<'_>> {
+        let own = declared.element.map(|element| element.scalar);
+        if let Some((own, given)) =
+            own.zip(self.scalar).filter(|(_, given)| !declared.takes(*given))
         {
-            return Err(Error::invalid(format!("it is of the type {declared}, not {given}")));
+            return Err(Error::invalid(format!("it is of the type {own}, not {given}")));
         }
         let (scalar, has_file) =
-            (declared.or(self.scalar), self.input.is_some() || self.output.is_some());
+            (self.scalar.or(own), self.input.is_some() || self.output.is_some());
         let typed = |flag| {
             let advice = format!("Give it after the name, as in {flag} {}:f32=...", parameter.name);
             scalar.ok_or_else(|| {
                 Error::invalid(
-                    "its type is not a built-in one, so the driver does not tell what it is",
+                    "its type is no number or vector, so the type of its fields is needed",
                 )
                 .with_advice(advice)
             })
@@ -148,21 +167,19 @@ impl Given {
         }
         match (parameter.kind, has_file, &self.value, self.scratch) {
             (ParameterKind::Buffer, true, None, None) => {
-                let scalar = self.input.as_ref().map_or_else(
-                    || typed("--out"),
-                    |(_, array)| Ok(scalar.unwrap_or(array.scalar)),
-                )?;
-                self.buffer(scalar, parameter.element.map_or(1, |element| element.lanes), global)
+                let form = match &self.input {
+                    Some(input) => input.form.clone(),
+                    None => declared.per_item(typed("--out")?, global),
+                };
+                self.buffer(form, scalar, declared, global)
             }
-            (ParameterKind::Buffer, false, None, Some(bytes)) => {
-                Ok(Bound::Buffer { bytes, input: None, output: None })
-            }
+            (ParameterKind::Buffer, false, None, Some(bytes)) => Ok(Bound::Scratch(bytes)),
             (ParameterKind::Local, false, None, Some(bytes)) => Ok(Bound::Local(bytes)),
             (ParameterKind::Value, false, Some(text), None) => {
                 let scalar = typed("--set")?;
                 let mut bytes = scalars::values(scalar, text)?;
                 let given = bytes.len() / scalar.size();
-                match parameter.element {
+                match declared.element {
                     Some(element) if element.lanes == 1 && given > 1 => Err(Error::invalid(
                         format!("{text:?} is not one number: a decimal point is `.`"),
                     )),
@@ -180,40 +197,49 @@ impl Given {
         }
     }
 
-    fn buffer(&self, scalar: Scalar, lanes: usize, global: &[usize]) -> Result<Bound<'_>> {
-        let input = self.input.as_ref().map(|(_, array)| array);
-        match &self.input {
-            Some((path, array)) if array.scalar != scalar => {
-                let (held, wanted) =
-                    (scalars::numpy_name(array.scalar), scalars::numpy_name(scalar));
-                return Err(Error::invalid(format!("it takes {wanted}, and {path} holds {held}"))
-                    .with_advice(format!("Save the array with `.astype(np.{wanted})`.")));
-            }
-            Some((path, array)) if lanes == 3 && array.shape.last() == Some(&3) => {
+    /// `form` is that of the input, or that of an output with a value for each work-item.
+    fn buffer(
+        &self,
+        mut form: Form,
+        scalar: Option<Scalar>,
+        declared: Declared,
+        global: &[usize],
+    ) -> Result<Bound<'_>> {
+        let work_items = global.iter().fold(1usize, |items, &extent| items.saturating_mul(extent));
+        let shaped =
+            Form { shape: self.shape.clone().unwrap_or(form.shape.clone()), ..form.clone() };
+        let layout = match &self.input {
+            None => declared.layout(&shaped, "its --shape", work_items)?,
+            Some(input) if form.bytes() != shaped.bytes() => {
                 return Err(Error::invalid(format!(
-                    "a vector of three takes the room of four, and the rows of {path} have three"
-                ))
-                .with_advice("Pad the last axis to four."));
+                    "the shape {:?} does not hold its input, of the shape {:?}",
+                    shaped.shape, input.form.shape
+                )));
             }
-            _ => {}
-        }
-        let per_item = || {
-            global.iter().copied().chain((lanes > 1).then_some(lanes.next_power_of_two())).collect()
+            Some(Input { name, .. }) => {
+                if let (None, Some(scalar)) = (declared.element, scalar) {
+                    let element = Some(Element { scalar, lanes: 1 });
+                    Declared { element, ..declared }.layout(&form, name, work_items)?;
+                }
+                let layout = declared.layout(&form, name, work_items)?;
+                let values = layout.bytes / declared.size.unwrap_or(form.item.size);
+                if values < work_items {
+                    note(&format!(
+                        "warning: the grid has {work_items} items, and {name} only {values} values: \
+                         a kernel that takes one for each item reads past its end"
+                    ));
+                }
+                layout
+            }
         };
-        let shape =
-            self.shape.clone().or(input.map(|array| array.shape.clone())).unwrap_or_else(per_item);
-        let bytes = byte_size(scalar, &shape)
-            .ok_or_else(|| Error::invalid(format!("the shape {shape:?} is too large")))?;
-        if let Some(array) = input.filter(|array| array.bytes.len() != bytes) {
-            return Err(Error::invalid(format!(
-                "the shape {shape:?} does not hold its input, of the shape {:?}",
-                array.shape
-            )));
+        form = shaped;
+        // A kernel may have turned booleans into any number.
+        if let [field] = form.item.fields[..]
+            && !form.item.description.starts_with('[')
+        {
+            form.item = Item::number(field.scalar);
         }
-        Ok(Bound::Buffer {
-            bytes,
-            input,
-            output: self.output.as_deref().map(|path| (path, scalar, shape)),
-        })
+        let output = self.output.as_deref().map(|path| (path, form));
+        Ok(Bound::Buffer { layout, input: self.input.as_ref(), output })
     }
 }

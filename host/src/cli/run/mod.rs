@@ -2,18 +2,23 @@
 
 mod array;
 mod bindings;
+mod buffers;
+mod item;
 mod scalars;
 
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use gpuhost::bytemuck::{self, Pod, Zeroable};
-use gpuhost::{Buffer, Bytes, Error, Grid, Host, KernelArg, Lease, Local, Result, Source, Wait};
+use gpuhost::{
+    Buffer, Bytes, Error, Grid, Host, KernelArg, Lease, Local, Null, Result, Source, Wait,
+};
 
-use self::array::{Array, Draft};
+use self::array::{Form, unwritable};
 use self::bindings::{Bindings, Bound};
 use crate::arguments::Run;
-use crate::output::Output;
+use crate::output::{Output, note};
 
 /// Types are checked against the files, with better advice than a launch could give.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -21,7 +26,23 @@ use crate::output::Output;
 #[repr(transparent)]
 struct Untyped(u8);
 
+/// A file's name, and what goes into it.
+type Saved<'a> = (&'a str, Form, Vec<u8>);
+
+/// Whether the command is `run`. The host is started before that is known.
+static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+
+/// Shows a kernel's `printf`, and a checker's reports.
+pub fn show_output(line: &str) {
+    let counts_a_builds_messages =
+        line.starts_with(|c: char| c.is_ascii_digit()) && line.ends_with(" generated.");
+    if IS_RUNNING.load(Relaxed) && !counts_a_builds_messages {
+        note(line);
+    }
+}
+
 pub fn run(host: &Host, run: &Run, out: Output) -> Result<ExitCode> {
+    IS_RUNNING.store(true, Relaxed);
     let source = crate::kernels::source(&run.program)?;
     let global = scalars::sizes("--global", &run.global)?;
     let grid = match &run.local {
@@ -48,11 +69,10 @@ pub fn run(host: &Host, run: &Run, out: Output) -> Result<ExitCode> {
         return Err(done.fell_back.unwrap_or_else(software));
     };
     // All are written before any takes its place, so a failure leaves every file as it was.
-    let drafts = results
-        .iter()
-        .map(|(path, array)| array.draft(path.as_ref()))
-        .collect::<Result<Vec<_>>>()?;
-    drafts.into_iter().try_for_each(Draft::keep)?;
+    let draft = |(path, form, bytes): Saved<'_>| Ok((path.to_owned(), form.draft(path, bytes)?));
+    for (path, draft) in results.into_iter().map(draft).collect::<Result<Vec<_>>>()? {
+        draft.keep().map_err(|cause| unwritable(&path, &cause))?;
+    }
     out.work_done(
         host,
         &format!("ran {}", run.kernel),
@@ -72,30 +92,33 @@ fn grid(flag: &str, sizes: &[usize]) -> Result<Grid> {
 }
 
 /// Each output with its file, and the time from the launch to its end.
-fn launch(
+fn launch<'a>(
     gpu: &Lease,
     source: &Source,
     kernel: &str,
     grid: Grid,
-    bindings: &Bindings,
-) -> Result<(Vec<(String, Array)>, Duration)> {
+    bindings: &'a Bindings,
+) -> Result<(Vec<Saved<'a>>, Duration)> {
     let kernel = gpu.build(source)?.kernel(kernel)?;
-    let bound = bindings.bind(kernel.signature())?;
+    let bound = bindings.bind(&kernel)?;
+    // All the room is found before any file is read.
     let buffer = |bound: &Bound<'_>| match bound {
-        Bound::Buffer { input: Some(array), .. } => {
-            gpu.upload(bytemuck::cast_slice(&array.bytes)).map(Some)
-        }
-        Bound::Buffer { bytes, .. } => gpu.buffer(*bytes).map(Some),
+        Bound::Buffer { layout, .. } => gpu.buffer(layout.bytes).map(Some),
+        Bound::Scratch(bytes) => gpu.buffer(*bytes).map(Some),
         _ => Ok(None),
     };
     let buffers: Vec<Option<Buffer<Untyped>>> = bound.iter().map(buffer).collect::<Result<_>>()?;
+    for pair in bound.iter().zip(&buffers) {
+        if let (Bound::Buffer { layout, input: Some(input), .. }, Some(buffer)) = pair {
+            buffer.write(0, bytemuck::cast_slice(&layout.to_buffer(input.values()?)))?;
+        }
+    }
     let arguments = bound.iter().zip(&buffers).map(|pair| -> Box<dyn KernelArg> {
         match pair {
             (_, Some(buffer)) => Box::new(buffer),
             (Bound::Value(bytes), _) => Box::new(Bytes(bytes)),
-            (Bound::Local(bytes) | Bound::Buffer { bytes, .. }, _) => {
-                Box::new(Local::of::<u8>(*bytes))
-            }
+            (Bound::Local(bytes), _) => Box::new(Local::of::<u8>(*bytes)),
+            _ => Box::new(Null),
         }
     });
     let arguments: Vec<_> = arguments.collect();
@@ -103,14 +126,12 @@ fn launch(
     let start = Instant::now();
     kernel.launch(grid, &arguments[..])?.wait()?;
     let time = start.elapsed();
+    drop(arguments);
 
     let mut results = Vec::new();
-    for pair in bound.iter().zip(&buffers) {
-        if let (Bound::Buffer { output: Some((path, scalar, shape)), .. }, Some(buffer)) = pair {
-            results.push((
-                path.to_string(),
-                Array { scalar: *scalar, shape: shape.clone(), bytes: buffer.cast()?.download()? },
-            ));
+    for pair in bound.into_iter().zip(&buffers) {
+        if let (Bound::Buffer { layout, output: Some((path, form)), .. }, Some(buffer)) = pair {
+            results.push((path, form, layout.to_array(buffer.cast()?.download()?)));
         }
     }
     Ok((results, time))

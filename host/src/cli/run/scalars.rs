@@ -31,10 +31,15 @@ macro_rules! with_type {
         }
     };
 }
-pub(super) use with_type;
 
 pub fn numpy_name(scalar: Scalar) -> &'static str {
     TYPES.iter().find(|it| it.0 == scalar).map_or("", |it| it.1)
+}
+
+/// Such as `'<f4'`, in this machine's byte order.
+pub fn numpy_description(scalar: Scalar) -> String {
+    let letter = TYPES.iter().find(|it| it.0 == scalar).map_or("", |it| it.2.to_str());
+    format!("'{}{letter}{}'", npyz::Endianness::of_machine().to_str(), scalar.size())
 }
 
 pub fn from_numpy(letter: TypeChar, size: u64) -> Option<Scalar> {

@@ -24,7 +24,7 @@ export function sentence(message) {
 
 // A message with each device's id replaced by its name.
 export function withNames(message, devices) {
-  const named = (word) => devices.find(({ id, kind }) => id === word && kind !== "software")?.name || word;
+  const named = (word) => devices.find(({ id, kind }) => id === word && kind !== "software")?.label || word;
   return message.split(" ").map(named).join(" ");
 }
 
@@ -59,8 +59,8 @@ export function kindOf(device) {
 
 // Two cards of one model are told apart by their ids.
 export function nameOf(device, devices) {
-  const hasTwin = devices.some((other) => other !== device && other.name === device.name);
-  return hasTwin || !device.name ? `${device.name} (${device.id})`.trim() : device.name;
+  const hasTwin = devices.some((other) => other !== device && other.label === device.label);
+  return hasTwin || !device.label ? `${device.label} (${device.id})`.trim() : device.label;
 }
 
 const HEADINGS = {

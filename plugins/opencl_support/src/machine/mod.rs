@@ -1,5 +1,7 @@
 //! What the machine's files and variables say, without loading any driver.
 
+mod packages;
+mod quirks;
 mod vendor;
 
 use std::fs::{self, File};
@@ -7,7 +9,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-pub use vendor::{Distribution, Vendor};
+pub use self::packages::Distribution;
+pub use self::quirks::correct;
+pub use self::vendor::Vendor;
+
+/// The node without which NVIDIA's driver computes nothing, although it draws the desktop.
+pub const NVIDIA_UVM: &str = "/dev/nvidia-uvm";
 
 /// The class of PCI devices that GPUs belong to.
 const DISPLAY: u32 = 3;
@@ -25,6 +32,8 @@ pub struct Machine {
 pub struct PciGpu {
     pub address: String,
     pub vendor: Vendor,
+    /// The number of its model on the bus.
+    pub model: Option<u32>,
 }
 
 impl Machine {
@@ -55,7 +64,11 @@ impl Machine {
             let id = number("class")
                 .filter(|class| class >> 16 == DISPLAY)
                 .and_then(|_| number("vendor"))?;
-            Some(PciGpu { address: file_name(&folder), vendor: Vendor::from_id(id)? })
+            Some(PciGpu {
+                address: file_name(&folder),
+                vendor: Vendor::from_id(id)?,
+                model: number("device"),
+            })
         };
         let devices = || entries(&self.path("/sys/bus/pci/devices"), |_| true);
         self.pci_gpus.get_or_init(|| devices().into_iter().filter_map(gpu).collect())
@@ -65,9 +78,16 @@ impl Machine {
     pub fn gpu_vendors(&self) -> Vec<Vendor> {
         let mut vendors: Vec<_> = self.pci_gpus().iter().map(|gpu| gpu.vendor).collect();
         vendors.extend(self.path("/dev/nvidiactl").exists().then_some(Vendor::Nvidia));
+        // WSL does not say whose card it has, and only Intel's driver works there.
+        vendors.extend(self.is_wsl().then_some(Vendor::Intel));
         vendors.sort();
         vendors.dedup();
         vendors
+    }
+
+    /// Whether this is Linux under Windows, where every GPU is behind one node.
+    pub fn is_wsl(&self) -> bool {
+        self.path("/dev/dxg").exists()
     }
 
     /// The nodes through which drivers reach cards.
@@ -78,7 +98,8 @@ impl Machine {
         self.device_nodes.get_or_init(|| {
             let (amd, nvidia) = (self.path("/dev/kfd"), self.path("/dev/nvidiactl"));
             let mut nodes = entries(&self.path("/dev/dri"), numbered("renderD"));
-            nodes.extend(amd.exists().then_some(amd));
+            let others = [amd, self.path("/dev/dxg"), self.path(NVIDIA_UVM)];
+            nodes.extend(others.into_iter().filter(|node| node.exists()));
             // Only then is it worth listing all of `/dev`.
             if nvidia.exists() {
                 nodes.extend(entries(&self.path("/dev"), numbered("nvidia")));

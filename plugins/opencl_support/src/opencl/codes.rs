@@ -25,10 +25,10 @@ pub fn allocation_failed(doing: impl Display, code: cl_int) -> Error {
     described(kind, doing, meaning, code)
 }
 
-/// The error for a launch that a working device refuses with `CL_OUT_OF_RESOURCES`.
-pub fn launch_too_large(launch: impl Display) -> Error {
+/// The error for a build or a launch that a working device refuses with `CL_OUT_OF_RESOURCES`.
+pub fn too_large(kind: ErrorKind, doing: impl Display) -> Error {
     let meaning = "it needs more registers, local memory, images or samplers than the device has";
-    described(ErrorKind::Unsupported, launch, meaning, CL_OUT_OF_RESOURCES)
+    described(kind, doing, meaning, CL_OUT_OF_RESOURCES)
 }
 
 /// As [`failed`], for making a context, which a card in exclusive mode or out of memory refuses.
@@ -44,6 +44,15 @@ pub fn opening_failed(code: cl_int) -> Error {
         }
         _ => failed_as(ErrorKind::DriverError, doing, code),
     }
+}
+
+/// The error for a queue that ROCm does not make. It gives this one code for every cause.
+pub fn rocm_has_no_queue() -> Error {
+    let meaning = "ROCm cannot use the card, and does not say why";
+    described(ErrorKind::DriverError, "making a queue", meaning, CL_OUT_OF_HOST_MEMORY).with_advice(
+        "Unless the card's memory is full, reinstall ROCm with its compiler library (comgr), in a \
+         release that supports this card. Then run `gpuhost rescan`.",
+    )
 }
 
 fn described(kind: ErrorKind, doing: impl Display, meaning: &str, code: cl_int) -> Error {

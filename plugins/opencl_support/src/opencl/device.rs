@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use cl3::command_queue as queue;
+use cl3::error_codes::CL_OUT_OF_HOST_MEMORY;
 use cl3::types::{cl_command_queue, cl_event, cl_int};
 use gpuhost_plugin_api::backend::{Command, Device, Reply, ResourceId, SharedMemory};
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result, Sampler};
@@ -39,7 +40,7 @@ pub struct Open {
     unflushed: bool,
     pub context: Handle,
     pub device: opencl3::device::Device,
-    pub is_cpu: bool,
+    pub info: DeviceInfo,
     pub vendor: Option<Vendor>,
 }
 
@@ -51,16 +52,20 @@ impl Open {
         let (id, none) = (found.device.id(), std::ptr::null_mut());
         let context = cl3::context::create_context(&[id], std::ptr::null(), None, none)
             .map_err(codes::opening_failed)?;
+        let no_queue = |code| match (code, found.vendor) {
+            (CL_OUT_OF_HOST_MEMORY, Some(Vendor::Amd)) => codes::rocm_has_no_queue(),
+            _ => codes::opening_failed(code),
+        };
         // SAFETY: each object is new, and the device is the context's.
         let (context, queue) = unsafe {
             let context = Handle::new(context, cl3::context::release_context);
-            let queue =
-                queue::create_command_queue(context.raw(), id, 0).map_err(codes::opening_failed)?;
+            let queue = queue::create_command_queue(context.raw(), id, 0).map_err(no_queue)?;
             (context, Handle::new(queue, queue::release_command_queue))
         };
         let is_cpu = found.info.kind == DeviceKind::Cpu;
         Ok(Open {
-            events: Events::new(is_cpu),
+            // NVIDIA's driver keeps a core busy during a wait, and reports a fault to a poll.
+            events: Events::new(is_cpu, !is_cpu && found.vendor != Some(Vendor::Nvidia)),
             programs: BTreeMap::new(),
             memory: BTreeMap::new(),
             pinned: BTreeMap::new(),
@@ -71,7 +76,7 @@ impl Open {
             unflushed: false,
             context,
             device: found.device,
-            is_cpu,
+            info: found.info.clone(),
             vendor: found.vendor,
         })
     }
@@ -103,6 +108,7 @@ impl Open {
             Command::Load { id, binary, options, kernels } => {
                 self.load(*id, binary, options, kernels)
             }
+            Command::Describe(id) => self.describe(*id).map(Reply::Described),
             Command::CreateBuffer { id, len, zeroed } => self.create_buffer(*id, *len, *zeroed),
             Command::CreateImage { id, format, width, height } => {
                 self.create_image(*id, *format, *width, *height)

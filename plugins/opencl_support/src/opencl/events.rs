@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
+use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,10 @@ use super::handle::Handle;
 const DEEP: usize = 4;
 const LONGEST_RUN: usize = 16;
 const QUICK: Duration = Duration::from_millis(5);
+
+/// Intel's driver never reports a reset to a poll, so a command that takes this long is also
+/// waited for, on a thread of its own.
+const SLOW: Duration = Duration::from_millis(250);
 
 /// How an error names a command.
 #[derive(Clone)]
@@ -46,6 +51,10 @@ struct Running {
     /// How many launches just before it have no event of their own.
     unwatched: usize,
     has_callback: bool,
+    /// Since when it has been seen at the front of the queue, unfinished.
+    watched_since: Option<Instant>,
+    /// Gives the error of a blocking wait for it.
+    waiter: Option<Receiver<cl_int>>,
     /// What must outlive the command.
     _kept: Option<Box<dyn Send>>,
 }
@@ -62,6 +71,7 @@ pub struct Events {
     retired_at: Option<Instant>,
     /// For a CPU device, whose callbacks are prompt. A GPU's driver is cheaper to poll.
     alarm: Option<Arc<Alarm>>,
+    waits_for_slow_commands: bool,
 }
 
 #[derive(Default)]
@@ -71,7 +81,7 @@ struct Alarm {
 }
 
 impl Events {
-    pub fn new(use_callbacks: bool) -> Self {
+    pub fn new(use_callbacks: bool, waits_for_slow_commands: bool) -> Self {
         Events {
             running: VecDeque::new(),
             count: 0,
@@ -79,6 +89,7 @@ impl Events {
             spent: None,
             retired_at: None,
             alarm: use_callbacks.then(Arc::default),
+            waits_for_slow_commands,
         }
     }
 
@@ -101,6 +112,8 @@ impl Events {
             label,
             unwatched,
             has_callback: false,
+            watched_since: None,
+            waiter: None,
             _kept: kept,
         });
         self.count += 1;
@@ -138,6 +151,10 @@ impl Events {
     pub fn unfinished(&mut self, queue: cl_command_queue, patience: Duration) -> Result<usize> {
         if !self.retire()? {
             self.spent = None;
+            if let Some(oldest) = self.running.front_mut().filter(|_| self.waits_for_slow_commands)
+            {
+                oldest.wait_if_slow()?;
+            }
             self.close_run(queue)
                 .map_err(|code| codes::failed_as(ErrorKind::DeviceLost, "a queued launch", code))?;
             if !patience.is_zero() && self.count > 0 {
@@ -192,6 +209,29 @@ impl Events {
                 .bell
                 .wait_timeout_while(rung, patience.max(Duration::from_millis(2)), |rung| !*rung);
         *woken.unwrap_or_else(PoisonError::into_inner).0 = false;
+    }
+}
+
+impl Running {
+    fn wait_if_slow(&mut self) -> Result<()> {
+        if let Some(waiter) = &self.waiter {
+            let advice = "The GPU was probably reset, as happens when one launch runs for several \
+                seconds. Split long kernels into shorter launches.";
+            let lost = |code| codes::failed_as(ErrorKind::DeviceLost, &self.label, code);
+            return waiter.try_recv().map_or(Ok(()), |code| Err(lost(code).with_advice(advice)));
+        }
+        // SAFETY: the event is alive, and the handle gets the reference that is added.
+        let retained = || unsafe {
+            let raw = self.event.raw();
+            event::retain_event(raw).ok().map(|()| Handle::new(raw, event::release_event))
+        };
+        let is_slow = self.watched_since.get_or_insert_with(Instant::now).elapsed() > SLOW;
+        if let Some(event) = is_slow.then(retained).flatten() {
+            let (failed, waiter) = channel();
+            let wait = move || event::wait_for_events(&[event.raw()]).map_err(|it| failed.send(it));
+            self.waiter = std::thread::Builder::new().spawn(wait).ok().map(|_| waiter);
+        }
+        Ok(())
     }
 }
 

@@ -5,12 +5,13 @@ use std::ptr::null;
 use cl3::command_queue::{enqueue_read_buffer, enqueue_write_buffer};
 use cl3::event::release_event;
 use cl3::types::CL_BLOCKING;
-use gpuhost_plugin_api::backend::{Argument, Compilation, Launch, ResourceId, Verification};
+use gpuhost_plugin_api::backend::{Argument, Launch, ResourceId, Verification};
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
 
 use super::codes;
 use super::device::Open;
 use super::listing::Found;
+use crate::machine::Vendor;
 
 const ITEMS: usize = 256;
 const SALT: u32 = 0x5bd1_e995;
@@ -26,7 +27,7 @@ pub fn check_known_answer(found: &Found, report: &Verification) -> Result<()> {
         if found.info.fp64 { "#define HAS_FP64\n" } else { "" },
         include_str!("known_answer.cl")
     );
-    device.compile_only(program, &Compilation { text, options: String::new() })?;
+    device.compile_text(program, &text)?;
 
     report.stage("running a test kernel");
     let input: [u32; ITEMS] = std::array::from_fn(|i| (i as u32).wrapping_mul(0x9e37_79b9));
@@ -72,6 +73,13 @@ pub fn check_known_answer(found: &Found, report: &Verification) -> Result<()> {
             "it reported success, and got {wrong} of {ITEMS} values of a known answer wrong"
         );
         return Err(Error::new(ErrorKind::WrongAnswer, message));
+    }
+    // Only NVIDIA has an exclusive mode, and OpenCL cannot ask for it.
+    if found.vendor == Some(Vendor::Nvidia) {
+        report.stage("making a second context");
+        if Open::new(found).is_err_and(|error| error.kind() == ErrorKind::Busy) {
+            report.exclusive();
+        }
     }
     report.stage("closing the device");
     Ok(())

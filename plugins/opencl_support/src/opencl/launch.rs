@@ -56,7 +56,7 @@ impl Open {
         };
         // After a fault the code means that the device is lost, and otherwise only this.
         if event == Err(CL_OUT_OF_RESOURCES) && self.takes_commands() {
-            return Err(codes::launch_too_large(label));
+            return Err(codes::too_large(ErrorKind::Unsupported, label));
         }
         // SAFETY: the event is new.
         let reply = unsafe { self.queued(event, label) }?;

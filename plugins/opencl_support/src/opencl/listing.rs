@@ -7,7 +7,7 @@ use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 use opencl3::device::Device;
 
 use super::{codes, number, sizes, text};
-use crate::machine::{Machine, Vendor, variable};
+use crate::machine::{Machine, Vendor};
 
 /// A device of this process's drivers.
 pub struct Found {
@@ -95,20 +95,11 @@ fn describe(device: Device, platform: &str) -> Found {
 
     let vendor = Vendor::from_id(number(CL_DEVICE_VENDOR_ID) as u32)
         .filter(|_| info.kind != DeviceKind::Cpu);
-    let lanes = match vendor {
-        Some(Vendor::Nvidia) => 128,
-        Some(Vendor::Amd) => 64,
-        Some(Vendor::Intel) => 8,
-        None => 16,
-    };
-    info.estimated_gflops = (u64::from(info.compute_units) * u64::from(info.clock_mhz))
-        .saturating_mul(2 * lanes)
-        / 1000;
-    // Naming the whole card would widen a mask that grants a slice of it.
-    let sliced = variable("CUDA_VISIBLE_DEVICES").is_some_and(|mask| mask.contains("MIG-"));
-    if let (Some(Vendor::Nvidia), Some(uuid), false) = (vendor, &info.uuid, sliced) {
-        info.mask.insert("CUDA_VISIBLE_DEVICES".into(), format!("GPU-{uuid}"));
+    if vendor == Some(Vendor::Amd) {
+        info.product_name = Some(text(CL_DEVICE_BOARD_NAME_AMD))
+            .filter(|product| !product.trim().is_empty() && *product != info.name);
     }
+    let vendor = crate::machine::correct(&mut info, vendor);
 
     let essentials = [CL_DEVICE_TYPE, CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE];
     let defect = match essentials.into_iter().find_map(|what| query(what).err()) {

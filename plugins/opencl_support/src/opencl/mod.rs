@@ -17,6 +17,7 @@ mod memory;
 mod pinned;
 mod program;
 mod transfers;
+mod types;
 
 use gpuhost_plugin_api::backend::Driver;
 use gpuhost_plugin_api::{Error, ErrorKind, Result};

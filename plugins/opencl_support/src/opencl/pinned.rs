@@ -7,7 +7,7 @@ use cl3::command_queue as queue;
 use cl3::memory::{self, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR};
 use cl3::types::{CL_BLOCKING, cl_int, cl_mem};
 use gpuhost_plugin_api::backend::{Reply, ResourceId, SharedMemory, Staging};
-use gpuhost_plugin_api::{ErrorKind, Result};
+use gpuhost_plugin_api::{DeviceKind, ErrorKind, Result};
 
 use super::codes;
 use super::device::{Open, unknown};
@@ -61,7 +61,7 @@ impl Open {
             cl3::event::release_event(event)?;
             Ok::<_, cl_int>((buffer, mapped.expose_provenance()))
         };
-        let wrapped = (!self.is_cpu).then(wrap).transpose();
+        let wrapped = (self.info.kind != DeviceKind::Cpu).then(wrap).transpose();
         let buffer = wrapped
             .inspect_err(|code| tracing::debug!(code, "cannot pin shared memory"))
             .ok()

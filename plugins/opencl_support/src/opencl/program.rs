@@ -3,23 +3,24 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
-use cl3::error_codes::CL_SUCCESS;
+use cl3::error_codes::{CL_OUT_OF_RESOURCES, CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
 use cl3::kernel::{self, *};
 use cl3::program::{self, CL_PROGRAM_BINARIES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
 use cl3::types::{cl_int, cl_kernel, cl_program};
-use gpuhost_plugin_api::backend::{Argument, Built, Compilation, Reply, ResourceId};
-use gpuhost_plugin_api::{
-    Element, Error, ErrorKind, Parameter, ParameterKind, Result, Scalar, Signature,
-};
+use gpuhost_plugin_api::backend::{Argument, Built, Compilation, Description, Reply, ResourceId};
+use gpuhost_plugin_api::{Error, ErrorKind, Parameter, ParameterKind, Result, Signature, TypeInfo};
 
-use super::device::Open;
+use super::device::{Open, unknown};
 use super::handle::Handle;
+use super::types::{self, Probe};
 use super::{codes, number, sizes, text};
+use crate::source::{Plan, Unit};
 
 const MAX_LOG: usize = 1 << 20;
 
 pub struct Program {
     pub kernels: Vec<Kernel>,
+    description: Description,
     handle: Handle,
 }
 
@@ -30,36 +31,44 @@ pub struct Kernel {
     pub arguments: Vec<Argument>,
 }
 
+/// How a call of the compiler came out.
+struct Attempt {
+    program: Handle,
+    status: cl_int,
+    log: String,
+}
+
 impl Open {
     pub fn compile(&mut self, id: ResourceId, source: &Compilation) -> Result<Built> {
-        let log = self.compile_only(id, source)?;
-        let program = &self.programs[&id];
-        let binaries = program::get_program_info(program.handle.raw(), CL_PROGRAM_BINARIES);
-        let binary = binaries.ok().and_then(|it| it.to_vec_vec_uchar().pop()).unwrap_or_default();
-        let kernels =
-            program.kernels.iter().map(|kernel| self.signature(&kernel.name, kernel.handle.raw()));
-        let kernels = kernels
-            .collect::<Result<_, _>>()
-            .map_err(|code| codes::failed("describing a kernel", code))?;
-        Ok(Built { binary, log, kernels })
+        let compile = |unit: &Unit| {
+            let mut attempt = self.attempt_text(&unit.text, &unit.options)?;
+            attempt.log = unit.names.restore(&attempt.log);
+            let (program, log) = self.judge(attempt, &source.options)?;
+            let program = Program::with_all_kernels(program)?;
+            let kernels =
+                program.kernels.iter().map(|it| self.signature(&it.name, it.handle.raw()));
+            let kernels: Vec<_> = kernels
+                .collect::<Result<_, _>>()
+                .map_err(|code| codes::failed("describing a kernel", code))?;
+            let mut types = self.probe_types(&kernels, unit);
+            types.extend(types::images(&kernels));
+            Ok((program, types, kernels, log))
+        };
+        let ((mut program, types, kernels, log), is_reusable) =
+            Plan::of(source)?.compile(compile)?;
+        (program.description.types, program.description.single_use) = (types, !is_reusable);
+        // Asking for the binary makes some drivers compile again.
+        let binary = || program::get_program_info(program.handle.raw(), CL_PROGRAM_BINARIES).ok();
+        let binary = is_reusable.then(binary).flatten().and_then(|it| it.to_vec_vec_uchar().pop());
+        self.programs.insert(id, program);
+        Ok(Built { binary: binary.unwrap_or_default(), log, kernels })
     }
 
-    /// Compiles without asking for the binary, which on some drivers compiles again. Returns the log.
-    pub fn compile_only(&mut self, id: ResourceId, source: &Compilation) -> Result<String> {
-        // `cl3` mishandles several sources and an empty one; flattening makes one that is not empty.
-        let program = program::create_program_with_source(self.context.raw(), &[&source.text]);
-        // SAFETY: the program is new.
-        let (program, log) = unsafe { self.build(program, &source.options, &source.text) }?;
-        let names = program::get_program_data(program.raw(), CL_PROGRAM_KERNEL_NAMES);
-        // With no kernel, PoCL leaves the names as whatever was in memory.
-        let count = program::get_program_data(program.raw(), program::CL_PROGRAM_NUM_KERNELS);
-        let names =
-            if count.is_ok_and(|count| number(&count) == 0) { Ok(Vec::new()) } else { names };
-        let names = text(&names.map_err(|code| codes::failed("listing the kernels", code))?);
-        let program =
-            Program::new(program, names.split(';').map(str::trim).filter(|name| !name.is_empty()))?;
-        self.programs.insert(id, program);
-        Ok(log)
+    /// Compiles a text that includes nothing.
+    pub fn compile_text(&mut self, id: ResourceId, text: &str) -> Result<()> {
+        let (program, _) = self.judge(self.attempt_text(text.as_bytes(), "")?, "")?;
+        self.programs.insert(id, Program::with_all_kernels(program)?);
+        Ok(())
     }
 
     pub fn load(
@@ -69,53 +78,75 @@ impl Open {
         options: &str,
         kernels: &[String],
     ) -> Result<Reply> {
+        let (context, device) = (self.context.raw(), self.device.id());
         // SAFETY: the device is the context's, there is one binary for it, and the program is new.
-        let (program, _) = unsafe {
-            self.build(
-                program::create_program_with_binary(
-                    self.context.raw(),
-                    &[self.device.id()],
-                    &[binary],
-                ),
+        let attempt = unsafe {
+            self.attempt(
+                program::create_program_with_binary(context, &[device], &[binary]),
                 options,
-                "",
             )
         }?;
+        let (program, _) = self.judge(attempt, options)?;
         self.programs.insert(id, Program::new(program, kernels.iter().map(String::as_str))?);
         Ok(Reply::Done)
+    }
+
+    pub fn describe(&self, id: ResourceId) -> Result<Description> {
+        self.programs.get(&id).map(|it| it.description.clone()).ok_or_else(|| unknown(id))
+    }
+
+    fn probe_types(&self, kernels: &[Signature], unit: &Unit) -> Vec<TypeInfo> {
+        let Some(probe) = Probe::of(kernels) else { return Vec::new() };
+        // Oclgrind would report a build that fails as a mistake of the application's.
+        let questions = probe.text(self.info.fp64, self.info.platform == "Oclgrind");
+        let attempt =
+            self.attempt_text(&[&unit.text, questions.as_bytes()].concat(), &unit.options);
+        attempt.map_or(Vec::new(), |attempt| probe.answers(&attempt.log))
+    }
+
+    /// `text` is not empty. It need not be UTF-8, which `cl3`'s own function would demand.
+    fn attempt_text(&self, text: &[u8], options: &str) -> Result<Attempt> {
+        let (start, len, mut code) =
+            (text.as_ptr().cast(), text.len(), DLOPEN_FUNCTION_NOT_AVAILABLE);
+        let made = cl3::load_library().as_ref().ok().and_then(|library| {
+            library.clCreateProgramWithSource(self.context.raw(), 1, &start, &len, &mut code)
+        });
+        // SAFETY: the program is new.
+        unsafe { self.attempt(made.filter(|_| code == CL_SUCCESS).ok_or(code), options) }
     }
 
     /// # Safety
     ///
     /// The caller gives up its reference to the program.
-    unsafe fn build(
-        &self,
-        made: Result<cl_program, cl_int>,
-        options: &str,
-        source: &str,
-    ) -> Result<(Handle, String)> {
+    unsafe fn attempt(&self, made: Result<cl_program, cl_int>, options: &str) -> Result<Attempt> {
         let made = made.map_err(|code| codes::failed("making the program", code))?;
         // SAFETY: the caller's promise.
         let program = unsafe { Handle::new(made, program::release_program) };
-        // Some compilers refuse an option without naming it.
-        let with = if options.is_empty() { String::new() } else { format!(" with `{options}`") };
-        let failed = |code| codes::failed(format_args!("building the program{with}"), code);
-        let options = CString::new(format!("-cl-kernel-arg-info {options}").trim_end())
+        let options = CString::new(format!("-cl-kernel-arg-info {}", options.trim()).trim_end())
             .map_err(Error::other)?;
         let device = self.device.id();
         let status =
             program::build_program(made, &[device], &options, None, std::ptr::null_mut()).err();
         let log =
             program::get_program_build_data(made, device, CL_PROGRAM_BUILD_LOG).unwrap_or_default();
-        let log = crate::build_log::with_own_positions(
-            text(&log[..log.len().min(MAX_LOG)]).trim(),
-            source,
-        );
-        match status.unwrap_or(CL_SUCCESS) {
-            CL_SUCCESS => Ok((program, log)),
-            code if log.is_empty() => Err(failed(code)),
-            code => Err(failed(code).with_log(log)),
-        }
+        let log = text(&log[..log.len().min(MAX_LOG)]).trim().into();
+        Ok(Attempt { program, status: status.unwrap_or(CL_SUCCESS), log })
+    }
+
+    /// The program and its log, or why there is none. `options` are the user's.
+    fn judge(&mut self, attempt: Attempt, options: &str) -> Result<(Handle, String)> {
+        // Some compilers refuse an option without naming it.
+        let with = if options.is_empty() { String::new() } else { format!(" with `{options}`") };
+        let doing = format!("building the program{with}");
+        let error = match attempt.status {
+            CL_SUCCESS => return Ok((attempt.program, attempt.log)),
+            // Intel's answer to too much local memory. After a fault the device is lost instead.
+            CL_OUT_OF_RESOURCES if self.takes_commands() => {
+                codes::too_large(ErrorKind::BuildFailed, doing)
+            }
+            code => codes::failed(doing, code),
+        };
+        Err(if attempt.log.is_empty() { error } else { error.with_log(attempt.log) })
     }
 
     fn signature(&self, name: &str, kernel: cl_kernel) -> Result<Signature, cl_int> {
@@ -134,6 +165,16 @@ impl Open {
 }
 
 impl Program {
+    fn with_all_kernels(program: Handle) -> Result<Self> {
+        let names = program::get_program_data(program.raw(), CL_PROGRAM_KERNEL_NAMES);
+        // With no kernel, PoCL leaves the names as whatever was in memory.
+        let count = program::get_program_data(program.raw(), program::CL_PROGRAM_NUM_KERNELS);
+        let names =
+            if count.is_ok_and(|count| number(&count) == 0) { Ok(Vec::new()) } else { names };
+        let names = text(&names.map_err(|code| codes::failed("listing the kernels", code))?);
+        Program::new(program, names.split(';').map(str::trim).filter(|name| !name.is_empty()))
+    }
+
     fn new<'a>(program: Handle, names: impl Iterator<Item = &'a str>) -> Result<Self> {
         let make = |name: &str| {
             let made =
@@ -149,14 +190,15 @@ impl Program {
             let handle = unsafe { Handle::new(made, kernel::release_kernel) };
             Ok(Kernel { name: name.into(), handle, arguments: Vec::new() })
         };
-        Ok(Program { kernels: names.map(make).collect::<Result<_>>()?, handle: program })
+        let kernels = names.map(make).collect::<Result<_>>()?;
+        Ok(Program { kernels, description: Description::default(), handle: program })
     }
 }
 
 fn parameter(kernel: cl_kernel, index: u32) -> Parameter {
     let query = |what| get_kernel_arg_data(kernel, index, what).unwrap_or_default();
     let type_name = text(&query(CL_KERNEL_ARG_TYPE_NAME));
-    let element = element(type_name.trim_end_matches(['*', ' ']));
+    let element = types::element(type_name.trim_end_matches(['*', ' ']));
     let has_access = (CL_KERNEL_ARG_ACCESS_READ_ONLY..=CL_KERNEL_ARG_ACCESS_READ_WRITE)
         .contains(&(number(&query(CL_KERNEL_ARG_ACCESS_QUALIFIER)) as u32));
     let kind = match number(&query(CL_KERNEL_ARG_ADDRESS_QUALIFIER)) as u32 {
@@ -168,27 +210,4 @@ fn parameter(kernel: cl_kernel, index: u32) -> Parameter {
         _ => ParameterKind::Unknown,
     };
     Parameter { name: text(&query(CL_KERNEL_ARG_NAME)), type_name, kind, element }
-}
-
-fn element(type_name: &str) -> Option<Element> {
-    let base = type_name.trim_end_matches(|c: char| c.is_ascii_digit());
-    let lanes = match &type_name[base.len()..] {
-        "" => 1,
-        digits => digits.parse().ok().filter(|lanes| [2, 3, 4, 8, 16].contains(lanes))?,
-    };
-    let scalar = match base {
-        "char" => Scalar::I8,
-        "uchar" | "unsigned char" => Scalar::U8,
-        "short" => Scalar::I16,
-        "ushort" | "unsigned short" => Scalar::U16,
-        "int" => Scalar::I32,
-        "uint" | "unsigned int" => Scalar::U32,
-        "long" => Scalar::I64,
-        "ulong" | "unsigned long" => Scalar::U64,
-        "half" => Scalar::F16,
-        "float" => Scalar::F32,
-        "double" => Scalar::F64,
-        _ => return None,
-    };
-    Some(Element { scalar, lanes })
 }

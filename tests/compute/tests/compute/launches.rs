@@ -60,7 +60,8 @@ fn grids_of_each_dimension_cover_their_items_and_unfit_ones_are_named_with_their
         fixed.launch(8, (out,)).unwrap();
         assert_eq!(out.download_range(..8).unwrap(), [0, 1, 2, 3, 0, 1, 2, 3]);
 
-        let (launch, limit) = (|grid: Grid| mark.launch(grid, (out,)), mark.work_group_limit());
+        let (launch, limit) =
+            (|grid: Grid| mark.launch(grid, (out,)), gpu.device().max_work_group_size);
         let over = format!("work-group size {} is over this kernel's limit of {limit}", limit * 2);
         fails(launch(Grid::new(limit * 2).local(limit * 2)), Unsupported, &over);
         fails(

@@ -7,7 +7,7 @@ use gpuhost_harness::{Machine, eventually};
 
 use crate::machines::*;
 
-fn write(path: &str, text: &str) {
+pub fn write(path: &str, text: &str) {
     std::fs::create_dir_all(std::path::Path::new(path).parent().unwrap()).unwrap();
     std::fs::write(path, text).unwrap();
 }
@@ -62,7 +62,7 @@ fn a_failed_build_names_the_users_files_and_lines_and_spares_the_context() {
                 assert!(error.log().unwrap().contains(place), "no {place} in {error}");
             }
             let error = fails(gpu.build("\n#include \"absent.h\""), BuildFailed, "source:2:");
-            assert!(error.log().unwrap().contains("cannot find the included file absent.h"));
+            assert!(error.log().unwrap().contains("'absent.h' file not found"));
             fails(
                 gpu.build(Source::from(ADD).options("-no-such-option")),
                 BuildFailed,

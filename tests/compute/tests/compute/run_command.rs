@@ -18,7 +18,7 @@ __kernel void mixed(real gain, int2 pair, __local int *tile, __global real *out,
 ";
 const AXPY: &str = "run k.cl --kernel axpy --global 24 --in y=y.npy";
 
-fn numpy(machine: &Machine, script: &str) {
+pub fn numpy(machine: &Machine, script: &str) {
     let script =
         format!("import numpy as np\nx = np.arange(24, dtype='f4').reshape(2, 3, 4)\n{script}");
     Ran::of(machine.command("/usr/bin/python3").args(["-c", &script])).exits(0);
@@ -86,7 +86,7 @@ fn a_wrong_call_names_its_cause_and_leaves_the_old_output() {
     numpy(
         &machine,
         "
-np.save('double', x.astype('f8')); np.save('complex', x.astype('c8')); np.savez('zip', x)
+np.save('double', x.astype('f8')); np.save('dates', x.astype('M8[s]')); np.savez('zip', a=x, b=x)
 open('short.npy', 'wb').write(open('x.npy', 'rb').read()[:-1])",
     );
     machine.write("z.npy", "the old output");
@@ -98,8 +98,8 @@ open('short.npy', 'wb').write(open('x.npy', 'rb').read()[:-1])",
             "--set alpha=1 --in x=double.npy",
             "it takes float32, and double.npy holds float64\n  help: Save the array with `.astype(np.float32)`",
         ),
-        ("--set alpha=1 --in x=complex.npy", "complex.npy holds '<c8'"),
-        ("--set alpha=1 --in x=zip.npz", "zip.npz is not a .npy file"),
+        ("--set alpha=1 --in x=dates.npy", "dates.npy holds '<M8[s]'"),
+        ("--set alpha=1 --in x=zip.npz", "zip.npz has no array `x`; it has a, b"),
         ("--set alpha=1 --in x=short.npy", "takes 96 bytes, and it has 95"),
         ("--set alpha=1 --in x=absent.npy", "cannot read absent.npy"),
         ("--set alpha=2,5 --in x=x.npy", "a decimal point is `.`"),

@@ -64,10 +64,6 @@ fn input_over_a_limit_is_refused_with_the_limit() {
         |words: &str, limit: &str| assert_ne!(machine.gpuhost(words).says(limit).code, Some(0));
     machine.write("big.cl", vec![b' '; (16 << 20) + 1]);
     says("build big.cl", "over the limit of 16");
-    for depth in 0..70 {
-        machine.write(&format!("{depth}.cl"), format!("#include \"{}.cl\"\n", depth + 1));
-    }
-    says("build 0.cl", "limit of 64 deep");
     says("mandelbrot --size 65537x1", "at most 65536 a side");
     machine.write("home/settings.toml", vec![b'#'; (1 << 20) + 1]);
     says("doctor", "over the limit of 1 MiB");

@@ -123,7 +123,7 @@ proptest! {
     }
 
     #[test]
-    fn any_source_is_flattened_or_refused_as_invalid([main, a, b] in [source_text(), source_text(), source_text()]) {
+    fn any_source_is_prepared_or_refused_as_invalid([main, a, b] in [source_text(), source_text(), source_text()]) {
         if let Err(error) = OPENCL.prepare(&Source::from(main).header("a", &a).header("b", &b)) {
             prop_assert_eq!(error.kind(), ErrorKind::Invalid, "{}", error);
         }

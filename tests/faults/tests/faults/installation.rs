@@ -15,7 +15,7 @@ fn renders_in_software(machine: &Machine, reason: &str) {
     assert!(report["fell_back"].as_str().unwrap().contains(reason), "{report}");
 }
 
-fn plug_in(machine: &Machine, vendor: &str) {
+pub fn plug_in(machine: &Machine, vendor: &str) {
     machine.write("sys/bus/pci/devices/0000:01:00.0/class", "0x030000\n");
     machine.write("sys/bus/pci/devices/0000:01:00.0/vendor", vendor);
 }

@@ -18,6 +18,8 @@ pub struct Pass {
     pub wrong_numbers: bool,
     /// Keep the command from ever running.
     pub never_complete: bool,
+    /// Return this code after doing the work.
+    pub error: Option<i32>,
     /// Give a reply of this size.
     pub reply_size: Option<usize>,
 }
@@ -34,6 +36,13 @@ pub fn pass_for(call: &str, owner: Owner, parameter: Option<u32>) -> Outcome<Pas
         && let Err(error) = DRIVER.files.record(call)
     {
         complain(format_args!("cannot write the journal: {error}"));
+    }
+
+    let was_reset = owner.context.as_ref().is_some_and(|context| context.reset.load(SeqCst));
+    if was_reset
+        && (call.starts_with("clEnqueue") || ["clFinish", "clWaitForEvents"].contains(&call))
+    {
+        return Err(crate::answers::adopted::LOST);
     }
 
     let mut pass = Pass { owner, ..Pass::default() };
@@ -78,12 +87,17 @@ fn act(action: Action, call: &str, pass: &mut Pass) -> Outcome {
         Action::Hang => mishaps::hang(),
         Action::Delay(time) => thread::sleep(time),
         Action::Error(code) => return Err(code),
+        Action::FailAfterwards(code) => pass.error = Some(code),
         Action::WrongNumbers => pass.wrong_numbers = true,
         Action::ReplySize(size) => pass.reply_size = Some(size),
         Action::NeverComplete => pass.never_complete = true,
         Action::Print(length) => mishaps::print(length),
         Action::InstallSignalHandlers => mishaps::install_signal_handlers(),
         Action::AbortBesideAnotherDriver => DRIVER.intolerant.store(true, SeqCst),
+        Action::Reset => {
+            pass.never_complete = true;
+            pass.owner.context.iter().for_each(|context| context.reset.store(true, SeqCst));
+        }
         Action::LoseDevice => {
             if let Some(context) = &pass.owner.context {
                 context.lost.store(true, SeqCst);

@@ -1,8 +1,9 @@
 //! Which simulated platform, devices and context each handle belongs to.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock, PoisonError, RwLock};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock};
 
 use opencl_sys::{CL_INVALID_DEVICE, CL_MEM_OBJECT_ALLOCATION_FAILURE, cl_context_properties};
 
@@ -40,6 +41,10 @@ pub struct Context {
     pub properties: Vec<cl_context_properties>,
     /// Whether a fault has lost the device.
     pub lost: AtomicBool,
+    /// Whether a fault has reset it.
+    pub reset: AtomicBool,
+    /// Its hold on each exclusive device, until its first release.
+    pub claims: Mutex<Vec<File>>,
 }
 
 impl Owner {

@@ -89,6 +89,10 @@ pub struct Device {
     pub pci: Option<PciAddress>,
     /// Whether a context can be made on the device.
     pub available: bool,
+    /// Whether it admits one context among all processes, as NVIDIA's exclusive mode does.
+    pub exclusive: bool,
+    /// `CL_DEVICE_BOARD_NAME_AMD`.
+    pub board_name: Option<String>,
 }
 
 impl Default for Device {
@@ -118,6 +122,8 @@ impl Default for Device {
             uuid: None,
             pci: None,
             available: true,
+            exclusive: false,
+            board_name: None,
         }
     }
 }
@@ -163,6 +169,17 @@ impl Device {
         images: bool,
         uuid: [u8; 16],
         available: bool,
+        exclusive: bool,
+    }
+
+    /// A card as ROCm describes it: by its `architecture`, with its `product` in another query.
+    pub fn rocm(architecture: &str, product: &str) -> Self {
+        let device =
+            Self::gpu(architecture).vendor("Advanced Micro Devices, Inc.").vendor_id(0x1002);
+        Self {
+            board_name: Some(product.into()),
+            ..device.extension("cl_amd_device_attribute_query")
+        }
     }
 
     /// Reports one more extension.

@@ -26,6 +26,8 @@ pub enum Action {
     Delay(Duration),
     /// Returns this OpenCL error code without doing the work.
     Error(i32),
+    /// Builds the program, so that it has its log, and then returns this OpenCL error code.
+    FailAfterwards(i32),
     /// Adds one to every byte that a read or a map for reading delivers, and reports success.
     WrongNumbers,
     /// Cuts or pads the reply of an info query to this many bytes.
@@ -33,6 +35,9 @@ pub enum Action {
     /// Loses the context for good: its events end with `CL_OUT_OF_RESOURCES` (-5) and its waits
     /// fail. A new context works.
     LoseDevice,
+    /// Resets the GPU as Intel's driver shows it: the command never ends, a poll of its event
+    /// reports nothing, and only waits and later commands fail. A new context works.
+    Reset,
     /// Accepts the command and never runs it, as with an endless kernel.
     NeverComplete,
     /// Writes this many bytes to standard output, and as many to standard error.
@@ -48,9 +53,10 @@ impl Action {
     fn suits(self, call: &str) -> bool {
         match self {
             Self::Error(_) => call != LOAD && call != EXIT,
+            Self::FailAfterwards(_) => call == "clBuildProgram",
             Self::WrongNumbers => READ_BACKS.iter().any(|pattern| crate::matches(pattern, call)),
             Self::ReplySize(_) => call.ends_with("Info"),
-            Self::NeverComplete => call.starts_with("clEnqueue"),
+            Self::NeverComplete | Self::Reset => call.starts_with("clEnqueue"),
             Self::LoseDevice => {
                 call.starts_with("clEnqueue")
                     || ["clFlush", "clFinish", "clWaitForEvents", "clGetEventInfo"].contains(&call)

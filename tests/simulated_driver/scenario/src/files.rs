@@ -65,6 +65,12 @@ impl Files {
         Ok(claimed)
     }
 
+    /// Takes the one context of the device with this name, until the file is closed.
+    pub fn claim_context(&self, device: &str) -> Option<File> {
+        let file = File::create(self.with_suffix(&format!(".context-{device}"))).ok()?;
+        file.try_lock().ok().map(|()| file)
+    }
+
     /// Writes the scenario, whose faults start with all their strikes.
     pub(crate) fn write_scenario(&self, scenario: &Scenario) -> io::Result<()> {
         scenario.check().map_err(|problem| io::Error::new(io::ErrorKind::InvalidInput, problem))?;

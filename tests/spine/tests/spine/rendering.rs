@@ -112,3 +112,31 @@ fn a_wrong_argument_is_named_and_nothing_is_written() {
     machine.gpuhost("mandelbrot -o missing/out.png").exits(1).says("cannot write missing/out.png");
     assert!(!machine.path("mandelbrot.png").exists());
 }
+
+#[test]
+fn a_picture_goes_through_a_link_keeps_the_mode_and_leaves_nothing_when_interrupted() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let machine = Machine::default();
+    let (target, link) = (machine.path("pictures/real.npy"), machine.path("link.npy"));
+    std::fs::create_dir(machine.path("pictures")).unwrap();
+    symlink("pictures/real.npy", &link).unwrap();
+    machine.gpuhost("mandelbrot --size 8x8 -o link.npy").exits(0);
+    std::fs::set_permissions(&target, PermissionsExt::from_mode(0o600)).unwrap();
+    machine.gpuhost("mandelbrot --size 16x16 -o link.npy").exits(0);
+    let saved = target.metadata().unwrap();
+    assert!(link.is_symlink() && saved.len() > 1024 && saved.permissions().mode() & 0o777 == 0o600);
+
+    let mut command =
+        machine.gpuhost_command("mandelbrot --size 8000x8000 --iterations 1 -o link.npy");
+    let mut writer = command.spawn().unwrap();
+    let is_draft = |file: std::fs::DirEntry| {
+        file.path().read_link().is_ok_and(|it| it.starts_with(machine.path("pictures")))
+            && file.path().metadata().is_ok_and(|it| it.len() > 0)
+    };
+    let files = || std::fs::read_dir(format!("/proc/{}/fd", writer.id())).unwrap().flatten();
+    gpuhost_harness::eventually("it is writing", || files().any(is_draft).then_some(()));
+    gpuhost_harness::signal(writer.id(), gpuhost_harness::Signal::INT);
+    assert!(!writer.wait().unwrap().success());
+    assert_eq!(machine.path("pictures").read_dir().unwrap().count(), 1);
+    assert_eq!(target.metadata().unwrap().len(), saved.len());
+}

@@ -7,6 +7,7 @@ use super::{handle, name_version, numeric_version, size, text, uint, ulong};
 use crate::{Handle, Outcome};
 
 const TOPOLOGY_AMD: cl_device_info = 0x4037;
+const BOARD_NAME_AMD: cl_device_info = 0x4038;
 const FLOATING_POINT: cl_device_fp_config = CL_FP_DENORM
     | CL_FP_INF_NAN
     | CL_FP_ROUND_TO_NEAREST
@@ -59,6 +60,7 @@ fn from_scenario(device: &Device, parameter: cl_device_info) -> Option<Vec<u8>> 
         CL_DRIVER_UUID_KHR => device.uuid.and(Some(b"simulated driver".into()))?,
         CL_DEVICE_LUID_VALID_KHR | CL_DEVICE_NODE_MASK_KHR => device.uuid.and(Some(uint(false)))?,
         CL_DEVICE_LUID_KHR => device.uuid.and(Some(ulong(0)))?,
+        BOARD_NAME_AMD => text(device.board_name.as_ref()?),
         TOPOLOGY_AMD if is_like_rocm(device) => {
             let pci = device.pci?;
             let address = [pci.bus, pci.device, pci.function].map(|part| part as u8);

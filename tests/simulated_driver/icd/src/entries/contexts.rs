@@ -17,7 +17,6 @@ type Notify = Option<unsafe extern "C" fn(*const c_char, *const c_void, usize, *
 
 plain! {
     clRetainContext(context);
-    clReleaseContext(context);
     clRetainCommandQueue(queue);
     clReleaseCommandQueue(queue);
     clFlush(queue);
@@ -89,13 +88,30 @@ unsafe fn create_context(
     if owner.devices.iter().any(|device| !device.spec.available) {
         return Err(CL_DEVICE_NOT_AVAILABLE);
     }
-    owner.context = Some(Arc::new(Context { properties: properties.into(), lost: false.into() }));
+    let platform = owner.platform.map_or(0, |platform| platform.index);
+    let exclusive = owner.devices.iter().filter(|device| device.spec.exclusive);
+    let claims =
+        exclusive.map(|it| DRIVER.files.claim_context(&format!("{platform}-{}", it.index)));
+    let claims = claims.collect::<Option<Vec<_>>>().ok_or(CL_INVALID_DEVICE)?.into();
+    let (lost, reset) = Default::default();
+    owner.context = Some(Arc::new(Context { properties: properties.into(), lost, reset, claims }));
     let (create, device) = (real!(clCreateContext), pocl::get()?.device);
     // SAFETY: PoCL's own device and the caller's callback; the context is new.
     unsafe {
         let context = raw::receive(|error| create(ptr::null(), 1, &device, notify, data, error))?;
         Ok(adopt(context, &owner))
     }
+}
+
+pub(super) unsafe extern "C" fn clReleaseContext(context: Handle) -> cl_int {
+    raw::status(|| {
+        let owner = gate::pass("clReleaseContext", context)?.owner;
+        if let Some(Ok(mut claims)) = owner.context.as_ref().map(|context| context.claims.lock()) {
+            claims.clear();
+        }
+        // SAFETY: the application's context.
+        raw::check(unsafe { real!(clReleaseContext)(context) })
+    })
 }
 
 pub(super) unsafe extern "C" fn clCreateCommandQueue(

@@ -111,8 +111,10 @@ pub(super) unsafe extern "C" fn clBuildProgram(
 ) -> cl_int {
     // SAFETY: the application's arguments, without the list of devices.
     raw::status(|| unsafe {
-        pass_on_devices("clBuildProgram", program, raw::list(devices, count))?;
-        raw::check(real!(clBuildProgram)(program, 0, ptr::null(), options, notify, data))
+        let owner = Owner::of(program).narrowed(raw::list(devices, count))?;
+        let pass = gate::pass_for("clBuildProgram", owner, None)?;
+        raw::check(real!(clBuildProgram)(program, 0, ptr::null(), options, notify, data))?;
+        pass.error.map_or(Ok(()), Err)
     })
 }
 

@@ -1,0 +1,63 @@
+//! What a worker prints: a driver's messages, and its kernels' `printf`.
+
+use std::io::{PipeReader, Read};
+use std::sync::Arc;
+
+use crate::text::clean;
+
+/// How much of what one worker prints reaches the log, and the longest line.
+const LIMIT: usize = 64 << 10;
+
+/// Takes each line, without its end.
+pub type OutputSink = Arc<dyn Fn(&str) + Send + Sync>;
+
+pub struct Output {
+    pub pipe: PipeReader,
+    name: String,
+    sink: Option<OutputSink>,
+    logged_bytes: usize,
+    /// The start of a line, which a driver may print a word at a time.
+    held: Vec<u8>,
+    last_line: String,
+}
+
+impl Output {
+    pub fn new(name: &str, pipe: PipeReader, sink: Option<OutputSink>) -> Self {
+        let (logged_bytes, held, last_line) = Default::default();
+        Output { pipe, name: name.into(), sink, logged_bytes, held, last_line }
+    }
+
+    /// Takes all that the pipe can hold, and returns whether more may come.
+    pub fn take(&mut self) -> bool {
+        let mut bytes = vec![0; LIMIT];
+        let Ok(len @ 1..) = self.pipe.read(&mut bytes) else { return false };
+        self.held.extend(&bytes[..len]);
+        let lines = self.held.iter().rposition(|&byte| byte == b'\n').map(|end| end + 1);
+        self.pass_on(lines.unwrap_or(if self.held.len() < LIMIT { 0 } else { self.held.len() }));
+        true
+    }
+
+    /// Passes on the rest, and returns the last line.
+    pub fn finish(mut self) -> String {
+        self.pass_on(self.held.len());
+        clean(&self.last_line, 200)
+    }
+
+    fn pass_on(&mut self, len: usize) {
+        let text = String::from_utf8_lossy(self.held.drain(..len).as_slice()).into_owned();
+        for line in text.lines() {
+            self.sink.iter().for_each(|sink| sink(line));
+            if line.trim().is_empty() {
+                continue;
+            }
+            line.clone_into(&mut self.last_line);
+            if self.logged_bytes < LIMIT {
+                self.logged_bytes += line.len() + 1;
+                let is_last = self.logged_bytes >= LIMIT;
+                let line =
+                    if is_last { "further output is dropped".into() } else { clean(line, 500) };
+                tracing::info!(target: "gpuhost::driver", worker = self.name, "{line}");
+            }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The operating system's calls behind gpuhost.
+
+mod linux;
+
+pub use linux::*;

@@ -1,0 +1,81 @@
+//! An output file that is written whole or not at all.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use tempfile::{Builder, TempPath};
+
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
+
+/// The next contents of a file. Until it is kept it has no name, where the file system allows
+/// that, so that even a killed process leaves nothing behind.
+pub struct Draft {
+    file: File,
+    name: Option<TempPath>,
+    target: PathBuf,
+}
+
+impl Draft {
+    /// A draft for the file that `path` leads to, with that file's permissions.
+    pub fn new(path: &Path) -> io::Result<Self> {
+        let target = follow_links(path)?;
+        let (old, folder) = (target.metadata().ok(), target.parent().unwrap_or(&target));
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let (file, name) = match rustix::fs::open(folder, flags, Mode::from(0o666)) {
+            Ok(unnamed) => (File::from(unnamed), None),
+            Err(_) => {
+                let named =
+                    Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+                // Without the name of the draft, which means nothing to the user.
+                let (file, name) = named.map_err(|cause| cause.kind())?.into_parts();
+                (file, Some(name))
+            }
+        };
+        old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+        Ok(Draft { file, name, target })
+    }
+
+    /// What to write to.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// The file that it replaces, with every link followed.
+    pub fn target(&self) -> &Path {
+        &self.target
+    }
+
+    /// Puts it in the file's place.
+    pub fn keep(self) -> io::Result<()> {
+        let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+        let link =
+            |name: &Path| Ok(rustix::fs::linkat(CWD, &own, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        let folder = self.target.parent().unwrap_or(&self.target);
+        let name = match self.name {
+            Some(name) => name,
+            None => Builder::new().make_in(folder, link)?.into_temp_path(),
+        };
+        Ok(name.persist(&self.target)?)
+    }
+}
+
+/// Unlike `canonicalize`, it also follows a link to a file that does not exist yet.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..MAX_LINKS {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(path) };
+        match fs::read_link(&path) {
+            Ok(next) => path = folder.join(next),
+            Err(_) => return Ok(folder.canonicalize()?.join(name)),
+        }
+    }
+    Err(rustix::io::Errno::LOOP.into())
+}

@@ -1,0 +1,5 @@
+//! Linux.
+
+mod draft;
+
+pub use draft::Draft;
