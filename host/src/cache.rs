@@ -3,27 +3,34 @@
 //! A record that is missing, cut short or altered is simply not there, and a folder that cannot be
 //! written costs one warning and the time to work things out again.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use gpuhost_plugin_api::Error;
 use gpuhost_settings::files::{self, Lock};
+use gpuhost_system::files::{check_size, create_private_folder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const MAX_RECORD: u64 = gpuhost_worker::protocol::MAX_MESSAGE as u64;
 /// The room for verdicts, and for manifests: thousands of each.
-pub const SMALL_SHELF: u64 = 8 << 20;
+pub const SMALL_SECTION: u64 = 8 << 20;
+
+/// A lock's holder shows this often that it is running, and is given up on after this silence.
+const HEARTBEAT: Duration = Duration::from_millis(200);
+const SILENCE: Duration = Duration::from_secs(1);
 
 /// A folder of the cache.
-#[derive(Clone, Copy, Debug)]
-pub enum Shelf {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Section {
+    History,
     Plugins,
     Verdicts,
+    Retries,
     Kernels,
 }
 
@@ -38,30 +45,41 @@ impl Key {
         // Only a path that is not UTF-8 fails to encode, and no such path is given.
         Key(blake3::hash(&postcard::to_stdvec(&inputs).unwrap_or_default()).into())
     }
+
+    /// The key of a record that every release shares.
+    pub fn named(name: &str) -> Self {
+        Key(blake3::hash(name.as_bytes()).into())
+    }
 }
 
+#[derive(Clone)]
 pub struct Cache {
     folder: PathBuf,
-    trouble: OnceLock<Error>,
+    trouble: Arc<OnceLock<Error>>,
 }
 
 /// The right to make one record, so that racing processes make it once.
-pub struct Turn(Option<(PathBuf, Lock)>);
+pub struct RecordLock {
+    path: PathBuf,
+    _lock: Arc<Lock>,
+    /// The heartbeat goes on until this is dropped.
+    _heartbeat: mpsc::Sender<()>,
+}
 
-impl Drop for Turn {
+impl Drop for RecordLock {
     fn drop(&mut self) {
         // Whoever comes later looks for the record before making it, so the file can go.
-        self.0.iter().for_each(|(path, _)| drop(fs::remove_file(path)));
+        let _ = fs::remove_file(&self.path);
     }
 }
 
 impl Cache {
     pub fn new(folder: PathBuf) -> Self {
-        Cache { folder, trouble: OnceLock::new() }
+        Cache { folder, trouble: Arc::default() }
     }
 
-    pub fn folder(&self, shelf: Shelf) -> PathBuf {
-        self.folder.join(format!("{shelf:?}").to_lowercase())
+    pub fn folder(&self, section: Section) -> PathBuf {
+        self.folder.join(format!("{section:?}").to_lowercase())
     }
 
     /// Why a record could not be saved, if one could not.
@@ -69,61 +87,82 @@ impl Cache {
         self.trouble.get()
     }
 
-    pub fn read<T: DeserializeOwned>(&self, shelf: Shelf, key: Key) -> Option<T> {
-        let file = File::open(self.path(shelf, key)).ok()?;
+    pub fn read<T: DeserializeOwned>(&self, section: Section, key: Key) -> Option<T> {
+        let file = File::open(self.path(section, key)).ok()?;
         let mut bytes =
             Vec::with_capacity(file.metadata().ok()?.len().min(MAX_RECORD) as usize + 1);
         (&file).take(MAX_RECORD).read_to_end(&mut bytes).ok()?;
         let record = decode(key, &bytes)?;
-        // Trimming goes by this time.
-        let _ = file.set_modified(SystemTime::now());
+        // Trimming goes by this time, and running hosts take a new one for a change of the history.
+        if section != Section::History {
+            let _ = file.set_modified(SystemTime::now());
+        }
         Some(record)
     }
 
-    /// Saves a record whole or not at all, then trims the shelf to `limit` bytes.
-    pub fn write(&self, shelf: Shelf, key: Key, record: &impl Serialize, limit: u64) {
+    /// Saves a record whole or not at all, then trims the section to `limit` bytes.
+    pub fn write(&self, section: Section, key: Key, record: &impl Serialize, limit: u64) {
         let save = || {
             let body = postcard::to_stdvec(record).map_err(io::Error::other)?;
+            check_size(body.len() as u64 + 32)?;
             let mut draft =
-                tempfile::Builder::new().suffix(".new").tempfile_in(self.make(shelf)?)?;
+                tempfile::Builder::new().suffix(".new").tempfile_in(self.make(section)?)?;
             draft.write_all(blake3::keyed_hash(&key.0, &body).as_bytes())?;
             draft.write_all(&body)?;
-            draft.persist(self.path(shelf, key))?;
-            self.trim(shelf, limit)
+            draft.persist(self.path(section, key))?;
+            self.trim(section, limit)
         };
         if let Err(cause) = save() {
             self.complain(&cause);
         }
     }
 
-    pub fn remove(&self, shelf: Shelf, key: Key) {
-        let _ = fs::remove_file(self.path(shelf, key));
+    pub fn remove(&self, section: Section, key: Key) {
+        let _ = fs::remove_file(self.path(section, key));
     }
 
-    /// Waits for up to `patience` while another process makes the record.
-    pub fn turn(&self, shelf: Shelf, key: Key, patience: Duration) -> Turn {
-        let path = self.path(shelf, key).with_extension("lock");
-        Turn(
-            self.make(shelf)
-                .and_then(|_| files::lock(&path, patience))
-                .ok()
-                .map(|lock| (path, lock)),
-        )
+    /// Waits while another process makes the record: for at most `timeout`, and only while that
+    /// process runs. Without the lock, the caller makes the record too.
+    pub fn lock(&self, section: Section, key: Key, timeout: Duration) -> Option<RecordLock> {
+        let path = self.path(section, key).with_extension("lock");
+        self.make(section).ok()?;
+        let mut waited = Duration::ZERO;
+        let lock = loop {
+            let note = files::note(&path);
+            match files::lock(&path, SILENCE.min(timeout)) {
+                Err(cause) if cause.kind() == io::ErrorKind::TimedOut => {
+                    waited += SILENCE;
+                    if files::note(&path) == note || waited >= timeout {
+                        tracing::warn!("going on without the lock {}: {cause}", path.display());
+                        return None;
+                    }
+                }
+                lock => break Arc::new(lock.ok()?),
+            }
+        };
+        let ((heartbeat, ended), held) = (mpsc::channel(), Arc::downgrade(&lock));
+        let beat = move || {
+            while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                let _ = held.upgrade().map(|it| it.leave_note(gpuhost_system::identity::unique()));
+            }
+        };
+        let _ = std::thread::Builder::new().name("gpuhost-lock".into()).spawn(beat);
+        Some(RecordLock { path, _lock: lock, _heartbeat: heartbeat })
     }
 
     /// Tries whether records can be saved, so that [`Cache::trouble`] knows.
     pub fn probe(&self) {
         let written = self
-            .make(Shelf::Verdicts)
+            .make(Section::Verdicts)
             .and_then(tempfile::tempfile_in)
-            .and_then(|mut file| file.write_all(b"?"));
+            .and_then(|mut file| check_size(1).and_then(|()| file.write_all(b"?")));
         written.unwrap_or_else(|cause| self.complain(&cause));
     }
 
     /// Each record's time of last use, size and path, the most recent first.
-    pub fn records(&self, shelf: Shelf) -> Vec<(SystemTime, u64, PathBuf)> {
+    pub fn records(&self, section: Section) -> Vec<(SystemTime, u64, PathBuf)> {
         let mut records = Vec::new();
-        for entry in fs::read_dir(self.folder(shelf)).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(self.folder(section)).into_iter().flatten().flatten() {
             let Ok((used, len)) =
                 entry.metadata().and_then(|file| Ok((file.modified()?, file.len())))
             else {
@@ -143,9 +182,9 @@ impl Cache {
     }
 
     /// Removes the least recently used records until the rest take at most `limit` bytes.
-    pub fn trim(&self, shelf: Shelf, limit: u64) -> io::Result<()> {
+    pub fn trim(&self, section: Section, limit: u64) -> io::Result<()> {
         let mut total = 0;
-        for (_, len, path) in self.records(shelf) {
+        for (_, len, path) in self.records(section) {
             total += len.max(1);
             match (total > limit).then(|| fs::remove_file(path)) {
                 Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
@@ -155,14 +194,14 @@ impl Cache {
         Ok(())
     }
 
-    fn path(&self, shelf: Shelf, key: Key) -> PathBuf {
-        self.folder(shelf).join(&blake3::Hash::from(key.0).to_hex()[..32])
+    pub fn path(&self, section: Section, key: Key) -> PathBuf {
+        self.folder(section).join(&blake3::Hash::from(key.0).to_hex()[..32])
     }
 
     /// Private, since its compiled kernels are run.
-    fn make(&self, shelf: Shelf) -> io::Result<PathBuf> {
-        let folder = self.folder(shelf);
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map(|()| folder)
+    fn make(&self, section: Section) -> io::Result<PathBuf> {
+        let folder = self.folder(section);
+        create_private_folder(&folder).map(|()| folder)
     }
 
     fn complain(&self, cause: &io::Error) {
@@ -191,13 +230,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (cache, record) = (Cache::new(folder.path().into()), vec![7u8; 1000]);
         for n in 0..3u64 {
-            cache.write(Shelf::Kernels, Key::of(&n), &record, 3500);
-            let file = File::open(cache.path(Shelf::Kernels, Key::of(&n))).unwrap();
+            cache.write(Section::Kernels, Key::of(&n), &record, 3500);
+            let file = File::open(cache.path(Section::Kernels, Key::of(&n))).unwrap();
             file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(n)).unwrap();
         }
-        let has = |n: u64| cache.read::<Vec<u8>>(Shelf::Kernels, Key::of(&n)).is_some();
+        let has = |n: u64| cache.read::<Vec<u8>>(Section::Kernels, Key::of(&n)).is_some();
         assert!(has(0));
-        cache.write(Shelf::Kernels, Key::of(&3u64), &record, 3500);
+        cache.write(Section::Kernels, Key::of(&3u64), &record, 3500);
         assert_eq!([0, 1, 2, 3].map(has), [true, false, true, true]);
     }
 

@@ -43,7 +43,8 @@ pub enum Event {
         /// Its device.
         device: DeviceId,
     },
-    /// A context is gone. Rebuild what it held.
+    /// A context that the application or a plugin holds is gone. Rebuild what it held. Where a
+    /// device has several, [`Context::is_lost`](crate::Context::is_lost) tells which.
     #[non_exhaustive]
     ContextLost {
         /// Its device.
@@ -57,18 +58,26 @@ pub enum Event {
 pub struct Events(Mutex<Vec<SyncSender<Event>>>);
 
 impl Events {
-    /// A receiver that starts with `so_far`.
-    pub fn subscribe(&self, so_far: impl IntoIterator<Item = Event>) -> Receiver<Event> {
-        let (sender, receiver) = sync_channel(BACKLOG);
-        so_far.into_iter().for_each(|event| drop(sender.try_send(event)));
-        self.0.lock().push(sender);
+    /// A receiver that starts with `so_far`, and misses no change after those.
+    pub fn subscribe(&self, so_far: impl FnOnce() -> Vec<Event>) -> Receiver<Event> {
+        let ((sender, receiver), mut senders) = (sync_channel(BACKLOG), self.0.lock());
+        so_far().into_iter().for_each(|event| drop(sender.try_send(event)));
+        senders.push(sender);
         receiver
     }
 
     pub fn emit(&self, event: Event) {
-        self.0.lock().retain(|sender| {
-            !matches!(sender.try_send(event.clone()), Err(TrySendError::Disconnected(_)))
-        });
+        self.announce(|| [event]);
+    }
+
+    /// Makes a change and emits its events, with no new subscriber in between.
+    pub fn announce<I: IntoIterator<Item = Event>>(&self, change: impl FnOnce() -> I) {
+        let mut senders = self.0.lock();
+        for event in change() {
+            senders.retain(|sender| {
+                !matches!(sender.try_send(event.clone()), Err(TrySendError::Disconnected(_)))
+            });
+        }
     }
 
     pub fn has_subscribers(&self) -> bool {

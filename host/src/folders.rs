@@ -1,7 +1,7 @@
 //! Where settings, plugins, the cache and leases are kept.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gpuhost_plugin_api::{Error, Result};
 
@@ -32,18 +32,13 @@ impl Folders {
         let [settings, data, cache, leases] = match home.map(absolute) {
             Some(home) => [home.clone(), home.clone(), home.join("cache"), home.join("leases")],
             None => {
-                // Not `XDG_RUNTIME_DIR`: a cron job lacks it, and must see the same leases.
-                let leases = format!("/dev/shm/gpuhost-{}", crate::account::user());
+                let leases = gpuhost_system::identity::shared_folder();
+                // With no home, nothing is found, and saving fails with a message that shows why.
+                let homeless = Path::new("/dev/null/no-home");
                 match directories::ProjectDirs::from("", "", COMMAND) {
-                    Some(user) => {
-                        [user.config_dir(), user.data_dir(), user.cache_dir(), leases.as_ref()]
-                            .map(Into::into)
-                    }
-                    // With no home, nothing is found, and saving fails with a message that shows why.
-                    None => {
-                        ["/dev/null/no-home", "/dev/null/no-home", "/dev/null/no-home", &leases]
-                            .map(Into::into)
-                    }
+                    Some(user) => [user.config_dir(), user.data_dir(), user.cache_dir(), &leases]
+                        .map(Into::into),
+                    None => [homeless, homeless, homeless, &leases].map(Into::into),
                 }
             }
         };

@@ -30,49 +30,54 @@
 //! # Ok::<(), gpuhost::Error>(())
 //! ```
 //!
-//! Start with [`Host`]. A [`Lease`] is a turn on a device, and its [`Context`] builds programs
+//! Start with [`Host`]. A [`Lease`] is the right to use a device, and its [`Context`] builds programs
 //! and holds buffers.
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
 
-mod account;
 mod api;
 mod cache;
 mod carried;
 mod contexts;
+mod core;
 mod drivers;
 mod events;
 mod folders;
+mod history;
 mod leases;
 #[cfg(feature = "page")]
 mod page;
 mod plugins;
 mod pool;
-mod post;
-mod preferences;
+mod publications;
+mod registration;
 mod registry;
+mod runtime;
 mod services;
+mod settings;
 mod state;
 mod supervisor;
 mod text;
 mod workers;
 
 pub use api::{
-    BuildReport, Builder, Builds, CacheUsage, Diagnosis, DriverStatus, Host, JobOutcome, JobRun,
-    LeaseStatus, Problem, Status,
+    BuildReport, Builder, Builds, CacheUsage, Diagnosis, DriverState, DriverStatus, Host,
+    JobOutcome, JobRun, LeaseStatus, Problem, Status,
 };
 pub use events::Event;
 pub use gpuhost_plugin_api::backend::{Check, Severity};
 pub use gpuhost_plugin_api::{
-    Addressing, Area, Buffer, Bytes, Cancel, ChannelType, Channels, Context, Dependency, DeviceId,
-    DeviceInfo, DeviceKind, Done, Element, Error, ErrorKind, Field, FieldKind, Filtering, Format,
-    Grid, HostBuffer, Image, ImageKind, Job, JobReport, Kernel, KernelArg, KernelArgs, Lease,
-    Local, Manifest, NativeHandles, Null, Parameter, ParameterKind, Pending, Permit, Pod, Priority,
-    Program, Published, Request, Result, Sample, Sampler, Scalar, Scope, Services, Signature,
-    Source, SourceFile, Timed, TypeInfo, Wait, Zeroable, bytemuck, interface, record,
+    Action, ActionKind, Addressing, Area, Buffer, Bytes, Cancel, ChannelType, Channels, Context,
+    Dependency, DeviceId, DeviceInfo, DeviceKind, Done, Element, Error, ErrorKind, Field,
+    FieldKind, Filtering, Format, Grid, HostBuffer, Image, ImageKind, Job, JobReport, Kernel,
+    KernelArg, KernelArgs, Lease, Local, Manifest, NativeHandles, Null, Parameter, ParameterKind,
+    Pending, Permit, Pod, Priority, Program, Published, Remedy, Request, Result, Sample, Sampler,
+    Scalar, Scope, Services, Signature, Source, SourceFile, Timed, TypeInfo, Wait, Zeroable,
+    bytemuck, interface, record,
 };
+pub use history::Fault;
 #[cfg(feature = "page")]
 pub use page::SettingsPage;
 pub use plugins::{PluginState, PluginStatus};

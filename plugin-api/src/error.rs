@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Action, Remedy};
+
 /// The result of anything in gpuhost that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -69,6 +71,7 @@ struct Parts {
     message: String,
     advice: Option<String>,
     log: Option<String>,
+    remedy: Option<Remedy>,
     #[serde(skip)]
     own: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -102,7 +105,24 @@ impl Error {
     /// Adds what to do about it, in whole sentences.
     #[must_use]
     pub fn with_advice(mut self, advice: impl Into<String>) -> Self {
-        self.0.advice = Some(advice.into());
+        (self.0.advice, self.0.remedy) = (Some(advice.into()), None);
+        self
+    }
+
+    /// Adds a step that gpuhost can take, after any advice. The advice gains its command.
+    #[must_use]
+    pub fn with_action(mut self, action: impl Into<Action>) -> Self {
+        let (action, mut remedy) = (action.into(), self.remedy());
+        let advice = format!("{} {}", self.advice().unwrap_or_default(), action.sentence());
+        remedy.actions.push(action);
+        (self.0.advice, self.0.remedy) = (Some(advice.trim().into()), Some(remedy));
+        self
+    }
+
+    /// Gives it the advice and the actions of another.
+    #[must_use]
+    pub fn with_advice_of(mut self, other: &Error) -> Self {
+        (self.0.advice, self.0.remedy) = (other.0.advice.clone(), other.0.remedy.clone());
         self
     }
 
@@ -138,6 +158,12 @@ impl Error {
     /// What to do about it.
     pub fn advice(&self) -> Option<&str> {
         self.0.advice.as_deref()
+    }
+
+    /// Its advice as data.
+    pub fn remedy(&self) -> Remedy {
+        let text = || self.advice().unwrap_or_default().into();
+        self.0.remedy.clone().unwrap_or_else(|| Remedy { text: text(), actions: Vec::new() })
     }
 
     /// The compiler's output, after a failed build.

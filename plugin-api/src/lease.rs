@@ -1,8 +1,7 @@
-//! A turn on a device, and a share of any other resource.
+//! The right to use a device, and a share of any other resource.
 
-use std::marker::PhantomData;
 use std::ops::Deref;
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
 use crate::compute::Resource;
 use crate::{Context, Error};
@@ -16,16 +15,15 @@ crate::interface! {
     }
 }
 
-/// A turn on a device: the semaphore's permit and the device's [`Context`], as one value.
+/// The right to use a device: the semaphore's permit and the device's [`Context`], as one value.
 ///
-/// Dropping it waits for the queued work and ends the turn. A nested request on the same thread
-/// reuses the lease, so it stays on the thread that took it; other threads can borrow it.
+/// Its commands' errors, its cancellations and its timeout are its own, also where it shares a
+/// context. Dropping it waits for its queued work. It can be sent to another thread.
 #[derive(Clone)]
 pub struct Lease {
     /// Before the permit, so that the host can tell whether anyone else still uses the context.
     context: Context,
     permit: Arc<dyn LeaseApi>,
-    not_send: PhantomData<MutexGuard<'static, ()>>,
 }
 
 crate::__crosses_as!(
@@ -37,7 +35,7 @@ crate::__crosses_as!(
 impl Lease {
     #[doc(hidden)]
     pub fn new(permit: Arc<dyn LeaseApi>, context: Context) -> Self {
-        Lease { permit, context, not_send: PhantomData }
+        Lease { permit, context }
     }
 
     /// The device's context. A clone keeps programs and buffers on the device between leases.

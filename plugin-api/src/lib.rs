@@ -40,6 +40,7 @@ mod lease;
 mod logging;
 mod manifest;
 mod plugin;
+mod remedy;
 mod request;
 mod run;
 mod services;
@@ -57,6 +58,7 @@ pub use job::{JobCall, JobReport};
 pub use lease::{Lease, Permit};
 pub use manifest::{Dependency, Field, FieldKind, Job, Manifest, Sample};
 pub use plugin::Plugin;
+pub use remedy::{Action, ActionKind, Remedy};
 pub use request::{Cancel, Priority, Request, Wait};
 pub use run::Done;
 pub use services::{Published, Scope, Services};
@@ -65,7 +67,7 @@ pub use services::{Published, Scope, Services};
 /// gpuhost itself and may change in any release.
 #[doc(hidden)]
 pub mod wire {
-    pub use crate::abi::{Layout, Object, ROOT_SYMBOL, Raw, RootHeader, instantiate};
+    pub use crate::abi::{Object, ROOT_SYMBOL, Raw, RootHeader, instantiate};
     pub use crate::backend::verification::{EXCLUSIVE_STAGE, Examiner};
     pub use crate::compute::{BuildOutcome, ContextApi, Resource};
     pub use crate::entry::{Entry, root_header};
@@ -73,5 +75,5 @@ pub mod wire {
     pub use crate::lease::LeaseApi;
     pub use crate::logging::{LogRecord, LogSink};
     pub use crate::request::{Booking, Needs};
-    pub use crate::services::HostApi;
+    pub use crate::services::{Cards, HostApi};
 }

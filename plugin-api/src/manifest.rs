@@ -104,8 +104,17 @@ impl Job {
     #[must_use]
     pub fn sample(mut self, label: &str, arguments: &[(&str, &str)]) -> Self {
         let arguments = arguments.iter().map(|&(name, value)| (name.into(), value.into()));
-        self.samples.push(Sample { label: label.into(), arguments: arguments.collect() });
+        let (label, arguments) = (label.into(), arguments.collect());
+        self.samples.push(Sample { label, arguments, needs_fp64: false });
         self
+    }
+
+    /// Adds a sample run that only a device with double precision can make.
+    #[must_use]
+    pub fn fp64_sample(self, label: &str, arguments: &[(&str, &str)]) -> Self {
+        let mut job = self.sample(label, arguments);
+        job.samples.last_mut().into_iter().for_each(|sample| sample.needs_fp64 = true);
+        job
     }
 }
 
@@ -118,6 +127,8 @@ pub struct Sample {
     pub label: String,
     /// The arguments that differ from their defaults.
     pub arguments: BTreeMap<String, String>,
+    /// Whether a device needs double precision for it.
+    pub needs_fp64: bool,
 }
 
 /// An argument of a job, or a setting of a plugin. Values reach the plugin as text.
@@ -139,6 +150,8 @@ pub struct Field {
     pub short: Option<char>,
     /// The only values allowed, if there are any.
     pub choices: Vec<String>,
+    /// Whether it names a [platform](crate::DeviceInfo::platform), so that a page offers those seen.
+    pub names_platform: bool,
 }
 
 /// What a [`Field`] takes.
@@ -180,6 +193,12 @@ impl Field {
     #[must_use]
     pub fn short(self, letter: char) -> Self {
         Field { short: Some(letter), ..self }
+    }
+
+    /// Says that its value is the name of a platform.
+    #[must_use]
+    pub fn platform(self) -> Self {
+        Field { names_platform: true, ..self }
     }
 
     /// Allows these values only.

@@ -20,7 +20,17 @@ pub enum Wait {
     For(Duration),
     /// Wait until one is free.
     Forever,
+    /// Wait while a device works through this host's own queue, and otherwise give up after 2 s.
+    /// This is how long `run` waits unless it is told.
+    Usual,
 }
+
+/// How [`Wait::Usual`] crosses, as it did in version 1.0. A request that spells that time out says
+/// so in a hint.
+const USUAL_WAIT: Wait = Wait::For(Duration::from_secs(2));
+const EXPLICIT_WAIT: &str = "explicit_wait";
+const SCOPED: &str = "scoped";
+const STOPPABLE: &str = "stoppable";
 
 /// Who goes first among waiters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +85,26 @@ pub struct Needs {
     /// requirement that it does not know.
     pub hints: BTreeMap<String, String>,
     pub requirements: BTreeMap<String, String>,
+}
+
+impl Needs {
+    /// How long the request waits.
+    pub fn wait(&self) -> Wait {
+        match self.wait {
+            Some(USUAL_WAIT) if !self.hints.contains_key(EXPLICIT_WAIT) => Wait::Usual,
+            wait => wait.unwrap_or(Wait::Forever),
+        }
+    }
+
+    /// Whether the lease lasts for one call on the requesting thread, as that of `run` does.
+    pub fn is_scoped(&self) -> bool {
+        self.hints.contains_key(SCOPED)
+    }
+
+    /// See [`Request::stopped_by`].
+    pub fn is_stoppable(&self) -> bool {
+        self.hints.contains_key(STOPPABLE)
+    }
 }
 
 /// A request for a device.
@@ -169,9 +199,21 @@ impl Request {
         self.with(|needs| needs.resources.push((name.into(), amount)))
     }
 
-    /// Sets how long to wait for a busy device. Unless set, `run` waits 2 s and `lease` for ever.
-    pub fn wait(self, wait: Wait) -> Self {
-        self.with(|needs| needs.wait = Some(wait))
+    /// Sets how long to wait for a device that is busy or is still being detected. Unless set, `run`
+    /// waits for [the usual time](Wait::Usual) and `lease` for ever.
+    pub fn wait(mut self, wait: Wait) -> Self {
+        self.needs.wait = Some(if wait == Wait::Usual { USUAL_WAIT } else { wait });
+        self.needs.hints.remove(EXPLICIT_WAIT);
+        if wait == USUAL_WAIT { self.hint(EXPLICIT_WAIT) } else { self }
+    }
+
+    /// The request as `run` makes it.
+    pub(crate) fn for_run(self) -> Self {
+        if self.needs.wait.is_none() { self.wait(Wait::Usual) } else { self }.hint(SCOPED)
+    }
+
+    fn hint(self, name: &str) -> Self {
+        self.with(|needs| drop(needs.hints.insert(name.into(), String::new())))
     }
 
     /// Sets who goes first among waiters.
@@ -192,6 +234,12 @@ impl Request {
     /// Stops waiting for a device, within 50 ms, when `cancel` is cancelled.
     pub fn cancelled_by(self, cancel: &Cancel) -> Self {
         Request { cancel: Some(cancel.clone()), ..self }
+    }
+
+    /// As [`Request::cancelled_by`], and ends a kernel or build that is still running a second after
+    /// that. This loses the lease's context, so it is given one that holds nobody else's data.
+    pub fn stopped_by(self, cancel: &Cancel) -> Self {
+        self.cancelled_by(cancel).hint(STOPPABLE)
     }
 
     /// Whether the request's [`Cancel`] has been cancelled. A long job should look now and then.

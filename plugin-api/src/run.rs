@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use crate::{DeviceId, Error, ErrorKind, JobReport, Lease, Request, Result, Services, Wait};
-
-const DEFAULT_WAIT: Wait = Wait::For(Duration::from_secs(2));
+use crate::services::Cards;
+use crate::{DeviceId, Error, ErrorKind, JobReport, Lease, Request, Result, Services};
 
 /// The result of [`Services::run`], and where it came from.
 #[derive(Debug)]
@@ -42,11 +41,11 @@ impl Services {
         mut on_device: impl FnMut(&Lease) -> Result<T>,
         in_software: impl FnOnce() -> T,
     ) -> Result<Done<T>> {
-        request.needs.wait.get_or_insert(DEFAULT_WAIT);
+        request = request.for_run();
         let exact = request.exact_device().is_some();
         let (mut fell_back, mut passed_over) = (None, Vec::new());
         loop {
-            let lease = match self.0.acquire(&request, 1).map(|mut leases| leases.pop()) {
+            let lease = match self.acquire(&request, Cards::ONE).map(|mut leases| leases.pop()) {
                 Ok(Some(lease)) => lease,
                 Ok(None) => break,
                 Err(error) if exact || is_the_callers(&error) => return Err(error),

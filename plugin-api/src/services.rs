@@ -1,5 +1,6 @@
 //! What a host does for its plugins and its application.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -34,10 +35,34 @@ crate::interface! {
         fn lookup(&self, name: &str, revision: u32) -> Result<Vec<(String, Object)>>;
         fn register_resource(&self, name: &str, capacity: u64, scope: Scope) -> Result<()>;
         fn take(&self, request: &Request) -> Result<Arc<dyn Resource>>;
-        /// `count` leases, or with 0 one for every suitable device. None: software is chosen.
+        /// `count` is a [`Cards`] as a number. No lease means that software is chosen.
         fn acquire(&self, request: &Request, count: usize) -> Result<Vec<Lease>>;
         fn register_devices(&self, driver: &Driver, devices: Vec<Verdict>) -> Result<Vec<DeviceId>>;
         fn restore_enabled(&self, devices: Vec<DeviceId>) -> Result<Vec<bool>>;
+    }
+}
+
+/// How many cards a request is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cards {
+    /// This many.
+    Exactly(NonZeroUsize),
+    /// Every suitable one.
+    All,
+}
+
+impl Cards {
+    /// The usual request.
+    pub const ONE: Self = Cards::Exactly(NonZeroUsize::MIN);
+
+    /// What the number in [`HostApi::acquire`] stands for.
+    pub fn from_abi(count: usize) -> Self {
+        NonZeroUsize::new(count).map_or(Cards::All, Cards::Exactly)
+    }
+
+    /// The number, unless all are wanted.
+    pub fn exactly(self) -> Option<usize> {
+        if let Cards::Exactly(count) = self { Some(count.get()) } else { None }
     }
 }
 
@@ -104,31 +129,36 @@ impl Services {
         self.0.take(&Request::any().resource(name, amount).wait(wait)).map(Permit)
     }
 
-    /// Takes a turn on the best free device that can serve the request.
+    /// Takes a lease on the best free device that can serve the request.
     ///
     /// The error says why there is none ([`ErrorKind::NoDevice`] and its like) or that all are
     /// [`ErrorKind::Busy`]. [`Services::run`] goes on to software instead.
     pub fn lease(&self, request: Request) -> Result<Lease> {
-        self.0.acquire(&request, 1)?.pop().ok_or_else(software_is_chosen)
+        self.acquire(&request, Cards::ONE)?.pop().ok_or_else(software_is_chosen)
     }
 
     /// Takes `count` different cards, all or nothing.
     pub fn lease_several(&self, request: Request, count: usize) -> Result<Vec<Lease>> {
-        if count == 0 { Ok(Vec::new()) } else { self.some(&request, count) }
+        NonZeroUsize::new(count)
+            .map_or(Ok(Vec::new()), |it| self.some(&request, Cards::Exactly(it)))
     }
 
     /// Takes every enabled device that can serve the request, the best first, all or nothing.
     pub fn lease_all(&self, request: Request) -> Result<Vec<Lease>> {
-        self.some(&request, 0)
+        self.some(&request, Cards::All)
     }
 
-    fn some(&self, request: &Request, count: usize) -> Result<Vec<Lease>> {
-        let leases = self.0.acquire(request, count)?;
+    pub(crate) fn acquire(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
+        self.0.acquire(request, cards.exactly().unwrap_or(0))
+    }
+
+    fn some(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
+        let leases = self.acquire(request, cards)?;
         if leases.is_empty() { Err(software_is_chosen()) } else { Ok(leases) }
     }
 }
 
 fn software_is_chosen() -> Error {
     Error::new(ErrorKind::NoDevice, "software is the chosen device")
-        .with_advice("Run `gpuhost use auto` to use the best device.")
+        .with_action(crate::ActionKind::ChooseAutomatically)
 }

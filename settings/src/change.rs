@@ -3,6 +3,7 @@
 use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, TableLike, Value};
 
 use crate::Choice;
+use crate::deny::{DEVICE_KEYS, SWITCHED_OFF};
 
 /// One edit.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +17,10 @@ pub enum Change {
     Record { id: String, name: String },
     /// Sets whether the device `id` is `enabled`, and adds it as `name` if the file lacks it.
     Device { id: String, name: String, enabled: bool },
+    /// Adds a rule that keeps the driver with this `name` or `library` from being loaded.
+    DenyDriver { name: String, library: String },
+    /// Removes the rules that consist of this `driver` pattern alone.
+    RemoveDriverRule { pattern: String },
     /// Sets `key` to `value` in the table of the plugin `id`, or removes it.
     Plugin { id: String, key: String, value: Option<PluginValue> },
 }
@@ -37,7 +42,7 @@ impl Change {
             Change::Enabled(_) => Some("enabled".into()),
             Change::Choose(_) => Some("device".into()),
             Change::Plugin { id, key, .. } => Some(format!("plugins.{id}.{key}")),
-            Change::Record { .. } | Change::Device { .. } => None,
+            _ => None,
         }
     }
 
@@ -52,6 +57,28 @@ impl Change {
             Change::Device { id, name, enabled } => {
                 for entry in device(document, id, name) {
                     set(entry, "enabled", (*enabled).into());
+                }
+            }
+            Change::DenyDriver { name, library } => {
+                let names = [name, library].map(|it| regex_lite::escape(it));
+                let names: Vec<_> = names.into_iter().filter(|it| !it.is_empty()).collect();
+                let pattern = format!("^({})$", names.join("|"));
+                push(
+                    list(document, "deny"),
+                    [("driver", pattern.into()), ("reason", SWITCHED_OFF.into())],
+                );
+            }
+            Change::RemoveDriverRule { pattern } => {
+                let stays = |rule: &dyn TableLike| {
+                    rule.get("driver").and_then(Item::as_str) != Some(pattern)
+                        || DEVICE_KEYS.iter().any(|key| rule.contains_key(key))
+                };
+                match list(document, "deny") {
+                    Item::ArrayOfTables(rules) => rules.retain(|rule| stays(rule)),
+                    Item::Value(Value::Array(rules)) => {
+                        rules.retain(|rule| rule.as_inline_table().is_none_or(|rule| stays(rule)))
+                    }
+                    _ => {}
                 }
             }
             Change::Plugin { id, key, value } => {
@@ -93,17 +120,23 @@ fn subtable<'a>(parent: &'a mut dyn TableLike, key: &str) -> Option<&'a mut dyn 
 
 /// The entries for a device, after adding one if there is none.
 fn device<'a>(document: &'a mut DocumentMut, id: &str, name: &str) -> Vec<&'a mut dyn TableLike> {
-    let list = document.entry("devices").or_insert(Item::ArrayOfTables(ArrayOfTables::new()));
+    let list = list(document, "devices");
     if entries(list, id).is_empty() {
-        let entry: [(_, Value); 3] =
-            [("id", id.into()), ("name", name.into()), ("enabled", true.into())];
-        match list {
-            Item::Value(Value::Array(values)) => values.push(InlineTable::from_iter(entry)),
-            Item::ArrayOfTables(tables) => tables.push(Table::from_iter(entry)),
-            _ => {}
-        }
+        push(list, [("id", id.into()), ("name", name.into()), ("enabled", true.into())]);
     }
     entries(list, id)
+}
+
+fn list<'a>(document: &'a mut DocumentMut, key: &str) -> &'a mut Item {
+    document.entry(key).or_insert(Item::ArrayOfTables(ArrayOfTables::new()))
+}
+
+fn push<const N: usize>(list: &mut Item, entry: [(&str, Value); N]) {
+    match list {
+        Item::Value(Value::Array(values)) => values.push(InlineTable::from_iter(entry)),
+        Item::ArrayOfTables(tables) => tables.push(Table::from_iter(entry)),
+        _ => {}
+    }
 }
 
 fn entries<'a>(list: &'a mut Item, id: &str) -> Vec<&'a mut dyn TableLike> {

@@ -2,10 +2,15 @@
 
 use regex_lite::{Regex, RegexBuilder};
 
-/// One `[[deny]]` entry: regular expressions, all of which must match, in any letter case.
-#[derive(Clone, Debug)]
+/// The keys of a rule that ask about a device, in the order of [`Candidate::device`].
+pub(crate) const DEVICE_KEYS: [&str; 4] = ["platform", "vendor", "name", "driver_version"];
+/// The reason in the rule that a driver's switch writes.
+pub(crate) const SWITCHED_OFF: &str = "switched off";
+
+/// One `[[deny]]` entry: patterns, all of which must match.
+#[derive(Clone, Debug, PartialEq)]
 pub struct DenyRule {
-    pub(crate) patterns: Vec<(String, Regex)>,
+    pub(crate) patterns: Vec<(String, Pattern)>,
     /// Why, in the words of whoever wrote it.
     pub reason: Option<String>,
 }
@@ -19,32 +24,63 @@ pub struct Candidate<'a> {
     pub device: Option<[&'a str; 4]>,
 }
 
-pub(crate) fn compile(pattern: &str) -> Result<Regex, String> {
-    let regex = RegexBuilder::new(pattern).case_insensitive(true).size_limit(1 << 18).build();
-    regex.map_err(|cause| format!("is not a regular expression: {cause}"))
+/// Matches as a regular expression or as the text itself, so that a pasted name does, in any case.
+#[derive(Clone, Debug)]
+pub(crate) struct Pattern {
+    text: String,
+    regex: Option<Regex>,
+}
+
+impl Pattern {
+    pub fn new(text: &str) -> Result<Self, String> {
+        let count = |bracket| text.matches(bracket).count();
+        let may_be_a_name = count('(') == count(')') && count('[') == count(']');
+        match RegexBuilder::new(text).case_insensitive(true).size_limit(1 << 18).build() {
+            Err(cause) if !may_be_a_name || text.contains(['\\', '^', '$', '*', '|']) => {
+                Err(format!("is not a regular expression: {cause}"))
+            }
+            regex => Ok(Pattern { text: text.into(), regex: regex.ok() }),
+        }
+    }
+
+    fn matches(&self, text: &str) -> bool {
+        let plain =
+            |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+        self.regex.as_ref().is_some_and(|regex| regex.is_match(text))
+            || (self.text.trim() == self.text && plain(text).contains(&plain(&self.text)))
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
 }
 
 impl DenyRule {
     /// Whether the rule forbids the candidate. A rule without a pattern forbids nothing, and one
     /// that asks about a device cannot forbid a driver that has not listed any.
     pub fn matches(&self, candidate: Candidate<'_>) -> bool {
-        let matches = |(key, regex): &(String, Regex)| match (key.as_str(), candidate.device) {
-            ("driver", _) => candidate.driver.iter().any(|text| regex.is_match(text)),
-            ("platform", Some([text, ..]))
-            | ("vendor", Some([_, text, ..]))
-            | ("name", Some([_, _, text, _]))
-            | ("driver_version", Some([.., text])) => regex.is_match(text),
-            _ => false,
+        let matches = |(key, pattern): &(String, Pattern)| match DEVICE_KEYS
+            .iter()
+            .position(|known| known == key)
+        {
+            Some(place) => candidate.device.is_some_and(|texts| pattern.matches(texts[place])),
+            None => candidate.driver.iter().any(|text| pattern.matches(text)),
         };
         !self.patterns.is_empty() && self.patterns.iter().all(matches)
     }
-}
 
-impl PartialEq for DenyRule {
-    fn eq(&self, other: &Self) -> bool {
-        fn texts(rule: &DenyRule) -> impl Iterator<Item = (&str, &str)> {
-            rule.patterns.iter().map(|(key, regex)| (key.as_str(), regex.as_str()))
+    /// Its pattern, if it asks about the driver alone.
+    pub fn driver_pattern(&self) -> Option<&str> {
+        match &self.patterns[..] {
+            [(key, pattern)] if key == "driver" => Some(&pattern.text),
+            _ => None,
         }
-        self.reason == other.reason && texts(self).eq(texts(other))
+    }
+
+    /// Whether a driver's switch wrote it.
+    pub fn is_switch(&self) -> bool {
+        self.driver_pattern().is_some() && self.reason.as_deref() == Some(SWITCHED_OFF)
     }
 }

@@ -24,7 +24,7 @@ pub enum SettingsError {
     /// The system refused.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
-        /// "read" or "save".
+        /// "read", "save" or "use".
         action: &'static str,
         /// The file.
         path: PathBuf,

@@ -1,63 +1,50 @@
-//! Files that several processes share: noticing a change, taking turns, and replacing whole.
+//! Writing a file that several processes share: under a lock, and whole or not at all.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-/// What changes when a file is written, replaced, or given other permissions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stamp {
-    inode: u64,
-    len: u64,
-    changed: (i64, i64),
-    access: (u32, u32, u32),
-}
-
-impl Stamp {
-    /// The stamp of the file that `path` leads to, if there is one.
-    pub fn of(path: &Path) -> Option<Self> {
-        let file = fs::metadata(path).ok()?;
-        // A device node's times move whenever a session manager looks at it.
-        let dated = file.is_file() || file.is_dir();
-        let changed = if dated { (file.mtime(), file.mtime_nsec()) } else { (0, 0) };
-        let access = (file.mode(), file.uid(), file.gid());
-        Some(Stamp { inode: file.ino(), len: file.len(), changed, access })
-    }
-}
+use gpuhost_system::Deadline;
+use gpuhost_system::files::{Stamp, check_size, is_being_written};
 
 /// Takes the lock at `path`, making the file if need be. It is held until the result is dropped.
 ///
-/// A holder that has been stopped must not stop everyone, so this gives up after `patience`.
-pub fn lock(path: &Path, patience: Duration) -> io::Result<Lock> {
+/// A holder that has been stopped must not stop everyone, so this gives up after `timeout`.
+pub fn lock(path: &Path, timeout: Duration) -> io::Result<Lock> {
     let file = File::options().create(true).truncate(false).write(true).open(path)?;
-    let start = Instant::now();
+    let (mut deadline, mut pause) = (Deadline::after(timeout), Duration::from_micros(200));
     loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(Lock(file)),
-            Err(TryLockError::Error(cause)) => return Err(cause),
-            Err(TryLockError::WouldBlock) if start.elapsed() > patience => {
-                return Err(io::Error::new(
-                    io::ErrorKind::TimedOut,
-                    "another process keeps it locked",
-                ));
+        match (file.try_lock(), deadline.next_step()) {
+            (Ok(()), _) => return Ok(Lock(file)),
+            (Err(TryLockError::Error(cause)), _) => return Err(cause),
+            (Err(TryLockError::WouldBlock), None) => {
+                let message = "another process keeps it locked, and may have been stopped";
+                return Err(io::Error::new(io::ErrorKind::TimedOut, message));
             }
-            Err(TryLockError::WouldBlock) => {
-                std::thread::sleep(
-                    (start.elapsed() / 8)
-                        .clamp(Duration::from_micros(200), Duration::from_millis(5)),
-                );
-            }
+            (Err(TryLockError::WouldBlock), Some(step)) => std::thread::sleep(pause.min(step)),
         }
+        pause = (pause * 9 / 8).min(Duration::from_millis(5));
     }
 }
 
 /// A held [`lock`].
 #[derive(Debug)]
 pub struct Lock(File);
+
+impl Lock {
+    /// Leaves a number in the lock's file, for those who do not hold it. Every note has one
+    /// length, so none is ever half there and only the first needs room.
+    pub fn leave_note(&self, note: u64) -> io::Result<()> {
+        check_size(16)?;
+        (&self.0).rewind().and_then(|()| (&self.0).write_all(format!("{note:016x}").as_bytes()))
+    }
+}
+
+/// The last note in the lock's file at `path`.
+pub fn note(path: &Path) -> Option<u64> {
+    u64::from_str_radix(&fs::read_to_string(path).ok()?, 16).ok()
+}
 
 impl Drop for Lock {
     fn drop(&mut self) {
@@ -83,18 +70,33 @@ pub(crate) fn replace(path: &Path, old: Option<Stamp>, bytes: &[u8]) -> io::Resu
     if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the file is read-only"));
     }
+    check_size(bytes.len() as u64)?;
     let draft = beside(path, ".new");
     let written = File::create(&draft).and_then(|mut file| {
         permissions.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
         file.write_all(bytes)?;
         file.sync_all()?;
-        (Stamp::of(path) == old).then(|| fs::rename(&draft, path)).transpose()
+        (Stamp::of(path) == old && !is_being_written(path))
+            .then(|| fs::rename(&draft, path))
+            .transpose()
     });
     if !matches!(written, Ok(Some(()))) {
         let _ = fs::remove_file(&draft);
         return written.map(|_| false);
     }
     path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all()).map(|()| true)
+}
+
+/// Makes a file, whole, unless it exists. The caller holds its lock.
+pub(crate) fn create(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    check_size(bytes.len() as u64)?;
+    let draft = beside(path, ".new");
+    let linked = fs::write(&draft, bytes).and_then(|()| fs::hard_link(&draft, path));
+    let _ = fs::remove_file(&draft);
+    match linked {
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        linked => linked.map(|()| true),
+    }
 }
 
 #[cfg(test)]

@@ -72,7 +72,7 @@ fn devices(layers: &[Layer]) -> Result<Vec<DeviceSettings>, ConfigError> {
 
 fn rule(table: &Table) -> DenyRule {
     let compiled = |(key, text): (&String, &Value)| {
-        Some((key.clone(), deny::compile(&text.to_string()).ok()?))
+        Some((key.clone(), deny::Pattern::new(&text.to_string()).ok()?))
     };
     let mut patterns: Vec<_> =
         table.iter().filter(|(key, _)| *key != "reason").filter_map(compiled).collect();

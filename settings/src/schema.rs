@@ -49,7 +49,9 @@ impl Type {
         let wrong = |wanted: &str| format!("must be {wanted}, not {text:?}");
         Ok(match self {
             Type::Text => ValueKind::String(text.into()),
-            Type::Pattern => crate::deny::compile(text).map(|_| ValueKind::String(text.into()))?,
+            Type::Pattern => {
+                crate::deny::Pattern::new(text).map(|_| ValueKind::String(text.into()))?
+            }
             Type::Switch => match word.as_str() {
                 "true" | "yes" | "on" | "1" => ValueKind::Boolean(true),
                 "false" | "no" | "off" | "0" => ValueKind::Boolean(false),

@@ -4,19 +4,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gpuhost_plugin_api::{Result, Services};
-use parking_lot::Mutex;
 
 use super::{Host, Owner};
 use crate::cache::Cache;
 use crate::carried::{self, Carried};
-use crate::contexts::Workshop;
+use crate::core::Core;
 use crate::folders::Folders;
-use crate::leases::Lender;
-use crate::pool::{self, Pool};
-use crate::preferences::Preferences;
-use crate::services::{APPLICATION, Desk};
-use crate::state::{Core, Order, State};
-use crate::supervisor::Supervisor;
+use crate::history::HistoryFile;
+use crate::leases::Leases;
+use crate::pool::Pool;
+use crate::publications::Publications;
+use crate::runtime::Runtime;
+use crate::services::{APPLICATION, PluginServices};
+use crate::settings::SettingsFiles;
+use crate::state::{Need, State};
+use crate::supervisor;
 use crate::workers::{OutputSink, Workers};
 
 type Preparation = Box<dyn FnOnce(&Services) -> Result<()> + Send>;
@@ -114,39 +116,33 @@ impl Builder {
     /// Starts the host; see [`Host::start`].
     pub fn start(self) -> Result<Host> {
         let folders = Folders::new(&self.name, self.home, self.plugin_folders)?;
-        let workshop = Arc::new(Workshop {
+        let cache = Cache::new(folders.cache.clone());
+        let runtime = Arc::new(Runtime {
+            application: self.name,
             workers: Workers::new(self.on_output),
-            cache: Cache::new(folders.cache.clone()),
-            preferences: Preferences::new(&folders),
+            history: HistoryFile::new(cache.clone()),
+            cache,
+            settings: SettingsFiles::new(&folders),
             events: Default::default(),
             in_process: self.in_process,
-            health_changes: Default::default(),
         });
-        let (orders, inbox) = std::sync::mpsc::channel();
-        let lender = Lender::new(Arc::new(Core {
-            application: self.name,
-            token: pool::unique(),
-            pool: Pool::new(folders.leases.clone()),
-            folders,
-            workshop,
-            state: Mutex::new(State { wants_devices: !self.on_demand, ..State::default() }),
-            changed: Default::default(),
-            orders,
-            post: Default::default(),
-        }));
-        let desk = Desk::new(&lender, APPLICATION, Default::default());
-        let services = Services::new(desk.clone());
-        let core = &lender.core;
-        core.post.open(|| {
-            let supervisor = Supervisor::new(lender.clone(), self.carried, inbox);
-            self.preparations.into_iter().try_for_each(|prepare| prepare(&services))?;
-            core.leave_order(&mut core.state.lock(), Order::Reconcile);
-            Ok(Box::new(supervisor))
-        })?;
-        let host = Host(Arc::new(Owner { lender, desk, services }));
-        if !self.on_demand {
-            host.core().post.staff()?;
-        }
+        let (state, publications) =
+            (Arc::new(State::new(runtime.clone())), Arc::<Publications>::default());
+        let pool = Pool::new(folders.leases.clone());
+        let leases = Leases::new(pool, runtime.clone(), state.clone(), publications.clone());
+        let registration = Default::default();
+        let core = Arc::new(Core { runtime, folders, state, publications, registration, leases });
+        let own = PluginServices::new(&core, APPLICATION, Default::default());
+        let host = Host(Arc::new(Owner { services: Services::new(own.clone()), own, core }));
+
+        let (state, core) = (&host.core().state, Arc::downgrade(host.core()));
+        state.awaited(|| self.preparations.into_iter().try_for_each(|prepare| prepare(&host)))?;
+        let start = move || {
+            let (core, carried) = (core.upgrade(), self.carried.clone());
+            let run = move || core.into_iter().for_each(|core| supervisor::run(core, &carried));
+            std::thread::Builder::new().name("gpuhost".into()).spawn(run).map(drop)
+        };
+        state.allow(Box::new(start), if self.on_demand { Need::Nothing } else { Need::Devices })?;
         Ok(host)
     }
 }

@@ -2,12 +2,16 @@
 
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 
-use gpuhost_plugin_api::{DeviceId, Error, Result, Source};
+use gpuhost_plugin_api::wire::Cards;
+use gpuhost_plugin_api::{DeviceId, Error, Result, Source, Wait};
 use parking_lot::Mutex;
 
 use super::Host;
+use crate::contexts::{Terms, Wanted};
+use crate::core::Core;
+use crate::leases::WaitLimit;
 use crate::registry::{Device, DeviceState};
-use crate::state::Core;
+use crate::state::Message;
 
 /// How a build on one device went.
 #[derive(Clone, Debug)]
@@ -66,9 +70,7 @@ impl Host {
     pub fn build_everywhere(&self, source: impl Into<Source>) -> Result<Builds> {
         let (core, source, (sender, reports)) = (self.core().clone(), source.into(), channel());
         let build_all = move || {
-            core.settle();
-            let loaded = core.settings();
-            let listing = core.listing(&mut core.state.lock(), &loaded);
+            let listing = core.state.settled().listing.clone();
             let is_wanted = |device: &&Device| {
                 device.enabled && device.state == DeviceState::Ready && !device.id.is_software()
             };
@@ -103,18 +105,16 @@ impl Host {
 
 fn build(core: &Core, id: &DeviceId, source: &Source) -> BuildReport {
     let request = gpuhost_plugin_api::Request::device(id);
-    let built = crate::leases::plan(core, &request, &request.needs, 1).and_then(|plan| {
-        let bay = plan
-            .listing
-            .bays
-            .get(id)
-            .ok_or_else(|| Error::invalid("software builds no programs"))?;
-        let visit = bay.visit_aside(plan.loaded.settings.hang_timeout);
-        core.wake();
-        visit
-            .context()
-            .build(source)
-            .map(|program| (program.was_cached(), program.log().to_owned()))
+    let plan =
+        core.leases.plan(&request, &request.needs, Cards::ONE, &mut WaitLimit::new(Wait::Forever));
+    let built = plan.and_then(|plan| {
+        let contexts = plan.snapshot.listing.contexts.get(id);
+        let contexts = contexts.ok_or_else(|| Error::invalid("software builds no programs"))?;
+        let hang_timeout = plan.snapshot.inputs.loaded.settings.hang_timeout;
+        let terms = Terms { hang_timeout, booking: None, is_scoped: false, stopped_by: None };
+        let lease = contexts.lease(Wanted::Empty, terms, hang_timeout);
+        core.state.send(Message::Refresh);
+        lease.private_context().build(source).map(|it| (it.was_cached(), it.log().to_owned()))
     });
     let (cached, log) = built
         .clone()

@@ -5,7 +5,9 @@ use gpuhost_settings::{Change, Choice, PluginValue};
 
 use super::Host;
 use crate::plugins::field_value;
-use crate::registry::{Device, switched_off};
+use crate::registry::Device;
+use crate::settings::{switched_off, unreadable};
+use crate::state::Need;
 
 impl Host {
     /// Sets the master switch. While it is off, no driver is loaded.
@@ -19,7 +21,7 @@ impl Host {
             return Err(Error::invalid("software is the last resort, so it is always enabled"));
         }
         // A device that is only remembered can be switched too, without waiting for a hung driver.
-        let listed = self.status().devices.into_iter().find(|device| device.id == *id);
+        let listed = self.core().state.snapshot(Need::Nothing).listing.device(id).cloned();
         self.save(&[switch(&listed.map_or_else(|| self.known(id), Ok)?, enabled)])
     }
 
@@ -31,8 +33,8 @@ impl Host {
             vec![Change::Choose(id.map_or(Choice::Auto, |id| Choice::from_word(id.as_str())))];
         if let Some(id) = id.filter(|id| !id.is_software()) {
             let device = self.known(id)?;
-            if let Some(reason) =
-                switched_off(&self.core().settings()).or(device.state.reason().cloned())
+            if let Some(reason) = switched_off(&self.core().runtime.settings.latest())
+                .or(device.state.reason().cloned())
             {
                 return Err(reason.about(format_args!("cannot use {}", device.info.label())));
             }
@@ -61,16 +63,23 @@ impl Host {
         self.save(&[Change::Plugin { id: plugin.into(), key: key.into(), value }])
     }
 
-    fn save(&self, changes: &[Change]) -> Result<()> {
-        self.core().workshop.preferences.change(changes)?;
-        self.core().settings();
+    /// Why a settings file cannot be read, if one cannot. The host then goes by the last settings
+    /// that it could read, or without any, runs in software.
+    pub fn settings_error(&self) -> Option<Error> {
+        unreadable(&self.core().runtime.settings.latest())
+    }
+
+    pub(super) fn save(&self, changes: &[Change]) -> Result<()> {
+        self.core().runtime.settings.change(changes)?;
+        self.core().state.snapshot(Need::Nothing);
         Ok(())
     }
 
     /// The device with exactly this id.
     fn known(&self, id: &DeviceId) -> Result<Device> {
         let device = self.find_device(id.as_str()).ok().filter(|device| device.id == *id);
-        device.ok_or_else(|| Error::invalid(format!("there is no device {id}")))
+        let unknown = || Error::invalid(format!("there is no device {id}"));
+        device.ok_or_else(|| self.settings_error().unwrap_or_else(unknown))
     }
 
     fn manifest(&self, id: &str) -> Result<gpuhost_plugin_api::Manifest> {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Host;
 use crate::plugins::field_value;
-use crate::state::Order;
+use crate::state::{Message, Need};
 
 /// One run of a job, for [`Host::run_job`].
 #[must_use]
@@ -89,7 +89,7 @@ impl Host {
     /// The jobs of the running plugins. Of two with one name, the first plugin's counts.
     pub fn jobs(&self) -> Vec<Job> {
         let mut names = std::collections::HashSet::new();
-        let state = self.core().started();
+        let state = self.core().state.started(Need::Plugins);
         state
             .running
             .iter()
@@ -102,7 +102,7 @@ impl Host {
     /// Runs a job on this thread. A plugin whose job panics is stopped and listed as failed.
     pub fn run_job(&self, run: JobRun) -> Result<JobOutcome> {
         let JobRun { mut input, request, progress } = run;
-        let running = self.core().started().running.clone();
+        let running = self.core().state.started(Need::Plugins).running.clone();
         let found = running.iter().find_map(|plugin| {
             Some((plugin, plugin.manifest.jobs.iter().find(|job| job.name == input.name)?))
         });
@@ -112,7 +112,7 @@ impl Host {
 
         let stop = |error: &Error| {
             let error = error.clone().about(format_args!("its job {}", job.name));
-            self.core().order(Order::PluginFailed(plugin.id().into(), error));
+            self.core().state.send(Message::PluginFailed(plugin.id().into(), error));
         };
         let jobs = plugin.entry.find::<dyn Jobs>().inspect_err(stop)?;
         let jobs = jobs.ok_or_else(|| Error::invalid(format!("{} runs no jobs", plugin.id())))?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use gpuhost_plugin_api::{Error, Result};
 
 use super::Host;
-use crate::cache::Shelf;
+use crate::cache::Section;
 
 /// What the kernel cache holds.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,11 +24,13 @@ pub struct CacheUsage {
 impl Host {
     /// What the kernel cache holds. All of a user's applications share it.
     pub fn kernel_cache(&self) -> CacheUsage {
-        let cache = &self.core().workshop.cache;
-        let (records, limit_bytes) =
-            (cache.records(Shelf::Kernels), self.core().settings().settings.kernel_cache_size);
+        let cache = &self.core().runtime.cache;
+        let (records, limit_bytes) = (
+            cache.records(Section::Kernels),
+            self.core().runtime.settings.latest().settings.kernel_cache_size,
+        );
         CacheUsage {
-            folder: cache.folder(Shelf::Kernels),
+            folder: cache.folder(Section::Kernels),
             entries: records.len(),
             bytes: records.iter().map(|it| it.1).sum(),
             limit_bytes,
@@ -38,9 +40,9 @@ impl Host {
     /// Empties the kernel cache. Programs that are built already stay usable.
     pub fn clear_kernel_cache(&self) -> Result<()> {
         self.core()
-            .workshop
+            .runtime
             .cache
-            .trim(Shelf::Kernels, 0)
+            .trim(Section::Kernels, 0)
             .map_err(|cause| Error::io("clear the kernel cache", cause))
     }
 }

@@ -2,8 +2,10 @@
 
 mod builder;
 mod builds;
+mod checks;
 mod choices;
 mod diagnosis;
+mod drivers;
 mod jobs;
 mod kernel_cache;
 mod sharing;
@@ -12,24 +14,30 @@ mod status;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpuhost_plugin_api::{Result, Services};
+use gpuhost_system::Deadline;
 
 pub use self::builder::Builder;
 pub use self::builds::{BuildReport, Builds};
 pub use self::diagnosis::{Diagnosis, Problem};
+pub use self::drivers::{DriverState, DriverStatus};
 pub use self::jobs::{JobOutcome, JobRun};
 pub use self::kernel_cache::CacheUsage;
 pub use self::sharing::LeaseStatus;
-pub use self::status::{DriverStatus, Status};
+pub use self::status::Status;
+use crate::core::Core;
 use crate::events::Event;
-use crate::leases::Lender;
-use crate::services::Desk;
-use crate::state::{Core, Order};
+use crate::registry::Stage;
+use crate::services::PluginServices;
+use crate::state::{Message, Need, Snapshot};
 
 /// How long dropping a host waits for its plugins to stop.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long it waits for a verdict that nothing has waited for. Otherwise a program that is always
+/// done sooner would never get one.
+const VERDICT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Loads plugins, keeps the registry of devices, and lends them out.
 ///
@@ -40,8 +48,8 @@ const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Host(Arc<Owner>);
 
 struct Owner {
-    lender: Arc<Lender>,
-    desk: Arc<Desk>,
+    core: Arc<Core>,
+    own: Arc<PluginServices>,
     services: Services,
 }
 
@@ -63,32 +71,26 @@ impl Host {
     ///
     /// A receiver that falls 1,024 events behind misses the next ones.
     pub fn events(&self) -> Receiver<Event> {
-        let (core, state) = (self.core(), self.core().state.lock());
-        let so_far = state.registry.drivers().iter().map(|driver| {
-            match (driver.checking, driver.subject.driver.name.clone()) {
-                (true, driver) => Event::DriverChecking { driver },
-                (false, driver) => Event::DriverChecked { driver },
-            }
-        });
-        let events = core.workshop.events.subscribe(so_far);
-        core.wake();
+        let Core { runtime, state, .. } = &**self.core();
+        let events = runtime.events.subscribe(|| state.published().events_since(None));
+        state.snapshot(Need::Plugins);
+        state.send(Message::Refresh);
         events
     }
 
     /// Looks for plugins and drivers again, verifies every driver afresh, forgets past faults, and
-    /// waits for the result. Leases and contexts on devices that are unchanged go on.
+    /// waits for the result. Leases and contexts on devices that are unchanged go on. The user's
+    /// other running applications follow.
     pub fn rescan(&self) {
-        let core = self.core();
-        core.settings();
-        // The first look, which may trust the cache, must not begin after this order.
-        drop(core.started());
-        core.state.lock().wants_devices = true;
-        core.order(Order::Rescan);
-        core.settle();
+        let state = &self.core().state;
+        state.send(Message::Rescan);
+        // Asking for devices any sooner would verify the drivers twice.
+        state.started(Need::Plugins);
+        state.settled();
     }
 
     fn core(&self) -> &Arc<Core> {
-        &self.0.lender.core
+        &self.0.core
     }
 }
 
@@ -102,25 +104,33 @@ impl Deref for Host {
 
 impl std::fmt::Debug for Host {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Host").field(&self.core().application).finish()
+        f.debug_tuple("Host").field(&self.core().runtime.application).finish()
+    }
+}
+
+impl Owner {
+    fn wait_while(&self, timeout: Duration, goes_on: impl Fn(&Snapshot) -> bool) {
+        let (state, mut deadline) = (&self.core.state, Deadline::after(timeout));
+        while let (snapshot, Some(step)) = (state.published(), deadline.next_step())
+            && goes_on(&snapshot)
+            && state.wait(&snapshot, step).is_ok()
+        {}
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let core = &self.lender.core;
-        core.workshop.workers.close();
-        core.leave_order(&mut core.state.lock(), Order::Stop);
-        // Another author's plugin may never finish stopping, so that is left to a thread.
-        if core.state.lock().running.iter().all(|plugin| plugin.file.is_carried()) {
-            core.post.stand_in();
-        }
-        let (start, mut state) = (Instant::now(), core.state.lock());
-        while let Some(left) = SHUTDOWN_PATIENCE.checked_sub(start.elapsed())
-            && core.await_change(&mut state, left).is_ok()
-        {}
-        drop(state);
-        self.desk.close(core);
-        core.workshop.workers.linger();
+        let Core { runtime, state, leases, .. } = &*self.core;
+        let is_wanted = |stage| {
+            stage == Stage::Retrying || (stage == Stage::Verifying && leases.has_given_up())
+        };
+        self.wait_while(VERDICT_TIMEOUT, |it| {
+            it.drivers().iter().any(|driver| is_wanted(driver.stage))
+        });
+        runtime.workers.close();
+        state.send(Message::Stop);
+        self.wait_while(SHUTDOWN_TIMEOUT, |_| true);
+        self.own.close();
+        runtime.workers.linger();
     }
 }

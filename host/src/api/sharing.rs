@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use gpuhost_plugin_api::wire::Booking;
 use gpuhost_plugin_api::{DeviceId, Priority, Request, Result};
+use gpuhost_system::identity::now;
 
 use super::Host;
-use crate::leases::{booking_of, resources_of};
-use crate::pool::{Entry, now};
+use crate::leases::{PROGRAM, booking_of, resources_of};
+use crate::pool::Entry;
 use crate::text::clean;
 
 /// A request, by any of the user's processes, that holds or waits.
@@ -19,6 +20,8 @@ pub struct LeaseStatus {
     pub pid: u32,
     /// That process's application.
     pub application: String,
+    /// The program that the lease is for, if it was asked for through [`Host::lend_to`].
+    pub program: Option<String>,
     /// Whether it holds; otherwise it waits.
     pub held: bool,
     /// The devices that it holds, or would take.
@@ -35,14 +38,26 @@ pub struct LeaseStatus {
     pub duration: Duration,
 }
 
+impl LeaseStatus {
+    /// What to call its maker: the program, or else the application.
+    pub fn name(&self) -> &str {
+        self.program.as_ref().unwrap_or(&self.application)
+    }
+}
+
 impl Host {
     /// The holders, then the waiters, in all of the user's processes, each the oldest first.
     pub fn leases(&self) -> Result<Vec<LeaseStatus>> {
-        let mut entries = self.core().pool.entries()?;
+        let mut entries = self.core().leases.pool.entries()?;
         entries.sort_by_key(|entry| (!entry.held, entry.since));
         let status = |entry: Entry| LeaseStatus {
             pid: entry.pid,
             application: clean(&entry.application, 64),
+            program: entry
+                .extra
+                .iter()
+                .find(|(key, _)| key == PROGRAM)
+                .map(|(_, name)| clean(&String::from_utf8_lossy(name), 64)),
             held: entry.held,
             devices: entry.demand.offers.iter().map(|offer| offer.device.as_str().into()).collect(),
             whole_card: booking_of(&entry) == Booking::Whole,
@@ -52,7 +67,7 @@ impl Host {
                 None
             },
             resources: resources_of(&entry),
-            priority: if entry.standing.background {
+            priority: if entry.precedence.background {
                 Priority::Background
             } else {
                 Priority::Interactive
@@ -66,8 +81,9 @@ impl Host {
     ///
     /// The program sees that device's driver alone and, where the vendor has a mask, that card
     /// alone; `GPUHOST_DEVICE` holds its id. The lease lasts until `command` is dropped and every
-    /// process that inherits it has ended. If software is chosen, there is no lease.
+    /// process that inherits it has ended. If software is chosen or acceleration is off, there is
+    /// no lease, and the program sees no device.
     pub fn lend_to(&self, command: &mut Command, request: Request) -> Result<DeviceId> {
-        self.0.lender.bequeath(&request, command)
+        self.core().leases.lend_to(&request, command)
     }
 }

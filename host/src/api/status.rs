@@ -7,9 +7,11 @@ use gpuhost_plugin_api::backend::Check;
 use gpuhost_plugin_api::{DeviceId, Error, Result};
 use gpuhost_settings::Choice;
 
-use super::{Host, Problem, diagnosis};
+use super::{DriverStatus, Host, Problem, checks, diagnosis};
+use crate::history::Fault;
 use crate::plugins::PluginStatus;
 use crate::registry::{self, Device, DeviceState};
+use crate::state::{Need, Snapshot};
 
 /// Everything that a settings page shows, at one moment.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +33,11 @@ pub struct Status {
     pub drivers: Vec<DriverStatus>,
     /// The registry, the best first and software last.
     pub devices: Vec<Device>,
+    /// Where the next job would go now. Unlike [`Device::selected`], it allows for the cards that
+    /// other programs have taken.
+    pub next_device: DeviceId,
+    /// The recent faults of drivers, the latest first, in any of the user's applications.
+    pub faults: Vec<Fault>,
     /// Why no device is ready, if none is and detection is over.
     pub no_device: Option<Error>,
     /// The plugins, in the order in which they start.
@@ -43,79 +50,52 @@ pub struct Status {
     pub problems: Vec<Problem>,
 }
 
-/// A driver that a back end has named.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct DriverStatus {
-    /// The name by which a `[[deny]]` rule rules it out.
-    pub name: String,
-    /// Its library.
-    pub library: String,
-    /// Whether a worker is verifying it now.
-    pub checking: bool,
-    /// How many devices it lists.
-    pub devices: usize,
-    /// Why it lists none.
-    pub failure: Option<Error>,
-}
-
 impl Host {
     /// The host as it is now. It waits for nothing, so it is usable while a driver hangs.
     pub fn status(&self) -> Status {
-        let core = self.core();
-        let (loaded, mut state) = (core.settings(), core.state.lock());
-        core.want_devices(&mut state);
-        if state.is_detecting() {
-            core.wake();
-        }
-        let listing = core.listing(&mut state, &loaded);
-        let driver = |driver: &registry::DriverEntry| DriverStatus {
-            name: crate::text::clean(&driver.subject.driver.name, 64),
-            library: crate::text::clean(&driver.subject.driver.library, 300),
-            checking: driver.checking,
-            devices: driver.devices.len(),
-            failure: driver.failure(),
-        };
-        let is_ready = listing
-            .devices
-            .iter()
-            .any(|device| device.state == DeviceState::Ready && !device.id.is_software());
-        let mut status = Status {
-            application: core.application.clone(),
-            settings_file: core.folders.settings_file.clone(),
-            acceleration: loaded.settings.enabled,
-            chosen: (loaded.settings.device != Choice::Auto)
-                .then(|| loaded.settings.device.as_str().into()),
-            fixed: loaded.fixed.clone(),
-            detecting: state.is_detecting(),
-            drivers: state.registry.drivers().iter().map(driver).collect(),
-            devices: listing.devices.clone(),
-            no_device: (!is_ready && !state.is_detecting())
-                .then(|| crate::leases::nothing_ready(&state, &loaded, &listing)),
-            plugins: state.plugins.clone(),
-            plugin_settings: loaded
-                .settings
-                .plugins
-                .iter()
-                .map(|(id, plugin)| (id.clone(), plugin.values.clone()))
-                .collect(),
-            checks: Vec::new(),
-            problems: Vec::new(),
-        };
-        status.checks = diagnosis::checks(core, &loaded, &status, &state.checks);
-        status.problems = diagnosis::problems(&status.checks);
-        status
+        self.status_of(&self.core().state.snapshot(Need::Devices))
     }
 
     /// [`Host::status`], once every driver has its verdict.
     pub fn settled_status(&self) -> Status {
-        self.core().settle();
-        self.status()
+        self.status_of(&self.core().state.settled())
+    }
+
+    fn status_of(&self, snapshot: &Snapshot) -> Status {
+        let (core, loaded, devices) =
+            (self.core(), &snapshot.inputs.loaded, &snapshot.listing.devices);
+        let is_ready =
+            devices.iter().any(|it| it.state == DeviceState::Ready && !it.id.is_software());
+        let settings = &loaded.settings;
+        let mut status = Status {
+            application: core.runtime.application.clone(),
+            settings_file: core.folders.settings_file.clone(),
+            acceleration: settings.enabled,
+            chosen: (settings.device != Choice::Auto).then(|| settings.device.as_str().into()),
+            fixed: loaded.fixed.clone(),
+            detecting: snapshot.is_detecting(),
+            drivers: snapshot.drivers().iter().map(|it| DriverStatus::of(it, snapshot)).collect(),
+            devices: devices.clone(),
+            next_device: core.leases.next_device(snapshot),
+            faults: snapshot.inputs.history.faults.clone(),
+            no_device: (!is_ready && !snapshot.is_detecting()).then(|| snapshot.nothing_ready()),
+            plugins: snapshot.plugins.to_vec(),
+            plugin_settings: settings
+                .plugins
+                .iter()
+                .map(|(id, it)| (id.clone(), it.values.clone()))
+                .collect(),
+            checks: Vec::new(),
+            problems: Vec::new(),
+        };
+        status.checks = checks::all(core, snapshot, &status);
+        status.problems = diagnosis::problems(&status.checks);
+        status
     }
 
     /// The registry, the best first and software last, once every driver has its verdict.
     pub fn devices(&self) -> Vec<Device> {
-        self.settled_status().devices
+        self.core().state.settled().listing.devices.clone()
     }
 
     /// What is wrong, once every driver has its verdict.
@@ -125,24 +105,19 @@ impl Host {
 
     /// The plugins, once they have started.
     pub fn plugins(&self) -> Vec<PluginStatus> {
-        self.core().started().plugins.clone()
+        self.core().state.started(Need::Plugins).plugins.to_vec()
     }
 
     /// The device that a person means by an id, a unique start of one, a unique part of a name, or
     /// its driver's name, in any letter case. A whole id waits for no other driver's verdict.
     pub fn find_device(&self, text: &str) -> Result<Device> {
-        let (core, id) = (self.core(), DeviceId::from(text.trim()));
-        loop {
-            let (loaded, mut state) = (core.settings(), core.state.lock());
-            let listing = core.listing(&mut state, &loaded);
-            if !id.is_software() && !listing.bays.contains_key(&id) {
-                core.want_devices(&mut state);
-                if state.is_detecting() {
-                    core.await_change(&mut state, std::time::Duration::from_secs(1))?;
-                    continue;
-                }
-            }
-            return registry::find(&listing.devices, text).cloned();
-        }
+        let id = DeviceId::from(text.trim());
+        let is_known = |it: &Snapshot| {
+            id.is_software() || it.is_settled() || it.listing.contexts.contains_key(&id)
+        };
+        let need = if id.is_software() { Need::Nothing } else { Need::Devices };
+        let snapshot = self.core().state.wait_until(need, is_known);
+        let found = registry::find_device(&snapshot.listing.devices, text);
+        found.cloned().map_err(|unknown| self.settings_error().unwrap_or(unknown))
     }
 }

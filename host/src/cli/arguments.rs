@@ -44,6 +44,11 @@ pub fn global_flags() -> (String, bool) {
 pub enum Command {
     /// List the devices
     Devices(Filter),
+    /// List the drivers, or switch one on or off
+    Drivers {
+        #[command(subcommand)]
+        action: Option<DriverAction>,
+    },
     /// List the plugins, and why any is not running
     Plugins,
     /// Let a device be used
@@ -93,6 +98,14 @@ pub enum Command {
     Manual { folder: PathBuf },
 }
 
+#[derive(Subcommand)]
+pub enum DriverAction {
+    /// Let a driver be loaded
+    Enable { name: String },
+    /// Keep a driver from being loaded
+    Disable { name: String },
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Switch {
     On,
@@ -117,7 +130,7 @@ pub struct Filter {
     pub verbose: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Placement {
     /// Use this device or fail, never another
     #[arg(long, value_name = "DEVICE")]

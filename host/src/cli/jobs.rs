@@ -84,6 +84,7 @@ pub fn explain_usage(host: &Host, usage: &clap::Error) -> Result<ExitCode> {
     let owner = host
         .plugins()
         .into_iter()
+        .filter(|plugin| !matches!(plugin.state, PluginState::Shadowed(_)))
         .find(|plugin| plugin.manifest.jobs.iter().any(|job| Some(&job.name) == word.as_ref()));
     if let Some(plugin) = owner {
         let id = plugin.manifest.id;
@@ -93,7 +94,7 @@ pub fn explain_usage(host: &Host, usage: &clap::Error) -> Result<ExitCode> {
                 format!("the plugin {id} is not running: {reason}"),
             ),
             _ => Error::new(gpuhost::ErrorKind::Denied, format!("the plugin {id} is switched off"))
-                .with_advice(format!("Set `enabled = true` under [plugins.{id}] in the settings.")),
+                .with_action(gpuhost::ActionKind::EnablePlugin.on(&id)),
         });
     }
     let _ = usage.print();

@@ -8,6 +8,7 @@ use gpuhost::{Check, Device, Error, Host, LeaseStatus, PluginStatus, Problem, Re
 use serde_json::{Value, json};
 
 use crate::arguments::Filter;
+use crate::drivers;
 use crate::output::{Output, table, with_advice};
 
 pub fn overview(host: &Host, out: Output) -> Result<ExitCode> {
@@ -17,8 +18,8 @@ pub fn overview(host: &Host, out: Output) -> Result<ExitCode> {
         || {
             sections([
                 plugin_table(&status.plugins),
-                device_table(&status.devices),
-                remarks(&status, &status.devices),
+                device_table(&status, &status.devices),
+                remarks(host, &status, &status.devices),
             ])
         },
     )
@@ -39,11 +40,11 @@ pub fn devices(host: &Host, filter: &Filter, out: Output) -> Result<ExitCode> {
     let text = || match (devices.is_empty(), filter.verbose) {
         (true, _) => "No device matches.".into(),
         (_, true) => sections(devices.iter().map(device_details)),
-        (_, false) => device_table(&devices),
+        (_, false) => device_table(&status, &devices),
     };
     out.report(
-        || json!({"devices": devices.iter().map(device_json).collect::<Value>(), "problems": status.problems}),
-        || sections([text(), remarks(&status, &devices)]),
+        || json!({"devices": devices.iter().map(device_json).collect::<Value>(), "next_device": status.next_device, "problems": status.problems}),
+        || sections([text(), remarks(host, &status, &devices)]),
     )
 }
 
@@ -70,9 +71,12 @@ pub fn doctor(host: &Host, out: Output) -> Result<ExitCode> {
     host.rescan();
     let diagnosis = host.diagnose();
     let report = || {
-        let mut report = overview_json(&host.settled_status());
-        let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-        report["system"] = json!({"gpuhost": env!("CARGO_PKG_VERSION"), "kernel": kernel.trim(), "architecture": std::env::consts::ARCH});
+        let status = host.settled_status();
+        let mut report = overview_json(&status);
+        report["drivers"] = drivers::all_json(&status);
+        report["faults"] = status.faults.iter().map(drivers::fault_json).collect();
+        let kernel = gpuhost_system::identity::kernel_release();
+        report["system"] = json!({"gpuhost": env!("CARGO_PKG_VERSION"), "kernel": kernel, "architecture": std::env::consts::ARCH});
         (report["checks"], report["healthy"], report["verdict"]) =
             (json!(diagnosis.checks), json!(diagnosis.healthy), json!(diagnosis.verdict));
         report
@@ -90,7 +94,7 @@ pub fn leases(host: &Host, out: Output) -> Result<ExitCode> {
     let state = |lease: &LeaseStatus| if lease.held { "holding" } else { "waiting" };
     let json = |lease: &LeaseStatus| {
         json!({
-            "pid": lease.pid, "application": lease.application, "state": state(lease), "devices": lease.devices,
+            "pid": lease.pid, "application": lease.application, "program": lease.program, "state": state(lease), "devices": lease.devices,
             "whole_card": lease.whole_card, "memory_bytes": lease.memory_bytes, "priority": lease.priority,
             "resources": lease.resources.iter().cloned().collect::<Value>(), "seconds": lease.duration.as_secs_f64(),
         })
@@ -106,7 +110,12 @@ pub fn leases(host: &Host, out: Output) -> Result<ExitCode> {
         vec![
             state(lease).into(),
             lease.pid.to_string(),
-            lease.application.clone(),
+            match &lease.program {
+                Some(program) if lease.application != "gpuhost" => {
+                    format!("{program} ({})", lease.application)
+                }
+                _ => lease.name().into(),
+            },
             wanted.join(", "),
             memory,
             time.to_string(),
@@ -131,24 +140,26 @@ fn sections(parts: impl IntoIterator<Item = String>) -> String {
 fn overview_json(status: &Status) -> Value {
     let (plugins, devices) =
         (status.plugins.iter().map(plugin_json), status.devices.iter().map(device_json));
-    json!({"plugins": plugins.collect::<Value>(), "devices": devices.collect::<Value>(), "problems": status.problems})
+    json!({"plugins": plugins.collect::<Value>(), "devices": devices.collect::<Value>(), "next_device": status.next_device, "problems": status.problems})
 }
 
 /// Where work goes, why the devices that are no problem are unavailable, and the problems.
-fn remarks(status: &Status, devices: &[Device]) -> String {
-    let selected = status
-        .devices
-        .iter()
-        .find(|device| device.selected)
-        .map_or(String::new(), |device| device.info.label());
-    let how = match (&status.chosen, status.acceleration) {
-        (_, false) => "acceleration is off",
-        (Some(chosen), _)
-            if status.devices.iter().any(|device| device.selected && device.id == *chosen) =>
-        {
-            "your choice"
+fn remarks(host: &Host, status: &Status, devices: &[Device]) -> String {
+    let next = status.devices.iter().find(|it| it.id == status.next_device);
+    let next = next.map(|it| it.info.label()).unwrap_or_default();
+    let how = match status.devices.iter().find(|device| device.selected) {
+        _ if !status.acceleration => "acceleration is off".into(),
+        Some(taken) if taken.id != status.next_device => {
+            let leases = host.leases().unwrap_or_default();
+            let holder = leases.iter().find(|it| it.devices.contains(&taken.id));
+            format!(
+                "{} is taken by {}",
+                taken.info.label(),
+                holder.map_or("another program", LeaseStatus::name)
+            )
         }
-        _ => "automatic",
+        _ if status.chosen.as_ref() == Some(&status.next_device) => "your choice".into(),
+        _ => "automatic".to_owned(),
     };
     let unavailable =
         devices.iter().filter(|device| status.acceleration && device.state.word() != "failed");
@@ -161,14 +172,14 @@ fn remarks(status: &Status, devices: &[Device]) -> String {
     let problem = |problem: &Problem| {
         with_advice(&format!("problem: {}", problem.message), Some(&problem.advice))
     };
-    let lines = [format!("* Work goes to {selected} ({how}).")]
+    let lines = [format!("* Work goes to {next} ({how}).")]
         .into_iter()
         .chain(unavailable)
         .chain(status.problems.iter().map(problem));
     lines.collect::<Vec<_>>().join("\n")
 }
 
-fn device_table(devices: &[Device]) -> String {
+fn device_table(status: &Status, devices: &[Device]) -> String {
     let row = |device: &Device| {
         let state = if device.enabled {
             device.state.word().into()
@@ -180,7 +191,8 @@ fn device_table(devices: &[Device]) -> String {
         } else {
             String::new()
         };
-        let id = format!("{} {}", if device.selected { '*' } else { ' ' }, device.id);
+        let id =
+            format!("{} {}", if device.id == status.next_device { '*' } else { ' ' }, device.id);
         vec![id, device.info.label(), device.info.kind.to_string(), memory, state]
     };
     table(&["  DEVICE", "NAME", "KIND", "MEMORY", "STATE"], devices.iter().map(row))

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod choices;
+mod drivers;
 mod exec;
 mod jobs;
 mod kernels;
@@ -17,7 +18,7 @@ use clap::{CommandFactory, FromArgMatches};
 use gpuhost::{Error, Host, Result};
 use tracing_subscriber::EnvFilter;
 
-use crate::arguments::{Arguments, CacheAction, Command, Switch};
+use crate::arguments::{Arguments, CacheAction, Command, DriverAction, Switch};
 use crate::output::Output;
 
 fn main() -> ExitCode {
@@ -25,6 +26,8 @@ fn main() -> ExitCode {
         tracing_subscriber::fmt()
             .with_env_filter(EnvFilter::new(filter))
             .with_writer(std::io::stderr)
+            // Or a log that cannot be written would be a panic.
+            .log_internal_errors(false)
             .init();
     }
     let (application, json) = arguments::global_flags();
@@ -46,9 +49,19 @@ fn dispatch(host: Host) -> Result<ExitCode> {
     if let Some((job, given)) = jobs::called(&matches) {
         return jobs::run(&host, job, given, out);
     }
-    match Arguments::from_arg_matches(&matches).map_err(Error::other)?.command {
+    let command = Arguments::from_arg_matches(&matches).map_err(Error::other)?.command;
+    // The other commands fail for a broken file, or list it as a problem.
+    if let Some(Command::Plugins | Command::Leases | Command::Cache { .. }) = command {
+        host.settings_error().iter().for_each(|error| output::complain("warning", error));
+    }
+    match command {
         None => listings::overview(&host, out),
         Some(Command::Devices(filter)) => listings::devices(&host, &filter, out),
+        Some(Command::Drivers { action }) => match action {
+            None => drivers::list(&host, out),
+            Some(DriverAction::Enable { name }) => drivers::switch(&host, &name, true, out),
+            Some(DriverAction::Disable { name }) => drivers::switch(&host, &name, false, out),
+        },
         Some(Command::Plugins) => listings::plugins(&host, out),
         Some(Command::Enable { device }) => choices::switch_device(&host, &device, true, out),
         Some(Command::Disable { device }) => choices::switch_device(&host, &device, false, out),

@@ -1,4 +1,4 @@
-//! A link that opens at first use, and the account of what has been made through it.
+//! A link that opens at first use, and the names of what is made through it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -7,29 +7,34 @@ use bytesize::ByteSize;
 use gpuhost_plugin_api::backend::{Command, ResourceId, SharedMemory};
 use gpuhost_plugin_api::wire::Resource;
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_system::Handle;
 use gpuhost_worker::memory::{self, Named};
+use gpuhost_worker::protocol::Owner;
 
-use super::link::{Link, Pulse};
+use super::ledger::Shortage;
+use super::link::Link;
+use super::this_thread;
+use super::watchdog::Watchdog;
 
-type Opener = Box<dyn Fn(Arc<Pulse>) -> Result<Box<dyn Link>> + Send + Sync>;
+type Opener = Box<dyn Fn(Arc<Watchdog>) -> Result<Box<dyn Link>> + Send + Sync>;
 
 /// Taking a lease starts no worker: one that is only handed to another program never needs it.
 pub struct Connection {
-    pub pulse: Arc<Pulse>,
+    pub watchdog: Arc<Watchdog>,
     open: Opener,
     link: OnceLock<Result<Box<dyn Link>>>,
     last_id: AtomicU64,
-    held_bytes: AtomicU64,
 }
 
 impl Connection {
-    pub fn new(pulse: Pulse, open: Opener) -> Arc<Self> {
-        let (link, last_id, held_bytes) = Default::default();
-        Arc::new(Connection { pulse: Arc::new(pulse), open, link, last_id, held_bytes })
+    pub fn new(watchdog: Watchdog, open: Opener) -> Arc<Self> {
+        let (link, last_id) = Default::default();
+        Arc::new(Connection { watchdog: Arc::new(watchdog), open, link, last_id })
     }
 
     pub fn link(&self) -> Result<&dyn Link> {
-        self.link.get_or_init(|| (self.open)(self.pulse.clone())).as_deref().map_err(Clone::clone)
+        let open = || (self.open)(self.watchdog.clone());
+        self.link.get_or_init(open).as_deref().map_err(Clone::clone)
     }
 
     /// The link, if it has been opened.
@@ -39,24 +44,20 @@ impl Connection {
 
     /// Fails if it is lost, or could not be opened.
     pub fn alive(&self) -> Result<()> {
-        self.pulse.alive()?;
+        self.watchdog.alive()?;
         self.link.get().map_or(Ok(()), |_| self.link().map(drop))
-    }
-
-    pub fn held_bytes(&self) -> u64 {
-        self.held_bytes.load(Relaxed)
     }
 
     /// A new id that stands for no device memory.
     pub fn name(self: &Arc<Self>) -> Arc<Held> {
-        self.hold(0)
+        Arc::new(Held { connection: self.clone(), id: self.new_id(), bytes: 0 })
     }
 
-    /// A new id that stands for `bytes`, if all that is held then stays within `limit`. Otherwise
-    /// how much is held.
-    pub fn reserve(self: &Arc<Self>, bytes: u64, limit: u64) -> Result<Arc<Held>, u64> {
-        let add = |held: u64| held.checked_add(bytes).filter(|&total| total <= limit || bytes == 0);
-        self.held_bytes.fetch_update(Relaxed, Relaxed, add).map(|_| self.hold(bytes))
+    /// A new id that stands for `bytes`, if `owner` may allocate that much.
+    pub fn reserve(self: &Arc<Self>, owner: Owner, bytes: u64) -> Result<Arc<Held>, Shortage> {
+        let id = self.new_id();
+        self.watchdog.ledger(|ledger| ledger.allocate(owner, id, bytes))?;
+        Ok(Arc::new(Held { connection: self.clone(), id, bytes }))
     }
 
     /// New memory that both the application and the device reach.
@@ -67,19 +68,15 @@ impl Connection {
                 format!("cannot share {} with the device: {cause}", ByteSize(bytes as u64)),
             )
         };
-        let (file, name) = (memory::create(bytes).map_err(failed)?, self.name());
+        let (handle, name) = (Handle::shared_memory(bytes).map_err(failed)?, self.name());
         // The device gets a mapping of its own, which does not keep this connection alive.
-        let theirs = || memory::map(&file, Arc::new(Named(name.id))).map_err(failed);
-        self.link()?.attach(name.id, &file, &theirs()?)?;
-        Ok((name.id, memory::map(&file, name).map_err(failed)?))
+        let theirs = || memory::map(&handle, Arc::new(Named(name.id))).map_err(failed);
+        self.link()?.attach(name.id, &handle, &theirs()?)?;
+        Ok((name.id, memory::map(&handle, name).map_err(failed)?))
     }
 
-    fn hold(self: &Arc<Self>, bytes: u64) -> Arc<Held> {
-        Arc::new(Held {
-            connection: self.clone(),
-            id: ResourceId(self.last_id.fetch_add(1, Relaxed) + 1),
-            bytes,
-        })
+    fn new_id(&self) -> ResourceId {
+        ResourceId(self.last_id.fetch_add(1, Relaxed) + 1)
     }
 }
 
@@ -98,7 +95,8 @@ impl Resource for Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.connection.held_bytes.fetch_sub(self.bytes, Relaxed);
-        let _ = self.connection.opened().map(|link| link.submit(&Command::Release(self.id)));
+        self.connection.watchdog.ledger(|ledger| ledger.release(self.id, self.bytes));
+        let nobody = Owner { lease: None, thread: this_thread() };
+        let _ = self.connection.opened().map(|it| it.submit(nobody, &Command::Release(self.id)));
     }
 }

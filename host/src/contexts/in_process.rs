@@ -1,61 +1,63 @@
 //! A device that is open in the application's own process.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, SharedMemory};
 use gpuhost_plugin_api::{DeviceKind, ErrorKind, Result};
+use gpuhost_system::Handle;
 use gpuhost_worker::channel::Spin;
-use gpuhost_worker::queue::{Queue, patience};
+use gpuhost_worker::protocol::{Owner, Ticket};
+use gpuhost_worker::queue::{Queue, poll_interval};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Target;
-use super::link::{Link, Pulse, Ticket};
+use super::link::Link;
+use super::watchdog::Watchdog;
 
 /// Unfinished commands hold the driver's events, so finished ones are cleared this often.
 const POLL_EVERY: u64 = 256;
 
 pub struct InProcess {
     queue: Mutex<Queue>,
-    pulse: Arc<Pulse>,
+    watchdog: Arc<Watchdog>,
     spin: Spin,
 }
 
 impl InProcess {
-    pub fn open(target: &Target, pulse: Arc<Pulse>) -> Result<Self> {
-        let device = target.subject.plugin.backend()?.open(&target.raw)?;
+    pub fn open(target: &Target, watchdog: Arc<Watchdog>) -> Result<Self> {
+        let device = target.named.plugin.backend()?.open(&target.raw)?;
         Ok(InProcess {
             queue: Mutex::new(Queue::new(device)),
-            pulse,
+            watchdog,
             spin: Spin::suited(target.raw.kind == DeviceKind::Cpu),
         })
     }
 
     fn run(&self, command: &Command) -> Result<(Ticket, Reply)> {
-        self.pulse.alive()?;
+        self.watchdog.alive()?;
         let mut queue = self.queue.lock();
         let (was_idle, ticket) = (queue.running() == 0, queue.last() + 1);
         let mut reply = queue.submit(ticket, command);
         if was_idle {
-            self.pulse.start();
+            self.watchdog.start();
         }
         if ticket.is_multiple_of(POLL_EVERY) {
             reply = queue.poll(Duration::ZERO).and(reply);
         }
         match reply {
-            Err(fault) if fault.kind() == ErrorKind::DeviceLost => Err(self.pulse.fail(&fault)),
+            Err(fault) if fault.kind() == ErrorKind::DeviceLost => Err(self.watchdog.fail(&fault)),
             reply => Ok((ticket, reply?)),
         }
     }
 
-    fn poll(&self, ticket: Ticket, patience: Duration) -> Result<Ticket> {
+    fn poll(&self, ticket: Ticket, timeout: Duration) -> Result<Ticket> {
         let mut queue = self.queue.lock();
         if queue.finished() < ticket {
-            queue.poll(patience).map_err(|fault| self.pulse.fail(&fault))?;
+            queue.poll(timeout).map_err(|fault| self.watchdog.fail(&fault))?;
         }
         let finished = queue.finished();
-        if !patience.is_zero() {
+        if !timeout.is_zero() {
             MutexGuard::unlock_fair(queue);
         }
         Ok(finished)
@@ -63,7 +65,7 @@ impl InProcess {
 }
 
 impl Link for InProcess {
-    fn submit(&self, command: &Command) -> Result<Ticket> {
+    fn submit(&self, _: Owner, command: &Command) -> Result<Ticket> {
         self.run(command).map(|(ticket, _)| ticket)
     }
 
@@ -71,7 +73,7 @@ impl Link for InProcess {
         self.run(command).map(|(_, reply)| reply)
     }
 
-    fn attach(&self, id: ResourceId, _: &OwnedFd, memory: &SharedMemory) -> Result<()> {
+    fn attach(&self, id: ResourceId, _: &Handle, memory: &SharedMemory) -> Result<()> {
         self.queue.lock().device.attach(id, memory.clone())
     }
 
@@ -79,8 +81,12 @@ impl Link for InProcess {
         self.queue.lock().last()
     }
 
+    fn finished(&self) -> Ticket {
+        self.queue.lock().finished()
+    }
+
     fn wait(&self, ticket: Ticket, block: bool) -> Result<bool> {
-        self.pulse.alive()?;
+        self.watchdog.alive()?;
         let (start, mut finished) = (Instant::now(), Ok(0));
         self.spin.until(|| {
             finished = self.poll(ticket, Duration::ZERO);
@@ -88,11 +94,11 @@ impl Link for InProcess {
         });
         let mut finished = finished?;
         while finished < ticket {
-            self.pulse.time_left(finished)?;
+            self.watchdog.next_step(finished)?;
             if !block {
                 return Ok(false);
             }
-            finished = self.poll(ticket, patience(start.elapsed()))?;
+            finished = self.poll(ticket, poll_interval(start.elapsed()))?;
         }
         Ok(true)
     }

@@ -1,41 +1,32 @@
-//! The host's side of a context: its worker, its memory, its programs and its transfers.
+//! The host's side of a context: its worker, its leases, its programs and its transfers.
 
-mod bay;
 mod connection;
 mod context;
+mod device_contexts;
+mod handle;
+mod health;
 mod in_process;
+mod ledger;
 mod link;
 mod programs;
 mod remote;
 mod transfer;
+mod watchdog;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gpuhost_plugin_api::{DeviceId, DeviceInfo};
+use gpuhost_worker::protocol::ThreadKey;
 
-pub use self::bay::{Bay, Nesting, Visit};
-use crate::cache::{Cache, Key};
-use crate::drivers::Subject;
-use crate::events::Events;
-use crate::preferences::Preferences;
-use crate::workers::Workers;
-
-/// The parts of a host that contexts need, and keep when they outlive it.
-pub struct Workshop {
-    pub workers: Workers,
-    pub cache: Cache,
-    pub preferences: Preferences,
-    pub events: Events,
-    /// Whether the application has opted to run drivers in its own process.
-    pub in_process: bool,
-    /// Counts the times that a device began or ceased to rest.
-    pub health_changes: AtomicU64,
-}
+pub use self::device_contexts::{Activity, ContextLease, DeviceContexts, Holder, Wanted};
+pub use self::ledger::{MemoryBooking, Terms};
+use crate::cache::Key;
+use crate::drivers::NamedDriver;
 
 /// A device, with all that opening it takes.
 pub struct Target {
-    pub subject: Subject,
+    pub named: NamedDriver,
     /// Of its driver's libraries.
     pub fingerprint: Key,
     /// As its driver describes it.
@@ -55,9 +46,16 @@ impl Target {
 
     /// Whether a worker that was started for one serves the other as well.
     pub fn is_same_as(&self, other: &Target) -> bool {
-        Arc::ptr_eq(&self.subject.plugin, &other.subject.plugin)
-            && (&self.subject.driver.environment, self.fingerprint)
-                == (&other.subject.driver.environment, other.fingerprint)
+        Arc::ptr_eq(&self.named.plugin, &other.named.plugin)
+            && (self.id(), &self.named.driver.environment, self.fingerprint)
+                == (other.id(), &other.named.driver.environment, other.fingerprint)
             && self.raw.is_same_as(&other.raw)
     }
+}
+
+/// A `ThreadId` cannot be sent to a worker.
+pub fn this_thread() -> ThreadKey {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    thread_local!(static KEY: ThreadKey = ThreadKey(NEXT.fetch_add(1, Relaxed)));
+    KEY.with(|key| *key)
 }

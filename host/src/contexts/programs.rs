@@ -8,10 +8,12 @@ use gpuhost_plugin_api::wire::BuildOutcome;
 use gpuhost_plugin_api::{Error, ErrorKind, Result, Source};
 use parking_lot::Mutex;
 
+use super::Target;
 use super::connection::{Connection, Held};
-use super::{Target, Workshop};
-use crate::cache::{Key, Shelf};
-use crate::workers::out_of_turn;
+use crate::cache::{Key, Section};
+use crate::drivers::environment;
+use crate::runtime::Runtime;
+use crate::workers::unexpected_report;
 
 /// How many programs a context keeps loaded after their last use, so that a job can simply build
 /// its program every time.
@@ -19,21 +21,26 @@ const KEPT: usize = 32;
 
 type Loaded = (Arc<Held>, BuildOutcome);
 
-/// The most recently used first.
-#[derive(Default)]
-pub struct Programs(Mutex<VecDeque<(Key, Loaded)>>);
+pub struct Programs {
+    runtime: Arc<Runtime>,
+    target: Arc<Target>,
+    connection: Arc<Connection>,
+    /// Of the variables that the worker starts with, whatever the application sets later.
+    environment: Key,
+    /// The most recently used first.
+    kept: Mutex<VecDeque<(Key, Loaded)>>,
+}
 
 impl Programs {
-    pub fn build(
-        &self,
-        workshop: &Workshop,
-        target: &Target,
-        connection: &Arc<Connection>,
-        environment: Key,
-        source: &Source,
-    ) -> Result<Loaded> {
-        let source = target.subject.plugin.backend()?.prepare(source)?;
-        let (device, plugin) = (&target.raw, &target.subject.plugin.file);
+    pub fn new(runtime: Arc<Runtime>, target: Arc<Target>, connection: Arc<Connection>) -> Self {
+        let environment = environment::key(&target.named.driver, false);
+        Programs { runtime, target, connection, environment, kept: Mutex::default() }
+    }
+
+    pub fn build(&self, source: &Source) -> Result<Loaded> {
+        let Programs { runtime, target, connection, environment, .. } = self;
+        let source = target.named.plugin.backend()?.prepare(source)?;
+        let (device, plugin) = (&target.raw, &target.named.plugin.file);
         // Nothing here tells one card from its twin, so they share the entry.
         let model = (
             &device.name,
@@ -51,17 +58,17 @@ impl Programs {
         let (loaded, is_reusable) = match kept {
             Some(loaded) => (loaded, true),
             None => {
-                let is_described = target.subject.driver.describes_programs;
-                Build { workshop, connection, key, source, is_described }.run().map_err(
-                    |error| match error.kind() {
+                let is_described = target.named.driver.describes_programs;
+                Build { runtime, connection, key, source, is_described }.run().map_err(|error| {
+                    match error.kind() {
                         ErrorKind::BuildFailed => error.about(target.name()),
                         _ => error,
-                    },
-                )?
+                    }
+                })?
             }
         };
         if is_reusable {
-            let mut kept = self.0.lock();
+            let mut kept = self.kept.lock();
             kept.push_front((key, loaded.clone()));
             kept.truncate(KEPT);
         }
@@ -69,14 +76,14 @@ impl Programs {
     }
 
     fn take(&self, key: Key) -> Option<Loaded> {
-        let mut kept = self.0.lock();
+        let mut kept = self.kept.lock();
         let place = kept.iter().position(|(other, _)| *other == key)?;
         kept.remove(place).map(|(_, loaded)| loaded)
     }
 }
 
 struct Build<'a> {
-    workshop: &'a Workshop,
+    runtime: &'a Runtime,
     connection: &'a Arc<Connection>,
     key: Key,
     source: Compilation,
@@ -86,11 +93,12 @@ struct Build<'a> {
 impl Build<'_> {
     /// The program, and whether its key stands for all that it was made from.
     fn run(self) -> Result<(Loaded, bool)> {
-        let (cache, link) = (&self.workshop.cache, self.connection.link()?);
+        let (cache, link) = (&self.runtime.cache, self.connection.link()?);
         if let Some(loaded) = self.load()? {
             return Ok((loaded, true));
         }
-        let _turn = cache.turn(Shelf::Kernels, self.key, self.connection.pulse.hang_timeout());
+        let timeout = self.connection.watchdog.ledger(|it| it.hang_timeout(link.last()));
+        let _lock = cache.lock(Section::Kernels, self.key, timeout);
         if let Some(loaded) = self.load()? {
             return Ok((loaded, true));
         }
@@ -98,17 +106,17 @@ impl Build<'_> {
         let Reply::Built(built) =
             link.call(&Command::Compile { id: program.id, source: self.source })?
         else {
-            return Err(out_of_turn());
+            return Err(unexpected_report());
         };
         let description = self.is_described.then(|| link.call(&Command::Describe(program.id)));
         let Description { types, single_use, .. } = match description.transpose()? {
             Some(Reply::Described(description)) => description,
-            Some(_) => return Err(out_of_turn()),
+            Some(_) => return Err(unexpected_report()),
             None => Description::default(),
         };
         if !built.binary.is_empty() && !single_use {
-            let limit = self.workshop.preferences.current().settings.kernel_cache_size;
-            cache.write(Shelf::Kernels, self.key, &(&built, &types), limit);
+            let limit = self.runtime.settings.latest().settings.kernel_cache_size;
+            cache.write(Section::Kernels, self.key, &(&built, &types), limit);
         }
         let (kernels, types) = (built.kernels.into(), types.into());
         Ok(((program, BuildOutcome { log: built.log, kernels, types, cached: false }), !single_use))
@@ -117,7 +125,7 @@ impl Build<'_> {
     /// The program from its cached binary. One that the driver rejects, or dies of, is removed.
     fn load(&self) -> Result<Option<Loaded>, Error> {
         let Some((Built { binary, log, kernels }, types)) =
-            self.workshop.cache.read(Shelf::Kernels, self.key)
+            self.runtime.cache.read(Section::Kernels, self.key)
         else {
             return Ok(None);
         };
@@ -131,7 +139,7 @@ impl Build<'_> {
         };
         if let Err(error) = self.connection.link()?.call(&load) {
             tracing::debug!("dropping a cached program: {error}");
-            self.workshop.cache.remove(Shelf::Kernels, self.key);
+            self.runtime.cache.remove(Section::Kernels, self.key);
             return self.connection.alive().map(|()| None);
         }
         Ok(Some((program, BuildOutcome { log, kernels: kernels.into(), types, cached: true })))

@@ -1,51 +1,85 @@
 //! Verifying drivers in workers, and remembering the verdicts.
 
 pub mod environment;
-mod examination;
-mod findings;
+mod retry;
+pub mod store;
+mod verdict;
+mod verification;
 
 use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::Driver;
-use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind};
-use gpuhost_settings::{Candidate, Settings};
+use gpuhost_plugin_api::{ActionKind, DeviceInfo, Error, ErrorKind};
+use gpuhost_settings::{Candidate, DenyRule, Settings};
+use gpuhost_system::identity;
 
-pub use self::examination::examine;
-pub use self::findings::Findings;
+pub use self::retry::Retry;
+pub use self::verdict::DriverVerdict;
+pub use self::verification::verify;
 use crate::cache::Key;
 use crate::plugins::Running;
+use crate::text::clean;
 
 /// A driver, with the back end that named it.
 #[derive(Clone)]
-pub struct Subject {
+pub struct NamedDriver {
     pub plugin: Arc<Running>,
     pub driver: Driver,
-    /// The name of its verdict in the cache.
+    /// Of what its verdict depends on besides files.
     pub key: Key,
 }
 
-impl Subject {
+impl NamedDriver {
     pub fn new(plugin: Arc<Running>, driver: Driver) -> Self {
-        Subject { key: findings::key(&plugin.file, &driver), plugin, driver }
+        let (file, variables) = (plugin.file.key(), environment::key(&driver, true));
+        let key = Key::of(&(file, &driver, variables, identity::groups(), identity::boot_id()));
+        NamedDriver { key, plugin, driver }
     }
 
-    /// The rule's words, if the settings deny this device or, with `None`, the whole driver.
-    pub fn denial(&self, settings: &Settings, device: Option<&DeviceInfo>) -> Option<Error> {
+    /// Its name, made fit to show.
+    pub fn name(&self) -> String {
+        clean(&self.driver.name, 64)
+    }
+
+    /// The rules that deny this device or, with `None`, the whole driver.
+    pub fn rules<'a>(
+        &self,
+        settings: &'a Settings,
+        device: Option<&DeviceInfo>,
+    ) -> Vec<&'a DenyRule> {
         let label = device.map(DeviceInfo::label).unwrap_or_default();
         let candidates = [device.map_or("", |it| &it.name), &label].map(|name| Candidate {
             driver: [&self.driver.name, &self.driver.library],
             device: device
                 .map(|it| [&it.platform, &it.vendor, name, &it.driver_version].map(str::trim)),
         });
-        let rule =
-            settings.deny.iter().find(|rule| candidates.iter().any(|&it| rule.matches(it)))?;
-        let reason = rule
-            .reason
-            .as_ref()
-            .map_or(String::new(), |reason| format!(": {}", crate::text::clean(reason, 300)));
-        Some(
-            Error::new(ErrorKind::Denied, format!("a rule in the settings denies it{reason}"))
-                .with_advice("Remove the [[deny]] rule to use it."),
-        )
+        settings.deny.iter().filter(|rule| candidates.iter().any(|&it| rule.matches(it))).collect()
+    }
+
+    /// What the first of those rules says.
+    pub fn denial(&self, settings: &Settings, device: Option<&DeviceInfo>) -> Option<Error> {
+        let rule = *self.rules(settings, device).first()?;
+        let denied = |message: &str| Error::new(ErrorKind::Denied, message);
+        if rule.is_switch() {
+            let what = if device.is_some() { "its driver" } else { "it" };
+            let enable = ActionKind::EnableDriver.on(self.name());
+            return Some(denied(&format!("{what} is switched off")).with_action(enable));
+        }
+        let reason = rule.reason.as_ref().map(|reason| format!(": {}", clean(reason, 300)));
+        let message = format!("a rule in the settings denies it{}", reason.unwrap_or_default());
+        Some(denied(&message).with_advice("Remove the [[deny]] rule to use it."))
+    }
+
+    /// A failure in the back end's words, with the steps that gpuhost can take about it.
+    pub fn explain(&self, failure: Error) -> Error {
+        use ErrorKind::*;
+        let failure = self.plugin.explain(failure);
+        match failure.kind() {
+            Denied | Busy | OutOfMemory | Cancelled => failure,
+            Crashed | Hung | DriverError => failure
+                .with_action(ActionKind::Rescan)
+                .with_action(ActionKind::DisableDriver.on(self.name())),
+            _ => failure.with_action(ActionKind::Rescan),
+        }
     }
 }

@@ -1,19 +1,22 @@
 //! A request in the pool's terms: every way of sharing a card is a claim on a named semaphore.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use gpuhost_plugin_api::wire::{Booking, Needs};
 use gpuhost_plugin_api::{DeviceId, Error, Result, Scope};
 use gpuhost_settings::Settings;
 
-use crate::pool::{Claim, Entry, Offer, Pool};
+use crate::pool::{Claim, Demand, Entry, Offer, Pool, Reach};
+use crate::publications::Publications;
 use crate::registry::{Device, bookable};
-use crate::state::NamedResource;
 
 /// A plain request takes one of a card's shares, and a request for the whole card all of them.
 const SHARES: u64 = 1 << 32;
 const SHARE: &str = "share:";
 const MEMORY: &str = "memory:";
+const OF_THE_USER: &str = "named:user:";
+/// The key in an entry's `extra` under which `exec` names its program.
+pub const PROGRAM: &str = "program";
 
 /// The variables through which a program learns of the lease that it inherits.
 pub const DEVICE_VARIABLE: &str = "GPUHOST_DEVICE";
@@ -48,14 +51,17 @@ pub fn offer(
     needs: &Needs,
     inherited: Option<&Inheritance>,
 ) -> Result<Offer> {
-    let card = inherited.map_or(device.card.clone(), |lease| format!("lease-{}", lease.ticket));
+    let keys =
+        inherited.map_or(device.card.clone(), |lease| vec![format!("lease-{}", lease.ticket)]);
+    let on_card = |kind: &'static str, amount, capacity| {
+        keys.iter().map(move |key| Claim { resource: format!("{kind}{key}"), amount, capacity })
+    };
     let shares = if needs.booking == Booking::Whole || device.info.exclusive { SHARES } else { 1 };
-    let mut claims = vec![
-        Claim { resource: format!("slot:{host:x}:{card}"), amount: 1, capacity: device.slots },
-        Claim { resource: format!("{SHARE}{card}"), amount: shares, capacity: SHARES },
-    ];
+    let slot =
+        Claim { resource: format!("slot:{host:x}:{}", keys[0]), amount: 1, capacity: device.slots };
+    let mut claims: Vec<_> = [slot].into_iter().chain(on_card(SHARE, shares, SHARES)).collect();
     let booking = match (needs.booking, inherited) {
-        // All of an inherited booking is that much memory, and must stay so for the next heir.
+        // All of an inherited booking is that much memory, and must stay so for a program that inherits it.
         (Booking::Whole, Some(lease)) => lease.booking,
         (booking, _) => booking,
     };
@@ -70,17 +76,13 @@ pub fn offer(
                 "cannot book {amount} inside an inherited lease of {capacity}"
             )));
         }
-        claims.push(Claim { resource: format!("{MEMORY}{card}"), amount, capacity });
+        claims.extend(on_card(MEMORY, amount, capacity));
     }
     Ok(Offer { device: device.id.to_string(), claims })
 }
 
 /// The claims on registered resources. One that could never be met is an error now.
-pub fn named(
-    host: u64,
-    registered: &HashMap<String, NamedResource>,
-    needs: &Needs,
-) -> Result<Vec<Claim>> {
+pub fn named(host: u64, registered: &Publications, needs: &Needs) -> Result<Vec<Claim>> {
     let mut amounts = BTreeMap::<_, u64>::new();
     for (name, amount) in &needs.resources {
         let total = amounts.entry(name).or_default();
@@ -88,7 +90,7 @@ pub fn named(
     }
     let claim = |(name, amount): (&String, u64)| {
         let resource = registered
-            .get(name)
+            .resource(name)
             .ok_or_else(|| Error::invalid(format!("no resource {name} is registered")))?;
         let capacity = resource.capacity;
         if amount > capacity {
@@ -96,11 +98,20 @@ pub fn named(
                 "cannot take {amount} of the resource {name}, which has {capacity}"
             )));
         }
-        let sharers =
-            if resource.scope == Scope::User { "user".into() } else { format!("{host:x}") };
-        Ok(Claim { resource: format!("named:{sharers}:{name}"), amount, capacity })
+        let resource = match resource.scope {
+            Scope::User => format!("{OF_THE_USER}{name}"),
+            _ => format!("named:{host:x}:{name}"),
+        };
+        Ok(Claim { resource, amount, capacity })
     };
     amounts.into_iter().map(claim).collect()
+}
+
+/// Whether a request keeps anything from other processes.
+pub fn reach(needs: &Needs, demand: &Demand) -> Reach {
+    let is_the_users = |claim: &Claim| claim.resource.starts_with(OF_THE_USER);
+    let is_plain = needs.booking == Booking::Shared && !demand.claims.iter().any(is_the_users);
+    if is_plain { Reach::Host } else { Reach::User }
 }
 
 /// How much of a card an entry takes. A claim on memory, which comes last, says most.

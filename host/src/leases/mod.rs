@@ -1,172 +1,232 @@
 //! Turns requests into leases: chooses devices, waits in the pool, and lends a context.
 
+mod active;
 mod claims;
+mod handover;
+mod holdings;
+mod limit;
 mod plan;
-mod turn;
 mod waiting;
 
 use std::collections::HashSet;
-use std::process::Command;
-use std::sync::{Arc, OnceLock, Weak};
-use std::thread::ThreadId;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use gpuhost_plugin_api::wire::{Booking, Needs, Resource};
-use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result};
-use parking_lot::Mutex;
+use gpuhost_plugin_api::wire::{Booking, Cards, Needs, Resource};
+use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result, Wait};
+use gpuhost_system::identity::{now, unique};
 
-use self::claims::{DEVICE_VARIABLE, Inheritance, LEASE_VARIABLE};
-pub use self::claims::{booking_of, resources_of};
-use self::plan::Plan;
-pub use self::plan::{nothing_ready, plan};
-use self::turn::{Permit, Turn};
-use crate::pool::{Demand, Place};
-use crate::registry::{Device, obstacle};
-use crate::state::Core;
+use self::active::{ActiveLease, DeviceGrant};
+use self::claims::Inheritance;
+pub use self::claims::{PROGRAM, booking_of, resources_of};
+use self::holdings::Holdings;
+pub use self::limit::WaitLimit;
+use self::plan::{Plan, still_detecting};
+use crate::contexts::{DeviceContexts, MemoryBooking, Terms, Wanted};
+use crate::events::Event;
+use crate::pool::{self, Demand, Entry, Pool, PoolRequest};
+use crate::publications::Publications;
+use crate::registry::{Device, obstacle, select};
+use crate::runtime::Runtime;
+use crate::state::{Message, Need, Snapshot, State, shut_down};
 
-pub struct Lender {
-    pub core: Arc<Core>,
-    /// The leases that are out, each with the thread that took it.
-    out: Mutex<Vec<(ThreadId, Weak<Turn>)>>,
-    /// The same for permits of registered resources alone.
-    permits: Mutex<Vec<(ThreadId, Weak<Place>)>>,
+pub struct Leases {
+    pub pool: Pool,
+    /// Whether a request has given up on detection.
+    gave_up: AtomicBool,
+    runtime: Arc<Runtime>,
+    state: Arc<State>,
+    publications: Arc<Publications>,
+    /// Tells this host's own resources from other hosts' in the pool.
+    token: u64,
+    holdings: Holdings,
     inherited: OnceLock<Option<Inheritance>>,
 }
 
-impl Lender {
-    pub fn new(core: Arc<Core>) -> Arc<Self> {
-        let (out, permits, inherited) = Default::default();
-        Arc::new(Lender { core, out, permits, inherited })
+/// What the requesting thread holds already. Waiting for those cards could be waiting for itself.
+#[derive(Default)]
+struct Held {
+    all: Vec<Arc<ActiveLease>>,
+    /// Those whose grants serve the request too, one for each card, the best first.
+    shared: Vec<Arc<ActiveLease>>,
+}
+
+impl Leases {
+    pub fn new(
+        pool: Pool,
+        runtime: Arc<Runtime>,
+        state: Arc<State>,
+        publications: Arc<Publications>,
+    ) -> Self {
+        let (gave_up, holdings, inherited) = Default::default();
+        Leases { pool, gave_up, runtime, state, publications, token: unique(), holdings, inherited }
     }
 
-    /// `count` leases, or with 0 one for each suitable device. None: software is chosen.
-    pub fn acquire(&self, request: &Request, count: usize) -> Result<Vec<Lease>> {
-        let (needs, thread) = (&request.needs, std::thread::current().id());
-        let held: Vec<_> = self
-            .out
-            .lock()
-            .iter()
-            .filter(|it| it.0 == thread && !needs.separate)
-            .filter_map(|it| it.1.upgrade())
-            .collect();
-        let mut cards = HashSet::new();
-        let is_reused = |turn: &&Arc<Turn>| {
-            self.can_reuse(turn, needs) && cards.insert(turn.device.card.clone())
-        };
-        let mut leases: Vec<_> =
-            held.iter().rev().filter(is_reused).map(|turn| turn.nested(needs)).collect();
-        if (1..=leases.len()).contains(&count) {
-            leases.truncate(count);
-            return Ok(leases);
+    /// No lease: software is chosen.
+    pub fn acquire(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
+        let held = self.held(&request.needs);
+        if cards == Cards::ONE
+            && let Some(lease) = self.preferred_elsewhere(request, &held)
+        {
+            return Ok(vec![lease]);
         }
-        let Some((place, plan)) = self.wait_for_devices(request, count, &held, leases.len())?
-        else {
-            return Ok(Vec::new());
-        };
-        let (place, workshop) = (Arc::new(place), &self.core.workshop);
-        let hang_timeout = needs.hang_timeout.unwrap_or(plan.loaded.settings.hang_timeout);
-        let booked =
-            |booking| if let Booking::Memory(bytes) = booking { Some(bytes) } else { None };
-        let booked = booked(needs.booking).or_else(|| booked(self.inherited()?.booking));
-        let lend = |device: Device| {
-            let visit =
-                plan.listing.bays.get(&device.id)?.visit(needs.context, hang_timeout, booked);
-            if visit.is_new {
-                self.core.wake();
-            }
-            let permit = Permit::new(workshop.clone(), place.clone(), device.id.clone());
-            let turn = Arc::new(Turn {
-                visit,
-                _permit: permit,
-                device,
-                booking: needs.booking,
-                detour: plan.detour.clone(),
-            });
-            let mut out = self.out.lock();
-            out.retain(|(_, turn)| turn.strong_count() > 0);
-            out.push((thread, Arc::downgrade(&turn)));
-            Some(turn.lease())
-        };
-        leases.extend(plan.devices.iter().cloned().filter_map(lend));
-        Ok(leases)
+        let shared = held.shared.iter().take(cards.exactly().unwrap_or(usize::MAX));
+        let nested =
+            shared.map(|it| self.lend(request, it.context.device(), it.grant.clone(), Some(it)));
+        if cards.exactly().is_some_and(|count| count <= held.shared.len()) {
+            return Ok(nested.collect());
+        }
+        Ok(match self.wait_for_devices(request, cards, &held, None)? {
+            Some(granted) => nested.chain(self.lend_granted(request, granted)).collect(),
+            None => Vec::new(),
+        })
     }
 
     /// Permits of registered resources, without a device.
     pub fn take(&self, request: &Request) -> Result<Arc<dyn Resource>> {
-        let claims =
-            claims::named(self.core.token, &self.core.started().resources, &request.needs)?;
-        let demand = Demand { claims, ..Demand::default() };
-        let wanted = || Ok(Some((demand.clone(), ())));
-        let taken = waiting::wait(&self.core, &request.needs, self.is_nested(), wanted)?;
-        let place = Arc::new(taken.ok_or_else(crate::state::shut_down)?.0);
-        let mut permits = self.permits.lock();
-        permits.retain(|(_, place)| place.strong_count() > 0);
-        permits.push((std::thread::current().id(), Arc::downgrade(&place)));
-        Ok(place)
+        let taken = self.wait(&request.needs, None, |limit| {
+            loop {
+                let snapshot = self.state.snapshot(Need::Plugins);
+                let claims = claims::named(self.token, &self.publications, &request.needs);
+                if claims.is_ok() || !snapshot.is_starting {
+                    let plan = Plan { snapshot, devices: Vec::new(), detour: None };
+                    return Ok(Some((Demand { claims: claims?, ..Demand::default() }, plan)));
+                }
+                let step = limit.for_plugins(snapshot.has_foreign_plugins);
+                self.state
+                    .wait(&snapshot, step.ok_or_else(|| still_detecting(&snapshot))?)
+                    .or(claims.map(drop))?;
+            }
+        })?;
+        let permit = Arc::new(taken.ok_or_else(shut_down)?.0);
+        self.holdings.add_permit(&permit);
+        Ok(permit)
     }
 
-    /// Takes a lease for `command`'s process, and shows that process the leased device alone.
-    pub fn bequeath(&self, request: &Request, command: &mut Command) -> Result<DeviceId> {
-        let leased = self.wait_for_devices(request, 1, &[], 0)?;
-        let target = leased.as_ref().and_then(|(_, plan)| {
-            Some(plan.listing.bays.get(&plan.devices.first()?.id)?.target.clone())
-        });
-        let Some(((place, _), target)) = leased.zip(target) else {
-            command
-                .env(DEVICE_VARIABLE, DeviceId::software().as_str())
-                .env("GPUHOST_SOFTWARE", "1");
-            return Ok(DeviceId::software());
-        };
-        for (name, value) in &target.subject.driver.environment {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
+    /// Where a plain request would go now: a device that no other host has taken, or software.
+    pub fn next_device(&self, snapshot: &Snapshot) -> DeviceId {
+        let (settings, needs) = (&snapshot.inputs.loaded.settings, Needs::default());
+        let selection = select(&snapshot.listing.devices, settings, &needs, Cards::ONE, shut_down);
+        let devices = selection.unwrap_or_default().devices;
+        if devices.is_empty() {
+            return DeviceId::software();
+        } else if let Some(lease) = self.inherited() {
+            return lease.device.clone();
         }
-        command
-            .envs(&target.raw.mask)
-            .env(DEVICE_VARIABLE, target.id().as_str())
-            .env(LEASE_VARIABLE, place.ticket().to_string());
-        place.bequeath(command).map(|()| target.id().clone())
+        // Under a token of its own, it waits for none of this host's slots.
+        let offers =
+            devices.iter().flat_map(|it| claims::offer(unique(), it, settings, &needs, None));
+        let demand = Demand { offers: offers.collect(), count: 1, ..Demand::default() };
+        let mut entries = self.pool.glance();
+        entries.push(Entry { demand, since: now(), ..Entry::default() });
+        pool::grant(&mut entries, now());
+        let granted = entries.pop().filter(|it| it.held).and_then(|mut it| it.demand.offers.pop());
+        granted.map_or(DeviceId::software(), |offer| offer.device.as_str().into())
+    }
+
+    pub fn has_given_up(&self) -> bool {
+        self.gave_up.load(Relaxed)
     }
 
     fn inherited(&self) -> Option<&Inheritance> {
-        self.inherited.get_or_init(|| Inheritance::of_this_process(&self.core.pool)).as_ref()
+        self.inherited.get_or_init(|| Inheritance::of_this_process(&self.pool)).as_ref()
     }
 
-    /// Whether this thread holds something already.
-    fn is_nested(&self) -> bool {
-        let thread = std::thread::current().id();
-        self.inherited().is_some()
-            || self.out.lock().iter().any(|it| it.0 == thread && it.1.strong_count() > 0)
-            || self.permits.lock().iter().any(|it| it.0 == thread && it.1.strong_count() > 0)
-    }
-
-    fn can_reuse(&self, turn: &Turn, needs: &Needs) -> bool {
-        let is_covered = match (turn.booking, needs.booking) {
-            (_, Booking::Shared) | (Booking::Whole, _) => true,
-            (Booking::Memory(held), Booking::Memory(wanted)) => held >= wanted,
-            _ => false,
+    fn held(&self, needs: &Needs) -> Held {
+        let all = if needs.separate { Vec::new() } else { self.holdings.leases() };
+        let can_share = |lease: &&Arc<ActiveLease>| {
+            let device = &lease.grant.device;
+            lease.grant.covers(needs.booking)
+                && needs.resources.is_empty()
+                && needs.device.as_ref().is_none_or(|id| *id == device.id)
+                && lease.context.device().health.resting().is_none()
+                && obstacle(device, &self.runtime.settings.latest().settings, needs).is_none()
         };
-        is_covered
-            && needs.resources.is_empty()
-            && !turn.visit.is_lost()
-            && needs.device.as_ref().is_none_or(|id| *id == turn.device.id)
-            && obstacle(&turn.device, &self.core.workshop.preferences.current().settings, needs)
-                .is_none()
+        let (mut shared, mut cards) =
+            (all.iter().filter(can_share).cloned().collect::<Vec<_>>(), HashSet::new());
+        shared
+            .sort_by_key(|it| !needs.context.is_some_and(|serial| it.context.device().has(serial)));
+        shared.retain(|it| cards.insert(it.grant.device.card.clone()));
+        Held { all, shared }
     }
 
-    /// The permits, and a plan that is down to the devices granted. `held` is what this thread
-    /// holds already, of which `reused` serve the request; waiting for those cards could be waiting
-    /// for itself.
+    /// A lease on the card of the preferred context, where the thread holds another card. It is not
+    /// waited for, since its holder may be waiting for that other card.
+    fn preferred_elsewhere(&self, request: &Request, held: &Held) -> Option<Lease> {
+        let (serial, best) = (request.needs.context?, held.shared.first()?);
+        let snapshot = self.state.published();
+        let home = snapshot.registry.contexts().find(|it| it.has(serial))?;
+        if Arc::ptr_eq(home, best.context.device()) || request.needs.device.is_some() {
+            return None;
+        }
+        let mut narrowed = request.clone().wait(Wait::Never);
+        narrowed.needs.device = Some(home.target.id().clone());
+        let held = Held { all: held.all.clone(), shared: Vec::new() };
+        let granted = self.wait_for_devices(&narrowed, Cards::ONE, &held, None).ok()??;
+        self.lend_granted(request, granted).pop()
+    }
+
+    fn lend_granted(&self, request: &Request, (granted, plan): (PoolRequest, Plan)) -> Vec<Lease> {
+        let (granted, booking) = (Arc::new(granted), request.needs.booking);
+        let bytes = |booking| if let Booking::Memory(bytes) = booking { Some(bytes) } else { None };
+        let bytes = bytes(booking).or_else(|| bytes(self.inherited()?.booking));
+        let lend = |device: Device| {
+            let contexts = plan.snapshot.listing.contexts.get(&device.id)?;
+            self.runtime.events.emit(Event::LeaseTaken { device: device.id.clone() });
+            let memory = bytes.map(|bytes| MemoryBooking { id: granted.ticket(), bytes });
+            let (runtime, detour) = (self.runtime.clone(), plan.detour.clone());
+            let grant = DeviceGrant {
+                runtime,
+                request: Some(granted.clone()),
+                device,
+                booking,
+                memory,
+                detour,
+            };
+            Some(self.lend(request, contexts, Arc::new(grant), None))
+        };
+        plan.devices.iter().cloned().filter_map(lend).collect()
+    }
+
+    /// A lease with the request's own terms, under a new grant or under that of an `outer` lease.
+    fn lend(
+        &self,
+        request: &Request,
+        contexts: &Arc<DeviceContexts>,
+        grant: Arc<DeviceGrant>,
+        outer: Option<&ActiveLease>,
+    ) -> Lease {
+        let (needs, usual) =
+            (&request.needs, self.state.published().inputs.loaded.settings.hang_timeout);
+        let hang_timeout =
+            needs.hang_timeout.unwrap_or(outer.map_or(usual, |it| it.hang_timeout.max(usual)));
+        let stopped_by = needs.is_stoppable().then(|| request.clone());
+        let wanted = match stopped_by {
+            Some(_) => Wanted::Empty,
+            None => Wanted::Preferring([needs.context, outer.map(|it| it.context.serial())]),
+        };
+        let terms =
+            Terms { hang_timeout, booking: grant.memory, is_scoped: needs.is_scoped(), stopped_by };
+        let context = contexts.lease(wanted, terms, usual);
+        if context.is_new {
+            self.state.send(Message::Refresh);
+        }
+        let lease = Arc::new(ActiveLease { context, grant, hang_timeout });
+        self.holdings.add_lease(&lease);
+        let context = lease.context.context();
+        Lease::new(lease, context)
+    }
+
+    /// What the pool has granted, and a plan that is down to those devices.
     fn wait_for_devices(
         &self,
         request: &Request,
-        count: usize,
-        held: &[Arc<Turn>],
-        reused: usize,
-    ) -> Result<Option<(Place, Plan)>> {
-        let (core, inherited, mut needs) = (&self.core, self.inherited(), request.needs.clone());
-        match (&needs.device, inherited) {
+        cards: Cards,
+        held: &Held,
+        program: Option<&str>,
+    ) -> Result<Option<(PoolRequest, Plan)>> {
+        let mut needs = request.needs.clone();
+        match (&needs.device, self.inherited()) {
             (None, Some(lease)) => needs.device = Some(lease.device.clone()),
             (Some(other), Some(lease)) if *other != lease.device && !other.is_software() => {
                 let message = format!(
@@ -177,49 +237,53 @@ impl Lender {
             }
             _ => {}
         }
-        let granted = waiting::wait(core, &needs, self.is_nested(), || {
-            let mut plan = plan(core, request, &needs, count)?;
-            if plan.devices.is_empty() {
-                return Ok(None);
-            }
-            if plan.devices.len() < count {
-                let message = format!("{count} cards are wanted, and the request allows only one");
-                return Err(Error::new(ErrorKind::NoDevice, message));
-            }
-            let is_own = |device: &Device| held.iter().any(|turn| turn.device.card == device.card);
-            plan.devices.retain(|device| !is_own(device));
-            if plan.devices.len() + reused < count.max(1) {
-                return Err(Error::new(
-                    ErrorKind::Busy,
-                    "this thread holds a lease that is lost or does not cover the request",
-                )
-                .with_advice("Drop that lease first, or ask for everything in one request."));
-            }
-            let has_context = |device: &Device| {
-                needs
-                    .context
-                    .zip(plan.listing.bays.get(&device.id))
-                    .is_some_and(|(it, bay)| bay.has(it))
-            };
-            if let Some(home) = plan.devices.iter().find(|device| count == 1 && has_context(device))
-            {
-                plan.devices = vec![home.clone()];
-            }
-            let offer = |device| {
-                claims::offer(core.token, device, &plan.loaded.settings, &needs, inherited)
-            };
-            let demand = Demand {
-                claims: claims::named(core.token, &core.state.lock().resources, &needs)?,
-                offers: plan.devices.iter().map(offer).collect::<Result<_>>()?,
-                count: if count == 0 { plan.devices.len() } else { count - reused },
-            };
-            Ok(Some((demand, plan)))
+        let granted = self.wait(&needs, program, |limit| {
+            let mut plan = self.plan(request, &needs, cards, limit)?;
+            let demand =
+                (!plan.devices.is_empty()).then(|| self.demand(&mut plan, &needs, cards, held));
+            Ok(demand.transpose()?.zip(Some(plan)))
         })?;
-        Ok(granted.map(|(place, mut plan)| {
-            plan.devices.retain(|device| {
-                place.granted().is_some_and(|ids| ids.iter().any(|id| id == device.id.as_str()))
-            });
-            (place, plan)
+        Ok(granted.map(|(granted, mut plan)| {
+            let ids = granted.granted().unwrap_or_default();
+            plan.devices.retain(|device| ids.iter().any(|id| id == device.id.as_str()));
+            (granted, plan)
         }))
+    }
+
+    /// What to ask of the pool. The plan is left with the devices that are offered.
+    fn demand(
+        &self,
+        Plan { snapshot, devices, .. }: &mut Plan,
+        needs: &Needs,
+        cards: Cards,
+        held: &Held,
+    ) -> Result<Demand> {
+        let least = cards.exactly().unwrap_or(1);
+        if devices.len() < least {
+            let message = format!("{least} cards are wanted, and the request allows only one");
+            return Err(Error::new(ErrorKind::NoDevice, message));
+        }
+        devices.retain(|device| held.all.iter().all(|it| it.grant.device.card != device.card));
+        if devices.len() + held.shared.len() < least {
+            let message = "this thread holds a lease that does not cover the request";
+            return Err(Error::new(ErrorKind::Busy, message)
+                .with_advice("Drop that lease first, or ask for everything in one request."));
+        }
+        let has_context = |device: &&Device| {
+            needs
+                .context
+                .zip(snapshot.listing.contexts.get(&device.id))
+                .is_some_and(|(serial, it)| it.has(serial))
+        };
+        if let Some(home) = devices.iter().find(has_context).filter(|_| cards == Cards::ONE) {
+            *devices = vec![home.clone()];
+        }
+        let settings = &snapshot.inputs.loaded.settings;
+        let offer = |device| claims::offer(self.token, device, settings, needs, self.inherited());
+        Ok(Demand {
+            claims: claims::named(self.token, &self.publications, needs)?,
+            offers: devices.iter().map(offer).collect::<Result<_>>()?,
+            count: cards.exactly().map_or(devices.len(), |count| count - held.shared.len()),
+        })
     }
 }

@@ -1,100 +1,131 @@
 //! What a request could be given now, once the verdicts that it depends on are in.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use gpuhost_plugin_api::wire::Needs;
+use gpuhost_plugin_api::wire::{Cards, Needs};
 use gpuhost_plugin_api::{Error, ErrorKind, Request, Result};
-use gpuhost_settings::{Choice, Loaded};
+use gpuhost_settings::Choice;
 
-use super::waiting::TICK;
-use crate::registry::{Device, Listing, select, switched_off};
-use crate::state::{Core, State};
+use super::Leases;
+use super::limit::WaitLimit;
+use crate::registry::{Device, DriverEntry, Selection, Stage, select};
+use crate::state::{Need, Snapshot};
 
 /// How long `auto` waits for a slower driver once a GPU is ready.
 const GRACE: Duration = Duration::from_millis(500);
 
 pub struct Plan {
-    pub loaded: Arc<Loaded>,
-    pub listing: Arc<Listing>,
+    pub snapshot: Arc<Snapshot>,
     /// The best first. None: software is chosen.
     pub devices: Vec<Device>,
     pub detour: Option<Error>,
 }
 
-/// Plans for `needs`, which may be narrower than the request's own.
-pub fn plan(core: &Core, request: &Request, needs: &Needs, count: usize) -> Result<Plan> {
-    loop {
-        if request.is_cancelled() {
-            return Err(Error::new(ErrorKind::Cancelled, "the request was cancelled"));
-        }
-        let loaded = core.settings();
-        let mut state = core.state.lock();
-        let listing = core.listing(&mut state, &loaded);
-        let selection = select(&listing.devices, &loaded.settings, needs, count, || {
-            nothing_ready(&state, &loaded, &listing)
-        });
-        let needs_no_driver =
-            !loaded.settings.enabled || selection.as_ref().is_ok_and(|it| it.devices.is_empty());
-        if !needs_no_driver {
-            core.want_devices(&mut state);
-        }
-        let is_pending = state.registry.drivers().iter().any(|driver| driver.findings.is_none());
-        let is_good_enough = selection.as_ref().is_ok_and(|selection| {
-            let is_named = needs.device.is_some()
-                || (matches!(loaded.settings.device, Choice::Device(_)) && count == 1);
-            match is_named {
-                true => selection.detour.is_none(),
-                false => count > 0 && state.first_gpu.is_some_and(|since| since.elapsed() > GRACE),
+impl Leases {
+    /// Plans for `needs`, which may be narrower than the request's own.
+    pub fn plan(
+        &self,
+        request: &Request,
+        needs: &Needs,
+        cards: Cards,
+        limit: &mut WaitLimit,
+    ) -> Result<Plan> {
+        loop {
+            if request.is_cancelled() {
+                return Err(Error::new(ErrorKind::Cancelled, "the request was cancelled"));
             }
-        });
-        let has_failed = needs.device.as_ref().is_some_and(|id| listing.bays.contains_key(id));
-        if needs_no_driver
-            || (state.unfinished == 0 && (!is_pending || is_good_enough || has_failed))
-        {
-            let selection = selection?;
-            if core.workshop.in_process && !selection.devices.is_empty() {
-                match is_pending {
-                    true => {
-                        core.await_change(&mut state, TICK)?;
-                        continue;
-                    }
-                    false => safe_in_process(&state)?,
+            let loaded = self.runtime.settings.settled();
+            let is_software = needs
+                .device
+                .as_ref()
+                .map_or(loaded.settings.device == Choice::Software, |it| it.is_software());
+            let needs_driver = loaded.settings.enabled && !is_software;
+            let snapshot = self
+                .state
+                .snapshot_under(loaded, if needs_driver { Need::Devices } else { Need::Nothing });
+            let (devices, settings) = (&snapshot.listing.devices, &snapshot.inputs.loaded.settings);
+            let selection = select(devices, settings, needs, cards, || snapshot.nothing_ready());
+
+            let step = match () {
+                () if !needs_driver => None,
+                () if snapshot.is_starting => Some(limit.for_plugins(snapshot.has_foreign_plugins)),
+                () if self.awaits_a_verdict(&snapshot, &selection, needs, cards) => {
+                    Some(limit.for_detection())
                 }
+                () => None,
+            };
+            match step {
+                Some(Some(step)) => {
+                    self.state.wait(&snapshot, step)?;
+                    continue;
+                }
+                Some(None) if selection.is_err() || self.runtime.in_process => {
+                    self.gave_up.store(true, Relaxed);
+                    return Err(still_detecting(&snapshot));
+                }
+                _ => {}
             }
-            let devices = selection.devices.into_iter().cloned().collect();
-            return Ok(Plan { devices, detour: selection.detour, loaded, listing });
+            let Selection { devices, detour } = selection?;
+            if self.runtime.in_process && !devices.is_empty() {
+                safe_in_process(&snapshot)?;
+            }
+            let devices = devices.into_iter().cloned().collect();
+            return Ok(Plan { devices, detour, snapshot });
         }
-        core.await_change(&mut state, TICK)?;
+    }
+
+    fn awaits_a_verdict(
+        &self,
+        snapshot: &Snapshot,
+        selection: &Result<Selection<'_>>,
+        needs: &Needs,
+        cards: Cards,
+    ) -> bool {
+        let is_pending = snapshot.drivers().iter().any(|it| it.verdict.is_none());
+        let is_retried = |it: &DriverEntry| it.stage == Stage::Retrying && it.is_awaited();
+        let is_chosen = matches!(snapshot.inputs.loaded.settings.device, Choice::Device(_));
+        match selection {
+            _ if is_pending && self.runtime.in_process => true,
+            Ok(it) if needs.device.is_some() || (is_chosen && cards == Cards::ONE) => {
+                is_pending && it.detour.is_some()
+            }
+            Ok(_) => {
+                is_pending
+                    && (cards == Cards::All
+                        || snapshot.first_gpu.is_none_or(|it| it.elapsed() < GRACE))
+            }
+            Err(_) => {
+                let has_failed = needs
+                    .device
+                    .as_ref()
+                    .is_some_and(|id| snapshot.listing.contexts.contains_key(id));
+                (is_pending && !has_failed) || snapshot.drivers().iter().any(is_retried)
+            }
+        }
     }
 }
 
-/// Why no device at all can be lent.
-pub fn nothing_ready(state: &State, loaded: &Loaded, listing: &Listing) -> Error {
-    let present = listing.devices.iter().filter(|device| listing.bays.contains_key(&device.id));
-    let of_devices = present
-        .filter_map(|device| Some(device.state.reason()?.clone().about(device.info.label())));
-    let of_drivers = state.registry.drivers().iter().filter_map(|driver| driver.failure());
-    // A driver for a card that the machine lacks explains least.
-    let most_telling =
-        of_devices.chain(of_drivers).min_by_key(|failure| failure.kind() == ErrorKind::NoDevice);
-    switched_off(loaded).or(most_telling).unwrap_or_else(|| {
-        Error::new(ErrorKind::NoDevice, "no running plugin offers a device")
-            .with_advice("`gpuhost plugins` shows why one is not running.")
-    })
+pub fn still_detecting(snapshot: &Snapshot) -> Error {
+    let message = match snapshot.drivers().iter().find(|it| it.is_awaited()) {
+        Some(driver) => format!("the driver {} is still being verified", driver.named.name()),
+        None => "the plugins are still starting".into(),
+    };
+    Error::new(ErrorKind::Busy, message).with_advice("Try again shortly, or wait for longer.")
 }
 
 /// In the application's own process the API's loader loads every driver, not only the one wanted.
-fn safe_in_process(state: &State) -> Result<()> {
-    for driver in state.registry.drivers() {
-        let Some(findings) = &driver.findings else { continue };
+fn safe_in_process(snapshot: &Snapshot) -> Result<()> {
+    for driver in snapshot.drivers() {
+        let Some(verdict) = &driver.verdict else { continue };
         let is_fatal =
             |failure: &&Error| matches!(failure.kind(), ErrorKind::Crashed | ErrorKind::Hung);
         let is_ruled_out = |failure: &&Error| failure.kind() == ErrorKind::Denied;
         if let Some(failure) =
-            findings.failures().find(is_fatal).or(findings.failure.as_ref().filter(is_ruled_out))
+            verdict.failures().find(is_fatal).or(verdict.failure.as_ref().filter(is_ruled_out))
         {
-            let name = &driver.subject.driver.name;
+            let name = driver.named.name();
             let message =
                 format!("in-process mode would also load the driver {name}: {}", failure.message());
             return Err(Error::new(ErrorKind::Denied, message)

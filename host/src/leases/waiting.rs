@@ -1,56 +1,78 @@
 //! Waiting in the pool for as long as a request allows.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpuhost_plugin_api::wire::Needs;
-use gpuhost_plugin_api::{Error, ErrorKind, Priority, Result, Wait};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Priority, Result};
 
-use crate::pool::{Demand, Place, Standing};
-use crate::state::Core;
+use super::limit::WaitLimit;
+use super::plan::Plan;
+use super::{Leases, claims};
+use crate::contexts::Activity;
+use crate::pool::{Demand, Entry, PoolRequest, Precedence, Reach};
 
-/// How often a waiter looks up, to see whether it is cancelled or the settings have changed.
-pub const TICK: Duration = Duration::from_millis(50);
-
-/// Waits for whatever `wanted` says, asking it again after each sleep, so that a waiter follows
-/// the settings and is never given a device that was disabled meanwhile.
-pub fn wait<T>(
-    core: &Core,
-    needs: &Needs,
-    nested: bool,
-    wanted: impl Fn() -> Result<Option<(Demand, T)>>,
-) -> Result<Option<(Place, T)>> {
-    let standing = Standing { background: needs.priority == Priority::Background, nested };
-    let mut queued: Option<(Place, Demand)> = None;
-    let mut start = None;
-    loop {
-        let Some((demand, extra)) = wanted()? else { return Ok(None) };
-        let start = *start.get_or_insert_with(Instant::now);
-        let stated = match &mut queued {
-            Some((_, asked)) if *asked == demand => Ok(()),
-            Some((place, asked)) => place.revise(&demand).map(|()| *asked = demand.clone()),
-            None => {
-                let place = core.pool.request(&core.application, standing, &demand);
-                place.map(|place| queued = Some((place, demand.clone())))
+impl Leases {
+    /// Waits for whatever `wanted` says, asking it again after each sleep, so that a waiter follows
+    /// the settings and is never given a device that was disabled meanwhile. `program` names the
+    /// process that will inherit the request, if one will.
+    pub(super) fn wait(
+        &self,
+        needs: &Needs,
+        program: Option<&str>,
+        wanted: impl Fn(&mut WaitLimit) -> Result<Option<(Demand, Plan)>>,
+    ) -> Result<Option<(PoolRequest, Plan)>> {
+        let (mut limit, mut queued) = (WaitLimit::new(needs.wait()), None::<(PoolRequest, Demand)>);
+        loop {
+            let Some((demand, plan)) = wanted(&mut limit)? else { return Ok(None) };
+            let stated = match &mut queued {
+                Some((_, asked)) if *asked == demand => Ok(()),
+                Some((request, asked)) => request.revise(&demand).map(|()| *asked = demand.clone()),
+                None => self
+                    .enter(needs, program, &demand)
+                    .map(|it| queued = Some((it, demand.clone()))),
+            };
+            if let Some((request, _)) = queued.take_if(|(it, _)| it.granted().is_some()) {
+                return Ok(Some((request, plan)));
             }
-        };
-        if let Some((place, _)) = queued.take_if(|(place, _)| place.granted().is_some()) {
-            return Ok(Some((place, extra)));
-        }
-        let left = match needs.wait {
-            Some(Wait::Never) => Duration::ZERO,
-            Some(Wait::For(limit)) => limit.saturating_sub(start.elapsed()),
-            _ => Duration::MAX,
-        };
-        if left.is_zero() {
-            return Err(stated.err().unwrap_or_else(|| busy(&demand)));
-        }
-        let sleep = |()| queued.as_mut().map_or(Ok(()), |(place, _)| place.wait(left.min(TICK)));
-        match stated.and_then(sleep) {
-            // A table that a stopped process has locked is waited for like anything else.
-            Err(error) if error.kind() != ErrorKind::Busy => return Err(error),
-            _ => {}
+            let Some(step) = limit.for_queue(|| activity(&plan)) else {
+                return Err(stated.err().unwrap_or_else(|| busy(&demand)));
+            };
+            let sleep = |()| queued.as_mut().map_or(Ok(()), |(request, _)| request.wait(step));
+            match stated.and_then(sleep) {
+                // A table that a stopped process has locked is waited for like anything else.
+                Err(error) if error.kind() != ErrorKind::Busy => return Err(error),
+                _ => {}
+            }
         }
     }
+
+    fn enter(&self, needs: &Needs, program: Option<&str>, demand: &Demand) -> Result<PoolRequest> {
+        let nested = self.inherited().is_some() || self.holdings.has_any();
+        let entry = Entry {
+            pid: std::process::id(),
+            application: self.runtime.application.clone(),
+            precedence: Precedence { background: needs.priority == Priority::Background, nested },
+            demand: demand.clone(),
+            extra: program.map(|name| (claims::PROGRAM.into(), name.into())).into_iter().collect(),
+            ..Entry::default()
+        };
+        self.pool.request(
+            &entry,
+            if program.is_some() { Reach::User } else { claims::reach(needs, demand) },
+        )
+    }
+}
+
+/// What the plan's devices have done together, and the usual `hang_timeout`.
+fn activity(Plan { snapshot, devices, .. }: &Plan) -> (Activity, Duration) {
+    let each =
+        devices.iter().filter_map(|it| Some(snapshot.listing.contexts.get(&it.id)?.activity()));
+    let sum = each.fold(Activity::default(), |sum, it| Activity {
+        leases_ended: sum.leases_ended + it.leases_ended,
+        commands: sum.commands + it.commands,
+        is_working: sum.is_working || it.is_working,
+    });
+    (sum, snapshot.inputs.loaded.settings.hang_timeout)
 }
 
 fn busy(demand: &Demand) -> Error {
@@ -61,6 +83,5 @@ fn busy(demand: &Demand) -> Error {
         _ if demand.count > 1 => "too many devices are".into(),
         _ => "every suitable device is".to_owned(),
     };
-    Error::new(ErrorKind::Busy, format!("{what} busy"))
-        .with_advice("`gpuhost leases` shows who holds and who waits.")
+    Error::new(ErrorKind::Busy, format!("{what} busy")).with_action(ActionKind::ShowLeases)
 }

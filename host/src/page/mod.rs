@@ -5,11 +5,10 @@
 
 mod guard;
 mod routes;
+mod trials;
 mod view;
 
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
@@ -81,15 +80,10 @@ impl SettingsPage {
     /// Asks the desktop to show the page in the user's browser. It does not wait, so success does
     /// not prove that there is one: show the [address](Self::address) as well.
     pub fn open_in_browser(&self) -> Result<()> {
-        let failed = |cause| {
+        gpuhost_system::process::open_in_browser(&self.address).map_err(|cause| {
             Error::io("start a browser with xdg-open", cause)
                 .with_advice("Open the page's address in a browser yourself.")
-        };
-        let mut opener = Command::new("xdg-open");
-        opener.arg(&self.address).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        // In a group of its own, Ctrl-C in the application's terminal does not close the browser.
-        let mut opener = opener.process_group(0).spawn().map_err(failed)?;
-        std::thread::Builder::new().spawn(move || opener.wait()).map(drop).map_err(failed)
+        })
     }
 }
 

@@ -1,7 +1,6 @@
 //! What the server answers: the page's files, and four routes that each make one call of the host.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{DefaultBodyLimit, State};
@@ -13,12 +12,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::guard::{Guard, admit};
+use super::trials::{Trial, Trials};
 use super::view;
-use crate::{Cancel, DeviceId, Error, ErrorKind, Host, JobRun, Request, Result, Wait};
+use crate::{Cancel, DeviceId, Error, ErrorKind, Host, Result};
 
 const MAX_BODY: usize = 16 << 10;
-/// How long a sample run waits for a device that is in use.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 macro_rules! assets {
     ($($kind:literal: $($name:literal),+;)+) => {
@@ -32,8 +30,10 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
     "text/css": "page.css";
     "image/svg+xml": "icon.svg";
     "text/javascript": "main.js", "dom.js", "store.js", "words.js", "widgets.js", "overview.js",
-        "devices.js", "plugins.js", "upkeep.js";
+        "devices.js", "trials.js", "drivers.js", "plugins.js", "upkeep.js";
 };
+
+type Server = State<(Host, Trials)>;
 
 pub fn router(host: Host, guard: Guard) -> Router {
     let with_slash = async |uri: Uri| Redirect::temporary(&format!("{}/", uri.path()));
@@ -46,7 +46,7 @@ pub fn router(host: Host, guard: Guard) -> Router {
         .fallback(get(asset))
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .layer(middleware::from_fn_with_state(Arc::new(guard), admit))
-        .with_state(host)
+        .with_state((host, Trials::default()))
 }
 
 async fn asset(uri: Uri) -> Response {
@@ -57,11 +57,11 @@ async fn asset(uri: Uri) -> Response {
     }
 }
 
-async fn state(State(host): State<Host>) -> Response {
-    answer(move || Ok(view::state(&host))).await
+async fn state(State((host, trials)): Server) -> Response {
+    answer(move || Ok(view::state(&host, &trials))).await
 }
 
-async fn diagnosis(State(host): State<Host>) -> Response {
+async fn diagnosis(State((host, _)): Server) -> Response {
     answer(move || Ok(json!({"text": view::diagnosis(&host)}))).await
 }
 
@@ -71,6 +71,7 @@ enum Change {
     SetAcceleration { enabled: bool },
     ChooseDevice { device: String },
     SetDeviceEnabled { device: String, enabled: bool },
+    SetDriverEnabled { driver: String, enabled: bool },
     SetPluginEnabled { plugin: String, enabled: bool },
     SetPluginSetting { plugin: String, name: String, value: Option<String> },
     Rescan,
@@ -88,6 +89,7 @@ impl Change {
             Change::SetDeviceEnabled { device, enabled } => {
                 host.set_device_enabled(&device.as_str().into(), enabled)
             }
+            Change::SetDriverEnabled { driver, enabled } => host.set_driver_enabled(&driver, enabled).map(drop),
             Change::SetPluginEnabled { plugin, enabled } => {
                 host.set_plugin_enabled(&plugin, enabled)
             }
@@ -103,36 +105,10 @@ impl Change {
     }
 }
 
-async fn change(State(host): State<Host>, body: Result<Json<Change>, JsonRejection>) -> Response {
+async fn change(State((host, trials)): Server, body: Result<Json<Change>, JsonRejection>) -> Response {
     match body {
-        Ok(Json(change)) => answer(move || change.apply(&host).map(|()| view::state(&host))).await,
+        Ok(Json(change)) => answer(move || change.apply(&host).map(|()| view::state(&host, &trials))).await,
         Err(rejection) => unreadable(&rejection),
-    }
-}
-
-/// Only a job's own samples can be run, so the page cannot be made to pass it a file's name.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Trial {
-    job: String,
-    sample: String,
-    device: String,
-}
-
-impl Trial {
-    fn run(self, host: &Host, cancel: &Cancel) -> Result<Value> {
-        let Trial { job, sample, device } = self;
-        let jobs = host.jobs().into_iter().filter(|it| it.name == job);
-        let preset =
-            jobs.flat_map(|it| it.samples).find(|it| it.label == sample).ok_or_else(|| {
-                Error::invalid(format!(
-                    "no running plugin has a job {job} with the sample {sample:?}"
-                ))
-            })?;
-        let request = Request::device(device.as_str()).wait(Wait::For(PATIENCE));
-        let run = JobRun::new(&job).sample().request(request.cancelled_by(cancel));
-        let run = preset.arguments.iter().fold(run, |run, (name, it)| run.argument(name, it));
-        host.run_job(run).map(|outcome| view::outcome(&outcome))
     }
 }
 
@@ -146,13 +122,13 @@ impl Drop for CancelOnDrop {
 }
 
 async fn try_sample(
-    State(host): State<Host>,
+    State((host, trials)): Server,
     body: Result<Json<Trial>, JsonRejection>,
 ) -> Response {
     let cancel = Cancel::default();
     let _wanted = CancelOnDrop(cancel.clone());
     match body {
-        Ok(Json(trial)) => answer(move || trial.run(&host, &cancel)).await,
+        Ok(Json(trial)) => answer(move || trials.run(&host, trial, &cancel).map(|it| view::outcome(&it))).await,
         Err(rejection) => unreadable(&rejection),
     }
 }

@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use base64::Engine;
 use serde_json::{Value, json};
 
+use super::trials::Trials;
 use crate::{
-    Check, Device, DeviceId, DriverStatus, Field, Host, JobOutcome, LeaseStatus, PluginState,
+    Check, Device, DeviceId, DeviceState, DriverStatus, Fault, Field, Host, JobOutcome, LeaseStatus, PluginState,
     PluginStatus, Status,
 };
 
 /// Everything that the page shows. It waits for no driver and no plugin.
-pub fn state(host: &Host) -> Value {
+pub fn state(host: &Host, trials: &Trials) -> Value {
     // A lease folder that cannot be used is among the problems, and should not hide the rest.
     let (status, leases, cache) =
         (host.status(), host.leases().unwrap_or_default(), host.kernel_cache());
@@ -24,7 +25,8 @@ pub fn state(host: &Host) -> Value {
         "fixed": status.fixed,
         "detecting": status.detecting,
         "drivers": status.drivers.iter().map(driver).collect::<Value>(),
-        "devices": status.devices.iter().map(|it| device(it, &leases)).collect::<Value>(),
+        "devices": status.devices.iter().map(|it| device(it, &status, &leases, trials)).collect::<Value>(),
+        "next_device": status.next_device,
         "no_device": status.no_device,
         "problems": status.problems,
         "plugins": status.plugins.iter().map(|it| plugin(it, &status)).collect::<Value>(),
@@ -69,14 +71,29 @@ pub fn diagnosis(host: &Host) -> String {
 fn driver(driver: &DriverStatus) -> Value {
     json!({
         "name": driver.name, "checking": driver.checking, "devices": driver.devices,
-        "reason": driver.failure,
+        "library": driver.library, "state": driver.state.word(), "enabled": driver.enabled,
+        "reason": driver.reason, "last_fault": driver.last_fault.as_ref().map(fault),
     })
 }
 
-fn device(device: &Device, leases: &[LeaseStatus]) -> Value {
+fn fault(fault: &Fault) -> Value {
+    let time = humantime::format_rfc3339_seconds(fault.time).to_string();
+    json!({"time": time, "application": fault.application, "kind": fault.kind, "message": fault.message})
+}
+
+/// The fault that makes a ready device a problem, with that problem's remedy.
+fn unresolved_fault(device: &Device, status: &Status) -> Option<Value> {
+    let source = format!("device {}", device.id);
+    let problem = status.problems.iter().find(|it| it.source == source && device.state == DeviceState::Ready)?;
+    let mut latest = fault(status.faults.iter().find(|it| it.device.as_ref() == Some(&device.id))?);
+    latest["remedy"] = json!(problem.remedy);
+    Some(latest)
+}
+
+fn device(device: &Device, status: &Status, leases: &[LeaseStatus], trials: &Trials) -> Value {
     let users = |held: bool| {
         let own = leases.iter().filter(|it| it.held == held && it.devices.contains(&device.id));
-        own.map(|it| json!({"application": it.application, "pid": it.pid})).collect::<Value>()
+        own.map(|it| json!({"application": it.application, "program": it.program, "pid": it.pid})).collect::<Value>()
     };
     let info = &device.info;
     json!({
@@ -85,6 +102,8 @@ fn device(device: &Device, leases: &[LeaseStatus]) -> Value {
         "memory_bytes": info.memory_bytes, "compute_units": info.compute_units,
         "clock_mhz": info.clock_mhz, "state": device.state.word(), "enabled": device.enabled,
         "selected": device.selected, "reason": device.state.reason(),
+        "driver": device.driver, "fp64": info.fp64, "fault": unresolved_fault(device, status),
+        "progress": trials.progress(device.id.as_str()),
         "holders": users(true), "waiters": users(false),
     })
 }
@@ -94,7 +113,8 @@ fn plugin(plugin: &PluginStatus, status: &Status) -> Value {
     let field = |field: &Field| {
         json!({
             "name": field.name, "kind": field.kind, "help": field.help, "default": field.default,
-            "choices": field.choices, "value": values.and_then(|values| values.get(&field.name)),
+            "choices": field.choices, "names_platform": field.names_platform,
+            "value": values.and_then(|values| values.get(&field.name)),
         })
     };
     json!({
@@ -113,7 +133,8 @@ fn jobs(status: &Status) -> Value {
     let jobs = running.flat_map(|plugin| &plugin.manifest.jobs).filter(|it| names.insert(&it.name));
     jobs.map(|job| {
         let samples: Vec<_> = job.samples.iter().map(|sample| &sample.label).collect();
-        json!({"name": job.name, "about": job.about, "samples": samples})
+        let fp64: Vec<_> = job.samples.iter().filter(|it| it.needs_fp64).map(|it| &it.label).collect();
+        json!({"name": job.name, "about": job.about, "samples": samples, "fp64_samples": fp64})
     })
     .collect()
 }

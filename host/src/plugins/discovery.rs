@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use gpuhost_plugin_api::{Error, ErrorKind, Manifest};
-use gpuhost_settings::files::Stamp;
+use gpuhost_system::files::Stamp;
 
-use super::Inspector;
+use super::{Inspector, PluginState};
 use crate::carried::Carried;
 use crate::text::clean;
 use crate::workers::PluginFile;
@@ -16,8 +16,8 @@ use crate::workers::PluginFile;
 pub struct Candidate {
     pub file: PluginFile,
     pub manifest: Manifest,
-    /// Why it will never start.
-    pub defect: Option<Error>,
+    /// Its state, if it will never start.
+    pub defect: Option<PluginState>,
 }
 
 impl Candidate {
@@ -29,33 +29,38 @@ impl Candidate {
     }
 }
 
-/// The plugins in `folders`, then the carried ones whose place none of those takes.
-pub fn discover<'a>(
-    folders: impl Iterator<Item = &'a PathBuf>,
+/// The libraries in `folders`, each once.
+pub fn files<'a>(folders: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    let (paths, mut seen) = (folders.flat_map(|folder| libraries(folder)), HashSet::new());
+    paths.filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone()))).collect()
+}
+
+/// The plugins at `paths`, then the carried ones whose place none of those takes.
+pub fn discover(
+    paths: &[PathBuf],
     carried: &[&'static Carried],
     inspector: &Inspector<'_>,
 ) -> Vec<Candidate> {
-    let mut seen = HashSet::new();
-    let paths = folders.flat_map(|folder| libraries(folder));
-    let paths: Vec<_> = paths
-        .filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())))
-        .collect();
     let files: Vec<_> =
         paths.iter().map(|path| PluginFile::Disk(path.clone(), Stamp::of(path))).collect();
 
     let (mut candidates, mut first) = (Vec::new(), HashMap::new());
-    for ((manifest, file), path) in inspector.inspect_all(&files).into_iter().zip(files).zip(&paths)
+    for ((manifest, file), path) in inspector.inspect_all(&files).into_iter().zip(files).zip(paths)
     {
         let name = clean(&path.file_stem().unwrap_or_default().to_string_lossy(), 64);
         let mut candidate = candidate(file, name.strip_prefix("lib").unwrap_or(&name), manifest);
         if candidate.defect.is_none() {
             let winner = *first.entry(candidate.manifest.id.clone()).or_insert(path);
             candidate.defect = (winner != path).then(|| {
-                Error::new(
-                    ErrorKind::Plugin,
-                    format!("its id is taken by {}, which was found first", winner.display()),
+                PluginState::Shadowed(
+                    Error::new(
+                        ErrorKind::Plugin,
+                        format!("its id is taken by {}, which was found first", winner.display()),
+                    )
+                    .with_advice(
+                        "Unless you mean that file to take its place, remove one of the two.",
+                    ),
                 )
-                .with_advice("Unless you mean that file to take its place, remove one of the two.")
             });
         }
         candidates.push(candidate);
@@ -71,7 +76,11 @@ pub fn discover<'a>(
 fn candidate(file: PluginFile, name: &str, manifest: Result<Manifest, Error>) -> Candidate {
     match manifest {
         Ok(manifest) => Candidate { file, manifest, defect: None },
-        Err(defect) => Candidate { file, manifest: Manifest::new(name, ""), defect: Some(defect) },
+        Err(defect) => Candidate {
+            file,
+            manifest: Manifest::new(name, ""),
+            defect: Some(PluginState::Failed(defect)),
+        },
     }
 }
 

@@ -6,20 +6,21 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use gpuhost_plugin_api::{Error, ErrorKind, Field, Manifest, Result};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Field, Manifest, Result};
+use gpuhost_system::Deadline;
 use gpuhost_worker::protocol::{Report, Task};
 use parking_lot::Mutex;
 
-use crate::cache::{Cache, SMALL_SHELF, Shelf};
+use crate::cache::{Cache, Key, SMALL_SECTION, Section};
 use crate::text::clean;
-use crate::workers::{PluginFile, Workers, out_of_turn};
+use crate::workers::{PluginFile, Workers, unexpected_report};
 
 const SIDE_BY_SIDE: usize = 8;
 
 pub struct Inspector<'a> {
     pub workers: &'a Workers,
     pub cache: &'a Cache,
-    pub patience: Duration,
+    pub timeout: Duration,
     /// Whether to ignore what the cache remembers.
     pub afresh: bool,
 }
@@ -47,14 +48,20 @@ impl Inspector<'_> {
     /// The manifest of a plugin that was built with this host, which is safe to open here.
     pub fn describe_own(&self, file: &PluginFile) -> Result<Manifest> {
         self.remembered(file).unwrap_or_else(|| {
-            let manifest = Ok(super::open(file)?.manifest()?);
-            self.cache.write(Shelf::Plugins, file.key(), &manifest, SMALL_SHELF);
+            let manifest = Ok(super::load(file)?.manifest()?);
+            self.cache.write(Section::Plugins, file.key(), &manifest, SMALL_SECTION);
             manifest
         })
     }
 
     fn remembered(&self, file: &PluginFile) -> Option<Result<Manifest>> {
-        self.cache.read(Shelf::Plugins, file.key()).filter(|_| !self.afresh)
+        let read = |key| self.cache.read(Section::Plugins, key);
+        read(file.key()).or_else(|| read(self.failure_key(file))).filter(|_| !self.afresh)
+    }
+
+    /// A failure may be due to this process's limits, so only processes with the same believe it.
+    fn failure_key(&self, file: &PluginFile) -> Key {
+        Key::of(&(file.key(), gpuhost_system::identity::limits(), self.timeout))
     }
 
     fn inspect(&self, file: &PluginFile) -> Result<Manifest> {
@@ -64,18 +71,21 @@ impl Inspector<'_> {
         }
         let worker =
             self.workers.start("inspection", file, &BTreeMap::new(), Task::Inspect, |_| ())?;
-        let result = match worker.receive(self.patience, "being opened") {
+        let result = match worker.receive(&mut Deadline::after(self.timeout), "being opened") {
             Ok(Report::Manifest(manifest)) => checked(manifest),
             // Quick to find out again, and installing a library that it lacks may mend it.
             Ok(Report::Finished(Some(refusal))) => return Err(refusal),
-            Ok(_) => Err(out_of_turn()),
+            Ok(_) => Err(unexpected_report()),
             Err(killed) if matches!(killed.kind(), ErrorKind::Busy | ErrorKind::Cancelled) => {
                 return Err(killed);
             }
             Err(fault) => Err(fault
-                .with_advice("Install it again or remove the file, then run `gpuhost rescan`.")),
+                .with_advice("Install it again, or remove the file.")
+                .with_action(ActionKind::Rescan)),
         };
-        self.cache.write(Shelf::Plugins, file.key(), &result, SMALL_SHELF);
+        let key = if result.is_ok() { file.key() } else { self.failure_key(file) };
+        self.cache.remove(Section::Plugins, file.key());
+        self.cache.write(Section::Plugins, key, &result, SMALL_SECTION);
         result
     }
 }

@@ -1,6 +1,5 @@
 //! Finding plugins, learning what they are without risk, and putting them in order.
 
-mod deferred;
 mod discovery;
 mod fields;
 mod inspection;
@@ -12,13 +11,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::Backend;
-use gpuhost_plugin_api::wire::{Entry, Layout};
+use gpuhost_plugin_api::wire::Entry;
 use gpuhost_plugin_api::{Error, Manifest, Result, Services};
 use gpuhost_settings::PluginSettings;
 use parking_lot::Mutex;
 
-use self::deferred::Deferred;
-pub use self::discovery::{Candidate, discover};
+pub use self::discovery::{Candidate, discover, files};
 pub use self::fields::{field_value, setting_values};
 pub use self::inspection::Inspector;
 pub use self::order::{start_order, unmet_dependency};
@@ -35,21 +33,27 @@ pub enum PluginState {
     Failed(Error),
     /// The settings switch it off.
     Disabled,
+    /// A file that was found earlier has its id, and takes its place.
+    Shadowed(Error),
 }
 
 impl PluginState {
-    /// `running`, `failed` or `disabled`.
+    /// `running`, `failed`, `disabled` or `shadowed`.
     pub fn word(&self) -> &'static str {
         match self {
             PluginState::Running => "running",
             PluginState::Failed(_) => "failed",
             PluginState::Disabled => "disabled",
+            PluginState::Shadowed(_) => "shadowed",
         }
     }
 
-    /// Why it has failed, with advice.
+    /// Why it has failed or is shadowed, with advice.
     pub fn reason(&self) -> Option<&Error> {
-        if let PluginState::Failed(reason) = self { Some(reason) } else { None }
+        match self {
+            PluginState::Failed(reason) | PluginState::Shadowed(reason) => Some(reason),
+            _ => None,
+        }
     }
 }
 
@@ -93,22 +97,13 @@ impl Running {
     }
 }
 
-/// Makes an instance of a plugin in this process, now or when it is first needed.
+/// Makes an instance of a plugin in this process.
 pub fn load(file: &PluginFile) -> Result<Arc<dyn Entry>> {
-    match file.clone() {
-        file @ PluginFile::Carried(carried) if carried.only_jobs => {
-            Ok(Arc::new(Deferred::new(Box::new(move || open(&file)))))
-        }
-        file => open(&file),
-    }
-}
-
-fn open(file: &PluginFile) -> Result<Arc<dyn Entry>> {
-    let (path, layout) = match file {
-        PluginFile::Disk(path, _) => (spelling(path, file.key()), Layout::Check),
-        PluginFile::Carried(carried) => (carried.path()?, Layout::BuiltWithTheHost),
+    let path = match file {
+        PluginFile::Disk(path, _) => spelling(path, file.key()),
+        PluginFile::Carried(carried) => carried.handle()?.path(),
     };
-    gpuhost_worker::library::load(&path, layout, &(Arc::new(log::ToTracing) as _))
+    gpuhost_worker::library::load(&path, &(Arc::new(log::ToTracing) as _))
 }
 
 /// The dynamic linker answers a path that it has seen with the library that it loaded then. So each

@@ -4,21 +4,19 @@
 //! [granting function](policy::grant) and wakes those it served.
 
 mod policy;
-mod system;
 mod table;
 
-use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_system::files::is_out_of_descriptors;
+use gpuhost_system::identity::{boot_id, now};
+use gpuhost_system::{Handle, LockFile};
 
-pub use self::policy::{Claim, Demand, Entry, Offer, Standing};
-pub use self::system::{now, unique};
+pub use self::policy::{Claim, Demand, Entry, Offer, Precedence, grant};
 use self::table::Table;
 
 /// A process that dies wakes nobody, but every change of the table removes the dead. So waiters
@@ -31,7 +29,16 @@ pub struct Pool {
     folder: PathBuf,
     file: OnceLock<PathBuf>,
     /// A table in memory for this host alone, and why the shared one cannot be used.
-    private: OnceLock<(io::Result<OwnedFd>, Error)>,
+    private: OnceLock<(io::Result<Handle>, Error)>,
+}
+
+/// Who must see a request.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Without the shared table, this host's own will do.
+    Host,
+    /// It keeps other processes out, so it is refused if they cannot see it.
+    User,
 }
 
 impl Pool {
@@ -45,93 +52,82 @@ impl Pool {
     }
 
     /// Joins the queue, and is served at once if that is possible.
-    pub fn request(&self, application: &str, standing: Standing, demand: &Demand) -> Result<Place> {
-        self.with_table(|table| {
-            let ticket = table.enlist()?;
-            let (pid, since) = (std::process::id(), now());
-            let entry = Entry {
-                ticket,
-                pid,
-                application: application.into(),
-                since,
-                standing,
-                demand: demand.clone(),
-                held: false,
-                extra: Vec::new(),
-            };
-            let mut place = Place {
-                table,
-                ticket,
-                granted: None,
-                rung: 0,
-                holders: Vec::new(),
-                must_leave: false,
-            };
-            place.update(|entries| {
+    pub fn request(&self, entry: &Entry, reach: Reach) -> Result<PoolRequest> {
+        self.with_table(reach, |table| {
+            let ticket = table.take_ticket()?;
+            let (granted, wakes, holders, must_leave) = Default::default();
+            let mut request = PoolRequest { table, ticket, granted, wakes, holders, must_leave };
+            request.update(|entries| {
                 // The ticket is free, so an entry that has it is a dead one's.
                 entries.retain(|dead| dead.ticket != ticket);
-                entries.push(entry);
+                entries.push(Entry { ticket, since: now(), ..entry.clone() });
             })?;
-            place.must_leave = true;
-            Ok(place)
+            request.must_leave = true;
+            Ok(request)
         })
     }
 
     /// Every living holder and waiter.
     pub fn entries(&self) -> Result<Vec<Entry>> {
-        self.with_table(|table| table.change(None, |_| ()).map(|(entries, _)| entries))
+        self.with_table(Reach::Host, |table| table.change(None, |_| ()).map(|(entries, _)| entries))
     }
 
-    fn with_table<T>(&self, work: impl Fn(Table) -> io::Result<T>) -> Result<T> {
-        if self.private.get().is_none() {
-            match self.open_shared().and_then(|file| work(Table::new(file))) {
+    /// The same for display: it takes no lock, makes no file, and on any trouble finds nobody.
+    pub fn glance(&self) -> Vec<Entry> {
+        let file = match self.private.get() {
+            Some((memory, _)) => memory.as_ref().ok().map(LockFile::open_in_memory),
+            None => self.path().exists().then(|| LockFile::open(self.path())),
+        };
+        file.and_then(|file| Table::new(file.ok()?).glance().ok()).unwrap_or_default()
+    }
+
+    /// Each request opens the file anew, since a lock belongs to the open file.
+    fn with_table<T>(&self, reach: Reach, work: impl Fn(Table) -> io::Result<T>) -> Result<T> {
+        let (memory, why) = match self.private.get() {
+            Some(private) => private,
+            None => match LockFile::open(self.path()).and_then(|file| work(Table::new(file))) {
                 Err(cause)
                     if cause.kind() != io::ErrorKind::TimedOut
-                        && !system::is_out_of_descriptors(&cause) =>
+                        && !is_out_of_descriptors(&cause) =>
                 {
-                    self.go_private(&cause)
+                    if reach == Reach::User {
+                        return Err(not_exclusive(&self.unusable(&cause)));
+                    }
+                    self.private.get_or_init(|| self.go_private(&cause))
                 }
                 result => return result.map_err(failed),
-            }
-        }
-        let Some((Ok(memory), _)) = self.private.get() else {
-            return Err(failed(io::Error::other("it has no memory file")));
+            },
         };
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .open(format!("/proc/self/fd/{}", memory.as_raw_fd()));
-        file.and_then(|file| work(Table::new(file))).map_err(failed)
+        if reach == Reach::User {
+            return Err(not_exclusive(why));
+        }
+        let memory = memory.as_ref().map_err(|cause| Error::io("make a table of leases", cause))?;
+        LockFile::open_in_memory(memory).and_then(|file| work(Table::new(file))).map_err(failed)
     }
 
-    /// Each request has a file description of its own, which carries its lock.
-    fn open_shared(&self) -> io::Result<File> {
+    fn path(&self) -> &PathBuf {
         // The number is the table's format, which every release that shares the file must keep.
-        let path = self
-            .file
-            .get_or_init(|| self.folder.join(format!("table-1-{}", crate::account::boot_id())));
-        let open = |create| system::open_private(path, create);
-        let me = crate::account::user();
-        let foreign = || io::Error::other("it belongs to another user");
-        let file = open(false).or_else(|_| {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-            if fs::symlink_metadata(&self.folder)?.uid() == me {
-                open(true)
-            } else {
-                Err(foreign())
-            }
-        })?;
-        if file.metadata()?.uid() == me { Ok(file) } else { Err(foreign()) }
+        self.file.get_or_init(|| self.folder.join(format!("table-1-{}", boot_id())))
     }
 
-    fn go_private(&self, cause: &io::Error) {
-        self.private.get_or_init(|| {
-            let error = Error::io(format_args!("keep leases in {}", self.folder.display()), cause);
-            tracing::warn!("{error}");
-            let advice = "Work goes on, but other processes do not see this one's leases. Check the folder's owner, permissions and free space.";
-            (system::memory_file(), error.with_advice(advice))
-        });
+    fn unusable(&self, cause: &io::Error) -> Error {
+        Error::io(format_args!("keep leases in {}", self.folder.display()), cause)
     }
+
+    fn go_private(&self, cause: &io::Error) -> (io::Result<Handle>, Error) {
+        let error = self.unusable(cause);
+        tracing::warn!("{error}");
+        let advice = format!(
+            "Work goes on, but other processes do not see this one's leases. {CHECK_FOLDER}"
+        );
+        (LockFile::create_in_memory(), error.with_advice(advice))
+    }
+}
+
+const CHECK_FOLDER: &str = "Check the folder's owner, permissions and free space.";
+
+fn not_exclusive(why: &Error) -> Error {
+    why.clone().about("other processes would not see the booking").with_advice(CHECK_FOLDER)
 }
 
 fn failed(cause: io::Error) -> Error {
@@ -145,18 +141,19 @@ fn failed(cause: io::Error) -> Error {
 }
 
 /// A place in the queue, and then the permits granted to it. Dropping it gives up either.
-pub struct Place {
+pub struct PoolRequest {
     table: Table,
     ticket: u64,
     granted: Option<Vec<String>>,
-    rung: u32,
+    /// How often it had been woken when it last looked.
+    wakes: u32,
     /// The tickets that held something when this waiter last looked.
     holders: Vec<u64>,
     /// Whether dropping it removes its entry.
     must_leave: bool,
 }
 
-impl Place {
+impl PoolRequest {
     pub fn ticket(&self) -> u64 {
         self.ticket
     }
@@ -166,9 +163,9 @@ impl Place {
         self.granted.as_deref()
     }
 
-    /// Sleeps until the request may have been served, for at most `patience`.
-    pub fn wait(&mut self, patience: Duration) -> Result<()> {
-        let woken = self.table.sleep(self.ticket, self.rung, patience).map_err(failed)?;
+    /// Sleeps until the request may have been served, for at most `timeout`.
+    pub fn wait(&mut self, timeout: Duration) -> Result<()> {
+        let woken = self.table.sleep(self.ticket, self.wakes, timeout).map_err(failed)?;
         let unswept = self.table.unswept_for().map_err(failed)?;
         let is_stale = woken
             || unswept > SWEEP
@@ -198,26 +195,26 @@ impl Place {
     }
 
     /// Has `command`'s process hold the permits too. They then last until every holder has ended.
-    pub fn bequeath(mut self, command: &mut std::process::Command) -> Result<()> {
-        system::pass_on(self.table.file(), command).map_err(failed)?;
+    pub fn pass_to(mut self, command: &mut std::process::Command) -> Result<()> {
+        self.table.file().pass_to(command).map_err(failed)?;
         self.must_leave = false;
         Ok(())
     }
 
     fn update(&mut self, change: impl FnOnce(&mut Vec<Entry>)) -> io::Result<()> {
-        let (entries, rung) = self.table.change(Some(self.ticket), change)?;
+        let (entries, wakes) = self.table.change(Some(self.ticket), change)?;
         let others = entries.iter().filter(|entry| entry.held && entry.ticket != self.ticket);
         self.holders = others.map(|entry| entry.ticket).collect();
         let own = entries.into_iter().find(|entry| entry.ticket == self.ticket);
         let own = own.ok_or_else(|| io::Error::other("it was damaged, and the request is lost"))?;
         self.granted =
             own.held.then(|| own.demand.offers.into_iter().map(|offer| offer.device).collect());
-        self.rung = rung;
+        self.wakes = wakes;
         Ok(())
     }
 }
 
-impl Drop for Place {
+impl Drop for PoolRequest {
     fn drop(&mut self) {
         // If this fails, closing the file still frees the permits at the next sweep.
         if self.must_leave {

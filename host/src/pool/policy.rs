@@ -35,8 +35,8 @@ pub struct Demand {
 }
 
 /// What decides a waiter's place, besides its time.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Precedence {
     pub background: bool,
     /// Whether its maker holds something already. It then goes first, since those ahead of it may
     /// be waiting for what it holds.
@@ -44,14 +44,14 @@ pub struct Standing {
 }
 
 /// A holder or a waiter.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub ticket: u64,
     pub pid: u32,
     pub application: String,
     /// When it began to wait or to hold, on the machine's monotonic clock.
     pub since: Duration,
-    pub standing: Standing,
+    pub precedence: Precedence,
     pub demand: Demand,
     pub held: bool,
     /// For what later releases add, by name. The rest of the format is frozen, since releases share
@@ -72,9 +72,9 @@ impl Demand {
 pub fn grant(entries: &mut [Entry], now: Duration) -> Vec<u64> {
     let mut order: Vec<_> = (0..entries.len()).collect();
     order.sort_by_key(|&index| {
-        let Entry { held, since, standing, ticket, .. } = entries[index];
-        let handicap = BACKGROUND_HANDICAP * u32::from(standing.background);
-        (!held, !standing.nested, since.saturating_add(handicap), ticket)
+        let Entry { held, since, precedence, ticket, .. } = entries[index];
+        let handicap = BACKGROUND_HANDICAP * u32::from(precedence.background);
+        (!held, !precedence.nested, since.saturating_add(handicap), ticket)
     });
     let (mut taken, mut grants) = (HashMap::<&str, u64>::new(), Vec::new());
     for index in order {
@@ -131,7 +131,7 @@ mod tests {
             pid: 1,
             application: String::new(),
             since: Duration::from_secs(ticket),
-            standing: Standing { background, nested: false },
+            precedence: Precedence { background, nested: false },
             demand,
             held: false,
             extra: Vec::new(),

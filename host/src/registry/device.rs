@@ -63,16 +63,17 @@ pub struct Device {
     /// Whether the user has it switched on.
     pub enabled: bool,
     /// Whether the next job would get it on an idle machine. True of exactly one device.
+    /// [`Status::next_device`](crate::Status::next_device) allows for those that are taken.
     pub selected: bool,
     /// How many leases on it this host may give at once.
     pub slots: u64,
-    pub(crate) card: String,
+    pub(crate) card: super::identity::Card,
 }
 
 impl Device {
     pub(crate) fn new(id: DeviceId, info: Arc<DeviceInfo>, state: DeviceState) -> Self {
         Device {
-            card: id.to_string(),
+            card: vec![id.to_string()],
             id,
             info,
             driver: None,
@@ -83,6 +84,7 @@ impl Device {
         }
     }
 
+    /// Counting the cores reads several files.
     pub(crate) fn software() -> Self {
         let mut info = DeviceInfo::default();
         (info.name, info.kind, info.fp64) = ("Software".into(), DeviceKind::Software, true);

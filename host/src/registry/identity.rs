@@ -7,9 +7,12 @@ use gpuhost_plugin_api::{DeviceId, DeviceInfo};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
     pub id: DeviceId,
-    /// The same for all the devices that are one card, which then share its permit.
-    pub card: String,
+    pub card: Card,
 }
+
+/// Every key by which a card is known, a UUID first. The devices that are one card have the same,
+/// and another process that sees it through fewer drivers has some of them.
+pub type Card = Vec<String>;
 
 /// The identity of each device, given with the number of its driver.
 pub fn identify(devices: &[(usize, &DeviceInfo)]) -> Vec<Identity> {
@@ -62,7 +65,7 @@ pub fn identify(devices: &[(usize, &DeviceInfo)]) -> Vec<Identity> {
         .collect();
     named
         .into_iter()
-        .map(|(key, id)| Identity { id: id.as_str().into(), card: cards.first(&key) })
+        .map(|(key, id)| Identity { id: id.as_str().into(), card: cards.keys(&key) })
         .collect()
 }
 
@@ -73,6 +76,15 @@ struct Cards(HashMap<String, String>);
 impl Cards {
     fn first(&self, key: &str) -> String {
         self.0.get(key).map_or_else(|| key.into(), |earlier| self.first(earlier))
+    }
+
+    fn keys(&self, key: &str) -> Card {
+        let first = self.first(key);
+        let mut keys: Vec<_> =
+            self.0.keys().filter(|it| self.first(it) == first).cloned().collect();
+        keys.push(first);
+        keys.sort();
+        keys
     }
 
     fn join(&mut self, a: &str, b: &str) {

@@ -1,8 +1,8 @@
 //! Which devices a request may have. A pure function of the listing, the choice and the request.
 
 use bytesize::ByteSize;
-use gpuhost_plugin_api::wire::{Booking, Needs};
-use gpuhost_plugin_api::{DeviceKind, Error, ErrorKind, Result};
+use gpuhost_plugin_api::wire::{Booking, Cards, Needs};
+use gpuhost_plugin_api::{ActionKind, DeviceKind, Error, ErrorKind, Result};
 use gpuhost_settings::{Choice, Settings};
 
 use super::{Device, DeviceState};
@@ -16,13 +16,12 @@ pub struct Selection<'a> {
     pub detour: Option<Error>,
 }
 
-/// Selects among `listing`, which is ranked. `count` is how many cards are wanted, or 0 for all.
-/// `nothing_ready` explains a machine on which no device works.
+/// Selects among `listing`, which is ranked. `nothing_ready` explains a machine on which no device works.
 pub fn select<'a>(
     listing: &'a [Device],
     settings: &Settings,
     needs: &Needs,
-    count: usize,
+    wanted: Cards,
     nothing_ready: impl Fn() -> Error,
 ) -> Result<Selection<'a>> {
     let named = |id: &str| {
@@ -40,7 +39,7 @@ pub fn select<'a>(
         _ if !settings.enabled => return Err(nothing_ready()),
         (Some(id), _) => return named(id.as_str()),
         (None, Choice::Software) => return Ok(Selection::default()),
-        (None, Choice::Device(id)) if count == 1 => match named(id) {
+        (None, Choice::Device(id)) if wanted == Cards::ONE => match named(id) {
             Ok(chosen) => return Ok(chosen),
             Err(reason) => detour = Some(reason.about("the chosen device cannot be used")),
         },
@@ -48,7 +47,7 @@ pub fn select<'a>(
     }
 
     // Software beats a driver on the CPU, so that is for machines with no GPU, or for those who ask.
-    let takes_cpu = count == 0
+    let takes_cpu = wanted == Cards::All
         || needs.kind == Some(DeviceKind::Cpu)
         || !listing.iter().any(Device::is_working_gpu);
     let mut candidates = listing.iter().filter(|device| {
@@ -61,15 +60,15 @@ pub fn select<'a>(
         obstacle(device, settings, needs).is_none() && cards.insert(&device.card)
     };
     let devices: Vec<_> = candidates.clone().filter(suitable).collect();
-    match devices.len() {
-        0 => {
+    match (devices.len(), wanted.exactly()) {
+        (0, _) => {
             let best =
                 candidates.clone().find(|device| device.enabled).or_else(|| candidates.next());
             Err(best
                 .and_then(|device| obstacle(device, settings, needs))
                 .unwrap_or_else(nothing_ready))
         }
-        found if found < count => Err(Error::new(
+        (found, Some(count)) if found < count => Err(Error::new(
             ErrorKind::NoDevice,
             format!("{count} cards are wanted, and {found} would do"),
         )),
@@ -95,8 +94,7 @@ pub fn obstacle(device: &Device, settings: &Settings, needs: &Needs) -> Option<E
     };
     let booked = if let Booking::Memory(bytes) = needs.booking { bytes } else { 0 };
     if !device.enabled {
-        lack("is disabled".into())
-            .map(|error| error.with_advice(format!("Run `gpuhost enable {id}` to use it.")))
+        lack("is disabled".into()).map(|error| error.with_action(ActionKind::EnableDevice.on(id)))
     } else if needs.except.contains(id) {
         lack("was passed over".into())
     } else if let Some(kind) = needs.kind.filter(|&kind| kind != info.kind) {
@@ -159,7 +157,7 @@ mod tests {
         #[test]
         fn auto_gives_every_usable_gpu_discrete_first_and_a_cpu_only_without_a_gpu(listing in listing(), fp64: bool) {
             let needs = Needs { fp64, ..Needs::default() };
-            let got = select(&listing, &Settings::default(), &needs, 1, || Error::invalid("none")).unwrap_or_default().devices;
+            let got = select(&listing, &Settings::default(), &needs, Cards::ONE, || Error::invalid("none")).unwrap_or_default().devices;
             let has_gpu = listing.iter().any(|it| it.info.kind == DeviceKind::Gpu && it.state == DeviceState::Ready);
             for device in &listing {
                 let usable = device.enabled && device.state == DeviceState::Ready && (device.info.fp64 || !fp64);
@@ -171,7 +169,7 @@ mod tests {
         #[test]
         fn a_chosen_device_is_the_only_one_or_is_replaced_with_a_reason(listing in listing(), chosen in 0..6u8) {
             let settings = Settings { device: Choice::Device(chosen.to_string()), ..Settings::default() };
-            let under = |settings| select(&listing, settings, &Needs::default(), 1, || Error::invalid("none")).unwrap_or_default();
+            let under = |settings| select(&listing, settings, &Needs::default(), Cards::ONE, || Error::invalid("none")).unwrap_or_default();
             let (got, automatic) = (under(&settings), Settings::default());
             match listing.iter().find(|it| it.id.as_str() == chosen.to_string() && it.enabled && it.state == DeviceState::Ready) {
                 Some(device) => prop_assert_eq!((got.devices, got.detour), (vec![device], None)),

@@ -1,30 +1,33 @@
 //! Has each back end's drivers verified, side by side, and their devices registered.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
+use gpuhost_plugin_api::Error;
 use gpuhost_plugin_api::backend::Registrar;
-use gpuhost_plugin_api::{Error, ErrorKind};
-use gpuhost_settings::{DenyRule, Loaded, Settings};
+use gpuhost_settings::DenyRule;
 
-use crate::cache::{SMALL_SHELF, Shelf};
-use crate::drivers::{Findings, Subject, examine};
-use crate::events::Event;
+use super::{Outcome, Scan};
+use crate::contexts::DeviceContexts;
+use crate::core::Core;
+use crate::drivers::store::{self, Occasion};
+use crate::drivers::{DriverVerdict, NamedDriver, Retry};
 use crate::plugins::Running;
-use crate::registry::{Device, DriverEntry};
-use crate::state::{Core, Order};
-
-/// The error is a back end's own failure, with its plugin's id.
-type Outcome = Result<(), (String, Error)>;
+use crate::registry::{Device, DriverEntry, Stage};
+use crate::state::{Message, Need, Snapshot};
 
 pub struct Drivers {
     core: Arc<Core>,
     /// Counts the scans, so that a verdict that a later scan has overtaken is dropped.
     scan: u64,
-    /// The plugins and rules of the last scan.
-    scanned: (Vec<Arc<Running>>, Vec<DenyRule>),
-    /// Whether the back ends have checked the machine since the last scan.
+    /// The plugins and rules of the last scan, and whether it verified.
+    scanned: (Vec<Arc<Running>>, Vec<DenyRule>, bool),
+    /// Whether the back ends have checked the machine since the last verdict.
     diagnosed: bool,
+}
+
+fn may_verify(state: &Snapshot) -> bool {
+    state.inputs.need == Need::Devices && state.inputs.loaded.settings.enabled
 }
 
 impl Drivers {
@@ -32,169 +35,160 @@ impl Drivers {
         Drivers { core, scan: 0, scanned: Default::default(), diagnosed: false }
     }
 
-    pub fn reconcile(&mut self, afresh: bool) -> Outcome {
-        let (core, loaded) = (&self.core.clone(), self.core.workshop.preferences.current());
-        let running = match core.state.lock() {
-            state if state.wants_devices && loaded.settings.enabled => state.running.clone(),
-            _ => Vec::new(),
-        };
-        // A start can bring two orders, and the second must not verify everything again.
-        let (plugins, rules) =
-            std::mem::replace(&mut self.scanned, (running.clone(), loaded.settings.deny.clone()));
-        let same_plugins = plugins.iter().map(Arc::as_ptr).eq(running.iter().map(Arc::as_ptr));
-        if !afresh && same_plugins && rules == loaded.settings.deny {
+    pub fn reconcile(&mut self, state: &mut Snapshot, scan: Scan) -> Outcome {
+        let (loaded, verifies) = (state.inputs.loaded.clone(), may_verify(state));
+        let (settings, is_needed) = (&loaded.settings, state.inputs.need >= Need::DriverNames);
+        let backends = state.running.iter().filter(|it| it.backend.is_some() && is_needed);
+        let now = (backends.cloned().collect::<Vec<_>>(), settings.deny.clone(), verifies);
+        let before = std::mem::replace(&mut self.scanned, now.clone());
+        let same_plugins = before.0.iter().map(Arc::as_ptr).eq(now.0.iter().map(Arc::as_ptr));
+        if scan == Scan::Usual && same_plugins && (before.1, before.2) == (now.1, now.2) {
             return Ok(());
         }
-        let mut subjects = Vec::new();
-        for plugin in running {
-            let Some(backend) = &plugin.backend else { continue };
-            let drivers = backend.drivers().map_err(|error| (plugin.id().into(), error))?;
-            subjects.extend(drivers.into_iter().map(|driver| Subject::new(plugin.clone(), driver)));
+        let mut drivers = Vec::new();
+        for plugin in now.0 {
+            let named = plugin
+                .backend()
+                .and_then(|it| it.drivers())
+                .map_err(|it| (plugin.id().into(), it))?;
+            drivers
+                .extend(named.into_iter().map(|driver| NamedDriver::new(plugin.clone(), driver)));
         }
 
-        (self.scan, self.diagnosed) = (self.scan + 1, false);
-        let mut state = core.state.lock();
-        state.first_gpu = None;
-        state.registry.bays().filter(|_| afresh).for_each(|bay| bay.pardon());
+        (self.scan, self.diagnosed, state.first_gpu) = (self.scan + 1, false, None);
+        if scan != Scan::Usual {
+            state.registry.contexts().for_each(|contexts| contexts.health.clear_faults());
+        }
         // What a driver had stays usable until its new verdict is in.
-        state.registry.change(&core.workshop, |entries| {
-            let mut old = std::mem::take(entries);
-            entries.extend(subjects.iter().map(|subject| {
-                let kept = old.extract_if(.., |it| it.is_for(subject)).next();
-                let (findings, devices) =
-                    kept.map(|it| (it.findings, it.devices)).unwrap_or_default();
-                DriverEntry { subject: subject.clone(), findings, checking: true, devices }
-            }));
-        });
-        drop(state);
-        core.workshop.events.emit(Event::DevicesChanged);
+        let entry = |named: &NamedDriver| {
+            let old = state.drivers().iter().find(|it| verifies && it.is_for(named));
+            let (verdict, devices) =
+                old.map(|it| (it.verdict.clone(), it.devices.clone())).unwrap_or_default();
+            let stage = if verifies { Stage::Verifying } else { Stage::Done };
+            DriverEntry { named: named.clone(), verdict, stage, devices }
+        };
+        let entries = drivers.iter().map(entry).collect();
+        self.set(state, entries);
 
-        for subject in subjects {
-            let refusal = subject.denial(&loaded.settings, None).or(subject.driver.defect.clone());
+        for named in drivers.iter().filter(|_| verifies) {
+            let refusal = named.denial(settings, None).or(named.driver.defect.clone());
+            let remembered = || store::remembered(&self.core.runtime.cache, named, settings);
             match refusal
-                .map(Findings::failed)
-                .or_else(|| remembered(core, &subject, &loaded.settings).filter(|_| !afresh))
+                .map(|it| (DriverVerdict::failed(it), None))
+                .or_else(|| (scan != Scan::Afresh).then(remembered)?)
             {
-                Some(findings) => self.take(&subject, self.scan, findings)?,
-                None => self.verify(subject, loaded.clone(), afresh)?,
+                Some(outcome) => self.take(state, named, self.scan, outcome)?,
+                None if scan == Scan::Afresh => self.verify(state, named, Occasion::Rescan)?,
+                None => self.verify(state, named, Occasion::Unknown)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Verifies again, in the background, the drivers whose failure has expired.
+    pub fn retry_due(&mut self, state: &mut Snapshot) -> Outcome {
+        for (index, driver) in state.registry.clone().drivers.iter().enumerate() {
+            if let Stage::Failed(retry) = driver.stage
+                && retry.is_due(SystemTime::now())
+            {
+                Arc::make_mut(&mut state.registry).drivers[index].stage = Stage::Retrying;
+                self.verify(state, &driver.named, Occasion::Retry(retry))?;
             }
         }
         Ok(())
     }
 
     /// Has the back end put the failures into words and register the devices.
-    pub fn take(&mut self, subject: &Subject, scan: u64, mut findings: Findings) -> Outcome {
-        let (core, plugin) = (&self.core.clone(), &subject.plugin);
-        let failures = findings
-            .devices
-            .iter_mut()
-            .map(|device| &mut device.failure)
-            .chain([&mut findings.failure]);
-        failures
-            .for_each(|failure| *failure = failure.take().map(|failure| plugin.explain(failure)));
-        let findings = core.state.lock().registry.change(&core.workshop, |entries| {
-            let entry = entries.iter_mut().find(|it| it.is_for(subject) && scan == self.scan)?;
-            entry.checking = false;
-            // In exclusive mode, this host's own worker makes the card look busy to a rescan.
-            let earlier = entry
-                .findings
-                .take()
-                .filter(|it| findings.is_fleeting() && it.fingerprint == findings.fingerprint);
-            Some(entry.findings.insert(earlier.unwrap_or_else(|| Arc::new(findings))).clone())
+    pub fn take(
+        &mut self,
+        state: &mut Snapshot,
+        named: &NamedDriver,
+        scan: u64,
+        (mut verdict, retry): store::Outcome,
+    ) -> Outcome {
+        let (mut entries, plugin) = (state.drivers().to_vec(), &named.plugin);
+        let Some(entry) = entries.iter_mut().find(|it| it.is_for(named) && scan == self.scan)
+        else {
+            return Ok(());
+        };
+        let failures =
+            verdict.devices.iter_mut().map(|it| &mut it.failure).chain([&mut verdict.failure]);
+        failures.for_each(|failure| *failure = failure.take().map(|it| named.explain(it)));
+        // In exclusive mode, this host's own worker makes the card look busy to a rescan.
+        let earlier = entry.verdict.take().filter(|earlier| {
+            verdict.is_transient()
+                && earlier.fingerprint == verdict.fingerprint
+                && earlier.failure.is_none()
         });
-        let Some(findings) = findings else { return Ok(()) };
-        let registered = plugin.backend().and_then(|backend| {
-            backend.register(
-                &Registrar::new(plugin.services.clone()),
-                &subject.driver,
-                findings.devices.clone(),
-            )
+        let devices =
+            entry.verdict.insert(earlier.unwrap_or_else(|| Arc::new(verdict))).devices.clone();
+        entry.stage = retry.map_or(Stage::Done, Stage::Failed);
+
+        let registrar = Registrar::new(plugin.services.clone());
+        let (registered, entries) = self.core.registration.open(entries, || {
+            plugin
+                .backend()
+                .and_then(|backend| backend.register(&registrar, &named.driver, devices))
         });
+        self.set(state, entries);
         registered.map_err(|error| (plugin.id().into(), error))?;
 
-        let (loaded, mut state) = (core.workshop.preferences.current(), core.state.lock());
-        let is_pending = state.registry.drivers().iter().any(|driver| driver.checking);
-        if is_pending
-            && core.listing(&mut state, &loaded).devices.iter().any(Device::is_working_gpu)
+        self.core.runtime.history.update(|history| {
+            let targets = state.registry.contexts().map(|it| &it.target);
+            history
+                .drivers
+                .extend(targets.map(|it| (it.id().clone(), it.named.driver.name.clone())));
+        });
+        self.diagnosed = false;
+        if state.first_gpu.is_none()
+            && state.drivers().iter().any(|it| it.stage == Stage::Verifying)
         {
-            state.first_gpu.get_or_insert_with(Instant::now);
+            state.relist();
+            state.first_gpu =
+                state.listing.devices.iter().any(Device::is_working_gpu).then(Instant::now);
         }
-        core.workshop.events.emit(Event::DriverChecked { driver: subject.driver.name.clone() });
         Ok(())
     }
 
     /// Has each back end check the machine, once every driver has its verdict.
-    pub fn diagnose(&mut self) -> Outcome {
-        let (loaded, state) = (self.core.workshop.preferences.current(), self.core.state.lock());
-        if self.diagnosed || state.registry.drivers().iter().any(|driver| driver.checking) {
+    pub fn diagnose(&mut self, state: &mut Snapshot) -> Outcome {
+        if self.diagnosed || state.drivers().iter().any(|it| it.stage == Stage::Verifying) {
             return Ok(());
         }
-        let backends = state
-            .running
-            .iter()
-            .filter(|it| it.backend.is_some() && state.wants_devices && loaded.settings.enabled);
-        let with_devices = |plugin: &Arc<Running>| {
-            let bays =
-                state.registry.bays().filter(|bay| bay.target.subject.plugin.id() == plugin.id());
-            (plugin.clone(), bays.map(|bay| bay.target.shown.1.clone()).collect())
-        };
-        let backends: Vec<_> = backends.map(with_devices).collect();
-        drop(state);
         let mut checks = Vec::new();
-        for (plugin, devices) in backends {
-            let found =
-                plugin.backend().and_then(|backend| backend.diagnose(&plugin.services, devices));
+        for plugin in self.scanned.0.iter().filter(|_| may_verify(state)) {
+            let own =
+                state.registry.contexts().filter(|it| it.target.named.plugin.id() == plugin.id());
+            let devices = own.map(|it| it.target.shown.1.clone()).collect();
+            let found = plugin.backend().and_then(|it| it.diagnose(&plugin.services, devices));
             checks.extend(found.map_err(|error| (plugin.id().into(), error))?);
         }
-        (self.core.state.lock().checks, self.diagnosed) = (checks, true);
+        (state.checks, self.diagnosed) = (checks.into(), true);
         Ok(())
     }
 
-    fn verify(&mut self, subject: Subject, loaded: Arc<Loaded>, afresh: bool) -> Outcome {
-        self.core
-            .workshop
-            .events
-            .emit(Event::DriverChecking { driver: subject.driver.name.clone() });
-        let (core, scan, theirs) = (self.core.clone(), self.scan, subject.clone());
+    fn set(&self, state: &mut Snapshot, drivers: Vec<DriverEntry>) {
+        state.registry = Arc::new(state.registry.with(drivers, |target| {
+            let state = Arc::downgrade(&self.core.state);
+            let on_rest =
+                move || state.upgrade().into_iter().for_each(|it| it.send(Message::Refresh));
+            DeviceContexts::new(self.core.runtime.clone(), target, Box::new(on_rest))
+        }));
+    }
+
+    fn verify(&mut self, state: &mut Snapshot, named: &NamedDriver, occasion: Occasion) -> Outcome {
+        let (core, scan) = (self.core.clone(), self.scan);
+        let (loaded, theirs) = (state.inputs.loaded.clone(), Box::new(named.clone()));
         let verification = move || {
-            let findings = verified(&core, &theirs, &loaded.settings, afresh);
-            core.order(Order::Verified(Box::new(theirs), scan, findings));
+            let outcome = store::verified(&core.runtime, &theirs, &loaded.settings, occasion);
+            core.state.send(Message::Verified(theirs, scan, outcome));
         };
-        match std::thread::Builder::new().name("gpuhost-verify".into()).spawn(verification) {
-            Ok(_) => Ok(()),
-            Err(cause) => {
-                self.take(&subject, scan, Findings::failed(Error::io("start a thread", cause)))
-            }
-        }
+        let Err(cause) =
+            std::thread::Builder::new().name("gpuhost-verify".into()).spawn(verification)
+        else {
+            return Ok(());
+        };
+        let verdict = DriverVerdict::failed(Error::io("start a thread", cause));
+        self.take(state, named, scan, (verdict, Some(Retry::after(None, SystemTime::now()))))
     }
-}
-
-fn remembered(core: &Core, subject: &Subject, settings: &Settings) -> Option<Findings> {
-    core.workshop
-        .cache
-        .read::<Findings>(Shelf::Verdicts, subject.key)
-        .filter(|findings| findings.hold(subject, settings))
-}
-
-/// Processes that start together take turns, so that one verifies and the rest read its verdict.
-fn verified(core: &Core, subject: &Subject, settings: &Settings, afresh: bool) -> Findings {
-    let cache = &core.workshop.cache;
-    let _turn = cache.turn(Shelf::Verdicts, subject.key, settings.verify_timeout.saturating_mul(2));
-    if let Some(findings) = remembered(core, subject, settings).filter(|_| !afresh) {
-        return findings;
-    }
-    let findings = examine(&core.workshop.workers, subject, settings.verify_timeout, |device| {
-        subject.denial(settings, Some(device))
-    });
-    // A panic in `verify` is the plugin's fault, and says nothing of the driver.
-    if findings.is_fleeting()
-        || findings
-            .failures()
-            .any(|failure| matches!(failure.kind(), ErrorKind::Plugin | ErrorKind::Panicked))
-    {
-        cache.remove(Shelf::Verdicts, subject.key);
-    } else {
-        cache.write(Shelf::Verdicts, subject.key, &findings, SMALL_SHELF);
-    }
-    findings
 }

@@ -1,114 +1,161 @@
-//! Starts and stops plugins, registers drivers' verdicts and ends idle workers, one order at a time.
+//! The one thread that changes a host's state: it starts and stops plugins, registers drivers'
+//! verdicts and ends idle workers, and publishes a snapshot after each step.
 //!
 //! A start, a change of settings and a rescan all take the same path: compare what runs with what
-//! should, and mend the difference.
+//! should, and fix the difference.
 
 mod drivers;
 mod plugins;
 
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+use gpuhost_plugin_api::Error;
 
 use self::drivers::Drivers;
 use self::plugins::Plugins;
+use crate::cache::Section;
 use crate::carried::Carried;
-use crate::leases::Lender;
-use crate::post::Duty;
-use crate::state::{Core, Order};
+use crate::core::Core;
+use crate::registry::DeviceState;
+use crate::state::{Message, Need, Snapshot};
 
-/// How often the settings are looked at for a subscriber, and idle workers at the most.
-const ROUND: Duration = Duration::from_millis(250);
+/// How often the inputs are looked at for a subscriber.
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+/// How often they, and idle contexts, are looked at while there is any context.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Supervisor {
+/// How much of what is known is believed.
+#[derive(Clone, Copy, PartialEq)]
+enum Scan {
+    /// All of it.
+    Usual,
+    /// Only what the cache has, as after another process's rescan.
+    FromCache,
+    /// None of it.
+    Afresh,
+}
+
+/// A back end's own failure, with its plugin's id.
+type Outcome = Result<(), (String, Error)>;
+
+struct Supervisor {
     core: Arc<Core>,
-    orders: Receiver<Order>,
+    state: Snapshot,
     plugins: Plugins,
     drivers: Drivers,
-    /// Last, so that the plugins are gone before anyone is told so.
-    _stopped: Stopped,
+}
+
+/// Ends the host's state for every reader, even if the supervisor panics.
+struct Ending(Arc<Core>);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.state.end();
+        self.0.runtime.events.close();
+    }
+}
+
+/// The body of the supervisor's thread.
+pub fn run(core: Arc<Core>, carried: &[&'static Carried]) {
+    let _ending = Ending(core.clone());
+    let (plugins, drivers) =
+        (Plugins::new(core.clone(), carried.into()), Drivers::new(core.clone()));
+    let state = Snapshot::clone(&core.state.published());
+    core.state.awaited(|| Supervisor { core: core.clone(), state, plugins, drivers }.serve());
 }
 
 impl Supervisor {
-    pub fn new(
-        lender: Arc<Lender>,
-        carried: Vec<&'static Carried>,
-        orders: Receiver<Order>,
-    ) -> Self {
-        let core = lender.core.clone();
-        let (plugins, drivers) = (Plugins::new(lender, carried), Drivers::new(core.clone()));
-        Supervisor { _stopped: Stopped(core.clone()), core, orders, plugins, drivers }
-    }
-
-    /// Returns whether more orders may follow.
-    fn obey(&mut self, order: Order) -> bool {
-        let Supervisor { core, plugins, drivers, .. } = self;
-        let outcome = match order {
-            Order::Wake => return true,
-            Order::Stop => {
-                let bays: Vec<_> = core.state.lock().registry.bays().cloned().collect();
-                bays.iter().for_each(|bay| bay.clear());
-                plugins.stop_all();
-                return false;
-            }
-            Order::Verified(subject, scan, findings) => drivers.take(&subject, scan, findings),
-            Order::PluginFailed(id, error) => Err((id, error)),
-            Order::Reconcile | Order::Rescan => {
-                let afresh = matches!(order, Order::Rescan);
-                plugins.reconcile(afresh);
-                drivers.reconcile(afresh)
-            }
-        };
-        let mut outcome = outcome.and_then(|()| drivers.diagnose());
-        while let Err((id, error)) = outcome {
-            plugins.fail(&id, error);
-            outcome = drivers.reconcile(false).and_then(|()| drivers.diagnose());
-        }
-        core.state.lock().unfinished -= 1;
-        core.changed.notify_all();
-        true
-    }
-}
-
-impl Duty for Supervisor {
-    fn catch_up(&mut self) -> bool {
-        let orders: Vec<_> = self.orders.try_iter().collect();
-        // A host that is dropped unused need not start its plugins first.
-        let last = orders.iter().position(|order| matches!(order, Order::Stop)).unwrap_or(0);
-        orders.into_iter().skip(last).all(|order| self.obey(order))
-    }
-
-    fn stay(&mut self) {
+    fn serve(mut self) {
+        let mut interval = Duration::MAX;
         loop {
-            if self.orders.recv_timeout(round(&self.core)).is_ok_and(|order| !self.obey(order)) {
-                return;
+            match self.core.state.receive(interval) {
+                Some(Message::Stop) => break,
+                Some(message) => self.handle(message),
+                None if self.is_behind() => self.handle(Message::Refresh),
+                None => {}
             }
+            interval = match (self.end_idle_contexts(), self.core.runtime.events.has_subscribers())
+            {
+                (_, true) => WATCH_INTERVAL,
+                (true, _) => IDLE_INTERVAL.min(self.idle_timeout()).max(WATCH_INTERVAL),
+                _ => Duration::MAX,
+            };
         }
+        self.state.registry.contexts().for_each(|it| _ = it.end_idle(Duration::ZERO));
+        // Subscribers hear of no change that is only due to the end.
+        self.core.runtime.events.close();
+        (self.state.running, self.state.registry) = Default::default();
+        self.core.state.publish(&mut self.state);
+        self.plugins.stop_all();
     }
-}
 
-/// Does the housekeeping, and returns how soon there will be more.
-fn round(core: &Core) -> Duration {
-    let (watched, bays) = (
-        core.workshop.events.has_subscribers(),
-        core.state.lock().registry.bays().cloned().collect::<Vec<_>>(),
-    );
-    let loaded = if watched { core.settings() } else { core.workshop.preferences.current() };
-    let idle = loaded.settings.idle_timeout;
-    match bays.iter().fold(false, |any_left, bay| bay.reap(idle) | any_left) {
-        _ if watched => ROUND,
-        true => (idle / 8).max(ROUND),
-        false => Duration::MAX,
+    fn is_behind(&self) -> bool {
+        !self.core.state.inputs(Need::Nothing).is_same_as(&self.state.inputs)
+            || self.state.has_retry_due()
     }
-}
 
-/// Lets every waiter go when the supervisor ends, even by a panic.
-struct Stopped(Arc<Core>);
+    fn handle(&mut self, message: Message) {
+        let outcome = match message {
+            Message::Verified(driver, scan, outcome) => {
+                self.drivers.take(&mut self.state, &driver, scan, outcome)
+            }
+            Message::PluginFailed(id, error) => Err((id, error)),
+            Message::Rescan => self.rescan(),
+            _ => self.refresh(),
+        };
+        let mut outcome = outcome.and_then(|()| self.drivers.diagnose(&mut self.state));
+        while let Err((id, error)) = outcome {
+            self.plugins.mark_failed(&id, error);
+            outcome =
+                self.reconcile(Scan::Usual).and_then(|()| self.drivers.diagnose(&mut self.state));
+        }
+        self.state.is_starting = false;
+        self.core.state.publish(&mut self.state);
+    }
 
-impl Drop for Stopped {
-    fn drop(&mut self) {
-        self.0.state.lock().stopped = true;
-        self.0.changed.notify_all();
-        self.0.workshop.events.close();
+    fn refresh(&mut self) -> Outcome {
+        let old = std::mem::replace(&mut self.state.inputs, self.core.state.inputs(Need::Nothing));
+        let is_retry = self.state.plugin_retry.is_some_and(|it| it.is_due(SystemTime::now()));
+        if is_retry || self.state.inputs.is_after_rescan(&old) {
+            self.reconcile(Scan::FromCache)?;
+        } else if !self.state.inputs.starts_the_same_as(&old) {
+            self.reconcile(Scan::Usual)?;
+        }
+        self.drivers.retry_due(&mut self.state)
+    }
+
+    /// Other applications' verdicts go too, and those that are running follow the history.
+    fn rescan(&mut self) -> Outcome {
+        let (runtime, rescan) = (&self.core.runtime, Some(gpuhost_system::identity::unique()));
+        let _ = runtime.cache.trim(Section::Verdicts, 0);
+        runtime.history.update(|history| {
+            history.rescan = rescan;
+            history.faults.iter_mut().for_each(|fault| fault.resolved = true);
+        });
+        self.state.inputs = self.core.state.inputs(Need::Devices);
+        self.reconcile(Scan::Afresh)
+    }
+
+    fn reconcile(&mut self, scan: Scan) -> Outcome {
+        self.state.is_starting = true;
+        self.plugins.reconcile(&mut self.state, scan);
+        self.drivers.reconcile(&mut self.state, scan)
+    }
+
+    /// Returns whether any context is left. A device that may not be used keeps no idle one.
+    fn end_idle_contexts(&self) -> bool {
+        let listing = &self.state.listing;
+        let is_usable =
+            |id| listing.device(id).is_some_and(|it| it.enabled && it.state == DeviceState::Ready);
+        let timeout = |id| if is_usable(id) { self.idle_timeout() } else { Duration::ZERO };
+        listing
+            .contexts
+            .iter()
+            .fold(false, |any_left, (id, it)| it.end_idle(timeout(id)) | any_left)
+    }
+
+    fn idle_timeout(&self) -> Duration {
+        self.state.inputs.loaded.settings.idle_timeout
     }
 }

@@ -2,45 +2,47 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, SystemTime};
 
-use gpuhost_plugin_api::{Error, ErrorKind, Result, Services};
-use gpuhost_settings::{PluginSettings, Settings};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result, Services};
+use gpuhost_settings::PluginSettings;
+use gpuhost_system::Deadline;
 
+use super::Scan;
 use crate::carried::Carried;
-use crate::events::Event;
-use crate::leases::Lender;
+use crate::core::Core;
+use crate::drivers::Retry;
 use crate::plugins::{self, Candidate, Inspector, PluginState, PluginStatus, Running};
-use crate::services::{APPLICATION, Desk};
+use crate::services::{APPLICATION, PluginServices};
+use crate::state::Snapshot;
 use crate::text::clean;
 
-const SHUTDOWN_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Plugins {
-    lender: Arc<Lender>,
+    core: Arc<Core>,
     carried: Vec<&'static Carried>,
     /// In the order in which they start; `None` before the first look.
     candidates: Option<Vec<Candidate>>,
     /// In the order in which they started.
-    running: Vec<(Arc<Running>, Arc<Desk>)>,
+    running: Vec<(Arc<Running>, Arc<PluginServices>)>,
     /// Each stays failed until a rescan or until its settings change.
     failed: HashMap<String, (PluginSettings, Error)>,
 }
 
 impl Plugins {
-    pub fn new(lender: Arc<Lender>, carried: Vec<&'static Carried>) -> Self {
-        Plugins { lender, carried, candidates: None, running: Vec::new(), failed: HashMap::new() }
+    pub fn new(core: Arc<Core>, carried: Vec<&'static Carried>) -> Self {
+        Plugins { core, carried, candidates: None, running: Vec::new(), failed: HashMap::new() }
     }
 
-    pub fn reconcile(&mut self, afresh: bool) {
-        let core = self.lender.core.clone();
-        let settings = &core.workshop.preferences.current().settings;
-        self.failed.retain(|id, (with, _)| !afresh && *with == settings.plugin(id));
+    pub fn reconcile(&mut self, state: &mut Snapshot, scan: Scan) {
+        let settings = &state.inputs.loaded.clone().settings;
+        self.failed.retain(|id, (with, _)| scan == Scan::Usual && *with == settings.plugin(id));
         // A file that has changed must be inspected again before this process opens it.
-        let candidates = self
-            .candidates
-            .take()
-            .filter(|known| !afresh && known.iter().all(|it| it.file.is_current()))
-            .unwrap_or_else(|| self.discover(settings, afresh));
+        let is_current = |known: &Vec<Candidate>| known.iter().all(|it| it.file.is_current());
+        let known = self.candidates.take().filter(|known| scan == Scan::Usual && is_current(known));
+        let candidates = self.discover(state, known, scan);
         let usable: HashMap<_, _> = candidates
             .iter()
             .filter(|it| it.defect.is_none())
@@ -69,15 +71,16 @@ impl Plugins {
             let (id, own) = (&candidate.manifest.id, settings.plugin(&candidate.manifest.id));
             let other =
                 |id: &str| Some((usable.get(id)?.manifest.version.as_str(), staying.contains(id)));
-            let obstacle =
-                candidate.defect.clone().or_else(|| Some(self.failed.get(id)?.1.clone()));
-            let state = match obstacle
-                .or_else(|| plugins::unmet_dependency(&candidate.manifest, other))
-            {
+            let failure = self.failed.get(id).map(|(_, failure)| failure.clone());
+            let failure = failure.or_else(|| plugins::unmet_dependency(&candidate.manifest, other));
+            let state = match (candidate.defect.clone(), failure) {
                 _ if !own.enabled => PluginState::Disabled,
-                Some(obstacle) => failed(obstacle),
-                None if staying.contains(id) => PluginState::Running,
-                None => self.start(candidate, own).map_or_else(failed, |()| PluginState::Running),
+                (Some(PluginState::Failed(failure)), _) | (None, Some(failure)) => failed(failure),
+                (Some(state), _) => state,
+                _ if staying.contains(id) => PluginState::Running,
+                _ => self
+                    .start(candidate, own, settings.verify_timeout)
+                    .map_or_else(failed, |()| PluginState::Running),
             };
             staying.extend((state == PluginState::Running).then(|| id.clone()));
             statuses.push(PluginStatus {
@@ -87,108 +90,143 @@ impl Plugins {
             });
         }
         self.candidates = Some(candidates);
-        let mut state = core.state.lock();
         state.running = self.running.iter().map(|(plugin, _)| plugin.clone()).collect();
-        if std::mem::replace(&mut state.plugins, statuses) != state.plugins {
-            core.workshop.events.emit(Event::PluginsChanged);
-        }
+        // A lack of descriptors, say, is the host's trouble and passes.
+        let mut failures =
+            statuses.iter().filter(|it| it.path.is_none()).filter_map(|it| it.state.reason());
+        let may_pass = failures.any(|it| matches!(it.kind(), ErrorKind::Io | ErrorKind::Plugin));
+        state.plugin_retry = may_pass.then(|| Retry::after(state.plugin_retry, SystemTime::now()));
+        state.plugins = statuses.into();
     }
 
-    /// Stops a plugin that has failed while running, and those that depend on it.
-    pub fn fail(&mut self, id: &str, error: Error) {
+    /// Has the next [`Plugins::reconcile`] stop a running plugin, and those that depend on it.
+    pub fn mark_failed(&mut self, id: &str, error: Error) {
         if let Some((plugin, _)) = self.running.iter().find(|(plugin, _)| plugin.id() == id) {
             self.failed.insert(id.into(), (plugin.settings.clone(), error));
         }
-        self.reconcile(false);
     }
 
     pub fn stop_all(&mut self) {
-        let published = std::mem::take(&mut self.lender.core.state.lock().running);
-        drop(published);
         self.stop(|_| true);
     }
 
-    fn discover(&self, settings: &Settings, afresh: bool) -> Vec<Candidate> {
-        let core = &self.lender.core;
+    /// The `known` candidates, or else those that are found now.
+    fn discover(
+        &self,
+        state: &mut Snapshot,
+        known: Option<Vec<Candidate>>,
+        scan: Scan,
+    ) -> Vec<Candidate> {
+        let Core { runtime, folders, .. } = &*self.core;
+        let folders = folders.named_plugins.iter().chain([&folders.user_plugins]);
+        let paths = if known.is_none() { plugins::files(folders) } else { Vec::new() };
+        // Before any of their code runs, so that a request that may not wait knows to give up.
+        state.has_foreign_plugins |= !paths.is_empty();
+        if state.has_foreign_plugins {
+            self.core.state.publish(state);
+        }
+        if let Some(known) = known {
+            return known;
+        }
         let inspector = Inspector {
-            workers: &core.workshop.workers,
-            cache: &core.workshop.cache,
-            patience: settings.verify_timeout,
-            afresh,
+            workers: &runtime.workers,
+            cache: &runtime.cache,
+            timeout: state.inputs.loaded.settings.verify_timeout,
+            afresh: scan == Scan::Afresh,
         };
-        let folders = core.folders.named_plugins.iter().chain([&core.folders.user_plugins]);
-        let found = plugins::discover(folders, &self.carried, &inspector);
+        let found = plugins::discover(&paths, &self.carried, &inspector);
         let (sound, defective): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|it| it.defect.is_none());
         let order = plugins::start_order(&sound.iter().map(|it| &it.manifest).collect::<Vec<_>>());
         order
             .into_iter()
-            .map(|(index, defect)| Candidate { defect, ..sound[index].clone() })
+            .map(|(index, defect)| Candidate {
+                defect: defect.map(PluginState::Failed),
+                ..sound[index].clone()
+            })
             .chain(defective)
             .collect()
     }
 
-    fn start(&mut self, candidate: &Candidate, settings: PluginSettings) -> Result<()> {
-        let Candidate { manifest, file, .. } = candidate;
+    fn start(
+        &mut self,
+        candidate: &Candidate,
+        settings: PluginSettings,
+        timeout: Duration,
+    ) -> Result<()> {
+        let Candidate { manifest, file, .. } = candidate.clone();
+        let (id, with) = (manifest.id.clone(), settings.clone());
         let started = (|| {
-            if manifest.id == APPLICATION {
+            if id == APPLICATION {
                 return Err(Error::new(ErrorKind::Plugin, "its id is reserved"));
             }
-            let (desk, entry) = (
-                Desk::new(
-                    &self.lender,
-                    &manifest.id,
-                    plugins::setting_values(&manifest.settings, &settings)?,
-                ),
-                plugins::load(file)?,
-            );
-            let (manifest, file, settings, services) =
-                (manifest.clone(), file.clone(), settings.clone(), Services::new(desk.clone()));
-            let plugin =
-                Running { manifest, file, settings, backend: entry.find()?, entry, services };
-            match plugin.entry.init(&plugin.services) {
-                Ok(()) => Ok((Arc::new(plugin), desk)),
-                Err(failure) => {
-                    desk.close(&self.lender.core);
-                    Err(plugin.explain(failure))
-                }
-            }
+            let values = plugins::setting_values(&manifest.settings, &settings)?;
+            let host = PluginServices::new(&self.core, &id, values);
+            let (services, is_carried) = (Services::new(host.clone()), file.is_carried());
+            let start = move || {
+                let entry = plugins::load(&file)?;
+                let plugin =
+                    Running { manifest, file, settings, backend: entry.find()?, entry, services };
+                plugin.entry.init(&plugin.services).map_err(|failure| plugin.explain(failure))?;
+                Ok(Arc::new(plugin))
+            };
+            let plugin = if is_carried { start() } else { self.within(timeout, "start", start) };
+            Ok((plugin.inspect_err(|_| host.close())?, host))
         })();
-        self.running.push(started.inspect_err(|error| {
-            drop(self.failed.insert(manifest.id.clone(), (settings, error.clone())))
-        })?);
-        tracing::debug!(plugin = manifest.id, version = manifest.version, "started a plugin");
+        self.running
+            .push(started.inspect_err(|error| {
+                drop(self.failed.insert(id.clone(), (with, error.clone())))
+            })?);
+        tracing::debug!(plugin = id, version = candidate.manifest.version, "started a plugin");
         Ok(())
     }
 
     fn stop(&mut self, should_stop: impl Fn(&Running) -> bool) {
         let stopping: Vec<_> =
             self.running.extract_if(.., |(plugin, _)| should_stop(plugin)).collect();
-        for (plugin, desk) in stopping.into_iter().rev() {
-            desk.close(&self.lender.core);
-            if let Err(error) = shut_down(&plugin) {
-                tracing::warn!(plugin = plugin.id(), "{error}");
-            }
-            self.lender.core.workshop.events.emit(Event::DevicesChanged);
+        for (plugin, services) in stopping.into_iter().rev() {
+            services.close();
+            let entry = plugin.entry.clone();
+            let stopped = match plugin.file.is_carried() {
+                true => entry.shutdown(),
+                false => self.within(SHUTDOWN_TIMEOUT, "stop", move || entry.shutdown()),
+            };
+            stopped.unwrap_or_else(|error| tracing::warn!(plugin = plugin.id(), "{error}"));
         }
     }
-}
 
-/// Another author's plugin may wait for a thread of its own that waits for the supervisor.
-fn shut_down(plugin: &Running) -> Result<()> {
-    if plugin.file.is_carried() {
-        return plugin.entry.shutdown();
+    /// Runs another author's code, which may never return, on a thread that can be left behind.
+    fn within<T: Send + 'static>(
+        &self,
+        timeout: Duration,
+        verb: &str,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (state, (done, result)) = (self.core.state.clone(), channel());
+        let thread = std::thread::Builder::new().name("gpuhost-plugin".into());
+        thread
+            .spawn(move || drop(done.send(state.awaited(work))))
+            .map_err(|it| Error::io("start a thread", it))?;
+        let mut deadline = Deadline::after(timeout);
+        while let Some(step) = deadline.next_step() {
+            match result.recv_timeout(step) {
+                Err(RecvTimeoutError::Timeout) => {}
+                result => return result.map_err(Error::other)?,
+            }
+        }
+        let message = format!("it did not {verb} within {}", crate::text::time(timeout));
+        let advice = "If it needs that long, raise `verify_timeout`. Otherwise switch it off.";
+        Err(Error::new(ErrorKind::Hung, message)
+            .with_advice(advice)
+            .with_action(ActionKind::Rescan))
     }
-    let (entry, (done, result)) = (plugin.entry.clone(), std::sync::mpsc::channel());
-    let _ = std::thread::Builder::new().spawn(move || done.send(entry.shutdown()));
-    let late = |_| Err(Error::new(ErrorKind::Hung, "going on without its shutdown"));
-    result.recv_timeout(SHUTDOWN_PATIENCE).unwrap_or_else(late)
 }
 
 /// The reason is the plugin's own text, so it is cut to a line.
 fn failed(reason: Error) -> PluginState {
-    let advice =
-        reason.advice().unwrap_or("Report this to the plugin's author, or remove the file.");
-    let brief = Error::new(reason.kind(), clean(reason.message(), 300));
-    PluginState::Failed(brief.with_advice(clean(advice, 500)))
+    let remedy = reason.remedy();
+    let usual = "Report this to the plugin's author, or remove the file.";
+    let advice = if reason.advice().is_some() { clean(&remedy.text, 500) } else { usual.into() };
+    let brief = Error::new(reason.kind(), clean(reason.message(), 300)).with_advice(advice);
+    PluginState::Failed(remedy.actions.into_iter().fold(brief, Error::with_action))
 }

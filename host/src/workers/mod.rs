@@ -5,18 +5,15 @@ mod output;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
-use gpuhost_settings::files::Stamp;
-use gpuhost_worker::protocol::{Report, Start, Task};
-use gpuhost_worker::socket;
+use gpuhost_system::files::Stamp;
+use gpuhost_system::{Child, Deadline, Handle};
+use gpuhost_worker::protocol::{self, Report, Start, Task};
 use parking_lot::Mutex;
 
 pub use self::monitor::Ending;
@@ -27,7 +24,7 @@ use crate::cache::Key;
 use crate::carried::{self, Carried};
 
 /// How long a send may wait for a worker that has stopped reading.
-const SEND_PATIENCE: Duration = Duration::from_secs(10);
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The library that a plugin is loaded from.
 #[derive(Clone)]
@@ -57,13 +54,13 @@ impl PluginFile {
 
 /// The workers of one host.
 pub struct Workers {
-    roll: Mutex<Roll>,
+    started: Mutex<Started>,
     /// Takes what the workers of contexts print.
     on_output: Option<OutputSink>,
 }
 
 #[derive(Default)]
-struct Roll {
+struct Started {
     /// Each with whether it serves a context, which may outlive the host.
     processes: Vec<(Weak<Process>, bool)>,
     closed: bool,
@@ -71,7 +68,7 @@ struct Roll {
 
 impl Workers {
     pub fn new(on_output: Option<OutputSink>) -> Self {
-        Workers { roll: Mutex::default(), on_output }
+        Workers { started: Mutex::default(), on_output }
     }
 
     /// Starts a worker on a task. `name` marks what it prints, and `ended` is called when it ends.
@@ -84,35 +81,23 @@ impl Workers {
         ended: impl FnOnce(&Ending) + Send + 'static,
     ) -> Result<Worker> {
         let failed = |cause| Error::io("start a worker", cause);
-        let mut command = Command::new(carried::WORKER.path()?);
-        for (name, value) in environment {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        let (ours, theirs) = UnixStream::pair().map_err(failed)?;
-        let (output, printed) = io::pipe().map_err(failed)?;
-        ours.set_write_timeout(Some(SEND_PATIENCE)).map_err(failed)?;
-        // A group of its own, so that Ctrl-C reaches the application alone.
-        command.arg0("gpuhost-worker").arg(name).process_group(0).stdin(OwnedFd::from(theirs));
-        command.stdout(printed.try_clone().map_err(failed)?).stderr(printed);
-        let child = command.spawn().map_err(failed)?;
-        drop(command);
+        let mut command = Command::new(carried::WORKER.handle()?.path());
+        set_variables(command.arg(name), environment);
+        let (child, socket) = Child::spawn(command, "gpuhost-worker").map_err(failed)?;
         let serves = matches!(task, Task::Serve(_));
-        let output = Output::new(name, output, self.on_output.clone().filter(|_| serves));
-        let worker = Worker(Process::watch(child, ours, output, ended).map_err(failed)?);
+        let output = Output::new(name, self.on_output.clone().filter(|_| serves));
+        let worker = Worker(Process::watch(child, socket, output, ended).map_err(failed)?);
 
-        let mut roll = self.roll.lock();
-        if roll.closed && !serves {
+        let mut started = self.started.lock();
+        if started.closed && !serves {
             return Err(dismissed());
         }
-        roll.processes.retain(|(process, _)| process.strong_count() > 0);
-        roll.processes.push((Arc::downgrade(&worker.0), serves));
-        drop(roll);
+        started.processes.retain(|(process, _)| process.strong_count() > 0);
+        started.processes.push((Arc::downgrade(&worker.0), serves));
+        drop(started);
         let (plugin, file) = match plugin {
             PluginFile::Disk(path, _) => (Some(path.clone()), None),
-            PluginFile::Carried(carried) => (None, Some(carried.descriptor()?)),
+            PluginFile::Carried(carried) => (None, Some(carried.handle()?)),
         };
         worker.send(&Start { plugin, task }, file)?;
         Ok(worker)
@@ -120,9 +105,10 @@ impl Workers {
 
     /// Ends the workers that inspect and verify, and allows no more.
     pub fn close(&self) {
-        let mut roll = self.roll.lock();
-        roll.closed = true;
-        roll.processes
+        let mut started = self.started.lock();
+        started.closed = true;
+        started
+            .processes
             .iter()
             .filter(|(_, serves)| !serves)
             .filter_map(|(it, _)| it.upgrade())
@@ -134,7 +120,7 @@ impl Workers {
     pub fn linger(&self) {
         let deadline = Instant::now() + Duration::from_millis(25);
         let processes: Vec<_> =
-            self.roll.lock().processes.iter().filter_map(|(it, _)| it.upgrade()).collect();
+            self.started.lock().processes.iter().filter_map(|(it, _)| it.upgrade()).collect();
         for process in processes.iter().filter(|process| process.was_told_to_end()) {
             if self.on_output.is_some() {
                 process.await_last_output(Duration::from_secs(5));
@@ -152,24 +138,15 @@ impl Worker {
         self.0.pid
     }
 
-    pub fn send(
-        &self,
-        message: &impl serde::Serialize,
-        file: Option<BorrowedFd<'_>>,
-    ) -> Result<()> {
-        socket::send(&self.0.socket, message, file)
-            .map_err(|cause| self.failure(&cause, SEND_PATIENCE, "starting"))
+    pub fn send(&self, message: &impl serde::Serialize, handle: Option<&Handle>) -> Result<()> {
+        protocol::send(&self.0.socket, message, handle, SEND_TIMEOUT)
+            .map_err(|cause| self.failure(&cause, SEND_TIMEOUT, "starting"))
     }
 
     /// The next report. If none comes, the error says what happened while it was `doing` that.
-    pub fn receive(&self, patience: Duration, doing: &str) -> Result<Report> {
-        self.receive_by(Instant::now(), patience, doing)
-    }
-
-    /// As [`Worker::receive`], with a patience that began `since`.
-    pub fn receive_by(&self, since: Instant, patience: Duration, doing: &str) -> Result<Report> {
-        let received = socket::receive(&self.0.socket, patience.saturating_sub(since.elapsed()));
-        received.map(|(report, _)| report).map_err(|cause| self.failure(&cause, patience, doing))
+    pub fn receive(&self, deadline: &mut Deadline, doing: &str) -> Result<Report> {
+        let received = protocol::receive(&self.0.socket, deadline);
+        received.map(|(report, _)| report).map_err(|it| self.failure(&it, deadline.limit(), doing))
     }
 
     /// Whether it has ended, or is about to.
@@ -188,16 +165,16 @@ impl Worker {
         self.0.ending(Duration::from_secs(5)).unwrap_or_default()
     }
 
-    fn failure(&self, cause: &io::Error, patience: Duration, doing: &str) -> Error {
+    fn failure(&self, cause: &io::Error, timeout: Duration, doing: &str) -> Error {
         self.end();
         match cause.kind() {
             // Its status may be lost to an application that ignores `SIGCHLD`, and must blame nobody.
             _ if self.0.was_dismissed() => dismissed(),
             io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => {
-                let patience = crate::text::time(patience);
+                let timeout = crate::text::time(timeout);
                 Error::new(
                     ErrorKind::Hung,
-                    format!("it did not answer for {patience} while {doing}, and was ended"),
+                    format!("it did not answer for {timeout} while {doing}, and was ended"),
                 )
             }
             io::ErrorKind::InvalidData => Error::new(
@@ -206,10 +183,10 @@ impl Worker {
             ),
             _ => {
                 let ending = self.end_and_wait();
-                // A kill from outside, or for want of memory, says nothing about the code inside.
-                let kind =
-                    if ending.is_from_outside() { ErrorKind::Busy } else { ErrorKind::Crashed };
-                Error::new(kind, format!("it {ending} while {doing}{}", ending.last_words()))
+                Error::new(
+                    ending.kind(),
+                    format!("it {ending} while {doing}{}", ending.last_words()),
+                )
             }
         }
     }
@@ -221,11 +198,21 @@ impl Drop for Worker {
     }
 }
 
+/// Sets variables, and removes those without a value.
+pub fn set_variables(command: &mut Command, variables: &BTreeMap<String, Option<String>>) {
+    for (name, value) in variables {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+}
+
 fn dismissed() -> Error {
     Error::new(ErrorKind::Cancelled, "the host has shut down")
 }
 
 /// The error for a report that does not belong to the worker's task.
-pub fn out_of_turn() -> Error {
-    Error::new(ErrorKind::Plugin, "its worker answered out of turn")
+pub fn unexpected_report() -> Error {
+    Error::new(ErrorKind::Plugin, "its worker sent an unexpected reply")
 }

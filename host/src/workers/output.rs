@@ -1,6 +1,5 @@
 //! What a worker prints: a driver's messages, and its kernels' `printf`.
 
-use std::io::{PipeReader, Read};
 use std::sync::Arc;
 
 use crate::text::clean;
@@ -12,7 +11,6 @@ const LIMIT: usize = 64 << 10;
 pub type OutputSink = Arc<dyn Fn(&str) + Send + Sync>;
 
 pub struct Output {
-    pub pipe: PipeReader,
     name: String,
     sink: Option<OutputSink>,
     logged_bytes: usize,
@@ -22,19 +20,15 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(name: &str, pipe: PipeReader, sink: Option<OutputSink>) -> Self {
+    pub fn new(name: &str, sink: Option<OutputSink>) -> Self {
         let (logged_bytes, held, last_line) = Default::default();
-        Output { pipe, name: name.into(), sink, logged_bytes, held, last_line }
+        Output { name: name.into(), sink, logged_bytes, held, last_line }
     }
 
-    /// Takes all that the pipe can hold, and returns whether more may come.
-    pub fn take(&mut self) -> bool {
-        let mut bytes = vec![0; LIMIT];
-        let Ok(len @ 1..) = self.pipe.read(&mut bytes) else { return false };
-        self.held.extend(&bytes[..len]);
+    pub fn take(&mut self, bytes: &[u8]) {
+        self.held.extend(bytes);
         let lines = self.held.iter().rposition(|&byte| byte == b'\n').map(|end| end + 1);
         self.pass_on(lines.unwrap_or(if self.held.len() < LIMIT { 0 } else { self.held.len() }));
-        true
     }
 
     /// Passes on the rest, and returns the last line.

@@ -1,7 +1,7 @@
 //! The small program in which vendor code runs, and what it shares with the host.
 //!
 //! A worker does one [`Task`](protocol::Task): it inspects a plugin, verifies a driver, or serves a
-//! device. Tasks, reports and descriptors go over a [socket]. A device's commands go
+//! device. Tasks, reports and handles go over a socket. A device's commands go
 //! through [shared memory](channel), so that queuing one costs no system call.
 //!
 //! Host and worker are always built together, so the protocol has no version.
@@ -12,4 +12,3 @@ pub mod memory;
 pub mod protocol;
 pub mod queue;
 pub mod serve;
-pub mod socket;

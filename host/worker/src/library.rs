@@ -5,21 +5,20 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use gpuhost_plugin_api::wire::{Entry, Layout, LogSink, ROOT_SYMBOL, instantiate};
+use gpuhost_plugin_api::wire::{Entry, LogSink, ROOT_SYMBOL, instantiate};
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
-use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use gpuhost_system::process::open_library;
 
 /// Opens a library, checks its ABI and makes an instance of its plugin.
 ///
 /// This runs the library's code: the host calls it only for a file that a worker has survived.
 /// The library is never unloaded, since its threads and function pointers may outlive the plugin.
-pub fn load(path: &Path, layout: Layout, log: &Arc<dyn LogSink>) -> Result<Arc<dyn Entry>> {
+pub fn load(path: &Path, log: &Arc<dyn LogSink>) -> Result<Arc<dyn Entry>> {
     let refused = |message: String| {
         Error::new(ErrorKind::Plugin, message).with_advice("Install it again, or remove the file.")
     };
-    // SAFETY: a plugin is trusted code. `RTLD_NOW` makes a missing symbol an error here, in the
-    // inspection, and not a crash at its first use.
-    let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+    // SAFETY: a plugin is trusted code.
+    let library = unsafe { open_library(path) }.map_err(|error| {
         let cause =
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
         let cause = cause.trim_start_matches(&format!("{}: ", path.display()));
@@ -30,5 +29,5 @@ pub fn load(path: &Path, layout: Layout, log: &Arc<dyn LogSink>) -> Result<Arc<d
     let header = unsafe { library.get::<*const ()>(ROOT_SYMBOL) }
         .map_err(|_| refused("it is a library, but not a gpuhost plugin".into()))?;
     // SAFETY: that is the root symbol's address, and the library stays loaded.
-    unsafe { instantiate(*header, layout, log) }
+    unsafe { instantiate(*header, log) }
 }

@@ -38,11 +38,11 @@ impl Queue {
     }
 
     /// Asks the device what has finished, and returns whether anything more has.
-    pub fn poll(&mut self, patience: Duration) -> Result<bool> {
+    pub fn poll(&mut self, timeout: Duration) -> Result<bool> {
         if self.running.is_empty() {
             return Ok(false);
         }
-        let finished = self.running.len().saturating_sub(self.device.unfinished(patience)?);
+        let finished = self.running.len().saturating_sub(self.device.unfinished(timeout)?);
         self.running.drain(..finished);
         Ok(finished > 0)
     }
@@ -65,6 +65,6 @@ impl Queue {
 
 /// How long to sleep between looks at a device that has been busy for `so_far`: short enough to
 /// add little to any wait, and long enough to cost little in a long one.
-pub fn patience(so_far: Duration) -> Duration {
+pub fn poll_interval(so_far: Duration) -> Duration {
     (so_far / 128).clamp(Duration::from_micros(50), Duration::from_millis(2))
 }

@@ -1,19 +1,18 @@
 //! The loop in which a worker feeds its device from a channel.
 
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::backend::{Command, Device, Reply, ResourceId};
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_system::{Deadline, Socket};
 
 use crate::channel::{Channel, Inbox, Spin};
 use crate::memory::{self, Named};
-use crate::protocol::{self, Answer, Order};
-use crate::queue::{Queue, patience};
-use crate::socket;
+use crate::protocol::{self, Answer, Cause, Instruction, NotRun, Ticket};
+use crate::queue::{Queue, poll_interval};
 
 /// A driver cannot take a command back, so it gets only enough to stay busy and the rest stay
 /// cancellable: two while commands are slow, and more while they are quick.
@@ -24,7 +23,7 @@ const SLOW: Duration = Duration::from_millis(1);
 pub fn serve(
     device: Arc<dyn Device>,
     channel: &Channel,
-    socket: &UnixStream,
+    socket: &Socket,
     spin: Spin,
 ) -> io::Result<()> {
     let mut server = Server {
@@ -32,7 +31,7 @@ pub fn serve(
         socket,
         spin,
         queue: Queue::new(device),
-        orders: Inbox::default(),
+        instructions: Inbox::default(),
         answered: 0,
         frame: Vec::new(),
         window: *WINDOW.start(),
@@ -47,10 +46,10 @@ pub fn serve(
 
 struct Server<'a> {
     channel: &'a Channel,
-    socket: &'a UnixStream,
+    socket: &'a Socket,
     spin: Spin,
     queue: Queue,
-    orders: Inbox,
+    instructions: Inbox,
     answered: u64,
     frame: Vec<u8>,
     window: usize,
@@ -60,32 +59,37 @@ impl Server<'_> {
     fn step(&mut self) -> Result<()> {
         let channel = self.channel;
         let full = self.queue.running() >= self.window;
-        let order =
-            if full { Ok(None) } else { self.orders.next(&channel.orders, || channel.host.ring()) };
-        if let Some((order, ticket)) = order.map_err(broken)? {
-            self.obey(order, ticket)?;
+        let instruction = if full {
+            Ok(None)
+        } else {
+            self.instructions.next(&channel.instructions, || channel.host.notify())
+        };
+        if let Some((instruction, ticket)) = instruction.map_err(broken)? {
+            self.carry_out(instruction, ticket)?;
         } else if self.queue.running() > 0 {
             self.await_device(full)?;
         } else {
-            let ordered = || self.orders.is_behind(&channel.orders);
-            if !self.spin.until(ordered) {
+            let has_more = || self.instructions.is_behind(&channel.instructions);
+            if !self.spin.until(has_more) {
                 // How quick the last commands were says nothing of those after a pause.
                 self.window = *WINDOW.start();
-                channel.worker.sleep_unless(Duration::MAX, ordered);
+                channel.worker.sleep_unless(Duration::MAX, has_more);
             }
         }
         if channel.finished.load(SeqCst) != self.queue.finished() {
             channel.finished.store(self.queue.finished(), SeqCst);
-            channel.host.ring();
+            channel.host.notify();
         }
         Ok(())
     }
 
-    /// Waits until a command finishes or, while there is room for it, an order arrives.
+    /// Waits until a command finishes or, while there is room for it, an instruction arrives.
     fn await_device(&mut self, full: bool) -> Result<()> {
         let (start, mut outcome) = (Instant::now(), Ok(()));
-        let mut ready = |patience| match self.queue.poll(patience) {
-            Ok(finished) => finished || (!full && self.orders.is_behind(&self.channel.orders)),
+        let mut ready = |timeout| match self.queue.poll(timeout) {
+            Ok(finished) => {
+                finished || (!full && self.instructions.is_behind(&self.channel.instructions))
+            }
             Err(error) => {
                 outcome = Err(error);
                 true
@@ -94,7 +98,7 @@ impl Server<'_> {
         // After a slow command, the next is likely slow too, and the one behind it hides a late look.
         let slow_run = full && self.window == *WINDOW.start();
         if slow_run || !self.spin.until(|| ready(Duration::ZERO)) {
-            while !ready(patience(start.elapsed())) {}
+            while !ready(poll_interval(start.elapsed())) {}
         }
         if start.elapsed() > SLOW {
             self.window = *WINDOW.start();
@@ -104,31 +108,37 @@ impl Server<'_> {
         outcome
     }
 
-    fn obey(&mut self, order: Order<'_>, ticket: u64) -> Result<()> {
-        let (result, wanted) = match order {
-            Order::Queue(command) if self.drops(&command, ticket) => {
-                self.answer(&Answer::Dropped(ticket)).map_err(broken)?;
-                (Ok(Reply::Done), false)
+    fn carry_out(&mut self, instruction: Instruction<'_>, ticket: Ticket) -> Result<()> {
+        let unless_lost = |result: Result<Reply>| match result {
+            Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
+            result => Ok(result),
+        };
+        let answer = match instruction {
+            Instruction::Queue(owner, command) => {
+                let cancellation = self.channel.cancellations.covering(owner.lease, ticket);
+                let cause = match cancellation.filter(|_| matches!(*command, Command::Launch(_))) {
+                    Some(up_to) => Some(Cause::Cancelled(up_to)),
+                    None => {
+                        unless_lost(self.queue.submit(ticket, &command))?.err().map(Cause::Failed)
+                    }
+                };
+                let memory = || protocol::memory_of(&command).collect();
+                cause.map(|cause| Answer::NotRun(NotRun { ticket, owner, memory: memory(), cause }))
             }
-            Order::Queue(command) => (self.queue.submit(ticket, &command), false),
-            Order::Call(command) => (self.queue.submit(ticket, &command), true),
-            Order::Attach(id) => (self.attach(id).map(|()| Reply::Done), true),
+            Instruction::Call(command) => {
+                Some(Answer::Reply(ticket, unless_lost(self.queue.submit(ticket, &command))?))
+            }
+            Instruction::Attach(id) => {
+                Some(Answer::Reply(ticket, unless_lost(self.attach(id).map(|()| Reply::Done))?))
+            }
         };
         self.queue.pass(ticket);
-        match result {
-            Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
-            result if wanted => self.answer(&Answer::Reply(ticket, result)).map_err(broken),
-            Err(error) => self.answer(&Answer::Failed(ticket, error)).map_err(broken),
-            Ok(_) => Ok(()),
-        }
-    }
-
-    fn drops(&self, command: &Command, ticket: u64) -> bool {
-        matches!(command, Command::Launch(_)) && ticket <= self.channel.cancelled.load(SeqCst)
+        answer.map_or(Ok(()), |answer| self.answer(&answer).map_err(broken))
     }
 
     fn attach(&self, id: ResourceId) -> Result<()> {
-        let ((), file) = socket::receive(self.socket, Duration::MAX).map_err(broken)?;
+        let ((), file) =
+            protocol::receive(self.socket, &mut Deadline::after(Duration::MAX)).map_err(broken)?;
         let file = file.ok_or_else(|| io::Error::other("the worker has too many open files"));
         let memory = file.and_then(|file| memory::map(&file, Arc::new(Named(id))));
         let memory =
@@ -141,7 +151,7 @@ impl Server<'_> {
         let (channel, mut rest) = (self.channel, &self.frame[..]);
         loop {
             rest = channel.answers.write(&mut self.answered, rest);
-            channel.host.ring();
+            channel.host.notify();
             if rest.is_empty() {
                 return Ok(());
             }

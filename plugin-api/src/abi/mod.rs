@@ -11,5 +11,5 @@ mod root;
 pub use object::Object;
 pub(crate) use object::contain;
 pub use raw::Raw;
-pub use root::{Layout, ROOT_SYMBOL, RootHeader, instantiate};
+pub use root::{ROOT_SYMBOL, RootHeader, instantiate};
 pub(crate) use root::{Root, RootRef};

@@ -34,34 +34,17 @@ impl RootModule for RootRef {
     const VERSION_STRINGS: VersionStrings = package_version_strings!();
 }
 
-/// Whether a library's layouts are compared with the host's, which takes a tenth of a warm start.
-#[derive(Clone, Copy, Debug)]
-pub enum Layout {
-    Check,
-    /// They are known to match: the library and the host come from one build.
-    BuiltWithTheHost,
-}
-
 /// Checks a library's ABI and makes an instance of its plugin.
 ///
 /// `RootModule::load_from_file` is of no use here: it remembers the first library for good.
 ///
 /// # Safety
 ///
-/// `header` is the address of [`ROOT_SYMBOL`] in a library that is never unloaded, and `layout`
-/// is true of it.
-pub unsafe fn instantiate(
-    header: *const (),
-    layout: Layout,
-    log: &Arc<dyn LogSink>,
-) -> Result<Arc<dyn Entry>> {
+/// `header` is the address of [`ROOT_SYMBOL`] in a library that is never unloaded.
+pub unsafe fn instantiate(header: *const (), log: &Arc<dyn LogSink>) -> Result<Arc<dyn Entry>> {
     // SAFETY: `AbiHeaderRef` is a transparent pointer to that symbol, and `upgrade` checks it.
     let header = unsafe { std::mem::transmute::<*const (), AbiHeaderRef>(header) };
-    let root = header.upgrade().and_then(|header| match layout {
-        Layout::Check => header.init_root_module(),
-        // SAFETY: the caller's promise.
-        Layout::BuiltWithTheHost => unsafe { header.init_root_module_with_unchecked_layout() },
-    });
+    let root = header.upgrade().and_then(|header| header.init_root_module());
     let root: RootRef = root.map_err(refusal)?;
     root.create()(Object::new(log)).into_result()
 }

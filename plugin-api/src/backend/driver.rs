@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, Remedy};
 
 /// Vendor code that is verified, and later run, in a process of its own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,8 @@ pub struct Driver {
     pub library: String,
     /// The variables to set, or with `None` to remove, so that a process sees this driver only.
     pub environment: BTreeMap<String, Option<String>>,
+    /// The variables with which a program sees neither this driver nor its cards.
+    pub hiding_environment: BTreeMap<String, String>,
     /// Files whose appearance or change makes a remembered verdict void. The host adds the
     /// libraries that the worker had mapped.
     pub watched_files: Vec<PathBuf>,
@@ -72,6 +74,8 @@ pub struct Check {
     pub message: String,
     /// What to do about it.
     pub advice: Option<String>,
+    /// The same as data.
+    pub remedy: Remedy,
 }
 
 crate::__record!("record"; Driver, Check);
@@ -93,6 +97,7 @@ impl Check {
             severity: Severity::Failure,
             kind: Some(finding.kind()),
             advice: finding.advice().map(str::to_owned),
+            remedy: finding.remedy(),
             ..Self::ok(subject, finding.message())
         }
     }

@@ -63,7 +63,7 @@ crate::interface! {
         fn attach(&self, id: ResourceId, memory: SharedMemory) -> Result<()>;
 
         /// Starts what is queued, and counts the commands answered with [`Reply::Queued`] that have
-        /// not finished. While none finishes, it may sleep for up to `patience`.
-        fn unfinished(&self, patience: Duration) -> Result<usize>;
+        /// not finished. While none finishes, it may sleep for up to `timeout`.
+        fn unfinished(&self, timeout: Duration) -> Result<usize>;
     }
 }

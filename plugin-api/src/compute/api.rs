@@ -37,8 +37,8 @@ crate::interface! {
     name = "gpuhost.context", revision = 1;
     /// One queue on one device. Any thread, at any time; after a fault most calls fail.
     ///
-    /// A *ticket* is a place in the queue. An error of a queued command is returned once, by the
-    /// first wait for that ticket or a later one.
+    /// A *ticket* is a place in the queue. An error of a queued command is returned by its
+    /// lease's first wait for that ticket or a later one.
     pub trait ContextApi {
         /// The device.
         fn device(&self) -> Result<(DeviceId, DeviceInfo)>;

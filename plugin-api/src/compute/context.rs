@@ -67,15 +67,16 @@ impl Context {
         self.api().available_memory()
     }
 
-    /// Waits for everything queued, and returns the error of a queued command that failed.
+    /// Waits for everything queued, and returns the error of one of this lease's commands.
     pub fn finish(&self) -> Result<()> {
         self.api().finish()
     }
 
-    /// Drops the queued launches that the driver has not yet been given, and waits for the rest.
+    /// Drops this lease's launches that the driver has not yet been given, and waits for the rest.
     ///
-    /// Buffers and transfers are kept, and this is no fault. A wait for a dropped launch, or a
-    /// download that was waiting behind one, returns [`ErrorKind::Cancelled`].
+    /// Buffers and transfers are kept, and this is no fault. A wait for a dropped launch returns
+    /// [`ErrorKind::Cancelled`]. So does the next wait or read, unless the thread that queued the
+    /// launches cancelled them itself.
     pub fn cancel(&self) -> Result<()> {
         self.api().cancel()
     }

@@ -25,16 +25,8 @@ impl Plugin for Mandelbrot {
         let field = |name, kind, placeholder, default, help| {
             Field::new(name, kind, help).placeholder(placeholder).default_value(default)
         };
-        let sample = |job: Job, label, center, width, iterations| {
-            job.sample(
-                label,
-                &[
-                    ("size", "960x540"),
-                    ("center", center),
-                    ("width", width),
-                    ("iterations", iterations),
-                ],
-            )
+        let view = |center, width, iterations| {
+            [("size", "960x540"), ("center", center), ("width", width), ("iterations", iterations)]
         };
         let job = Job::new("mandelbrot", "Render the Mandelbrot set")
             .argument(field("size", FieldKind::Text, "WxH", "1920x1080", "Pixels across and down"))
@@ -71,15 +63,13 @@ impl Plugin for Mandelbrot {
                 )
                 .default_value("false"),
             );
-        let job = sample(job, "Whole set, 1,000 steps", "-0.6,0", "4.4", "1000");
-        let job = sample(job, "Seahorse valley, 3,000 steps", "-0.7453,0.1127", "0.012", "3000");
-        let job = sample(
-            job,
-            "Deep zoom, 10,000 steps",
-            "-0.743643887037151,0.13182590420533",
-            "1e-6",
-            "10000",
-        );
+        let job = job
+            .sample("Whole set, 1,000 steps", &view("-0.6,0", "4.4", "1000"))
+            .fp64_sample("Seahorse valley, 3,000 steps", &view("-0.7453,0.1127", "0.012", "3000"))
+            .fp64_sample(
+                "Deep zoom, 10,000 steps",
+                &view("-0.743643887037151,0.13182590420533", "1e-6", "10000"),
+            );
         Manifest::new("mandelbrot", env!("CARGO_PKG_VERSION"))
             .described("Mandelbrot", "Renders the Mandelbrot set, to try and compare devices.")
             .job(job)

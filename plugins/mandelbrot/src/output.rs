@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use gpuhost_plugin_api::{Error, Result};
 use gpuhost_system::Draft;
-use npyz::WriterBuilder;
 
 use crate::Count;
 use crate::view::View;
@@ -48,22 +47,14 @@ impl Output {
     pub fn save<T: Count>(&self, view: &View, counts: &[T]) -> Result<()> {
         let png = self.is_png.then(|| picture(view, counts)).transpose()?;
         let write = || {
-            let draft = Draft::new(&self.path)?;
-            let mut file = BufWriter::new(draft.file());
+            let mut file = BufWriter::new(Draft::new(&self.path)?);
             if let Some(png) = png {
                 file.write_all(&png)?;
             } else {
-                let shape = [view.height as u64, view.width as u64];
-                let mut array = npyz::WriteOptions::<u32>::new()
-                    .default_dtype()
-                    .shape(&shape)
-                    .writer(&mut file)
-                    .begin_nd()?;
-                array.extend(counts.iter().map(|&count| count.into()))?;
-                array.finish()?;
+                file.write_all(&npy_header(view))?;
+                counts.iter().try_for_each(|&count| file.write_all(&count.into().to_le_bytes()))?;
             }
-            file.into_inner()?;
-            draft.keep()
+            file.into_inner().map_err(io::IntoInnerError::into_error)?.keep()
         };
         write().map_err(|cause| self.failed(cause))
     }
@@ -71,6 +62,12 @@ impl Output {
     fn failed(&self, cause: io::Error) -> Error {
         Error::io(format_args!("write {}", self.path.display()), cause)
     }
+}
+
+/// The start of a `.npy` file of counts. A crate for the format would be a fifth of this plugin.
+fn npy_header(View { width, height, .. }: &View) -> Vec<u8> {
+    let text = format!("{{'descr': '<u4', 'fortran_order': False, 'shape': ({height}, {width})}}");
+    [b"\x93NUMPY\x01\0\x76\0", format!("{text:117}\n").as_bytes()].concat()
 }
 
 /// A PNG in which the set is black, and the rest is coloured by the logarithm of its count.

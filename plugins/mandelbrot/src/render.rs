@@ -1,6 +1,6 @@
 //! Decides who renders: one device, every device, or software, and who takes over after a failure.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use gpuhost_plugin_api::{
     DeviceId, Error, ErrorKind, JobCall, JobReport, Lease, Request, Result, Services, Wait,
@@ -58,12 +58,17 @@ impl<T: Count> Render<'_, T> {
     }
 
     fn on_all(&mut self, host: &Services, request: Request) -> Result<()> {
-        let leases = host
-            .lease_all(request.wait(Wait::For(Duration::from_secs(2))))
-            .unwrap_or_else(|reason| {
+        let leases = match host.lease_all(request.clone().wait(Wait::Usual)) {
+            Ok(leases) => leases,
+            Err(reason) => {
+                // One that is busy does not keep the others from working.
+                if reason.kind() == ErrorKind::Busy {
+                    self.on_one(host, request.wait(Wait::Never))?;
+                }
                 self.report.fell_back = Some(reason);
-                Vec::new()
-            });
+                return Ok(());
+            }
+        };
         let mut working: Vec<_> = leases.iter().collect();
         while !working.is_empty() && self.bands.rows_left() > 0 {
             for (device, failure) in self.share(&working) {

@@ -10,7 +10,6 @@ pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
     if failure.advice().is_some() {
         return failure;
     }
-    let rule_out = "To keep it from being tried, add a [[deny]] rule to the settings.";
     let advice = match failure.kind() {
         ErrorKind::NoLibrary => {
             let survey = survey();
@@ -23,22 +22,17 @@ pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
             loaded, that this user may open its device node, and that no variable hides it."
                 .into()
         }
-        ErrorKind::Crashed => {
-            format!("Update or reinstall the driver, then run `gpuhost rescan`. {rule_out}")
-        }
-        ErrorKind::Hung => format!(
-            "If the machine was only busy, run `gpuhost rescan`, or raise `verify_timeout`. \
-             Otherwise update the driver or restart the machine. {rule_out}"
-        ),
-        ErrorKind::WrongAnswer => "Its results cannot be trusted. Update the driver, undo any \
-            overclocking, then run `gpuhost rescan`."
+        ErrorKind::Crashed => "Update or reinstall the driver.".into(),
+        ErrorKind::Hung => "If the machine was not just busy, update the driver or restart the \
+            machine. A slow driver needs a longer `verify_timeout`."
             .into(),
-        ErrorKind::Busy | ErrorKind::OutOfMemory => {
-            "Another program may be using all of it. It is tried again at the next start or rescan."
-                .into()
+        ErrorKind::WrongAnswer => {
+            "Its results cannot be trusted. Update the driver, and undo any overclocking.".into()
         }
-        _ => "Restart the machine if the driver was just updated; otherwise reinstall the driver. \
-            Then run `gpuhost rescan`."
+        ErrorKind::Busy | ErrorKind::OutOfMemory => {
+            "Another program may be using all of it. It is tried again shortly.".into()
+        }
+        _ => "Restart the machine if the driver was just updated; otherwise reinstall the driver."
             .into(),
     };
     failure.with_advice(advice.trim_end())

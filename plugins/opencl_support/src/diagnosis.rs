@@ -1,10 +1,8 @@
 //! The checks that explain why a card is missing, from files and variables alone.
 
-use std::os::unix::fs::MetadataExt;
-
 use gpuhost_plugin_api::backend::{Check, Driver};
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind};
-use rustix::fs::{Access, access};
+use gpuhost_system::files::{group_with_access, may_open};
 
 use crate::advice;
 use crate::discovery::{self, LOADER, Survey};
@@ -38,10 +36,9 @@ pub fn unknown_platform(wanted: &str, devices: &[DeviceInfo]) -> Check {
     let names = if names.is_empty() { "none".into() } else { names.join(", ") };
     let message =
         format!("there is no platform {wanted:?} with a device; this machine has {names}");
-    let advice = "Correct or remove `platform` under [plugins.opencl_support] in the settings.";
     Check::failure(
         "platform setting",
-        &Error::new(ErrorKind::Settings, message).with_advice(advice),
+        &Error::new(ErrorKind::Settings, message).with_action(crate::every_platform()),
     )
 }
 
@@ -63,12 +60,11 @@ fn loader(machine: &Machine) -> Check {
 
 fn nodes(machine: &Machine) -> Vec<Check> {
     let nodes = machine.device_nodes();
-    let closed =
-        nodes.iter().filter(|node| access(*node, Access::READ_OK | Access::WRITE_OK).is_err());
+    let closed = nodes.iter().filter(|node| !may_open(node));
     let failures: Vec<_> = closed
         .map(|node| {
-            let advice = match node.metadata().map(|node| (node.gid(), node.mode() & 0o060 == 0o060)) {
-                Ok((group, true)) if group != 0 => {
+            let advice = match group_with_access(node) {
+                Some(group) => {
                     let group = machine.group_name(group);
                     format!("Join the group {group} with `sudo usermod -aG {group} $USER`, then log in again.")
                 }

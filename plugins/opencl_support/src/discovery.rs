@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use gpuhost_plugin_api::backend::Driver;
 use gpuhost_plugin_api::{Error, ErrorKind};
 
-use crate::machine::{Machine, Vendor, entries, file_name, variable};
+use crate::machine::{MASKS, Machine, Vendor, entries, file_name, variable};
 
 /// The OpenCL library, which finds drivers and passes calls to them.
 pub const LOADER: &str = "libOpenCL.so.1";
@@ -17,7 +17,7 @@ const USUAL_VENDORS: &str = "/etc/OpenCL/vendors";
 
 /// Prefixes of the variables that decide which cards a driver sees, and change no compiled code.
 /// Under Slurm two jobs can both see "GPU 0" and mean different cards.
-const MASKS: &[&str] = &[
+const MASK_VARIABLES: &[&str] = &[
     "CUDA_VISIBLE_DEVICES",
     "NVIDIA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
@@ -96,8 +96,13 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
         driver
             .watched_files
             .extend(shared.iter().cloned().chain(file.is_absolute().then_some(file)));
+        // Neither loader finds a driver in a folder that does not exist.
+        let no_drivers = [("OCL_ICD_VENDORS", "/dev/null/"), ("OCL_ICD_FILENAMES", "")];
+        let hiding = no_drivers.into_iter().chain(MASKS.map(|(name, _)| (name, "")));
+        driver.hiding_environment =
+            hiding.map(|(name, value)| (name.into(), value.into())).collect();
         driver.describes_programs = true;
-        driver.mask_variables = MASKS.iter().map(|&prefix| prefix.into()).collect();
+        driver.mask_variables = MASK_VARIABLES.iter().map(|&prefix| prefix.into()).collect();
         true
     });
     drivers

@@ -16,8 +16,8 @@ use gpuhost_plugin_api::backend::{
     Backend, Check, Compilation, Device, Driver, Registrar, Verdict, Verification,
 };
 use gpuhost_plugin_api::{
-    DeviceInfo, Error, ErrorKind, Field, FieldKind, Manifest, Plugin, Result, Services, Source,
-    export_plugin,
+    Action, ActionKind, DeviceInfo, Error, ErrorKind, Field, FieldKind, Manifest, Plugin, Result,
+    Services, Source, export_plugin,
 };
 
 use crate::discovery::Survey;
@@ -29,10 +29,10 @@ export_plugin!(OpenClSupport);
 
 impl Plugin for OpenClSupport {
     fn manifest(&self) -> Manifest {
-        let help = "Use this OpenCL platform only, such as NVIDIA CUDA. Empty: all of them.";
+        let help = "Use this OpenCL platform only. Unless it is set, all are used.";
         Manifest::new("opencl_support", env!("CARGO_PKG_VERSION"))
             .described("OpenCL support", "Finds, checks and drives GPUs through OpenCL.")
-            .setting(Field::new("platform", FieldKind::Text, help))
+            .setting(Field::new("platform", FieldKind::Text, help).platform())
     }
 
     fn backend(&self) -> Option<Arc<dyn Backend>> {
@@ -72,9 +72,8 @@ impl Backend for OpenCl {
         if let Some(wanted) = wanted_platform(host)? {
             for other in devices.iter_mut().filter(|it| !is_on(&it.device, &wanted)) {
                 let message = format!("the settings allow the platform {wanted:?} only");
-                let advice =
-                    "Remove `platform` under [plugins.opencl_support] to use every platform.";
-                other.failure = Some(Error::new(ErrorKind::Denied, message).with_advice(advice));
+                other.failure =
+                    Some(Error::new(ErrorKind::Denied, message).with_action(every_platform()));
             }
         }
         let ids = host.register_devices(driver, &devices)?;
@@ -109,6 +108,10 @@ impl Backend for OpenCl {
     fn open(&self, device: &DeviceInfo) -> Result<Arc<dyn Device>> {
         opencl::open(device)
     }
+}
+
+fn every_platform() -> Action {
+    ActionKind::ClearSetting.on("opencl_support.platform")
 }
 
 fn wanted_platform(host: &Services) -> Result<Option<String>> {

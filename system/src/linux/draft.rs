@@ -16,6 +16,7 @@ const MAX_LINKS: usize = 40;
 /// that, so that even a killed process leaves nothing behind.
 pub struct Draft {
     file: File,
+    len: u64,
     name: Option<TempPath>,
     target: PathBuf,
 }
@@ -40,12 +41,7 @@ impl Draft {
             }
         };
         old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
-        Ok(Draft { file, name, target })
-    }
-
-    /// What to write to.
-    pub fn file(&self) -> &File {
-        &self.file
+        Ok(Draft { file, len: 0, name, target })
     }
 
     /// The file that it replaces, with every link followed.
@@ -64,6 +60,17 @@ impl Draft {
             None => Builder::new().make_in(folder, link)?.into_temp_path(),
         };
         Ok(name.persist(&self.target)?)
+    }
+}
+
+impl io::Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        super::files::check_size(self.len + bytes.len() as u64)?;
+        self.file.write(bytes).inspect(|&written| self.len += written as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use gpuhost_plugin_api::Result;
-use gpuhost_plugin_api::wire::{Entry, Layout, LogRecord, LogSink};
+use gpuhost_plugin_api::wire::{Entry, LogRecord, LogSink};
 
 struct Silence;
 
@@ -20,5 +20,5 @@ impl LogSink for Silence {
 
 /// An instance of the library's plugin, whose log goes nowhere.
 pub fn open_plugin(library: &Path) -> Arc<dyn Entry> {
-    gpuhost_worker::library::load(library, Layout::Check, &(Arc::new(Silence) as _)).unwrap()
+    gpuhost_worker::library::load(library, &(Arc::new(Silence) as _)).unwrap()
 }

@@ -40,9 +40,9 @@ impl Form {
         let padding = " ".repeat(len - 1 - header.len());
         let start = [b"\x93NUMPY", &[version, 0][..], &len.to_le_bytes()[..width]].concat();
         self.item.swap(&mut bytes);
-        let draft = new_draft(path)?;
+        let mut draft = new_draft(path)?;
         let parts = [&start, header.as_bytes(), padding.as_bytes(), b"\n", &bytes];
-        let written = parts.iter().try_for_each(|part| draft.file().write_all(part));
+        let written = parts.iter().try_for_each(|part| draft.write_all(part));
         written.map(|()| draft).map_err(|cause| unwritable(path, &cause))
     }
 }

@@ -8,17 +8,18 @@ use std::sync::Arc;
 
 use gpuhost_plugin_api::Result;
 use gpuhost_plugin_api::backend::{Command, Span, Staging};
+use gpuhost_worker::protocol::Ticket;
 use parking_lot::Mutex;
 
-use super::cut::Cut;
-use super::lane::{LANE_BYTES, Lane};
-use crate::contexts::link::{Link, Ticket};
+use super::split::Split;
+use super::staging::{STAGING_BYTES, StagingBuffer};
+use crate::contexts::link::OwnedLink;
 
 const PART_BYTES: usize = 128 << 10;
 
 pub struct Download<'a, Pieces> {
-    link: &'a dyn Link,
-    cut: Cut,
+    link: OwnedLink<'a>,
+    split: Split,
     progress: Mutex<Progress<'a, Pieces>>,
 }
 
@@ -32,7 +33,7 @@ struct Progress<'a, Pieces> {
 
 /// Room for one piece.
 struct Slot<'a> {
-    lane: &'a Lane,
+    buffer: &'a StagingBuffer,
     offset: usize,
 }
 
@@ -46,19 +47,20 @@ struct Part<'a> {
 }
 
 impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
-    pub fn new(link: &'a dyn Link, cut: Cut, pieces: Pieces) -> Self {
+    pub fn new(link: OwnedLink<'a>, split: Split, pieces: Pieces) -> Self {
         let progress = Mutex::new(Progress { pieces, parts: VecDeque::new(), latest: 0 });
-        Download { link, cut, progress }
+        Download { link, split, progress }
     }
 
-    /// Asks for as many pieces as the lanes hold, from about `start` bytes into them. The queue is
-    /// in order, so earlier uploads leave the lanes before these reach them.
-    pub fn begin(&self, lanes: &'a [Lane], start: usize) -> Result<()> {
-        let bytes = self.cut.piece_bytes().next_multiple_of(4096);
-        let (first, per_lane) = (start / bytes, LANE_BYTES / bytes);
-        for index in first..first + lanes.len() * per_lane {
-            let (lane, offset) = (&lanes[index / per_lane % lanes.len()], index % per_lane * bytes);
-            if !self.refill(Slot { lane, offset })? {
+    /// Asks for as many pieces as the buffers hold, from about `start` bytes into them. The queue is
+    /// in order, so earlier uploads leave the buffers before these reach them.
+    pub fn begin(&self, buffers: &'a [StagingBuffer], start: usize) -> Result<()> {
+        let bytes = self.split.piece_bytes().next_multiple_of(4096);
+        let (first, per_buffer) = (start / bytes, STAGING_BYTES / bytes);
+        for index in first..first + buffers.len() * per_buffer {
+            let (buffer, offset) =
+                (&buffers[index / per_buffer % buffers.len()], index % per_buffer * bytes);
+            if !self.refill(Slot { buffer, offset })? {
                 break;
             }
         }
@@ -77,11 +79,11 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
                 arrived = self.link.wait(next, true).map(|_| next)?;
                 continue;
             };
-            for (to, from, len) in self.cut.runs(span) {
-                slot.lane.memory.read(
+            for (to, from, len) in self.split.runs(span) {
+                slot.buffer.memory.read(
                     offset + from,
                     &mut data[to..][..len],
-                    self.cut.total_bytes(),
+                    self.split.total_bytes(),
                 )?;
             }
             Arc::into_inner(slot).map(|slot| self.refill(slot)).transpose()?;
@@ -97,11 +99,13 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
     fn refill(&self, slot: Slot<'a>) -> Result<bool> {
         let mut progress = self.progress.lock();
         let Some((from, data)) = progress.pieces.next() else { return Ok(false) };
-        let to = Staging { memory: slot.lane.id, offset: slot.offset };
+        let to = Staging { memory: slot.buffer.id, offset: slot.offset };
         let ticket = self.link.submit(&Command::Read { from, to })?;
-        let (cut, slot) = (self.cut.within(from, PART_BYTES), Arc::new(slot));
-        let offsets = (slot.offset..).step_by(cut.piece_bytes());
-        for ((span, data), offset) in cut.pieces().zip(data.chunks_mut(cut.stride())).zip(offsets) {
+        let (split, slot) = (self.split.within(from, PART_BYTES), Arc::new(slot));
+        let offsets = (slot.offset..).step_by(split.piece_bytes());
+        for ((span, data), offset) in
+            split.pieces().zip(data.chunks_mut(split.stride())).zip(offsets)
+        {
             progress.parts.push_back(Part { ticket, slot: slot.clone(), offset, span, data });
         }
         progress.latest = ticket;

@@ -1,13 +1,13 @@
 //! Moving ordinary memory to and from a device through a bounded amount of pinned memory.
 //!
 //! A transfer is cut into pieces, which a few threads copy while the device moves others. Each
-//! thread brings a [`Lane`] of pinned memory.
+//! thread brings a [`StagingBuffer`] of pinned memory.
 
-mod crew;
-mod cut;
+mod copy_threads;
 mod download;
-mod lane;
 mod pinned;
+mod split;
+mod staging;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,33 +15,35 @@ use std::time::Duration;
 use gpuhost_plugin_api::backend::Span;
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Result};
 use gpuhost_worker::channel::Spin;
+use gpuhost_worker::protocol::Ticket;
 use parking_lot::{Mutex, MutexGuard};
 
-use self::crew::Crew;
-use self::cut::Cut;
+use self::copy_threads::CopyThreads;
 use self::download::Download;
-use self::lane::{LANE_BYTES, Lane};
 use self::pinned::Pinned;
+use self::split::Split;
+use self::staging::{STAGING_BYTES, StagingBuffer};
 use super::connection::Connection;
+use super::link::OwnedLink;
 
 const MAX_THREADS: usize = 12;
 /// A thread is worth waking for this much.
 const BYTES_PER_THREAD: usize = 512 << 10;
-/// Pinning a lane takes as long as copying this much, so a context earns lanes by moving data.
-const BYTES_PER_LANE: usize = 16 << 20;
+/// Pinning a buffer takes as long as copying this much, so a context earns buffers by moving data.
+const BYTES_PER_BUFFER: usize = 16 << 20;
 const HELPERS_STAY_AWAKE: Duration = Duration::from_micros(200);
 
 pub struct Transfers {
     connection: Arc<Connection>,
     most_threads: usize,
     is_discrete: bool,
-    /// Held for a whole transfer, which bounds the lanes however many threads share the context.
-    means: Mutex<Means>,
+    /// Held for a whole transfer, which bounds the buffers however many threads share the context.
+    resources: Mutex<Resources>,
 }
 
-struct Means {
-    lanes: Vec<Lane>,
-    crew: Crew,
+struct Resources {
+    buffers: Vec<StagingBuffer>,
+    helpers: CopyThreads,
     moved_bytes: usize,
 }
 
@@ -54,58 +56,72 @@ impl Transfers {
         );
         let most_threads =
             (if is_cpu { cores / 4 } else { (cores * 3).div_ceil(4) }).clamp(1, MAX_THREADS);
-        let crew = Crew::new(Spin::suited(is_cpu).at_most(HELPERS_STAY_AWAKE));
-        let means = Mutex::new(Means { lanes: Vec::new(), crew, moved_bytes: 0 });
-        Transfers { connection, most_threads, is_discrete: !is_cpu && !device.integrated, means }
+        let helpers = CopyThreads::new(Spin::suited(is_cpu).at_most(HELPERS_STAY_AWAKE));
+        let resources = Mutex::new(Resources { buffers: Vec::new(), helpers, moved_bytes: 0 });
+        Transfers {
+            connection,
+            most_threads,
+            is_discrete: !is_cpu && !device.integrated,
+            resources,
+        }
     }
 
-    pub fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {
-        let (link, (mut means, threads)) = (self.connection.link()?, self.prepare(to)?);
+    pub fn write(&self, link: OwnedLink<'_>, to: Span, data: &[u8], pitch: usize) -> Result<()> {
+        let (mut resources, threads) = self.prepare(to)?;
         // Each piece costs a command, so threads that overlap one another take few and large ones.
         let piece = match threads {
             1 => to.size() / 4,
             _ => (to.size() / threads / 2).max(BYTES_PER_THREAD),
         };
-        let (cut, Means { lanes, crew, .. }) = (Cut::new(to, pitch, piece)?, &mut *means);
-        let pieces = Mutex::new(cut.pieces().zip(data.chunks(cut.stride())));
-        let free = Mutex::new(lanes.iter_mut());
-        crew.run(threads - 1, || {
-            let Some(lane) = free.lock().next() else { return Ok(()) };
+        let (split, Resources { buffers, helpers, .. }) =
+            (Split::new(to, pitch, piece)?, &mut *resources);
+        let pieces = Mutex::new(split.pieces().zip(data.chunks(split.stride())));
+        let free = Mutex::new(buffers.iter_mut());
+        helpers.run(threads - 1, || {
+            let Some(buffer) = free.lock().next() else { return Ok(()) };
             while let Some((piece, data)) = { pieces.lock().next() } {
-                lane.upload(link, cut, piece, data)?;
+                buffer.upload(link, split, piece, data)?;
             }
             Ok(())
         })
     }
 
-    pub fn read(&self, from: Span, data: &mut [u8], pitch: usize) -> Result<()> {
-        let (link, (mut means, threads)) = (self.connection.link()?, self.prepare(from)?);
-        let (first, dropped) = (link.last() + 1, link.dropped());
-        let cut = Cut::new(from, pitch, from.size() / 4)?;
-        let download = Download::new(link, cut, cut.pieces().zip(data.chunks_mut(cut.stride())));
+    /// Returns the ticket of the last piece.
+    pub fn read(
+        &self,
+        link: OwnedLink<'_>,
+        from: Span,
+        data: &mut [u8],
+        pitch: usize,
+    ) -> Result<Ticket> {
+        let (mut resources, threads) = self.prepare(from)?;
+        let split = Split::new(from, pitch, from.size() / 4)?;
+        let download =
+            Download::new(link, split, split.pieces().zip(data.chunks_mut(split.stride())));
         // A card writes slowly to memory that is still in a core's cache, so downloads move along.
-        let Means { lanes, crew, moved_bytes } = &mut *means;
-        let start = if self.is_discrete { *moved_bytes % (lanes.len() * LANE_BYTES) } else { 0 };
-        let copied =
-            download.begin(lanes, start).and_then(|()| crew.run(threads - 1, || download.copy()));
+        let Resources { buffers, helpers, moved_bytes } = &mut *resources;
+        let start =
+            if self.is_discrete { *moved_bytes % (buffers.len() * STAGING_BYTES) } else { 0 };
+        let copied = download
+            .begin(buffers, start)
+            .and_then(|()| helpers.run(threads - 1, || download.copy()));
         if copied.is_err() {
             // Reads that are still queued would land on the next upload.
-            let _ = link.wait(link.last(), true);
+            let _ = link.wait(link.link.last(), true);
         }
-        copied?;
-        link.outcome(first..=download.latest(), dropped)
+        copied.map(|()| download.latest())
     }
 
-    /// Decides how many threads move `span`, and pins a lane for each.
-    fn prepare(&self, span: Span) -> Result<(MutexGuard<'_, Means>, usize)> {
-        let mut means = self.means.lock();
-        means.moved_bytes = means.moved_bytes.saturating_add(span.size());
-        let earned = 1 + means.moved_bytes / BYTES_PER_LANE;
+    /// Decides how many threads move `span`, and pins a buffer for each.
+    fn prepare(&self, span: Span) -> Result<(MutexGuard<'_, Resources>, usize)> {
+        let mut resources = self.resources.lock();
+        resources.moved_bytes = resources.moved_bytes.saturating_add(span.size());
+        let earned = 1 + resources.moved_bytes / BYTES_PER_BUFFER;
         let threads = (span.size() / BYTES_PER_THREAD).min(earned).clamp(1, self.most_threads);
-        while means.lanes.len() < threads {
-            let (id, memory) = self.connection.share(LANE_BYTES)?;
-            means.lanes.push(Lane::new(id, Pinned::new(memory, self.is_discrete)?));
+        while resources.buffers.len() < threads {
+            let (id, memory) = self.connection.share(STAGING_BYTES)?;
+            resources.buffers.push(StagingBuffer::new(id, Pinned::new(memory, self.is_discrete)?));
         }
-        Ok((means, threads))
+        Ok((resources, threads))
     }
 }

@@ -2,6 +2,7 @@
 
 import { devices } from "./devices.js";
 import { draw, h } from "./dom.js";
+import { drivers } from "./drivers.js";
 import { notice, overview, problems } from "./overview.js";
 import { plugins } from "./plugins.js";
 import { follow, set, store } from "./store.js";
@@ -9,15 +10,16 @@ import { upkeep } from "./upkeep.js";
 import { button, explanation, icon } from "./widgets.js";
 
 const GONE = {
-  message: "the application has stopped, so nothing here can be changed",
-  advice: "What you changed before is saved. Open the settings again from the application, or run `gpuhost settings`.",
+  message: "the application does not answer, so nothing here can be changed",
+  advice: "What you changed before is saved. If it is suspended, the page comes back with it. " +
+    "If it has ended, open the settings again from the application.",
 };
 
 // Both regions are always there, since a screen reader announces only changes inside one.
-function toasts({ text, title, reason }) {
+function toasts({ text, isWell, title, reason }) {
   const dismiss = { class: "dismiss", "aria-label": "Dismiss", onclick: () => set({ toast: null }) };
   return h("div", { class: "toasts" },
-    h("div", { id: "done", role: "status" }, text && h("p", { class: "toast" }, icon("check"), text)),
+    h("div", { id: "done", role: "status" }, text && h("p", { class: "toast" }, icon(isWell ? "check" : "warning"), text)),
     h("div", { id: "failed", role: "alert" }, reason && h("div", { class: "toast failure" },
       icon("warning"),
       h("div", { class: "text" }, h("b", null, title), explanation(reason)),
@@ -30,7 +32,7 @@ function page({ host, connected, toast }) {
       h("h1", null, "GPU acceleration"),
       host && h("p", null, "Settings for ", h("b", null, host.application), ". Changes are saved as you make them.")),
     h("div", { id: "gone", role: "alert" }, !connected && notice("This page is no longer connected", GONE)),
-    host && h("main", { inert: !connected }, overview(host), problems(host), devices(host), plugins(host), upkeep(host)),
+    host && h("main", { inert: !connected }, overview(host), problems(host), devices(host), drivers(host), plugins(host), upkeep(host)),
     host && h("footer", null, `gpuhost ${host.version} · Saved in `, h("code", null, host.settings_file)),
     toasts(toast ?? {}));
 }

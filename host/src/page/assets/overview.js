@@ -3,13 +3,19 @@
 import { h } from "./dom.js";
 import { shown } from "./store.js";
 import { explanation, fixedNote, icon, menu, option, row, toggle } from "./widgets.js";
-import { heading, nameOf } from "./words.js";
+import { faultOf, heading, nameOf, userOf } from "./words.js";
 
 // The tone, the icon, the headline and the line under it.
 function situation(host) {
   const selected = host.devices.find((device) => device.selected);
   const inSoftware = "Everything still works, on your processor, but may be slower.";
   if (!host.acceleration) return ["quiet", "power", "Acceleration is off", inSoftware];
+  if (host.next_device !== selected.id) {
+    const next = host.devices.find(({ id }) => id === host.next_device) ?? selected;
+    const [holder] = [...selected.holders, ...selected.waiters];
+    const taken = `${nameOf(selected, host.devices)} is taken by ${holder ? userOf(holder) : "another program"}.`;
+    return ["caution", "bolt", "Acceleration is on", `Using ${nameOf(next, host.devices)} for now: ${taken}`];
+  }
   if (selected.kind !== "software") {
     const using = `Using ${nameOf(selected, host.devices)}`;
     if (host.chosen === selected.id) return ["good", "bolt", "Acceleration is on", `${using}, as you chose.`];
@@ -66,8 +72,9 @@ export const notice = (title, reason) =>
     h("div", { class: "text" }, h("h3", null, title), explanation(reason)));
 
 export function problems(host) {
-  // A device's or a plugin's problem is shown in its own place.
+  // A device's or a plugin's problem is shown in its own place, and only a fault here as well.
   const found = host.problems.filter(({ source }) => !/^(device|plugin) /.test(source));
+  found.push(...host.devices.filter(({ fault }) => fault).map(({ fault }) => faultOf(fault)));
   const cause = host.acceleration && host.no_device;
   const reasons = [...host.problems, ...host.devices.map((device) => device.reason)].filter(Boolean);
   if (cause && !reasons.some(({ message }) => cause.message.endsWith(message))) found.unshift(cause);

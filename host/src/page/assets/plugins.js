@@ -4,9 +4,14 @@ import { h } from "./dom.js";
 import { badge, explanation, fixedNote, menu, option, prose, row, section, textBox, toggle } from "./widgets.js";
 import { capital } from "./words.js";
 
-const STATES = { running: ["good", "Running"], failed: ["bad", "Not working"], disabled: ["quiet", "Switched off"] };
+const STATES = {
+  running: ["good", "Running"],
+  failed: ["bad", "Not working"],
+  disabled: ["quiet", "Switched off"],
+  shadowed: ["quiet", "Replaced"],
+};
 
-function field(plugin, { name, kind, help, choices, value, default: fallback }) {
+function field(plugin, { name, kind, help, choices, value, default: fallback, names_platform }, host) {
   const title = capital(name.replace(/[-_]/g, " "));
   const setting = {
     id: `setting-${plugin.id}.${name}`,
@@ -17,8 +22,13 @@ function field(plugin, { name, kind, help, choices, value, default: fallback }) 
     fixedAs: `plugins.${plugin.id}.${name}`,
     change: (value) => ({ action: "set_plugin_setting", plugin: plugin.id, name, value: String(value) || null }),
   };
-  if (choices.length > 0) {
-    const unset = option("", fallback === null ? "Not set" : `Default (${fallback})`);
+  if (names_platform) {
+    choices = host.devices.map(({ platform }) => platform).filter(Boolean);
+    const isSeen = choices.some((platform) => platform.toLowerCase().includes(value?.trim().toLowerCase()));
+    setting.warning = value && !isSeen && choices.length > 0 && `No platform here is called “${value}”, so no GPU is used.`;
+  }
+  if (choices.length > 0 || names_platform) {
+    const unset = option("", names_platform ? "Every platform" : fallback === null ? "Not set" : `Default (${fallback})`);
     const offered = new Set(value ? [...choices, value] : choices);
     return row(setting, menu(setting, [unset, [...offered].map((choice) => option(choice, choice))]));
   }
@@ -26,7 +36,8 @@ function field(plugin, { name, kind, help, choices, value, default: fallback }) 
   return row(setting, textBox(setting, { placeholder: fallback ?? "Not set", autocomplete: "off" }));
 }
 
-function entry(plugin) {
+function entry(plugin, host) {
+  const isUsed = plugin.state !== "shadowed";
   const name = plugin.name || plugin.id;
   const setting = {
     id: `run-${plugin.id}`,
@@ -35,7 +46,7 @@ function entry(plugin) {
     fixedAs: `plugins.${plugin.id}.enabled`,
     change: (enabled) => ({ action: "set_plugin_enabled", plugin: plugin.id, enabled }),
   };
-  return h("li", { class: "plugin", id: `plugin-${plugin.id}` },
+  return h("li", { class: "entry", id: isUsed ? `plugin-${plugin.id}` : null },
     h("div", { class: "row" },
       h("div", { class: "text" },
         h("div", { class: "title" },
@@ -43,11 +54,11 @@ function entry(plugin) {
           plugin.version && h("span", { class: "help" }, plugin.version),
           badge(...(STATES[plugin.state] ?? ["quiet", plugin.state]))),
         h("p", { class: "help" }, plugin.description || plugin.path),
-        fixedNote(setting)),
-      toggle(setting)),
-    plugin.reason && h("div", { class: "reason bad" }, explanation(plugin.reason)),
-    plugin.settings.length > 0 && h("div", { class: "fields" }, plugin.settings.map((it) => field(plugin, it))));
+        isUsed && fixedNote(setting)),
+      isUsed && toggle(setting)),
+    plugin.reason && h("div", { class: `reason ${isUsed ? "bad" : "quiet"}` }, explanation(plugin.reason)),
+    isUsed && plugin.settings.length > 0 && h("div", { class: "fields" }, plugin.settings.map((it) => field(plugin, it, host))));
 }
 
 export const plugins = (host) =>
-  host.plugins.length > 0 && section("plugins", "Plugins", null, h("ul", { class: "panel" }, host.plugins.map(entry)));
+  host.plugins.length > 0 && section("plugins", "Plugins", null, h("ul", { class: "panel" }, host.plugins.map((it) => entry(it, host))));

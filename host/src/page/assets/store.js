@@ -1,7 +1,15 @@
 // What the page knows, and every request that it makes.
 
+import { scanOf } from "./words.js";
+
 // Other processes' leases raise no event in this host, so the page asks and is not told.
 const POLL_MS = 400;
+// A suspended server takes connections and never answers.
+const SILENCE_MS = 3000;
+// Runs take turns, so that they do not slow each other down, but none holds up the next for longer.
+const TURN_MS = 3000;
+// A browser has six connections to a server, and the page needs some for itself.
+const MOST_RUNS = 4;
 
 export const store = {
   // The last answer of `state`.
@@ -9,14 +17,15 @@ export const store = {
   connected: true,
   // The values that are being saved, by control. They are shown until the host has answered.
   saving: new Map(),
-  // The message at the foot of the window: { text } for a success, { title, reason } for a failure.
+  // The message at the foot of the window: { text, isWell } for what was done, { title, reason } for a failure.
   toast: null,
   rescanning: false,
   // When each driver that is being checked was first seen so.
   checkingSince: new Map(),
   // The key of the sample that the user picked.
   sample: null,
-  // By sample, then by device: { waiting }, { running }, { result } or { reason }.
+  // By sample, then by device: { stop } until it ends, with `since` once it runs, then { result } or
+  // { reason }. `instead` is the sample that ran, where the device cannot run the one picked.
   trials: new Map(),
   // The diagnosis, if it has to be copied by hand.
   diagnosis: null,
@@ -30,11 +39,13 @@ export function set(changes) {
   redraw();
 }
 
-async function ask(route, body) {
+const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+async function ask(route, body, signal) {
   const post = { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
   let response, answer;
   try {
-    response = await fetch(route, body && post);
+    response = await fetch(route, { ...(body && post), signal });
     answer = await response.json();
   } catch {
     throw { message: "the application does not answer", advice: "Open the settings again from the application." };
@@ -43,7 +54,20 @@ async function ask(route, body) {
   return answer;
 }
 
+// A trial's error goes with its cause: at a rescan, or when the fault or the holder behind it goes.
+function dropOldErrors(host, isRescan) {
+  for (const trials of store.trials.values()) {
+    for (const { id, fault, holders } of host.devices.filter(({ id }) => trials.get(id)?.reason)) {
+      const trial = trials.get(id);
+      const hasCause = trial.reason.kind === "busy" ? holders.length > 0 : Boolean(fault);
+      if (isRescan || (trial.hadCause && !hasCause)) trials.delete(id);
+      trial.hadCause = hasCause;
+    }
+  }
+}
+
 function take(host) {
+  dropOldErrors(host, host.detecting && !store.host?.detecting);
   const checking = host.drivers.filter((driver) => driver.checking);
   const since = checking.map(({ name }) => [name, store.checkingSince.get(name) ?? Date.now()]);
   Object.assign(store, { host, connected: true, checkingSince: new Map(since) });
@@ -55,18 +79,18 @@ export async function follow(draw) {
   for (;;) {
     if (!document.hidden || !store.host) {
       const asked = changesDone;
-      const host = await ask("state").catch(() => null);
+      const host = await ask("state", null, AbortSignal.timeout(SILENCE_MS)).catch(() => null);
       // An answer that a change has overtaken would flick its switch back.
       if (host && asked === changesDone) take(host);
       set({ connected: Boolean(host) });
     }
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    await sleep(POLL_MS);
   }
 }
 
-function confirm(text) {
-  const toast = { text };
-  setTimeout(() => store.toast === toast && set({ toast: null }), 2000);
+function confirm(text, isWell = true) {
+  const toast = { text, isWell };
+  setTimeout(() => store.toast === toast && set({ toast: null }), isWell ? 2000 : 8000);
   return toast;
 }
 
@@ -75,7 +99,7 @@ async function change(body, done, failed) {
     take(await ask("change", body));
     changesDone += 1;
     // A failure stays until it is dismissed or a change of the same kind succeeds.
-    if (!store.toast?.reason || store.toast.action === body.action) store.toast = confirm(done);
+    if (!store.toast?.reason || store.toast.action === body.action) store.toast = confirm(...done(store.host));
   } catch (reason) {
     store.toast = { title: failed, reason, action: body.action };
   }
@@ -98,20 +122,21 @@ export function save(control, value, body) {
   store.saving.set(control, pending);
   redraw();
   saves(async () => {
-    await change(body, "Saved", "The change was not saved");
+    await change(body, () => ["Saved"], "The change was not saved");
     if (store.saving.get(control) === pending) store.saving.delete(control);
     redraw();
   });
 }
 
 export async function rescan() {
+  dropOldErrors(store.host, true);
   set({ rescanning: true });
-  await change({ action: "rescan" }, "Every driver was checked", "The drivers were not checked");
+  await change({ action: "rescan" }, scanOf, "The drivers were not checked");
   set({ rescanning: false });
 }
 
 export async function clearCache() {
-  await change({ action: "clear_kernel_cache" }, "Cache cleared", "The cache was not cleared");
+  await change({ action: "clear_kernel_cache" }, () => ["Cache cleared"], "The cache was not cleared");
   redraw();
 }
 
@@ -137,19 +162,37 @@ export function trialsOf(sample) {
   return store.trials.get(sample.key);
 }
 
-// Runs take turns, since two at once would slow each other down and spoil the comparison.
+let running = 0;
+
 export function tryOn(device, sample) {
   const trials = trialsOf(sample);
   const note = (trial) => {
     trials.set(device.id, trial);
     redraw();
   };
-  const { result, waiting, running } = trials.get(device.id) ?? {};
-  if (waiting || running) return;
-  note({ waiting: true, result });
-  runs(() => {
-    note({ running: true, result });
-    const run = ask("try", { job: sample.job.name, sample: sample.label, device: device.id });
-    return run.then((result) => note({ result }), (reason) => note({ reason }));
+  const before = trials.get(device.id) ?? {};
+  if (before.stop) return;
+  const { name: job, samples, fp64_samples } = sample.job;
+  const suits = (label) => device.fp64 || !fp64_samples.includes(label);
+  const instead = suits(sample.label) ? undefined : samples.find(suits);
+  const stopper = new AbortController();
+  const { signal } = stopper;
+  const stop = () => {
+    stopper.abort();
+    note({ result: before.result, instead });
+  };
+  note({ stop, result: before.result, instead });
+  runs(async () => {
+    while (running >= MOST_RUNS && !signal.aborted) await sleep(POLL_MS);
+    if (signal.aborted) return;
+    running += 1;
+    note({ stop, since: Date.now(), result: before.result, instead });
+    const run = ask("try", { job, sample: instead ?? sample.label, device: device.id }, signal)
+      .then((result) => ({ result, instead }), (reason) => ({ reason }))
+      .then((trial) => signal.aborted || note(trial))
+      .finally(() => (running -= 1));
+    await Promise.race([run, sleep(TURN_MS)]);
   });
+  // A time means little until there is software's to compare it with.
+  if (!trials.has("software")) tryOn(store.host.devices.find(({ id }) => id === "software"), sample);
 }

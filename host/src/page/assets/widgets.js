@@ -1,10 +1,9 @@
 // The small parts that every section is made of.
 
 import { h } from "./dom.js";
-import { save, shown, store } from "./store.js";
-import { forThePage, sentence, withNames } from "./words.js";
+import { copyDiagnosis, rescan, save, shown, store } from "./store.js";
+import { sentence, withNames } from "./words.js";
 
-const RING = "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18z";
 const ICONS = {
   bolt: "M13.5 2.5 5 13.5h6l-.5 8 8.5-11h-6z",
   gpu: "M2 4h1v16M3 6h17a2 2 0 0 1 2 2v7a2 2 0 0 1-2 2H3M7 17v3h7v-3M16 9a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5zM8 9.5v4",
@@ -12,11 +11,11 @@ const ICONS = {
   screen: "M5 4h14a2 2 0 0 1 2 2v8a2 2 0 0 1-2 2H5a2 2 0 0 1-2-2V6a2 2 0 0 1 2-2zM12 16v4M8 20h8",
   check: "m5 12.5 4.5 4.5L19 7.5",
   warning: "M12 3.5 2.5 20h19zM12 10v4.5M12 17.2v.1",
-  blocked: `${RING}M5.7 5.7l12.6 12.6`,
   power: "M12 3v9M7 6.3a8 8 0 1 0 10 0",
   lock: "M6 11h12v9H6zM8.5 11V8a3.5 3.5 0 0 1 7 0v3",
   again: "M20 12a8 8 0 1 1-2.6-5.9L20 8.5M20 3.5v5h-5",
   play: "M8 5v14l11-7z",
+  stop: "M7 7h10v10H7z",
   copy: "M9 9h11v11H9zM5 15H4V4h11v1",
   close: "M6 6l12 12M18 6 6 18",
   spinner: "M12 3a9 9 0 1 1-9 9",
@@ -35,10 +34,39 @@ export function prose(text) {
   return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
 }
 
+// For each kind of action in a remedy: its button's words, the control that does the same, and
+// either a function or the change to save.
+const ACTIONS = {
+  rescan: () => ["Rescan", "rescan", rescan],
+  diagnose: () => ["Copy diagnosis", "copy", copyDiagnosis],
+  enable_acceleration: () => ["Switch acceleration on", "acceleration", { action: "set_acceleration", enabled: true }],
+  choose_automatically: () => ["Choose automatically", "choice", { action: "choose_device", device: "auto" }],
+  enable_device: (device) => ["Switch it on", `enable-${device}`, { action: "set_device_enabled", device, enabled: true }],
+  enable_driver: (driver) => [`Switch on ${driver}`, `load-${driver}`, { action: "set_driver_enabled", driver, enabled: true }],
+  disable_driver: (driver) => [`Switch off ${driver}`, `load-${driver}`, { action: "set_driver_enabled", driver, enabled: false }],
+  enable_plugin: (plugin) => ["Switch the plugin on", `run-${plugin}`, { action: "set_plugin_enabled", plugin, enabled: true }],
+  clear_setting(key) {
+    const [plugin, name] = key.split(".");
+    return [`Clear ${name}`, `setting-${key}`, { action: "set_plugin_setting", plugin, name, value: null }];
+  },
+};
+
+function remedyButton({ kind, target }) {
+  if (!ACTIONS[kind]) return null;
+  const [words, control, step] = ACTIONS[kind](target);
+  const onclick = () => {
+    // The button goes with its problem, so the focus moves to the control that undoes it.
+    document.getElementById(control)?.focus();
+    step.action ? save(control, step.enabled ?? step.device ?? "", step) : step();
+  };
+  return button({ class: `button ${kind}`, onclick }, words);
+}
+
 // What happened, what to do, and any log.
-export const explanation = ({ message, advice, log }) => [
+export const explanation = ({ message, remedy, advice, log }) => [
   h("p", { class: "message" }, prose(sentence(withNames(message, store.host?.devices ?? [])))),
-  advice && h("p", { class: "advice" }, prose(forThePage(advice))),
+  (remedy?.text ?? advice) && h("p", { class: "advice" }, prose(remedy?.text ?? advice)),
+  remedy?.actions.some(({ kind }) => ACTIONS[kind]) && h("div", { class: "actions" }, remedy.actions.map(remedyButton)),
   log && h("details", null, h("summary", null, "Show the log"), h("pre", { tabindex: 0 }, log)),
 ];
 
@@ -87,6 +115,7 @@ export function row(setting, control) {
     h("div", { class: "text" },
       h(setting.change ? "label" : "h3", { for: setting.change && setting.id }, setting.title ?? setting.label),
       setting.help && h("p", { class: "help", id: `${setting.id}-help` }, setting.help),
+      setting.warning && h("p", { class: "fixed caution", role: "alert" }, icon("warning"), setting.warning),
       fixedNote(setting)),
     control);
 }

@@ -28,19 +28,12 @@ export function withNames(message, devices) {
   return message.split(" ").map(named).join(" ");
 }
 
-// Advice is written for a terminal, and whoever reads it here may not even have the command.
-const ON_THE_PAGE = [
-  [/run `gpuhost rescan`/gi, "press Rescan"],
-  [/run `gpuhost doctor`/gi, "copy the diagnosis at the foot of this page"],
-  [/with `gpuhost use`/gi, "under “Device to use”"],
-  [/`gpuhost plugins`/gi, "The list of plugins below"],
-  [/`gpuhost leases`[^.]*/gi, "Try again when its other work has finished"],
-];
+export const moment = (text) => new Date(text).toLocaleString("en", { dateStyle: "medium", timeStyle: "medium" });
 
-export function forThePage(advice) {
-  const reword = (text, [command, words]) =>
-    text.replace(command, (found) => (found.startsWith("R") ? capital(words) : words));
-  return ON_THE_PAGE.reduce(reword, advice);
+export const faultOf = (fault) => ({ ...fault, message: `${moment(fault.time)}, in ${fault.application}: ${fault.message}` });
+
+export function userOf({ application, program }) {
+  return program && application !== "gpuhost" ? `${program} (${application})` : program ?? application;
 }
 
 export function comparison(ms, softwareMs) {
@@ -51,7 +44,7 @@ export function comparison(ms, softwareMs) {
 }
 
 export function kindOf(device) {
-  if (device.state === "absent") return "Seen before";
+  if (device.kind === "unknown") return "Seen before";
   if (device.kind === "gpu") return device.integrated ? "Built-in graphics" : "Graphics card";
   if (device.kind === "software") return `Your processor, with ${count(device.compute_units, "thread")}`;
   return device.kind === "cpu" ? "Your processor, through a driver" : "Accelerator";
@@ -70,6 +63,7 @@ const HEADINGS = {
   driver_error: "A driver reported an error",
   crashed: "A driver crashed",
   hung: "A driver stopped responding",
+  device_lost: "A device stopped working",
   wrong_answer: "A device gave wrong results",
   busy: "A device is busy",
   denied: "The settings rule a device out",
@@ -81,10 +75,20 @@ const HEADINGS = {
 
 export const heading = (kind) => HEADINGS[kind] ?? "Something needs attention";
 
-export function verdictOf({ reason, devices }) {
+export function verdictOf({ state, enabled, reason, devices }) {
+  if (!enabled) return reason.remedy ? "switched off" : "blocked";
+  if (state === "checking") return state;
   if (!reason) return count(devices, "device");
-  const verdicts = { crashed: "crashed", hung: "no answer", denied: "blocked", no_device: "no device" };
+  const verdicts = { crashed: "crashed", hung: "no answer", denied: "not loaded", no_device: "no device" };
   return verdicts[reason.kind] ?? (isMissing(reason) ? "not installed" : "failed");
+}
+
+// What a rescan came to: its words, and whether all is well.
+export function scanOf({ drivers }) {
+  const others = drivers.filter(({ state }) => state !== "ready" && state !== "idle");
+  if (drivers.length === 0) return ["No driver was checked", false];
+  if (others.length === 0) return ["Every driver was checked", true];
+  return [`Rescan finished. ${others.map((driver) => `${driver.name}: ${verdictOf(driver)}`).join("; ")}`, false];
 }
 
 export const isMissing = (reason) => reason.kind === "no_driver" || reason.kind === "no_library";

@@ -1,18 +1,19 @@
-//! The shared memory through which a host and a worker talk: a pipe each way, and two counters.
+//! The shared memory through which a host and a worker talk: a pipe each way, and what has finished or is cancelled.
 //!
 //! The host trusts none of it. Positions are checked, and bytes are copied out before they are read.
 
 #![allow(unsafe_code)]
 
-mod bell;
+mod cancellations;
+mod notifier;
 mod pipe;
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
 
-pub use bell::{Bell, Spin};
-use memmap2::MmapRaw;
+pub use cancellations::Cancellations;
+use gpuhost_system::{Handle, Mapping};
+pub use notifier::{Notifier, Spin};
 pub use pipe::{Inbox, Pipe};
 
 /// A value with a cache line to itself, so that its writer does not slow its neighbours' readers.
@@ -31,32 +32,32 @@ impl<T> std::ops::Deref for Line<T> {
 #[repr(C)]
 pub struct Shared {
     /// From the host.
-    pub orders: Pipe,
+    pub instructions: Pipe,
     /// From the worker.
     pub answers: Pipe,
-    /// Every order up to this ticket has finished, and any failure of it is in `answers`.
+    /// Every instruction up to this ticket has finished, and any failure of it is in `answers`.
     pub finished: Line<AtomicU64>,
-    /// Launches up to this ticket are to be dropped.
-    pub cancelled: Line<AtomicU64>,
-    /// Rung when the worker has something to do.
-    pub worker: Line<Bell>,
-    /// Rung when the host has something to look at.
-    pub host: Line<Bell>,
+    /// Which launches are to be dropped.
+    pub cancellations: Line<Cancellations>,
+    /// Notified when the worker has something to do.
+    pub worker: Line<Notifier>,
+    /// Notified when the host has something to look at.
+    pub host: Line<Notifier>,
 }
 
 /// A mapped channel.
-pub struct Channel(MmapRaw);
+pub struct Channel(Mapping);
 
 impl Channel {
-    /// Makes a channel, and the descriptor by which a worker opens it.
-    pub fn create() -> io::Result<(Self, OwnedFd)> {
-        let file = crate::memory::create(size_of::<Shared>())?;
+    /// Makes a channel, and the handle by which a worker opens it.
+    pub fn create() -> io::Result<(Self, Handle)> {
+        let file = Handle::shared_memory(size_of::<Shared>())?;
         Ok((Self::open(&file)?, file))
     }
 
-    /// Maps a descriptor from [`Channel::create`].
-    pub fn open(file: &OwnedFd) -> io::Result<Self> {
-        let map = MmapRaw::map_raw(file)?;
+    /// Maps a handle from [`Channel::create`].
+    pub fn open(memory: &Handle) -> io::Result<Self> {
+        let map = memory.map()?;
         if map.len() == size_of::<Shared>() {
             Ok(Channel(map))
         } else {

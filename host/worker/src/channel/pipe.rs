@@ -149,8 +149,8 @@ mod tests {
                 protocol::encode(&text, &mut frame).unwrap();
                 let (mut rest, mut received) = (&frame[..], None);
                 while received.is_none() {
-                    rest = channel.orders.write(&mut position, rest);
-                    received = inbox.next::<String>(&channel.orders, || ()).unwrap();
+                    rest = channel.instructions.write(&mut position, rest);
+                    received = inbox.next::<String>(&channel.instructions, || ()).unwrap();
                 }
                 prop_assert_eq!(received, Some((text, position)));
             }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 pub use self::packages::Distribution;
-pub use self::quirks::correct;
+pub use self::quirks::{MASKS, correct};
 pub use self::vendor::Vendor;
 
 /// The node without which NVIDIA's driver computes nothing, although it draws the desktop.

@@ -11,7 +11,7 @@ const AMD_INTEGRATED: [&str; 16] = [
 ];
 
 /// The variables with which each vendor's other APIs, which ignore the OpenCL loader, hide cards.
-const MASKS: [(&str, Vendor); 2] =
+pub const MASKS: [(&str, Vendor); 2] =
     [("CUDA_VISIBLE_DEVICES", Vendor::Nvidia), ("ROCR_VISIBLE_DEVICES", Vendor::Amd)];
 
 /// Corrects `info`, fills in its speed and mask, and returns who made it, unless it is a CPU.
@@ -25,6 +25,11 @@ pub fn correct(info: &mut DeviceInfo, vendor: Option<Vendor>) -> Option<Vendor> 
         info.estimated_gflops = gflops(info, vendor);
     }
     info.integrated |= AMD_INTEGRATED.contains(&architecture(info));
+
+    // The slices of a card have one address, and are leased one by one.
+    if info.name.contains(" MIG ") {
+        info.pci_address = None;
+    }
 
     let of_others = MASKS.iter().filter(|(_, of)| Some(*of) != vendor);
     info.mask.extend(of_others.map(|&(name, _)| (name.into(), String::new())));

@@ -51,7 +51,7 @@ pub fn rocm_has_no_queue() -> Error {
     let meaning = "ROCm cannot use the card, and does not say why";
     described(ErrorKind::DriverError, "making a queue", meaning, CL_OUT_OF_HOST_MEMORY).with_advice(
         "Unless the card's memory is full, reinstall ROCm with its compiler library (comgr), in a \
-         release that supports this card. Then run `gpuhost rescan`.",
+         release that supports this card.",
     )
 }
 

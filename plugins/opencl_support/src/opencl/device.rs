@@ -1,108 +1,26 @@
-//! An open device: its context, its queue, and what has been made in them.
+//! The back end's [`Device`]: hands each command to the file that carries it out.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use cl3::command_queue as queue;
-use cl3::error_codes::CL_OUT_OF_HOST_MEMORY;
-use cl3::types::{cl_command_queue, cl_event, cl_int};
 use gpuhost_plugin_api::backend::{Command, Device, Reply, ResourceId, SharedMemory};
-use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result, Sampler};
+use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, Result};
 
-use super::codes;
-use super::events::{Events, Label};
-use super::handle::Handle;
-use super::listing::{Found, list};
-use super::pinned::Pinned;
-use super::program::Program;
+use super::context::OpenDevice;
+use super::events::Label;
+use super::listing::list;
 use super::transfers::Direction;
-use crate::machine::Vendor;
 
 /// Opens the device that `wanted` describes, wherever the driver lists it this time.
 pub fn open(wanted: &DeviceInfo) -> Result<Arc<dyn Device>> {
     let gone = || Error::new(ErrorKind::DeviceLost, "the driver no longer lists the device");
     let found = list(gone)?.into_iter().find(|it| it.info.is_same_as(wanted));
-    Ok(Arc::new(Shared(Mutex::new(Open::new(&found.ok_or_else(gone)?)?))))
+    Ok(Arc::new(Shared(Mutex::new(OpenDevice::new(&found.ok_or_else(gone)?)?))))
 }
 
-/// Fields are dropped in order, so the context goes last.
-pub struct Open {
-    pub events: Events,
-    pub programs: BTreeMap<ResourceId, Program>,
-    pub memory: BTreeMap<ResourceId, Handle>,
-    pub pinned: BTreeMap<ResourceId, Pinned>,
-    pub timers: BTreeMap<ResourceId, Handle>,
-    pub samplers: HashMap<Sampler, Handle>,
-    /// Profiling slows every command, so timed launches have a queue of their own.
-    pub timing_queue: Option<Handle>,
-    queue: Handle,
-    unflushed: bool,
-    pub context: Handle,
-    pub device: opencl3::device::Device,
-    pub info: DeviceInfo,
-    pub vendor: Option<Vendor>,
-}
-
-impl Open {
-    pub fn new(found: &Found) -> Result<Self> {
-        if let Some(defect) = &found.defect {
-            return Err(defect.clone());
-        }
-        let (id, none) = (found.device.id(), std::ptr::null_mut());
-        let context = cl3::context::create_context(&[id], std::ptr::null(), None, none)
-            .map_err(codes::opening_failed)?;
-        let no_queue = |code| match (code, found.vendor) {
-            (CL_OUT_OF_HOST_MEMORY, Some(Vendor::Amd)) => codes::rocm_has_no_queue(),
-            _ => codes::opening_failed(code),
-        };
-        // SAFETY: each object is new, and the device is the context's.
-        let (context, queue) = unsafe {
-            let context = Handle::new(context, cl3::context::release_context);
-            let queue = queue::create_command_queue(context.raw(), id, 0).map_err(no_queue)?;
-            (context, Handle::new(queue, queue::release_command_queue))
-        };
-        let is_cpu = found.info.kind == DeviceKind::Cpu;
-        Ok(Open {
-            // NVIDIA's driver keeps a core busy during a wait, and reports a fault to a poll.
-            events: Events::new(is_cpu, !is_cpu && found.vendor != Some(Vendor::Nvidia)),
-            programs: BTreeMap::new(),
-            memory: BTreeMap::new(),
-            pinned: BTreeMap::new(),
-            timers: BTreeMap::new(),
-            samplers: HashMap::new(),
-            timing_queue: None,
-            queue,
-            unflushed: false,
-            context,
-            device: found.device,
-            info: found.info.clone(),
-            vendor: found.vendor,
-        })
-    }
-
-    /// The queue, which is taken to need a flush from now on.
-    pub fn queue(&mut self) -> cl_command_queue {
-        self.unflushed = true;
-        self.queue.raw()
-    }
-
-    /// Follows the result of an enqueue.
-    ///
-    /// # Safety
-    ///
-    /// The caller gives up its reference to the event.
-    pub unsafe fn queued(
-        &mut self,
-        event: Result<cl_event, cl_int>,
-        label: Label,
-    ) -> Result<Reply> {
-        let event = event.map_err(|code| codes::failed(&label, code))?;
-        // SAFETY: the caller's promise.
-        Ok(unsafe { self.events.follow(event, label, None) })
-    }
-
-    pub fn submit(&mut self, command: &Command) -> Result<Reply> {
+impl OpenDevice {
+    fn submit(&mut self, command: &Command) -> Result<Reply> {
         match command {
             Command::Compile { id, source } => self.compile(*id, source).map(Reply::Built),
             Command::Load { id, binary, options, kernels } => {
@@ -135,20 +53,6 @@ impl Open {
         }
     }
 
-    pub fn unfinished(&mut self, patience: Duration) -> Result<usize> {
-        self.flush()?;
-        self.events.unfinished(self.queue.raw(), patience)
-    }
-
-    pub fn flush(&mut self) -> Result<()> {
-        if !std::mem::take(&mut self.unflushed) {
-            return Ok(());
-        }
-        let doing = "starting the queued commands";
-        queue::flush(self.queue.raw())
-            .map_err(|it| codes::failed_as(ErrorKind::DeviceLost, doing, it))
-    }
-
     fn marker(&mut self) -> Result<Reply> {
         // SAFETY: there is no wait list, and the event is new.
         unsafe {
@@ -166,24 +70,21 @@ impl Open {
     }
 }
 
-impl Drop for Open {
+impl Drop for Shared {
     /// In process, queued transfers must not outlive the memory that they name.
     fn drop(&mut self) {
-        for pinned in std::mem::take(&mut self.pinned).into_values() {
-            let _ = self.unpin(pinned);
+        let mut device = self.lock();
+        for pinned in std::mem::take(&mut device.pinned).into_values() {
+            let _ = device.unpin(pinned);
         }
-        let _ = queue::finish(self.queue.raw());
+        let _ = queue::finish(device.queue.raw());
     }
 }
 
-pub fn unknown(id: ResourceId) -> Error {
-    Error::invalid(format!("the device has nothing called {id:?}"))
-}
-
-struct Shared(Mutex<Open>);
+struct Shared(Mutex<OpenDevice>);
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Open> {
+    fn lock(&self) -> MutexGuard<'_, OpenDevice> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -70,14 +70,14 @@ pub struct Events {
     spent: Option<Handle>,
     retired_at: Option<Instant>,
     /// For a CPU device, whose callbacks are prompt. A GPU's driver is cheaper to poll.
-    alarm: Option<Arc<Alarm>>,
+    completion: Option<Arc<Completion>>,
     waits_for_slow_commands: bool,
 }
 
 #[derive(Default)]
-struct Alarm {
-    rung: Mutex<bool>,
-    bell: Condvar,
+struct Completion {
+    is_complete: Mutex<bool>,
+    changed: Condvar,
 }
 
 impl Events {
@@ -88,7 +88,7 @@ impl Events {
             open_run: None,
             spent: None,
             retired_at: None,
-            alarm: use_callbacks.then(Arc::default),
+            completion: use_callbacks.then(Arc::default),
             waits_for_slow_commands,
         }
     }
@@ -195,19 +195,21 @@ impl Events {
     }
 
     fn sleep(&mut self, patience: Duration) {
-        let (Some(alarm), Some(oldest)) = (&self.alarm, self.running.front_mut()) else {
+        let (Some(completion), Some(oldest)) = (&self.completion, self.running.front_mut()) else {
             return std::thread::sleep(patience);
         };
         if !std::mem::replace(&mut oldest.has_callback, true) {
             // If the driver refuses, one count leaks and the sleep simply runs its time.
-            let alarm = Arc::into_raw(alarm.clone()).cast_mut().cast();
-            let _ = event::set_event_callback(oldest.event.raw(), CL_COMPLETE, ring, alarm);
+            let completion = Arc::into_raw(completion.clone()).cast_mut().cast();
+            let _ =
+                event::set_event_callback(oldest.event.raw(), CL_COMPLETE, on_complete, completion);
         }
-        let rung = alarm.rung.lock().unwrap_or_else(PoisonError::into_inner);
-        let woken =
-            alarm
-                .bell
-                .wait_timeout_while(rung, patience.max(Duration::from_millis(2)), |rung| !*rung);
+        let is_complete = completion.is_complete.lock().unwrap_or_else(PoisonError::into_inner);
+        let woken = completion.changed.wait_timeout_while(
+            is_complete,
+            patience.max(Duration::from_millis(2)),
+            |is_complete| !*is_complete,
+        );
         *woken.unwrap_or_else(PoisonError::into_inner).0 = false;
     }
 }
@@ -235,9 +237,9 @@ impl Running {
     }
 }
 
-extern "C" fn ring(_: cl_event, _: cl_int, alarm: *mut c_void) {
+extern "C" fn on_complete(_: cl_event, _: cl_int, completion: *mut c_void) {
     // SAFETY: `sleep` made this pointer with `Arc::into_raw`, and a callback is called once.
-    let alarm = unsafe { Arc::from_raw(alarm.cast::<Alarm>()) };
-    *alarm.rung.lock().unwrap_or_else(PoisonError::into_inner) = true;
-    alarm.bell.notify_one();
+    let completion = unsafe { Arc::from_raw(completion.cast::<Completion>()) };
+    *completion.is_complete.lock().unwrap_or_else(PoisonError::into_inner) = true;
+    completion.changed.notify_one();
 }

@@ -9,7 +9,7 @@ use gpuhost_plugin_api::backend::{Argument, Launch, ResourceId, Verification};
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
 
 use super::codes;
-use super::device::Open;
+use super::context::OpenDevice;
 use super::listing::Found;
 use crate::machine::Vendor;
 
@@ -19,7 +19,7 @@ const SALT: u32 = 0x5bd1_e995;
 pub fn check_known_answer(found: &Found, report: &Verification) -> Result<()> {
     let (program, buffer) = (ResourceId(1), ResourceId(2));
     report.stage("making a context");
-    let mut device = Open::new(found)?;
+    let mut device = OpenDevice::new(found)?;
 
     report.stage("compiling a test kernel");
     let text = format!(
@@ -77,7 +77,7 @@ pub fn check_known_answer(found: &Found, report: &Verification) -> Result<()> {
     // Only NVIDIA has an exclusive mode, and OpenCL cannot ask for it.
     if found.vendor == Some(Vendor::Nvidia) {
         report.stage("making a second context");
-        if Open::new(found).is_err_and(|error| error.kind() == ErrorKind::Busy) {
+        if OpenDevice::new(found).is_err_and(|error| error.kind() == ErrorKind::Busy) {
             report.exclusive();
         }
     }

@@ -15,14 +15,13 @@ use cl3::types::{cl_command_queue, cl_event, cl_int, cl_kernel};
 use gpuhost_plugin_api::backend::{Argument, Launch, Reply, ResourceId};
 use gpuhost_plugin_api::{Error, ErrorKind, Result, Sampler};
 
-use super::device::{Open, unknown};
+use super::context::{Kernel, OpenDevice, unknown};
 use super::events::Label;
 use super::handle::Handle;
-use super::program::Kernel;
 use super::{codes, formats};
 use crate::machine::Vendor;
 
-impl Open {
+impl OpenDevice {
     pub fn launch(&mut self, launch: &Launch) -> Result<Reply> {
         let (label, kernel) = self.with_arguments(launch)?;
         // ROCm would cut such a size to 32 bits, and report success.

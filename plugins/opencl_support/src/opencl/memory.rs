@@ -8,7 +8,7 @@ use cl3::types::{cl_event, cl_image_desc, cl_int, cl_mem};
 use gpuhost_plugin_api::backend::{Reply, ResourceId};
 use gpuhost_plugin_api::{Area, Error, ErrorKind, Format, Result};
 
-use super::device::{Open, unknown};
+use super::context::OpenDevice;
 use super::events::Label;
 use super::handle::Handle;
 use super::{codes, formats};
@@ -18,11 +18,7 @@ pub fn corner(area: Area) -> ([usize; 3], [usize; 3]) {
     ([area.x, area.y, 0], [area.width, area.height, 1])
 }
 
-impl Open {
-    pub fn mem(&self, id: ResourceId) -> Result<cl_mem> {
-        self.memory.get(&id).map(Handle::raw).ok_or_else(|| unknown(id))
-    }
-
+impl OpenDevice {
     /// Drivers allocate at first use, so even a buffer that need not be zeroed gets a short fill.
     pub fn create_buffer(&mut self, id: ResourceId, len: usize, zeroed: bool) -> Result<Reply> {
         let (context, queue) = (self.context.raw(), self.queue());
@@ -109,16 +105,6 @@ impl Open {
             }
             Err(code) => Err(codes::allocation_failed(label, code)),
         }
-    }
-
-    /// Whether the device is still there.
-    pub fn takes_commands(&mut self) -> bool {
-        // SAFETY: there is no wait list, and the new event is released at once.
-        unsafe {
-            queue::enqueue_marker_with_wait_list(self.queue(), 0, null())
-                .and_then(|it| cl3::event::release_event(it))
-        }
-        .is_ok()
     }
 
     pub fn image_formats(&self) -> Result<Vec<Format>> {

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod codes;
+mod context;
 mod device;
 mod events;
 mod formats;

@@ -10,17 +10,11 @@ use gpuhost_plugin_api::backend::{Reply, ResourceId, SharedMemory, Staging};
 use gpuhost_plugin_api::{DeviceKind, ErrorKind, Result};
 
 use super::codes;
-use super::device::{Open, unknown};
+use super::context::{OpenDevice, Pinned, unknown};
 use super::events::Label;
 use super::handle::Handle;
 
-/// Shared memory, with the mapped buffer over it that makes a driver pin it. The buffer goes first.
-pub struct Pinned {
-    buffer: Option<(Handle, usize)>,
-    memory: SharedMemory,
-}
-
-impl Open {
+impl OpenDevice {
     /// Memory that cannot be pinned still works, more slowly, so that is no error.
     pub fn pin(&mut self, id: ResourceId, memory: SharedMemory) -> Result<()> {
         let (start, len) = (memory.address(0, memory.size())?, memory.size());

@@ -1,35 +1,21 @@
 //! Compiling programs, loading them from binaries, and reading their kernels' signatures.
 
 use std::ffi::CString;
-use std::sync::Arc;
 
 use cl3::error_codes::{CL_OUT_OF_RESOURCES, CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
 use cl3::kernel::{self, *};
 use cl3::program::{self, CL_PROGRAM_BINARIES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
 use cl3::types::{cl_int, cl_kernel, cl_program};
-use gpuhost_plugin_api::backend::{Argument, Built, Compilation, Description, Reply, ResourceId};
+use gpuhost_plugin_api::backend::{Built, Compilation, Description, Reply, ResourceId};
 use gpuhost_plugin_api::{Error, ErrorKind, Parameter, ParameterKind, Result, Signature, TypeInfo};
 
-use super::device::{Open, unknown};
+use super::context::{Kernel, OpenDevice, Program, unknown};
 use super::handle::Handle;
 use super::types::{self, Probe};
 use super::{codes, number, sizes, text};
 use crate::source::{Plan, Unit};
 
 const MAX_LOG: usize = 1 << 20;
-
-pub struct Program {
-    pub kernels: Vec<Kernel>,
-    description: Description,
-    handle: Handle,
-}
-
-pub struct Kernel {
-    pub name: Arc<str>,
-    pub handle: Handle,
-    /// Those that the driver has. No id is used twice, so an equal one names the same memory.
-    pub arguments: Vec<Argument>,
-}
 
 /// How a call of the compiler came out.
 struct Attempt {
@@ -38,7 +24,7 @@ struct Attempt {
     log: String,
 }
 
-impl Open {
+impl OpenDevice {
     pub fn compile(&mut self, id: ResourceId, source: &Compilation) -> Result<Built> {
         let compile = |unit: &Unit| {
             let mut attempt = self.attempt_text(&unit.text, &unit.options)?;

@@ -9,7 +9,7 @@ use cl3::types::{CL_NON_BLOCKING, cl_event, cl_int, cl_mem};
 use gpuhost_plugin_api::backend::{Reply, Span, Staging};
 use gpuhost_plugin_api::{Error, Result};
 
-use super::device::Open;
+use super::context::OpenDevice;
 use super::events::Label;
 use super::memory::corner;
 use crate::machine::Vendor;
@@ -24,7 +24,7 @@ pub enum Direction {
     Download,
 }
 
-impl Open {
+impl OpenDevice {
     pub fn transfer(&mut self, way: Direction, span: Span, staging: Staging) -> Result<Reply> {
         let (queue, data) = (self.queue(), self.staged(staging, span.size())?);
         let (later, none) = (CL_NON_BLOCKING, null());

@@ -82,7 +82,7 @@ impl Unit {
             // Drivers disagree about quotes, so a folder that would need them gets another name.
             if !is_plain(&folder) {
                 let link = self.private(&format!("{number}.d"))?;
-                std::os::unix::fs::symlink(&folder, &link)?;
+                gpuhost_system::files::link_folder(&folder, &link)?;
                 folder = link;
             }
             self.names.add(&folder.join(""), &given.join("").to_string_lossy());

@@ -3,13 +3,12 @@
 use std::time::{Duration, Instant};
 
 use gpuhost::ErrorKind::{Cancelled, Hung, Invalid, Unsupported};
-use gpuhost::{Buffer, Context, Grid, Kernel, Request};
+use gpuhost::{Grid, Request};
 use gpuhost_harness::simulated::{Action, Fault};
 use gpuhost_harness::{Machine, eventually};
 
 use crate::machines::*;
 
-const LAUNCH: &str = "clEnqueueNDRangeKernel";
 const GRIDS: &str = "
     __kernel void mark(__global uint *out) {
         size_t x = get_global_id(0), y = get_global_id(1), z = get_global_id(2);
@@ -18,16 +17,6 @@ const GRIDS: &str = "
     __kernel __attribute__((reqd_work_group_size(4, 1, 1))) void fixed(__global uint *out) {
         out[get_global_id(0)] = get_local_id(0);
     }";
-
-/// A kernel and two buffers with which each launch adds one to the second.
-fn counter(gpu: &Context) -> (Kernel, Buffer<f32>, Buffer<f32>) {
-    let add = gpu.build(ADD).unwrap().kernel("add").unwrap();
-    (add, gpu.upload(&[1.0]).unwrap(), gpu.buffer(1).unwrap())
-}
-
-fn with_slow_launches() -> Machine {
-    with_fault(Fault::at(LAUNCH, Action::Delay(Duration::from_millis(200))))
-}
 
 #[test]
 fn grids_of_each_dimension_cover_their_items_and_unfit_ones_are_named_with_their_numbers() {

@@ -2,12 +2,14 @@
 
 use std::fmt::Debug;
 use std::sync::Mutex;
+use std::time::Duration;
 
-use gpuhost::{Context, Error, ErrorKind, Host, Lease, Request, Result};
-use gpuhost_harness::simulated::{Device, Fault, Scenario};
+use gpuhost::{Buffer, Context, Error, ErrorKind, Host, Kernel, Lease, Request, Result};
+use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
 use gpuhost_harness::{Machine, eventually};
 
 pub const ADD: &str = include_str!("../../../../examples/src/bin/tour/add.cl");
+pub const LAUNCH: &str = "clEnqueueNDRangeKernel";
 pub const REAL_DRIVERS: [&str; 3] = ["pocl", "rusticl", "oclgrind"];
 
 pub fn host() -> Host {
@@ -49,6 +51,16 @@ pub fn with_fault(fault: Fault) -> Machine {
         Scenario::with_devices([Device::gpu("Alpha")])
             .fault(fault.while_exists(machine.path("armed")))
     })
+}
+
+pub fn with_slow_launches() -> Machine {
+    with_fault(Fault::at(LAUNCH, Action::Delay(Duration::from_millis(200))))
+}
+
+/// A kernel and two buffers with which each launch adds one to the second.
+pub fn counter(gpu: &Context) -> (Kernel, Buffer<f32>, Buffer<f32>) {
+    let add = gpu.build(ADD).unwrap().kernel("add").unwrap();
+    (add, gpu.upload(&[1.0]).unwrap(), gpu.buffer(1).unwrap())
 }
 
 pub fn disarm(machine: &Machine) {

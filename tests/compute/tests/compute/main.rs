@@ -5,6 +5,7 @@
 mod arguments;
 mod buffers;
 mod cache;
+mod callers;
 mod editor;
 mod examples;
 mod fallback;

@@ -20,7 +20,7 @@ fn library(name: &str) -> Vec<u8> {
 }
 
 /// Installs a copy of the misbehaving plugin, as a new file. Its id is `name` unless `script` says.
-fn install(machine: &Machine, name: &str, script: &str) {
+pub fn install(machine: &Machine, name: &str, script: &str) {
     machine.write(&format!("home/plugins/lib{name}.so.txt"), format!("id={name}\n{script}"));
     let draft = machine.write("draft", library("misbehaving"));
     fs::rename(draft, machine.path(&format!("home/plugins/lib{name}.so"))).unwrap();

@@ -3,8 +3,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod bad_plugins;
+mod bounded_waits;
+mod blame;
 mod broken_drivers;
 mod doctor;
+mod driver_switch;
 mod fuzzing;
 mod identity;
 mod installation;

@@ -1,9 +1,11 @@
 //! Headless Chromium, driven through chromedriver with real clicks and keys.
 
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use base64::prelude::*;
 use gpuhost_harness::{Value, eventually, json};
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use tempfile::TempDir;
@@ -12,7 +14,6 @@ use crate::server::Server;
 
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
-pub const SELECT_ALL_AND_DELETE: &str = "\u{e009}a\u{e000}\u{e003}";
 
 const FLAGS: [&str; 11] = [
     "--headless",
@@ -147,6 +148,20 @@ impl Browser {
     pub fn press(&self, key: &str) {
         let strokes = ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}));
         self.call("/actions", json!({"actions": [{"type": "key", "id": "k", "actions": strokes}]}));
+    }
+
+    /// Saves the page, light and dark, wide and narrow, in the folder `GPUHOST_TEST_SCREENSHOTS`.
+    pub fn screenshots(&self, name: &str) {
+        let Some(folder) = std::env::var_os("GPUHOST_TEST_SCREENSHOTS") else { return };
+        for (width, scheme) in [(320, "dark"), (320, "light"), (1000, "dark"), (1000, "light")] {
+            let size = json!({"width": width, "height": 1600, "deviceScaleFactor": 1, "mobile": false});
+            self.devtools("Emulation.setDeviceMetricsOverride", size);
+            let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
+            self.devtools("Emulation.setEmulatedMedia", features);
+            let shot = self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
+            let png = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
+            std::fs::write(Path::new(&folder).join(format!("{name}-{width}-{scheme}.png")), png).unwrap();
+        }
     }
 
     /// Script errors, failed requests and breaches of the content security policy.

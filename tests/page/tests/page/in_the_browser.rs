@@ -5,7 +5,7 @@ use std::process::Stdio;
 use gpuhost_harness::simulated::{Device, Platform, Scenario};
 use gpuhost_harness::{Machine, Value, built, eventually, json};
 
-use crate::browser::{Browser, ENTER, SELECT_ALL_AND_DELETE, TAB};
+use crate::browser::{Browser, ENTER, TAB};
 use crate::server::{Process, Server};
 use crate::two_gpus;
 
@@ -69,10 +69,10 @@ fn changes_and_leases_of_other_processes_appear_without_a_reload() {
         Process(machine.gpuhost_command(&words).stdin(Stdio::piped()).spawn().unwrap())
     };
     let mut holder = hold("gpuhost");
-    browser.shows(&card, "In use by\ngpuhost");
+    browser.shows(&card, "In use by\ncat");
     assert!(browser.has(&format!("{card} [title='process {}']", holder.0.id())));
     let mut waiter = hold("trainer");
-    browser.shows(&card, "Waiting\ntrainer");
+    browser.shows(&card, "Waiting\ncat (trainer)");
 
     machine.gpuhost("disable Alpha").exits(0);
     browser.switch_is(&format!("#enable-{alpha}"), false);
@@ -153,12 +153,12 @@ fn a_plugins_own_settings_and_jobs_are_drawn_from_what_it_declares_and_markup_st
     browser.shows("#device-software pre", "<img class=injected");
 
     let platform = "[id='setting-opencl_support.platform']";
-    browser.type_in(platform, &format!("Plain{ENTER}"));
+    browser.click(&format!("{platform} [value=Plain]"));
     browser.shows(&card, "Blocked");
     browser.shows(&card, "allow the platform \"Plain\" only");
     assert_eq!(machine.device(NAME)["state"], "denied");
     assert!(!browser.has(".injected"));
-    browser.type_in(platform, &format!("{SELECT_ALL_AND_DELETE}{ENTER}"));
+    browser.click(&format!("{platform} [value='']"));
     browser.until(&card, "!it.innerText.includes('Blocked')");
     assert!(!machine.read("home/settings.toml").contains("platform"));
 

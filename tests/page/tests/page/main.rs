@@ -7,6 +7,7 @@ mod in_the_browser;
 mod requests;
 mod running_hosts;
 mod server;
+mod what_is_shown;
 mod when_things_go_wrong;
 
 use gpuhost_harness::Machine;

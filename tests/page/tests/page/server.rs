@@ -17,7 +17,7 @@ impl Drop for Process {
 
 pub struct Server {
     pub address: Address,
-    _process: Process,
+    pub process: Process,
 }
 
 impl Server {
@@ -29,7 +29,7 @@ impl Server {
         let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let (mut process, mut first) = (Process(child), String::new());
         BufReader::new(process.0.stdout.as_mut().unwrap()).read_line(&mut first).unwrap();
-        Server { address: Address::parse(first.trim()), _process: process }
+        Server { address: Address::parse(first.trim()), process }
     }
 }
 

@@ -14,11 +14,11 @@ fn with_no_driver_the_page_says_what_to_install_and_a_rescan_finds_it() {
     let report = machine.gpuhost("devices --json").json();
     let missing =
         report["problems"].as_array().unwrap().iter().find(|it| it["kind"] == "no_driver");
-    let words = |key: &str| missing.unwrap()[key].as_str().unwrap()[1..].replace('`', "");
+    let words = |key: &str| missing.unwrap().pointer(key).unwrap().as_str().unwrap()[1..].replace('`', "");
     let server = Server::on(&machine);
     let browser = Browser::at(&server);
     browser.shows("#overview", "No GPU can be used");
-    for text in [&words("message"), &words("advice"), "pocl-opencl-icd"] {
+    for text in [&words("/message"), &words("/remedy/text"), "pocl-opencl-icd"] {
         browser.shows("#problems", text);
     }
     browser.shows("#device-software", "Selected");
@@ -47,7 +47,7 @@ fn a_crashed_driver_and_failed_denied_and_absent_devices_are_shown_with_reason_a
     let server = Server::on(&machine);
     let browser = Browser::at(&server);
     browser.shows("#overview", "Using Alpha");
-    for text in ["A driver crashed", "shaky", "SIGSEGV", "reinstall the driver", "press Rescan"] {
+    for text in ["A driver crashed", "shaky", "SIGSEGV", "reinstall the driver", "Rescan"] {
         browser.shows("#problems", text);
     }
     for (name, state, reason) in [

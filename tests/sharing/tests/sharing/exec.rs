@@ -116,11 +116,43 @@ fn leases_shows_who_holds_and_who_waits() {
     assert!(seconds.next() > seconds.next());
     let devices = [machine.id_of("Card0")];
     let expected = json!([
-        {"state": "holding", "pid": holder.0.id(), "application": "trainer", "devices": devices, "seconds": null,
+        {"state": "holding", "pid": holder.0.id(), "application": "trainer", "program": "sh", "devices": devices, "seconds": null,
          "memory_bytes": 2 * GIB, "whole_card": false, "priority": "interactive", "resources": {}},
-        {"state": "waiting", "pid": waiter.0.id(), "application": "gpuhost", "devices": devices, "seconds": null,
+        {"state": "waiting", "pid": waiter.0.id(), "application": "gpuhost", "program": "sh", "devices": devices, "seconds": null,
          "memory_bytes": null, "whole_card": true, "priority": "background", "resources": {}},
     ]);
     assert_eq!(json!(listed), expected);
     machine.gpuhost("leases").says("trainer").says("2.0 GiB").says("whole card").says(&devices[0]);
+}
+
+#[test]
+fn a_card_is_held_whichever_of_its_drivers_another_process_sees() {
+    let mut machine = Machine::default();
+    let card = Device::gpu("Card").pci(0, 3, 0, 0);
+    let full = machine.add_driver("full", &Scenario::with_devices([card.clone().uuid([7; 16])]));
+    let plain = machine.add_driver("plain", &Scenario::with_devices([card]));
+    for [holder, other] in [[&full, &plain], [&plain, &full]] {
+        machine.set("OCL_ICD_VENDORS", holder.icd());
+        let _holder = Tenant::holding(&machine, "");
+        machine.set("OCL_ICD_VENDORS", other.icd());
+        machine.devices();
+        machine.gpuhost("exec --wait 0s -- true").exits(75).says("is busy");
+    }
+}
+
+#[test]
+fn with_acceleration_off_the_program_runs_and_sees_no_device() {
+    let machine = cards(1);
+    machine.gpuhost("acceleration off").exits(0);
+    let ran = script(&machine, "", "echo \"$GPUHOST_DEVICE [${CUDA_VISIBLE_DEVICES-all}]\"; clinfo -l");
+    assert_eq!(ran.out, "software []\n");
+}
+
+#[test]
+fn the_overview_says_where_work_would_go_while_a_program_holds_the_best_card() {
+    let machine = cards(2);
+    let _holder = Tenant::holding(&machine, "");
+    machine.gpuhost("").says("* Work goes to Card1 (Card0 is taken by sh).");
+    let _second = Tenant::holding(&machine, "");
+    assert_eq!(machine.gpuhost("--json").json()["next_device"], "software");
 }

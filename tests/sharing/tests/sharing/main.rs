@@ -6,6 +6,7 @@ mod all_devices;
 mod bookings;
 mod crowd;
 mod exec;
+mod saving;
 mod scene;
 mod several;
 mod table;

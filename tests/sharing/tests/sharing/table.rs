@@ -47,3 +47,14 @@ fn without_a_folder_for_leases_work_goes_on_with_a_warning() {
     let ran = machine.gpuhost("mandelbrot --size 32x32 --device Card0").exits(0);
     assert_eq!(ran.err.matches("cannot keep leases in").count(), 1, "{}", ran.err);
 }
+
+#[test]
+fn without_a_folder_for_leases_what_must_be_exclusive_is_refused() {
+    let machine = cards(1);
+    machine.write("home/leases", "a file in the folder's place");
+    for flags in ["", "--memory 1GiB"] {
+        let ran = machine.gpuhost(&format!("exec {flags} -- touch ran")).exits(1);
+        ran.says("other processes would not see the booking: cannot keep leases in");
+    }
+    assert!(!machine.path("ran").exists());
+}

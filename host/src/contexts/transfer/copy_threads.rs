@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use gpuhost_plugin_api::Result;
-use gpuhost_worker::channel::{Bell, Spin};
+use gpuhost_worker::channel::{Notifier, Spin};
 use parking_lot::{Mutex, RwLock};
 
 type Work<'a> = &'a (dyn Fn() + Sync);
 
-pub struct Crew {
+pub struct CopyThreads {
     shared: Arc<Shared>,
     size: usize,
 }
@@ -22,16 +22,19 @@ struct Shared {
     /// Helpers hold the lock for reading while they work.
     work: RwLock<Option<Work<'static>>>,
     /// How many more helpers the work can use.
-    vacancies: AtomicUsize,
-    dismissed: AtomicBool,
-    bell: Bell,
+    wanted: AtomicUsize,
+    is_closed: AtomicBool,
+    notifier: Notifier,
     spin: Spin,
 }
 
-impl Crew {
+impl CopyThreads {
     pub fn new(spin: Spin) -> Self {
-        let (work, vacancies, dismissed, bell) = Default::default();
-        Crew { shared: Arc::new(Shared { work, vacancies, dismissed, bell, spin }), size: 0 }
+        let (work, wanted, is_closed, notifier) = Default::default();
+        CopyThreads {
+            shared: Arc::new(Shared { work, wanted, is_closed, notifier, spin }),
+            size: 0,
+        }
     }
 
     /// Runs `work` here, and on those of up to `helpers` other threads that wake before it is done.
@@ -55,18 +58,18 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for CopyThreads {
     fn drop(&mut self) {
-        self.shared.dismissed.store(true, SeqCst);
-        self.shared.bell.ring();
+        self.shared.is_closed.store(true, SeqCst);
+        self.shared.notifier.notify();
     }
 }
 
-struct Recall<'a>(&'a Shared);
+struct WorkGuard<'a>(&'a Shared);
 
-impl Drop for Recall<'_> {
+impl Drop for WorkGuard<'_> {
     fn drop(&mut self) {
-        self.0.vacancies.store(0, SeqCst);
+        self.0.wanted.store(0, SeqCst);
         self.0.spin.until(|| !self.0.work.is_locked());
         *self.0.work.write() = None;
     }
@@ -74,22 +77,22 @@ impl Drop for Recall<'_> {
 
 impl Shared {
     fn run(&self, helpers: usize, work: Work<'_>) {
-        let _recall = Recall(self);
-        // SAFETY: helpers reach `work` only under the read lock, and dropping `_recall`, which
+        let _guard = WorkGuard(self);
+        // SAFETY: helpers reach `work` only under the read lock, and dropping `_guard`, which
         // happens on a panic too, takes it away under the write lock before the borrow ends.
         *self.work.write() = Some(unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) });
-        self.vacancies.store(helpers, SeqCst);
-        self.bell.ring_for(helpers);
+        self.wanted.store(helpers, SeqCst);
+        self.notifier.notify_some(helpers);
         work();
     }
 
     fn help(&self) {
-        let is_called = || self.vacancies.load(SeqCst) > 0 || self.dismissed.load(SeqCst);
-        while !self.dismissed.load(SeqCst) {
+        let is_called = || self.wanted.load(SeqCst) > 0 || self.is_closed.load(SeqCst);
+        while !self.is_closed.load(SeqCst) {
             if !self.spin.until(is_called) {
-                self.bell.sleep_unless(Duration::MAX, is_called);
+                self.notifier.sleep_unless(Duration::MAX, is_called);
             }
-            if self.vacancies.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+            if self.wanted.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
                 self.work.read().iter().for_each(|work| work());
             }
         }

@@ -8,7 +8,7 @@ const MIN_PIECE: usize = 128 << 10;
 pub const MAX_PIECE: usize = 2 << 20;
 
 #[derive(Clone, Copy)]
-pub struct Cut {
+pub struct Split {
     span: Span,
     unit: usize,
     /// The distance between units in the application's memory.
@@ -16,7 +16,7 @@ pub struct Cut {
     units_per_piece: usize,
 }
 
-impl Cut {
+impl Split {
     /// Into pieces of about `bytes`. The rows of an image lie `pitch` apart in the application.
     pub fn new(span: Span, pitch: usize, bytes: usize) -> Result<Self> {
         let (unit, pitch) = match span {
@@ -28,12 +28,12 @@ impl Cut {
             return Err(Error::invalid(message));
         }
         let units_per_piece = (bytes.clamp(MIN_PIECE, MAX_PIECE).min(span.size()) / unit).max(1);
-        Ok(Cut { span, unit, pitch, units_per_piece })
+        Ok(Split { span, unit, pitch, units_per_piece })
     }
 
     /// One of its pieces, cut again into pieces of about `bytes`.
     pub fn within(self, piece: Span, bytes: usize) -> Self {
-        Cut { span: piece, units_per_piece: (bytes / self.unit).max(1), ..self }
+        Split { span: piece, units_per_piece: (bytes / self.unit).max(1), ..self }
     }
 
     pub fn pieces(self) -> impl Iterator<Item = Span> + Send {

@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 
 use gpuhost_plugin_api::Result;
 use gpuhost_plugin_api::backend::{Command, ResourceId, Span, Staging};
+use gpuhost_worker::protocol::Ticket;
 
-use super::cut::{Cut, MAX_PIECE};
 use super::pinned::Pinned;
-use crate::contexts::link::{Link, Ticket};
+use super::split::{MAX_PIECE, Split};
+use crate::contexts::link::OwnedLink;
 
-pub const LANE_BYTES: usize = 2 * MAX_PIECE;
+pub const STAGING_BYTES: usize = 2 * MAX_PIECE;
 
-pub struct Lane {
+pub struct StagingBuffer {
     pub id: ResourceId,
     pub memory: Pinned,
     /// Where the next upload goes.
@@ -20,15 +21,21 @@ pub struct Lane {
     uploads: VecDeque<(usize, Ticket)>,
 }
 
-impl Lane {
+impl StagingBuffer {
     pub fn new(id: ResourceId, memory: Pinned) -> Self {
-        Lane { id, memory, next: 0, uploads: VecDeque::new() }
+        StagingBuffer { id, memory, next: 0, uploads: VecDeque::new() }
     }
 
-    /// Copies in the `data` of one `piece` of `cut`, and queues its transfer.
-    pub fn upload(&mut self, link: &dyn Link, cut: Cut, piece: Span, data: &[u8]) -> Result<()> {
+    /// Copies in the `data` of one `piece` of `split`, and queues its transfer.
+    pub fn upload(
+        &mut self,
+        link: OwnedLink<'_>,
+        split: Split,
+        piece: Span,
+        data: &[u8],
+    ) -> Result<()> {
         let offset = self.claim(link, piece.size())?;
-        for (from, to, len) in cut.runs(piece) {
+        for (from, to, len) in split.runs(piece) {
             self.memory.write(offset + to, &data[from..][..len])?;
         }
         let from = Staging { memory: self.id, offset };
@@ -37,13 +44,13 @@ impl Lane {
     }
 
     /// Room for an upload, after waiting for those that still use it.
-    fn claim(&mut self, link: &dyn Link, len: usize) -> Result<usize> {
+    fn claim(&mut self, link: OwnedLink<'_>, len: usize) -> Result<usize> {
         if self.uploads.back().map_or(Ok(true), |&(_, latest)| link.wait(latest, false))? {
             // Starting over keeps small uploads within the CPU's cache.
             self.uploads.clear();
             self.next = 0;
         }
-        let wraps = self.next + len > LANE_BYTES;
+        let wraps = self.next + len > STAGING_BYTES;
         let start = if wraps { 0 } else { self.next };
         while let Some(&(offset, ticket)) = self.uploads.front() {
             if !((start..start + len).contains(&offset) || (wraps && offset >= self.next)) {

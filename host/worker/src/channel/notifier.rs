@@ -1,40 +1,38 @@
-//! Waiting for the other process: spinning for a moment, then sleeping on a futex.
+//! Waiting for the other process: spinning for a moment, then sleeping.
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use rustix::thread::futex;
+use gpuhost_system::wake;
 
-/// Wakes sleepers in either process. Ringing it costs no system call while nobody sleeps.
+/// Wakes sleepers in either process. That costs no system call while nobody sleeps.
 #[derive(Default)]
 #[repr(C)]
-pub struct Bell {
-    rings: AtomicU32,
+pub struct Notifier {
+    notifications: AtomicU32,
     sleepers: AtomicU32,
 }
 
-impl Bell {
+impl Notifier {
     /// Wakes every sleeper. Call it after changing what they wait for.
-    pub fn ring(&self) {
-        self.ring_for(usize::MAX);
+    pub fn notify(&self) {
+        self.notify_some(usize::MAX);
     }
 
     /// Wakes up to this many sleepers.
-    pub fn ring_for(&self, sleepers: usize) {
+    pub fn notify_some(&self, sleepers: usize) {
         if self.sleepers.load(SeqCst) != 0 {
-            self.rings.fetch_add(1, SeqCst);
-            let sleepers = sleepers.min(i32::MAX as usize) as u32;
-            let _ = futex::wake(&self.rings, futex::Flags::empty(), sleepers);
+            self.notifications.fetch_add(1, SeqCst);
+            wake::wake(&self.notifications, sleepers);
         }
     }
 
-    /// Sleeps until a ring or for `patience`, unless `ready` already holds.
-    pub fn sleep_unless(&self, patience: Duration, ready: impl FnOnce() -> bool) {
+    /// Sleeps until a notification or for `timeout`, unless `ready` already holds.
+    pub fn sleep_unless(&self, timeout: Duration, ready: impl FnOnce() -> bool) {
         self.sleepers.fetch_add(1, SeqCst);
-        let rings = self.rings.load(SeqCst);
+        let notifications = self.notifications.load(SeqCst);
         if !ready() {
-            let patience = futex::Timespec::try_from(patience).ok();
-            let _ = futex::wait(&self.rings, futex::Flags::empty(), rings, patience.as_ref());
+            wake::wait(&self.notifications, notifications, timeout);
         }
         self.sleepers.fetch_sub(1, SeqCst);
     }

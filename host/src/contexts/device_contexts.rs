@@ -1,0 +1,219 @@
+//! One device's contexts: which a lease gets, and when an idle one ends.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gpuhost_plugin_api::Context;
+use gpuhost_worker::protocol::{LeaseId, Owner, ThreadKey, Ticket};
+use parking_lot::Mutex;
+
+use super::context::DeviceContext;
+use super::handle::ContextHandle;
+use super::health::Health;
+use super::ledger::Terms;
+use super::link::Link;
+use super::watchdog::Watchdog;
+use super::{Target, this_thread};
+use crate::runtime::Runtime;
+
+pub struct DeviceContexts {
+    pub target: Arc<Target>,
+    pub health: Arc<Health>,
+    /// A context is taken out before it is dropped, since that can wait for a driver.
+    list: Mutex<List>,
+}
+
+#[derive(Default)]
+struct List {
+    entries: Vec<Entry>,
+    leases_ended: u64,
+}
+
+struct Entry {
+    context: Arc<DeviceContext>,
+    leases: usize,
+    needed_at: Instant,
+}
+
+/// Which context a lease should get. If there is none such, it gets a new one.
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    /// The first of these serials that is alive, else an unleased one, best one that holds data.
+    Preferring([Option<u64>; 2]),
+    /// One that holds nobody's data, for work that may lose it.
+    Empty,
+}
+
+/// What a device has done for this host so far.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Activity {
+    /// Not counting nested ones, whose end frees nothing.
+    pub leases_ended: u64,
+    /// The sum of its contexts' finished tickets.
+    pub commands: Ticket,
+    pub is_working: bool,
+}
+
+impl DeviceContexts {
+    /// `on_rest` is called when the device begins to rest.
+    pub fn new(
+        runtime: Arc<Runtime>,
+        target: Target,
+        on_rest: Box<dyn Fn() + Send + Sync>,
+    ) -> Arc<Self> {
+        let target = Arc::new(target);
+        let health = Arc::new(Health::new(runtime, target.clone(), on_rest));
+        Arc::new(DeviceContexts { target, health, list: Mutex::default() })
+    }
+
+    /// Whether the context with this serial is here, and alive.
+    pub fn has(&self, serial: u64) -> bool {
+        self.list
+            .lock()
+            .entries
+            .iter()
+            .any(|it| it.context.serial == serial && it.context.is_alive())
+    }
+
+    pub fn lease(
+        self: &Arc<Self>,
+        wanted: Wanted,
+        terms: Terms,
+        usual_hang_timeout: Duration,
+    ) -> ContextLease {
+        let rank = |Entry { context, leases, .. }: &Entry| match wanted {
+            _ if !context.is_alive() => None,
+            Wanted::Empty => (*leases == 0 && !context.is_kept()).then_some((0, false)),
+            Wanted::Preferring(serials) => {
+                let place = serials.iter().position(|it| *it == Some(context.serial));
+                place.or((*leases == 0).then_some(serials.len())).map(|it| (it, !context.is_kept()))
+            }
+        };
+        let entries = &mut self.list.lock().entries;
+        let best = entries.iter().enumerate().filter_map(|(at, it)| Some((rank(it)?, at))).min();
+        if best.is_none() {
+            let context = Arc::new(self.health.new_context(usual_hang_timeout));
+            entries.push(Entry { context, leases: 0, needed_at: Instant::now() });
+        }
+        let at = best.map_or(entries.len() - 1, |(_, at)| at);
+        entries[at].leases += 1;
+        let context = entries[at].context.clone();
+        let id = context.connection.watchdog.ledger(|it| it.begin_lease(terms, this_thread()));
+        ContextLease { device: self.clone(), context, id, is_new: best.is_none() }
+    }
+
+    pub fn activity(&self) -> Activity {
+        let list = self.list.lock();
+        let contexts: Vec<_> =
+            list.entries.iter().map(|it| it.context.connection.clone()).collect();
+        let mut activity = Activity { leases_ended: list.leases_ended, ..Activity::default() };
+        drop(list);
+        for connection in contexts.iter().filter(|it| it.alive().is_ok()) {
+            let finished = connection.opened().map_or(0, Link::finished);
+            activity.commands += finished;
+            activity.is_working |=
+                connection.watchdog.ledger(|it| it.at_work(finished).count() > 0);
+        }
+        activity
+    }
+
+    /// Ends the contexts that nothing has needed for `idle`, and returns whether any is left.
+    pub fn end_idle(&self, idle: Duration) -> bool {
+        let is_unneeded = |entry: &mut Entry| {
+            let is_used = entry.leases > 0 || entry.context.is_kept();
+            if is_used {
+                entry.needed_at = Instant::now();
+            }
+            let has_expired = entry.needed_at.elapsed() >= idle || self.target.raw.exclusive;
+            !entry.context.is_alive() || (!is_used && has_expired)
+        };
+        let _ended: Vec<_> = self.list.lock().entries.extract_if(.., is_unneeded).collect();
+        !self.list.lock().entries.is_empty()
+    }
+}
+
+/// One lease's use of a context. Dropping it waits for that lease's queued work.
+pub struct ContextLease {
+    device: Arc<DeviceContexts>,
+    context: Arc<DeviceContext>,
+    id: LeaseId,
+    /// Whether the context was made for it.
+    pub is_new: bool,
+}
+
+/// Tells which threads hold a lease, without keeping it.
+pub struct Holder(Arc<Watchdog>, LeaseId);
+
+impl Holder {
+    pub fn includes(&self, thread: ThreadKey) -> bool {
+        self.0.ledger(|ledger| ledger.is_held_by(self.1, thread))
+    }
+}
+
+impl ContextLease {
+    /// The context, for the application or a plugin.
+    pub fn context(&self) -> Context {
+        self.handle(Some(self.context.users.clone()))
+    }
+
+    /// The context, for the host itself.
+    pub fn private_context(&self) -> Context {
+        self.handle(None)
+    }
+
+    pub fn serial(&self) -> u64 {
+        self.context.serial
+    }
+
+    pub fn device(&self) -> &Arc<DeviceContexts> {
+        &self.device
+    }
+
+    pub fn holder(&self) -> Holder {
+        Holder(self.context.connection.watchdog.clone(), self.id)
+    }
+
+    fn handle(&self, user: Option<Arc<()>>) -> Context {
+        let handle = ContextHandle { context: self.context.clone(), lease: self.id, _user: user };
+        Context::new(Arc::new(handle), self.context.serial, self.device.target.shown.clone())
+    }
+
+    /// Waits for its work, and returns whether there was some and the device has survived it.
+    fn drain(&self, link: &dyn Link) -> bool {
+        let (watchdog, lease) = (&self.context.connection.watchdog, Some(self.id));
+        let owner = Owner { lease, thread: this_thread() };
+        let marker = self.context.mark_native_work(link, owner).ok().flatten();
+        let last = watchdog.ledger(|ledger| {
+            ledger.begin_call(owner, std::iter::empty(), None);
+            ledger.end_call(owner, marker);
+            ledger.last_ticket(self.id)
+        });
+        last.is_some_and(|last| link.wait(last, true).is_ok())
+    }
+}
+
+impl Drop for ContextLease {
+    fn drop(&mut self) {
+        let connection = &self.context.connection;
+        if connection.opened().is_some_and(|link| self.drain(link)) {
+            self.device.health.note_success();
+        }
+        connection.watchdog.ledger(|ledger| ledger.end_lease(self.id));
+
+        let mut list = self.device.list.lock();
+        let Some(at) = list.entries.iter().position(|it| Arc::ptr_eq(&it.context, &self.context))
+        else {
+            return;
+        };
+        let entry = &mut list.entries[at];
+        (entry.leases, entry.needed_at) = (entry.leases - 1, Instant::now());
+        let is_last = entry.leases == 0;
+        list.leases_ended += u64::from(is_last);
+        // Its worker would keep the next holder off the card.
+        if self.device.target.raw.exclusive && is_last && !self.context.is_kept() {
+            list.entries.remove(at);
+            drop(list);
+            connection.opened().into_iter().for_each(Link::close);
+        }
+    }
+}

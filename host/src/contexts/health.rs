@@ -1,0 +1,177 @@
+//! Opening a device, and what its faults lead to.
+//!
+//! The count of faults is the host's own: one application's bad kernel must not take the card from
+//! the others.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result};
+use parking_lot::Mutex;
+
+use super::Target;
+use super::connection::Connection;
+use super::context::DeviceContext;
+use super::in_process::InProcess;
+use super::ledger::Ledger;
+use super::link::Link;
+use super::remote::Remote;
+use super::watchdog::{Observer, Watchdog};
+use crate::drivers::{store, verify};
+use crate::events::Event;
+use crate::history::Fault;
+use crate::runtime::Runtime;
+
+/// After this many faults in a row a device rests until a rescan.
+const FAULTS_TO_REST: u32 = 3;
+/// How often a success looks for another application's fault to resolve.
+const HISTORY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Health {
+    runtime: Arc<Runtime>,
+    target: Arc<Target>,
+    record: Mutex<Record>,
+    on_rest: Box<dyn Fn() + Send + Sync>,
+}
+
+#[derive(Default)]
+struct Record {
+    faults: u32,
+    /// Whether there has been a fault since the device was last checked.
+    suspect: bool,
+    resting: Option<Error>,
+    history_seen_at: Option<Instant>,
+}
+
+struct ContextObserver {
+    health: Arc<Health>,
+    users: Weak<()>,
+}
+
+impl Observer for ContextObserver {
+    fn faulted(&self, cause: ErrorKind, lost: &Error) {
+        self.health.note_fault(cause, lost);
+    }
+
+    fn lost(&self, lost: &Error) {
+        // The context itself is the first user.
+        if self.users.strong_count() > 1 {
+            let (device, reason) = (self.health.target.id().clone(), lost.clone());
+            self.health.runtime.events.emit(Event::ContextLost { device, reason });
+        }
+    }
+}
+
+impl Health {
+    pub fn new(
+        runtime: Arc<Runtime>,
+        target: Arc<Target>,
+        on_rest: Box<dyn Fn() + Send + Sync>,
+    ) -> Self {
+        Health { runtime, target, record: Mutex::default(), on_rest }
+    }
+
+    /// Why the device is not lent until a rescan.
+    pub fn resting(&self) -> Option<Error> {
+        self.record.lock().resting.clone()
+    }
+
+    pub fn clear_faults(&self) {
+        *self.record.lock() = Record::default();
+    }
+
+    /// A lease's work has ended without a fault.
+    pub fn note_success(&self) {
+        let mut record = self.record.lock();
+        record.faults = 0;
+        if record.history_seen_at.is_none_or(|it| it.elapsed() > HISTORY_INTERVAL) {
+            record.history_seen_at = Some(Instant::now());
+            drop(record);
+            let device = Some(self.target.id());
+            self.runtime.history.update(|history| {
+                let own = history.faults.iter_mut().filter(|it| it.device.as_ref() == device);
+                own.for_each(|fault| fault.resolved = true);
+            });
+        }
+    }
+
+    /// A context that opens the device at its first use.
+    pub fn new_context(self: &Arc<Self>, usual_hang_timeout: Duration) -> DeviceContext {
+        let (users, opener) = (Arc::new(()), self.clone());
+        let observer = ContextObserver { health: self.clone(), users: Arc::downgrade(&users) };
+        let ledger = Ledger::new(self.target.raw.memory_bytes, usual_hang_timeout);
+        let watchdog = Watchdog::new(self.target.name(), ledger, Box::new(observer));
+        let connection = Connection::new(watchdog, Box::new(move |it| opener.open(it)));
+        DeviceContext::new(&self.runtime, self.target.clone(), connection, users)
+    }
+
+    fn open(&self, watchdog: Arc<Watchdog>) -> Result<Box<dyn Link>> {
+        let Health { runtime, target, .. } = self;
+        let opened = self.recheck().and_then(|()| match runtime.in_process {
+            true => InProcess::open(target, watchdog.clone()).map(|it| Box::new(it) as _),
+            false => Remote::open(runtime, target, watchdog.clone()).map(|it| Box::new(it) as _),
+        });
+        opened.map_err(|error| match error.kind() {
+            // `Busy` is the kind for which `run` goes on elsewhere, and the device is not blamed.
+            ErrorKind::Busy | ErrorKind::Io => Error::new(ErrorKind::Busy, error.message())
+                .with_advice_of(&error)
+                .about(target.name()),
+            _ => watchdog.fail(&error),
+        })
+    }
+
+    /// After a fault, the known-answer check tells a kernel's own bug from a device that is broken.
+    fn recheck(&self) -> Result<()> {
+        if !self.record.lock().suspect {
+            return Ok(());
+        }
+        let Target { named, raw, .. } = &*self.target;
+        let timeout = self.runtime.settings.latest().settings.verify_timeout;
+        let other = || Error::new(ErrorKind::Denied, "it is another device");
+        let verdict =
+            verify(&self.runtime.workers, named, timeout, |it| (!it.is_same_as(raw)).then(other));
+        let gone = Error::new(ErrorKind::NoDevice, "its driver no longer lists it");
+        let failure = match verdict.devices.iter().find(|it| it.device.is_same_as(raw)) {
+            Some(listed) => listed.failure.clone(),
+            None => verdict.failure.clone().or(Some(gone)),
+        };
+        let Some(failure) = failure else {
+            self.record.lock().suspect = false;
+            return Ok(());
+        };
+        let failure = named.explain(failure).about("it failed its check after a fault");
+        if !verdict.is_transient() {
+            self.rest(failure.clone());
+        }
+        Err(failure)
+    }
+
+    fn note_fault(&self, cause: ErrorKind, lost: &Error) {
+        let Health { runtime, target, .. } = self;
+        tracing::warn!("{lost}");
+        store::forget(&runtime.cache, &target.named, &runtime.settings.latest().settings);
+        let (driver, device) = (&target.named.driver.name, Some(target.id().clone()));
+        let fault = Fault { kind: cause, ..Fault::now(&runtime.application, driver, device, lost) };
+        runtime.history.update(|history| history.add(fault.clone()));
+
+        let mut record = self.record.lock();
+        (record.faults, record.suspect, record.history_seen_at) = (record.faults + 1, true, None);
+        if record.faults >= FAULTS_TO_REST && record.resting.is_none() {
+            drop(record);
+            let last = lost.message();
+            let message =
+                format!("it rests after {FAULTS_TO_REST} faults in a row; the last: {last}");
+            self.rest(
+                Error::new(ErrorKind::DeviceLost, message)
+                    .with_advice("A rescan, or the application's next start, tries it again.")
+                    .with_action(ActionKind::Rescan)
+                    .with_action(ActionKind::DisableDriver.on(target.named.name())),
+            );
+        }
+    }
+
+    fn rest(&self, reason: Error) {
+        self.record.lock().resting = Some(reason);
+        (self.on_rest)();
+    }
+}

@@ -1,0 +1,96 @@
+//! Which verdicts the cache keeps, who believes them, and for how long.
+//!
+//! A success holds for all of the user's applications. A failure may be the moment's or the
+//! process's fault, so only processes with the same limits believe it, and it is tried again.
+
+use std::time::SystemTime;
+
+use gpuhost_plugin_api::ErrorKind;
+use gpuhost_settings::Settings;
+
+use super::{DriverVerdict, NamedDriver, Retry};
+use crate::cache::{Cache, Key, SMALL_SECTION, Section};
+use crate::history::Fault;
+use crate::runtime::Runtime;
+
+/// A verdict and, if it holds a failure, when that is tried again.
+pub type Outcome = (DriverVerdict, Option<Retry>);
+
+/// Why a driver is verified.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// The cache has no verdict.
+    Unknown,
+    Rescan,
+    Retry(Retry),
+}
+
+/// The cached verdict, if it still holds.
+pub fn remembered(cache: &Cache, driver: &NamedDriver, settings: &Settings) -> Option<Outcome> {
+    let read = |key| {
+        cache.read::<DriverVerdict>(Section::Verdicts, key).filter(|it| it.holds(driver, settings))
+    };
+    read(driver.key).map(|success| (success, None)).or_else(|| {
+        let key = failure_key(driver, settings);
+        let long_ago = || Retry::after(None, SystemTime::UNIX_EPOCH);
+        Some((read(key)?, Some(cache.read(Section::Retries, key).unwrap_or_else(long_ago))))
+    })
+}
+
+/// Verifies a driver. Of processes that start together, one does and the rest read its verdict.
+pub fn verified(
+    runtime: &Runtime,
+    driver: &NamedDriver,
+    settings: &Settings,
+    occasion: Occasion,
+) -> Outcome {
+    let (cache, timeout) = (&runtime.cache, settings.verify_timeout);
+    let _lock = cache.lock(Section::Verdicts, driver.key, timeout.saturating_mul(2));
+    let is_believed = |(_, retry): &Outcome| match occasion {
+        Occasion::Unknown => true,
+        Occasion::Rescan => false,
+        Occasion::Retry(_) => !retry.is_some_and(|retry| retry.is_due(SystemTime::now())),
+    };
+    if let Some(outcome) = remembered(cache, driver, settings).filter(is_believed) {
+        return outcome;
+    }
+    let failure_key = failure_key(driver, settings);
+    let previous = if let Occasion::Retry(retry) = occasion { Some(retry) } else { None };
+    let schedule = || {
+        let retry = Retry::after(previous, SystemTime::now());
+        cache.write(Section::Retries, failure_key, &retry, SMALL_SECTION);
+        retry
+    };
+    // A retry counts even if this process ends before it does.
+    previous.into_iter().for_each(|_| _ = schedule());
+
+    let verdict =
+        super::verify(&runtime.workers, driver, timeout, |it| driver.denial(settings, Some(it)));
+    let has = |kinds: &[ErrorKind]| verdict.failures().find(|it| kinds.contains(&it.kind()));
+    if let Some(fault) = has(&[ErrorKind::Crashed, ErrorKind::Hung, ErrorKind::WrongAnswer]) {
+        let fault = Fault::now(&runtime.application, &driver.driver.name, None, fault);
+        runtime.history.update(|history| history.add(fault.clone()));
+    }
+    if verdict.failures().all(|failure| failure.kind() == ErrorKind::Denied) {
+        cache.write(Section::Verdicts, driver.key, &verdict, SMALL_SECTION);
+        cache.remove(Section::Verdicts, failure_key);
+        return (verdict, None);
+    }
+    // A panic in `verify` is the plugin's fault, and says nothing of the driver.
+    if verdict.is_transient() || has(&[ErrorKind::Plugin, ErrorKind::Panicked]).is_some() {
+        return (verdict, Some(Retry::after(previous, SystemTime::now())));
+    }
+    let retry = schedule();
+    cache.write(Section::Verdicts, failure_key, &verdict, SMALL_SECTION);
+    (verdict, Some(retry))
+}
+
+/// Has the next process verify the driver again.
+pub fn forget(cache: &Cache, driver: &NamedDriver, settings: &Settings) {
+    cache.remove(Section::Verdicts, driver.key);
+    cache.remove(Section::Verdicts, failure_key(driver, settings));
+}
+
+fn failure_key(driver: &NamedDriver, settings: &Settings) -> Key {
+    Key::of(&(driver.key, gpuhost_system::identity::limits(), settings.verify_timeout))
+}

@@ -1,0 +1,46 @@
+//! A lease for another program.
+
+use std::process::Command;
+
+use gpuhost_plugin_api::wire::Cards;
+use gpuhost_plugin_api::{DeviceId, Request, Result};
+
+use super::Leases;
+use super::claims::{DEVICE_VARIABLE, LEASE_VARIABLE};
+use crate::state::Need;
+use crate::workers::set_variables;
+
+impl Leases {
+    /// Takes a lease for `command`'s process, and shows that process the leased device alone.
+    pub fn lend_to(&self, request: &Request, command: &mut Command) -> Result<DeviceId> {
+        let program = std::path::Path::new(command.get_program()).file_name().unwrap_or_default();
+        let leased = self.wait_for_devices(
+            request,
+            Cards::ONE,
+            &Default::default(),
+            Some(&program.to_string_lossy()),
+        );
+        let loaded = self.runtime.settings.latest();
+        let is_off =
+            !loaded.settings.enabled && loaded.error.is_none() && request.exact_device().is_none();
+        let leased = leased.or_else(|error| if is_off { Ok(None) } else { Err(error) })?;
+        let target = leased.as_ref().and_then(|(_, plan)| {
+            Some(plan.snapshot.listing.contexts.get(&plan.devices.first()?.id)?.target.clone())
+        });
+        let Some(((granted, _), target)) = leased.zip(target) else {
+            for driver in self.state.started(Need::DriverNames).drivers() {
+                command.envs(&driver.named.driver.hiding_environment);
+            }
+            command
+                .env(DEVICE_VARIABLE, DeviceId::software().as_str())
+                .env("GPUHOST_SOFTWARE", "1");
+            return Ok(DeviceId::software());
+        };
+        set_variables(command, &target.named.driver.environment);
+        command
+            .envs(&target.raw.mask)
+            .env(DEVICE_VARIABLE, target.id().as_str())
+            .env(LEASE_VARIABLE, granted.ticket().to_string());
+        granted.pass_to(command).map(|()| target.id().clone())
+    }
+}

@@ -1,0 +1,98 @@
+//! The devices as the settings leave them. A function of the registry, the settings and the history.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use gpuhost_plugin_api::wire::{Cards, Needs};
+use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind};
+use gpuhost_settings::Loaded;
+
+use super::{Device, DeviceState, Registry, select};
+use crate::contexts::{DeviceContexts, Target};
+use crate::history::History;
+use crate::settings::switched_off;
+use crate::text::clean;
+
+pub struct Listing {
+    /// Ranked, with software last.
+    pub devices: Vec<Device>,
+    /// Where the contexts of each present device are kept.
+    pub contexts: HashMap<DeviceId, Arc<DeviceContexts>>,
+}
+
+impl Listing {
+    pub fn new(registry: &Registry, loaded: &Loaded, history: &History, software: &Device) -> Self {
+        let (settings, mut devices, mut present) = (&loaded.settings, Vec::new(), HashMap::new());
+        let verdicts = registry.drivers.iter().flat_map(|driver| driver.devices.iter());
+        for ((contexts, card), verdict) in registry.devices.iter().zip(verdicts) {
+            let Target { named, shown, .. } = &*contexts.target;
+            let denial = named.denial(settings, Some(&verdict.device));
+            let failure = denial.or(verdict.failure.clone()).or_else(|| contexts.health.resting());
+            let device = Device::new(
+                shown.0.clone(),
+                Arc::new(shown.1.clone()),
+                DeviceState::after(failure),
+            );
+            present.insert(device.id.clone(), contexts.clone());
+            devices.push(Device {
+                driver: Some(named.driver.name.clone()),
+                card: card.clone(),
+                ..device
+            });
+        }
+        for known in &settings.devices {
+            let id = DeviceId::from(clean(&known.id, 64).as_str());
+            if !present.contains_key(&id) && !id.is_software() {
+                devices.push(unlisted(id, &known.name, registry, loaded, history));
+            }
+        }
+        let known: HashMap<_, _> = settings.devices.iter().map(|it| (it.id.as_str(), it)).collect();
+        for device in &mut devices {
+            if let Some(known) = known.get(device.id.as_str()) {
+                (device.enabled, device.slots) =
+                    (known.enabled, if device.info.exclusive { 1 } else { known.slots });
+            }
+        }
+        devices.push(software.clone());
+        devices.sort_by_key(Device::rank);
+        let selection =
+            select(&devices, settings, &Needs::default(), Cards::ONE, || absence(loaded));
+        let selected =
+            selection.unwrap_or_default().devices.first().unwrap_or(&software).id.clone();
+        devices.iter_mut().for_each(|device| device.selected = device.id == selected);
+        Listing { devices, contexts: present }
+    }
+
+    pub fn device(&self, id: &DeviceId) -> Option<&Device> {
+        self.devices.iter().find(|device| device.id == *id)
+    }
+}
+
+/// A device that the settings know and no driver lists, maybe because its driver is denied.
+fn unlisted(
+    id: DeviceId,
+    name: &str,
+    registry: &Registry,
+    loaded: &Loaded,
+    history: &History,
+) -> Device {
+    let mut info = DeviceInfo::default();
+    (info.name, info.kind) = (clean(name, 100), DeviceKind::Unknown);
+    let mut drivers = registry.drivers.iter().map(|it| &it.named);
+    let own = drivers.find(|it| history.drivers.get(&id) == Some(&it.driver.name));
+    let denied =
+        own.filter(|it| loaded.settings.enabled && !it.rules(&loaded.settings, None).is_empty());
+    let denial = denied.and_then(|driver| driver.denial(&loaded.settings, Some(&info)));
+    let state = denial.map_or_else(|| DeviceState::Absent(absence(loaded)), DeviceState::Denied);
+    Device {
+        driver: denied.map(|it| it.driver.name.clone()),
+        ..Device::new(id, Arc::new(info), state)
+    }
+}
+
+fn absence(loaded: &Loaded) -> Error {
+    switched_off(loaded).unwrap_or_else(|| {
+        Error::new(ErrorKind::NoDevice, "it was seen before, and no driver lists it now")
+            .with_advice("Its settings are kept. If it should be here, check its driver and the variables that hide cards.")
+    })
+}

@@ -1,0 +1,18 @@
+//! The parts of a host that contexts need, and keep when they outlive it.
+
+use crate::cache::Cache;
+use crate::events::Events;
+use crate::history::HistoryFile;
+use crate::settings::SettingsFiles;
+use crate::workers::Workers;
+
+pub struct Runtime {
+    pub application: String,
+    pub workers: Workers,
+    pub cache: Cache,
+    pub history: HistoryFile,
+    pub settings: SettingsFiles,
+    pub events: Events,
+    /// Whether the application has opted to run drivers in its own process.
+    pub in_process: bool,
+}

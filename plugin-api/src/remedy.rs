@@ -1,0 +1,98 @@
+//! Advice as data, for a user interface that offers buttons where a terminal gives commands.
+
+use serde::{Deserialize, Serialize};
+
+/// What to do about an [`Error`](crate::Error).
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Remedy {
+    /// What a person has to do, in sentences that name none of gpuhost's commands. It may be empty.
+    pub text: String,
+    /// What gpuhost can do itself, when asked to.
+    pub actions: Vec<Action>,
+}
+
+/// A step that gpuhost can take.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Action {
+    /// Which step it is.
+    pub kind: ActionKind,
+    /// What it acts on, as its kind says. Empty if it needs nothing.
+    pub target: String,
+}
+
+/// The steps that there are. In JSON each is a stable word, such as `disable_driver`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ActionKind {
+    /// Verify every driver afresh.
+    Rescan,
+    /// Switch acceleration on.
+    EnableAcceleration,
+    /// Let gpuhost choose the device.
+    ChooseAutomatically,
+    /// Switch on the device with this id.
+    EnableDevice,
+    /// Switch on the driver with this name.
+    EnableDriver,
+    /// Switch off the driver with this name.
+    DisableDriver,
+    /// Switch on the plugin with this id.
+    EnablePlugin,
+    /// Remove the setting `PLUGIN.KEY`.
+    ClearSetting,
+    /// Show who holds a device and who waits.
+    ShowLeases,
+    /// Make a diagnosis.
+    Diagnose,
+    /// One from a later release, which cannot be offered.
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl ActionKind {
+    /// This step, acting on `target`.
+    pub fn on(self, target: impl ToString) -> Action {
+        Action { kind: self, target: target.to_string() }
+    }
+}
+
+impl From<ActionKind> for Action {
+    fn from(kind: ActionKind) -> Self {
+        kind.on("")
+    }
+}
+
+impl Action {
+    /// How to take the step in a terminal.
+    pub(crate) fn sentence(&self) -> String {
+        // A driver is named after its file, which may hold anything.
+        let is_plain = self.target.chars().all(|c| c.is_alphanumeric() || "._-+".contains(c));
+        let quoted = || format!("'{}'", self.target.replace('\'', r"'\''"));
+        let target = if is_plain { self.target.clone() } else { quoted() };
+        match self.kind {
+            ActionKind::Rescan => "Run `gpuhost rescan` to check again.".into(),
+            ActionKind::EnableAcceleration => "Run `gpuhost acceleration on` to use it.".into(),
+            ActionKind::ChooseAutomatically => "Choose another with `gpuhost use`.".into(),
+            ActionKind::EnableDevice => format!("Run `gpuhost enable {target}` to use it."),
+            ActionKind::EnableDriver => format!("Run `gpuhost drivers enable {target}` to use it."),
+            ActionKind::DisableDriver => {
+                format!("To keep it from being loaded, run `gpuhost drivers disable {target}`.")
+            }
+            ActionKind::EnablePlugin => format!(
+                "To switch it on, set `enabled = true` under [plugins.{target}] in the settings."
+            ),
+            ActionKind::ClearSetting => {
+                format!("Correct or remove `plugins.{target}` in the settings.")
+            }
+            ActionKind::ShowLeases => "`gpuhost leases` shows who holds and who waits.".into(),
+            ActionKind::Diagnose => "Run `gpuhost doctor` for a diagnosis.".into(),
+            ActionKind::Other => String::new(),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! An open device: its context, its queue, and what has been made in them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cl3::command_queue as queue;
+use cl3::error_codes::CL_OUT_OF_HOST_MEMORY;
+use cl3::types::{cl_command_queue, cl_event, cl_int, cl_mem};
+use gpuhost_plugin_api::backend::{Argument, Description, Reply, ResourceId, SharedMemory};
+use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result, Sampler};
+
+use super::codes;
+use super::events::{Events, Label};
+use super::handle::Handle;
+use super::listing::Found;
+use crate::machine::Vendor;
+
+pub struct Program {
+    pub kernels: Vec<Kernel>,
+    pub description: Description,
+    pub handle: Handle,
+}
+
+pub struct Kernel {
+    pub name: Arc<str>,
+    pub handle: Handle,
+    /// Those that the driver has. No id is used twice, so an equal one names the same memory.
+    pub arguments: Vec<Argument>,
+}
+
+/// Shared memory, with the mapped buffer over it that makes a driver pin it. The buffer goes first.
+pub struct Pinned {
+    pub buffer: Option<(Handle, usize)>,
+    pub memory: SharedMemory,
+}
+
+/// Fields are dropped in order, so the context goes last.
+pub struct OpenDevice {
+    pub events: Events,
+    pub programs: BTreeMap<ResourceId, Program>,
+    pub memory: BTreeMap<ResourceId, Handle>,
+    pub pinned: BTreeMap<ResourceId, Pinned>,
+    pub timers: BTreeMap<ResourceId, Handle>,
+    pub samplers: HashMap<Sampler, Handle>,
+    /// Profiling slows every command, so timed launches have a queue of their own.
+    pub timing_queue: Option<Handle>,
+    pub queue: Handle,
+    unflushed: bool,
+    pub context: Handle,
+    pub device: opencl3::device::Device,
+    pub info: DeviceInfo,
+    pub vendor: Option<Vendor>,
+}
+
+impl OpenDevice {
+    pub fn new(found: &Found) -> Result<Self> {
+        if let Some(defect) = &found.defect {
+            return Err(defect.clone());
+        }
+        let (id, none) = (found.device.id(), std::ptr::null_mut());
+        let context = cl3::context::create_context(&[id], std::ptr::null(), None, none)
+            .map_err(codes::opening_failed)?;
+        let no_queue = |code| match (code, found.vendor) {
+            (CL_OUT_OF_HOST_MEMORY, Some(Vendor::Amd)) => codes::rocm_has_no_queue(),
+            _ => codes::opening_failed(code),
+        };
+        // SAFETY: each object is new, and the device is the context's.
+        let (context, queue) = unsafe {
+            let context = Handle::new(context, cl3::context::release_context);
+            let queue = queue::create_command_queue(context.raw(), id, 0).map_err(no_queue)?;
+            (context, Handle::new(queue, queue::release_command_queue))
+        };
+        let is_cpu = found.info.kind == DeviceKind::Cpu;
+        Ok(OpenDevice {
+            // NVIDIA's driver keeps a core busy during a wait, and reports a fault to a poll.
+            events: Events::new(is_cpu, !is_cpu && found.vendor != Some(Vendor::Nvidia)),
+            programs: BTreeMap::new(),
+            memory: BTreeMap::new(),
+            pinned: BTreeMap::new(),
+            timers: BTreeMap::new(),
+            samplers: HashMap::new(),
+            timing_queue: None,
+            queue,
+            unflushed: false,
+            context,
+            device: found.device,
+            info: found.info.clone(),
+            vendor: found.vendor,
+        })
+    }
+
+    /// The queue, which is taken to need a flush from now on.
+    pub fn queue(&mut self) -> cl_command_queue {
+        self.unflushed = true;
+        self.queue.raw()
+    }
+
+    /// Follows the result of an enqueue.
+    ///
+    /// # Safety
+    ///
+    /// The caller gives up its reference to the event.
+    pub unsafe fn queued(
+        &mut self,
+        event: Result<cl_event, cl_int>,
+        label: Label,
+    ) -> Result<Reply> {
+        let event = event.map_err(|code| codes::failed(&label, code))?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.events.follow(event, label, None) })
+    }
+
+    pub fn unfinished(&mut self, patience: Duration) -> Result<usize> {
+        self.flush()?;
+        self.events.unfinished(self.queue.raw(), patience)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.unflushed) {
+            return Ok(());
+        }
+        let doing = "starting the queued commands";
+        queue::flush(self.queue.raw())
+            .map_err(|it| codes::failed_as(ErrorKind::DeviceLost, doing, it))
+    }
+
+    pub fn mem(&self, id: ResourceId) -> Result<cl_mem> {
+        self.memory.get(&id).map(Handle::raw).ok_or_else(|| unknown(id))
+    }
+
+    /// Whether the device is still there.
+    pub fn takes_commands(&mut self) -> bool {
+        // SAFETY: there is no wait list, and the new event is released at once.
+        unsafe {
+            queue::enqueue_marker_with_wait_list(self.queue(), 0, std::ptr::null())
+                .and_then(|it| cl3::event::release_event(it))
+        }
+        .is_ok()
+    }
+}
+
+pub fn unknown(id: ResourceId) -> Error {
+    Error::invalid(format!("the device has nothing called {id:?}"))
+}

@@ -1,0 +1,49 @@
+//! Who runs this process, since which boot, and under which limits.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::process::{Resource, getegid, geteuid, getgroups, getrlimit};
+use rustix::time::{ClockId, clock_gettime};
+
+pub(super) fn user() -> u32 {
+    geteuid().as_raw()
+}
+
+/// The user's groups, which decide which device nodes open.
+pub fn groups() -> BTreeSet<u32> {
+    getgroups().unwrap_or_default().into_iter().chain([getegid()]).map(|it| it.as_raw()).collect()
+}
+
+/// Differs between boots, and between machines that share a home folder.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+}
+
+/// The version of the system's kernel.
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into()
+}
+
+/// The limits that this process's children inherit, and under which a driver may fail.
+pub fn limits() -> [Option<u64>; 8] {
+    use Resource::{As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack};
+    [As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack].map(|it| getrlimit(it).current)
+}
+
+/// A folder that all of this user's processes agree on, and that a restart empties.
+pub fn shared_folder() -> PathBuf {
+    // Not `XDG_RUNTIME_DIR`, which a cron job lacks.
+    format!("/dev/shm/gpuhost-{}", user()).into()
+}
+
+/// The machine's monotonic clock, which all processes share.
+pub fn now() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// A number that nothing else on the machine has, to any practical certainty.
+pub fn unique() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), (std::process::id(), now()))
+}

@@ -1,0 +1,135 @@
+//! A file whose bytes can be locked one by one, and whose first words can be slept on.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::{Handle, files, identity, wake};
+
+const MAPPED_BYTES: usize = 4096;
+
+/// Its locks belong to this value, and the kernel drops them when the last process that has it ends.
+pub struct LockFile {
+    file: File,
+    words: OnceLock<MmapRaw>,
+}
+
+impl LockFile {
+    /// Opens a file that is this user's alone and is no link, making it and its folder if need be.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let open = |create| {
+            let mut options = File::options();
+            options.read(true).write(true).create(create);
+            options.mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)
+        };
+        let own = |file: fs::Metadata| match file.uid() == identity::user() {
+            true => Ok(()),
+            false => Err(io::Error::other("it belongs to another user")),
+        };
+        let file = open(false).or_else(|_| {
+            let folder = path.parent().unwrap_or(path);
+            files::create_private_folder(folder)?;
+            own(fs::symlink_metadata(folder)?).and_then(|()| open(true))
+        })?;
+        own(file.metadata()?).map(|()| LockFile { file, words: OnceLock::new() })
+    }
+
+    /// An empty file in memory, for [`LockFile::open_in_memory`].
+    pub fn create_in_memory() -> io::Result<Handle> {
+        Ok(Handle(rustix::fs::memfd_create("gpuhost-leases", rustix::fs::MemfdFlags::CLOEXEC)?))
+    }
+
+    /// Opens such a file, with locks of its own.
+    pub fn open_in_memory(memory: &Handle) -> io::Result<Self> {
+        let file = File::options().read(true).write(true).open(memory.path())?;
+        Ok(LockFile { file, words: OnceLock::new() })
+    }
+
+    /// Reads what there is at `offset`, and returns how much that was.
+    pub fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.file.read_at(bytes, offset)
+    }
+
+    /// Writes all of `bytes` at `offset`.
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        files::check_size(offset + bytes.len() as u64)?;
+        self.file.write_all_at(bytes, offset)
+    }
+
+    /// Locks one byte, unless another has it.
+    pub fn try_lock(&self, byte: u64) -> io::Result<bool> {
+        match self.control(libc::F_OFD_SETLK, libc::F_WRLCK, byte) {
+            Err(cause) if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+                Ok(false)
+            }
+            result => result.map(|_| true),
+        }
+    }
+
+    /// Unlocks a byte.
+    pub fn unlock(&self, byte: u64) {
+        let _ = self.control(libc::F_OFD_SETLK, libc::F_UNLCK, byte);
+    }
+
+    /// Whether another has locked the byte. This value's own locks do not show.
+    pub fn is_locked(&self, byte: u64) -> bool {
+        self.control(libc::F_OFD_GETLK, libc::F_WRLCK, byte).is_ok_and(|kind| kind != libc::F_UNLCK)
+    }
+
+    /// Keeps the file, and so its locks, open in `command` and in the program that it runs.
+    pub fn pass_to(&self, command: &mut Command) -> io::Result<()> {
+        // Scripts redirect the low numbers (`exec 5>log`), which would close it.
+        let file = rustix::io::fcntl_dupfd_cloexec(&self.file, 100)
+            .or_else(|_| rustix::io::fcntl_dupfd_cloexec(&self.file, 10))?;
+        // SAFETY: the closure makes one system call and allocates nothing, so it may run after a fork.
+        unsafe {
+            command
+                .pre_exec(move || Ok(rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?))
+        };
+        Ok(())
+    }
+
+    /// Wakes those who sleep on the word with this index.
+    pub fn wake(&self, index: usize) {
+        let _ = self.word(index).map(|word| wake::wake(word, usize::MAX));
+    }
+
+    /// Sleeps while that word is `expected`. Returns false if the timeout ran out.
+    pub fn wait(&self, index: usize, expected: u32, timeout: Duration) -> io::Result<bool> {
+        Ok(wake::wait(self.word(index)?, expected, timeout))
+    }
+
+    fn word(&self, index: usize) -> io::Result<&AtomicU32> {
+        let words = match self.words.get() {
+            Some(words) => words,
+            None => {
+                let words = MmapOptions::new().len(MAPPED_BYTES).map_raw(&self.file)?;
+                self.words.get_or_init(|| words)
+            }
+        };
+        // SAFETY: the mapping is aligned, holds the word and lives as long as `self`. Only the kernel
+        // ever reads it, so a file that has been truncated gives an error and not a `SIGBUS`.
+        Ok(unsafe {
+            AtomicU32::from_ptr(words.as_mut_ptr().cast::<u32>().add(index % (MAPPED_BYTES / 4)))
+        })
+    }
+
+    fn control(&self, command: i32, kind: i32, byte: u64) -> io::Result<i32> {
+        let (l_type, l_whence) = (kind as _, libc::SEEK_SET as _);
+        let mut lock = libc::flock { l_type, l_whence, l_start: byte as _, l_len: 1, l_pid: 0 };
+        // SAFETY: these commands read and write one `flock`, and the descriptor is open.
+        match unsafe { libc::fcntl(self.file.as_raw_fd(), command, &raw mut lock) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(lock.l_type.into()),
+        }
+    }
+}

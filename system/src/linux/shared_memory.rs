@@ -1,0 +1,36 @@
+//! Memory that two processes share.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+
+/// A mapped [`Handle`].
+pub type Mapping = memmap2::MmapRaw;
+
+/// Memory, or a carried file, in a form that can be sent over a [`Socket`](super::Socket).
+pub struct Handle(pub(super) OwnedFd);
+
+impl Handle {
+    /// `len` bytes of zeroed memory. Its size is sealed: a worker that truncated it would otherwise
+    /// kill the application with `SIGBUS`.
+    pub fn shared_memory(len: usize) -> io::Result<Self> {
+        super::files::check_size(len as u64)?;
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = File::from(memfd_create("gpuhost-shared", flags)?);
+        file.set_len(len as u64)?;
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok(Handle(file.into()))
+    }
+
+    /// Maps all of it, for reading and writing, at a page boundary.
+    pub fn map(&self) -> io::Result<Mapping> {
+        Mapping::map_raw(&self.0)
+    }
+
+    /// The path by which this process, or a child before its exec, opens it.
+    pub fn path(&self) -> std::path::PathBuf {
+        format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.0)).into()
+    }
+}

@@ -1,0 +1,23 @@
+//! Sleeping on a word of shared memory until another process changes it.
+
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use rustix::thread::futex;
+
+/// Sleeps while `word` is `expected`. Returns false if the timeout ran out.
+pub fn wait(word: &AtomicU32, expected: u32, timeout: Duration) -> bool {
+    let timeout = futex::Timespec::try_from(timeout).ok();
+    futex::wait(word, futex::Flags::empty(), expected, timeout.as_ref())
+        != Err(rustix::io::Errno::TIMEDOUT)
+}
+
+/// Wakes up to this many of those who sleep on `word`.
+pub fn wake(word: &AtomicU32, sleepers: usize) {
+    let _ = futex::wake(word, futex::Flags::empty(), sleepers.min(i32::MAX as usize) as u32);
+}
+
+/// Makes this thread's short sleeps end on time. By default one of 50 µs may take twice as long.
+pub fn sleep_precisely() {
+    let _ = rustix::thread::set_current_timer_slack(1000.try_into().ok());
+}
