@@ -76,6 +76,9 @@ pub fn verified(
         cache.remove(Section::Verdicts, failure_key);
         return (verdict, None);
     }
+    if matches!(occasion, Occasion::Rescan) {
+        cache.remove(Section::Verdicts, driver.key);
+    }
     // A panic in `verify` is the plugin's fault, and says nothing of the driver.
     if verdict.is_transient() || has(&[ErrorKind::Plugin, ErrorKind::Panicked]).is_some() {
         return (verdict, Some(Retry::after(previous, SystemTime::now())));
@@ -89,6 +92,19 @@ pub fn verified(
 pub fn forget(cache: &Cache, driver: &NamedDriver, settings: &Settings) {
     cache.remove(Section::Verdicts, driver.key);
     cache.remove(Section::Verdicts, failure_key(driver, settings));
+}
+
+/// The same for every verdict but those of these drivers.
+pub fn forget_others<'a>(
+    cache: &Cache,
+    drivers: impl Iterator<Item = &'a NamedDriver>,
+    settings: &Settings,
+) {
+    let keys = drivers.flat_map(|driver| [driver.key, failure_key(driver, settings)]);
+    let own: Vec<_> = keys.map(|key| cache.path(Section::Verdicts, key)).collect();
+    let others =
+        cache.records(Section::Verdicts).into_iter().filter(|(.., path)| !own.contains(path));
+    others.for_each(|(.., path)| drop(std::fs::remove_file(path)));
 }
 
 fn failure_key(driver: &NamedDriver, settings: &Settings) -> Key {

@@ -89,7 +89,9 @@ impl Change {
             Change::SetDeviceEnabled { device, enabled } => {
                 host.set_device_enabled(&device.as_str().into(), enabled)
             }
-            Change::SetDriverEnabled { driver, enabled } => host.set_driver_enabled(&driver, enabled).map(drop),
+            Change::SetDriverEnabled { driver, enabled } => {
+                host.set_driver_enabled(&driver, enabled).map(drop)
+            }
             Change::SetPluginEnabled { plugin, enabled } => {
                 host.set_plugin_enabled(&plugin, enabled)
             }
@@ -105,9 +107,14 @@ impl Change {
     }
 }
 
-async fn change(State((host, trials)): Server, body: Result<Json<Change>, JsonRejection>) -> Response {
+async fn change(
+    State((host, trials)): Server,
+    body: Result<Json<Change>, JsonRejection>,
+) -> Response {
     match body {
-        Ok(Json(change)) => answer(move || change.apply(&host).map(|()| view::state(&host, &trials))).await,
+        Ok(Json(change)) => {
+            answer(move || change.apply(&host).map(|()| view::state(&host, &trials))).await
+        }
         Err(rejection) => unreadable(&rejection),
     }
 }
@@ -128,7 +135,9 @@ async fn try_sample(
     let cancel = Cancel::default();
     let _wanted = CancelOnDrop(cancel.clone());
     match body {
-        Ok(Json(trial)) => answer(move || trials.run(&host, trial, &cancel).map(|it| view::outcome(&it))).await,
+        Ok(Json(trial)) => {
+            answer(move || trials.run(&host, trial, &cancel).map(|it| view::outcome(&it))).await
+        }
         Err(rejection) => unreadable(&rejection),
     }
 }

@@ -26,16 +26,27 @@ pub struct Trial {
 pub struct Trials(Arc<Mutex<HashMap<String, f64>>>);
 
 impl Trials {
-    pub fn run(&self, host: &Host, Trial { job, sample, device }: Trial, stop: &Cancel) -> Result<JobOutcome> {
+    pub fn run(
+        &self,
+        host: &Host,
+        Trial { job, sample, device }: Trial,
+        stop: &Cancel,
+    ) -> Result<JobOutcome> {
         let jobs = host.jobs().into_iter().filter(|it| it.name == job);
-        let preset = jobs.flat_map(|it| it.samples).find(|it| it.label == sample).ok_or_else(|| {
-            Error::invalid(format!("no running plugin has a job {job} with the sample {sample:?}"))
-        })?;
+        let preset =
+            jobs.flat_map(|it| it.samples).find(|it| it.label == sample).ok_or_else(|| {
+                Error::invalid(format!(
+                    "no running plugin has a job {job} with the sample {sample:?}"
+                ))
+            })?;
         let request = Request::device(device.as_str()).wait(Wait::For(BUSY_TIMEOUT));
         let (trials, key) = (self.clone(), device.clone());
-        let note = move |done, total: u64| _ = trials.0.lock().insert(key.clone(), done as f64 / total.max(1) as f64);
+        let note = move |done, total: u64| {
+            _ = trials.0.lock().insert(key.clone(), done as f64 / total.max(1) as f64)
+        };
         let run = JobRun::new(&job).sample().request(request.stopped_by(stop)).on_progress(note);
-        let outcome = host.run_job(preset.arguments.iter().fold(run, |run, (name, it)| run.argument(name, it)));
+        let outcome = host
+            .run_job(preset.arguments.iter().fold(run, |run, (name, it)| run.argument(name, it)));
         self.0.lock().remove(&device);
         outcome
     }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::trials::Trials;
 use crate::{
-    Check, Device, DeviceId, DeviceState, DriverStatus, Fault, Field, Host, JobOutcome, LeaseStatus, PluginState,
-    PluginStatus, Status,
+    Check, Device, DeviceId, DeviceState, DriverStatus, Fault, Field, Host, JobOutcome,
+    LeaseStatus, PluginState, PluginStatus, Status,
 };
 
 /// Everything that the page shows. It waits for no driver and no plugin.
@@ -84,7 +84,10 @@ fn fault(fault: &Fault) -> Value {
 /// The fault that makes a ready device a problem, with that problem's remedy.
 fn unresolved_fault(device: &Device, status: &Status) -> Option<Value> {
     let source = format!("device {}", device.id);
-    let problem = status.problems.iter().find(|it| it.source == source && device.state == DeviceState::Ready)?;
+    let problem = status
+        .problems
+        .iter()
+        .find(|it| it.source == source && device.state == DeviceState::Ready)?;
     let mut latest = fault(status.faults.iter().find(|it| it.device.as_ref() == Some(&device.id))?);
     latest["remedy"] = json!(problem.remedy);
     Some(latest)
@@ -93,7 +96,8 @@ fn unresolved_fault(device: &Device, status: &Status) -> Option<Value> {
 fn device(device: &Device, status: &Status, leases: &[LeaseStatus], trials: &Trials) -> Value {
     let users = |held: bool| {
         let own = leases.iter().filter(|it| it.held == held && it.devices.contains(&device.id));
-        own.map(|it| json!({"application": it.application, "program": it.program, "pid": it.pid})).collect::<Value>()
+        own.map(|it| json!({"application": it.application, "program": it.program, "pid": it.pid}))
+            .collect::<Value>()
     };
     let info = &device.info;
     json!({
@@ -133,7 +137,8 @@ fn jobs(status: &Status) -> Value {
     let jobs = running.flat_map(|plugin| &plugin.manifest.jobs).filter(|it| names.insert(&it.name));
     jobs.map(|job| {
         let samples: Vec<_> = job.samples.iter().map(|sample| &sample.label).collect();
-        let fp64: Vec<_> = job.samples.iter().filter(|it| it.needs_fp64).map(|it| &it.label).collect();
+        let fp64: Vec<_> =
+            job.samples.iter().filter(|it| it.needs_fp64).map(|it| &it.label).collect();
         json!({"name": job.name, "about": job.about, "samples": samples, "fp64_samples": fp64})
     })
     .collect()

@@ -14,9 +14,9 @@ use gpuhost_plugin_api::Error;
 
 use self::drivers::Drivers;
 use self::plugins::Plugins;
-use crate::cache::Section;
 use crate::carried::Carried;
 use crate::core::Core;
+use crate::drivers::store;
 use crate::registry::DeviceState;
 use crate::state::{Message, Need, Snapshot};
 
@@ -44,6 +44,7 @@ struct Supervisor {
     state: Snapshot,
     plugins: Plugins,
     drivers: Drivers,
+    is_rescanning: bool,
 }
 
 /// Ends the host's state for every reader, even if the supervisor panics.
@@ -62,7 +63,9 @@ pub fn run(core: Arc<Core>, carried: &[&'static Carried]) {
     let (plugins, drivers) =
         (Plugins::new(core.clone(), carried.into()), Drivers::new(core.clone()));
     let state = Snapshot::clone(&core.state.published());
-    core.state.awaited(|| Supervisor { core: core.clone(), state, plugins, drivers }.serve());
+    core.state.awaited(|| {
+        Supervisor { core: core.clone(), state, plugins, drivers, is_rescanning: false }.serve()
+    });
 }
 
 impl Supervisor {
@@ -111,6 +114,9 @@ impl Supervisor {
                 self.reconcile(Scan::Usual).and_then(|()| self.drivers.diagnose(&mut self.state));
         }
         self.state.is_starting = false;
+        if self.is_rescanning && !self.state.is_detecting() {
+            self.end_rescan();
+        }
         self.core.state.publish(&mut self.state);
     }
 
@@ -125,16 +131,21 @@ impl Supervisor {
         self.drivers.retry_due(&mut self.state)
     }
 
-    /// Other applications' verdicts go too, and those that are running follow the history.
     fn rescan(&mut self) -> Outcome {
+        (self.state.inputs, self.is_rescanning) = (self.core.state.inputs(Need::Devices), true);
+        self.reconcile(Scan::Afresh)
+    }
+
+    /// Voids other applications' verdicts, and has those that are running follow.
+    fn end_rescan(&mut self) {
         let (runtime, rescan) = (&self.core.runtime, Some(gpuhost_system::identity::unique()));
-        let _ = runtime.cache.trim(Section::Verdicts, 0);
+        let drivers = self.state.drivers().iter().map(|it| &it.named);
+        store::forget_others(&runtime.cache, drivers, &self.state.inputs.loaded.settings);
         runtime.history.update(|history| {
             history.rescan = rescan;
             history.faults.iter_mut().for_each(|fault| fault.resolved = true);
         });
-        self.state.inputs = self.core.state.inputs(Need::Devices);
-        self.reconcile(Scan::Afresh)
+        (self.state.inputs.history, self.is_rescanning) = (runtime.history.read(), false);
     }
 
     fn reconcile(&mut self, scan: Scan) -> Outcome {

@@ -18,6 +18,8 @@ use crate::services::{APPLICATION, PluginServices};
 use crate::state::Snapshot;
 use crate::text::clean;
 
+/// A plugin has this long to start, or `verify_timeout` if that is longer.
+const START_TIMEOUT: Duration = Duration::from_secs(5);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Plugins {
@@ -170,7 +172,11 @@ impl Plugins {
                 plugin.entry.init(&plugin.services).map_err(|failure| plugin.explain(failure))?;
                 Ok(Arc::new(plugin))
             };
-            let plugin = if is_carried { start() } else { self.within(timeout, "start", start) };
+            let plugin = if is_carried {
+                start()
+            } else {
+                self.within(timeout.max(START_TIMEOUT), "start", start)
+            };
             Ok((plugin.inspect_err(|_| host.close())?, host))
         })();
         self.running

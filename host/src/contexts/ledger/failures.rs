@@ -59,10 +59,13 @@ impl Failure {
 impl Failures {
     pub fn add(&mut self, NotRun { ticket, owner, memory, cause }: NotRun, is_orphan: bool) {
         let is_full = self.0.iter().filter(|it| !it.is_known).count() >= REMEMBERED;
-        let is_dropped = matches!(cause, Cause::Cancelled(_));
         let takes_it = |it: &&mut Failure| {
             let is_unheard = it.heard_by.is_empty() && !it.is_known;
-            it.owner == owner && ((is_dropped && it.cause == cause) || (is_full && is_unheard))
+            it.owner == owner
+                && match (&it.cause, &cause) {
+                    (Cause::Failed(_), Cause::Failed(_)) => is_full && is_unheard,
+                    (earlier, cause) => earlier == cause,
+                }
         };
         if let Some(failure) = self.0.iter_mut().rfind(takes_it) {
             failure.tickets.push(ticket);

@@ -125,7 +125,8 @@ fn jobs_wait_for_a_device_that_works_for_their_host_and_not_for_one_that_is_only
         assert_eq!(add(&lease(&host, "alpha")).unwrap(), SUM);
         machine.write("armed", "");
         // Together they take twice as long as `run` waits for an idle holder.
-        let job = || host.run(Request::any(), |gpu| (0..3).try_for_each(|_| add(gpu).map(drop)), || ());
+        let job =
+            || host.run(Request::any(), |gpu| (0..3).try_for_each(|_| add(gpu).map(drop)), || ());
         scope(|scope| {
             for thread in [(); 8].map(|()| scope.spawn(job)) {
                 assert_eq!(thread.join().unwrap().unwrap().fell_back, None);
@@ -148,7 +149,10 @@ fn only_a_context_that_is_held_is_reported_lost_and_it_is_lost_by_then() {
             machine.write("armed", "");
             let report = host.build_on(kept.context().device_id(), ADD);
             assert_eq!(report.failure.unwrap().kind(), DeviceLost);
-            assert_eq!((events.try_iter().find(is_loss), kept.download().unwrap()), (None, vec![7]));
+            assert_eq!(
+                (events.try_iter().find(is_loss), kept.download().unwrap()),
+                (None, vec![7])
+            );
 
             workers_of(std::process::id()).into_iter().for_each(|it| signal(it, Signal::KILL));
             events.iter().find(is_loss).unwrap();
@@ -172,7 +176,9 @@ fn a_stopped_request_ends_its_kernel_without_a_fault() {
             let request = Request::any().stopped_by(&stop).hang_timeout(Duration::MAX);
             fails(host.run(request, job, Vec::new), Cancelled, "stopped");
             assert_eq!((kept.download().unwrap(), host.status().faults), (vec![7], vec![]));
-            eventually("its worker ends", || (workers_of(std::process::id()).len() == 1).then_some(()));
+            eventually("its worker ends", || {
+                (workers_of(std::process::id()).len() == 1).then_some(())
+            });
         },
     );
 }

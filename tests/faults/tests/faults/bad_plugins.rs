@@ -60,8 +60,13 @@ fn assert_failed(host: &Host, file: &str, words: &str) {
         .into_iter()
         .find(|it| it.path.as_ref().is_some_and(|it| it.ends_with(&name)));
     let state = plugin.unwrap().state;
-    let PluginState::Failed(reason) = state else { panic!("{file} is {state:?}") };
+    let reason = state.reason().unwrap_or_else(|| panic!("{file} is {state:?}"));
     let message = reason.message();
+    assert_eq!(
+        matches!(state, PluginState::Shadowed(_)),
+        message.contains("id is taken"),
+        "{file}"
+    );
     assert!(message.contains(words), "{file}: {message}");
     assert!(
         message.chars().count() <= 300 && !message.contains(char::is_control),
@@ -131,7 +136,7 @@ fn a_plugin_that_hangs_on_opening_is_ended_and_not_waited_for_again() {
     install(&machine, "stuck", "opening=hang");
     machine.set("GPUHOST__VERIFY_TIMEOUT", "500ms");
     machine.gpuhost("plugins").exits(0).says("did not answer for 500ms while being opened");
-    machine.unset("GPUHOST__VERIFY_TIMEOUT");
+    machine.write("home/plugins/libstuck.so.txt", "id=stuck");
     machine.gpuhost("plugins").exits(0).says("did not answer for 500ms");
     machine.gpuhost("good").exits(0);
 }
@@ -211,7 +216,7 @@ fn a_job_that_panics_stops_its_plugin_and_its_dependants_and_one_that_fails_does
 }
 
 #[test]
-fn a_duplicate_id_and_a_missing_old_or_circular_dependency_are_failed() {
+fn a_duplicate_id_is_shadowed_and_a_missing_old_or_circular_dependency_is_failed() {
     each_is_failed(
         &[
             ("second", "id=good", "its id is taken by"),

@@ -59,7 +59,9 @@ fn a_running_host_tries_a_failed_driver_again_by_itself() {
             let host = start();
             assert!(run(&host, Request::any(), 0).device.is_software());
             fs::remove_file(machine.path("trouble")).unwrap();
-            eventually("it is used", || run(&host, Request::any(), 0).fell_back.is_none().then_some(()));
+            eventually("it is used", || {
+                run(&host, Request::any(), 0).fell_back.is_none().then_some(())
+            });
         },
     );
 }
@@ -145,7 +147,8 @@ fn a_lack_of_descriptors_is_no_fault_of_the_device() {
             // SAFETY: it reads one `rlimit`, and this process runs no other test.
             let status = unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
             assert_eq!(status, 0);
-            let mut files: Vec<_> = std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect();
+            let mut files: Vec<_> =
+                std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect();
             // Room for the lease, and none for a worker.
             files.truncate(files.len() - 2);
             for salt in 0..5 {
@@ -153,7 +156,10 @@ fn a_lack_of_descriptors_is_no_fault_of_the_device() {
                 assert!(matches!(reason.kind(), ErrorKind::Busy | ErrorKind::Io), "{reason:?}");
             }
             drop(files);
-            assert_eq!((run(&host, Request::any(), 9).fell_back, host.status().faults), (None, vec![]));
+            assert_eq!(
+                (run(&host, Request::any(), 9).fell_back, host.status().faults),
+                (None, vec![])
+            );
         },
     );
 }

@@ -49,12 +49,14 @@ fn a_driver_that_hangs_is_ended_not_waited_for_again_and_retried_by_a_rescan() {
         });
     }
 
-    machine.unset("GPUHOST__VERIFY_TIMEOUT");
     std::fs::remove_file(busy).unwrap();
     slow.clear_journal().unwrap();
     assert_eq!(Listing::of(&machine).ready(), ["Good"]);
     assert_eq!(slow.count(LOAD).unwrap(), 0);
+    machine.unset("GPUHOST__VERIFY_TIMEOUT");
     assert_eq!(Listing::after_rescan(&machine).ready(), ["Good", "Slow"]);
+    machine.set("GPUHOST__VERIFY_TIMEOUT", "500ms");
+    assert_eq!(Listing::of(&machine).ready(), ["Good", "Slow"]);
 }
 
 #[test]

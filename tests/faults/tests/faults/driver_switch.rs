@@ -29,7 +29,10 @@ fn a_driver_that_is_switched_off_is_loaded_by_nothing_and_its_devices_show_the_w
     assert_eq!(shaky.count(LOAD).unwrap(), 0);
     assert_eq!(machine.read("home/settings.toml").matches("[[deny]]").count(), 1);
     let (listed, device) = (driver(&machine, "shaky"), machine.device("Shaky"));
-    assert_eq!([&listed["enabled"], &listed["state"], &device["state"]], [&json!(false), &json!("denied"), &json!("denied")]);
+    assert_eq!(
+        [&listed["enabled"], &listed["state"], &device["state"]],
+        [&json!(false), &json!("denied"), &json!("denied")]
+    );
     assert!(device["advice"].as_str().unwrap().contains("gpuhost drivers enable shaky"));
 
     machine.gpuhost("drivers enable shaky").exits(0);
@@ -94,9 +97,24 @@ fn with_a_broken_settings_file_every_command_names_it() {
     machine.write("a.cl", crate::stage::KERNEL);
     let named = format!("{RENDER} --device alpha");
     for words in [
-        "", "devices", "drivers", "plugins", "doctor", "rescan", "leases", "cache", "build a.cl",
-        "enable alpha", "use alpha", "use auto", "acceleration on", "drivers disable acme",
-        "exec -- true", "exec --device alpha -- true", RENDER, &named,
+        "",
+        "devices",
+        "drivers",
+        "plugins",
+        "doctor",
+        "rescan",
+        "leases",
+        "cache",
+        "build a.cl",
+        "enable alpha",
+        "use alpha",
+        "use auto",
+        "acceleration on",
+        "drivers disable acme",
+        "exec -- true",
+        "exec --device alpha -- true",
+        RENDER,
+        &named,
     ] {
         machine.gpuhost(words).says("home/settings.toml");
     }

@@ -40,6 +40,7 @@ fn identical_cards_have_permits_and_ids_of_their_own() {
         || machine_with(&Scenario::with_devices(twins)).0,
         |machine| {
             let host = start();
+            host.devices();
             let leases = host.lease_all(Request::any().wait(Wait::Never)).unwrap();
             let lent: HashSet<_> = leases.iter().map(|it| it.device_id().to_string()).collect();
             assert_eq!((lent.len(), &lent), (4, &ids(&Listing::of(machine))));

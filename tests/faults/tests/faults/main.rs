@@ -3,8 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod bad_plugins;
-mod bounded_waits;
 mod blame;
+mod bounded_waits;
 mod broken_drivers;
 mod doctor;
 mod driver_switch;

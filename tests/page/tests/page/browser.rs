@@ -154,13 +154,16 @@ impl Browser {
     pub fn screenshots(&self, name: &str) {
         let Some(folder) = std::env::var_os("GPUHOST_TEST_SCREENSHOTS") else { return };
         for (width, scheme) in [(320, "dark"), (320, "light"), (1000, "dark"), (1000, "light")] {
-            let size = json!({"width": width, "height": 1600, "deviceScaleFactor": 1, "mobile": false});
+            let size =
+                json!({"width": width, "height": 1600, "deviceScaleFactor": 1, "mobile": false});
             self.devtools("Emulation.setDeviceMetricsOverride", size);
             let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
             self.devtools("Emulation.setEmulatedMedia", features);
-            let shot = self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
+            let shot =
+                self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
             let png = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
-            std::fs::write(Path::new(&folder).join(format!("{name}-{width}-{scheme}.png")), png).unwrap();
+            std::fs::write(Path::new(&folder).join(format!("{name}-{width}-{scheme}.png")), png)
+                .unwrap();
         }
     }
 

@@ -116,6 +116,7 @@ fn the_manual_names_every_key_of_the_state() {
     }
     let machine = two_gpus();
     machine.write("home/plugins/libbroken.so", "not a library");
+    machine.add_driver("shaky", &Scenario::new().fault(Fault::at_load(Action::Abort)));
     let server = Server::on(&machine);
     let state = eventually("detection is over", || {
         Some(server.address.get("state").json()).filter(|state| state["detecting"] == false)
@@ -125,7 +126,7 @@ fn the_manual_names_every_key_of_the_state() {
     let documented = documented.split('"').skip(1).step_by(2).map(String::from);
     let mut documented: std::collections::BTreeSet<_> = documented.collect();
     // Nobody holds a lease here.
-    documented.remove("pid");
+    documented.retain(|key| key != "pid" && key != "program");
     assert_eq!(documented, keys(&state).into_iter().collect());
 }
 

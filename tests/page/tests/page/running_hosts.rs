@@ -69,11 +69,11 @@ fn a_lease_outlasts_the_master_switch_and_its_plugins_switch() {
     Machine::inside(two_gpus, |machine| {
         let (host, alpha, _) = start();
         for off in ["enabled = false", "[plugins.opencl_support]\nenabled = false"] {
-            machine.write("home/settings.toml", "");
+            machine.write("home/settings.toml", "enabled = true");
             let lease = host.lease(Request::device(&alpha)).unwrap();
             let buffer = lease.upload(&[7u32]).unwrap();
             machine.write("home/settings.toml", off);
-            assert!(host.settled_status().drivers.is_empty());
+            assert!(host.drivers().iter().all(|it| (it.state.word(), it.devices) == ("denied", 0)));
             assert_eq!(buffer.download().unwrap(), [7]);
             drop(lease);
             assert!(next_job(&host).is_software());

@@ -78,7 +78,8 @@ fn a_crash_during_try_is_shown_and_in_the_diagnosis_until_a_later_success() {
 #[test]
 fn the_overview_names_the_program_that_holds_the_best_card_and_where_work_goes_instead() {
     let Page { browser, machine, .. } = &Page::of(two_gpus());
-    let holder = Process(machine.gpuhost_command("exec -- cat").stdin(Stdio::piped()).spawn().unwrap());
+    let holder =
+        Process(machine.gpuhost_command("exec -- cat").stdin(Stdio::piped()).spawn().unwrap());
     browser.shows("#overview", "Using Beta for now: Alpha is taken by cat.");
     browser.screenshots("taken");
     drop(holder);

@@ -14,7 +14,8 @@ fn with_no_driver_the_page_says_what_to_install_and_a_rescan_finds_it() {
     let report = machine.gpuhost("devices --json").json();
     let missing =
         report["problems"].as_array().unwrap().iter().find(|it| it["kind"] == "no_driver");
-    let words = |key: &str| missing.unwrap().pointer(key).unwrap().as_str().unwrap()[1..].replace('`', "");
+    let words =
+        |key: &str| missing.unwrap().pointer(key).unwrap().as_str().unwrap()[1..].replace('`', "");
     let server = Server::on(&machine);
     let browser = Browser::at(&server);
     browser.shows("#overview", "No GPU can be used");

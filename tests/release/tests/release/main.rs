@@ -5,6 +5,7 @@
 
 mod backends;
 mod guide;
+mod layers;
 mod manual;
 mod packages;
 mod snapshots;

@@ -79,6 +79,7 @@ fn the_json_of_every_command_has_its_recorded_shape() {
         "",
         "devices",
         "plugins",
+        "drivers",
         "doctor",
         "rescan",
         "disable Good",
@@ -91,6 +92,7 @@ fn the_json_of_every_command_has_its_recorded_shape() {
         "cache",
         "cache clear",
         "leases",
+        "drivers disable broken",
         "use nothing",
     ] {
         // Under a lease, `leases` has something to list.

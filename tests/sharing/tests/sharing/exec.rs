@@ -144,7 +144,8 @@ fn a_card_is_held_whichever_of_its_drivers_another_process_sees() {
 fn with_acceleration_off_the_program_runs_and_sees_no_device() {
     let machine = cards(1);
     machine.gpuhost("acceleration off").exits(0);
-    let ran = script(&machine, "", "echo \"$GPUHOST_DEVICE [${CUDA_VISIBLE_DEVICES-all}]\"; clinfo -l");
+    let ran =
+        script(&machine, "", "echo \"$GPUHOST_DEVICE [${CUDA_VISIBLE_DEVICES-all}]\"; clinfo -l");
     assert_eq!(ran.out, "software []\n");
 }
 

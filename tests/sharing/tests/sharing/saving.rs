@@ -19,7 +19,8 @@ type Editor = fn(&Path, &str, &dyn Fn());
 const EDITORS: [Editor; 4] = [
     // As `cp`, nano and VS Code do.
     |path, text, pause| {
-        let (mut file, (start, rest)) = (File::create(path).unwrap(), text.split_at(text.len() / 4));
+        let (mut file, (start, rest)) =
+            (File::create(path).unwrap(), text.split_at(text.len() / 4));
         pause();
         file.write_all(start.as_bytes()).unwrap();
         pause();
@@ -52,10 +53,12 @@ fn saves_beside_waiting_and_starting_jobs_lose_nothing_and_never_lend_a_disabled
         || cards(2),
         |machine| {
             machine.gpuhost("disable Card1").exits(0);
-            let (path, choices) = (machine.path("home/settings.toml"), machine.read("home/settings.toml"));
+            let (path, choices) =
+                (machine.path("home/settings.toml"), machine.read("home/settings.toml"));
             let (host, is_over) = (application("gpuhost"), AtomicBool::new(false));
             let holder = Tenant::holding(machine, "");
-            let waiters = [(); 4].map(|()| Tenant::queue(machine, "", "echo $GPUHOST_DEVICE >> ran"));
+            let waiters =
+                [(); 4].map(|()| Tenant::queue(machine, "", "echo $GPUHOST_DEVICE >> ran"));
             await_waiters(&host, waiters.len());
             let ask = || {
                 while !is_over.load(SeqCst) {
@@ -71,9 +74,13 @@ fn saves_beside_waiting_and_starting_jobs_lose_nothing_and_never_lend_a_disabled
                 }
             };
             let edit = || {
-                for (editor, save) in EDITORS.iter().flat_map(|it| (0..saves).map(move |save| (it, save))) {
+                for (editor, save) in
+                    EDITORS.iter().flat_map(|it| (0..saves).map(move |save| (it, save)))
+                {
                     let text = format!("{choices}# save {save}\n");
-                    editor(&path, &text, &|| std::thread::sleep(Duration::from_micros(save % 8 * 150)));
+                    editor(&path, &text, &|| {
+                        std::thread::sleep(Duration::from_micros(save % 8 * 150))
+                    });
                     std::thread::sleep(Duration::from_millis(if save % 50 == 0 { 150 } else { 1 }));
                     assert_eq!(fs::read_to_string(&path).unwrap(), text);
                 }

@@ -101,15 +101,15 @@ fn two_hosts_live_in_one_process_with_settings_of_their_own() {
 }
 
 #[test]
-fn the_carried_job_plugin_is_not_loaded_until_its_job_runs() {
-    Machine::inside(Machine::default, |machine| {
-        machine.gpuhost("plugins").exits(0);
+fn a_host_on_demand_loads_no_plugin_until_one_is_needed() {
+    Machine::inside(Machine::default, |_| {
         let is_loaded =
             || std::fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:mandelbrot");
-        let host = gpuhost::Host::builder("gpuhost").with_mandelbrot().start().unwrap();
-        assert_eq!((host.devices().len(), host.jobs().len(), is_loaded()), (1, 1, false));
-        let run = gpuhost::JobRun::new("mandelbrot").argument("size", "8x8").sample();
-        assert!(host.run_job(run).unwrap().picture.is_some() && is_loaded());
+        let host = gpuhost::Host::builder("gpuhost").with_mandelbrot().on_demand().start().unwrap();
+        host.set_acceleration(false).unwrap();
+        let done = host.run(gpuhost::Request::any(), |_| Ok(()), || ()).unwrap();
+        assert!(done.device.is_software() && !is_loaded());
+        assert_eq!((host.jobs().len(), is_loaded()), (1, true));
     });
 }
 
