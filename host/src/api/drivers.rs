@@ -73,11 +73,10 @@ impl DriverStatus {
         // A verdict of "denied" may be from before the rule was removed.
         let failure =
             failure.or_else(|| entry.failure().filter(|it| it.kind() != ErrorKind::Denied));
-        let own = snapshot
-            .listing
-            .devices
-            .iter()
-            .filter(|it| it.driver.as_ref() == Some(&entry.named.driver.name));
+        let own = snapshot.listing.devices.iter().filter(|it| {
+            it.driver.as_ref() == Some(&entry.named.driver.name)
+                && snapshot.listing.contexts.contains_key(&it.id)
+        });
         let failures = own.map(|it| it.state.reason().filter(|it| it.kind() != ErrorKind::Denied));
         let of_devices =
             failures.collect::<Option<Vec<_>>>().and_then(|all| all.first().copied().cloned());

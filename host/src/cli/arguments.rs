@@ -75,7 +75,7 @@ pub enum Command {
         #[arg(long)]
         no_open: bool,
     },
-    /// Check everything afresh and say how to mend it; exits with 1 if no device is ready
+    /// Check everything afresh and say how to fix it; exits with 1 if no device is ready
     Doctor,
     /// Verify every driver afresh
     Rescan,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, Subcommand};
-use gpuhost::{Error, Field, FieldKind, Host, Job, JobRun, PluginState, Result};
+use gpuhost::{Error, Field, FieldKind, Host, Job, JobRun, PluginState, PluginStatus, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::arguments::{self, Placement};
@@ -85,7 +85,16 @@ pub fn explain_usage(host: &Host, usage: &clap::Error) -> Result<ExitCode> {
         .plugins()
         .into_iter()
         .filter(|plugin| !matches!(plugin.state, PluginState::Shadowed(_)))
-        .find(|plugin| plugin.manifest.jobs.iter().any(|job| Some(&job.name) == word.as_ref()));
+        .find(|PluginStatus { manifest, .. }| {
+            // Of a plugin that could not be opened, only the id is known.
+            let unread = manifest.version.is_empty().then_some(&manifest.id);
+            manifest
+                .jobs
+                .iter()
+                .map(|job| &job.name)
+                .chain(unread)
+                .any(|name| Some(name) == word.as_ref())
+        });
     if let Some(plugin) = owner {
         let id = plugin.manifest.id;
         return Err(match plugin.state {

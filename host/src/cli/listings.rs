@@ -172,8 +172,12 @@ fn remarks(host: &Host, status: &Status, devices: &[Device]) -> String {
     let problem = |problem: &Problem| {
         with_advice(&format!("problem: {}", problem.message), Some(&problem.advice))
     };
+    // With no driver at all, no device and no problem says why.
+    let cause =
+        status.no_device.iter().filter(|_| status.acceleration && status.drivers.is_empty());
     let lines = [format!("* Work goes to {next} ({how}).")]
         .into_iter()
+        .chain(cause.map(|it| with_advice(&format!("note: {it}"), it.advice())))
         .chain(unavailable)
         .chain(status.problems.iter().map(problem));
     lines.collect::<Vec<_>>().join("\n")

@@ -10,6 +10,8 @@ use crate::contexts::Activity;
 /// How often a waiter wakes, to see whether it is cancelled or the settings have changed.
 const TICK: Duration = Duration::from_millis(50);
 const USUAL_WAIT: Duration = Duration::from_secs(2);
+/// The same while a command is under way, which may be a compilation.
+const USUAL_WAIT_AT_WORK: Duration = Duration::from_secs(10);
 /// What plugins get to start in, however little a request waits. It is ample for one that is well.
 const PLUGIN_GRACE: Duration = Duration::from_millis(200);
 
@@ -48,8 +50,8 @@ impl WaitLimit {
         }
     }
 
-    /// The same in the queue. The usual wait starts over while the wanted devices work for this
-    /// host, unless one lease has kept them for `hang_timeout`.
+    /// The same in the queue. The usual wait starts over when the wanted devices make progress for
+    /// this host, unless one lease has kept them for `hang_timeout`.
     pub fn for_queue(
         &mut self,
         activity: impl FnOnce() -> (Activity, Duration),
@@ -58,10 +60,15 @@ impl WaitLimit {
             let (now, hang_timeout) = activity();
             let before = self.seen.filter(|(before, _)| before.leases_ended == now.leases_ended);
             let mut one_lease = before.map_or_else(|| Deadline::after(hang_timeout), |(_, it)| it);
-            let is_advancing = now.is_working || before.is_none_or(|(before, _)| before != now);
-            if one_lease.next_step().is_some() && is_advancing || before.is_none() {
+            let may_go_on = one_lease.next_step().is_some();
+            if before.is_none_or(|(before, _)| may_go_on && before != now) {
                 self.deadline = Deadline::after(USUAL_WAIT);
             }
+            self.deadline.set_limit(if may_go_on && now.is_working {
+                USUAL_WAIT_AT_WORK
+            } else {
+                USUAL_WAIT
+            });
             self.seen = Some((now, one_lease));
         }
         self.deadline.next_step().map(|step| step.min(TICK))

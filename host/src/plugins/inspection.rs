@@ -73,7 +73,7 @@ impl Inspector<'_> {
             self.workers.start("inspection", file, &BTreeMap::new(), Task::Inspect, |_| ())?;
         let result = match worker.receive(&mut Deadline::after(self.timeout), "being opened") {
             Ok(Report::Manifest(manifest)) => checked(manifest),
-            // Quick to find out again, and installing a library that it lacks may mend it.
+            // Quick to find out again, and installing a library that it lacks may fix it.
             Ok(Report::Finished(Some(refusal))) => return Err(refusal),
             Ok(_) => Err(unexpected_report()),
             Err(killed) if matches!(killed.kind(), ErrorKind::Busy | ErrorKind::Cancelled) => {

@@ -86,7 +86,7 @@ pub fn unmet_dependency<'a>(
             Some((found, _)) if Version::parse(found).ok() < Version::parse(wanted).ok() => {
                 (format!("is at {found}"), "Update")
             }
-            Some((_, false)) => ("is not running".into(), "Enable or mend"),
+            Some((_, false)) => ("is not running".into(), "Enable or fix"),
             Some((_, true)) => return None,
         };
         let message = format!("it needs {id} {wanted} or later, which {but}");

@@ -7,7 +7,7 @@ use gpuhost_plugin_api::wire::{Cards, Needs};
 use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind};
 use gpuhost_settings::Loaded;
 
-use super::{Device, DeviceState, Registry, select};
+use super::{Device, DeviceState, DriverEntry, Registry, select};
 use crate::contexts::{DeviceContexts, Target};
 use crate::history::History;
 use crate::settings::switched_off;
@@ -78,21 +78,33 @@ fn unlisted(
 ) -> Device {
     let mut info = DeviceInfo::default();
     (info.name, info.kind) = (clean(name, 100), DeviceKind::Unknown);
-    let mut drivers = registry.drivers.iter().map(|it| &it.named);
-    let own = drivers.find(|it| history.drivers.get(&id) == Some(&it.driver.name));
-    let denied =
-        own.filter(|it| loaded.settings.enabled && !it.rules(&loaded.settings, None).is_empty());
-    let denial = denied.and_then(|driver| driver.denial(&loaded.settings, Some(&info)));
-    let state = denial.map_or_else(|| DeviceState::Absent(absence(loaded)), DeviceState::Denied);
+    let own =
+        registry.drivers.iter().find(|it| history.drivers.get(&id) == Some(&it.named.driver.name));
+    let (settings, own) = (&loaded.settings, own.filter(|_| loaded.settings.enabled));
+    let denied = own.filter(|it| it.named.denial(settings, None).is_some());
+    let failure = own.and_then(DriverEntry::failure).filter(|it| it.kind() != ErrorKind::NoDevice);
+    let state = match (denied.and_then(|it| it.named.denial(settings, Some(&info))), failure) {
+        (Some(denial), _) => DeviceState::Denied(denial),
+        (None, Some(_)) => DeviceState::Absent(unseen("its driver does not work now")),
+        _ if settings.enabled && registry.drivers.is_empty() => {
+            DeviceState::Absent(unseen("no running plugin has a driver for it"))
+        }
+        _ => DeviceState::Absent(absence(loaded)),
+    };
     Device {
-        driver: denied.map(|it| it.driver.name.clone()),
+        driver: own.map(|it| it.named.driver.name.clone()),
         ..Device::new(id, Arc::new(info), state)
     }
 }
 
+fn unseen(cause: &str) -> Error {
+    Error::new(ErrorKind::NoDevice, format!("it was seen before, and {cause}"))
+        .with_advice("Its settings are kept.")
+}
+
 fn absence(loaded: &Loaded) -> Error {
     switched_off(loaded).unwrap_or_else(|| {
-        Error::new(ErrorKind::NoDevice, "it was seen before, and no driver lists it now")
+        unseen("no driver lists it now")
             .with_advice("Its settings are kept. If it should be here, check its driver and the variables that hide cards.")
     })
 }

@@ -40,6 +40,10 @@ impl Output {
     fn pass_on(&mut self, len: usize) {
         let text = String::from_utf8_lossy(self.held.drain(..len).as_slice()).into_owned();
         for line in text.lines() {
+            // A compiler's count of its messages. They are in the build's log, and explain no crash.
+            if line.starts_with(|c: char| c.is_ascii_digit()) && line.ends_with(" generated.") {
+                continue;
+            }
             self.sink.iter().for_each(|sink| sink(line));
             if line.trim().is_empty() {
                 continue;

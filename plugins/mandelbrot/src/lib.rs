@@ -102,7 +102,7 @@ fn job<T: Count>(host: &Services, call: &JobCall, view: &View) -> Result<JobRepo
             report.summary =
                 format!("wrote {} ({}x{})", output.path().display(), view.width, view.height);
         }
-        None => call.show_picture(&output::picture(view, &counts)?)?,
+        None => call.show_picture(&output::picture(view, &counts))?,
     }
     Ok(report)
 }

@@ -1,4 +1,7 @@
 //! Saving a render, as colours or as counts.
+//!
+//! Both formats are written here. Their crates would take this plugin past 1 MiB, which every start
+//! of the command copies, and which `ulimit -f 1024` would refuse.
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -45,7 +48,7 @@ impl Output {
 
     /// Writes the file whole or not at all.
     pub fn save<T: Count>(&self, view: &View, counts: &[T]) -> Result<()> {
-        let png = self.is_png.then(|| picture(view, counts)).transpose()?;
+        let png = self.is_png.then(|| picture(view, counts));
         let write = || {
             let mut file = BufWriter::new(Draft::new(&self.path)?);
             if let Some(png) = png {
@@ -64,14 +67,14 @@ impl Output {
     }
 }
 
-/// The start of a `.npy` file of counts. A crate for the format would be a fifth of this plugin.
+/// The start of a `.npy` file of counts.
 fn npy_header(View { width, height, .. }: &View) -> Vec<u8> {
     let text = format!("{{'descr': '<u4', 'fortran_order': False, 'shape': ({height}, {width})}}");
     [b"\x93NUMPY\x01\0\x76\0", format!("{text:117}\n").as_bytes()].concat()
 }
 
 /// A PNG in which the set is black, and the rest is coloured by the logarithm of its count.
-pub fn picture<T: Count>(view: &View, counts: &[T]) -> Result<Vec<u8>> {
+pub fn picture<T: Count>(view: &View, counts: &[T]) -> Vec<u8> {
     let counts = counts.iter().map(|&count| count.into());
     let least: u32 = counts.clone().min().unwrap_or(0);
     let level = |count: u32| ((count - least) as f32 / (least as f32 / 8.0 + 2.0)).ln_1p();
@@ -86,12 +89,24 @@ pub fn picture<T: Count>(view: &View, counts: &[T]) -> Result<Vec<u8>> {
             .map(|channel| (from[channel] + (to[channel] - from[channel]) * place.fract()) as u8)
     };
 
-    let mut bytes = Vec::new();
-    let mut encoder = png::Encoder::new(&mut bytes, view.width as u32, view.height as u32);
-    encoder.set_color(png::ColorType::Indexed);
-    encoder.set_palette((0..255).flat_map(colour).chain([0; 3]).collect::<Vec<_>>());
-    encoder.set_compression(png::Compression::Fast);
-    let mut writer = encoder.write_header().map_err(Error::other)?;
-    writer.write_image_data(&indices).and_then(|()| writer.finish()).map_err(Error::other)?;
-    Ok(bytes)
+    // Each row is stored as its differences from left to right, so that runs become zeroes.
+    let mut rows = Vec::with_capacity(indices.len() + view.height);
+    for row in indices.chunks(view.width) {
+        rows.extend([1, row[0]]);
+        rows.extend(row.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])));
+    }
+    let size = [view.width, view.height].map(|side| (side as u32).to_be_bytes());
+    let chunks = [
+        (b"IHDR", [size.as_flattened(), &[8, 3, 0, 0, 0]].concat()),
+        (b"PLTE", (0..255).flat_map(colour).chain([0; 3]).collect()),
+        (b"IDAT", fdeflate::compress_to_vec(&rows)),
+        (b"IEND", Vec::new()),
+    ];
+    let mut png = b"\x89PNG\r\n\x1a\n".to_vec();
+    for (kind, data) in chunks {
+        let body = [&kind[..], &data].concat();
+        let (len, sum) = ((data.len() as u32).to_be_bytes(), crc32fast::hash(&body).to_be_bytes());
+        png.extend([&len[..], &body, &sum].concat());
+    }
+    png
 }

@@ -34,9 +34,7 @@ static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 
 /// Shows a kernel's `printf`, and a checker's reports.
 pub fn show_output(line: &str) {
-    let counts_a_builds_messages =
-        line.starts_with(|c: char| c.is_ascii_digit()) && line.ends_with(" generated.");
-    if IS_RUNNING.load(Relaxed) && !counts_a_builds_messages {
+    if IS_RUNNING.load(Relaxed) {
         note(line);
     }
 }

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { store } from "./store.js";
 import { badge, explanation, section, toggle } from "./widgets.js";
-import { isMissing, list, moment, verdictOf } from "./words.js";
+import { isMissing, list, moment, sentence, verdictOf } from "./words.js";
 
 const TONES = { ready: "good", checking: "active", failed: "bad" };
 
@@ -26,7 +26,7 @@ function entry(driver, host) {
       h("div", { class: "text" },
         h("div", { class: "line" }, h("h3", null, name), " ", badge(tone, seconds >= 3 ? `${state} for ${seconds} s` : state)),
         h("p", { class: "help" }, devices.length > 0 && `${list(devices.map(({ label }) => label))} · `, library),
-        fault && h("p", { class: "help" }, `Last fault, ${moment(fault.time)}: ${fault.message}.`)),
+        fault && h("p", { class: "help" }, sentence(`Last fault, ${moment(fault.time)}: ${fault.message}`))),
       toggle(setting)),
     isRuledOut && h("div", { class: "reason caution" }, explanation(reason)));
 }

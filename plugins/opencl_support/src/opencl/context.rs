@@ -111,9 +111,9 @@ impl OpenDevice {
         Ok(unsafe { self.events.follow(event, label, None) })
     }
 
-    pub fn unfinished(&mut self, patience: Duration) -> Result<usize> {
+    pub fn unfinished(&mut self, timeout: Duration) -> Result<usize> {
         self.flush()?;
-        self.events.unfinished(self.queue.raw(), patience)
+        self.events.unfinished(self.queue.raw(), timeout)
     }
 
     pub fn flush(&mut self) -> Result<()> {

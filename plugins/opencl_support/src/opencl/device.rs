@@ -98,7 +98,7 @@ impl Device for Shared {
         self.lock().pin(id, memory)
     }
 
-    fn unfinished(&self, patience: Duration) -> Result<usize> {
-        self.lock().unfinished(patience)
+    fn unfinished(&self, timeout: Duration) -> Result<usize> {
+        self.lock().unfinished(timeout)
     }
 }

@@ -147,8 +147,8 @@ impl Events {
         cl3::command_queue::flush(queue)
     }
 
-    /// Counts the unfinished commands, after sleeping for up to `patience` if none has finished.
-    pub fn unfinished(&mut self, queue: cl_command_queue, patience: Duration) -> Result<usize> {
+    /// Counts the unfinished commands, after sleeping for up to `timeout` if none has finished.
+    pub fn unfinished(&mut self, queue: cl_command_queue, timeout: Duration) -> Result<usize> {
         if !self.retire()? {
             self.spent = None;
             if let Some(oldest) = self.running.front_mut().filter(|_| self.waits_for_slow_commands)
@@ -157,8 +157,8 @@ impl Events {
             }
             self.close_run(queue)
                 .map_err(|code| codes::failed_as(ErrorKind::DeviceLost, "a queued launch", code))?;
-            if !patience.is_zero() && self.count > 0 {
-                self.sleep(patience);
+            if !timeout.is_zero() && self.count > 0 {
+                self.sleep(timeout);
                 self.retire()?;
             }
         }
@@ -194,9 +194,9 @@ impl Events {
         Ok(self.count < before)
     }
 
-    fn sleep(&mut self, patience: Duration) {
+    fn sleep(&mut self, timeout: Duration) {
         let (Some(completion), Some(oldest)) = (&self.completion, self.running.front_mut()) else {
-            return std::thread::sleep(patience);
+            return std::thread::sleep(timeout);
         };
         if !std::mem::replace(&mut oldest.has_callback, true) {
             // If the driver refuses, one count leaks and the sleep simply runs its time.
@@ -207,7 +207,7 @@ impl Events {
         let is_complete = completion.is_complete.lock().unwrap_or_else(PoisonError::into_inner);
         let woken = completion.changed.wait_timeout_while(
             is_complete,
-            patience.max(Duration::from_millis(2)),
+            timeout.max(Duration::from_millis(2)),
             |is_complete| !*is_complete,
         );
         *woken.unwrap_or_else(PoisonError::into_inner).0 = false;

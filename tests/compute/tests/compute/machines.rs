@@ -87,8 +87,7 @@ pub fn on_each_driver(body: impl Fn(&Lease)) {
         let log = eventually("Oclgrind reports the stray write", || {
             Some(machine.read("log")).filter(|log| log.contains("Kernel: stray"))
         });
-        let is_report =
-            |line: &&str| line.contains("worker=\"oclgrind-") && !line.contains(" generated.");
+        let is_report = |line: &&str| line.contains("worker=\"oclgrind-");
         let reports: Vec<_> = log.lines().filter(is_report).collect();
         assert!(
             reports[0].contains("Invalid write") && reports[1].contains("Kernel: stray"),
