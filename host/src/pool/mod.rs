@@ -218,9 +218,9 @@ impl Drop for PoolRequest {
     fn drop(&mut self) {
         // If this fails, closing the file still frees the permits at the next sweep.
         if self.must_leave {
-            let _ = self
-                .table
-                .change(None, |entries| entries.retain(|entry| entry.ticket != self.ticket));
+            let _ = self.table.change(Some(self.ticket), |entries| {
+                entries.retain(|entry| entry.ticket != self.ticket)
+            });
         }
     }
 }

@@ -72,7 +72,7 @@ impl Table {
 
     /// The living entries, read without the lock. Two changes meanwhile can garble them.
     pub fn glance(&self) -> io::Result<Vec<Entry>> {
-        Ok(self.living(&self.body(&self.header()?)?, None))
+        Ok(self.living(&self.contents()?.1, None))
     }
 
     /// Removes the dead, applies `change`, and serves and wakes whoever can be served. Returns the
@@ -83,8 +83,7 @@ impl Table {
         change: impl FnOnce(&mut Vec<Entry>),
     ) -> io::Result<(Vec<Entry>, u32)> {
         let guard = self.lock()?;
-        let mut header = self.header()?;
-        let old = self.body(&header).unwrap_or_default();
+        let (mut header, old) = self.contents()?;
         let mut entries = self.living(&old, own);
         change(&mut entries);
         let now = now();
@@ -128,11 +127,20 @@ impl Table {
         self.file.read_at(bytemuck::bytes_of_mut(&mut header), 0).map(|_| header)
     }
 
-    fn body(&self, header: &Header) -> io::Result<Vec<u8>> {
-        let mut body = vec![0; if header.len <= MAX_BODY { header.len as usize } else { 0 }];
-        let len = self.file.read_at(&mut body, header.offset)?;
-        body.truncate(len);
-        Ok(body)
+    /// The header and the body, which for a small table is one read.
+    fn contents(&self) -> io::Result<(Header, Vec<u8>)> {
+        let mut start = [0; 4096];
+        let read = self.file.read_at(&mut start, 0)?;
+        let header: Header = bytemuck::pod_read_unaligned(&start[..HEADER as usize]);
+        let len = if header.len <= MAX_BODY { header.len as usize } else { 0 };
+        if let Some(body) = start[..read].get(header.offset as usize..).and_then(|it| it.get(..len))
+        {
+            return Ok((header, body.into()));
+        }
+        let mut body = vec![0; len];
+        let read = self.file.read_at(&mut body, header.offset).unwrap_or(0);
+        body.truncate(read);
+        Ok((header, body))
     }
 
     fn living(&self, body: &[u8], own: Option<u64>) -> Vec<Entry> {

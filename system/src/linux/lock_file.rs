@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -21,6 +21,8 @@ const MAPPED_BYTES: usize = 4096;
 pub struct LockFile {
     file: File,
     words: OnceLock<MmapRaw>,
+    /// The furthest end of a write that this process has been found to be allowed.
+    allowed_len: AtomicU64,
 }
 
 impl LockFile {
@@ -40,7 +42,11 @@ impl LockFile {
             files::create_private_folder(folder)?;
             own(fs::symlink_metadata(folder)?).and_then(|()| open(true))
         })?;
-        own(file.metadata()?).map(|()| LockFile { file, words: OnceLock::new() })
+        own(file.metadata()?).map(|()| LockFile {
+            file,
+            words: OnceLock::new(),
+            allowed_len: 0.into(),
+        })
     }
 
     /// An empty file in memory, for [`LockFile::open_in_memory`].
@@ -51,7 +57,7 @@ impl LockFile {
     /// Opens such a file, with locks of its own.
     pub fn open_in_memory(memory: &Handle) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(memory.path())?;
-        Ok(LockFile { file, words: OnceLock::new() })
+        Ok(LockFile { file, words: OnceLock::new(), allowed_len: 0.into() })
     }
 
     /// Reads what there is at `offset`, and returns how much that was.
@@ -61,7 +67,11 @@ impl LockFile {
 
     /// Writes all of `bytes` at `offset`.
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        files::check_size(offset + bytes.len() as u64)?;
+        let end = offset + bytes.len() as u64;
+        if end > self.allowed_len.load(Relaxed) {
+            files::check_size(end)?;
+            self.allowed_len.store(end, Relaxed);
+        }
         self.file.write_all_at(bytes, offset)
     }
 

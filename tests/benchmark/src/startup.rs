@@ -53,7 +53,7 @@ pub fn measure_builds(bench: &mut Bench) -> Result {
         time(|| Ok(gpu.build(BUMP)?.kernel("bump").map(drop)?))
     };
     let rebuild = || time(|| bench.plain.kernel(BUMP, "bump").map(drop));
-    let samples = [in_turns((9, 1), rebuild, from_disk)?, {
+    let samples = [in_turns((25, 1), rebuild, from_disk)?, {
         let gpu = bench.lease()?;
         in_turns((9, 5), rebuild, || time(|| Ok(gpu.build(BUMP)?.kernel("bump").map(drop)?)))?
     }];

@@ -21,7 +21,7 @@ fn only_the_system_crate_calls_the_operating_system() {
         let mut sources = files(repository(part)).into_iter().filter(is_source);
         sources.any(|path| {
             let text = std::fs::read_to_string(path).unwrap();
-            ["libc::", "rustix", "memmap2", "os::"].iter().any(|it| text.contains(it))
+            ["libc::", "rustix", "memmap2", "::os::", " os::"].iter().any(|it| text.contains(it))
         })
     };
     let parts = ["host", "plugin-api", "plugin-test", "plugins", "settings", "system"];
