@@ -11,9 +11,11 @@ mod waiting;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use gpuhost_plugin_api::wire::{Booking, Cards, Needs, Resource};
 use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result, Wait};
+use gpuhost_settings::Choice;
 use gpuhost_system::identity::{now, unique};
 
 use self::active::{ActiveLease, DeviceGrant};
@@ -49,6 +51,7 @@ struct Held {
     all: Vec<Arc<ActiveLease>>,
     /// Those whose grants serve the request too, one for each card, the best first.
     shared: Vec<Arc<ActiveLease>>,
+    usual_hang_timeout: Duration,
 }
 
 impl Leases {
@@ -71,8 +74,15 @@ impl Leases {
             return Ok(vec![lease]);
         }
         let shared = held.shared.iter().take(cards.exactly().unwrap_or(usize::MAX));
-        let nested =
-            shared.map(|it| self.lend(request, it.context.device(), it.grant.clone(), Some(it)));
+        let nested = shared.map(|it| {
+            self.lend(
+                request,
+                it.context.device(),
+                it.grant.clone(),
+                Some(it),
+                held.usual_hang_timeout,
+            )
+        });
         if cards.exactly().is_some_and(|count| count <= held.shared.len()) {
             return Ok(nested.collect());
         }
@@ -134,20 +144,28 @@ impl Leases {
 
     fn held(&self, needs: &Needs) -> Held {
         let all = if needs.separate { Vec::new() } else { self.holdings.leases() };
+        if all.is_empty() {
+            return Held::default();
+        }
+        let snapshot = self.state.snapshot_under(self.runtime.settings.settled(), Need::Nothing);
+        let settings = &snapshot.inputs.loaded.settings;
         let can_share = |lease: &&Arc<ActiveLease>| {
-            let device = &lease.grant.device;
+            let id = &lease.grant.device.id;
             lease.grant.covers(needs.booking)
                 && needs.resources.is_empty()
-                && needs.device.as_ref().is_none_or(|id| *id == device.id)
-                && lease.context.device().health.resting().is_none()
-                && obstacle(device, &self.runtime.settings.latest().settings, needs).is_none()
+                && settings.enabled
+                && needs.device.as_ref().map_or(settings.device != Choice::Software, |it| it == id)
+                && snapshot
+                    .listing
+                    .device(id)
+                    .is_some_and(|it| obstacle(it, settings, needs).is_none())
         };
         let (mut shared, mut cards) =
             (all.iter().filter(can_share).cloned().collect::<Vec<_>>(), HashSet::new());
         shared
             .sort_by_key(|it| !needs.context.is_some_and(|serial| it.context.device().has(serial)));
         shared.retain(|it| cards.insert(it.grant.device.card.clone()));
-        Held { all, shared }
+        Held { all, shared, usual_hang_timeout: settings.hang_timeout }
     }
 
     /// A lease on the card of the preferred context, where the thread holds another card. It is not
@@ -161,7 +179,7 @@ impl Leases {
         }
         let mut narrowed = request.clone().wait(Wait::Never);
         narrowed.needs.device = Some(home.target.id().clone());
-        let held = Held { all: held.all.clone(), shared: Vec::new() };
+        let held = Held { all: held.all.clone(), ..Held::default() };
         let granted = self.wait_for_devices(&narrowed, Cards::ONE, &held, None).ok()??;
         self.lend_granted(request, granted).pop()
     }
@@ -183,7 +201,13 @@ impl Leases {
                 memory,
                 detour,
             };
-            Some(self.lend(request, contexts, Arc::new(grant), None))
+            Some(self.lend(
+                request,
+                contexts,
+                Arc::new(grant),
+                None,
+                plan.snapshot.inputs.loaded.settings.hang_timeout,
+            ))
         };
         plan.devices.iter().cloned().filter_map(lend).collect()
     }
@@ -195,9 +219,9 @@ impl Leases {
         contexts: &Arc<DeviceContexts>,
         grant: Arc<DeviceGrant>,
         outer: Option<&ActiveLease>,
+        usual: Duration,
     ) -> Lease {
-        let (needs, usual) =
-            (&request.needs, self.state.published().inputs.loaded.settings.hang_timeout);
+        let needs = &request.needs;
         let hang_timeout =
             needs.hang_timeout.unwrap_or(outer.map_or(usual, |it| it.hang_timeout.max(usual)));
         let stopped_by = needs.is_stoppable().then(|| request.clone());

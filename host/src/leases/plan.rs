@@ -83,7 +83,7 @@ impl Leases {
         needs: &Needs,
         cards: Cards,
     ) -> bool {
-        let is_pending = snapshot.drivers().iter().any(|it| it.verdict.is_none());
+        let is_pending = snapshot.drivers().iter().any(DriverEntry::is_unknown);
         let is_retried = |it: &DriverEntry| it.stage == Stage::Retrying && it.is_awaited();
         let is_chosen = matches!(snapshot.inputs.loaded.settings.device, Choice::Device(_));
         match selection {

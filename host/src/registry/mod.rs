@@ -48,6 +48,13 @@ impl DriverEntry {
             && self.named.driver.name == named.driver.name
     }
 
+    /// Whether its first verdict is yet to come, or its first for what was denied until now.
+    pub fn is_unknown(&self) -> bool {
+        let was_denied =
+            |it: &DriverVerdict| it.failures().any(|it| it.kind() == ErrorKind::Denied);
+        self.verdict.as_deref().is_none_or(|it| self.stage == Stage::Verifying && was_denied(it))
+    }
+
     /// Whether a verdict is on its way that is worth waiting for. After a hang, a retry's is not.
     pub fn is_awaited(&self) -> bool {
         let has_hung = || {

@@ -1,10 +1,11 @@
 //! Has each back end's drivers verified, side by side, and their devices registered.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use gpuhost_plugin_api::Error;
 use gpuhost_plugin_api::backend::Registrar;
+use gpuhost_plugin_api::{Error, ErrorKind};
 use gpuhost_settings::DenyRule;
 
 use super::{Outcome, Scan};
@@ -51,6 +52,12 @@ impl Drivers {
                 .backend()
                 .and_then(|it| it.drivers())
                 .map_err(|it| (plugin.id().into(), it))?;
+            if named.iter().map(|it| &it.name).collect::<HashSet<_>>().len() < named.len() {
+                return Err((
+                    plugin.id().into(),
+                    Error::new(ErrorKind::Plugin, "it gives two drivers one name"),
+                ));
+            }
             drivers
                 .extend(named.into_iter().map(|driver| NamedDriver::new(plugin.clone(), driver)));
         }

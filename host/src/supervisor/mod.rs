@@ -151,7 +151,9 @@ impl Supervisor {
     fn reconcile(&mut self, scan: Scan) -> Outcome {
         self.state.is_starting = true;
         self.plugins.reconcile(&mut self.state, scan);
-        self.drivers.reconcile(&mut self.state, scan)
+        // Verdicts from before a rescan that is still under way are not to be believed.
+        self.drivers
+            .reconcile(&mut self.state, if self.is_rescanning { Scan::Afresh } else { scan })
     }
 
     /// Returns whether any context is left. A device that may not be used keeps no idle one.

@@ -32,6 +32,8 @@ pub struct Failure {
     heard_by: Vec<Owner>,
     /// Whether whoever queued it knows. From then on it fails only waits for itself.
     is_known: bool,
+    /// Whether it is an orphan that another thread has heard of. It is then news to its own alone.
+    is_passed_on: bool,
 }
 
 /// The oldest first.
@@ -68,7 +70,7 @@ impl Failures {
                 }
         };
         if let Some(failure) = self.0.iter_mut().rfind(takes_it) {
-            failure.tickets.push(ticket);
+            failure.tickets.insert(failure.tickets.partition_point(|&it| it < ticket), ticket);
             return failure.memory.extend(memory);
         }
         if self.0.iter().filter(|it| it.is_known).count() >= REMEMBERED {
@@ -83,6 +85,7 @@ impl Failures {
             cause,
             heard_by,
             is_known: false,
+            is_passed_on: false,
         });
     }
 
@@ -97,11 +100,14 @@ impl Failures {
         for failure in self.0.iter_mut().filter(|it| it.first_ticket() <= waited.up_to) {
             let was_awaited = failure.tickets.last() > Some(&waited.began_at);
             let is_new_to_it = !failure.heard_by.contains(&listener);
-            let is_news = is_new_to_it && (!failure.is_known || was_awaited) && concerns(failure);
+            let is_queuer = listener.thread == failure.owner.thread;
+            let is_old = failure.is_known || (failure.is_passed_on && !is_queuer);
+            let is_news = is_new_to_it && (!is_old || was_awaited) && concerns(failure);
             if is_news || waited.own.as_ref().is_some_and(|own| failure.is_among(own)) {
                 first.get_or_insert_with(|| failure.error());
                 failure.heard_by.extend(is_new_to_it.then_some(listener));
-                failure.is_known |= listener == failure.owner || failure.is_orphan;
+                failure.is_known |= listener == failure.owner || (failure.is_orphan && is_queuer);
+                failure.is_passed_on |= failure.is_orphan;
             }
         }
         first.map_or(Ok(()), Err)
@@ -127,6 +133,15 @@ impl Failures {
             failure.memory = memory.clone().collect();
             failure.is_known |= failure.memory.is_empty()
                 || failure.heard_by.iter().any(|it| it.lease == Some(lease));
+        }
+    }
+
+    /// A command that names an orphan's memory passes what is wrong on to the rest that it names.
+    pub fn spread(&mut self, memory: impl Iterator<Item = ResourceId> + Clone) {
+        for failure in self.0.iter_mut().filter(|it| it.is_orphan && !it.is_known) {
+            if memory.clone().any(|id| failure.memory.contains(&id)) {
+                failure.memory.extend(memory.clone());
+            }
         }
     }
 

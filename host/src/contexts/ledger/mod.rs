@@ -152,9 +152,10 @@ impl Ledger {
     pub fn begin_call(
         &mut self,
         owner: Owner,
-        memory: impl Iterator<Item = ResourceId>,
+        memory: impl Iterator<Item = ResourceId> + Clone,
         read_after: Option<Ticket>,
     ) {
+        self.failures.spread(memory.clone());
         let Some(account) = self.account(owner) else { return };
         account.calls += 1;
         for id in memory {

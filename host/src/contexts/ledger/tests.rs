@@ -144,3 +144,17 @@ fn each_lease_keeps_its_own_booking_and_timeout() {
     }
     assert_eq!([0, 1, 2].map(|finished| ledger.hang_timeout(finished).as_secs()), [5, 1, 60]);
 }
+
+#[test]
+fn an_orphan_follows_its_data_and_stays_news_to_the_thread_that_queued_it() {
+    let (mut model, [queuer, other]) = (Model::new(), [ThreadKey(1), ThreadKey(2)]);
+    let ((first, input), output) = (model.lease(queuer), ResourceId(77));
+    model.launch(first, queuer, &[input], Some(Cause::Cancelled(1)));
+    model.ledger.end_lease(first);
+    let second = model.lease(other).0;
+    model.launch(second, other, &[input, output], None);
+    model.ledger.release(input, 0);
+    model.ledger.end_lease(second);
+    let heard = [other, other, queuer, queuer].map(|it| model.read((first, output), it).is_err());
+    assert_eq!(heard, [true, false, true, false]);
+}

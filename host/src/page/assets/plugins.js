@@ -24,7 +24,7 @@ function field(plugin, { name, kind, help, choices, value, default: fallback, na
   };
   if (names_platform) {
     choices = host.devices.map(({ platform }) => platform).filter(Boolean);
-    const isSeen = choices.some((platform) => platform.toLowerCase().includes(value?.trim().toLowerCase()));
+    const isSeen = choices.some((platform) => platform.toLowerCase() === value?.trim().toLowerCase());
     setting.warning = value && !isSeen && choices.length > 0 && `No platform here is called “${value}”, so no GPU is used.`;
   }
   if (choices.length > 0 || names_platform) {

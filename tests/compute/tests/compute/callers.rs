@@ -182,3 +182,23 @@ fn a_stopped_request_ends_its_kernel_without_a_fault() {
         },
     );
 }
+
+#[test]
+fn a_thread_that_holds_a_lease_still_follows_the_users_switches() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let host = host();
+        let outer = host.lease(Request::any()).unwrap();
+        let (id, software) = (outer.device_id(), gpuhost::DeviceId::software());
+        let switches: [&dyn Fn(bool) -> gpuhost::Result<()>; 4] = [
+            &|on| host.set_device_enabled(id, on),
+            &|on| host.choose_device((!on).then_some(&software)),
+            &|on| host.set_acceleration(on),
+            &|on| host.set_driver_enabled("pocl", on).map(drop),
+        ];
+        for (switch, on) in switches.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            switch(on).unwrap();
+            host.devices();
+            assert_eq!(host.run(Request::any(), |_| Ok(true), || false).unwrap().value, on);
+        }
+    });
+}

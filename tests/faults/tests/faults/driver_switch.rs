@@ -120,3 +120,17 @@ fn with_a_broken_settings_file_every_command_names_it() {
     }
     assert_eq!(machine.read("home/settings.toml"), "enabled = tru");
 }
+
+#[test]
+fn a_request_waits_for_a_driver_that_has_just_been_switched_on() {
+    Machine::inside(
+        || machine_with(&gpu("Alpha")).0,
+        |machine| {
+            machine.gpuhost("drivers disable acme").exits(0);
+            let host = start();
+            assert!(run(&host, Request::any(), 0).device.is_software());
+            host.set_driver_enabled("acme", true).unwrap();
+            assert_eq!(run(&host, Request::any(), 0).fell_back, None);
+        },
+    );
+}
