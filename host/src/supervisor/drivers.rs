@@ -168,7 +168,13 @@ impl Drivers {
                 state.registry.contexts().filter(|it| it.target.named.plugin.id() == plugin.id());
             let devices = own.map(|it| it.target.shown.1.clone()).collect();
             let found = plugin.backend().and_then(|it| it.diagnose(&plugin.services, devices));
-            checks.extend(found.map_err(|error| (plugin.id().into(), error))?);
+            let mut found = found.map_err(|error| (plugin.id().into(), error))?;
+            // A denied driver is not asked for its devices, so any card may be one of them.
+            let settings = &state.inputs.loaded.settings;
+            if state.drivers().iter().any(|it| it.named.denial(settings, None).is_some()) {
+                found.retain(|it| it.kind != Some(ErrorKind::NoDriver));
+            }
+            checks.extend(found);
         }
         (state.checks, self.diagnosed) = (checks.into(), true);
         Ok(())

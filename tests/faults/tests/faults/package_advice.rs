@@ -73,3 +73,13 @@ fn under_wsl_the_gpu_is_seen_and_intels_driver_is_named() {
     listing.has_problem("no_driver", &["/dev/dxg", "apt install intel-opencl-icd"]);
     assert!(!listing.0.to_string().contains("No GPU was seen"));
 }
+
+#[test]
+fn a_card_whose_driver_is_switched_off_is_not_said_to_lack_one() {
+    let machine = machine("ID=arch", "0x1002", "0x73bf", &[]);
+    machine.add_driver("acme", &gpuhost_harness::simulated::Scenario::with_devices([]));
+    let is_blamed = || Listing::of(&machine).problems().iter().any(|it| it["source"] == "PCI bus");
+    assert!(is_blamed());
+    machine.gpuhost("drivers disable acme").exits(0);
+    assert!(!is_blamed());
+}
