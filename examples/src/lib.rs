@@ -4,5 +4,6 @@
 
 pub mod blur;
 pub mod editor;
+pub mod graph;
 pub mod matrix;
 pub mod reduction;

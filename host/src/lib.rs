@@ -72,10 +72,10 @@ pub use gpuhost_plugin_api::{
     Action, ActionKind, Addressing, Area, Buffer, Bytes, Cancel, ChannelType, Channels, Context,
     Dependency, DeviceId, DeviceInfo, DeviceKind, Done, Element, Error, ErrorKind, Field,
     FieldKind, Filtering, Format, Grid, HostBuffer, Image, ImageKind, Job, JobReport, Kernel,
-    KernelArg, KernelArgs, Lease, Local, Manifest, NativeHandles, Null, Parameter, ParameterKind,
-    Pending, Permit, Pod, Priority, Program, Published, Remedy, Request, Result, Sample, Sampler,
-    Scalar, Scope, Services, Signature, Source, SourceFile, Timed, TypeInfo, Wait, Zeroable,
-    bytemuck, interface, record,
+    KernelArg, KernelArgs, Lease, Local, Manifest, NativeHandles, Null, Nullable, Parameter,
+    ParameterKind, Pending, Permit, Pod, Priority, Program, Property, Published, Remedy, Request,
+    Result, Sample, Sampler, Scalar, Scope, Services, Signature, Source, SourceFile, Stream, Task,
+    Timed, TypeInfo, Volume, Wait, Zeroable, bytemuck, interface, record,
 };
 pub use history::Fault;
 #[cfg(feature = "page")]

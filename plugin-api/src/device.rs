@@ -95,11 +95,17 @@ pub struct DeviceInfo {
     pub integrated: bool,
     /// Whether it admits one context at a time, as NVIDIA's cards do in exclusive mode.
     pub exclusive: bool,
+    /// Whether buffers can live in memory that the application reaches too.
+    pub shares_memory: bool,
+    /// Whether each side then sees the other's writes without a transfer.
+    pub coherent: bool,
+    /// Which [commands](crate::backend::Command) its back end takes: 0 for those of version 1.0.
+    pub command_set: u32,
     /// The version of the API that it implements.
     pub device_version: String,
     /// The driver's version.
     pub driver_version: String,
-    /// The source languages that it takes, such as `opencl-c`.
+    /// The source languages that it takes, such as `opencl-c` and `spir-v`.
     pub languages: Vec<String>,
     /// The version of its first language.
     pub language_version: String,

@@ -6,7 +6,7 @@ use abi_stable::library::{__call_root_module_loader, CheckTypeLayout, RootModule
 use abi_stable::prefix_type::PrefixTypeTrait;
 
 use crate::abi::{Object, Raw, Root, RootHeader, RootRef, contain};
-use crate::backend::{Backend, Driver, Verification};
+use crate::backend::{Backend, Driver, Queues, Verification};
 use crate::interface::{Interface, Value};
 use crate::job::Jobs;
 use crate::{Error, ErrorKind, JobCall, JobReport, Manifest, Plugin, Result, Services, logging};
@@ -66,6 +66,8 @@ impl<P: Plugin> Entry for Exported<P> {
             Some(Object::new::<dyn Jobs>(&(Arc::new(Exported(self.0.clone())) as _)))
         } else if (name, revision) == (<dyn Backend>::NAME, <dyn Backend>::REVISION) {
             self.0.backend().as_ref().map(Object::new)
+        } else if (name, revision) == (<dyn Queues>::NAME, <dyn Queues>::REVISION) {
+            self.0.queues().as_ref().map(Object::new)
         } else {
             None
         })

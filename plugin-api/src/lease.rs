@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::compute::Resource;
-use crate::{Context, Error};
+use crate::{Context, Error, Task};
 
 crate::interface! {
     name = "gpuhost.lease", revision = 1;
@@ -18,7 +18,7 @@ crate::interface! {
 /// The right to use a device: the semaphore's permit and the device's [`Context`], as one value.
 ///
 /// Its commands' errors, its cancellations and its timeout are its own, also where it shares a
-/// context. Dropping it waits for its queued work. It can be sent to another thread.
+/// context. Dropping it waits for its own queued work. It can be sent to another thread.
 #[derive(Clone)]
 pub struct Lease {
     /// Before the permit, so that the host can tell whether anyone else still uses the context.
@@ -41,6 +41,11 @@ impl Lease {
     /// The device's context. A clone keeps programs and buffers on the device between leases.
     pub fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// Drops the lease without waiting. The task ends when the queued work has, with its error.
+    pub fn release_async(self) -> Task<()> {
+        Task::spawn(move || self.finish())
     }
 
     /// Why this is not the device that the user chose, if it is not.

@@ -44,13 +44,15 @@ mod remedy;
 mod request;
 mod run;
 mod services;
+mod stream;
+mod task;
 
 pub use bytemuck::{self, Pod, Zeroable};
 pub use compute::{
     Addressing, Area, Buffer, Bytes, ChannelType, Channels, Context, Element, Filtering, Format,
     Grid, HostBuffer, Image, ImageKind, Kernel, KernelArg, KernelArgs, Local, NativeHandles, Null,
-    Parameter, ParameterKind, Pending, Program, Sampler, Scalar, Signature, Source, SourceFile,
-    Timed, TypeInfo,
+    Nullable, Parameter, ParameterKind, Pending, Program, Property, Sampler, Scalar, Signature,
+    Source, SourceFile, Timed, TypeInfo, Volume,
 };
 pub use device::{DeviceId, DeviceInfo, DeviceKind};
 pub use error::{Error, ErrorKind, Result};
@@ -62,6 +64,8 @@ pub use remedy::{Action, ActionKind, Remedy};
 pub use request::{Cancel, Priority, Request, Wait};
 pub use run::Done;
 pub use services::{Published, Scope, Services};
+pub use stream::Stream;
+pub use task::Task;
 
 /// The host's side of the ABI. These Rust names, like all that the documentation hides, serve
 /// gpuhost itself and may change in any release.

@@ -30,6 +30,11 @@ pub trait Plugin: Default + Send + Sync + 'static {
         None
     }
 
+    /// The back end's several queues, if it has them. Called in workers.
+    fn queues(&self) -> Option<Arc<dyn crate::backend::Queues>> {
+        None
+    }
+
     /// Lists and checks the devices of one of the back end's drivers.
     ///
     /// Called without `init`, in a worker that has the driver's environment and a deadline.

@@ -247,6 +247,10 @@ impl Request {
         self.cancel.as_ref().is_some_and(Cancel::is_cancelled)
     }
 
+    pub(crate) fn has_cancel(&self) -> bool {
+        self.cancel.is_some()
+    }
+
     /// The one device that this request allows, if it was made by [`Request::device`].
     pub fn exact_device(&self) -> Option<&DeviceId> {
         self.needs.device.as_ref()

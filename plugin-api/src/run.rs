@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::services::Cards;
-use crate::{DeviceId, Error, ErrorKind, JobReport, Lease, Request, Result, Services};
+use crate::{
+    Cancel, DeviceId, Error, ErrorKind, JobReport, Lease, Request, Result, Services, Task,
+};
 
 /// The result of [`Services::run`], and where it came from.
 #[derive(Debug)]
@@ -37,9 +39,46 @@ impl Services {
     /// [device](Request::device) never falls back.
     pub fn run<T>(
         &self,
+        request: Request,
+        on_device: impl FnMut(&Lease) -> Result<T>,
+        in_software: impl FnOnce() -> T,
+    ) -> Result<Done<T>> {
+        self.try_run(request, on_device, || Ok(in_software()))
+    }
+
+    /// As [`Services::try_run`], on a thread of its own.
+    pub fn run_async<T: Send + 'static>(
+        &self,
+        request: Request,
+        on_device: impl FnMut(&Lease) -> Result<T> + Send + 'static,
+        in_software: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Task<Done<T>> {
+        self.later(request, |host, request| host.try_run(request, on_device, in_software))
+    }
+
+    /// As [`Services::lease`], without waiting. It shares no lease that this thread holds.
+    pub fn lease_async(&self, request: Request) -> Task<Lease> {
+        self.later(request, |host, request| host.lease(request))
+    }
+
+    fn later<T: Send + 'static>(
+        &self,
+        request: Request,
+        work: impl FnOnce(Services, Request) -> Result<T> + Send + 'static,
+    ) -> Task<T> {
+        let cancel = (!request.has_cancel()).then(Cancel::default);
+        let (host, request) = (self.clone(), cancel.iter().fold(request, Request::cancelled_by));
+        let mut task = Task::spawn(move || work(host, request));
+        task.cancel = cancel;
+        task
+    }
+
+    /// As [`Services::run`], with a software closure that can fail.
+    pub fn try_run<T>(
+        &self,
         mut request: Request,
         mut on_device: impl FnMut(&Lease) -> Result<T>,
-        in_software: impl FnOnce() -> T,
+        in_software: impl FnOnce() -> Result<T>,
     ) -> Result<Done<T>> {
         request = request.for_run();
         let exact = request.exact_device().is_some();
@@ -69,16 +108,16 @@ impl Services {
                 }
             }
         }
-        Ok(Done { value: in_software(), device: DeviceId::software(), fell_back, passed_over })
+        Ok(Done { value: in_software()?, device: DeviceId::software(), fell_back, passed_over })
     }
 }
 
-fn is_the_callers(error: &Error) -> bool {
+pub(crate) fn is_the_callers(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Cancelled)
 }
 
 /// Plugins have this list compiled in, so a new fault of a device must take one of these kinds.
-fn is_the_devices(error: &Error) -> bool {
+pub(crate) fn is_the_devices(error: &Error) -> bool {
     use ErrorKind::*;
     matches!(
         error.kind(),

@@ -183,12 +183,15 @@ impl ContextLease {
         let (watchdog, lease) = (&self.context.connection.watchdog, Some(self.id));
         let owner = Owner { lease, thread: this_thread() };
         let marker = self.context.mark_native_work(link, owner).ok().flatten();
-        let last = watchdog.ledger(|ledger| {
+        let queued = watchdog.ledger(|ledger| {
             ledger.begin_call(owner, std::iter::empty(), None);
             ledger.end_call(owner, marker);
-            ledger.last_ticket(self.id)
+            ledger.take_queued(self.id)
         });
-        last.is_some_and(|last| link.wait(last, true).is_ok())
+        // The latest first, since the others have mostly finished by then.
+        let has_finished = |ticket| link.wait(ticket, true).is_ok();
+        queued.is_some_and(|queued| queued.into_iter().chain(marker).rev().all(has_finished))
+            && watchdog.alive().is_ok()
     }
 }
 

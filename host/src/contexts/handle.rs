@@ -26,7 +26,7 @@ pub struct ContextHandle {
 struct Call<'a> {
     handle: &'a ContextHandle,
     owner: Owner,
-    /// The ticket of its command, if it has queued just one.
+    /// The ticket of the command that it leaves unfinished, or of the one that ends last.
     queued: Option<Ticket>,
     /// A ticket that none of its commands comes after, if one is known before the latest of all.
     last: Option<Ticket>,
@@ -34,10 +34,14 @@ struct Call<'a> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        let last = self.queued.or(self.last).or_else(|| self.handle.opened().map(Link::last));
+        let link = self.handle.opened();
+        let last = self.queued.or(self.last).or_else(|| link.map(Link::last));
+        let finished = self.queued.and(link).map_or(0, Link::finished);
         self.handle.ledger(|ledger| {
             ledger.end_call(self.owner, last);
-            self.queued.into_iter().for_each(|ticket| ledger.queued(self.owner, ticket));
+            if let Some(ticket) = self.queued {
+                ledger.queued(self.owner, ticket, |it| it <= finished);
+            }
         });
     }
 }
@@ -69,15 +73,12 @@ impl ContextHandle {
     }
 
     /// A call that is made through a kernel, a buffer or an image, and names `memory`.
-    fn begin_on(
-        &self,
-        memory: impl Iterator<Item = ResourceId> + Clone,
-        is_read: bool,
-    ) -> Call<'_> {
+    fn begin_on(&self, memory: impl Iterator<Item = ResourceId>, is_read: bool) -> Call<'_> {
         let read_after = is_read.then(|| self.opened().map(Link::last)).flatten();
         let owner = self.ledger(|ledger| {
-            let owner = ledger.owner(self.lease, this_thread(), memory.clone());
-            ledger.begin_call(owner, memory, read_after);
+            let memory: Vec<_> = memory.map(|id| ledger.whole(id)).collect();
+            let owner = ledger.owner(self.lease, this_thread(), memory.iter().copied());
+            ledger.begin_call(owner, memory.iter().copied(), read_after);
             owner
         });
         Call { handle: self, owner, queued: None, last: None }
@@ -142,15 +143,18 @@ impl ContextApi for ContextHandle {
     }
 
     fn call(&self, command: &Command) -> Result<Reply> {
-        if let Command::Native(_) = command {
-            self.context.lend_native()?;
+        match *command {
+            Command::Native(_) => self.context.lend_native()?,
+            Command::CreateView { id, buffer, .. } => self.ledger(|it| it.add_view(id, buffer)),
+            _ => {}
         }
         self.begin_on(empty(), false).link()?.link.call(command)
     }
 
     fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {
-        let call = self.begin_on(once(memory_in(&to)), false);
-        self.context.transfers.write(call.link()?, to, data, pitch)
+        let mut call = self.begin_on(once(memory_in(&to)), false);
+        call.queued = Some(self.context.transfers.write(call.link()?, to, data, pitch)?);
+        Ok(())
     }
 
     fn read(&self, from: Span, data: &mut [u8], pitch: usize) -> Result<()> {
@@ -177,7 +181,7 @@ impl ContextApi for ContextHandle {
         let (mut call, began_at) = (self.begin(), link.finished());
         let up_to = self.context.mark_native_work(link, call.owner)?.unwrap_or_else(|| link.last());
         call.last = Some(up_to);
-        link.wait(up_to, true)?;
+        link.wait_all(up_to)?;
         self.outcome(call.owner, &Waited { began_at, up_to, own: None })
     }
 

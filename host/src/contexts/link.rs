@@ -17,13 +17,29 @@ pub trait Link: Send + Sync {
     fn last(&self) -> Ticket;
     /// The ticket up to which everything is known to have finished.
     fn finished(&self) -> Ticket;
-    /// Whether everything up to `ticket` has finished, after waiting for that if `block` is set.
-    /// The ledger then has those of them that did not run.
+    /// Whether a command is known to have finished.
+    fn has_finished(&self, ticket: Ticket) -> bool {
+        self.finished() >= ticket
+    }
+    /// Whether a command, and so each that it depends on, has finished, after waiting for that if
+    /// `block` is set. The ledger then has those of them that did not run.
     fn wait(&self, ticket: Ticket, block: bool) -> Result<bool>;
+    /// Waits until one of some commands, oldest first, has finished.
+    fn wait_any(&self, tickets: &[Ticket]) -> Result<()> {
+        tickets.first().map_or(Ok(()), |&oldest| self.wait_all(oldest))
+    }
+    /// As `wait`, for everything up to a ticket.
+    fn wait_all(&self, up_to: Ticket) -> Result<()> {
+        self.wait(up_to, true).map(drop)
+    }
+    /// Tells which parameters each kernel of a program only reads.
+    fn describe(&self, _program: ResourceId, _read_only: Vec<Vec<bool>>) -> Result<()> {
+        Ok(())
+    }
     /// Drops the launches up to a ticket that the driver does not have yet, of one lease or of all,
     /// and waits for the rest.
     fn cancel(&self, _lease: Option<LeaseId>, up_to: Ticket) -> Result<()> {
-        self.wait(up_to, true).map(drop)
+        self.wait_all(up_to)
     }
     /// Ends its worker, and waits until the device is free of it.
     fn close(&self) {}

@@ -1,6 +1,7 @@
 //! Building programs through the kernel cache: from this context, from disk, or from source.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::{Built, Command, Compilation, Description, Reply};
@@ -16,8 +17,9 @@ use crate::runtime::Runtime;
 use crate::workers::unexpected_report;
 
 /// How many programs a context keeps loaded after their last use, so that a job can simply build
-/// its program every time.
-const KEPT: usize = 32;
+/// its program every time. Past that any one of them goes, not the oldest, so that programs that
+/// are used in turn still mostly find theirs.
+const KEPT: usize = 512;
 
 type Loaded = (Arc<Held>, BuildOutcome);
 
@@ -27,8 +29,7 @@ pub struct Programs {
     connection: Arc<Connection>,
     /// Of the variables that the worker starts with, whatever the application sets later.
     environment: Key,
-    /// The most recently used first.
-    kept: Mutex<VecDeque<(Key, Loaded)>>,
+    kept: Mutex<HashMap<Key, Loaded>>,
 }
 
 impl Programs {
@@ -52,33 +53,22 @@ impl Programs {
         );
         let key = Key::of(&(&source, model, target.fingerprint, plugin.key(), environment));
 
-        let kept = self
-            .take(key)
-            .map(|(program, outcome)| (program, BuildOutcome { cached: true, ..outcome }));
-        let (loaded, is_reusable) = match kept {
-            Some(loaded) => (loaded, true),
-            None => {
-                let is_described = target.named.driver.describes_programs;
-                Build { runtime, connection, key, source, is_described }.run().map_err(|error| {
-                    match error.kind() {
-                        ErrorKind::BuildFailed => error.about(target.name()),
-                        _ => error,
-                    }
-                })?
-            }
-        };
+        if let Some((program, outcome)) = self.kept.lock().get(&key).cloned() {
+            return Ok((program, BuildOutcome { cached: true, ..outcome }));
+        }
+        let is_described = target.named.driver.describes_programs;
+        let built = Build { runtime, connection, key, source, is_described }.run();
+        let (loaded, is_reusable) = built.map_err(|error| match error.kind() {
+            ErrorKind::BuildFailed => error.about(target.name()),
+            _ => error,
+        })?;
         if is_reusable {
             let mut kept = self.kept.lock();
-            kept.push_front((key, loaded.clone()));
-            kept.truncate(KEPT);
+            let any = kept.keys().min_by_key(|other| kept.hasher().hash_one((other, key))).copied();
+            any.filter(|_| kept.len() >= KEPT).and_then(|it| kept.remove(&it));
+            kept.insert(key, loaded.clone());
         }
         Ok(loaded)
-    }
-
-    fn take(&self, key: Key) -> Option<Loaded> {
-        let mut kept = self.kept.lock();
-        let place = kept.iter().position(|(other, _)| *other == key)?;
-        kept.remove(place).map(|(_, loaded)| loaded)
     }
 }
 
@@ -109,22 +99,23 @@ impl Build<'_> {
             return Err(unexpected_report());
         };
         let description = self.is_described.then(|| link.call(&Command::Describe(program.id)));
-        let Description { types, single_use, .. } = match description.transpose()? {
+        let Description { types, single_use, read_only, .. } = match description.transpose()? {
             Some(Reply::Described(description)) => description,
             Some(_) => return Err(unexpected_report()),
             None => Description::default(),
         };
         if !built.binary.is_empty() && !single_use {
             let limit = self.runtime.settings.latest().settings.kernel_cache_size;
-            cache.write(Section::Kernels, self.key, &(&built, &types), limit);
+            cache.write(Section::Kernels, self.key, &(&built, &types, &read_only), limit);
         }
+        link.describe(program.id, read_only)?;
         let (kernels, types) = (built.kernels.into(), types.into());
         Ok(((program, BuildOutcome { log: built.log, kernels, types, cached: false }), !single_use))
     }
 
     /// The program from its cached binary. One that the driver rejects, or dies of, is removed.
     fn load(&self) -> Result<Option<Loaded>, Error> {
-        let Some((Built { binary, log, kernels }, types)) =
+        let Some((Built { binary, log, kernels }, types, read_only)) =
             self.runtime.cache.read(Section::Kernels, self.key)
         else {
             return Ok(None);
@@ -142,6 +133,7 @@ impl Build<'_> {
             self.runtime.cache.remove(Section::Kernels, self.key);
             return self.connection.alive().map(|()| None);
         }
+        self.connection.link()?.describe(program.id, read_only)?;
         Ok(Some((program, BuildOutcome { log, kernels: kernels.into(), types, cached: true })))
     }
 }

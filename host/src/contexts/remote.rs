@@ -185,15 +185,32 @@ impl Link for Remote {
         self.channel.finished.load(SeqCst).min(self.last())
     }
 
+    fn has_finished(&self, ticket: Ticket) -> bool {
+        self.channel.has_finished(ticket) && ticket <= self.last()
+    }
+
     fn wait(&self, ticket: Ticket, block: bool) -> Result<bool> {
         self.watchdog.alive()?;
         if block {
-            self.wait_until(|| self.finished() >= ticket)?;
+            self.wait_until(|| self.has_finished(ticket))?;
         }
         // Read first, so that every failure up to it is among the answers.
-        let has_finished = block || self.finished() >= ticket;
+        let has_finished = block || self.has_finished(ticket);
         self.receive();
         if has_finished { Ok(true) } else { self.next_step().map(|_| false) }
+    }
+
+    fn wait_any(&self, tickets: &[Ticket]) -> Result<()> {
+        self.wait_until(|| tickets.iter().any(|&it| self.has_finished(it)))
+    }
+
+    fn wait_all(&self, up_to: Ticket) -> Result<()> {
+        self.watchdog.alive()?;
+        self.wait_until(|| self.finished() >= up_to).map(|()| self.receive())
+    }
+
+    fn describe(&self, program: ResourceId, read_only: Vec<Vec<bool>>) -> Result<()> {
+        self.send(&Instruction::ReadOnly(program, read_only), None).map(drop)
     }
 
     fn cancel(&self, lease: Option<LeaseId>, up_to: Ticket) -> Result<()> {
@@ -203,7 +220,7 @@ impl Link for Remote {
                 cancellation.take().or_else(|| self.channel.cancellations.begin(lease, up_to));
             self.finished() >= up_to
         })?;
-        self.wait(up_to, true).map(drop)
+        self.wait_all(up_to)
     }
 
     fn close(&self) {

@@ -6,9 +6,12 @@
 //!
 //! Host and worker are always built together, so the protocol has no version.
 
+mod builder;
 pub mod channel;
 pub mod library;
 pub mod memory;
 pub mod protocol;
 pub mod queue;
+mod rhythm;
+mod schedule;
 pub mod serve;

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuhost_plugin_api::backend::{Backend, Verification};
+use gpuhost_plugin_api::backend::{Backend, Queues, Verification};
 use gpuhost_plugin_api::wire::{Entry, Examiner, LogRecord, LogSink};
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 use gpuhost_system::{Deadline, Handle, Socket};
-use gpuhost_worker::channel::{Channel, Spin};
+use gpuhost_worker::channel::Channel;
 use gpuhost_worker::protocol::{self, Report, Start, Task};
 use gpuhost_worker::{library, serve};
 use serde::de::DeserializeOwned;
@@ -35,16 +35,17 @@ fn perform(task: Task, plugin: &Arc<dyn Entry>, host: &Host) -> Result<()> {
             let channel =
                 file.ok_or(io::ErrorKind::NotFound.into()).and_then(|file| Channel::open(&file));
             let channel = channel.map_err(unreachable_host)?;
-            let backend = plugin.find::<dyn Backend>()?;
-            let backend =
-                backend.ok_or_else(|| Error::new(ErrorKind::Plugin, "it has no back end"))?;
-            let device = backend.open(&info)?;
+            let no_backend = || Error::new(ErrorKind::Plugin, "it has no back end");
+            let queues = match plugin.find::<dyn Queues>()? {
+                Some(backend) => backend.open_queues(&info, serve::QUEUES)?,
+                None => vec![plugin.find::<dyn Backend>()?.ok_or_else(no_backend)?.open(&info)?],
+            };
             host.report(Report::Finished(None))?;
             gpuhost_system::wake::sleep_precisely();
             // Dropping a lost device would call its driver again.
-            let device = std::mem::ManuallyDrop::new(device);
-            let spin = Spin::suited(info.kind == DeviceKind::Cpu);
-            serve::serve(Arc::clone(&device), &channel, &host.0, spin).map_err(unreachable_host)
+            let (queues, channel) = (queues.leak(), Box::leak(Box::new(channel)));
+            serve::serve(queues, channel, &host.0, info.kind == DeviceKind::Cpu)
+                .map_err(unreachable_host)
         }
     }
 }

@@ -79,6 +79,8 @@ pub enum Instruction<'a> {
     Call(Cow<'a, Command>),
     /// Attach the shared memory whose handle is next on the socket, and answer.
     Attach(ResourceId),
+    /// Note which parameters each kernel of a program only reads.
+    ReadOnly(ResourceId, Vec<Vec<bool>>),
 }
 
 /// What a worker writes to a channel.
@@ -116,16 +118,18 @@ pub enum Cause {
 
 /// The buffers and images that a command names.
 pub fn memory_of(command: &Command) -> impl Iterator<Item = ResourceId> + Clone {
-    let (spans, arguments) = match command {
+    let (ends, arguments) = match command {
         Command::Write { to: span, .. }
         | Command::Read { from: span, .. }
-        | Command::Fill { span, .. } => ([Some(span), None], &[][..]),
-        Command::Copy { from, to } => ([Some(from), Some(to)], &[][..]),
+        | Command::Fill { span, .. } => ([Some(memory_in(span)), None], &[][..]),
+        Command::Copy { from, to } => ([from, to].map(|it| Some(memory_in(it))), &[][..]),
+        Command::CopyRegion { from, to, .. } => ([from, to].map(|it| Some(it.memory)), &[][..]),
+        Command::CreateBuffer { id, .. } => ([Some(*id), None], &[][..]),
         Command::Launch(launch) => ([None; 2], &launch.arguments[..]),
         _ => ([None; 2], &[][..]),
     };
     let in_argument = |it: &Argument| if let Argument::Memory(id) = it { Some(*id) } else { None };
-    spans.into_iter().flatten().map(memory_in).chain(arguments.iter().filter_map(in_argument))
+    ends.into_iter().flatten().chain(arguments.iter().filter_map(in_argument))
 }
 
 /// The buffer or image that a span is part of.

@@ -1,4 +1,4 @@
-//! Which of the commands given to a device have finished.
+//! Which of the commands given to a device in this process have finished, and how often to look.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,13 +28,8 @@ impl Queue {
         if matches!(reply, Ok(Reply::Queued)) {
             self.running.push_back(self.last);
         }
-        self.pass(ticket);
-        reply
-    }
-
-    /// Counts a ticket that gave the device nothing to do.
-    pub fn pass(&mut self, ticket: u64) {
         self.last = ticket;
+        reply
     }
 
     /// Asks the device what has finished, and returns whether anything more has.

@@ -9,32 +9,56 @@ use gpuhost_plugin_api::backend::{Command, Device, Reply, ResourceId};
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
 use gpuhost_system::{Deadline, Socket};
 
+use crate::builder::Builder;
 use crate::channel::{Channel, Inbox, Spin};
 use crate::memory::{self, Named};
-use crate::protocol::{self, Answer, Cause, Instruction, NotRun, Ticket};
-use crate::queue::{Queue, poll_interval};
+use crate::protocol::{self, Answer, Cause, Instruction, NotRun, Owner, Ticket};
+use crate::queue::poll_interval;
+use crate::rhythm::Rhythm;
+use crate::schedule::{Overlap, QueueId, Schedule};
 
-/// A driver cannot take a command back, so it gets only enough to stay busy and the rest stay
-/// cancellable: two while commands are slow, and more while they are quick.
+/// How many queues a worker can use: those of the schedule, and one to build on.
+pub const QUEUES: usize = QueueId::ALL.len() + 1;
+/// A driver cannot take a launch back, so it gets only enough to stay busy and the rest stay
+/// cancellable: two while they are slow, and more while they are quick.
 const WINDOW: std::ops::RangeInclusive<usize> = 2..=32;
 const SLOW: Duration = Duration::from_millis(1);
+/// With this many commands unfinished, further ones stay in the channel, and so keep their order.
+const BACKLOG: usize = 4096;
+/// How many instructions are taken between looks at the device.
+const BATCH: usize = 16;
+/// A smaller transfer gains less by overlapping than it loses by a look at the device.
+const OVERLAPPED_BYTES: usize = 128 << 10;
+/// A smaller binary is loaded in less time than it takes to wake another thread twice.
+const QUICK_BINARY: usize = 256 << 10;
 
-/// Serves a device until it is lost or the channel breaks.
+/// Serves a device until it is lost or the channel breaks. It has one queue, or [`QUEUES`].
 pub fn serve(
-    device: Arc<dyn Device>,
-    channel: &Channel,
+    queues: &[Arc<dyn Device>],
+    channel: &'static Channel,
     socket: &Socket,
-    spin: Spin,
+    is_cpu: bool,
 ) -> io::Result<()> {
+    let overlap = match queues.len() {
+        0 => return Err(io::Error::other("the back end opened no queue")),
+        1..QUEUES => Overlap::Never,
+        // Its transfers would only take the cores from its kernels.
+        _ => Overlap::From(if is_cpu { usize::MAX } else { OVERLAPPED_BYTES }),
+    };
     let mut server = Server {
+        queues,
         channel,
         socket,
-        spin,
-        queue: Queue::new(device),
+        is_cpu,
+        spin: Spin::suited(is_cpu),
+        schedule: Schedule::new(overlap),
+        builder: None,
+        rhythm: Rhythm::default(),
         instructions: Inbox::default(),
         answered: 0,
         frame: Vec::new(),
         window: *WINDOW.start(),
+        advanced_at: Instant::now(),
     };
     let lost = loop {
         if let Err(error) = server.step() {
@@ -45,95 +69,204 @@ pub fn serve(
 }
 
 struct Server<'a> {
-    channel: &'a Channel,
+    queues: &'a [Arc<dyn Device>],
+    channel: &'static Channel,
     socket: &'a Socket,
+    is_cpu: bool,
     spin: Spin,
-    queue: Queue,
+    schedule: Schedule<Work>,
+    builder: Option<Builder>,
+    rhythm: Rhythm,
     instructions: Inbox,
     answered: u64,
     frame: Vec<u8>,
     window: usize,
+    /// When the main queue last finished something, or was last found empty.
+    advanced_at: Instant,
+}
+
+/// A command with its owner, or without one if it is to be answered.
+struct Work(Option<Owner>, Command);
+
+impl AsRef<Command> for Work {
+    fn as_ref(&self) -> &Command {
+        &self.1
+    }
 }
 
 impl Server<'_> {
     fn step(&mut self) -> Result<()> {
-        let channel = self.channel;
-        let full = self.queue.running() >= self.window;
-        let instruction = if full {
-            Ok(None)
+        let (channel, mut taken) = (self.channel, 0);
+        while taken < BATCH && self.schedule.unfinished() < BACKLOG {
+            let next = self.instructions.next(&channel.instructions, || channel.host.notify());
+            let Some((instruction, ticket)) = next.map_err(broken)? else { break };
+            self.take(instruction, ticket)?;
+            self.submit()?;
+            taken += 1;
+        }
+        if taken == BATCH {
+            self.poll(Duration::ZERO).map(drop)
+        } else if self.schedule.unfinished() > 0
+            || self.builder.as_ref().is_some_and(Builder::is_busy)
+        {
+            self.await_device()
         } else {
-            self.instructions.next(&channel.instructions, || channel.host.notify())
-        };
-        if let Some((instruction, ticket)) = instruction.map_err(broken)? {
-            self.carry_out(instruction, ticket)?;
-        } else if self.queue.running() > 0 {
-            self.await_device(full)?;
-        } else {
-            let has_more = || self.instructions.is_behind(&channel.instructions);
-            if !self.spin.until(has_more) {
-                // How quick the last commands were says nothing of those after a pause.
-                self.window = *WINDOW.start();
-                channel.worker.sleep_unless(Duration::MAX, has_more);
+            self.await_instruction();
+            Ok(())
+        }
+    }
+
+    fn take(&mut self, instruction: Instruction<'_>, ticket: Ticket) -> Result<()> {
+        self.schedule.pass(ticket);
+        match instruction {
+            Instruction::Queue(owner, command) => {
+                self.schedule.add(ticket, Work(Some(owner), command.into_owned()))
+            }
+            Instruction::Call(command) => match self.builder_for(&command) {
+                Some(builder) => builder.add(ticket, command.into_owned()),
+                None => self.schedule.add(ticket, Work(None, command.into_owned())),
+            },
+            Instruction::Attach(id) => self.reply(ticket, self.attach(id).map(|()| Reply::Done))?,
+            Instruction::ReadOnly(program, parameters) => {
+                self.schedule.describe(program, parameters)
             }
         }
-        if channel.finished.load(SeqCst) != self.queue.finished() {
-            channel.finished.store(self.queue.finished(), SeqCst);
+        Ok(())
+    }
+
+    fn builder_for(&mut self, command: &Command) -> Option<&mut Builder> {
+        match command {
+            Command::Load { binary, .. }
+                if binary.len() < QUICK_BINARY && self.schedule.unfinished() == 0 =>
+            {
+                return None;
+            }
+            Command::Compile { .. } | Command::Load { .. } => {}
+            _ => return None,
+        }
+        if self.builder.is_none() {
+            self.builder = Builder::start(self.queues.get(QUEUES - 1)?.clone(), self.channel).ok();
+        }
+        self.builder.as_mut()
+    }
+
+    /// Gives the device every command that can start.
+    fn submit(&mut self) -> Result<()> {
+        let channel = self.channel;
+        while let Some((ticket, queue, Work(owner, command))) = self.schedule.next(self.window) {
+            let is_launch = matches!(command, Command::Launch(_));
+            let cancellation = owner
+                .filter(|_| is_launch)
+                .and_then(|it| channel.cancellations.covering(it.lease, ticket));
+            if self.schedule.running(QueueId::Main) == 0 {
+                self.advanced_at = Instant::now();
+            }
+            let outcome = match cancellation {
+                Some(up_to) => Err(Cause::Cancelled(up_to)),
+                None => unless_lost(self.queues[queue as usize].submit(&command))?
+                    .map_err(Cause::Failed),
+            };
+            let is_running = outcome == Ok(Reply::Queued);
+            match (owner, outcome) {
+                (None, Err(Cause::Failed(error))) => self.reply(ticket, Err(error))?,
+                (None, Ok(reply)) => self.reply(ticket, Ok(reply))?,
+                (Some(owner), Err(cause)) => {
+                    let memory = protocol::memory_of(&command).collect();
+                    self.answer(&Answer::NotRun(NotRun { ticket, owner, memory, cause }))
+                        .map_err(broken)?;
+                }
+                _ => {}
+            }
+            self.schedule.started(ticket, queue, is_running, |it| finish_early(channel, it));
+        }
+        if channel.finished.load(SeqCst) != self.schedule.finished() {
+            channel.finished.store(self.schedule.finished(), SeqCst);
             channel.host.notify();
         }
         Ok(())
     }
 
-    /// Waits until a command finishes or, while there is room for it, an instruction arrives.
-    fn await_device(&mut self, full: bool) -> Result<()> {
-        let (start, mut outcome) = (Instant::now(), Ok(()));
-        let mut ready = |timeout| match self.queue.poll(timeout) {
-            Ok(finished) => {
-                finished || (!full && self.instructions.is_behind(&self.channel.instructions))
+    /// Asks the device what has finished, starts what follows, and returns whether anything has.
+    fn poll(&mut self, timeout: Duration) -> Result<bool> {
+        let (channel, mut any) = (self.channel, false);
+        for queue in QueueId::ALL {
+            let before = self.schedule.running(queue);
+            let running =
+                if before > 0 { self.queues[queue as usize].unfinished(timeout)? } else { 0 };
+            // Mostly the ticket is the oldest, and `finished` says the same a moment later.
+            let mut oldest = self.schedule.finished() + 1;
+            self.schedule.retire(queue, running, |ticket| {
+                any = true;
+                if std::mem::take(&mut oldest) != ticket {
+                    finish_early(channel, ticket);
+                }
+            });
+            if queue == QueueId::Main && running < before {
+                let was_slow =
+                    std::mem::replace(&mut self.advanced_at, Instant::now()).elapsed() > SLOW;
+                let wider = self.window + 2 * usize::from(self.schedule.holds_a_launch());
+                self.window = if was_slow { *WINDOW.start() } else { wider.min(*WINDOW.end()) };
             }
-            Err(error) => {
-                outcome = Err(error);
-                true
-            }
-        };
-        // After a slow command, the next is likely slow too, and the one behind it hides a late look.
-        let slow_run = full && self.window == *WINDOW.start();
-        if slow_run || !self.spin.until(|| ready(Duration::ZERO)) {
-            while !ready(poll_interval(start.elapsed())) {}
         }
-        if start.elapsed() > SLOW {
-            self.window = *WINDOW.start();
-        } else if full {
-            self.window = (self.window + 2).min(*WINDOW.end());
+        while let Some((ticket, reply)) = self.builder.as_mut().and_then(Builder::reply) {
+            self.reply(ticket, reply)?;
+            any = true;
+        }
+        if any { self.submit().map(|()| true) } else { Ok(false) }
+    }
+
+    /// Waits until a command or a build finishes or, while there is room for it, an instruction arrives.
+    fn await_device(&mut self) -> Result<()> {
+        let (channel, start, spin, mut outcome) = (self.channel, Instant::now(), self.spin, Ok(()));
+        let busy = QueueId::ALL.into_iter().filter(|&it| self.schedule.running(it) > 0).count();
+        // After a slow launch, the next is likely slow too, and the one behind it hides a late look.
+        let is_slow_run =
+            busy == 1 && self.schedule.holds_a_launch() && self.window == *WINDOW.start();
+        // Such a device wakes the worker itself, and sooner than a look would notice.
+        let waits_in_device = self.is_cpu && busy == 1;
+        let mut ready = |timeout| {
+            let has_room = self.schedule.unfinished() < BACKLOG;
+            (has_room && self.instructions.is_behind(&channel.instructions))
+                || self.poll(timeout).unwrap_or_else(|error| {
+                    outcome = Err(error);
+                    true
+                })
+        };
+        let mut is_ready = !is_slow_run && busy > 0 && spin.until(|| ready(Duration::ZERO));
+        while !is_ready {
+            let interval = poll_interval(start.elapsed());
+            if waits_in_device {
+                is_ready = ready(interval);
+            } else {
+                channel.worker.sleep_unless(interval, || {
+                    is_ready = ready(Duration::ZERO);
+                    is_ready
+                });
+            }
         }
         outcome
     }
 
-    fn carry_out(&mut self, instruction: Instruction<'_>, ticket: Ticket) -> Result<()> {
-        let unless_lost = |result: Result<Reply>| match result {
-            Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
-            result => Ok(result),
-        };
-        let answer = match instruction {
-            Instruction::Queue(owner, command) => {
-                let cancellation = self.channel.cancellations.covering(owner.lease, ticket);
-                let cause = match cancellation.filter(|_| matches!(*command, Command::Launch(_))) {
-                    Some(up_to) => Some(Cause::Cancelled(up_to)),
-                    None => {
-                        unless_lost(self.queue.submit(ticket, &command))?.err().map(Cause::Failed)
-                    }
-                };
-                let memory = || protocol::memory_of(&command).collect();
-                cause.map(|cause| Answer::NotRun(NotRun { ticket, owner, memory: memory(), cause }))
-            }
-            Instruction::Call(command) => {
-                Some(Answer::Reply(ticket, unless_lost(self.queue.submit(ticket, &command))?))
-            }
-            Instruction::Attach(id) => {
-                Some(Answer::Reply(ticket, unless_lost(self.attach(id).map(|()| Reply::Done))?))
-            }
-        };
-        self.queue.pass(ticket);
-        answer.map_or(Ok(()), |answer| self.answer(&answer).map_err(broken))
+    fn await_instruction(&mut self) {
+        let channel = self.channel;
+        let has_more = || self.instructions.is_behind(&channel.instructions);
+        if self.spin.until(has_more) {
+            return;
+        }
+        // How quick the last commands were says nothing of those after a pause.
+        self.window = *WINDOW.start();
+        if let Some(time) = self.rhythm.sleep_time(Instant::now()).filter(|_| !self.is_cpu) {
+            channel.worker.sleep_unless(time, has_more);
+            self.spin.until(has_more);
+        }
+        while !has_more() {
+            channel.worker.sleep_unless(Duration::MAX, has_more);
+        }
+        self.rhythm.note(Instant::now());
+    }
+
+    fn reply(&mut self, ticket: Ticket, reply: Result<Reply>) -> Result<()> {
+        self.answer(&Answer::Reply(ticket, unless_lost(reply)?)).map_err(broken)
     }
 
     fn attach(&self, id: ResourceId) -> Result<()> {
@@ -143,7 +276,7 @@ impl Server<'_> {
         let memory = file.and_then(|file| memory::map(&file, Arc::new(Named(id))));
         let memory =
             memory.map_err(|cause| Error::new(ErrorKind::OutOfMemory, cause.to_string()))?;
-        self.queue.device.attach(id, memory)
+        self.queues[0].attach(id, memory)
     }
 
     fn answer(&mut self, answer: &Answer) -> io::Result<()> {
@@ -158,6 +291,18 @@ impl Server<'_> {
             channel.worker.sleep_unless(Duration::MAX, || channel.answers.room(self.answered) > 0);
         }
     }
+}
+
+fn unless_lost(result: Result<Reply>) -> Result<Result<Reply>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
+        result => Ok(result),
+    }
+}
+
+fn finish_early(channel: &Channel, ticket: Ticket) {
+    channel.finish_early(ticket);
+    channel.host.notify();
 }
 
 fn broken(cause: io::Error) -> Error {

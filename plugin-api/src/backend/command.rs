@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::interface::{Value, from_postcard, to_postcard};
-use crate::{Area, Format, Sampler, Signature, TypeInfo};
+use crate::{Area, Format, Property, Sampler, Signature, TypeInfo};
 
 /// Names a program, buffer, image, timer or piece of shared memory within one device. The host
 /// chooses ids, and never uses one twice.
@@ -42,6 +42,17 @@ impl Span {
             Span::Pixels { area, pixel_bytes, .. } => area.width * area.height * pixel_bytes,
         }
     }
+}
+
+/// The first corner of a box in a buffer or an image.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Region {
+    /// The buffer or the image.
+    pub memory: ResourceId,
+    /// Its column, row and slice. A buffer's column counts bytes.
+    pub origin: [usize; 3],
+    /// For a buffer, the bytes from one row to the next. Beside an image its rows are unpadded.
+    pub pitch: Option<usize>,
 }
 
 /// A place in memory given to [`Device::attach`](super::Device::attach).
@@ -130,6 +141,20 @@ pub enum Command {
     /// Asks for more about a program that was just compiled. Replies [`Reply::Described`].
     /// Sent only where [`Driver::describes_programs`](super::Driver::describes_programs) is set.
     Describe(ResourceId),
+    /// Copies a box of this `size`, in values or pixels of `unit` bytes, `from` one region `to`
+    /// another, of which at least one is in a buffer. This and the commands below are sent only
+    /// where [`DeviceInfo::command_set`](crate::DeviceInfo::command_set) is 1 or more.
+    CopyRegion { from: Region, to: Region, size: [usize; 3], unit: usize },
+    /// Makes the zeroed image `id` of this `format` and `size`: a 3D one, unless it `is_array`.
+    CreateVolume { id: ResourceId, format: Format, size: [usize; 3], is_array: bool },
+    /// Makes the buffer `id` of the `len` bytes at `offset` of another `buffer`, which outlives it.
+    CreateView { id: ResourceId, buffer: ResourceId, offset: usize, len: usize },
+    /// Makes the buffer `id` of the first `len` bytes of attached `memory`. A transfer between the
+    /// two, at the same offset, makes them agree, and should copy nothing.
+    CreateShared { id: ResourceId, memory: ResourceId, len: usize },
+    /// Asks for a `property` of the device, or of a `kernel` by its program and index. Replies
+    /// [`Reply::Bytes`].
+    Property { kernel: Option<(ResourceId, usize)>, property: Property },
 }
 
 /// A compiled program.
@@ -161,6 +186,8 @@ pub enum Reply {
     Handles(Vec<usize>),
     /// More about a program.
     Described(#[serde(with = "as_json")] Description),
+    /// A property's value.
+    Bytes(Vec<u8>),
 }
 
 /// What is known of a compiled program besides its [`Built`].
@@ -172,6 +199,8 @@ pub struct Description {
     pub types: Vec<TypeInfo>,
     /// Whether it depends on more than its [`Compilation`], so that the next build compiles again.
     pub single_use: bool,
+    /// For each kernel, which of its parameters it only reads.
+    pub read_only: Vec<Vec<bool>>,
 }
 
 /// Puts a record inside postcard as JSON, so that it can gain fields.

@@ -15,7 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use command::{
-    Argument, Built, Command, Compilation, Description, Launch, Reply, ResourceId, Span, Staging,
+    Argument, Built, Command, Compilation, Description, Launch, Region, Reply, ResourceId, Span,
+    Staging,
 };
 pub use driver::{Check, Driver, Severity};
 pub use registrar::Registrar;
@@ -65,5 +66,17 @@ crate::interface! {
         /// Starts what is queued, and counts the commands answered with [`Reply::Queued`] that have
         /// not finished. While none finishes, it may sleep for up to `timeout`.
         fn unfinished(&self, timeout: Duration) -> Result<usize>;
+    }
+}
+
+crate::interface! {
+    name = "gpuhost.queues", revision = 1;
+    /// A back end's way to overlap work. Without it, a device runs all its commands in order.
+    pub trait Queues {
+        /// As [`Backend::open`], with `count` queues that share all that is made through any of
+        /// them, and that may be called at the same time. The first gets every launch. A command
+        /// is submitted only once those on other queues that it depends on have finished.
+        /// Returning one queue keeps everything in order.
+        fn open_queues(&self, device: &DeviceInfo, count: usize) -> Result<Vec<Arc<dyn Device>>>;
     }
 }

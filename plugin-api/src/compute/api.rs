@@ -35,7 +35,7 @@ crate::__record!("record"; BuildOutcome);
 
 crate::interface! {
     name = "gpuhost.context", revision = 1;
-    /// One queue on one device. Any thread, at any time; after a fault most calls fail.
+    /// One context on one device. Any thread, at any time; after a fault most calls fail.
     ///
     /// A *ticket* is a place in the queue. An error of a queued command is returned by its
     /// lease's first wait for that ticket or a later one.

@@ -6,7 +6,7 @@ use super::context::Owned;
 use super::type_check::{RustType, Wanted};
 use super::{
     Addressing, Buffer, Context, Element, HostBuffer, Image, ImageKind, Parameter, ParameterKind,
-    Sampler, TypeInfo,
+    Sampler, TypeInfo, Volume,
 };
 use crate::backend::Argument;
 use crate::{Error, Result};
@@ -26,6 +26,10 @@ impl Local {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Null;
 
+/// A buffer, or a null pointer for `None`.
+#[derive(Clone, Copy)]
+pub struct Nullable<'a, T>(pub Option<&'a Buffer<T>>);
+
 /// A value given as its bytes, for a type that is known only at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bytes<'a>(pub &'a [u8]);
@@ -33,15 +37,16 @@ pub struct Bytes<'a>(pub &'a [u8]);
 /// An argument before its check.
 pub enum Given<'a> {
     Buffer { memory: &'a Owned, len: usize, of: RustType },
-    Image(&'a Owned),
+    Image(&'a Owned, ImageKind),
     Null,
     Value { bytes: &'a [u8], element: Option<Element> },
     Local(usize),
     Sampler(Sampler),
 }
 
-/// One argument of a kernel: `&Buffer`, `&HostBuffer`, `&Image`, [`Sampler`], [`Local`], [`Null`],
-/// [`Bytes`], or any [`Pod`] value: a number, an array for a vector, or a `#[repr(C)]` struct.
+/// One argument of a kernel: `&Buffer`, `&HostBuffer`, `&Image`, `&Volume`, [`Sampler`], [`Local`],
+/// [`Null`], [`Nullable`], [`Bytes`], or any [`Pod`] value: a number, an array for a vector, or a
+/// `#[repr(C)]` struct.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot take `{Self}`",
     note = "pass buffers and images by reference, numbers by value, and a slice through `upload`"
@@ -75,7 +80,19 @@ fn given_buffer<T: Pod>(buffer: &Buffer<T>) -> Given<'_> {
 
 impl KernelArg for &Image {
     fn given(&self) -> Given<'_> {
-        Given::Image(&self.owned)
+        Given::Image(&self.owned, ImageKind::TwoDimensional)
+    }
+}
+
+impl KernelArg for &Volume {
+    fn given(&self) -> Given<'_> {
+        Given::Image(&self.owned, self.kind())
+    }
+}
+
+impl<T: Pod> KernelArg for Nullable<'_, T> {
+    fn given(&self) -> Given<'_> {
+        self.0.map_or(Given::Null, given_buffer)
     }
 }
 
@@ -103,7 +120,7 @@ impl KernelArg for Null {
     }
 }
 
-/// All the arguments of a launch: a tuple of up to 16 [`KernelArg`]s, or for any number a slice
+/// All the arguments of a launch: a tuple of up to 32 [`KernelArg`]s, or for any number a slice
 /// of `&dyn KernelArg` or `Box<dyn KernelArg>`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a list of a kernel's arguments",
@@ -138,7 +155,7 @@ macro_rules! tuples {
         $(tuples!($($rest)*);)?
     };
 }
-tuples!(A B C D E F G H I J K L M N O P);
+tuples!(A B C D E F G H I J K L M N O P Q R S T U V W X Y Z A2 B2 C2 D2 E2 F2);
 
 impl Given<'_> {
     /// The argument as a device takes it, if it suits the parameter as far as that is known.
@@ -151,7 +168,7 @@ impl Given<'_> {
         let (kind, what) = match self {
             Given::Buffer { .. } => (ParameterKind::Buffer, "a buffer"),
             Given::Null => (ParameterKind::Buffer, "null"),
-            Given::Image(_) => (ParameterKind::Image, "an image"),
+            Given::Image(..) => (ParameterKind::Image, "an image"),
             Given::Value { .. } => (ParameterKind::Value, "a value"),
             Given::Local(_) => (ParameterKind::Local, "local memory"),
             Given::Sampler(_) => (ParameterKind::Sampler, "a sampler"),
@@ -173,10 +190,15 @@ impl Given<'_> {
                 let id = memory.id_in(context)?;
                 if len == 0 { Argument::Null } else { Argument::Memory(id) }
             }
-            Given::Image(_) if info.is_some_and(|it| it.image == Some(ImageKind::Other)) => {
-                return Err(Error::invalid("it takes no two-dimensional image, and was given one"));
+            Given::Image(_, kind) if info.and_then(|it| it.image).is_some_and(|it| it != kind) => {
+                let given = match kind {
+                    ImageKind::TwoDimensional => "two-dimensional image",
+                    ImageKind::Array => "array of images",
+                    _ => "three-dimensional image",
+                };
+                return Err(Error::invalid(format!("it takes no {given}, and was given one")));
             }
-            Given::Image(image) => Argument::Memory(image.id_in(context)?),
+            Given::Image(image, _) => Argument::Memory(image.id_in(context)?),
             Given::Null => Argument::Null,
             Given::Value { bytes, element } => {
                 let mut bytes = bytes.to_vec();

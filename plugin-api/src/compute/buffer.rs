@@ -8,12 +8,12 @@ use bytemuck::Pod;
 use super::context::Owned;
 use super::{Context, Element, Pending};
 use crate::backend::{Command, Span};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Task};
 
 /// An array of `T` on a device. Clones share it, and it is freed when the last is dropped.
 ///
 /// Positions and lengths count values, not bytes. Calls that write return once the work is queued
-/// and the caller's slice is free again; calls that read wait for everything queued before them.
+/// and the caller's slice is free again; calls that read wait for the commands that write to it.
 #[derive(Clone)]
 pub struct Buffer<T> {
     pub(super) owned: Owned,
@@ -40,15 +40,27 @@ impl Context {
         Ok(buffer)
     }
 
+    /// A buffer that is about to be overwritten. A lack of memory on the device is a queued error.
+    pub(super) fn unwaited_buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let bytes = len * size_of::<T>();
+        let owned = Owned::new(self.clone(), self.api().reserve(bytes as u64)?)?;
+        let create = Command::CreateBuffer { id: owned.id, len: bytes, zeroed: false };
+        Pending::submit(self, (len > 0).then_some(create)).map(|_| Buffer::new(owned, len))
+    }
+
     fn create<T: Pod>(&self, len: usize, zeroed: bool) -> Result<Buffer<T>> {
-        const { assert!(size_of::<T>() > 0, "a buffer cannot hold a type of no size") };
         let bytes = len.saturating_mul(size_of::<T>());
         let owned = self.allocate(bytes, |id| Command::CreateBuffer { id, len: bytes, zeroed })?;
-        Ok(Buffer { owned, len, element: PhantomData })
+        Ok(Buffer::new(owned, len))
     }
 }
 
 impl<T: Pod> Buffer<T> {
+    pub(super) fn new(owned: Owned, len: usize) -> Self {
+        const { assert!(size_of::<T>() > 0, "a buffer cannot hold a type of no size") };
+        Buffer { owned, len, element: PhantomData }
+    }
+
     /// How many values it holds.
     pub fn len(&self) -> usize {
         self.len
@@ -93,6 +105,33 @@ impl<T: Pod> Buffer<T> {
         })?;
         self.read(range.start, &mut data)?;
         Ok(data)
+    }
+
+    /// As [`Buffer::download_range`], without waiting. It gets the values as they are after the
+    /// commands queued so far, through a copy on the device that lives as long as the task runs.
+    pub fn download_async(&self, range: impl RangeBounds<usize>) -> Task<Vec<T>>
+    where
+        T: Send,
+    {
+        let copy = self.resolve(range).and_then(|range| {
+            let from = self.span(range.start, range.len())?;
+            let copy = self.context().unwaited_buffer::<T>(range.len())?;
+            let command =
+                from.zip(copy.span(0, range.len())?).map(|(from, to)| Command::Copy { from, to });
+            Ok((copy, Pending::submit(self.context(), command)?))
+        });
+        Self::download_copy(copy)
+    }
+
+    /// Downloads a buffer that nothing else uses, once the command that fills it has finished.
+    pub(super) fn download_copy(copy: Result<(Self, Pending)>) -> Task<Vec<T>>
+    where
+        T: Send,
+    {
+        copy.map_or_else(
+            |error| Task::finished(Err(error)),
+            |(copy, pending)| pending.then(move || copy.download()),
+        )
     }
 
     /// Sets every value in `range` to `value`.
@@ -170,7 +209,7 @@ impl<T: Pod> Buffer<T> {
         Ok((len > 0).then_some(Span::Bytes { buffer, offset: at * each, len: len * each }))
     }
 
-    fn resolve(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
+    pub(super) fn resolve(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&start) => start.saturating_add(1),

@@ -7,7 +7,9 @@ use super::{ContextApi, Resource, sizes};
 use crate::backend::{Command, Reply, ResourceId};
 use crate::{DeviceId, DeviceInfo, Error, ErrorKind, Result};
 
-/// The programs, buffers and images on one device, and the queue that runs commands in order.
+/// The programs, buffers and images on one device, and its commands.
+///
+/// Commands take effect as if they ran in order, and those that share no memory may overlap.
 ///
 /// It comes with a [`Lease`](crate::Lease) and can outlive it: while a clone or anything made from
 /// it exists, the data stays on the device and later leases bring the same context. Give the
@@ -98,6 +100,13 @@ impl Context {
         Ok(handles.map(std::ptr::with_exposed_provenance_mut))
     }
 
+    /// Fails if the host or the back end is too old to do `this`.
+    pub(super) fn require_commands(&self, this: &str) -> Result<()> {
+        let DeviceInfo { name, command_set, .. } = self.device();
+        let message = || format!("cannot {this} on {name}: its host or back end is of version 1.0");
+        if *command_set == 0 { Err(Error::new(ErrorKind::Unsupported, message())) } else { Ok(()) }
+    }
+
     pub(crate) fn serial(&self) -> u64 {
         self.0.serial
     }
@@ -168,6 +177,11 @@ crate::__crosses_as!(
 impl Owned {
     pub(super) fn new(context: Context, resource: Arc<dyn Resource>) -> Result<Self> {
         Ok(Owned { id: resource.id()?, resource, context })
+    }
+
+    /// Whether nothing else has it.
+    pub(super) fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.resource) == 1
     }
 
     /// Its id, if it can be used with `context`.

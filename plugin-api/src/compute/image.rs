@@ -4,9 +4,9 @@ use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 
 use super::context::{Owned, wrong_reply};
-use super::{Context, Format, Pending};
+use super::{Buffer, Context, Format, Pending};
 use crate::backend::{Command, Reply, Span};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Task};
 
 /// A rectangle of pixels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,7 +103,7 @@ impl Image {
         }
     }
 
-    /// Fills `data` from `area`, after everything queued. Padding between rows is left as it is.
+    /// Fills `data` from `area`, after the commands that write to it. Padding between rows is left as it is.
     pub fn read<T: Pod>(&self, area: Area, data: &mut [T], row_pitch: Option<usize>) -> Result<()> {
         let pitch = self.pitch(area, size_of_val(data), row_pitch)?;
         match self.span(area)? {
@@ -122,6 +122,16 @@ impl Image {
         let mut data = bytemuck::zeroed_vec(self.size.0 * self.size.1 * (pixel / each));
         self.read(self.area(), &mut data, None)?;
         Ok(data)
+    }
+
+    /// As [`Image::download`], without waiting; see [`Buffer::download_async`].
+    pub fn download_async<T: Pod + Send>(&self) -> Task<Vec<T>> {
+        let bytes = self.size.0 * self.size.1 * self.format.pixel_bytes();
+        Buffer::download_copy(self.context().unwaited_buffer::<u8>(bytes).and_then(|copy| {
+            let (own, size) = self.region(self.area())?;
+            let ends = [own, copy.pixels(0, size, self.format)?];
+            Ok((copy.cast()?, super::regions::queue(ends, size, self.format.pixel_bytes())?))
+        }))
     }
 
     /// Copies `area` of `source`, which has the same format, to the position `at` (column, row).
@@ -154,7 +164,7 @@ impl Image {
         self.context().native(Some(self.owned.id)).map(|[handle]| handle)
     }
 
-    fn span(&self, area: Area) -> Result<Option<Span>> {
+    pub(super) fn span(&self, area: Area) -> Result<Option<Span>> {
         let (width, height) = self.size;
         if area.x.saturating_add(area.width) > width || area.y.saturating_add(area.height) > height
         {

@@ -11,12 +11,15 @@ mod image_format;
 mod kernel;
 mod pending;
 mod program;
+mod property;
+mod regions;
 mod signature;
 mod source;
 mod type_check;
+mod volume;
 
 pub use api::{BuildOutcome, ContextApi, Resource};
-pub use arguments::{Bytes, KernelArg, KernelArgs, Local, Null};
+pub use arguments::{Bytes, KernelArg, KernelArgs, Local, Null, Nullable};
 pub use buffer::Buffer;
 pub use context::{Context, NativeHandles};
 pub use grid::Grid;
@@ -26,8 +29,10 @@ pub use image_format::{Addressing, ChannelType, Channels, Filtering, Format, Sam
 pub use kernel::Kernel;
 pub use pending::{Pending, Timed};
 pub use program::Program;
+pub use property::Property;
 pub use signature::{Element, ImageKind, Parameter, ParameterKind, Scalar, Signature, TypeInfo};
 pub use source::{Source, SourceFile};
+pub use volume::Volume;
 
 /// A size as people read it, such as "19.8 GiB".
 fn size(bytes: impl TryInto<u64>) -> bytesize::ByteSize {

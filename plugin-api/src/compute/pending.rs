@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::Context;
 use super::context::{Owned, wrong_reply};
-use crate::Result;
 use crate::backend::{Command, Reply};
+use crate::{Result, Task};
 
-/// A queued command. Dropping this does not stop it; its error then comes from the next wait.
+/// A queued command, which can also be awaited. Dropping this does not stop it; its error then comes from the next wait.
 #[derive(Clone, Debug)]
 pub struct Pending {
     context: Context,
@@ -32,6 +32,29 @@ impl Pending {
     /// Waits until it has finished, and returns its error or that of an earlier command.
     pub fn wait(&self) -> Result<()> {
         self.context.api().wait(self.ticket, true).map(drop)
+    }
+
+    /// Goes on with `work`, on another thread, once it has finished.
+    pub(super) fn then<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Task<T> {
+        let command = Some(self.clone());
+        let mut task = Task::spawn(move || self.wait().and_then(|()| work()));
+        task.command = command;
+        task
+    }
+}
+
+impl IntoFuture for Pending {
+    type Output = Result<()>;
+    type IntoFuture = Task<()>;
+
+    fn into_future(self) -> Task<()> {
+        match self.is_done() {
+            Ok(false) => self.then(|| Ok(())),
+            outcome => Task::finished(outcome.map(drop)),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::context::Owned;
 use super::{BuildOutcome, Context, Kernel, Signature, Source};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result, Task};
 
 /// A built program. Clones share it.
 #[derive(Clone)]
@@ -19,8 +19,21 @@ impl Context {
     /// A source that does not compile gives [`BuildFailed`](crate::ErrorKind::BuildFailed), with
     /// a log that uses the source's own file names and line numbers.
     pub fn build(&self, source: impl Into<Source>) -> Result<Program> {
-        let (resource, outcome) = self.api().build(&source.into().checked()?)?;
+        let (source, device) = (source.into().checked()?, self.device());
+        if !source.spirv.is_empty() && !device.languages.iter().any(|it| it == "spir-v") {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("{} takes no SPIR-V", device.name),
+            ));
+        }
+        let (resource, outcome) = self.api().build(&source)?;
         Ok(Program { owned: Owned::new(self.clone(), resource)?, outcome: Arc::new(outcome) })
+    }
+
+    /// As [`Context::build`], without waiting.
+    pub fn build_async(&self, source: impl Into<Source>) -> Task<Program> {
+        let (context, source) = (self.clone(), source.into());
+        Task::spawn(move || context.build(source))
     }
 }
 

@@ -60,7 +60,11 @@ pub struct TypeInfo {
 pub enum ImageKind {
     /// An [`Image`](crate::Image).
     TwoDimensional,
-    /// One that this release cannot make, such as a volume or an array.
+    /// A [`Volume`](crate::Volume) from [`Context::volume`](crate::Context::volume).
+    ThreeDimensional,
+    /// One from [`Context::image_array`](crate::Context::image_array).
+    Array,
+    /// One that this release cannot make, such as one of one dimension.
     #[serde(other)]
     Other,
 }

@@ -25,6 +25,8 @@ pub struct Source {
     pub defines: Vec<(String, String)>,
     /// The compiler's options.
     pub options: String,
+    /// The words of a SPIR-V module, in the place of any text.
+    pub spirv: Vec<u32>,
 }
 
 /// One part of a [`Source`].
@@ -81,6 +83,25 @@ impl Source {
         Self::default()
     }
 
+    /// A SPIR-V module, for a device whose [languages](crate::DeviceInfo::languages) have `spir-v`.
+    pub fn spirv(module: &[u8]) -> Result<Self> {
+        const MAGIC: u32 = 0x0723_0203;
+        let (words, rest) = module.as_chunks();
+        let mut orders = [u32::from_le_bytes, u32::from_be_bytes].into_iter();
+        let order =
+            orders.find(|read| rest.is_empty() && words.len() > 5 && read(words[0]) == MAGIC);
+        match order {
+            _ if module.len() > Self::MAX_BYTES => Err(Error::invalid(format!(
+                "the module is over the limit of {}",
+                size(Self::MAX_BYTES)
+            ))),
+            Some(read) => {
+                Ok(Source { spirv: words.iter().copied().map(read).collect(), ..Self::new() })
+            }
+            None => Err(Error::invalid("it is no SPIR-V module")),
+        }
+    }
+
     /// Adds text, which the compiler's log will call `name`.
     pub fn text(mut self, name: &str, text: &str) -> Self {
         self.files.push(SourceFile {
@@ -123,6 +144,9 @@ impl Source {
 
     /// Paths cross between libraries as text.
     pub(super) fn checked(self) -> Result<Self> {
+        if !self.spirv.is_empty() && !self.files.is_empty() {
+            return Err(Error::invalid("a program is either SPIR-V or text, not both"));
+        }
         let mut folders =
             self.files.iter().flat_map(|file| &file.folder).chain(&self.include_folders);
         if let Some(folder) = folders.find(|folder| folder.to_str().is_none()) {

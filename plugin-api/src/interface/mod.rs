@@ -7,7 +7,7 @@
 //! |---|---|
 //! | integers, floats, `bool`, `()`, `String`, `Duration` | a copy |
 //! | `&str`, `&[T]`, `&mut [T]` where `T` is [`Pod`](crate::Pod) (arguments only) | a loan, not copied |
-//! | [`Lease`](crate::Lease), [`Context`](crate::Context), [`Buffer`](crate::Buffer), [`Image`](crate::Image) | a handle; device memory is not copied |
+//! | [`Lease`](crate::Lease), [`Context`](crate::Context), [`Buffer`](crate::Buffer), [`Image`](crate::Image), [`Volume`](crate::Volume) | a handle; device memory is not copied |
 //! | `Vec` of a fixed-size number | a copy of its bytes |
 //! | `Arc<dyn I>` for another interface `I` | a handle |
 //! | a serde type named in [`record!`](crate::record!) | JSON |

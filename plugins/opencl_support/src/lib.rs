@@ -13,7 +13,7 @@ mod source;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gpuhost_plugin_api::backend::{
-    Backend, Check, Compilation, Device, Driver, Registrar, Verdict, Verification,
+    Backend, Check, Compilation, Device, Driver, Queues, Registrar, Verdict, Verification,
 };
 use gpuhost_plugin_api::{
     Action, ActionKind, DeviceInfo, Error, ErrorKind, Field, FieldKind, Manifest, Plugin, Result,
@@ -36,6 +36,10 @@ impl Plugin for OpenClSupport {
     }
 
     fn backend(&self) -> Option<Arc<dyn Backend>> {
+        Some(Arc::new(OpenCl::default()))
+    }
+
+    fn queues(&self) -> Option<Arc<dyn Queues>> {
         Some(Arc::new(OpenCl::default()))
     }
 
@@ -106,7 +110,13 @@ impl Backend for OpenCl {
     }
 
     fn open(&self, device: &DeviceInfo) -> Result<Arc<dyn Device>> {
-        opencl::open(device)
+        Ok(opencl::open(device, 1)?.remove(0))
+    }
+}
+
+impl Queues for OpenCl {
+    fn open_queues(&self, device: &DeviceInfo, count: usize) -> Result<Vec<Arc<dyn Device>>> {
+        opencl::open(device, count.max(1))
     }
 }
 

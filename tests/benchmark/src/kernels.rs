@@ -18,6 +18,19 @@ pub const SPIN: &str = "
         values[0] = value;
     }";
 
+/// A filter whose cost is set by `rounds`.
+pub const MIX: &str = "
+    __kernel void mix_values(__global const uint *from, __global uint *to, uint rounds) {
+        uint value = from[get_global_id(0)];
+        for (uint i = 0; i < rounds; i++) value = (value ^ (value >> 15)) * 2654435761u + i;
+        to[get_global_id(0)] = value;
+    }";
+
+/// What [`MIX`] makes of one value.
+pub fn mix(value: u32, rounds: u32) -> u32 {
+    (0..rounds).fold(value, |it, i| (it ^ (it >> 15)).wrapping_mul(2_654_435_761).wrapping_add(i))
+}
+
 /// The Mandelbrot set as one would first write it.
 pub const MANDELBROT: &str = "
     #pragma OPENCL EXTENSION cl_khr_fp64 : enable

@@ -4,6 +4,7 @@
 mod children;
 mod frames;
 mod kernels;
+mod latency;
 mod launches;
 mod leases;
 mod mandelbrot;
@@ -11,7 +12,9 @@ mod plain;
 mod report;
 mod scaling;
 mod startup;
+mod streams;
 mod transfers;
+mod tuned;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -53,6 +56,8 @@ enum Group {
     Launches,
     Transfers,
     Frames,
+    Streams,
+    Latency,
     Costs,
     Mandelbrot,
     Software,
@@ -104,6 +109,8 @@ fn main() -> Result {
             Group::Launches => launches::measure(&mut bench),
             Group::Transfers => transfers::measure(&mut bench, arguments.max_mib << 20),
             Group::Frames => frames::measure(&mut bench),
+            Group::Streams => streams::measure(&mut bench, arguments.max_mib << 20),
+            Group::Latency => latency::measure(&mut bench),
             Group::Costs => children::measure_costs(&mut bench),
             Group::Mandelbrot => mandelbrot::measure_device(&mut bench),
             Group::Software => mandelbrot::measure_software(&mut bench),

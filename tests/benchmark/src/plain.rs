@@ -49,6 +49,10 @@ impl Plain {
         Ok(Plain { queue: CommandQueue::create_default(&context, 0)?, context })
     }
 
+    pub fn new_queue(&self) -> Result<CommandQueue> {
+        Ok(CommandQueue::create_default(&self.context, 0)?)
+    }
+
     pub fn kernel(&self, source: &str, name: &str) -> Result<Kernel> {
         Ok(Kernel::create(
             &Program::create_and_build_from_source(&self.context, source, "")?,

@@ -5,6 +5,8 @@
 //! card that others are using.
 
 mod interface;
+mod memory;
+mod overlap;
 mod work;
 
 use std::process::ExitCode;
@@ -40,11 +42,19 @@ const ANYWHERE: [(&str, Stop); 4] = [
     ("blur", work::blur),
 ];
 
-const ON_A_DEVICE: [(&str, Stop); 9] = [
+const ON_A_DEVICE: [(&str, Stop); 17] = [
     ("images", interface::images),
     ("samplers", interface::samplers),
     ("host buffer", interface::host_buffer),
     ("transfers", interface::transfers),
+    ("rectangles", memory::rectangles),
+    ("volumes", memory::volumes),
+    ("views", memory::views),
+    ("shared buffer", memory::shared_buffer),
+    ("properties", memory::properties),
+    ("slow kernel", overlap::slow_kernel),
+    ("random commands", overlap::random_commands),
+    ("stream", overlap::stream),
     ("timed launch", interface::timed_launch),
     ("cancelling", interface::cancelling),
     ("cached signature", interface::cached_signature),

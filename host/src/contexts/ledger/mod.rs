@@ -54,6 +54,8 @@ pub struct Ledger {
     leases: BTreeMap<LeaseId, Account>,
     held_bytes: u64,
     owners: VecDeque<(Ticket, Option<LeaseId>)>,
+    /// The whole buffer that each view is part of, which stands for the view in all else here.
+    wholes: BTreeMap<ResourceId, ResourceId>,
     failures: Failures,
 }
 
@@ -64,6 +66,8 @@ struct Account {
     /// How many of its calls are under way.
     calls: usize,
     last_ticket: Option<Ticket>,
+    /// Its commands that may be unfinished.
+    queued: VecDeque<Ticket>,
     memory: BTreeMap<ResourceId, Use>,
     made_bytes: u64,
 }
@@ -78,17 +82,27 @@ struct Use {
 
 impl Ledger {
     pub fn new(device_memory: u64, usual_hang_timeout: Duration) -> Self {
-        let (leases, held_bytes, owners, failures) = Default::default();
+        let (leases, held_bytes, owners, wholes, failures) = Default::default();
         let next_id = NonZeroU64::MIN;
-        Ledger { device_memory, usual_hang_timeout, next_id, leases, held_bytes, owners, failures }
+        Ledger {
+            device_memory,
+            usual_hang_timeout,
+            next_id,
+            leases,
+            held_bytes,
+            owners,
+            wholes,
+            failures,
+        }
     }
 
     pub fn begin_lease(&mut self, terms: Terms, thread: ThreadKey) -> LeaseId {
         let id = LeaseId(self.next_id);
         self.next_id = self.next_id.saturating_add(1);
-        let (calls, last_ticket, memory, made_bytes) = Default::default();
+        let (calls, last_ticket, queued, memory, made_bytes) = Default::default();
         let threads = [thread; 2];
-        self.leases.insert(id, Account { terms, threads, calls, last_ticket, memory, made_bytes });
+        self.leases
+            .insert(id, Account { terms, threads, calls, last_ticket, queued, memory, made_bytes });
         id
     }
 
@@ -172,16 +186,30 @@ impl Ledger {
         }
     }
 
-    /// Notes whose a ticket is, for [`Ledger::waiter`].
-    pub fn queued(&mut self, owner: Owner, ticket: Ticket) {
+    /// Notes whose a ticket is, and forgets that owner's oldest while they have finished.
+    pub fn queued(&mut self, owner: Owner, ticket: Ticket, has_finished: impl Fn(Ticket) -> bool) {
+        if let Some(Account { queued, .. }) = self.account(owner) {
+            queued.drain(..queued.iter().take_while(|&&it| has_finished(it)).count());
+            queued.push_back(ticket);
+        }
         if self.leases.len() > 1 {
             self.owners.drain(..usize::from(self.owners.len() == REMEMBERED_TICKETS));
             self.owners.push_back((ticket, owner.lease));
         }
     }
 
-    pub fn last_ticket(&self, id: LeaseId) -> Option<Ticket> {
-        self.leases.get(&id)?.last_ticket
+    /// The commands that the end of a lease waits for, or `None` if it never used the device.
+    pub fn take_queued(&mut self, id: LeaseId) -> Option<VecDeque<Ticket>> {
+        let account = self.leases.get_mut(&id)?;
+        account.last_ticket.map(|_| std::mem::take(&mut account.queued))
+    }
+
+    pub fn add_view(&mut self, id: ResourceId, buffer: ResourceId) {
+        self.wholes.insert(id, self.whole(buffer));
+    }
+
+    pub fn whole(&self, id: ResourceId) -> ResourceId {
+        self.wholes.get(&id).copied().unwrap_or(id)
     }
 
     /// The terms of the leases that have a call under way, or a command after `finished`.
@@ -223,6 +251,7 @@ impl Ledger {
 
     pub fn release(&mut self, id: ResourceId, bytes: u64) {
         self.held_bytes -= bytes;
+        self.wholes.remove(&id);
         for account in self.leases.values_mut() {
             if account.memory.remove(&id).is_some_and(|it| it.is_made) {
                 account.made_bytes -= bytes;
@@ -231,7 +260,8 @@ impl Ledger {
         self.failures.release(id);
     }
 
-    pub fn not_run(&mut self, report: NotRun) {
+    pub fn not_run(&mut self, mut report: NotRun) {
+        report.memory.iter_mut().for_each(|id| *id = self.whole(*id));
         let is_orphan = !report.owner.lease.is_some_and(|id| self.leases.contains_key(&id));
         self.failures.add(report, is_orphan);
     }

@@ -26,7 +26,7 @@ pub struct Download<'a, Pieces> {
 struct Progress<'a, Pieces> {
     /// Those that the device has not been asked for, each with its place in the application.
     pieces: Pieces,
-    /// In the order of their arrival.
+    /// In the order in which they were asked for.
     parts: VecDeque<Part<'a>>,
     latest: Ticket,
 }
@@ -52,8 +52,7 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         Download { link, split, progress }
     }
 
-    /// Asks for as many pieces as the buffers hold, from about `start` bytes into them. The queue is
-    /// in order, so earlier uploads leave the buffers before these reach them.
+    /// Asks for as many pieces as the buffers hold, from about `start` bytes into them.
     pub fn begin(&self, buffers: &'a [StagingBuffer], start: usize) -> Result<()> {
         let bytes = self.split.piece_bytes().next_multiple_of(4096);
         let (first, per_buffer) = (start / bytes, STAGING_BYTES / bytes);
@@ -73,7 +72,7 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         loop {
             let mut progress = self.progress.lock();
             let Some(next) = progress.parts.front().map(|part| part.ticket) else { return Ok(()) };
-            let part = if next <= arrived { progress.parts.pop_front() } else { None };
+            let part = if next == arrived { progress.parts.pop_front() } else { None };
             drop(progress);
             let Some(Part { slot, offset, span, data, .. }) = part else {
                 arrived = self.link.wait(next, true).map(|_| next)?;

@@ -10,6 +10,7 @@ mod split;
 mod staging;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use gpuhost_plugin_api::backend::Span;
@@ -37,8 +38,10 @@ pub struct Transfers {
     connection: Arc<Connection>,
     most_threads: usize,
     is_discrete: bool,
-    /// Held for a whole transfer, which bounds the buffers however many threads share the context.
-    resources: Mutex<Resources>,
+    /// Each is held for a whole transfer, which bounds the buffers however many threads share the
+    /// context. There are several, since a transfer may hold one while it waits for a kernel.
+    uploads: [Mutex<Resources>; 2],
+    downloads: [Mutex<Resources>; 3],
 }
 
 struct Resources {
@@ -56,18 +59,28 @@ impl Transfers {
         );
         let most_threads =
             (if is_cpu { cores / 4 } else { (cores * 3).div_ceil(4) }).clamp(1, MAX_THREADS);
-        let helpers = CopyThreads::new(Spin::suited(is_cpu).at_most(HELPERS_STAY_AWAKE));
-        let resources = Mutex::new(Resources { buffers: Vec::new(), helpers, moved_bytes: 0 });
+        let resources = |_| {
+            let helpers = CopyThreads::new(Spin::suited(is_cpu).at_most(HELPERS_STAY_AWAKE));
+            Mutex::new(Resources { buffers: Vec::new(), helpers, moved_bytes: 0 })
+        };
         Transfers {
             connection,
             most_threads,
             is_discrete: !is_cpu && !device.integrated,
-            resources,
+            uploads: std::array::from_fn(resources),
+            downloads: std::array::from_fn(resources),
         }
     }
 
-    pub fn write(&self, link: OwnedLink<'_>, to: Span, data: &[u8], pitch: usize) -> Result<()> {
-        let (mut resources, threads) = self.prepare(to)?;
+    /// Returns the ticket of the piece that finishes last.
+    pub fn write(
+        &self,
+        link: OwnedLink<'_>,
+        to: Span,
+        data: &[u8],
+        pitch: usize,
+    ) -> Result<Ticket> {
+        let (mut resources, threads) = self.prepare(&self.uploads, to)?;
         // Each piece costs a command, so threads that overlap one another take few and large ones.
         let piece = match threads {
             1 => to.size() / 4,
@@ -76,14 +89,15 @@ impl Transfers {
         let (split, Resources { buffers, helpers, .. }) =
             (Split::new(to, pitch, piece)?, &mut *resources);
         let pieces = Mutex::new(split.pieces().zip(data.chunks(split.stride())));
-        let free = Mutex::new(buffers.iter_mut());
+        let (free, last) = (Mutex::new(buffers.iter_mut()), AtomicU64::new(0));
         helpers.run(threads - 1, || {
             let Some(buffer) = free.lock().next() else { return Ok(()) };
             while let Some((piece, data)) = { pieces.lock().next() } {
-                buffer.upload(link, split, piece, data)?;
+                last.fetch_max(buffer.upload(link, split, piece, data)?, Relaxed);
             }
             Ok(())
-        })
+        })?;
+        Ok(last.into_inner())
     }
 
     /// Returns the ticket of the last piece.
@@ -94,7 +108,7 @@ impl Transfers {
         data: &mut [u8],
         pitch: usize,
     ) -> Result<Ticket> {
-        let (mut resources, threads) = self.prepare(from)?;
+        let (mut resources, threads) = self.prepare(&self.downloads, from)?;
         let split = Split::new(from, pitch, from.size() / 4)?;
         let download =
             Download::new(link, split, split.pieces().zip(data.chunks_mut(split.stride())));
@@ -106,15 +120,20 @@ impl Transfers {
             .begin(buffers, start)
             .and_then(|()| helpers.run(threads - 1, || download.copy()));
         if copied.is_err() {
-            // Reads that are still queued would land on the next upload.
-            let _ = link.wait(link.link.last(), true);
+            // Reads that are still queued would land on the next download.
+            let _ = link.link.wait_all(link.link.last());
         }
         copied.map(|()| download.latest())
     }
 
     /// Decides how many threads move `span`, and pins a buffer for each.
-    fn prepare(&self, span: Span) -> Result<(MutexGuard<'_, Resources>, usize)> {
-        let mut resources = self.resources.lock();
+    fn prepare<'a>(
+        &self,
+        among: &'a [Mutex<Resources>],
+        span: Span,
+    ) -> Result<(MutexGuard<'a, Resources>, usize)> {
+        let mut resources =
+            among.iter().find_map(Mutex::try_lock).unwrap_or_else(|| among[0].lock());
         resources.moved_bytes = resources.moved_bytes.saturating_add(span.size());
         let earned = 1 + resources.moved_bytes / BYTES_PER_BUFFER;
         let threads = (span.size() / BYTES_PER_THREAD).min(earned).clamp(1, self.most_threads);

@@ -1,6 +1,6 @@
-//! A stretch of pinned memory, which uploads use as a ring.
+//! A stretch of pinned memory, in which each upload has a place until it has finished.
 
-use std::collections::VecDeque;
+use std::ops::Range;
 
 use gpuhost_plugin_api::Result;
 use gpuhost_plugin_api::backend::{Command, ResourceId, Span, Staging};
@@ -8,22 +8,22 @@ use gpuhost_worker::protocol::Ticket;
 
 use super::pinned::Pinned;
 use super::split::{MAX_PIECE, Split};
-use crate::contexts::link::OwnedLink;
+use crate::contexts::link::{Link, OwnedLink};
 
 pub const STAGING_BYTES: usize = 2 * MAX_PIECE;
 
 pub struct StagingBuffer {
     pub id: ResourceId,
     pub memory: Pinned,
-    /// Where the next upload goes.
-    next: usize,
-    /// Where each upload that may be unfinished starts, oldest first.
-    uploads: VecDeque<(usize, Ticket)>,
+    /// Where the next uploads go.
+    free: Range<usize>,
+    /// Those that may be unfinished, oldest first.
+    uploads: Vec<(Range<usize>, Ticket)>,
 }
 
 impl StagingBuffer {
     pub fn new(id: ResourceId, memory: Pinned) -> Self {
-        StagingBuffer { id, memory, next: 0, uploads: VecDeque::new() }
+        StagingBuffer { id, memory, free: 0..STAGING_BYTES, uploads: Vec::new() }
     }
 
     /// Copies in the `data` of one `piece` of `split`, and queues its transfer.
@@ -33,33 +33,39 @@ impl StagingBuffer {
         split: Split,
         piece: Span,
         data: &[u8],
-    ) -> Result<()> {
-        let offset = self.claim(link, piece.size())?;
+    ) -> Result<Ticket> {
+        let place = self.claim(link.link, piece.size().next_multiple_of(256))?;
         for (from, to, len) in split.runs(piece) {
-            self.memory.write(offset + to, &data[from..][..len])?;
+            self.memory.write(place.start + to, &data[from..][..len])?;
         }
-        let from = Staging { memory: self.id, offset };
-        self.uploads.push_back((offset, link.submit(&Command::Write { to: piece, from })?));
-        Ok(())
+        let from = Staging { memory: self.id, offset: place.start };
+        let ticket = link.submit(&Command::Write { to: piece, from })?;
+        self.uploads.push((place, ticket));
+        Ok(ticket)
     }
 
-    /// Room for an upload, after waiting for those that still use it.
-    fn claim(&mut self, link: OwnedLink<'_>, len: usize) -> Result<usize> {
-        if self.uploads.back().map_or(Ok(true), |&(_, latest)| link.wait(latest, false))? {
+    /// Room for an upload, after waiting for some of those that still use it.
+    fn claim(&mut self, link: &dyn Link, len: usize) -> Result<Range<usize>> {
+        if self.uploads.last().is_some_and(|&(_, latest)| link.finished() >= latest) {
             // Starting over keeps small uploads within the CPU's cache.
             self.uploads.clear();
-            self.next = 0;
+            self.free = 0..STAGING_BYTES;
         }
-        let wraps = self.next + len > STAGING_BYTES;
-        let start = if wraps { 0 } else { self.next };
-        while let Some(&(offset, ticket)) = self.uploads.front() {
-            if !((start..start + len).contains(&offset) || (wraps && offset >= self.next)) {
-                break;
+        while self.free.len() < len {
+            self.uploads.retain(|&(_, ticket)| !link.has_finished(ticket));
+            self.free = largest_gap(self.uploads.iter().map(|(place, _)| place.clone()).collect());
+            if self.free.len() < len {
+                link.wait_any(&self.uploads.iter().map(|it| it.1).collect::<Vec<_>>())?;
             }
-            link.wait(ticket, true)?;
-            self.uploads.pop_front();
         }
-        self.next = (start + len).next_multiple_of(256);
-        Ok(start)
+        self.free.start += len;
+        Ok(self.free.start - len..self.free.start)
     }
+}
+
+fn largest_gap(mut taken: Vec<Range<usize>>) -> Range<usize> {
+    taken.sort_by_key(|place| place.start);
+    let starts = std::iter::once(0).chain(taken.iter().map(|place| place.end));
+    let ends = taken.iter().map(|place| place.start).chain([STAGING_BYTES]);
+    starts.zip(ends).map(|(start, end)| start..end).max_by_key(Range::len).unwrap_or_default()
 }

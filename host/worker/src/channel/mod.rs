@@ -9,12 +9,16 @@ mod notifier;
 mod pipe;
 
 use std::io;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub use cancellations::Cancellations;
 use gpuhost_system::{Handle, Mapping};
 pub use notifier::{Notifier, Spin};
 pub use pipe::{Inbox, Pipe};
+
+use crate::protocol::Ticket;
+
+const EARLY_SLOTS: usize = 4096;
 
 /// A value with a cache line to itself, so that its writer does not slow its neighbours' readers.
 #[repr(C, align(128))]
@@ -43,6 +47,25 @@ pub struct Shared {
     pub worker: Line<Notifier>,
     /// Notified when the host has something to look at.
     pub host: Line<Notifier>,
+    /// Later tickets that have finished. One that is overwritten is only seen later.
+    early: [AtomicU64; EARLY_SLOTS],
+}
+
+impl Shared {
+    /// Whether an instruction has finished, so that any failure of it is in `answers`.
+    pub fn has_finished(&self, ticket: Ticket) -> bool {
+        self.finished.load(SeqCst) >= ticket || self.early_slot(ticket).load(SeqCst) == ticket
+    }
+
+    /// Notes that an instruction has finished, though earlier ones have not.
+    pub fn finish_early(&self, ticket: Ticket) {
+        self.early_slot(ticket).store(ticket, SeqCst);
+    }
+
+    /// An instruction takes at least 8 bytes, so neighbours get different slots.
+    fn early_slot(&self, ticket: Ticket) -> &AtomicU64 {
+        &self.early[(ticket / 8) as usize % EARLY_SLOTS]
+    }
 }
 
 /// A mapped channel.

@@ -25,6 +25,9 @@ pub fn correct(info: &mut DeviceInfo, vendor: Option<Vendor>) -> Option<Vendor> 
         info.estimated_gflops = gflops(info, vendor);
     }
     info.integrated |= AMD_INTEGRATED.contains(&architecture(info));
+    // Oclgrind checks bounds, and rusticl keeps a copy of the host's memory.
+    info.shares_memory = info.integrated && !["Oclgrind", "rusticl"].contains(&&*info.platform);
+    info.coherent = info.kind == DeviceKind::Cpu && info.platform == "Portable Computing Language";
 
     // The slices of a card have one address, and are leased one by one.
     if info.name.contains(" MIG ") {

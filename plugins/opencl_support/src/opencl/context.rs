@@ -1,4 +1,4 @@
-//! An open device: its context, its queue, and what has been made in them.
+//! An open device: its context, its queues, and what has been made in them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -35,18 +35,42 @@ pub struct Pinned {
     pub memory: SharedMemory,
 }
 
+/// A buffer or an image.
+pub struct Memory {
+    pub handle: Handle,
+    /// Its size, if it is a plain buffer that can serve again.
+    pub reusable_len: Option<usize>,
+    /// For a view, the whole buffer and the offset in that.
+    pub part_of: Option<(ResourceId, usize)>,
+}
+
+impl From<Handle> for Memory {
+    fn from(handle: Handle) -> Self {
+        Memory { handle, reusable_len: None, part_of: None }
+    }
+}
+
+struct CommandQueue {
+    events: Events,
+    /// Made at its first use, but for the first queue's.
+    handle: Option<Handle>,
+    unflushed: bool,
+}
+
 /// Fields are dropped in order, so the context goes last.
 pub struct OpenDevice {
-    pub events: Events,
+    queues: Vec<CommandQueue>,
+    /// The queue that commands go to now.
+    pub active: usize,
     pub programs: BTreeMap<ResourceId, Program>,
-    pub memory: BTreeMap<ResourceId, Handle>,
+    pub memory: BTreeMap<ResourceId, Memory>,
+    /// Released buffers with their sizes, the oldest first.
+    pub spares: Vec<(usize, Handle)>,
     pub pinned: BTreeMap<ResourceId, Pinned>,
     pub timers: BTreeMap<ResourceId, Handle>,
     pub samplers: HashMap<Sampler, Handle>,
     /// Profiling slows every command, so timed launches have a queue of their own.
     pub timing_queue: Option<Handle>,
-    pub queue: Handle,
-    unflushed: bool,
     pub context: Handle,
     pub device: opencl3::device::Device,
     pub info: DeviceInfo,
@@ -54,7 +78,7 @@ pub struct OpenDevice {
 }
 
 impl OpenDevice {
-    pub fn new(found: &Found) -> Result<Self> {
+    pub fn new(found: &Found, queues: usize) -> Result<Self> {
         if let Some(defect) = &found.defect {
             return Err(defect.clone());
         }
@@ -72,17 +96,21 @@ impl OpenDevice {
             (context, Handle::new(queue, queue::release_command_queue))
         };
         let is_cpu = found.info.kind == DeviceKind::Cpu;
+        // NVIDIA's driver keeps a core busy during a wait, and reports a fault to a poll.
+        let events = || Events::new(is_cpu, !is_cpu && found.vendor != Some(Vendor::Nvidia));
+        let handles = [Some(queue)].into_iter().chain((1..queues).map(|_| None));
         Ok(OpenDevice {
-            // NVIDIA's driver keeps a core busy during a wait, and reports a fault to a poll.
-            events: Events::new(is_cpu, !is_cpu && found.vendor != Some(Vendor::Nvidia)),
+            queues: handles
+                .map(|handle| CommandQueue { events: events(), handle, unflushed: false })
+                .collect(),
+            active: 0,
             programs: BTreeMap::new(),
             memory: BTreeMap::new(),
+            spares: Vec::new(),
             pinned: BTreeMap::new(),
             timers: BTreeMap::new(),
             samplers: HashMap::new(),
             timing_queue: None,
-            queue,
-            unflushed: false,
             context,
             device: found.device,
             info: found.info.clone(),
@@ -90,10 +118,32 @@ impl OpenDevice {
         })
     }
 
-    /// The queue, which is taken to need a flush from now on.
+    /// The active queue, which is taken to need a flush from now on.
     pub fn queue(&mut self) -> cl_command_queue {
-        self.unflushed = true;
-        self.queue.raw()
+        if self.queues[self.active].handle.is_none() {
+            // SAFETY: the device is the context's, and the handle gets a reference of its own. Where
+            // no other queue can be made the first serves, which only keeps more in order.
+            self.queues[self.active].handle = unsafe {
+                let made = queue::create_command_queue(self.context.raw(), self.device.id(), 0);
+                made.or_else(|_| {
+                    queue::retain_command_queue(self.raw_queue(0)).map(|()| self.raw_queue(0))
+                })
+                .map(|made| Handle::new(made, queue::release_command_queue))
+                .ok()
+            };
+            self.queues.iter_mut().for_each(|queue| queue.events.synchronize());
+        }
+        self.queues[self.active].unflushed = true;
+        self.raw_queue(self.active)
+    }
+
+    fn raw_queue(&self, index: usize) -> cl_command_queue {
+        self.queues[index].handle.as_ref().map_or(std::ptr::null_mut(), Handle::raw)
+    }
+
+    /// The unfinished commands of the active queue.
+    pub fn events(&mut self) -> &mut Events {
+        &mut self.queues[self.active].events
     }
 
     /// Follows the result of an enqueue.
@@ -108,25 +158,31 @@ impl OpenDevice {
     ) -> Result<Reply> {
         let event = event.map_err(|code| codes::failed(&label, code))?;
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.events.follow(event, label, None) })
+        Ok(unsafe { self.events().follow(event, label, None) })
     }
 
     pub fn unfinished(&mut self, timeout: Duration) -> Result<usize> {
         self.flush()?;
-        self.events.unfinished(self.queue.raw(), timeout)
+        let queue = self.raw_queue(self.active);
+        self.events().unfinished(queue, timeout)
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        if !std::mem::take(&mut self.unflushed) {
+        if !std::mem::take(&mut self.queues[self.active].unflushed) {
             return Ok(());
         }
         let doing = "starting the queued commands";
-        queue::flush(self.queue.raw())
+        queue::flush(self.raw_queue(self.active))
             .map_err(|it| codes::failed_as(ErrorKind::DeviceLost, doing, it))
     }
 
     pub fn mem(&self, id: ResourceId) -> Result<cl_mem> {
-        self.memory.get(&id).map(Handle::raw).ok_or_else(|| unknown(id))
+        self.memory.get(&id).map(|it| it.handle.raw()).ok_or_else(|| unknown(id))
+    }
+
+    /// The whole buffer that `id` is part of, and its offset there.
+    pub fn whole(&self, id: ResourceId) -> (ResourceId, usize) {
+        self.memory.get(&id).and_then(|it| it.part_of).unwrap_or((id, 0))
     }
 
     /// Whether the device is still there.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cl3::command_queue as queue;
 use gpuhost_plugin_api::backend::{Command, Device, Reply, ResourceId, SharedMemory};
-use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, Result};
+use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, ImageKind, Result};
 
 use super::context::OpenDevice;
 use super::events::Label;
@@ -13,38 +13,51 @@ use super::listing::list;
 use super::transfers::Direction;
 
 /// Opens the device that `wanted` describes, wherever the driver lists it this time.
-pub fn open(wanted: &DeviceInfo) -> Result<Arc<dyn Device>> {
+pub fn open(wanted: &DeviceInfo, queues: usize) -> Result<Vec<Arc<dyn Device>>> {
     let gone = || Error::new(ErrorKind::DeviceLost, "the driver no longer lists the device");
     let found = list(gone)?.into_iter().find(|it| it.info.is_same_as(wanted));
-    Ok(Arc::new(Shared(Mutex::new(OpenDevice::new(&found.ok_or_else(gone)?)?))))
+    // Oclgrind is not safe to call from two threads.
+    let queues = if wanted.platform == "Oclgrind" { 1 } else { queues };
+    let shared = Arc::new(Shared(Mutex::new(OpenDevice::new(&found.ok_or_else(gone)?, queues)?)));
+    Ok((0..queues).map(|index| Arc::new(Queue { shared: shared.clone(), index }) as _).collect())
 }
 
 impl OpenDevice {
     fn submit(&mut self, command: &Command) -> Result<Reply> {
-        match command {
-            Command::Compile { id, source } => self.compile(*id, source).map(Reply::Built),
-            Command::Load { id, binary, options, kernels } => {
-                self.load(*id, binary, options, kernels)
+        match *command {
+            Command::Describe(id) => self.describe(id).map(Reply::Described),
+            Command::CreateBuffer { id, len, zeroed } => self.create_buffer(id, len, zeroed),
+            Command::CreateView { id, buffer, offset, len } => {
+                self.create_view(id, buffer, offset, len)
             }
-            Command::Describe(id) => self.describe(*id).map(Reply::Described),
-            Command::CreateBuffer { id, len, zeroed } => self.create_buffer(*id, *len, *zeroed),
+            Command::CreateShared { id, memory, len } => self.create_shared(id, memory, len),
             Command::CreateImage { id, format, width, height } => {
-                self.create_image(*id, *format, *width, *height)
+                self.create_image(id, format, [width, height, 1], ImageKind::TwoDimensional)
+            }
+            Command::CreateVolume { id, format, size, is_array } => {
+                let kind = if is_array { ImageKind::Array } else { ImageKind::ThreeDimensional };
+                self.create_image(id, format, size, kind)
             }
             Command::ImageFormats => self.image_formats().map(Reply::Formats),
-            Command::Release(id) => self.release(*id),
-            Command::Write { to, from } => self.transfer(Direction::Upload, *to, *from),
-            Command::Read { from, to } => self.transfer(Direction::Download, *from, *to),
-            Command::Copy { from, to } => self.copy(*from, *to),
-            Command::Fill { span, pattern } => self.fill(*span, pattern),
-            Command::Launch(launch) => self.launch(launch),
-            Command::Elapsed(timer) => self.elapsed(*timer).map(Reply::Elapsed),
+            Command::Property { kernel, property } => {
+                self.property(kernel, property).map(Reply::Bytes)
+            }
+            Command::Release(id) => self.release(id),
+            Command::Write { to, from } => self.transfer(Direction::Upload, to, from),
+            Command::Read { from, to } => self.transfer(Direction::Download, from, to),
+            Command::Copy { from, to } => self.copy(from, to),
+            Command::CopyRegion { from, to, size, unit } => self.copy_region(from, to, size, unit),
+            Command::Fill { span, ref pattern } => self.fill(span, pattern),
+            Command::Launch(ref launch) => self.launch(launch),
+            Command::Elapsed(timer) => self.elapsed(timer).map(Reply::Elapsed),
             Command::Marker => self.marker(),
             Command::Native(Some(id)) => {
-                Ok(Reply::Handles(vec![self.mem(*id)?.expose_provenance()]))
+                // Another library may keep a reference of its own.
+                self.memory.entry(id).and_modify(|memory| memory.reusable_len = None);
+                Ok(Reply::Handles(vec![self.mem(id)?.expose_provenance()]))
             }
             Command::Native(None) => {
-                let handles = [self.context.raw(), self.device.id(), self.queue.raw()];
+                let handles = [self.context.raw(), self.device.id(), self.queue()];
                 Ok(Reply::Handles(handles.map(|handle| handle.expose_provenance()).into()))
             }
             _ => {
@@ -64,34 +77,55 @@ impl OpenDevice {
     /// OpenCL itself keeps an object until the commands that use it have finished.
     fn release(&mut self, id: ResourceId) -> Result<Reply> {
         self.programs.remove(&id);
-        self.memory.remove(&id);
         self.timers.remove(&id);
+        self.release_memory(id);
         self.pinned.remove(&id).map_or(Ok(Reply::Done), |pinned| self.unpin(pinned))
-    }
-}
-
-impl Drop for Shared {
-    /// In process, queued transfers must not outlive the memory that they name.
-    fn drop(&mut self) {
-        let mut device = self.lock();
-        for pinned in std::mem::take(&mut device.pinned).into_values() {
-            let _ = device.unpin(pinned);
-        }
-        let _ = queue::finish(device.queue.raw());
     }
 }
 
 struct Shared(Mutex<OpenDevice>);
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, OpenDevice> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+impl Drop for Shared {
+    /// In process, queued transfers must not outlive the memory that they name.
+    fn drop(&mut self) {
+        let device = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for pinned in std::mem::take(&mut device.pinned).into_values() {
+            let _ = device.unpin(pinned);
+        }
+        let _ = queue::finish(device.queue());
     }
 }
 
-impl Device for Shared {
+struct Queue {
+    shared: Arc<Shared>,
+    index: usize,
+}
+
+impl Queue {
+    fn lock(&self) -> MutexGuard<'_, OpenDevice> {
+        let mut device = self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
+        device.active = self.index;
+        device
+    }
+}
+
+impl Device for Queue {
+    /// The compiler runs without the lock, so that the other queues go on.
     fn submit(&self, command: &Command) -> Result<Reply> {
-        self.lock().submit(command)
+        let works = || self.lock().takes_commands();
+        let compiler = || self.lock().compiler(&works);
+        let (id, program, reply) = match command {
+            Command::Compile { id, source } => {
+                let (program, built) = compiler().compile(source)?;
+                (id, program, Reply::Built(built))
+            }
+            Command::Load { id, binary, options, kernels } => {
+                (id, compiler().load(binary, options, kernels)?, Reply::Done)
+            }
+            _ => return self.lock().submit(command),
+        };
+        self.lock().programs.insert(*id, program);
+        Ok(reply)
     }
 
     fn attach(&self, id: ResourceId, memory: SharedMemory) -> Result<()> {

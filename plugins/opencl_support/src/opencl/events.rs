@@ -59,7 +59,7 @@ struct Running {
     _kept: Option<Box<dyn Send>>,
 }
 
-/// The unfinished commands of one device, oldest first.
+/// The unfinished commands of one queue, oldest first.
 pub struct Events {
     running: VecDeque<Running>,
     /// The commands in `running`, with their runs, and the run that is open.
@@ -72,6 +72,7 @@ pub struct Events {
     /// For a CPU device, whose callbacks are prompt. A GPU's driver is cheaper to poll.
     completion: Option<Arc<Completion>>,
     waits_for_slow_commands: bool,
+    synchronizes: bool,
 }
 
 #[derive(Default)]
@@ -90,7 +91,13 @@ impl Events {
             retired_at: None,
             completion: use_callbacks.then(Arc::default),
             waits_for_slow_commands,
+            synchronizes: false,
         }
+    }
+
+    /// From now on another queue may use what these commands write. Only a wait makes that safe.
+    pub fn synchronize(&mut self) {
+        self.synchronizes = true;
     }
 
     /// Follows the event that an enqueue returned.
@@ -180,7 +187,7 @@ impl Events {
                 .map_err(lost)?
                 .to_int()
             {
-                CL_COMPLETE if matches!(label, Label::Download(_)) => {
+                CL_COMPLETE if self.synchronizes || matches!(label, Label::Download(_)) => {
                     event::wait_for_events(&[event.raw()]).map_err(lost)?
                 }
                 CL_COMPLETE => {}

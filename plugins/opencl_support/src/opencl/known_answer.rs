@@ -19,7 +19,7 @@ const SALT: u32 = 0x5bd1_e995;
 pub fn check_known_answer(found: &Found, report: &Verification) -> Result<()> {
     let (program, buffer) = (ResourceId(1), ResourceId(2));
     report.stage("making a context");
-    let mut device = OpenDevice::new(found)?;
+    let mut device = OpenDevice::new(found, 1)?;
 
     report.stage("compiling a test kernel");
     let text = format!(
@@ -27,7 +27,8 @@ pub fn check_known_answer(found: &Found, report: &Verification) -> Result<()> {
         if found.info.fp64 { "#define HAS_FP64\n" } else { "" },
         include_str!("known_answer.cl")
     );
-    device.compile_text(program, &text)?;
+    let compiled = device.compiler(&|| true).compile_text(&text)?;
+    device.programs.insert(program, compiled);
 
     report.stage("running a test kernel");
     let input: [u32; ITEMS] = std::array::from_fn(|i| (i as u32).wrapping_mul(0x9e37_79b9));
@@ -77,7 +78,7 @@ pub fn check_known_answer(found: &Found, report: &Verification) -> Result<()> {
     // Only NVIDIA has an exclusive mode, and OpenCL cannot ask for it.
     if found.vendor == Some(Vendor::Nvidia) {
         report.stage("making a second context");
-        if OpenDevice::new(found).is_err_and(|error| error.kind() == ErrorKind::Busy) {
+        if OpenDevice::new(found, 1).is_err_and(|error| error.kind() == ErrorKind::Busy) {
             report.exclusive();
         }
     }

@@ -47,9 +47,9 @@ impl OpenDevice {
         };
         let event = match launch.timer {
             Some(timer) => self.timed(timer, |queue, after| enqueue(queue, after, true)),
-            None if !self.events.can_skip() => enqueue(self.queue(), &[], true),
+            None if !self.events().can_skip() => enqueue(self.queue(), &[], true),
             None => match enqueue(self.queue(), &[], false) {
-                Ok(_) => return Ok(self.events.skip(label)),
+                Ok(_) => return Ok(self.events().skip(label)),
                 failure => failure,
             },
         };

@@ -67,6 +67,10 @@ fn describe(device: Device, platform: &str) -> Found {
     info.device_version = text(CL_DEVICE_VERSION);
     info.driver_version = text(CL_DRIVER_VERSION);
     info.languages = vec!["opencl-c".into()];
+    let has_il = !info.device_version.starts_with("OpenCL 1")
+        && text(CL_DEVICE_IL_VERSION).contains("SPIR-V");
+    info.languages.extend(has_il.then(|| "spir-v".into()));
+    info.command_set = 1;
     info.language_version = text(CL_DEVICE_OPENCL_C_VERSION);
     info.memory_bytes = number(CL_DEVICE_GLOBAL_MEM_SIZE);
     info.local_memory_bytes = number(CL_DEVICE_LOCAL_MEM_SIZE);

@@ -3,15 +3,19 @@
 use std::ptr::{null, null_mut};
 
 use cl3::command_queue as queue;
-use cl3::memory::{self, CL_MEM_OBJECT_IMAGE2D, CL_MEM_READ_WRITE};
-use cl3::types::{cl_event, cl_image_desc, cl_int, cl_mem};
+use cl3::memory::{self, *};
+use cl3::types::{cl_buffer_region, cl_event, cl_image_desc, cl_int, cl_mem};
 use gpuhost_plugin_api::backend::{Reply, ResourceId};
-use gpuhost_plugin_api::{Area, Error, ErrorKind, Format, Result};
+use gpuhost_plugin_api::{Area, Error, ErrorKind, Format, ImageKind, Result};
 
-use super::context::OpenDevice;
+use super::context::{Memory, OpenDevice, unknown};
 use super::events::Label;
 use super::handle::Handle;
 use super::{codes, formats};
+
+/// How much released memory is kept for the next buffers of the same sizes. Bookings leave as much.
+const SPARE_BYTES: usize = 256 << 20;
+const MOST_SPARES: usize = 64;
 
 /// An area as OpenCL's origin and region.
 pub fn corner(area: Area) -> ([usize; 3], [usize; 3]) {
@@ -19,15 +23,47 @@ pub fn corner(area: Area) -> ([usize; 3], [usize; 3]) {
 }
 
 impl OpenDevice {
-    /// Drivers allocate at first use, so even a buffer that need not be zeroed gets a short fill.
     pub fn create_buffer(&mut self, id: ResourceId, len: usize, zeroed: bool) -> Result<Reply> {
-        let (context, queue) = (self.context.raw(), self.queue());
-        let filled = if zeroed { len } else { 1 };
-        let (zero, width) = ([0u8; 16], 1 << filled.trailing_zeros().min(4));
-        // SAFETY: no host pointer is given; the pattern is copied, and its width divides the range.
+        let spare = self
+            .spares
+            .iter()
+            .rposition(|(size, _)| *size == len)
+            .map(|it| self.spares.remove(it).1);
+        let reply = match spare {
+            Some(spare) if !zeroed => {
+                self.memory.insert(id, spare.into());
+                Reply::Done
+            }
+            Some(spare) => self.fill_new(id, len, len, Ok(spare))?,
+            // Drivers allocate at first use, so even a buffer that need not be zeroed gets a short fill.
+            None => self.allocating(len, |device| {
+                // SAFETY: no host pointer is given, and the buffer is new.
+                let made = unsafe {
+                    owned(memory::create_buffer(
+                        device.context.raw(),
+                        CL_MEM_READ_WRITE,
+                        len,
+                        null_mut(),
+                    ))
+                };
+                device.fill_new(id, len, if zeroed { len } else { 1 }, made)
+            })?,
+        };
+        self.memory.entry(id).and_modify(|memory| memory.reusable_len = Some(len));
+        Ok(reply)
+    }
+
+    fn fill_new(
+        &mut self,
+        id: ResourceId,
+        len: usize,
+        filled: usize,
+        made: Result<Handle, cl_int>,
+    ) -> Result<Reply> {
+        let (queue, zero, width) = (self.queue(), [0u8; 16], 1 << filled.trailing_zeros().min(4));
+        // SAFETY: the pattern is copied, its width divides the range, and the event is new.
         unsafe {
-            let buffer = memory::create_buffer(context, CL_MEM_READ_WRITE, len, null_mut());
-            self.adopt(id, Label::Bytes("allocating", len), buffer, |buffer| {
+            self.adopt(id, Label::Bytes("allocating", len), made, |buffer| {
                 queue::enqueue_fill_buffer(
                     queue,
                     buffer,
@@ -42,32 +78,125 @@ impl OpenDevice {
         }
     }
 
+    /// Allocates `len` bytes in the place of as many spare ones, so that keeping spares never takes
+    /// more memory than the application once did. If that fails, they all go.
+    fn allocating(
+        &mut self,
+        len: usize,
+        allocate: impl Fn(&mut Self) -> Result<Reply>,
+    ) -> Result<Reply> {
+        self.trim_spares(self.spare_bytes().saturating_sub(len));
+        allocate(self).or_else(|error| {
+            if std::mem::take(&mut self.spares).is_empty() { Err(error) } else { allocate(self) }
+        })
+    }
+
+    pub fn release_memory(&mut self, id: ResourceId) {
+        if let Some(Memory { handle, reusable_len: Some(len @ ..=SPARE_BYTES), .. }) =
+            self.memory.remove(&id)
+        {
+            self.spares.push((len, handle));
+            self.trim_spares(SPARE_BYTES);
+        }
+    }
+
+    fn spare_bytes(&self) -> usize {
+        self.spares.iter().map(|(len, _)| len).sum()
+    }
+
+    fn trim_spares(&mut self, bytes: usize) {
+        while self.spare_bytes() > bytes || self.spares.len() > MOST_SPARES {
+            self.spares.remove(0);
+        }
+    }
+
+    pub fn create_view(
+        &mut self,
+        id: ResourceId,
+        buffer: ResourceId,
+        offset: usize,
+        len: usize,
+    ) -> Result<Reply> {
+        let ((whole, start), alignment) = (self.whole(buffer), self.view_alignment());
+        let region = cl_buffer_region { origin: start + offset, size: len };
+        if !region.origin.is_multiple_of(alignment) {
+            let message = format!(
+                "a view on {} must start at a multiple of {alignment} bytes, not at {}",
+                self.info.name, region.origin
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let (kind, place) = (CL_BUFFER_CREATE_TYPE_REGION, (&raw const region).cast());
+        // SAFETY: the region is read during the call, the driver checks it, and the buffer is new.
+        let made = unsafe {
+            owned(memory::create_sub_buffer(self.mem(whole)?, CL_MEM_READ_WRITE, kind, place))
+        };
+        let handle = made.map_err(|code| codes::failed("making a view", code))?;
+        self.memory.insert(id, Memory { part_of: Some((whole, region.origin)), ..handle.into() });
+        Ok(Reply::Done)
+    }
+
+    pub fn create_shared(
+        &mut self,
+        id: ResourceId,
+        memory: ResourceId,
+        len: usize,
+    ) -> Result<Reply> {
+        self.trim_spares(self.spare_bytes().saturating_sub(len));
+        let memory = &self.pinned.get(&memory).ok_or_else(|| unknown(memory))?.memory;
+        // Intel's driver keeps a copy of memory of any other size.
+        let made = self.buffer_over(memory, len.next_multiple_of(64).min(memory.size()));
+        let handle =
+            made.map_err(|code| codes::allocation_failed(Label::Bytes("allocating", len), code))?;
+        self.memory.insert(id, handle.into());
+        Ok(Reply::Done)
+    }
+
     pub fn create_image(
         &mut self,
         id: ResourceId,
         format: Format,
-        width: usize,
-        height: usize,
+        size: [usize; 3],
+        kind: ImageKind,
     ) -> Result<Reply> {
-        let label = Label::Bytes("making an image of", width * height * format.pixel_bytes());
+        let bytes = size.into_iter().product::<usize>() * format.pixel_bytes();
+        self.allocating(bytes, |device| device.zeroed_image(id, format, size, kind, bytes))
+    }
+
+    fn zeroed_image(
+        &mut self,
+        id: ResourceId,
+        format: Format,
+        region: [usize; 3],
+        kind: ImageKind,
+        bytes: usize,
+    ) -> Result<Reply> {
+        let label = Label::Bytes("making an image of", bytes);
         let unsupported =
             || Error::new(ErrorKind::Unsupported, format!("OpenCL has no images of {format:?}"));
         let format = formats::to_opencl(format).ok_or_else(unsupported)?;
         let (context, queue) = (self.context.raw(), self.queue());
-        let (origin, region) = corner(Area { x: 0, y: 0, width, height });
+        let (origin, [width, height, third]) = ([0; 3], region);
+        let (image_type, image_depth, image_array_size) = match kind {
+            ImageKind::ThreeDimensional => (CL_MEM_OBJECT_IMAGE3D, third, 0),
+            ImageKind::Array => (CL_MEM_OBJECT_IMAGE2D_ARRAY, 0, third),
+            _ => (CL_MEM_OBJECT_IMAGE2D, 0, 0),
+        };
         // SAFETY: all zeroes is a valid descriptor and, in every format, four channels of black. No
         // host pointer is given, and the colour is copied.
         unsafe {
             let zeroed: cl_image_desc = std::mem::zeroed();
             let shape = cl_image_desc {
-                image_type: CL_MEM_OBJECT_IMAGE2D,
+                image_type,
+                image_depth,
+                image_array_size,
                 image_width: width,
                 image_height: height,
                 ..zeroed
             };
             let image =
                 memory::create_image(context, CL_MEM_READ_WRITE, &format, &shape, null_mut());
-            self.adopt(id, label, image, |image| {
+            self.adopt(id, label, owned(image), |image| {
                 queue::enqueue_fill_image(
                     queue,
                     image,
@@ -83,21 +212,19 @@ impl OpenDevice {
 
     /// # Safety
     ///
-    /// `made` is a new memory object, and `first_use` returns a new event.
+    /// `first_use` returns a new event.
     unsafe fn adopt(
         &mut self,
         id: ResourceId,
         label: Label,
-        made: Result<cl_mem, cl_int>,
+        made: Result<Handle, cl_int>,
         first_use: impl FnOnce(cl_mem) -> Result<cl_event, cl_int>,
     ) -> Result<Reply> {
-        // SAFETY: the caller's promise.
-        let made = made.map(|made| unsafe { Handle::new(made, memory::release_mem_object) });
         match made.and_then(|made| Ok((first_use(made.raw())?, made))) {
             Ok((event, made)) => {
-                self.memory.insert(id, made);
+                self.memory.insert(id, made.into());
                 // SAFETY: the caller's promise.
-                Ok(unsafe { self.events.follow(event, label, None) })
+                Ok(unsafe { self.events().follow(event, label, None) })
             }
             // A lost device refuses allocations with the same codes as a full one.
             Err(code) if !self.takes_commands() => {
@@ -119,4 +246,12 @@ impl OpenDevice {
             .filter_map(formats::from_opencl)
             .collect())
     }
+}
+
+/// # Safety
+///
+/// The caller gives up its reference to the memory object.
+unsafe fn owned(made: Result<cl_mem, cl_int>) -> Result<Handle, cl_int> {
+    // SAFETY: the caller's promise.
+    made.map(|made| unsafe { Handle::new(made, memory::release_mem_object) })
 }

@@ -1,6 +1,6 @@
 //! Every call into OpenCL.
 //!
-//! Only OpenCL 1.2 calls are used. Most go through `cl3` rather than the wrappers of `opencl3`,
+//! Only OpenCL 1.2 calls are used, but for SPIR-V. Most go through `cl3` rather than the wrappers of `opencl3`,
 //! which panic on a failed release, an odd reply or a bad argument.
 
 #![allow(unsafe_code)]
@@ -17,6 +17,7 @@ mod listing;
 mod memory;
 mod pinned;
 mod program;
+mod properties;
 mod transfers;
 mod types;
 

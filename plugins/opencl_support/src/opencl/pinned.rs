@@ -17,25 +17,12 @@ use super::handle::Handle;
 impl OpenDevice {
     /// Memory that cannot be pinned still works, more slowly, so that is no error.
     pub fn pin(&mut self, id: ResourceId, memory: SharedMemory) -> Result<()> {
-        let (start, len) = (memory.address(0, memory.size())?, memory.size());
+        let len = memory.size();
         let (context, device) = (self.context.raw(), self.device.id());
         // SAFETY: `Pinned` keeps the memory until the buffer is released, and each object is new.
         // The map has a queue of its own, so that it does not wait for running kernels.
         let wrap = || unsafe {
-            let buffer = memory::create_buffer(
-                context,
-                CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR,
-                len,
-                start.cast(),
-            )?;
-            let buffer = Handle::new(buffer, memory::release_mem_object);
-            // A driver may use the memory for a while after the release, until it calls this.
-            let kept = Box::into_raw(Box::new(memory.clone()));
-            if memory::set_mem_object_destructor_callback(buffer.raw(), let_go, kept.cast())
-                .is_err()
-            {
-                drop(Box::from_raw(kept));
-            }
+            let buffer = self.buffer_over(&memory, len)?;
             let side = Handle::new(
                 queue::create_command_queue(context, device, 0)?,
                 queue::release_command_queue,
@@ -55,13 +42,29 @@ impl OpenDevice {
             cl3::event::release_event(event)?;
             Ok::<_, cl_int>((buffer, mapped.expose_provenance()))
         };
-        let wrapped = (self.info.kind != DeviceKind::Cpu).then(wrap).transpose();
+        // A device that shares memory may get a buffer of its own over it, and two must not overlap.
+        let is_wanted = self.info.kind != DeviceKind::Cpu && !self.info.shares_memory;
+        let wrapped = is_wanted.then(wrap).transpose();
         let buffer = wrapped
             .inspect_err(|code| tracing::debug!(code, "cannot pin shared memory"))
             .ok()
             .flatten();
         self.pinned.insert(id, Pinned { buffer, memory });
         Ok(())
+    }
+
+    /// A buffer that is the first `len` bytes of `memory`, and keeps that.
+    pub fn buffer_over(&self, memory: &SharedMemory, len: usize) -> Result<Handle, cl_int> {
+        let start = memory.address(0, len).map_err(|_| cl3::error_codes::CL_INVALID_BUFFER_SIZE)?;
+        let flags = CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR;
+        // SAFETY: the memory has `len` bytes, and the buffer is new. A driver may use the memory for
+        // a while after the release, until it calls `let_go`; if it will not, the memory stays.
+        unsafe {
+            let buffer = memory::create_buffer(self.context.raw(), flags, len, start.cast())?;
+            let kept = Box::into_raw(Box::new(memory.clone()));
+            let _ = memory::set_mem_object_destructor_callback(buffer, let_go, kept.cast());
+            Ok(Handle::new(buffer, memory::release_mem_object))
+        }
     }
 
     /// Lets go of the memory once the transfers queued so far have finished.
@@ -80,7 +83,7 @@ impl OpenDevice {
                 None => queue::enqueue_marker_with_wait_list(queue, 0, null()),
             };
             match event {
-                Ok(event) => Ok(self.events.follow(event, label, Some(Box::new(pinned)))),
+                Ok(event) => Ok(self.events().follow(event, label, Some(Box::new(pinned)))),
                 Err(code) => {
                     std::mem::forget(pinned);
                     Err(codes::failed_as(ErrorKind::DeviceLost, label, code))
@@ -97,6 +100,6 @@ impl OpenDevice {
 }
 
 extern "C" fn let_go(_: cl_mem, memory: *mut c_void) {
-    // SAFETY: `pin` made this pointer with `Box::into_raw`, and a destructor is called once.
+    // SAFETY: `buffer_over` made this pointer with `Box::into_raw`, and a destructor is called once.
     drop(unsafe { Box::from_raw(memory.cast::<SharedMemory>()) });
 }

@@ -5,8 +5,8 @@ use std::ffi::CString;
 use cl3::error_codes::{CL_OUT_OF_RESOURCES, CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
 use cl3::kernel::{self, *};
 use cl3::program::{self, CL_PROGRAM_BINARIES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
-use cl3::types::{cl_int, cl_kernel, cl_program};
-use gpuhost_plugin_api::backend::{Built, Compilation, Description, Reply, ResourceId};
+use cl3::types::{cl_context, cl_device_id, cl_int, cl_kernel, cl_program};
+use gpuhost_plugin_api::backend::{Built, Compilation, Description, ResourceId};
 use gpuhost_plugin_api::{Error, ErrorKind, Parameter, ParameterKind, Result, Signature, TypeInfo};
 
 use super::context::{Kernel, OpenDevice, Program, unknown};
@@ -24,67 +24,92 @@ struct Attempt {
     log: String,
 }
 
+/// Builds programs in a device's context, without the device itself.
+pub struct Compiler<'a> {
+    context: cl_context,
+    device: cl_device_id,
+    fp64: bool,
+    is_oclgrind: bool,
+    /// Whether the device is still there.
+    works: &'a dyn Fn() -> bool,
+}
+
 impl OpenDevice {
-    pub fn compile(&mut self, id: ResourceId, source: &Compilation) -> Result<Built> {
-        let compile = |unit: &Unit| {
-            let mut attempt = self.attempt_text(&unit.text, &unit.options)?;
-            attempt.log = unit.names.restore(&attempt.log);
-            let (program, log) = self.judge(attempt, &source.options)?;
-            let program = Program::with_all_kernels(program)?;
-            let kernels =
-                program.kernels.iter().map(|it| self.signature(&it.name, it.handle.raw()));
-            let kernels: Vec<_> = kernels
-                .collect::<Result<_, _>>()
-                .map_err(|code| codes::failed("describing a kernel", code))?;
-            let mut types = self.probe_types(&kernels, unit);
-            types.extend(types::images(&kernels));
-            Ok((program, types, kernels, log))
-        };
-        let ((mut program, types, kernels, log), is_reusable) =
-            Plan::of(source)?.compile(compile)?;
-        (program.description.types, program.description.single_use) = (types, !is_reusable);
-        // Asking for the binary makes some drivers compile again.
-        let binary = || program::get_program_info(program.handle.raw(), CL_PROGRAM_BINARIES).ok();
-        let binary = is_reusable.then(binary).flatten().and_then(|it| it.to_vec_vec_uchar().pop());
-        self.programs.insert(id, program);
-        Ok(Built { binary: binary.unwrap_or_default(), log, kernels })
-    }
-
-    /// Compiles a text that includes nothing.
-    pub fn compile_text(&mut self, id: ResourceId, text: &str) -> Result<()> {
-        let (program, _) = self.judge(self.attempt_text(text.as_bytes(), "")?, "")?;
-        self.programs.insert(id, Program::with_all_kernels(program)?);
-        Ok(())
-    }
-
-    pub fn load(
-        &mut self,
-        id: ResourceId,
-        binary: &[u8],
-        options: &str,
-        kernels: &[String],
-    ) -> Result<Reply> {
-        let (context, device) = (self.context.raw(), self.device.id());
-        // SAFETY: the device is the context's, there is one binary for it, and the program is new.
-        let attempt = unsafe {
-            self.attempt(
-                program::create_program_with_binary(context, &[device], &[binary]),
-                options,
-            )
-        }?;
-        let (program, _) = self.judge(attempt, options)?;
-        self.programs.insert(id, Program::new(program, kernels.iter().map(String::as_str))?);
-        Ok(Reply::Done)
+    /// The device must outlive it.
+    pub fn compiler<'a>(&self, works: &'a dyn Fn() -> bool) -> Compiler<'a> {
+        let (fp64, is_oclgrind) = (self.info.fp64, self.info.platform == "Oclgrind");
+        Compiler { context: self.context.raw(), device: self.device.id(), fp64, is_oclgrind, works }
     }
 
     pub fn describe(&self, id: ResourceId) -> Result<Description> {
         self.programs.get(&id).map(|it| it.description.clone()).ok_or_else(|| unknown(id))
     }
+}
+
+impl Compiler<'_> {
+    pub fn compile(&self, source: &Compilation) -> Result<(Program, Built)> {
+        let plan = Plan::of(source)?;
+        let compile = |unit: &Unit| {
+            let mut attempt = match gpuhost_plugin_api::bytemuck::cast_slice(plan.spirv()) {
+                [] => self.attempt_text(&unit.text, &unit.options)?,
+                // SAFETY: the program is new.
+                module => unsafe {
+                    self.attempt(
+                        program::create_program_with_il(self.context, module),
+                        &unit.options,
+                    )
+                }?,
+            };
+            attempt.log = unit.names.restore(&attempt.log);
+            let (program, log) = self.judge(attempt, &source.options)?;
+            let mut program = Program::with_all_kernels(program)?;
+            let kernels =
+                program.kernels.iter().map(|it| self.signature(&it.name, it.handle.raw()));
+            let kernels: Vec<_> = kernels
+                .collect::<Result<_, _>>()
+                .map_err(|code| codes::failed("describing a kernel", code))?;
+            let description = &mut program.description;
+            if plan.spirv().is_empty() {
+                description.types = self.probe_types(&kernels, unit);
+            }
+            description.types.extend(types::images(&kernels));
+            let inputs = |(kernel, signature): (&Kernel, &Signature)| {
+                (0..)
+                    .zip(&signature.parameters)
+                    .map(|(index, it)| is_read_only(kernel.handle.raw(), index, it))
+                    .collect()
+            };
+            description.read_only = program.kernels.iter().zip(&kernels).map(inputs).collect();
+            Ok((program, kernels, log))
+        };
+        let ((mut program, kernels, log), is_reusable) = plan.compile(compile)?;
+        program.description.single_use = !is_reusable;
+        // Asking for the binary makes some drivers compile again.
+        let binary = || program::get_program_info(program.handle.raw(), CL_PROGRAM_BINARIES).ok();
+        let binary = is_reusable.then(binary).flatten().and_then(|it| it.to_vec_vec_uchar().pop());
+        Ok((program, Built { binary: binary.unwrap_or_default(), log, kernels }))
+    }
+
+    /// Compiles a text that includes nothing.
+    pub fn compile_text(&self, text: &str) -> Result<Program> {
+        Program::with_all_kernels(self.judge(self.attempt_text(text.as_bytes(), "")?, "")?.0)
+    }
+
+    pub fn load(&self, binary: &[u8], options: &str, kernels: &[String]) -> Result<Program> {
+        // SAFETY: the device is the context's, there is one binary for it, and the program is new.
+        let attempt = unsafe {
+            self.attempt(
+                program::create_program_with_binary(self.context, &[self.device], &[binary]),
+                options,
+            )
+        }?;
+        Program::new(self.judge(attempt, options)?.0, kernels.iter().map(String::as_str))
+    }
 
     fn probe_types(&self, kernels: &[Signature], unit: &Unit) -> Vec<TypeInfo> {
         let Some(probe) = Probe::of(kernels) else { return Vec::new() };
         // Oclgrind would report a build that fails as a mistake of the application's.
-        let questions = probe.text(self.info.fp64, self.info.platform == "Oclgrind");
+        let questions = probe.text(self.fp64, self.is_oclgrind);
         let attempt =
             self.attempt_text(&[&unit.text, questions.as_bytes()].concat(), &unit.options);
         attempt.map_or(Vec::new(), |attempt| probe.answers(&attempt.log))
@@ -95,7 +120,7 @@ impl OpenDevice {
         let (start, len, mut code) =
             (text.as_ptr().cast(), text.len(), DLOPEN_FUNCTION_NOT_AVAILABLE);
         let made = cl3::load_library().as_ref().ok().and_then(|library| {
-            library.clCreateProgramWithSource(self.context.raw(), 1, &start, &len, &mut code)
+            library.clCreateProgramWithSource(self.context, 1, &start, &len, &mut code)
         });
         // SAFETY: the program is new.
         unsafe { self.attempt(made.filter(|_| code == CL_SUCCESS).ok_or(code), options) }
@@ -110,7 +135,7 @@ impl OpenDevice {
         let program = unsafe { Handle::new(made, program::release_program) };
         let options = CString::new(format!("-cl-kernel-arg-info {}", options.trim()).trim_end())
             .map_err(Error::other)?;
-        let device = self.device.id();
+        let device = self.device;
         let status =
             program::build_program(made, &[device], &options, None, std::ptr::null_mut()).err();
         let log =
@@ -120,14 +145,14 @@ impl OpenDevice {
     }
 
     /// The program and its log, or why there is none. `options` are the user's.
-    fn judge(&mut self, attempt: Attempt, options: &str) -> Result<(Handle, String)> {
+    fn judge(&self, attempt: Attempt, options: &str) -> Result<(Handle, String)> {
         // Some compilers refuse an option without naming it.
         let with = if options.is_empty() { String::new() } else { format!(" with `{options}`") };
         let doing = format!("building the program{with}");
         let error = match attempt.status {
             CL_SUCCESS => return Ok((attempt.program, attempt.log)),
             // Intel's answer to too much local memory. After a fault the device is lost instead.
-            CL_OUT_OF_RESOURCES if self.takes_commands() => {
+            CL_OUT_OF_RESOURCES if (self.works)() => {
                 codes::too_large(ErrorKind::BuildFailed, doing)
             }
             code => codes::failed(doing, code),
@@ -136,7 +161,7 @@ impl OpenDevice {
     }
 
     fn signature(&self, name: &str, kernel: cl_kernel) -> Result<Signature, cl_int> {
-        let group = |what| get_kernel_work_group_data(kernel, self.device.id(), what);
+        let group = |what| get_kernel_work_group_data(kernel, self.device, what);
         let count = number(&get_kernel_data(kernel, CL_KERNEL_NUM_ARGS)?) as u32;
         let required =
             sizes(&group(CL_KERNEL_COMPILE_WORK_GROUP_SIZE).unwrap_or_default()).try_into().ok();
@@ -196,4 +221,19 @@ fn parameter(kernel: cl_kernel, index: u32) -> Parameter {
         _ => ParameterKind::Unknown,
     };
     Parameter { name: text(&query(CL_KERNEL_ARG_NAME)), type_name, kind, element }
+}
+
+fn is_read_only(kernel: cl_kernel, index: u32, parameter: &Parameter) -> bool {
+    let query = |what| number(&get_kernel_arg_data(kernel, index, what).unwrap_or_default());
+    match parameter.kind {
+        ParameterKind::Image => {
+            query(CL_KERNEL_ARG_ACCESS_QUALIFIER) == u64::from(CL_KERNEL_ARG_ACCESS_READ_ONLY)
+        }
+        ParameterKind::Buffer => {
+            query(CL_KERNEL_ARG_TYPE_QUALIFIER) & u64::from(CL_KERNEL_ARG_TYPE_CONST) != 0
+                || query(CL_KERNEL_ARG_ADDRESS_QUALIFIER)
+                    == u64::from(CL_KERNEL_ARG_ADDRESS_CONSTANT)
+        }
+        _ => false,
+    }
 }

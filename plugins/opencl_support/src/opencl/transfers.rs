@@ -6,7 +6,7 @@ use std::ptr::null;
 
 use cl3::command_queue as queue;
 use cl3::types::{CL_NON_BLOCKING, cl_event, cl_int, cl_mem};
-use gpuhost_plugin_api::backend::{Reply, Span, Staging};
+use gpuhost_plugin_api::backend::{Region, Reply, Span, Staging};
 use gpuhost_plugin_api::{Error, Result};
 
 use super::context::OpenDevice;
@@ -95,16 +95,20 @@ impl OpenDevice {
                 (
                     Span::Bytes { buffer: from, offset, len },
                     Span::Bytes { buffer: to, offset: at, .. },
-                ) => queue::enqueue_copy_buffer(
-                    queue,
-                    self.mem(from)?,
-                    self.mem(to)?,
-                    offset,
-                    at,
-                    len,
-                    0,
-                    null(),
-                ),
+                ) => {
+                    // In terms of whole buffers, the driver refuses views that overlap.
+                    let [(from, start), (to, target)] = [from, to].map(|it| self.whole(it));
+                    queue::enqueue_copy_buffer(
+                        queue,
+                        self.mem(from)?,
+                        self.mem(to)?,
+                        start + offset,
+                        target + at,
+                        len,
+                        0,
+                        null(),
+                    )
+                }
                 (
                     Span::Pixels { image: from, area, .. },
                     Span::Pixels { image: to, area: target, .. },
@@ -124,6 +128,62 @@ impl OpenDevice {
                 _ => return Err(Error::invalid("cannot copy between a buffer and an image")),
             };
             self.queued(event, Label::Bytes("copying", from.size()))
+        }
+    }
+
+    pub fn copy_region(
+        &mut self,
+        from: Region,
+        to: Region,
+        size: [usize; 3],
+        unit: usize,
+    ) -> Result<Reply> {
+        let place = |Region { memory, origin: [x, y, z], .. }: Region| {
+            let (whole, start) = self.whole(memory);
+            self.mem(whole).map(|whole| (whole, [start + x, y, z]))
+        };
+        let ((source, start), (target, at), queue) = (place(from)?, place(to)?, self.queue());
+        let (pixels, bytes) = (size.as_ptr(), [size[0] * unit, size[1], size[2]]);
+        // SAFETY: the objects are alive, the arrays outlive the call, and the driver checks ranges.
+        unsafe {
+            let event = match (from.pitch, to.pitch) {
+                (Some(from), Some(to)) => queue::enqueue_copy_buffer_rect(
+                    queue,
+                    source,
+                    target,
+                    start.as_ptr(),
+                    at.as_ptr(),
+                    bytes.as_ptr(),
+                    from,
+                    0,
+                    to,
+                    0,
+                    0,
+                    null(),
+                ),
+                (Some(_), None) => queue::enqueue_copy_buffer_to_image(
+                    queue,
+                    source,
+                    target,
+                    start[0],
+                    at.as_ptr(),
+                    pixels,
+                    0,
+                    null(),
+                ),
+                (None, Some(_)) => queue::enqueue_copy_image_to_buffer(
+                    queue,
+                    source,
+                    target,
+                    start.as_ptr(),
+                    pixels,
+                    at[0],
+                    0,
+                    null(),
+                ),
+                (None, None) => return Err(Error::invalid("neither region is in a buffer")),
+            };
+            self.queued(event, Label::Bytes("copying", bytes.into_iter().product()))
         }
     }
 

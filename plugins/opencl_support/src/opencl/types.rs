@@ -145,5 +145,10 @@ pub fn images(kernels: &[Signature]) -> impl Iterator<Item = TypeInfo> {
 }
 
 fn image_kind(place: usize) -> ImageKind {
-    if place == 0 { ImageKind::TwoDimensional } else { ImageKind::Other }
+    match IMAGES.get(place).copied() {
+        Some("image2d_t") => ImageKind::TwoDimensional,
+        Some("image3d_t") => ImageKind::ThreeDimensional,
+        Some("image2d_array_t") => ImageKind::Array,
+        _ => ImageKind::Other,
+    }
 }

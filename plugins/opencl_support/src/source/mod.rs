@@ -49,6 +49,11 @@ impl Plan {
         serde_json::from_str(&compilation.text).map_err(Error::other)
     }
 
+    /// The words of its SPIR-V module, if it is one.
+    pub fn spirv(&self) -> &[u32] {
+        &self.source.spirv
+    }
+
     /// Runs `compile`, and says whether its result may be served again under this plan's key. It
     /// may not if a file changed after the key was made.
     pub fn compile<T>(&self, compile: impl FnOnce(&Unit) -> Result<T>) -> Result<(T, bool)> {

@@ -1,0 +1,66 @@
+//! Asking the driver about a device or a kernel.
+
+use serde::{Deserialize, Serialize};
+
+use super::context::wrong_reply;
+use super::{Context, Kernel, Scalar};
+use crate::backend::{Command, Reply, ResourceId};
+use crate::{Error, Result};
+
+/// Something that a driver knows. It is inside commands, so variants may only be appended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Property {
+    /// Of a kernel: the number of items that its work-groups had best be a multiple of.
+    WorkGroupMultiple,
+    /// Of a kernel: the bytes of private memory that each item uses.
+    PrivateMemory,
+    /// The bytes of local memory that a kernel uses, or that a device has.
+    LocalMemory,
+    /// Of a device: how many lanes its vectors of this type had best have.
+    VectorWidth(Scalar),
+    /// Of a device: the bytes that the start of a [view](crate::Buffer::view_of) must be a multiple of.
+    ViewAlignment,
+    /// By the API's own code. For OpenCL, a `cl_device_info` or a `cl_kernel_work_group_info`.
+    Native(u32),
+}
+
+impl Context {
+    /// A property of the device that is a number.
+    pub fn property(&self, property: Property) -> Result<u64> {
+        number(self.property_bytes(property)?, property)
+    }
+
+    /// A property of the device as the driver gives it, such as a text or an array.
+    pub fn property_bytes(&self, property: Property) -> Result<Vec<u8>> {
+        self.ask(None, property)
+    }
+
+    fn ask(&self, kernel: Option<(ResourceId, usize)>, property: Property) -> Result<Vec<u8>> {
+        self.require_commands("tell properties")?;
+        match self.api().call(&Command::Property { kernel, property })? {
+            Reply::Bytes(bytes) => Ok(bytes),
+            _ => Err(wrong_reply()),
+        }
+    }
+}
+
+impl Kernel {
+    /// A property of the kernel on its device that is a number.
+    pub fn property(&self, property: Property) -> Result<u64> {
+        number(self.property_bytes(property)?, property)
+    }
+
+    /// A property of the kernel as the driver gives it.
+    pub fn property_bytes(&self, property: Property) -> Result<Vec<u8>> {
+        self.program.context().ask(Some((self.program.owned.id, self.index)), property)
+    }
+}
+
+fn number(bytes: Vec<u8>, property: Property) -> Result<u64> {
+    let narrow = || bytes[..].try_into().map(|it| u32::from_ne_bytes(it).into());
+    bytes[..].try_into().map(u64::from_ne_bytes).or_else(|_| narrow()).map_err(|_| {
+        Error::invalid(format!("{property:?} is no number, but {} bytes", bytes.len()))
+            .with_advice("Ask with `property_bytes`.")
+    })
+}

@@ -1,0 +1,318 @@
+//! Frames or tiles in, results out in order, with transfers and kernels overlapping.
+
+use std::collections::VecDeque;
+
+use bytemuck::Pod;
+
+use crate::run::{is_the_callers, is_the_devices};
+use crate::services::Cards;
+use crate::{Buffer, DeviceId, Error, HostBuffer, Lease, Request, Result, Services, Wait};
+
+/// One frame is uploaded, one computed and one downloaded, while the caller fills the fourth.
+const USUAL_DEPTH: usize = 4;
+const MOST_COPY_THREADS: usize = 8;
+const BYTES_PER_COPY_THREAD: usize = 2 << 20;
+
+type OnDevice<'a, I, O> = dyn FnMut(&Lease, &Buffer<I>, &Buffer<O>) -> Result<()> + Send + 'a;
+type InSoftware<'a, I, O> = dyn FnMut(&[I], &mut [O]) -> Result<()> + Send + 'a;
+
+/// Runs one job on frame after frame; see [`Services::stream`].
+///
+/// It holds a lease from its first frame until it is dropped. After an error that no other device
+/// would avoid, every call returns that error.
+pub struct Stream<'a, I, O> {
+    host: Services,
+    request: Request,
+    on_device: Box<OnDevice<'a, I, O>>,
+    in_software: Box<InSoftware<'a, I, O>>,
+    depth: usize,
+    copy_threads: usize,
+    /// The oldest first.
+    frames: VecDeque<Frame<I, O>>,
+    /// The frame whose result was lent last.
+    popped: Option<Frame<I, O>>,
+    spare_inputs: Vec<HostBuffer<I>>,
+    spare_outputs: Vec<HostBuffer<O>>,
+    fell_back: Option<Error>,
+    failure: Option<Error>,
+    /// After the frames, so that its context is free for the next lease.
+    place: Place,
+}
+
+enum Place {
+    Undecided,
+    Device(Lease),
+    Software,
+}
+
+struct Frame<I, O> {
+    /// Kept until the result is there, in case the frame has to be done again.
+    input: Values<I>,
+    output_len: usize,
+    output: Option<Values<O>>,
+}
+
+enum Values<T> {
+    Pinned(HostBuffer<T>),
+    Plain(Vec<T>),
+}
+
+impl<T: Pod> Values<T> {
+    fn as_slice(&mut self) -> Result<&[T]> {
+        match self {
+            Values::Pinned(buffer) => buffer.unsynchronized(),
+            Values::Plain(values) => Ok(values),
+        }
+    }
+}
+
+impl Services {
+    /// A stream that computes an output from each input, as [`Services::run`] does for one.
+    ///
+    /// `on_device` only queues the frame's launches; the stream moves the data, and overlaps that
+    /// with other frames' kernels. Each output starts as zeroes. If a device fails, the frames
+    /// whose results are not out yet are done again on the next, and last by `in_software`.
+    pub fn stream<'a, I: Pod, O: Pod>(
+        &self,
+        request: Request,
+        on_device: impl FnMut(&Lease, &Buffer<I>, &Buffer<O>) -> Result<()> + Send + 'a,
+        in_software: impl FnMut(&[I], &mut [O]) -> Result<()> + Send + 'a,
+    ) -> Stream<'a, I, O> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Stream {
+            host: self.clone(),
+            request: if request.needs.wait.is_none() { request.wait(Wait::Usual) } else { request },
+            on_device: Box::new(on_device),
+            in_software: Box::new(in_software),
+            depth: USUAL_DEPTH,
+            copy_threads: (cores / 2).clamp(1, MOST_COPY_THREADS),
+            frames: VecDeque::new(),
+            popped: None,
+            spare_inputs: Vec::new(),
+            spare_outputs: Vec::new(),
+            fell_back: None,
+            failure: None,
+            place: Place::Undecided,
+        }
+    }
+}
+
+impl<I: Pod, O: Pod> Stream<'_, I, O> {
+    /// Sets how many frames may be under way, which is 4 unless set. Memory is bounded by that.
+    #[must_use]
+    pub fn depth(self, frames: usize) -> Self {
+        Stream { depth: frames.max(1), ..self }
+    }
+
+    /// Whether a result has to be popped before another frame is pushed.
+    pub fn is_full(&self) -> bool {
+        self.frames.len() >= self.depth
+    }
+
+    /// Whether there is a result, or an error, that a pop would not have to wait for.
+    pub fn is_ready(&mut self) -> bool {
+        self.guarded(|stream| stream.await_oldest(false)).unwrap_or(true)
+    }
+
+    /// Where frames go now. `None` before the first.
+    pub fn device(&self) -> Option<DeviceId> {
+        match &self.place {
+            Place::Undecided => None,
+            Place::Device(lease) => Some(lease.device_id().clone()),
+            Place::Software => Some(DeviceId::software()),
+        }
+    }
+
+    /// Why that is not where they would go on a healthy, idle machine.
+    pub fn fell_back(&self) -> Option<&Error> {
+        self.fell_back.as_ref()
+    }
+
+    /// Adds a frame whose result has `output_len` values. In software it is computed at once.
+    pub fn push(&mut self, input: &[I], output_len: usize) -> Result<()> {
+        let threads = self.copy_threads;
+        self.push_with(input.len(), output_len, |values| copy(values, input, threads))
+    }
+
+    /// As [`Stream::push`], without its copy: `fill` writes all `input_len` values in place.
+    pub fn push_with(
+        &mut self,
+        input_len: usize,
+        output_len: usize,
+        fill: impl FnOnce(&mut [I]),
+    ) -> Result<()> {
+        if self.is_full() && self.failure.is_none() {
+            return Err(Error::invalid("the stream is full").with_advice("Pop a result first."));
+        }
+        self.guarded(|stream| {
+            stream.recycle();
+            let mut input = stream.with_fallback(|stream, lease| match lease {
+                Some(lease) => {
+                    pinned(&mut stream.spare_inputs, input_len, |len| lease.host_buffer(len))
+                        .map(Values::Pinned)
+                }
+                None => Ok(Values::Plain(vec![I::zeroed(); input_len])),
+            })?;
+            match &mut input {
+                Values::Pinned(buffer) => fill(buffer.slice()?),
+                Values::Plain(values) => fill(values),
+            }
+            stream.frames.push_back(Frame { input, output_len, output: None });
+            stream.with_fallback(Self::start_frames)
+        })
+    }
+
+    /// Waits for the oldest frame's result, and lends it. `None` if no frame is under way.
+    pub fn pop(&mut self) -> Result<Option<&[O]>> {
+        self.recycle();
+        self.guarded(|stream| stream.await_oldest(true))?;
+        self.popped = self.frames.pop_front();
+        self.popped
+            .as_mut()
+            .and_then(|frame| frame.output.as_mut())
+            .map(Values::as_slice)
+            .transpose()
+    }
+
+    /// As [`Stream::pop`], into a slice of the result's length. Returns whether there was a frame.
+    pub fn pop_into(&mut self, output: &mut [O]) -> Result<bool> {
+        if let Some(len) =
+            self.frames.front().map(|it| it.output_len).filter(|&it| it != output.len())
+        {
+            return Err(Error::invalid(format!(
+                "the result has {len} values, and the slice {}",
+                output.len()
+            )));
+        }
+        let threads = self.copy_threads;
+        Ok(self.pop()?.map(|result| copy(output, result, threads)).is_some())
+    }
+
+    /// An error is told once, so after one a frame might seem done that is not.
+    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        work(self).inspect_err(|error| self.failure = Some(error.clone()))
+    }
+
+    /// Does `work` on the device, or on the next ones until it succeeds, and last in software.
+    fn with_fallback<T>(
+        &mut self,
+        work: impl Fn(&mut Self, Option<&Lease>) -> Result<T>,
+    ) -> Result<T> {
+        let is_exact = self.request.exact_device().is_some();
+        loop {
+            if let Place::Undecided = self.place {
+                self.place = match self.host.acquire(&self.request, Cards::ONE) {
+                    Ok(mut leases) => leases.pop().map_or(Place::Software, Place::Device),
+                    Err(error) if is_exact || is_the_callers(&error) => return Err(error),
+                    Err(error) => {
+                        self.fell_back.get_or_insert(error);
+                        Place::Software
+                    }
+                };
+                if let Place::Device(lease) = &self.place {
+                    self.fell_back = self.fell_back.take().or_else(|| lease.detour());
+                }
+            }
+            let Place::Device(lease) = &self.place else { return work(self, None) };
+            let lease = lease.clone();
+            match work(self, Some(&lease)) {
+                Err(error) if !is_exact && is_the_devices(&error) => {
+                    self.fell_back.get_or_insert(error);
+                    self.request = self.request.clone().except(lease.device_id());
+                    self.frames.iter_mut().for_each(|frame| frame.output = None);
+                    (self.spare_inputs, self.spare_outputs) = Default::default();
+                    self.place = Place::Undecided;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Starts every frame that has no output yet.
+    fn start_frames(&mut self, lease: Option<&Lease>) -> Result<()> {
+        for Frame { input, output_len, output } in
+            self.frames.iter_mut().filter(|it| it.output.is_none())
+        {
+            let Some(lease) = lease else {
+                let mut values = vec![O::zeroed(); *output_len];
+                (self.in_software)(input.as_slice()?, &mut values)?;
+                *output = Some(Values::Plain(values));
+                continue;
+            };
+            if !matches!(input, Values::Pinned(buffer) if buffer.context() == lease.context()) {
+                let values = input.as_slice()?;
+                let mut moved = lease.host_buffer(values.len())?;
+                copy(moved.slice()?, values, self.copy_threads);
+                *input = Values::Pinned(moved);
+            }
+            let mut result =
+                pinned(&mut self.spare_outputs, *output_len, |len| lease.shared_buffer(len))?;
+            if let Values::Pinned(input) = input {
+                input.fill_with(|_| ())?;
+                result.cast::<u8>()?.fill(.., 0)?;
+                (self.on_device)(lease, input, &result)?;
+            }
+            result.fetch()?;
+            *output = Some(Values::Pinned(result));
+        }
+        Ok(())
+    }
+
+    /// Whether the oldest frame's result is there, after waiting for that if `block` is set.
+    fn await_oldest(&mut self, block: bool) -> Result<bool> {
+        if self.frames.is_empty() {
+            return Ok(false);
+        }
+        self.with_fallback(|stream, lease| {
+            stream.start_frames(lease)?;
+            match &stream.frames[0].output {
+                Some(Values::Pinned(result)) if block => result.transfer.wait().map(|()| true),
+                Some(Values::Pinned(result)) => result.transfer.is_done(),
+                _ => Ok(true),
+            }
+        })
+    }
+
+    fn recycle(&mut self) {
+        let Some(Frame { input, output, .. }) = self.popped.take() else { return };
+        if let (Values::Pinned(input), Some(Values::Pinned(output))) = (input, output) {
+            self.spare_inputs.push(input);
+            self.spare_outputs.push(output);
+        }
+    }
+}
+
+/// A spare buffer with room for `len` values, else a new one. No transfer of it is under way.
+fn pinned<T: Pod>(
+    spares: &mut Vec<HostBuffer<T>>,
+    len: usize,
+    new: impl FnOnce(usize) -> Result<HostBuffer<T>>,
+) -> Result<HostBuffer<T>> {
+    let mut buffer =
+        spares.pop().and_then(|spare| spare.resized(len)).map_or_else(|| new(len), Ok)?;
+    buffer.slice()?;
+    Ok(buffer)
+}
+
+/// One core copies at a fraction of the speed of a card's link.
+fn copy<T: Pod>(to: &mut [T], from: &[T], most_threads: usize) {
+    let (to, from) = (bytemuck::cast_slice_mut::<T, u8>(to), bytemuck::cast_slice::<T, u8>(from));
+    let threads = (from.len() / BYTES_PER_COPY_THREAD).clamp(1, most_threads);
+    let parts = std::sync::Mutex::new(to.chunks_mut(1 << 20).zip(from.chunks(1 << 20)));
+    let work = || {
+        while let Some((to, from)) = parts.lock().ok().and_then(|mut parts| parts.next()) {
+            to.copy_from_slice(from);
+        }
+    };
+    std::thread::scope(|scope| {
+        (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+        work();
+    });
+}
+
+impl<I, O> std::fmt::Debug for Stream<'_, I, O> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Stream").field("frames", &self.frames.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! Streams: their order, their bound, and where their frames go after a fault.
+
+use gpuhost::ErrorKind::{DeviceLost, Invalid};
+use gpuhost::{Error, Host, Request, Result, Stream};
+use gpuhost_harness::Machine;
+use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
+
+use crate::machines::*;
+
+fn doubling(host: &Host, request: Request) -> Stream<'static, f32, f32> {
+    host.stream(
+        request,
+        |gpu, x, sum| gpu.build(ADD)?.kernel("add")?.launch(x.len(), (x, x, sum)).map(drop),
+        |x, sum| {
+            sum.iter_mut().zip(x).for_each(|(sum, x)| *sum = x + x);
+            Ok(())
+        },
+    )
+}
+
+/// Passes frames of several lengths through, none among them, and checks each result.
+fn pass(stream: &mut Stream<'_, f32, f32>, frames: usize) -> Result<()> {
+    let frame = |number: usize, times| vec![(number * times) as f32; number % 5 * 20_000];
+    let (mut pushed, mut popped) = (0, 0);
+    while popped < frames {
+        if pushed < frames && !stream.is_full() {
+            stream.push(&frame(pushed, 1), pushed % 5 * 20_000)?;
+            pushed += 1;
+        } else {
+            assert!(stream.pop()? == Some(&frame(popped, 2)), "frame {popped}");
+            popped += 1;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_full_stream_takes_no_frame_until_a_result_is_popped() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let host = host();
+        for request in [Request::any(), Request::device("software")] {
+            let (mut stream, mut result) = (doubling(&host, request).depth(2), [0.0]);
+            assert!(!stream.is_ready() && stream.device().is_none());
+            stream.push(&[1.0], 1).and(stream.push_with(1, 1, |it| it[0] = 2.0)).unwrap();
+            fails(stream.push(&[3.0], 1), Invalid, "full");
+            fails(stream.pop_into(&mut []), Invalid, "has 1 values");
+            gpuhost_harness::eventually("a result is ready", || stream.is_ready().then_some(()));
+            assert!(stream.pop_into(&mut result).unwrap() && result == [2.0]);
+            assert_eq!(stream.pop().unwrap(), Some(&[4.0][..]));
+            pass(&mut stream, 11).unwrap();
+            assert_eq!(stream.pop().unwrap(), None);
+        }
+    });
+}
+
+#[test]
+fn frames_under_way_at_a_fault_are_done_again_on_the_next_device_and_then_in_software() {
+    let two_faulty_cards = |machine: &Machine| {
+        let fault =
+            |action| Fault::at(LAUNCH, action).while_exists(machine.path("armed")).from_call(6);
+        Scenario::with_devices([Device::gpu("Alpha"), Device::integrated_gpu("Beta")])
+            .fault(fault(Action::Segfault).on_device(0))
+            .fault(fault(Action::Reset).on_device(1))
+    };
+    Machine::inside(
+        || simulating(two_faulty_cards),
+        |machine| {
+            let host = host();
+            let alpha = host.find_device("alpha").unwrap().id;
+            machine.write("armed", "");
+            let mut stream = doubling(&host, Request::any());
+            pass(&mut stream, 30).unwrap();
+            assert!(stream.device().unwrap().is_software());
+            assert_eq!(stream.fell_back().unwrap().kind(), DeviceLost);
+            assert_eq!(host.status().faults.len(), 2);
+
+            let mut named = doubling(&host, Request::device(alpha));
+            fails(pass(&mut named, 30), DeviceLost, "Alpha");
+            fails(named.pop().map(drop), DeviceLost, "Alpha");
+        },
+    );
+}
+
+#[test]
+fn an_error_of_the_software_closure_ends_the_stream() {
+    Machine::inside(Machine::default, |_| {
+        let host = host();
+        let mut stream = host.stream::<u8, u8>(
+            Request::any(),
+            |_, _, _| Ok(()),
+            |_, _| Err(Error::invalid("no room")),
+        );
+        fails(stream.push(&[1], 1), Invalid, "no room");
+        fails(stream.pop().map(drop), Invalid, "no room");
+    });
+}
