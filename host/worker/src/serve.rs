@@ -55,6 +55,7 @@ pub fn serve(
         builder: None,
         rhythm: Rhythm::default(),
         instructions: Inbox::default(),
+        unpublished: Vec::new(),
         answered: 0,
         frame: Vec::new(),
         window: *WINDOW.start(),
@@ -78,6 +79,8 @@ struct Server<'a> {
     builder: Option<Builder>,
     rhythm: Rhythm,
     instructions: Inbox,
+    /// Finished commands that the host has not been told of.
+    unpublished: Vec<Ticket>,
     answered: u64,
     frame: Vec<u8>,
     window: usize,
@@ -177,30 +180,36 @@ impl Server<'_> {
                 }
                 _ => {}
             }
-            self.schedule.started(ticket, queue, is_running, |it| finish_early(channel, it));
+            self.schedule.started(ticket, queue, is_running, |it| self.unpublished.push(it));
+            if !self.unpublished.is_empty() {
+                self.publish();
+            }
         }
-        if channel.finished.load(SeqCst) != self.schedule.finished() {
-            channel.finished.store(self.schedule.finished(), SeqCst);
+        self.publish();
+        Ok(())
+    }
+
+    /// Tells the host what has finished. Waking it costs as much as a launch, so that is done once.
+    fn publish(&mut self) {
+        let (channel, finished) = (self.channel, self.schedule.finished());
+        let has_advanced = channel.finished.load(SeqCst) != finished;
+        if has_advanced {
+            channel.finished.store(finished, SeqCst);
+        }
+        self.unpublished.retain(|&it| it > finished);
+        if has_advanced || !self.unpublished.is_empty() {
+            self.unpublished.drain(..).for_each(|it| channel.finish_early(it));
             channel.host.notify();
         }
-        Ok(())
     }
 
     /// Asks the device what has finished, starts what follows, and returns whether anything has.
     fn poll(&mut self, timeout: Duration) -> Result<bool> {
-        let (channel, mut any) = (self.channel, false);
         for queue in QueueId::ALL {
             let before = self.schedule.running(queue);
             let running =
                 if before > 0 { self.queues[queue as usize].unfinished(timeout)? } else { 0 };
-            // Mostly the ticket is the oldest, and `finished` says the same a moment later.
-            let mut oldest = self.schedule.finished() + 1;
-            self.schedule.retire(queue, running, |ticket| {
-                any = true;
-                if std::mem::take(&mut oldest) != ticket {
-                    finish_early(channel, ticket);
-                }
-            });
+            self.schedule.retire(queue, running, |it| self.unpublished.push(it));
             if queue == QueueId::Main && running < before {
                 let was_slow =
                     std::mem::replace(&mut self.advanced_at, Instant::now()).elapsed() > SLOW;
@@ -208,11 +217,16 @@ impl Server<'_> {
                 self.window = if was_slow { *WINDOW.start() } else { wider.min(*WINDOW.end()) };
             }
         }
+        let mut any = !self.unpublished.is_empty();
         while let Some((ticket, reply)) = self.builder.as_mut().and_then(Builder::reply) {
             self.reply(ticket, reply)?;
             any = true;
         }
-        if any { self.submit().map(|()| true) } else { Ok(false) }
+        if any {
+            self.publish();
+            self.submit()?;
+        }
+        Ok(any)
     }
 
     /// Waits until a command or a build finishes or, while there is room for it, an instruction arrives.
@@ -298,11 +312,6 @@ fn unless_lost(result: Result<Reply>) -> Result<Result<Reply>> {
         Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
         result => Ok(result),
     }
-}
-
-fn finish_early(channel: &Channel, ticket: Ticket) {
-    channel.finish_early(ticket);
-    channel.host.notify();
 }
 
 fn broken(cause: io::Error) -> Error {

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use bytesize::ByteSize;
-use gpuhost::{Element, Error, Kernel, Parameter, ParameterKind, Result, Scalar};
+use gpuhost::{Element, Error, Format, Kernel, Parameter, ParameterKind, Result, Sampler, Scalar};
 
 use super::array::{Form, Input, new_draft};
 use super::buffers::{Declared, Layout};
 use super::item::Item;
-use super::scalars;
+use super::{images, scalars};
 use crate::arguments::Run;
 use crate::output::note;
 
@@ -35,6 +35,13 @@ pub enum Bound<'a> {
         input: Option<&'a Input>,
         output: Option<(&'a str, Form)>,
     },
+    Image {
+        format: Format,
+        size: [usize; 2],
+        input: Option<&'a Input>,
+        output: Option<(&'a str, Form)>,
+    },
+    Sampler(Sampler),
     /// A zeroed buffer of this many bytes.
     Scratch(usize),
     Value(Vec<u8>),
@@ -133,7 +140,9 @@ fn needs(parameter: &Parameter, trouble: &str) -> Error {
         ),
         ParameterKind::Local => format!("--scratch {name}=BYTES"),
         ParameterKind::Value => format!("--set {name}=VALUE"),
-        _ => return Error::invalid("`run` cannot pass images or samplers; the library can"),
+        ParameterKind::Image => format!("--in {name}=FILE.npy, --out {name}:TYPE=FILE.npy or both"),
+        ParameterKind::Sampler => format!("--set {name}=clamp,nearest"),
+        _ => return Error::invalid("`run` cannot pass a parameter of its kind"),
     };
     Error::invalid(format!("{trouble}; give it with {flags}"))
 }
@@ -172,6 +181,30 @@ impl Given {
                     None => declared.per_item(typed("--out")?, global),
                 };
                 self.buffer(form, scalar, declared, global)
+            }
+            (ParameterKind::Image, true, None, None) => {
+                let form = match (&self.input, self.scalar, &self.shape) {
+                    (Some(input), _, None) => input.form.clone(),
+                    (None, Some(scalar), shape) => {
+                        let usual = || global.iter().rev().copied().chain([4]).collect();
+                        Form {
+                            item: Item::number(scalar),
+                            shape: shape.clone().unwrap_or_else(usual),
+                        }
+                    }
+                    (Some(_), ..) => {
+                        return Err(Error::invalid("an image keeps its input's shape"));
+                    }
+                    (None, ..) => {
+                        return Err(needs(parameter, "the type of its channels is needed"));
+                    }
+                };
+                let (format, size) = images::layout(&form, self.scalar)?;
+                let output = self.output.as_deref().map(|path| (path, form));
+                Ok(Bound::Image { format, size, input: self.input.as_ref(), output })
+            }
+            (ParameterKind::Sampler, false, Some(words), None) => {
+                images::sampler(words).map(Bound::Sampler)
             }
             (ParameterKind::Buffer, false, None, Some(bytes)) => Ok(Bound::Scratch(bytes)),
             (ParameterKind::Local, false, None, Some(bytes)) => Ok(Bound::Local(bytes)),

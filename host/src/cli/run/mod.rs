@@ -3,6 +3,7 @@
 mod array;
 mod bindings;
 mod buffers;
+mod images;
 mod item;
 mod scalars;
 
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use gpuhost::bytemuck::{self, Pod, Zeroable};
 use gpuhost::{
-    Buffer, Bytes, Error, Grid, Host, KernelArg, Lease, Local, Null, Result, Source, Wait,
+    Buffer, Bytes, Error, Grid, Host, Image, KernelArg, Lease, Local, Null, Result, Source, Wait,
 };
 
 use self::array::{Form, unwritable};
@@ -25,6 +26,13 @@ use crate::output::{Output, note};
 #[bytemuck(crate = "gpuhost::bytemuck")]
 #[repr(transparent)]
 struct Untyped(u8);
+
+/// What an argument has on the device.
+enum Memory {
+    Buffer(Buffer<Untyped>),
+    Image(Image),
+    None,
+}
 
 /// A file's name, and what goes into it.
 type Saved<'a> = (&'a str, Form, Vec<u8>);
@@ -100,20 +108,31 @@ fn launch<'a>(
     let kernel = gpu.build(source)?.kernel(kernel)?;
     let bound = bindings.bind(&kernel)?;
     // All the room is found before any file is read.
-    let buffer = |bound: &Bound<'_>| match bound {
-        Bound::Buffer { layout, .. } => gpu.buffer(layout.bytes).map(Some),
-        Bound::Scratch(bytes) => gpu.buffer(*bytes).map(Some),
-        _ => Ok(None),
+    let memory = |bound: &Bound<'_>| match *bound {
+        Bound::Buffer { ref layout, .. } => gpu.buffer(layout.bytes).map(Memory::Buffer),
+        Bound::Scratch(bytes) => gpu.buffer(bytes).map(Memory::Buffer),
+        Bound::Image { format, size: [width, height], .. } => {
+            gpu.image(format, width, height).map(Memory::Image)
+        }
+        _ => Ok(Memory::None),
     };
-    let buffers: Vec<Option<Buffer<Untyped>>> = bound.iter().map(buffer).collect::<Result<_>>()?;
-    for pair in bound.iter().zip(&buffers) {
-        if let (Bound::Buffer { layout, input: Some(input), .. }, Some(buffer)) = pair {
-            buffer.write(0, bytemuck::cast_slice(&layout.to_buffer(input.values()?)))?;
+    let memory: Vec<_> = bound.iter().map(memory).collect::<Result<_>>()?;
+    for pair in bound.iter().zip(&memory) {
+        match pair {
+            (Bound::Buffer { layout, input: Some(input), .. }, Memory::Buffer(buffer)) => {
+                buffer.write(0, bytemuck::cast_slice(&layout.to_buffer(input.values()?)))?
+            }
+            (Bound::Image { input: Some(input), .. }, Memory::Image(image)) => {
+                image.write(image.area(), input.values()?, None)?
+            }
+            _ => {}
         }
     }
-    let arguments = bound.iter().zip(&buffers).map(|pair| -> Box<dyn KernelArg> {
+    let arguments = bound.iter().zip(&memory).map(|pair| -> Box<dyn KernelArg> {
         match pair {
-            (_, Some(buffer)) => Box::new(buffer),
+            (_, Memory::Buffer(buffer)) => Box::new(buffer),
+            (_, Memory::Image(image)) => Box::new(image),
+            (Bound::Sampler(sampler), _) => Box::new(*sampler),
             (Bound::Value(bytes), _) => Box::new(Bytes(bytes)),
             (Bound::Local(bytes), _) => Box::new(Local::of::<u8>(*bytes)),
             _ => Box::new(Null),
@@ -127,9 +146,15 @@ fn launch<'a>(
     drop(arguments);
 
     let mut results = Vec::new();
-    for pair in bound.into_iter().zip(&buffers) {
-        if let (Bound::Buffer { layout, output: Some((path, form)), .. }, Some(buffer)) = pair {
-            results.push((path, form, layout.to_array(buffer.cast()?.download()?)));
+    for pair in bound.into_iter().zip(&memory) {
+        match pair {
+            (Bound::Buffer { layout, output: Some((path, form)), .. }, Memory::Buffer(buffer)) => {
+                results.push((path, form, layout.to_array(buffer.cast()?.download()?)))
+            }
+            (Bound::Image { output: Some((path, form)), .. }, Memory::Image(image)) => {
+                results.push((path, form, image.download()?))
+            }
+            _ => {}
         }
     }
     Ok((results, time))

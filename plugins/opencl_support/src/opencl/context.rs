@@ -131,8 +131,9 @@ impl OpenDevice {
                 .map(|made| Handle::new(made, queue::release_command_queue))
                 .ok()
             };
-            self.queues.iter_mut().for_each(|queue| queue.events.synchronize());
         }
+        let others = self.queues.iter_mut().enumerate().filter(|it| it.0 != self.active);
+        others.for_each(|(_, queue)| queue.events.synchronize());
         self.queues[self.active].unflushed = true;
         self.raw_queue(self.active)
     }

@@ -66,13 +66,12 @@ pub struct Events {
     count: usize,
     /// The launches since the latest event, and the last of them.
     open_run: Option<(usize, Label)>,
-    /// The latest finished event. Releasing it can wait until there is nothing better to do.
+    /// The latest finished event. [`Events::synchronize`] can wait until there is nothing better to do.
     spent: Option<Handle>,
     retired_at: Option<Instant>,
     /// For a CPU device, whose callbacks are prompt. A GPU's driver is cheaper to poll.
     completion: Option<Arc<Completion>>,
     waits_for_slow_commands: bool,
-    synchronizes: bool,
 }
 
 #[derive(Default)]
@@ -91,13 +90,14 @@ impl Events {
             retired_at: None,
             completion: use_callbacks.then(Arc::default),
             waits_for_slow_commands,
-            synchronizes: false,
         }
     }
 
-    /// From now on another queue may use what these commands write. Only a wait makes that safe.
+    /// Makes what the finished commands wrote visible to other queues, which takes a wait.
     pub fn synchronize(&mut self) {
-        self.synchronizes = true;
+        if let Some(latest) = self.spent.take() {
+            let _ = event::wait_for_events(&[latest.raw()]);
+        }
     }
 
     /// Follows the event that an enqueue returned.
@@ -157,7 +157,7 @@ impl Events {
     /// Counts the unfinished commands, after sleeping for up to `timeout` if none has finished.
     pub fn unfinished(&mut self, queue: cl_command_queue, timeout: Duration) -> Result<usize> {
         if !self.retire()? {
-            self.spent = None;
+            self.synchronize();
             if let Some(oldest) = self.running.front_mut().filter(|_| self.waits_for_slow_commands)
             {
                 oldest.wait_if_slow()?;
@@ -187,7 +187,7 @@ impl Events {
                 .map_err(lost)?
                 .to_int()
             {
-                CL_COMPLETE if self.synchronizes || matches!(label, Label::Download(_)) => {
+                CL_COMPLETE if matches!(label, Label::Download(_)) => {
                     event::wait_for_events(&[event.raw()]).map_err(lost)?
                 }
                 CL_COMPLETE => {}

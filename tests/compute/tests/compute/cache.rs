@@ -129,3 +129,19 @@ fn the_cache_drops_the_least_recently_used_at_its_limit_and_can_be_cleared() {
     project.machine.gpuhost("cache clear").exits(0).says("0 compiled programs");
     assert!(project.rebuilds(""));
 }
+
+#[test]
+fn forty_programs_that_are_used_in_turn_stay_loaded() {
+    let fault = gpuhost_harness::simulated::Action::Segfault;
+    Machine::inside(
+        || with_fault(Fault::at("clBuildProgram", fault)),
+        |machine| {
+            let host = host();
+            let gpu = lease(&host, "alpha");
+            let build = |number| gpu.build(&*format!("kernel void k{number}() {{}}")).unwrap();
+            (0..40).for_each(|number| drop(build(number)));
+            machine.write("armed", "");
+            assert!((0..40).all(|number| build(number).kernel(&format!("k{number}")).is_ok()));
+        },
+    );
+}

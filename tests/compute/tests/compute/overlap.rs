@@ -1,7 +1,5 @@
 //! Commands that overlap and still take effect in order, and calls that wait for no kernel.
 
-use std::sync::Arc;
-use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
 use gpuhost::ErrorKind::{Cancelled, Invalid, Unsupported, WrongAnswer};
@@ -9,6 +7,7 @@ use gpuhost::{Area, Cancel, Format, Host, Lease, Pending, Request, Source};
 use gpuhost_examples::graph;
 use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
 use gpuhost_harness::{Machine, eventually};
+use pollster::block_on;
 
 use crate::machines::*;
 
@@ -130,23 +129,6 @@ fn a_build_and_the_end_of_another_lease_pass_a_launch() {
         drop(other);
         assert_eq!(data.download().unwrap(), [5]);
     });
-}
-
-fn block_on<T>(future: impl IntoFuture<Output = T>) -> T {
-    struct Unpark(std::thread::Thread);
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-    let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
-    let mut future = std::pin::pin!(future.into_future());
-    loop {
-        match future.as_mut().poll(&mut std::task::Context::from_waker(&waker)) {
-            Poll::Ready(value) => return value,
-            Poll::Pending => std::thread::park(),
-        }
-    }
 }
 
 #[test]

@@ -14,6 +14,14 @@ const KERNELS: &str = "
     kernel void pairs(global float2 *v) { v[get_global_id(0)] = v[get_global_id(0)].yx; }
     kernel void items(global item *v) { v[get_global_id(0)].weight += v[get_global_id(0)].tag; }
     kernel void bytes(global char *v) { v[get_global_id(0)] += 1; }
+    kernel void floats(read_only image2d_t from, sampler_t s, write_only image2d_t v) {
+        int2 at = (int2)(get_global_id(0), get_global_id(1));
+        write_imagef(v, at, read_imagef(from, s, at + (int2)(1, 0)));
+    }
+    kernel void integers(read_only image2d_t from, write_only image2d_t v) {
+        int2 at = (int2)(get_global_id(0), get_global_id(1));
+        write_imageui(v, at, read_imageui(from, at) + 1);
+    }
     kernel void reals(global real *v, real x) { v[get_global_id(0)] = x; }";
 
 fn prepared(script: &str) -> Machine {
@@ -121,4 +129,43 @@ fn under_oclgrind_a_stray_write_is_reported() {
     let mut command = machine.command("oclgrind");
     command.arg(built("gpuhost")).args("run k.cl --kernel k --global 1 --out o=o.npy".split(' '));
     Ran::of(&mut command).exits(0).says("Invalid write").says("on Oclgrind");
+}
+
+#[test]
+fn arrays_are_images_of_the_type_that_the_kernel_reads() {
+    let machine = prepared(
+        "
+rgba = np.arange(24, dtype='u1').reshape(2, 3, 4); np.save('rgba', np.asfortranarray(rgba))
+np.save('rgb', rgba[..., :3]); np.save('grey', rgba[..., 0].astype('>f4'))",
+    );
+    let run = |flags: &str| machine.gpuhost(&format!("run k.cl --global 3,2 --kernel {flags}"));
+    for (flags, holds) in [
+        (
+            "floats --in from:f32=rgba.npy --set s=clamp --out v:f32=out.npy",
+            "np.allclose(out * 255, np.load('rgba.npy')[:, [1, 2, 2]])",
+        ),
+        (
+            "floats --in from=grey.npy --set s=Nearest,border --out v:f32=out.npy --shape v=2,3",
+            "out.tolist() == [[4, 8, 0], [16, 20, 0]]",
+        ),
+        (
+            "integers --in from:u32=rgba.npy --out v:u8=out.npy",
+            "out.dtype == 'u1' and (out == np.load('rgba.npy') + 1).all()",
+        ),
+    ] {
+        run(flags).exits(0);
+        numpy(&machine, &format!("out = np.load('out.npy'); assert {holds}, out"));
+    }
+    for (flags, words) in [
+        ("integers --in from=rgba.npy --out v:u8=out.npy", "`:u32` for read_imageui"),
+        ("integers --in from:u32=grey.npy --out v:u8=out.npy", "is read as u32"),
+        ("integers --in from:u32=rgb.npy --out v:u8=out.npy", "fourth channel"),
+        ("integers --in from:u32=rgba.npy --out v=out.npy", "--out v:TYPE="),
+        (
+            "floats --in from=grey.npy --set s=clamp,border --out v:f32=out.npy",
+            "\"border\" does not fit",
+        ),
+    ] {
+        assert!(run(flags).exits(2).err.contains(words), "{flags}");
+    }
 }

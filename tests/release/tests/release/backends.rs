@@ -39,7 +39,10 @@ fn a_back_end_of_version_1_still_runs_work() {
     Machine::inside(
         || with_plugins(Machine::default(), &["old_backend"]),
         |machine| {
-            adds_through_the_host("Slide rule");
+            let host = adds_through_the_host("Slide rule");
+            let gpu = host.lease(Request::any().language("abacus")).unwrap();
+            let buffer = gpu.upload(&[1u8, 2]).unwrap();
+            assert_eq!(buffer.view_of(..1).unwrap_err().kind(), ErrorKind::Unsupported);
             machine.gpuhost("doctor").says("old: it slides");
         },
     );

@@ -9,7 +9,7 @@ use gpuhost_harness::{Machine, Ran, Value, built};
 
 use crate::repository;
 
-fn assert_snapshot(name: &str, today: &str) {
+pub fn assert_snapshot(name: &str, today: &str) {
     let path = repository("tests/release/snapshots").join(name);
     if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
         std::fs::write(&path, today).unwrap();

@@ -106,6 +106,38 @@ fn every_command_and_reply_of_version_1_keeps_its_bytes() {
     assert_eq!(today, include_str!("../../version_1/commands.txt"));
 }
 
+#[test]
+fn the_commands_of_later_versions_keep_their_bytes() {
+    let (id, other) = (ResourceId(1), ResourceId(2));
+    let region = |memory, pitch| Region { memory, origin: [3, 4, 5], pitch };
+    let mut commands = vec![
+        Command::Describe(id),
+        Command::CopyRegion {
+            from: region(id, Some(6)),
+            to: region(other, None),
+            size: [7, 8, 9],
+            unit: 10,
+        },
+        Command::CreateVolume { id, format: Format::RGBA8, size: [3, 4, 5], is_array: true },
+        Command::CreateView { id, buffer: other, offset: 3, len: 4 },
+        Command::CreateShared { id, memory: other, len: 3 },
+    ];
+    use Property::*;
+    let properties = [
+        WorkGroupMultiple,
+        PrivateMemory,
+        LocalMemory,
+        VectorWidth(Scalar::F32),
+        ViewAlignment,
+        Native(9),
+    ];
+    commands
+        .extend(properties.map(|property| Command::Property { kernel: Some((id, 2)), property }));
+    let today = commands.iter().map(bytes).chain([bytes(&Reply::Bytes(vec![1, 2]))]);
+    let today: String = today.map(|bytes| hex(&bytes) + "\n").collect();
+    crate::snapshots::assert_snapshot("commands.txt", &today);
+}
+
 /// Whether `today` has all that `frozen` has. Objects may have gained keys.
 fn keeps(today: &Value, frozen: &Value) -> bool {
     match (today, frozen) {
