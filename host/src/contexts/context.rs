@@ -37,7 +37,7 @@ impl DeviceContext {
         DeviceContext {
             serial: gpuhost_system::identity::unique(),
             programs: Programs::new(runtime.clone(), target.clone(), connection.clone()),
-            transfers: Transfers::new(connection.clone(), &target.raw),
+            transfers: Transfers::new(connection.clone(), &target.raw, runtime.in_process),
             target,
             connection,
             users,

@@ -9,6 +9,7 @@ use gpuhost_plugin_api::wire::{BuildOutcome, ContextApi, Object, Resource};
 use gpuhost_plugin_api::{DeviceId, DeviceInfo, Error, ErrorKind, Result, Source};
 use gpuhost_worker::protocol::{LeaseId, Owner, Ticket, memory_in, memory_of};
 
+use super::connection::Held;
 use super::context::DeviceContext;
 use super::ledger::{Ledger, Shortage, Waited};
 use super::link::{Link, OwnedLink};
@@ -105,6 +106,26 @@ impl ContextHandle {
     }
 }
 
+/// Room for a buffer or an image.
+struct Reserved {
+    id: ResourceId,
+    held: Option<Arc<Held>>,
+    context: Arc<DeviceContext>,
+}
+
+impl Resource for Reserved {
+    fn id(&self) -> Result<ResourceId> {
+        Ok(self.id)
+    }
+}
+
+impl Drop for Reserved {
+    fn drop(&mut self) {
+        drop(self.held.take());
+        self.context.transfers.direct.iter().for_each(|direct| direct.release(self.id));
+    }
+}
+
 impl ContextApi for ContextHandle {
     fn device(&self) -> Result<(DeviceId, DeviceInfo)> {
         Ok((*self.context.target.shown).clone())
@@ -122,7 +143,8 @@ impl ContextApi for ContextHandle {
     fn reserve(&self, bytes: u64) -> Result<Arc<dyn Resource>> {
         self.alive()?;
         let reserved = self.context.connection.reserve(self.caller(), bytes);
-        Ok(reserved.map_err(|shortage| self.out_of_memory(bytes, shortage))?)
+        let held = reserved.map_err(|shortage| self.out_of_memory(bytes, shortage))?;
+        Ok(Arc::new(Reserved { id: held.id, held: Some(held), context: self.context.clone() }))
     }
 
     fn share(&self, bytes: usize) -> Result<(ResourceId, SharedMemory)> {
@@ -143,12 +165,20 @@ impl ContextApi for ContextHandle {
     }
 
     fn call(&self, command: &Command) -> Result<Reply> {
-        match *command {
-            Command::Native(_) => self.context.lend_native()?,
-            Command::CreateView { id, buffer, .. } => self.ledger(|it| it.add_view(id, buffer)),
+        let call = self.begin_on(empty(), false);
+        match (command, &self.context.transfers.direct) {
+            (Command::Native(_), _) => self.context.lend_native()?,
+            (&Command::CreateView { id, buffer, .. }, _) => {
+                self.ledger(|it| it.add_view(id, buffer))
+            }
+            (&Command::CreateBuffer { id, len, zeroed }, Some(direct)) => {
+                if let Some(reply) = direct.create(id, len, zeroed) {
+                    return Ok(reply);
+                }
+            }
             _ => {}
         }
-        self.begin_on(empty(), false).link()?.link.call(command)
+        call.link()?.link.call(command)
     }
 
     fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {

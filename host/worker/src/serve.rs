@@ -156,7 +156,8 @@ impl Server<'_> {
     /// Gives the device every command that can start.
     fn submit(&mut self) -> Result<()> {
         let channel = self.channel;
-        while let Some((ticket, queue, Work(owner, command))) = self.schedule.next(self.window) {
+        while let Some((ticket, queue, Work(owner, mut command))) = self.schedule.next(self.window)
+        {
             let is_launch = matches!(command, Command::Launch(_));
             let cancellation = owner
                 .filter(|_| is_launch)
@@ -169,6 +170,12 @@ impl Server<'_> {
                 None => unless_lost(self.queues[queue as usize].submit(&command))?
                     .map_err(Cause::Failed),
             };
+            if matches!(&outcome, Err(Cause::Failed(it)) if it.kind() == ErrorKind::OutOfMemory) {
+                match self.schedule.retry_after_releases(ticket, Work(owner, command)) {
+                    Some(work) => command = work.1,
+                    None => continue,
+                }
+            }
             let is_running = outcome == Ok(Reply::Queued);
             match (owner, outcome) {
                 (None, Err(Cause::Failed(error))) => self.reply(ticket, Err(error))?,

@@ -4,6 +4,7 @@
 //! thread brings a [`StagingBuffer`] of pinned memory.
 
 mod copy_threads;
+mod direct;
 mod download;
 mod pinned;
 mod split;
@@ -20,6 +21,7 @@ use gpuhost_worker::protocol::Ticket;
 use parking_lot::{Mutex, MutexGuard};
 
 use self::copy_threads::CopyThreads;
+use self::direct::DirectBuffers;
 use self::download::Download;
 use self::pinned::Pinned;
 use self::split::Split;
@@ -36,6 +38,8 @@ const HELPERS_STAY_AWAKE: Duration = Duration::from_micros(200);
 
 pub struct Transfers {
     connection: Arc<Connection>,
+    /// Only in a worker: in this process the application may queue work that no ticket stands for.
+    pub direct: Option<DirectBuffers>,
     most_threads: usize,
     is_discrete: bool,
     /// Each is held for a whole transfer, which bounds the buffers however many threads share the
@@ -51,7 +55,7 @@ struct Resources {
 }
 
 impl Transfers {
-    pub fn new(connection: Arc<Connection>, device: &DeviceInfo) -> Self {
+    pub fn new(connection: Arc<Connection>, device: &DeviceInfo, in_process: bool) -> Self {
         // A CPU device copies too, and the worker needs a core of its own.
         let (cores, is_cpu) = (
             std::thread::available_parallelism().map_or(1, usize::from),
@@ -64,6 +68,8 @@ impl Transfers {
             Mutex::new(Resources { buffers: Vec::new(), helpers, moved_bytes: 0 })
         };
         Transfers {
+            direct: (device.shares_memory && !in_process)
+                .then(|| DirectBuffers::new(connection.clone(), device)),
             connection,
             most_threads,
             is_discrete: !is_cpu && !device.integrated,
@@ -80,6 +86,11 @@ impl Transfers {
         data: &[u8],
         pitch: usize,
     ) -> Result<Ticket> {
+        if let Some(ticket) =
+            self.direct.as_ref().map_or(Ok(None), |it| it.write(link, to, data))?
+        {
+            return Ok(ticket);
+        }
         let (mut resources, threads) = self.prepare(&self.uploads, to)?;
         // Each piece costs a command, so threads that overlap one another take few and large ones.
         let piece = match threads {
@@ -108,6 +119,11 @@ impl Transfers {
         data: &mut [u8],
         pitch: usize,
     ) -> Result<Ticket> {
+        if let Some(ticket) =
+            self.direct.as_ref().map_or(Ok(None), |it| it.read(link, from, data))?
+        {
+            return Ok(ticket);
+        }
         let (mut resources, threads) = self.prepare(&self.downloads, from)?;
         let split = Split::new(from, pitch, from.size() / 4)?;
         let download =

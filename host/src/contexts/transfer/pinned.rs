@@ -36,6 +36,12 @@ impl Pinned {
         Ok(())
     }
 
+    pub fn clear(&mut self) -> Result<()> {
+        let len = self.memory.size();
+        // SAFETY: as in `write`.
+        self.memory.address(0, len).map(|start| unsafe { start.write_bytes(0, len) })
+    }
+
     pub fn write(&mut self, offset: usize, source: &[u8]) -> Result<()> {
         let (target, len) = (self.memory.address(offset, source.len())?, source.len());
         // SAFETY: `address` checked the range, and `&mut self` keeps other threads away.

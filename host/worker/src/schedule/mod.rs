@@ -160,6 +160,25 @@ impl<T> Schedule<T> {
         }
     }
 
+    /// Takes back a command from [`Schedule::next`] that found no memory, to start it again after
+    /// the releases that it has passed. Gives it back if there are none.
+    pub fn retry_after_releases(&mut self, ticket: Ticket, work: T) -> Option<T>
+    where
+        T: AsRef<Command>,
+    {
+        let is_release =
+            |node: &Node<T>| matches!(node.work.as_ref().map(T::as_ref), Some(Command::Release(_)));
+        let passed: Vec<_> =
+            self.nodes.range(..ticket).filter(|it| is_release(it.1)).map(|it| *it.0).collect();
+        let Some(node) = self.nodes.get_mut(&ticket).filter(|_| !passed.is_empty()) else {
+            return Some(work);
+        };
+        node.after.extend(passed);
+        node.work = Some(work);
+        self.candidates.insert(ticket);
+        None
+    }
+
     /// Notes how many commands are still running on a queue, and calls `finished` for the others.
     pub fn retire(&mut self, queue: QueueId, running: usize, mut finished: impl FnMut(Ticket)) {
         loop {

@@ -134,10 +134,10 @@ fn the_cache_drops_the_least_recently_used_at_its_limit_and_can_be_cleared() {
 fn forty_programs_that_are_used_in_turn_stay_loaded() {
     let fault = gpuhost_harness::simulated::Action::Segfault;
     Machine::inside(
-        || with_fault(Fault::at("clBuildProgram", fault)),
+        || crate::machines::with_fault(Fault::at("clBuildProgram", fault)),
         |machine| {
-            let host = host();
-            let gpu = lease(&host, "alpha");
+            let host = crate::machines::host();
+            let gpu = crate::machines::lease(&host, "alpha");
             let build = |number| gpu.build(&*format!("kernel void k{number}() {{}}")).unwrap();
             (0..40).for_each(|number| drop(build(number)));
             machine.write("armed", "");

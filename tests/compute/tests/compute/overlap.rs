@@ -15,12 +15,20 @@ use crate::machines::*;
 const LEN: usize = 1 << 17;
 
 #[test]
-fn random_commands_take_effect_in_order_on_a_card_and_in_process() {
+fn random_commands_take_effect_in_order_in_a_cards_memory_in_shared_memory_and_in_process() {
+    let devices = || [Device::gpu("Alpha"), Device::integrated_gpu("Beta"), Device::cpu("Gamma")];
     Machine::inside(
-        || simulating(|_| Scenario::with_devices([Device::gpu("Alpha")])),
+        || simulating(|_| Scenario::with_devices(devices())),
         |_| {
-            for (host, seeds) in [(host(), 0..8), (in_process(), 8..10)] {
-                let gpu = lease(&host, "alpha");
+            let (isolated, in_process) = (host(), in_process());
+            for (host, device, is_shared, seeds) in [
+                (&isolated, "alpha", false, 0..8),
+                (&isolated, "beta", true, 8..12),
+                (&isolated, "gamma", true, 12..16),
+                (&in_process, "alpha", false, 16..18),
+            ] {
+                let gpu = lease(host, device);
+                assert_eq!(gpu.device().shares_memory, is_shared, "{device}");
                 seeds.for_each(|seed| assert!(graph::check(&gpu, seed, 120, LEN).unwrap() > 4));
             }
         },
@@ -175,12 +183,29 @@ fn a_dropped_task_leaves_the_queue_for_a_card() {
 #[test]
 fn a_buffer_that_takes_a_freed_ones_place_reads_as_zeroes() {
     on_each_driver(|gpu| {
-        for _ in 0..3 {
-            let buffer = gpu.buffer::<u8>(100_000).unwrap();
+        for len in [100_000, 300_000].into_iter().cycle().take(8) {
+            let buffer = gpu.buffer::<u8>(len).unwrap();
             assert!(buffer.download().unwrap().iter().all(|&it| it == 0));
             buffer.fill(.., 9).unwrap();
         }
     });
+}
+
+#[test]
+fn an_allocation_waits_for_the_memory_of_dropped_buffers_if_it_must() {
+    Machine::inside(
+        || simulating(|_| Scenario::with_devices([Device::gpu("Alpha").global_memory(64 << 20)])),
+        |_| {
+            let host = host();
+            let gpu = lease(&host, "alpha");
+            let kernel = gpu.build(graph::KERNEL).unwrap().kernel("mix_into").unwrap();
+            for _ in 0..3 {
+                let [to, from, _unused] = [(); 3].map(|()| gpu.buffer::<u32>(4 << 20).unwrap());
+                kernel.launch(1, (&to, &from, 50_000_000u32)).unwrap();
+            }
+            gpu.finish().unwrap();
+        },
+    );
 }
 
 #[test]

@@ -1,0 +1,108 @@
+//! Where a device's memory is the host's, a large buffer lives in memory that both processes map,
+//! and a slice is copied straight to and from it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, Span, Staging};
+use gpuhost_plugin_api::{DeviceInfo, Result};
+use gpuhost_worker::protocol::Ticket;
+use parking_lot::Mutex;
+
+use super::pinned::Pinned;
+use crate::contexts::connection::Connection;
+use crate::contexts::link::OwnedLink;
+
+/// Below this, a second copy takes less time than the trip to the worker.
+const LEAST_BYTES: usize = 256 << 10;
+/// A page's first use costs several copies of it, so the memory of freed buffers is used again.
+const SPARE_BYTES: usize = 256 << 20;
+
+pub struct DirectBuffers {
+    connection: Arc<Connection>,
+    is_coherent: bool,
+    live: Mutex<HashMap<ResourceId, Arc<Memory>>>,
+    /// Oldest first, each with the ticket after which the device has let go of it.
+    spares: Mutex<Vec<(Ticket, Arc<Memory>)>>,
+}
+
+struct Memory {
+    id: ResourceId,
+    size: usize,
+    bytes: Mutex<Pinned>,
+}
+
+impl DirectBuffers {
+    pub fn new(connection: Arc<Connection>, device: &DeviceInfo) -> Self {
+        let (live, spares) = Default::default();
+        DirectBuffers { connection, is_coherent: device.coherent, live, spares }
+    }
+
+    /// Makes a buffer. `None` leaves it to the driver's own memory.
+    pub fn create(&self, id: ResourceId, len: usize, zeroed: bool) -> Option<Reply> {
+        let size = len.checked_next_multiple_of(4096).filter(|_| len >= LEAST_BYTES)?;
+        let link = self.connection.link().ok()?;
+        let is_free =
+            |(ticket, it): &mut (_, Arc<Memory>)| it.size == size && link.finished() >= *ticket;
+        let spare = self.spares.lock().extract_if(.., is_free).next();
+        let memory = match spare {
+            Some((_, memory)) if zeroed => {
+                Some(memory).filter(|it| it.bytes.lock().clear().is_ok())?
+            }
+            Some((_, memory)) => memory,
+            None => {
+                let (id, memory) = self.connection.share(size).ok()?;
+                Arc::new(Memory { id, size, bytes: Mutex::new(Pinned::new(memory, false).ok()?) })
+            }
+        };
+        let reply = link.call(&Command::CreateShared { id, memory: memory.id, len }).ok()?;
+        self.live.lock().insert(id, memory);
+        Some(reply)
+    }
+
+    /// Call it once the buffer's release is queued.
+    pub fn release(&self, id: ResourceId) {
+        let memory = self.live.lock().remove(&id).filter(|it| it.size <= SPARE_BYTES);
+        let Some((link, memory)) = self.connection.opened().zip(memory) else { return };
+        let mut spares = self.spares.lock();
+        spares.push((link.last(), memory));
+        while spares.iter().map(|(_, it)| it.size).sum::<usize>() > SPARE_BYTES {
+            spares.remove(0);
+        }
+    }
+
+    /// `None` leaves it to staging memory, as while the device may be using the buffer.
+    pub fn write(&self, link: OwnedLink<'_>, to: Span, data: &[u8]) -> Result<Option<Ticket>> {
+        let Some(((memory, from), last)) = self.place(to).zip(idle_at(link)?) else {
+            return Ok(None);
+        };
+        memory.bytes.lock().write(from.offset, data)?;
+        if self.is_coherent {
+            Ok(Some(last))
+        } else {
+            link.submit(&Command::Write { to, from }).map(Some)
+        }
+    }
+
+    /// `None` leaves it to staging memory.
+    pub fn read(&self, link: OwnedLink<'_>, from: Span, data: &mut [u8]) -> Result<Option<Ticket>> {
+        let Some((memory, to)) = self.place(from) else { return Ok(None) };
+        let idle = idle_at(link)?.filter(|_| self.is_coherent);
+        let ticket = idle.map_or_else(|| link.submit(&Command::Read { from, to }), Ok)?;
+        link.wait(ticket, true)?;
+        memory.bytes.lock().read(to.offset, data, from.size()).map(|()| Some(ticket))
+    }
+
+    fn place(&self, span: Span) -> Option<(Arc<Memory>, Staging)> {
+        let Span::Bytes { buffer, offset, len: LEAST_BYTES.. } = span else { return None };
+        let memory = self.live.lock().get(&buffer)?.clone();
+        let staging = Staging { memory: memory.id, offset };
+        Some((memory, staging))
+    }
+}
+
+/// The latest ticket, if everything has finished.
+fn idle_at(link: OwnedLink<'_>) -> Result<Option<Ticket>> {
+    let last = link.link.last();
+    Ok((link.link.finished() >= last && link.wait(last, false)?).then_some(last))
+}
