@@ -65,13 +65,14 @@ impl Compiler<'_> {
             let mut program = Program::with_all_kernels(program)?;
             let kernels =
                 program.kernels.iter().map(|it| self.signature(&it.name, it.handle.raw()));
-            let kernels: Vec<_> = kernels
+            let mut kernels: Vec<_> = kernels
                 .collect::<Result<_, _>>()
                 .map_err(|code| codes::failed("describing a kernel", code))?;
             let description = &mut program.description;
-            if plan.spirv().is_empty() {
-                description.types = self.probe_types(&kernels, unit);
-            }
+            description.types = match plan.spirv() {
+                [] => self.probe_types(&kernels, unit),
+                _ => types::without_signs(&mut kernels),
+            };
             description.types.extend(types::images(&kernels));
             let inputs = |(kernel, signature): (&Kernel, &Signature)| {
                 (0..)

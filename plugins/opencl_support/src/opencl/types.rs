@@ -144,6 +144,18 @@ pub fn images(kernels: &[Signature]) -> impl Iterator<Item = TypeInfo> {
     })
 }
 
+/// SPIR-V's integers have no sign, and a driver makes one up. So its types are described as
+/// typedefs are, whose arguments may differ in sign.
+pub fn without_signs(kernels: &mut [Signature]) -> Vec<TypeInfo> {
+    let describe = |parameter: &mut gpuhost_plugin_api::Parameter| {
+        let (element, mut info) = (parameter.element.take()?, TypeInfo::default());
+        (info.name, info.size, info.element) =
+            (parameter.type_name.clone(), element.size(), Some(element));
+        Some(info)
+    };
+    kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters).filter_map(describe).collect()
+}
+
 fn image_kind(place: usize) -> ImageKind {
     match IMAGES.get(place).copied() {
         Some("image2d_t") => ImageKind::TwoDimensional,
