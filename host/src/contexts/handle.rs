@@ -41,7 +41,7 @@ impl Drop for Call<'_> {
         self.handle.ledger(|ledger| {
             ledger.end_call(self.owner, last);
             if let Some(ticket) = self.queued {
-                ledger.queued(self.owner, ticket, |it| it <= finished);
+                ledger.queued(self.owner, ticket, finished);
             }
         });
     }

@@ -64,8 +64,10 @@ impl Programs {
         })?;
         if is_reusable {
             let mut kept = self.kept.lock();
-            let any = kept.keys().min_by_key(|other| kept.hasher().hash_one((other, key))).copied();
-            any.filter(|_| kept.len() >= KEPT).and_then(|it| kept.remove(&it));
+            if kept.len() >= KEPT {
+                let any = kept.keys().min_by_key(|other| kept.hasher().hash_one((other, key)));
+                any.copied().and_then(|it| kept.remove(&it));
+            }
             kept.insert(key, loaded.clone());
         }
         Ok(loaded)

@@ -32,14 +32,13 @@ impl Queue {
         reply
     }
 
-    /// Asks the device what has finished, and returns whether anything more has.
-    pub fn poll(&mut self, timeout: Duration) -> Result<bool> {
-        if self.running.is_empty() {
-            return Ok(false);
+    /// Asks the device what has finished.
+    pub fn poll(&mut self, timeout: Duration) -> Result<()> {
+        if !self.running.is_empty() {
+            let finished = self.running.len().saturating_sub(self.device.unfinished(timeout)?);
+            self.running.drain(..finished);
         }
-        let finished = self.running.len().saturating_sub(self.device.unfinished(timeout)?);
-        self.running.drain(..finished);
-        Ok(finished > 0)
+        Ok(())
     }
 
     /// How many commands the device has not finished.

@@ -186,10 +186,10 @@ impl Ledger {
         }
     }
 
-    /// Notes whose a ticket is, and forgets that owner's oldest while they have finished.
-    pub fn queued(&mut self, owner: Owner, ticket: Ticket, has_finished: impl Fn(Ticket) -> bool) {
+    /// Notes whose a ticket is, and forgets that owner's tickets up to `finished`.
+    pub fn queued(&mut self, owner: Owner, ticket: Ticket, finished: Ticket) {
         if let Some(Account { queued, .. }) = self.account(owner) {
-            queued.drain(..queued.iter().take_while(|&&it| has_finished(it)).count());
+            queued.drain(..queued.iter().take_while(|&&it| it <= finished).count());
             queued.push_back(ticket);
         }
         if self.leases.len() > 1 {
