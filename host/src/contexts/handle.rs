@@ -183,7 +183,10 @@ impl ContextApi for ContextHandle {
 
     fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {
         let mut call = self.begin_on(once(memory_in(&to)), false);
-        call.queued = Some(self.context.transfers.write(call.link()?, to, data, pitch)?);
+        let link = call.link()?;
+        let ticket = self.context.transfers.write(link, to, data, pitch)?;
+        // A direct copy queues nothing, and gives a finished ticket that may be another lease's.
+        call.queued = Some(ticket).filter(|&it| it > link.link.finished());
         Ok(())
     }
 
