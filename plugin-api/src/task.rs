@@ -1,6 +1,7 @@
 //! Work that goes on while its caller does something else.
 
 use std::pin::Pin;
+use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{self, Poll, Waker};
 
@@ -47,12 +48,35 @@ impl<T: Send + 'static> Task<T> {
     pub(crate) fn spawn(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
         let task = Task::new(State::Running(None));
         let shared = task.shared.clone();
-        let run = move || shared.finish(crate::abi::contain(work));
-        if let Err(cause) = std::thread::Builder::new().name("gpuhost-task".into()).spawn(run) {
-            task.shared.finish(Err(Error::io("start a thread", cause)));
-        }
+        hand_over(Box::new(move || {
+            let running = shared.clone();
+            let run = move || running.finish(crate::abi::contain(work));
+            if let Err(cause) = thread().spawn(run) {
+                shared.finish(Err(Error::io("start a thread", cause)));
+            }
+        }));
         task
     }
+}
+
+type Start = Box<dyn FnOnce() + Send>;
+
+/// Starting a thread can take a good part of a frame, so each calling thread has one that does it.
+/// A task's own thread is never used again, since leases are known by the thread that took them.
+fn hand_over(start: Start) {
+    thread_local! {
+        static STARTER: Sender<Start> = {
+            let (starter, starts) = channel::<Start>();
+            let _ = thread().spawn(|| starts.into_iter().for_each(|start| start()));
+            starter
+        };
+    }
+    let starter = STARTER.try_with(Sender::clone).unwrap_or_else(|_| channel().0);
+    starter.send(start).unwrap_or_else(|unsent| unsent.0());
+}
+
+fn thread() -> std::thread::Builder {
+    std::thread::Builder::new().name("gpuhost-task".into())
 }
 
 impl<T> Task<T> {

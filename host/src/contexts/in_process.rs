@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, SharedMemory};
 use gpuhost_plugin_api::{DeviceKind, ErrorKind, Result};
 use gpuhost_system::Handle;
-use gpuhost_worker::channel::Spin;
+use gpuhost_worker::channel::{Spin, poll_interval};
 use gpuhost_worker::protocol::{Owner, Ticket};
-use gpuhost_worker::queue::{Queue, poll_interval};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Target;
+use super::in_order_queue::Queue;
 use super::link::Link;
 use super::watchdog::Watchdog;
 

@@ -5,6 +5,7 @@ mod context;
 mod device_contexts;
 mod handle;
 mod health;
+mod in_order_queue;
 mod in_process;
 mod ledger;
 mod link;

@@ -11,7 +11,6 @@ pub mod channel;
 pub mod library;
 pub mod memory;
 pub mod protocol;
-pub mod queue;
 mod rhythm;
 mod schedule;
 pub mod serve;

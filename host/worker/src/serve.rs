@@ -10,10 +10,9 @@ use gpuhost_plugin_api::{Error, ErrorKind, Result};
 use gpuhost_system::{Deadline, Socket};
 
 use crate::builder::Builder;
-use crate::channel::{Channel, Inbox, Spin};
+use crate::channel::{Channel, Inbox, Spin, poll_interval};
 use crate::memory::{self, Named};
 use crate::protocol::{self, Answer, Cause, Instruction, NotRun, Owner, Ticket};
-use crate::queue::poll_interval;
 use crate::rhythm::Rhythm;
 use crate::schedule::{Overlap, QueueId, Schedule};
 
@@ -114,8 +113,7 @@ impl Server<'_> {
         {
             self.await_device()
         } else {
-            self.await_instruction();
-            Ok(())
+            self.await_instruction()
         }
     }
 
@@ -268,22 +266,36 @@ impl Server<'_> {
         outcome
     }
 
-    fn await_instruction(&mut self) {
+    fn await_instruction(&mut self) -> Result<()> {
         let channel = self.channel;
         let has_more = || self.instructions.is_behind(&channel.instructions);
         if self.spin.until(has_more) {
-            return;
+            return Ok(());
         }
         // How quick the last commands were says nothing of those after a pause.
         self.window = *WINDOW.start();
         if let Some(time) = self.rhythm.sleep_time(Instant::now()).filter(|_| !self.is_cpu) {
             channel.worker.sleep_unless(time, has_more);
-            self.spin.until(has_more);
+            // A card and its driver are slow at their first command after a pause, so they get one.
+            let main = &self.queues[QueueId::Main as usize];
+            let mut is_running = self.queues.len() >= QUEUES
+                && !has_more()
+                && unless_lost(main.submit(&Command::Marker))?.is_ok();
+            let mut outcome = Ok(0);
+            self.spin.until(|| {
+                if is_running {
+                    outcome = main.unfinished(Duration::ZERO);
+                    is_running = outcome.as_ref().is_ok_and(|&left| left > 0);
+                }
+                has_more()
+            });
+            outcome?;
         }
         while !has_more() {
             channel.worker.sleep_unless(Duration::MAX, has_more);
         }
         self.rhythm.note(Instant::now());
+        Ok(())
     }
 
     fn reply(&mut self, ticket: Ticket, reply: Result<Reply>) -> Result<()> {

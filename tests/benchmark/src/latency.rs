@@ -54,7 +54,7 @@ fn scratch(bench: &mut Bench) -> Result {
     let ours = || Ok(kernel.launch(SMALL, (&gpu.buffer::<u32>(SCRATCH)?, 1u32))?.wait()?);
     report.times(
         "launch on a fresh 8 MiB buffer",
-        in_turns((9, 30), || time(theirs), || time(ours))?,
+        in_turns((9, 300), || time(theirs), || time(ours))?,
     );
     check(gpu.buffer::<u32>(SCRATCH)?.download()?.iter().all(|&it| it == 0), "a reused buffer")
 }

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub use cancellations::Cancellations;
 use gpuhost_system::{Handle, Mapping};
-pub use notifier::{Notifier, Spin};
+pub use notifier::{Notifier, Spin, poll_interval};
 pub use pipe::{Inbox, Pipe};
 
 use crate::protocol::Ticket;

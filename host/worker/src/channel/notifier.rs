@@ -85,3 +85,9 @@ impl Spin {
         }
     }
 }
+
+/// How long to sleep between looks at a device that has been busy for `so_far`: short enough to
+/// add little to any wait, and long enough to cost little in a long one.
+pub fn poll_interval(so_far: Duration) -> Duration {
+    (so_far / 128).clamp(Duration::from_micros(50), Duration::from_millis(2))
+}

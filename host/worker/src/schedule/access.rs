@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuhost_plugin_api::backend::{Argument, Command, ResourceId};
 
-use super::QueueId;
+use super::{QueueId, Tickets};
 use crate::protocol::{Ticket, memory_in};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,8 +50,8 @@ impl Accesses {
         ticket: Ticket,
         command: &Command,
         is_unfinished: impl Fn(Ticket) -> bool,
-    ) -> (Class, Vec<Ticket>) {
-        let (mut after, is_launch) = (Vec::new(), matches!(command, Command::Launch(_)));
+    ) -> (Class, Tickets) {
+        let (mut after, is_launch) = (Tickets::new(), matches!(command, Command::Launch(_)));
         let Accesses { users, wholes, read_only } = self;
         let whole = |id| wholes.get(&id).copied().unwrap_or(id);
         let mut note = |id: ResourceId, writes: bool| {
@@ -123,7 +123,8 @@ impl Accesses {
             }
             _ => Class::Instant,
         };
-        after.retain(|&it| it != ticket && is_unfinished(it));
+        after.dedup();
+        after.retain(|&mut it| it != ticket && is_unfinished(it));
         (class, after)
     }
 }

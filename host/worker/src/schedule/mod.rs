@@ -15,6 +15,9 @@ use gpuhost_plugin_api::backend::{Command, ResourceId};
 use self::access::{Accesses, Class};
 use crate::protocol::Ticket;
 
+/// Mostly few, and an allocation for each would show in the cost of a launch.
+type Tickets = smallvec::SmallVec<[Ticket; 4]>;
+
 /// One of a device's queues. Each but the first serves one class of command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueueId {
@@ -48,7 +51,7 @@ pub enum Overlap {
 pub struct Schedule<T> {
     overlap: Overlap,
     accesses: Accesses,
-    nodes: BTreeMap<Ticket, Node<T>>,
+    nodes: BTreeMap<Ticket, Box<Node<T>>>,
     /// Those that may have become able to start.
     candidates: BTreeSet<Ticket>,
     /// The launch that waits only for room.
@@ -62,10 +65,10 @@ struct Node<T> {
     /// Until it starts.
     work: Option<T>,
     class: Class,
-    after: Vec<Ticket>,
+    after: Tickets,
     queue: Option<QueueId>,
     /// Those that are looked at again when this one starts or ends.
-    followers: Vec<Ticket>,
+    followers: Tickets,
 }
 
 #[derive(Default)]
@@ -108,14 +111,15 @@ impl<T> Schedule<T> {
     {
         let (class, mut after) =
             self.accesses.add(ticket, work.as_ref(), |it| self.nodes.contains_key(&it));
-        if class == Class::Launch || self.overlap == Overlap::Never {
-            after.extend(self.last_in_order.replace(ticket));
+        let is_in_order = class == Class::Launch || self.overlap == Overlap::Never;
+        let previous = is_in_order.then(|| self.last_in_order.replace(ticket)).flatten();
+        after.extend(previous.filter(|it| !after.contains(it)));
+        match previous.and_then(|it| self.nodes.get_mut(&it)).filter(|it| it.queue.is_none()) {
+            Some(unstarted) => unstarted.followers.push(ticket),
+            None => drop(self.candidates.insert(ticket)),
         }
-        self.nodes.insert(
-            ticket,
-            Node { work: Some(work), class, after, queue: None, followers: Vec::new() },
-        );
-        self.candidates.insert(ticket);
+        let node = Node { work: Some(work), class, after, queue: None, followers: Tickets::new() };
+        self.nodes.insert(ticket, Box::new(node));
         self.last = ticket;
     }
 
@@ -125,9 +129,10 @@ impl<T> Schedule<T> {
         let has_room = self.running(QueueId::Main) < window;
         self.candidates.extend(self.held_launch.take_if(|_| has_room));
         while let Some(ticket) = self.candidates.pop_first() {
-            match self.route(&self.nodes[&ticket]) {
+            let node = &self.nodes[&ticket];
+            match self.route(node) {
                 Err(obstacle) => self.nodes.get_mut(&obstacle)?.followers.push(ticket),
-                Ok(_) if self.nodes[&ticket].class == Class::Launch && !has_room => {
+                Ok(_) if node.class == Class::Launch && !has_room => {
                     self.held_launch = Some(ticket)
                 }
                 Ok(queue) => {

@@ -1,4 +1,4 @@
-//! Which of the commands given to a device in this process have finished, and how often to look.
+//! Which of the commands given to a device in this process have finished.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -55,10 +55,4 @@ impl Queue {
     pub fn finished(&self) -> u64 {
         self.running.front().copied().unwrap_or(self.last)
     }
-}
-
-/// How long to sleep between looks at a device that has been busy for `so_far`: short enough to
-/// add little to any wait, and long enough to cost little in a long one.
-pub fn poll_interval(so_far: Duration) -> Duration {
-    (so_far / 128).clamp(Duration::from_micros(50), Duration::from_millis(2))
 }
