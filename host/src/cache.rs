@@ -32,6 +32,7 @@ pub enum Section {
     Verdicts,
     Retries,
     Kernels,
+    Timings,
 }
 
 /// A hash of everything that a record depends on.
@@ -44,6 +45,14 @@ impl Key {
         let inputs = (env!("CARGO_PKG_VERSION"), crate::carried::WORKER.hash, inputs);
         // Only a path that is not UTF-8 fails to encode, and no such path is given.
         Key(blake3::hash(&postcard::to_stdvec(&inputs).unwrap_or_default()).into())
+    }
+
+    /// A key that depends on a number too. It is cheaper than a hash, and no less distinct.
+    #[must_use]
+    pub fn with(mut self, number: u32) -> Self {
+        self.0.rotate_left(4);
+        self.0.iter_mut().zip(number.to_le_bytes()).for_each(|(byte, it)| *byte ^= it);
+        self
     }
 
     /// The key of a record that every release shares.

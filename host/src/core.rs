@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::folders::Folders;
 use crate::leases::Leases;
+use crate::placement::Learner;
 use crate::publications::Publications;
 use crate::registration::Registration;
 use crate::runtime::Runtime;
@@ -16,4 +17,5 @@ pub struct Core {
     pub publications: Arc<Publications>,
     pub registration: Registration,
     pub leases: Leases,
+    pub learner: Arc<Learner>,
 }

@@ -49,6 +49,7 @@ mod history;
 mod leases;
 #[cfg(feature = "page")]
 mod page;
+mod placement;
 mod plugins;
 mod pool;
 mod publications;
@@ -63,8 +64,8 @@ mod text;
 mod workers;
 
 pub use api::{
-    BuildReport, Builder, Builds, CacheUsage, Diagnosis, DriverState, DriverStatus, Host,
-    JobOutcome, JobRun, LeaseStatus, Problem, Status,
+    BuildReport, Builder, Builds, CacheUsage, DeviceTimings, Diagnosis, DriverState, DriverStatus,
+    Host, JobOutcome, JobRun, LeaseStatus, Problem, Status, WorkTimings,
 };
 pub use events::Event;
 pub use gpuhost_plugin_api::backend::{Check, Severity};

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use gpuhost_plugin_api::backend::{Driver, Verdict};
-use gpuhost_plugin_api::wire::{Cards, HostApi, Object, Resource};
+use gpuhost_plugin_api::interface::Interface;
+use gpuhost_plugin_api::wire::{Cards, HostApi, Object, Placed, Placer, Resource};
 use gpuhost_plugin_api::{DeviceId, Lease, Request, Result, Scope};
 
 use crate::core::Core;
@@ -17,6 +18,7 @@ pub const APPLICATION: &str = "application";
 
 /// One plugin's, or the application's, way into the host.
 pub struct PluginServices {
+    this: Weak<Self>,
     core: Weak<Core>,
     owner: String,
     settings: BTreeMap<String, String>,
@@ -25,8 +27,8 @@ pub struct PluginServices {
 
 impl PluginServices {
     pub fn new(core: &Arc<Core>, owner: &str, settings: BTreeMap<String, String>) -> Arc<Self> {
-        let core = Arc::downgrade(core);
-        Arc::new(PluginServices { core, owner: owner.into(), settings, open: true.into() })
+        let (core, owner, open) = (Arc::downgrade(core), owner.into(), true.into());
+        Arc::new_cyclic(|this| PluginServices { this: this.clone(), core, owner, settings, open })
     }
 
     /// Refuses further calls, and withdraws what the owner registered.
@@ -37,6 +39,12 @@ impl PluginServices {
 
     fn core(&self) -> Result<Arc<Core>> {
         self.core.upgrade().filter(|_| self.open.load(SeqCst)).ok_or_else(shut_down)
+    }
+}
+
+impl Placer for PluginServices {
+    fn place(&self, request: &Request) -> Result<Placed> {
+        crate::placement::place(&self.core()?, &self.owner, request)
     }
 }
 
@@ -51,6 +59,10 @@ impl HostApi for PluginServices {
 
     fn lookup(&self, name: &str, revision: u32) -> Result<Vec<(String, Object)>> {
         let core = self.core()?;
+        if (name, revision) == (<dyn Placer>::NAME, <dyn Placer>::REVISION) {
+            let placer = self.this.upgrade().map(|it| Object::new::<dyn Placer>(&(it as _)));
+            return Ok(placer.map(|it| ("host".into(), it)).into_iter().collect());
+        }
         core.state.started(Need::Plugins);
         Ok(core.publications.lookup(name, revision))
     }

@@ -114,6 +114,9 @@ pub struct JobReport {
     pub fell_back: Option<Error>,
     /// How long the work itself took, without finding a device, compiling or saving.
     pub elapsed: Duration,
+    /// See [`Done::choice`](crate::Done::choice).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub choice: Option<String>,
 }
 
 impl JobReport {

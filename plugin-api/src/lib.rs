@@ -39,6 +39,7 @@ mod job;
 mod lease;
 mod logging;
 mod manifest;
+mod placement;
 mod plugin;
 mod remedy;
 mod request;
@@ -78,6 +79,7 @@ pub mod wire {
     pub use crate::job::{JobInput, JobObserver, Jobs};
     pub use crate::lease::LeaseApi;
     pub use crate::logging::{LogRecord, LogSink};
-    pub use crate::request::{Booking, Needs};
+    pub use crate::placement::{Placed, Placer, Stopwatch};
+    pub use crate::request::{Booking, NamedWork, Needs};
     pub use crate::services::{Cards, HostApi};
 }

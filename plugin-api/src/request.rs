@@ -31,6 +31,9 @@ const USUAL_WAIT: Wait = Wait::For(Duration::from_secs(2));
 const EXPLICIT_WAIT: &str = "explicit_wait";
 const SCOPED: &str = "scoped";
 const STOPPABLE: &str = "stoppable";
+const WORK: &str = "work";
+const WORK_SIZE: &str = "work_size";
+const WORK_REVISION: &str = "work_revision";
 
 /// Who goes first among waiters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +108,23 @@ impl Needs {
     pub fn is_stoppable(&self) -> bool {
         self.hints.contains_key(STOPPABLE)
     }
+
+    /// See [`Request::work`].
+    pub fn work(&self) -> Option<NamedWork<'_>> {
+        let number = |hint| self.hints.get(hint).and_then(|it| it.parse().ok());
+        let name = self.hints.get(WORK)?;
+        Some(NamedWork { name, size: number(WORK_SIZE), revision: number(WORK_REVISION) })
+    }
+}
+
+/// What [`Request::work`] and [`Request::work_revision`] were given.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct NamedWork<'a> {
+    pub name: &'a str,
+    /// `None` if it is no `u64`.
+    pub size: Option<u64>,
+    pub revision: Option<u64>,
 }
 
 /// A request for a device.
@@ -142,6 +162,22 @@ impl Request {
     /// Prefers the device of `context`, and lends that very context if it is still alive.
     pub fn prefer(self, context: &Context) -> Self {
         self.with(|needs| needs.context = Some(context.serial()))
+    }
+
+    /// Names the work, so that [`run`](crate::Services::run) learns what it takes on each device and
+    /// in software, and sends it where it will finish first. That happens only under `auto`.
+    ///
+    /// `size` is any count that the cost grows with, best in proportion, such as pixels. The name
+    /// is 1 to 100 bytes. Devices round differently, so results may differ from run to run.
+    pub fn work(self, name: &str, size: impl TryInto<u64>) -> Self {
+        let size = size.try_into().map(|size| size.to_string()).unwrap_or_default();
+        self.hint_of(WORK, name.into()).hint_of(WORK_SIZE, size)
+    }
+
+    /// Drops what was learned of the [work](Request::work) under another revision. Raise it when a
+    /// change to the kernel or the software changes their speed.
+    pub fn work_revision(self, revision: u32) -> Self {
+        self.hint_of(WORK_REVISION, revision.to_string())
     }
 
     /// Passes over a device.
@@ -213,7 +249,11 @@ impl Request {
     }
 
     fn hint(self, name: &str) -> Self {
-        self.with(|needs| drop(needs.hints.insert(name.into(), String::new())))
+        self.hint_of(name, String::new())
+    }
+
+    fn hint_of(self, name: &str, value: String) -> Self {
+        self.with(|needs| drop(needs.hints.insert(name.into(), value)))
     }
 
     /// Sets who goes first among waiters.

@@ -1,7 +1,9 @@
 //! Running work on the best device that manages it, and in software last.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::placement::{Placed, Stopwatch};
 use crate::services::Cards;
 use crate::{
     Cancel, DeviceId, Error, ErrorKind, JobReport, Lease, Request, Result, Services, Task,
@@ -19,13 +21,22 @@ pub struct Done<T> {
     pub fell_back: Option<Error>,
     /// Each device that was tried before, in order, with its error and any compiler's log.
     pub passed_over: Vec<(DeviceId, Error)>,
+    /// Why [named work](Request::work) was placed where it ran, such as "in software, which is
+    /// faster at this size: 64 ms against about 430 ms on NVIDIA H100". A choice is no fallback.
+    pub choice: Option<String>,
 }
 
 impl<T> Done<T> {
     /// A job's report that says where this ran, and why.
     pub fn report(&self, summary: impl Into<String>, elapsed: Duration) -> JobReport {
         let (ran_on, fell_back) = (vec![self.device.clone()], self.fell_back.clone());
-        JobReport { summary: summary.into(), ran_on, fell_back, elapsed }
+        JobReport {
+            summary: summary.into(),
+            ran_on,
+            fell_back,
+            elapsed,
+            choice: self.choice.clone(),
+        }
     }
 }
 
@@ -36,7 +47,8 @@ impl Services {
     /// A device is passed over when it is lost, hangs, cannot build the program, lacks a feature
     /// or runs out of memory, so `on_device` may be called more than once. Wrong arguments,
     /// cancellation and [your own errors](Error::other) are returned at once. A request for one
-    /// [device](Request::device) never falls back.
+    /// [device](Request::device) never falls back, and [named work](Request::work) goes where it
+    /// has proved fastest.
     pub fn run<T>(
         &self,
         request: Request,
@@ -83,21 +95,27 @@ impl Services {
         request = request.for_run();
         let exact = request.exact_device().is_some();
         let (mut fell_back, mut passed_over) = (None, Vec::new());
-        loop {
-            let lease = match self.acquire(&request, Cards::ONE).map(|mut leases| leases.pop()) {
-                Ok(Some(lease)) => lease,
-                Ok(None) => break,
+        // After a failure, the job may be partly done and its time says nothing.
+        let choice = |stopwatch: Option<Arc<dyn Stopwatch>>, passed_over: &Vec<_>| {
+            stopwatch.filter(|_| passed_over.is_empty()).and_then(|it| it.stop().ok())
+        };
+        let stopwatch = loop {
+            let (lease, stopwatch) = match self.place(&request) {
+                Ok((Some(lease), stopwatch)) => (lease, stopwatch),
+                Ok((None, stopwatch)) => break stopwatch,
                 Err(error) if exact || is_the_callers(&error) => return Err(error),
                 Err(error) => {
                     fell_back.get_or_insert(error);
-                    break;
+                    break None;
                 }
             };
             let device = lease.device_id().clone();
             match on_device(&lease).and_then(|value| lease.finish().map(|()| value)) {
                 Ok(value) => {
                     let fell_back = fell_back.or_else(|| lease.detour());
-                    return Ok(Done { value, device, fell_back, passed_over });
+                    drop(lease);
+                    let choice = choice(stopwatch, &passed_over);
+                    return Ok(Done { value, device, fell_back, passed_over, choice });
                 }
                 Err(error) if exact || !is_the_devices(&error) => return Err(error),
                 Err(error) => {
@@ -107,8 +125,16 @@ impl Services {
                     passed_over.push((device, error));
                 }
             }
+        };
+        let (value, device) = (in_software()?, DeviceId::software());
+        Ok(Done { value, device, fell_back, choice: choice(stopwatch, &passed_over), passed_over })
+    }
+
+    fn place(&self, request: &Request) -> Result<Placed> {
+        match request.needs.work().and_then(|_| self.placer()) {
+            Some(placer) => placer.place(request),
+            None => Ok((self.acquire(request, Cards::ONE)?.pop(), None)),
         }
-        Ok(Done { value: in_software()?, device: DeviceId::software(), fell_back, passed_over })
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a host does for its plugins and its application.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,7 @@ use crate::abi::Object;
 use crate::backend::{Driver, Verdict};
 use crate::compute::Resource;
 use crate::interface::Interface;
+use crate::placement::Placer;
 use crate::{DeviceId, Error, ErrorKind, Lease, Permit, Request, Result, Wait};
 
 /// Who shares a resource's capacity.
@@ -84,16 +85,28 @@ impl<I: ?Sized> std::fmt::Debug for Published<I> {
 
 /// A handle on a running host. Clones are cheap, and none keeps the host alive.
 #[derive(Clone)]
-pub struct Services(pub(crate) Arc<dyn HostApi>);
+pub struct Services(pub(crate) Arc<dyn HostApi>, Arc<OnceLock<Option<Arc<dyn Placer>>>>);
 
-crate::__crosses_as!([] Services, "Services", |host| host.0, |api| Ok(Services(api)));
+crate::__crosses_as!([] Services, "Services", |host| host.0, |api| Ok(Services::new(api)));
 
 opaque_debug!(Services);
 
 impl Services {
     #[doc(hidden)]
     pub fn new(api: Arc<dyn HostApi>) -> Self {
-        Services(api)
+        Services(api, Arc::default())
+    }
+
+    /// For the application, whose calls need not cross the ABI.
+    #[doc(hidden)]
+    pub fn with_placer(api: Arc<dyn HostApi>, placer: Arc<dyn Placer>) -> Self {
+        Services(api, Arc::new(Some(placer).into()))
+    }
+
+    /// `None` in a host of release 1.0.
+    pub(crate) fn placer(&self) -> Option<&dyn Placer> {
+        let find = || self.lookup::<dyn Placer>().ok()?.pop()?.implementation.ok();
+        self.1.get_or_init(find).as_deref()
     }
 
     /// The value of one of this plugin's settings, else the default that its manifest gives.

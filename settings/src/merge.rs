@@ -29,6 +29,7 @@ pub(crate) fn merge(layers: &[Layer]) -> Result<Settings, ConfigError> {
         device: config
             .get_string("device")
             .map_or(defaults.device, |word| Choice::from_word(&word)),
+        learn_timings: config.get("learn_timings").unwrap_or(defaults.learn_timings),
         verify_timeout: time("verify_timeout", defaults.verify_timeout),
         hang_timeout: time("hang_timeout", defaults.hang_timeout),
         idle_timeout: time("idle_timeout", defaults.idle_timeout),

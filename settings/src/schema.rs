@@ -23,6 +23,7 @@ pub(crate) const TOP: Keys = &[
     ("version", Type::Count),
     ("enabled", Type::Switch),
     ("device", Type::Text),
+    ("learn_timings", Type::Switch),
     ("verify_timeout", Type::Time),
     ("hang_timeout", Type::Time),
     ("idle_timeout", Type::Time),

@@ -12,6 +12,8 @@ pub struct Settings {
     pub enabled: bool,
     /// Where work should go.
     pub device: Choice,
+    /// Whether, under `auto`, named work goes where it has proved fastest.
+    pub learn_timings: bool,
     /// How long each step of a driver's verification may take.
     pub verify_timeout: Duration,
     /// How long a device may make no progress before it is taken as hung.
@@ -35,6 +37,7 @@ impl Default for Settings {
         Settings {
             enabled: true,
             device: Choice::Auto,
+            learn_timings: true,
             verify_timeout: Duration::from_secs(30),
             hang_timeout: Duration::from_secs(120),
             idle_timeout: Duration::from_secs(30),

@@ -12,6 +12,7 @@ use crate::core::Core;
 use crate::folders::Folders;
 use crate::history::HistoryFile;
 use crate::leases::Leases;
+use crate::placement::Learner;
 use crate::pool::Pool;
 use crate::publications::Publications;
 use crate::runtime::Runtime;
@@ -131,9 +132,15 @@ impl Builder {
         let pool = Pool::new(folders.leases.clone());
         let leases = Leases::new(pool, runtime.clone(), state.clone(), publications.clone());
         let registration = Default::default();
-        let core = Arc::new(Core { runtime, folders, state, publications, registration, leases });
+        let learner = Learner::new(runtime.cache.clone(), &runtime.application);
+        let core =
+            Arc::new(Core { runtime, folders, state, publications, registration, leases, learner });
         let own = PluginServices::new(&core, APPLICATION, Default::default());
-        let host = Host(Arc::new(Owner { services: Services::new(own.clone()), own, core }));
+        let host = Host(Arc::new(Owner {
+            services: Services::with_placer(own.clone(), own.clone()),
+            own,
+            core,
+        }));
 
         let (state, core) = (&host.core().state, Arc::downgrade(host.core()));
         state.awaited(|| self.preparations.into_iter().try_for_each(|prepare| prepare(&host)))?;

@@ -10,6 +10,7 @@ mod jobs;
 mod kernel_cache;
 mod sharing;
 mod status;
+mod timings;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub use self::jobs::{JobOutcome, JobRun};
 pub use self::kernel_cache::CacheUsage;
 pub use self::sharing::LeaseStatus;
 pub use self::status::Status;
+pub use self::timings::{DeviceTimings, WorkTimings};
 use crate::core::Core;
 use crate::events::Event;
 use crate::registry::Stage;
@@ -120,7 +122,8 @@ impl Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let Core { runtime, state, leases, .. } = &*self.core;
+        let Core { runtime, state, leases, learner, .. } = &*self.core;
+        learner.save();
         let is_wanted = |stage| {
             stage == Stage::Retrying || (stage == Stage::Verifying && leases.has_given_up())
         };

@@ -88,6 +88,11 @@ pub enum Command {
         #[arg(ignore_case = true)]
         action: Option<CacheAction>,
     },
+    /// Show or forget where each kind of work has proved fastest
+    Timings {
+        #[arg(ignore_case = true)]
+        action: Option<TimingsAction>,
+    },
     /// Run any program under a lease; exits with 75 if none comes in time
     Exec(Exec),
     /// Show who holds a device and who waits
@@ -115,6 +120,11 @@ pub enum Switch {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum CacheAction {
     Clear,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum TimingsAction {
+    Forget,
 }
 
 #[derive(Args, Default)]

@@ -130,6 +130,5 @@ pub fn run(host: &Host, job: &str, given: &ArgMatches, out: Output) -> Result<Ex
         }
     }));
     bar.finish_and_clear();
-    let report = outcome?.report;
-    out.work_done(host, &report.summary, &report.ran_on, report.fell_back.as_ref(), report.elapsed)
+    out.work_done(host, &outcome?.report)
 }

@@ -11,6 +11,7 @@ mod output;
 mod run;
 #[cfg(feature = "page")]
 mod settings;
+mod timings;
 
 use std::process::ExitCode;
 
@@ -18,7 +19,7 @@ use clap::{CommandFactory, FromArgMatches};
 use gpuhost::{Error, Host, Result};
 use tracing_subscriber::EnvFilter;
 
-use crate::arguments::{Arguments, CacheAction, Command, DriverAction, Switch};
+use crate::arguments::{Arguments, CacheAction, Command, DriverAction, Switch, TimingsAction};
 use crate::output::Output;
 
 fn main() -> ExitCode {
@@ -82,6 +83,9 @@ fn dispatch(host: Host) -> Result<ExitCode> {
         Some(Command::Run(run)) => run::run(&host, &run, out),
         Some(Command::Cache { action }) => {
             kernels::cache(&host, action == Some(CacheAction::Clear), out)
+        }
+        Some(Command::Timings { action }) => {
+            timings::timings(&host, action == Some(TimingsAction::Forget), out)
         }
         Some(Command::Exec(exec)) => exec::exec(host, &exec),
         Some(Command::Leases) => listings::leases(&host, out),

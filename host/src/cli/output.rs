@@ -2,10 +2,9 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use comfy_table::{Table, presets};
-use gpuhost::{DeviceId, Error, ErrorKind, Host, Result};
+use gpuhost::{DeviceId, Error, ErrorKind, Host, JobReport, Result};
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy)]
@@ -43,15 +42,10 @@ impl Output {
         ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
     }
 
-    /// Prints where work ran and for how long, and on standard error why it fell back.
-    pub fn work_done(
-        self,
-        host: &Host,
-        summary: &str,
-        ran_on: &[DeviceId],
-        fell_back: Option<&Error>,
-        time: Duration,
-    ) -> Result<ExitCode> {
+    /// Prints where work ran and for how long, and on standard error why it ran there.
+    pub fn work_done(self, host: &Host, report: &JobReport) -> Result<ExitCode> {
+        let JobReport { summary, ran_on, fell_back, elapsed, choice, .. } = report;
+        let fell_back = fell_back.as_ref();
         let place = |id: &DeviceId| match host.find_device(id.as_str()) {
             Ok(device) if !id.is_software() => format!("on {} ({id})", device.info.label()),
             _ if id.is_software() => "in software".into(),
@@ -67,11 +61,13 @@ impl Output {
                 reason,
             );
         }
-        let milliseconds = time.as_secs_f64() * 1e3;
+        choice.iter().for_each(|choice| note(&format!("ran {choice}")));
+        let milliseconds = elapsed.as_secs_f64() * 1e3;
         self.report(
             || json!({
                 "summary": summary, "ran_on": ran_on, "milliseconds": milliseconds,
                 "fell_back": fell_back.map(Error::message), "fell_back_kind": fell_back.map(Error::kind),
+                "choice": choice,
             }),
             || format!("{summary} {} in {milliseconds:.1} ms", ran_on.iter().map(place).collect::<Vec<_>>().join(" and ")),
         )

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use gpuhost_plugin_api::backend::{Command, ResourceId, SharedMemory};
@@ -23,17 +24,21 @@ pub struct Connection {
     pub watchdog: Arc<Watchdog>,
     open: Opener,
     link: OnceLock<Result<Box<dyn Link>>>,
+    opened_in: OnceLock<Duration>,
     last_id: AtomicU64,
 }
 
 impl Connection {
     pub fn new(watchdog: Watchdog, open: Opener) -> Arc<Self> {
-        let (link, last_id) = Default::default();
-        Arc::new(Connection { watchdog: Arc::new(watchdog), open, link, last_id })
+        let (link, opened_in, last_id) = Default::default();
+        Arc::new(Connection { watchdog: Arc::new(watchdog), open, link, opened_in, last_id })
     }
 
     pub fn link(&self) -> Result<&dyn Link> {
-        let open = || (self.open)(self.watchdog.clone());
+        let open = || {
+            let start = Instant::now();
+            (self.open)(self.watchdog.clone()).inspect(|_| _ = self.opened_in.set(start.elapsed()))
+        };
         self.link.get_or_init(open).as_deref().map_err(Clone::clone)
     }
 
@@ -77,6 +82,21 @@ impl Connection {
 
     fn new_id(&self) -> ResourceId {
         ResourceId(self.last_id.fetch_add(1, Relaxed) + 1)
+    }
+}
+
+/// The start-up of a context that had not opened its device when this was made.
+pub struct Opening(pub(super) Arc<Connection>);
+
+impl Opening {
+    /// How long it took, if it has happened.
+    pub fn time(&self) -> Option<Duration> {
+        self.0.opened_in.get().copied()
+    }
+
+    /// Has it happen now.
+    pub fn open(&self) -> Option<Duration> {
+        self.0.link().ok().and(self.time())
     }
 }
 

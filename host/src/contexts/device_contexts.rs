@@ -7,6 +7,7 @@ use gpuhost_plugin_api::Context;
 use gpuhost_worker::protocol::{LeaseId, Owner, ThreadKey, Ticket};
 use parking_lot::Mutex;
 
+use super::connection::Opening;
 use super::context::DeviceContext;
 use super::handle::ContextHandle;
 use super::health::Health;
@@ -73,6 +74,21 @@ impl DeviceContexts {
             .entries
             .iter()
             .any(|it| it.context.serial == serial && it.context.is_alive())
+    }
+
+    /// Whether a context has the device open.
+    pub fn is_warm(&self) -> bool {
+        let is_open =
+            |it: &Entry| it.context.connection.opened().is_some() && it.context.is_alive();
+        self.list.lock().entries.iter().any(is_open)
+    }
+
+    /// The start-up of the context with this serial, if that is still to come.
+    pub fn opening(&self, serial: u64) -> Option<Opening> {
+        let list = self.list.lock();
+        let connection =
+            &list.entries.iter().find(|it| it.context.serial == serial)?.context.connection;
+        connection.opened().is_none().then(|| Opening(connection.clone()))
     }
 
     pub fn lease(

@@ -20,6 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use gpuhost_plugin_api::{DeviceId, DeviceInfo};
 use gpuhost_worker::protocol::ThreadKey;
 
+pub use self::connection::Opening;
 pub use self::device_contexts::{Activity, ContextLease, DeviceContexts, Holder, Wanted};
 pub use self::ledger::{MemoryBooking, Terms};
 use crate::cache::Key;

@@ -23,7 +23,8 @@ use self::claims::Inheritance;
 pub use self::claims::{PROGRAM, booking_of, resources_of};
 use self::holdings::Holdings;
 pub use self::limit::WaitLimit;
-use self::plan::{Plan, still_detecting};
+pub use self::plan::Plan;
+use self::plan::still_detecting;
 use crate::contexts::{DeviceContexts, MemoryBooking, Terms, Wanted};
 use crate::events::Event;
 use crate::pool::{self, Demand, Entry, Pool, PoolRequest};
@@ -132,6 +133,11 @@ impl Leases {
         pool::grant(&mut entries, now());
         let granted = entries.pop().filter(|it| it.held).and_then(|mut it| it.demand.offers.pop());
         granted.map_or(DeviceId::software(), |offer| offer.device.as_str().into())
+    }
+
+    /// Whether this thread's work is on a device already: it holds a lease, or its process has one.
+    pub fn is_bound(&self) -> bool {
+        self.inherited().is_some() || !self.holdings.leases().is_empty()
     }
 
     pub fn has_given_up(&self) -> bool {

@@ -30,7 +30,7 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
     "text/css": "page.css";
     "image/svg+xml": "icon.svg";
     "text/javascript": "main.js", "dom.js", "store.js", "words.js", "widgets.js", "overview.js",
-        "devices.js", "trials.js", "drivers.js", "plugins.js", "upkeep.js";
+        "devices.js", "trials.js", "timings.js", "drivers.js", "plugins.js", "upkeep.js";
 };
 
 type Server = State<(Host, Trials)>;
@@ -76,6 +76,7 @@ enum Change {
     SetPluginSetting { plugin: String, name: String, value: Option<String> },
     Rescan,
     ClearKernelCache,
+    ForgetTimings,
 }
 
 impl Change {
@@ -103,6 +104,10 @@ impl Change {
                 Ok(())
             }
             Change::ClearKernelCache => host.clear_kernel_cache(),
+            Change::ForgetTimings => {
+                host.forget_timings();
+                Ok(())
+            }
         }
     }
 }

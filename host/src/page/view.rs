@@ -31,6 +31,7 @@ pub fn state(host: &Host, trials: &Trials) -> Value {
         "problems": status.problems,
         "plugins": status.plugins.iter().map(|it| plugin(it, &status)).collect::<Value>(),
         "jobs": jobs(&status),
+        "timings": host.timings(),
         "kernel_cache":
             {"entries": cache.entries, "bytes": cache.bytes, "limit_bytes": cache.limit_bytes},
     })

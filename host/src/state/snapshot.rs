@@ -109,6 +109,10 @@ impl Snapshot {
         })
     }
 
+    pub fn software(&self) -> &Device {
+        &self.software
+    }
+
     pub fn drivers(&self) -> &[DriverEntry] {
         &self.registry.drivers
     }

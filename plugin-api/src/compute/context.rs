@@ -107,7 +107,8 @@ impl Context {
         if *command_set == 0 { Err(Error::new(ErrorKind::Unsupported, message())) } else { Ok(()) }
     }
 
-    pub(crate) fn serial(&self) -> u64 {
+    #[doc(hidden)]
+    pub fn serial(&self) -> u64 {
         self.0.serial
     }
 

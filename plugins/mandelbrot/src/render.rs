@@ -1,6 +1,6 @@
 //! Decides who renders: one device, every device, or software, and who takes over after a failure.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::{
     DeviceId, Error, ErrorKind, JobCall, JobReport, Lease, Request, Result, Services, Wait,
@@ -24,37 +24,50 @@ pub fn render<T: Count>(
     counts.resize(view.width * view.height, T::try_from(1).unwrap_or(T::zeroed()));
     let request = call.request().language("opencl-c");
     let request = if view.suits_fp32() { request } else { request.fp64() };
-    let mut render =
-        Render { view, bands: Bands::new(view, call, &mut counts), report: JobReport::default() };
+    let bands = Bands::new(view, call, &mut counts);
+    let mut render = Render { view, bands: &bands, report: JobReport::default() };
     match call.argument("all-devices")? {
         true if request.exact_device().is_some() => {
             return Err(Error::invalid("--all-devices cannot be used with --device"));
         }
-        true => render.on_all(host, request)?,
-        false => render.on_one(host, request)?,
-    }
-    if render.bands.rows_left() > 0 {
-        let start = Instant::now();
-        software::render(view, &render.bands)?;
-        render.report.elapsed += start.elapsed();
-        render.report.ran_on.push(DeviceId::software());
+        true => {
+            render.on_all(host, request)?;
+            render.note_software(in_software(view, &bands)?);
+        }
+        false if request.exact_device().is_some() => render.on_one(host, request)?,
+        false => render.on_one(host, request.work("mandelbrot", software::cost(view)))?,
     }
     let report = render.report;
     Ok((counts, report))
 }
 
-struct Render<'a, T> {
+struct Render<'a, 'b, T> {
     view: &'a View,
-    bands: Bands<'a, T>,
+    bands: &'a Bands<'b, T>,
     report: JobReport,
 }
 
-impl<T: Count> Render<'_, T> {
+/// Renders what is left, and returns how long that took if anything was.
+fn in_software<T: Count>(view: &View, bands: &Bands<'_, T>) -> Result<Option<Duration>> {
+    let start = Instant::now();
+    let render = || software::render(view, bands).map(|()| start.elapsed());
+    (bands.rows_left() > 0).then(render).transpose()
+}
+
+impl<T: Count> Render<'_, '_, T> {
     fn on_one(&mut self, host: &Services, request: Request) -> Result<()> {
+        let (view, bands) = (self.view, self.bands);
         let attempt =
-            |gpu: &Lease| self.share(&[gpu]).pop().map_or(Ok(()), |(_, failure)| Err(failure));
-        self.report.fell_back = host.run(request, attempt, || ())?.fell_back;
+            |gpu: &Lease| self.share(&[gpu]).pop().map_or(Ok(None), |(_, failure)| Err(failure));
+        let done = host.try_run(request, attempt, || in_software(view, bands))?;
+        (self.report.fell_back, self.report.choice) = (done.fell_back, done.choice);
+        self.note_software(done.value);
         Ok(())
+    }
+
+    fn note_software(&mut self, time: Option<Duration>) {
+        self.report.elapsed += time.unwrap_or_default();
+        self.report.ran_on.extend(time.map(|_| DeviceId::software()));
     }
 
     fn on_all(&mut self, host: &Services, request: Request) -> Result<()> {
@@ -83,7 +96,7 @@ impl<T: Count> Render<'_, T> {
     fn share(&mut self, gpus: &[&Lease]) -> Vec<(DeviceId, Error)> {
         let speed = |gpu: &Lease| gpu.device().estimated_gflops.max(1) as f64;
         let total: f64 = gpus.iter().map(|gpu| speed(gpu)).sum();
-        let (view, bands) = (self.view, &self.bands);
+        let (view, bands) = (self.view, self.bands);
         let work = |gpu: &Lease| {
             // Half of a fair share at a time, so that whoever turns out faster takes more.
             let share = if gpus.len() == 1 { 1.0 } else { speed(gpu) / total / 2.0 };

@@ -35,6 +35,23 @@ pub fn render<T: Count>(view: &View, bands: &Bands<'_, T>) -> Result<()> {
     })
 }
 
+/// About how many steps the view takes, from a few of its pixels. A pixel itself counts as some.
+pub fn cost(view: &View) -> u64 {
+    const PER_PIXEL: u64 = 40;
+    let (pixels, limit) = (view.width * view.height, view.iterations.min(10_000));
+    let samples = (pixels / 4096).clamp(1, 256);
+    let steps = |sample: usize| {
+        // The golden ratio spreads them evenly, and on no line of the set's symmetry.
+        let x = (sample as f64 * 0.618_034 + 0.5).fract() * view.width as f64;
+        let c = view.point(x as usize, (2 * sample + 1) * view.height / (2 * samples));
+        let orbit =
+            (!never_escapes(c)).then(|| walk::<false>(Orbit { c, ..Orbit::default() }, limit));
+        orbit.map_or(0, |it| if it.steps == limit { view.iterations } else { it.steps })
+    };
+    let total: u64 = (0..samples).map(|it| u64::from(steps(it))).sum();
+    (total / samples as u64 + PER_PIXEL) * pixels as u64
+}
+
 /// There are enough lanes to keep the multipliers busy while each lane waits for its last result.
 #[allow(clippy::ifs_same_cond, reason = "the conditions are constants that differ by target")]
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma", "aarch64+neon"))]
@@ -145,6 +162,15 @@ fn never_escapes([x, y]: [f64; 2]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_cost_follows_the_view_and_not_only_its_limit() {
+        let view = |center, step| View { width: 960, height: 540, center, step, iterations: 5000 };
+        let [outside, whole, deep] =
+            [view([9.0, 9.0], 1e-3), view([-0.5, 0.0], 3e-3), view([-0.1226, 0.7449], 1e-6)];
+        assert!(cost(&outside) < cost(&whole) && 10 * cost(&whole) < cost(&deep));
+        assert_eq!(cost(&View { iterations: 1 << 20, ..outside }), cost(&outside));
+    }
 
     #[test]
     fn lanes_count_exactly_as_a_plain_loop_does_whatever_the_limit() {

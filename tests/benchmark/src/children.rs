@@ -21,6 +21,7 @@ pub enum Role {
     CostsPlain,
     Contender,
     Leaser,
+    Workload,
 }
 
 /// The plain roles take a device's name, and the others its id.
@@ -60,6 +61,7 @@ pub fn play(role: Role, device: &str) -> Result {
         Role::Costs => costs(device),
         Role::CostsPlain => plain_costs(device),
         Role::Leaser => crate::leases::print_uncontended(),
+        Role::Workload => crate::placement::play(device),
         Role::Contender => crate::leases::contend(device),
     }
 }

@@ -8,6 +8,7 @@ mod latency;
 mod launches;
 mod leases;
 mod mandelbrot;
+mod placement;
 mod plain;
 mod report;
 mod scaling;
@@ -15,6 +16,7 @@ mod startup;
 mod streams;
 mod transfers;
 mod tuned;
+mod workload;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -35,7 +37,7 @@ static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> =
 /// Measures gpuhost beside plain OpenCL. `gpuhost` must lie beside this program.
 #[derive(Parser)]
 struct Arguments {
-    /// The groups to measure [default: all but scaling]
+    /// The groups to measure [default: all but placement and scaling]
     groups: Vec<Group>,
     /// The device [default: the selected one]
     #[arg(long)]
@@ -62,6 +64,8 @@ enum Group {
     Mandelbrot,
     Software,
     Leases,
+    /// Takes several minutes
+    Placement,
     /// Needs the simulated driver and the numbered plugin, as `cargo build --all-targets` leaves them
     Scaling,
 }
@@ -100,9 +104,12 @@ fn main() -> Result {
         // Before this process opens the card: an open card starts faster for everyone.
         startup::measure_processes(&device, &mut report)?;
     }
+    if arguments.groups.contains(&Group::Placement) {
+        placement::measure_processes(&device, &mut report)?;
+    }
     let mut bench = Bench { plain: Plain::open(&device.info.name)?, report, host, device };
-    let all =
-        Group::value_variants().iter().copied().filter(|&group| group != Group::Scaling).collect();
+    let is_usual = |group: &Group| !matches!(group, Group::Placement | Group::Scaling);
+    let all = Group::value_variants().iter().copied().filter(is_usual).collect();
     for group in if arguments.groups.is_empty() { all } else { arguments.groups } {
         match group {
             Group::Startup => startup::measure_builds(&mut bench),
@@ -115,6 +122,7 @@ fn main() -> Result {
             Group::Mandelbrot => mandelbrot::measure_device(&mut bench),
             Group::Software => mandelbrot::measure_software(&mut bench),
             Group::Leases => leases::measure(&mut bench),
+            Group::Placement => placement::measure_overhead(&mut bench),
             Group::Scaling => scaling::measure(&mut bench),
         }?;
     }

@@ -71,6 +71,7 @@ impl Spread {
     fn show(self, unit: Unit, bytes: Option<usize>) -> String {
         let (scale, name) = match unit {
             Unit::Seconds if self.median < 1e-3 => (1e6, " µs"),
+            Unit::Seconds if self.median >= 2.0 => (1.0, " s"),
             Unit::Seconds => (1e3, " ms"),
             Unit::PercentOfCore => (1.0, "%"),
             Unit::Mebibytes => (1.0, " MiB"),

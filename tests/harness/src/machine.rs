@@ -48,6 +48,8 @@ impl Default for Machine {
             machine.set(name, machine.path(path));
         }
         machine.set("OCL_ICD_VENDORS", machine.vendors());
+        // Most tests need to know where a job will run.
+        machine.set("GPUHOST__LEARN_TIMINGS", "false");
         // PoCL takes a second to compile anything, so the tests share its own cache.
         machine.set("POCL_CACHE_DIR", build_folder().join("pocl-cache"));
         machine

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 
 use gpuhost::bytemuck::{self, Pod, Zeroable};
 use gpuhost::{
-    Buffer, Bytes, Error, Grid, Host, Image, KernelArg, Lease, Local, Null, Result, Source, Wait,
+    Buffer, Bytes, Error, Grid, Host, Image, JobReport, KernelArg, Lease, Local, Null, Result,
+    Source, Wait,
 };
 
 use self::array::{Form, unwritable};
@@ -79,13 +80,9 @@ pub fn run(host: &Host, run: &Run, out: Output) -> Result<ExitCode> {
     for (path, draft) in results.into_iter().map(draft).collect::<Result<Vec<_>>>()? {
         draft.keep().map_err(|cause| unwritable(&path, &cause))?;
     }
-    out.work_done(
-        host,
-        &format!("ran {}", run.kernel),
-        &[done.device],
-        done.fell_back.as_ref(),
-        time,
-    )
+    let mut report = JobReport::new(format!("ran {}", run.kernel));
+    (report.ran_on, report.fell_back, report.elapsed) = (vec![done.device], done.fell_back, time);
+    out.work_done(host, &report)
 }
 
 fn grid(flag: &str, sizes: &[usize]) -> Result<Grid> {

@@ -6,6 +6,7 @@ import { drivers } from "./drivers.js";
 import { notice, overview, problems } from "./overview.js";
 import { plugins } from "./plugins.js";
 import { follow, set, store } from "./store.js";
+import { timings } from "./timings.js";
 import { upkeep } from "./upkeep.js";
 import { button, explanation, icon } from "./widgets.js";
 
@@ -32,7 +33,7 @@ function page({ host, connected, toast }) {
       h("h1", null, "GPU acceleration"),
       host && h("p", null, "Settings for ", h("b", null, host.application), ". Changes are saved as you make them.")),
     h("div", { id: "gone", role: "alert" }, !connected && notice("This page is no longer connected", GONE)),
-    host && h("main", { inert: !connected }, overview(host), problems(host), devices(host), drivers(host), plugins(host), upkeep(host)),
+    host && h("main", { inert: !connected }, overview(host), problems(host), devices(host), timings(host), drivers(host), plugins(host), upkeep(host)),
     host && h("footer", null, `gpuhost ${host.version} · Saved in `, h("code", null, host.settings_file)),
     toasts(toast ?? {}));
 }

@@ -33,7 +33,7 @@ function choice(host) {
   const setting = {
     id: "choice",
     label: "Device to use",
-    help: "Automatic picks the best device that is switched on and free.",
+    help: "Automatic picks the best device that is switched on and free, or software where that has proved faster.",
     value: host.chosen,
     fixedAs: "device",
     off: !host.acceleration,

@@ -140,6 +140,13 @@ export async function clearCache() {
   redraw();
 }
 
+export async function forgetTimings() {
+  await change({ action: "forget_timings" }, () => ["Timings forgotten"], "The timings were not forgotten");
+  // The button goes with its section.
+  document.getElementById("choice")?.focus();
+  redraw();
+}
+
 export async function copyDiagnosis() {
   try {
     const { text } = await ask("diagnosis");

@@ -17,6 +17,7 @@ mod interfaces;
 mod launches;
 mod machines;
 mod overlap;
+mod placement;
 mod programs;
 mod run_arrays;
 mod run_command;

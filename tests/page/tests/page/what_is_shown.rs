@@ -223,3 +223,22 @@ fn a_crashing_driver_is_switched_off_and_on_again_by_keyboard_and_by_mouse() {
     browser.click(&format!("{card} .enable_driver"));
     browser.shows("#driver-shaky", "crashed");
 }
+
+#[test]
+fn what_was_learned_is_shown_and_can_be_forgotten() {
+    let mut machine = Machine::default();
+    machine.add_driver("acme", &alpha_and_beta());
+    machine.unset("GPUHOST__LEARN_TIMINGS");
+    let Page { browser, machine, server: _server } = Page::of(machine);
+    assert!(!browser.has("#timings"));
+    for size in ["64x36", "64x36", "64x36", "640x360"] {
+        machine.gpuhost(&format!("mandelbrot --size {size}")).exits(0);
+    }
+    browser.shows("#timings", "4 jobs timed");
+    browser.shows("#timings", "Software is fastest at");
+    browser.shows("#timings", "to start");
+    browser.screenshots("timings");
+    browser.click("#forget");
+    browser.until("main", "!it.querySelector('#timings')");
+    machine.gpuhost("timings").says("no work has been timed");
+}

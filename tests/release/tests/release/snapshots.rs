@@ -91,6 +91,7 @@ fn the_json_of_every_command_has_its_recorded_shape() {
         "run one.cl --kernel one --global 1 --out x=x.npy",
         "cache",
         "cache clear",
+        "timings",
         "leases",
         "drivers disable broken",
         "use nothing",

@@ -1,0 +1,187 @@
+//! What an application has learned, and its record in the cache.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use gpuhost_plugin_api::DeviceId;
+use serde::{Deserialize, Serialize};
+
+use super::curve::{Curve, Seconds};
+use super::policy::Account;
+use crate::cache::{Cache, Key, SMALL_SECTION, Section};
+
+/// Applications built from different releases share the cache, so the name holds the format.
+const FORMAT: &str = "timings 1";
+/// Past this many, the least recently used is dropped.
+const MOST_WORKS: usize = 128;
+const MOST_DEVICES: usize = 16;
+
+/// The plugin that names a work, or the application, and that name.
+pub type WorkId = (String, String);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Timings {
+    /// Differs each time that they are forgotten, so that running hosts forget too.
+    epoch: u64,
+    pub works: BTreeMap<WorkId, Work>,
+    pub devices: BTreeMap<DeviceId, Profile>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Work {
+    revision: u64,
+    used_at: Option<SystemTime>,
+    pub account: Account,
+    pub curves: BTreeMap<DeviceId, Curve>,
+}
+
+/// What holds of a device, or of software, for all work.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Profile {
+    /// Of the device and its driver. Timings of another are dropped.
+    fingerprint: Key,
+    seen_at: SystemTime,
+    pub name: String,
+    /// The latest first.
+    start_ups: Vec<Seconds>,
+}
+
+impl Profile {
+    pub fn new(fingerprint: Key, name: String) -> Self {
+        let (seen_at, start_ups) = (SystemTime::now(), Vec::new());
+        Profile { fingerprint, seen_at, name, start_ups }
+    }
+
+    pub fn start_up(&self) -> Option<Seconds> {
+        self.start_ups.iter().copied().min_by(f64::total_cmp)
+    }
+
+    pub fn add_start_up(&mut self, time: Seconds) {
+        self.start_ups.truncate(2);
+        self.start_ups.insert(0, time);
+        self.seen_at = SystemTime::now();
+    }
+}
+
+impl Timings {
+    /// Makes a device known, and drops what was learned of it if it is not what it was.
+    pub fn introduce(&mut self, id: &DeviceId, fingerprint: Key, new: impl FnOnce() -> Profile) {
+        if self.devices.get(id).is_none_or(|it| it.fingerprint != fingerprint) {
+            self.drop_device(id);
+            self.devices.insert(id.clone(), new());
+        }
+    }
+
+    /// A work that is being used. It is new if its revision is.
+    pub fn work(&mut self, id: &WorkId, revision: u64) -> &mut Work {
+        if !self.works.contains_key(id) {
+            self.keep_works(MOST_WORKS - 1);
+        }
+        let work = self.works.entry(id.clone()).or_default();
+        if work.revision != revision {
+            *work = Work { revision, ..Work::default() };
+        }
+        work.used_at = Some(SystemTime::now());
+        work
+    }
+
+    /// Takes in what other processes have saved. Of each work and device the later counts.
+    pub fn merge(&mut self, saved: Timings) {
+        if saved.epoch != self.epoch {
+            *self = saved;
+            return;
+        }
+        let mut outdated = Vec::new();
+        for (id, theirs) in saved.devices {
+            match self.devices.get(&id) {
+                Some(ours) if ours.fingerprint != theirs.fingerprint => outdated.push(id),
+                Some(ours) if ours.seen_at >= theirs.seen_at => {}
+                _ => drop(self.devices.insert(id, theirs)),
+            }
+        }
+        for (id, mut theirs) in saved.works {
+            theirs.curves.retain(|device, _| !outdated.contains(device));
+            if self.works.get(&id).is_none_or(|ours| ours.used_at < theirs.used_at) {
+                self.works.insert(id, theirs);
+            }
+        }
+        self.keep_works(MOST_WORKS);
+        let mut devices: Vec<_> =
+            self.devices.iter().map(|it| (it.1.seen_at, it.0.clone())).collect();
+        devices.retain(|(_, id)| !id.is_software());
+        devices.sort();
+        devices.iter().rev().skip(MOST_DEVICES).for_each(|(_, id)| self.drop_device(id));
+    }
+
+    fn keep_works(&mut self, most: usize) {
+        while self.works.len() > most {
+            let oldest = self.works.iter().min_by_key(|it| it.1.used_at).map(|it| it.0.clone());
+            oldest.map(|id| self.works.remove(&id));
+        }
+    }
+
+    fn drop_device(&mut self, id: &DeviceId) {
+        self.devices.remove(id);
+        self.works.values_mut().for_each(|work| drop(work.curves.remove(id)));
+    }
+}
+
+/// One application's record. Of two processes that save at once, one loses its latest timings.
+pub struct TimingsFile {
+    cache: Cache,
+    key: Key,
+}
+
+impl TimingsFile {
+    pub fn new(cache: Cache, application: &str) -> Self {
+        TimingsFile { cache, key: Key::named(&format!("{FORMAT} {application}")) }
+    }
+
+    pub fn read(&self) -> Option<Timings> {
+        self.cache.read(Section::Timings, self.key)
+    }
+
+    pub fn write(&self, timings: &Timings) {
+        self.cache.write(Section::Timings, self.key, timings, 4 * SMALL_SECTION);
+    }
+
+    /// Saves that nothing is known, and returns that.
+    pub fn clear(&self) -> Timings {
+        let empty = Timings { epoch: gpuhost_system::identity::unique(), ..Timings::default() };
+        self.write(&empty);
+        empty
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::curve::Sample;
+    use super::*;
+
+    fn learned(names: impl IntoIterator<Item = usize>, driver: &str) -> Timings {
+        let (mut timings, card, key) = (Timings::default(), "card".into(), Key::named(driver));
+        timings.introduce(&card, key, || Profile::new(key, "Card".into()));
+        for name in names {
+            let work = timings.work(&(String::new(), name.to_string()), 0);
+            let curve = work.curves.entry(card.clone()).or_default();
+            curve.add(Sample { size: 1.0, time: 1.0 }, 1, false);
+        }
+        timings
+    }
+
+    #[test]
+    fn the_least_recently_used_work_goes_past_the_limit() {
+        let mut timings = learned(0..200, "old");
+        assert_eq!(timings.works.len(), MOST_WORKS);
+        timings.merge(learned(200..210, "old"));
+        let has = |name: usize| timings.works.contains_key(&(String::new(), name.to_string()));
+        assert_eq!((timings.works.len(), has(75), has(199), has(209)), (128, false, true, true));
+    }
+
+    #[test]
+    fn another_process_brings_no_timings_of_another_driver() {
+        let mut timings = learned([1], "new");
+        timings.merge(learned([2], "old"));
+        assert_eq!(timings.works.values().map(|it| it.curves.len()).collect::<Vec<_>>(), [1, 0]);
+    }
+}

@@ -1,0 +1,241 @@
+//! Named work goes where it has proved fastest, and all other work where it always did.
+//!
+//! The closures sleep, and their times lie so far apart that a slow machine changes no choice.
+
+use std::time::Duration;
+
+use gpuhost::{Done, ErrorKind, Host, Lease, Request, Wait};
+use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
+use gpuhost_harness::{Machine, eventually, workers_of};
+
+use crate::machines::*;
+
+fn alpha() -> Scenario {
+    Scenario::with_devices([Device::gpu("Alpha")])
+}
+
+fn learning(scenario: Scenario) -> Machine {
+    let mut machine = simulating(|_| scenario);
+    machine.unset("GPUHOST__LEARN_TIMINGS");
+    machine
+}
+
+/// Runs a job that takes these milliseconds on the device, and in software.
+fn run(host: &Host, request: Request, [device, software]: [u64; 2]) -> Done<()> {
+    let sleep = |time| std::thread::sleep(Duration::from_millis(time));
+    let on_device = |gpu: &Lease| gpu.buffer::<u8>(1).map(|_| sleep(device));
+    host.run(request, on_device, || sleep(software)).unwrap()
+}
+
+fn blur(size: usize) -> Request {
+    Request::any().work("blur", size)
+}
+
+/// Runs the job until both have been timed.
+fn teach(host: &Host, request: &Request, times: [u64; 2]) {
+    eventually("both are timed", || {
+        run(host, request.clone(), times).choice.filter(|it| it.contains("faster at this size"))
+    });
+}
+
+/// Software is faster at size 1, and the device at 1,000.
+fn taught() -> Host {
+    let host = host();
+    teach(&host, &blur(1), [30, 0]);
+    teach(&host, &blur(1000), [30, 400]);
+    host
+}
+
+fn is_in_software(host: &Host, request: Request) -> bool {
+    run(host, request, [30, 0]).device.is_software()
+}
+
+#[test]
+fn each_size_goes_where_it_is_faster_and_a_choice_is_no_fallback() {
+    Machine::inside(
+        || learning(alpha()),
+        |_| {
+            let first = run(&host(), Request::any().work("other", 1), [0, 0]);
+            assert_eq!(first.choice.unwrap(), "on Alpha, since this work has not been timed yet");
+
+            let host = taught();
+            let (small, large) = (run(&host, blur(2), [30, 0]), run(&host, blur(9000), [30, 0]));
+            assert!(small.device.is_software() && small.fell_back.is_none());
+            assert!(!large.device.is_software());
+            let choice = small.report("", Duration::ZERO).choice.unwrap();
+            assert!(
+                choice.starts_with("in software, which is faster") && choice.ends_with("on Alpha")
+            );
+
+            let blur = host.timings().remove(0);
+            let wins = |name: &str, size| {
+                let device = blur.devices.iter().find(|it| it.name == name).unwrap();
+                device.fastest_at.iter().any(|it| it.contains(&size))
+            };
+            assert_eq!(
+                [1, 1000].map(|it| (wins("Software", it), wins("Alpha", it))),
+                [(true, false), (false, true)]
+            );
+        },
+    );
+}
+
+#[test]
+fn only_named_work_under_auto_is_placed_and_data_on_a_device_stays_there() {
+    Machine::inside(
+        || learning(alpha()),
+        |machine| {
+            let host = taught();
+            let alpha = host.find_device("alpha").unwrap().id;
+            let stays = |request| {
+                let done = run(&host, request, [30, 0]);
+                assert_eq!((&done.device, done.choice), (&alpha, None));
+            };
+            stays(Request::any());
+            stays(Request::device(&alpha).work("blur", 1));
+            let gpu = host.lease(blur(1)).unwrap();
+            stays(blur(1));
+            let context = gpu.context().clone();
+            drop(gpu);
+            stays(blur(1).prefer(&context));
+            assert!(is_in_software(&host, blur(1)));
+
+            host.choose_device(Some(&alpha)).unwrap();
+            stays(blur(1));
+            machine.write("home/apps/test/settings.toml", "learn_timings = false\n");
+            eventually("the file is read", || host.status().chosen.is_none().then_some(()));
+            stays(blur(1));
+
+            fails(
+                host.run(Request::any().work("", 1), |gpu| add(gpu), Vec::new),
+                ErrorKind::Invalid,
+                "1 to 100",
+            );
+            fails(
+                host.run(Request::any().work("a", -1), |gpu| add(gpu), Vec::new),
+                ErrorKind::Invalid,
+                "size",
+            );
+        },
+    );
+}
+
+#[test]
+fn a_cold_device_is_left_alone_by_one_job_and_warmed_up_beside_more() {
+    let slow_start = Fault::at("clCreateContext", Action::Delay(Duration::from_millis(1500)));
+    Machine::inside(
+        || learning(alpha().fault(slow_start)),
+        |_| {
+            teach(&host(), &blur(1), [5, 100]);
+            let (host, workers) = (host(), || workers_of(std::process::id()).len());
+            host.devices();
+            let first = run(&host, blur(1), [5, 100]);
+            assert!(first.device.is_software() && first.choice.unwrap().ends_with("its start-up"));
+            assert_eq!(workers(), 0);
+
+            assert!(run(&host, blur(1), [5, 100]).device.is_software());
+            eventually("the device is open", || (workers() == 1).then_some(()));
+            eventually("work moves over", || {
+                Some(run(&host, blur(1), [5, 100])).filter(|it| !it.device.is_software())
+            });
+        },
+    );
+}
+
+#[test]
+fn a_busy_device_is_waited_for_only_as_long_as_it_would_gain() {
+    Machine::inside(
+        || learning(alpha()),
+        |_| {
+            let host = taught();
+            let held = host.lease_async(Request::any()).wait().unwrap();
+            let done = run(&host, blur(1000).wait(Wait::Forever), [30, 400]);
+            assert_eq!(done.choice.unwrap(), "in software, which is faster than waiting for Alpha");
+            assert_eq!(done.fell_back, None);
+            let impatient = run(&host, blur(1000).wait(Wait::Never), [30, 0]);
+            assert_eq!(
+                (impatient.fell_back.unwrap().kind(), impatient.choice),
+                (ErrorKind::Busy, None)
+            );
+
+            // Software would take an hour, so this outlasts the usual wait.
+            let huge = host.run_async(blur(9_000_000), |_| Ok(()), || Ok(()));
+            std::thread::sleep(Duration::from_millis(2500));
+            drop(held);
+            assert!(!huge.wait().unwrap().device.is_software());
+        },
+    );
+}
+
+#[test]
+fn timings_are_each_applications_own_and_go_with_the_revision_the_driver_or_on_request() {
+    Machine::inside(
+        || learning(alpha()),
+        |machine| {
+            let relearn = || teach(&host(), &blur(1), [30, 0]);
+            let has_device = |host: &Host| host.timings()[0].devices.len() == 2;
+            relearn();
+            assert!(is_in_software(&host(), blur(1)));
+            assert!(!is_in_software(&Host::start("other").unwrap(), blur(1)));
+            assert!(!is_in_software(&host(), blur(1).work_revision(2)));
+
+            relearn();
+            machine.add_driver("acme", &alpha()).update(&alpha()).unwrap();
+            let updated = host();
+            updated.devices();
+            assert!(
+                has_device(&updated) && is_in_software(&updated, blur(1)) && !has_device(&updated)
+            );
+
+            machine
+                .gpuhost("timings --app test")
+                .exits(0)
+                .says("blur (application)")
+                .says("Software");
+            machine.gpuhost("timings forget --app test").exits(0).says("no work has been timed");
+            assert_eq!(updated.timings(), []);
+            drop(updated);
+            assert_eq!(host().timings(), []);
+        },
+    );
+}
+
+#[test]
+fn a_job_that_a_device_fails_at_teaches_nothing_and_a_damaged_record_costs_only_speed() {
+    Machine::inside(
+        || learning(alpha()),
+        |machine| {
+            let failing = host().run(blur(1), |gpu| gpu.build("not C").map(drop), || ()).unwrap();
+            assert_eq!(
+                (failing.fell_back.unwrap().kind(), failing.choice),
+                (ErrorKind::BuildFailed, None)
+            );
+            assert_eq!(host().timings(), []);
+
+            teach(&host(), &blur(1), [30, 0]);
+            for record in std::fs::read_dir(machine.path("home/cache/timings")).unwrap() {
+                std::fs::write(record.unwrap().path(), "damaged").unwrap();
+            }
+            assert!(!is_in_software(&host(), blur(1)));
+        },
+    );
+}
+
+#[test]
+fn mandelbrot_leaves_a_device_that_is_slow_to_start_by_its_fourth_run() {
+    let slow_start = Fault::at("clCreateContext", Action::Delay(Duration::from_millis(1500)));
+    let machine = learning(alpha().fault(slow_start));
+    let render = || machine.gpuhost("mandelbrot --size 64x36 --json").exits(0);
+    let runs = [(); 5].map(|()| render().json());
+    assert_ne!(runs[0]["ran_on"][0], "software");
+    for run in &runs[3..] {
+        assert!(run["ran_on"][0] == "software" && run["fell_back"].is_null(), "{run}");
+    }
+    render().says("ran in software, which is faster at this size");
+
+    let timings = &machine.gpuhost("timings --json").exits(0).json()["timings"][0];
+    assert!(timings["work"] == "mandelbrot" && timings["jobs"] == 6, "{timings}");
+    let [device, software] = [0, 1].map(|it| &timings["devices"][it]);
+    assert!(device["start_up_milliseconds"].as_f64() > Some(1500.0), "{timings}");
+    assert_eq!(software["fastest_cold_at"].as_array().unwrap().len(), 1, "{timings}");
+}
