@@ -21,10 +21,22 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .unwrap_or(&out)
         .join("gpuhost-bundle");
 
-    let mut carried =
-        vec![("gpuhost-worker", "gpuhost-worker"), ("opencl_support", "libopencl_support.so")];
+    let system = env::var("CARGO_CFG_TARGET_OS")?;
+    let ([prefix, library], program) =
+        if system == "windows" { (["", ".dll"], ".exe") } else { (["lib", ".so"], "") };
+    let mut carried = vec![
+        ("gpuhost-worker", format!("gpuhost-worker{program}")),
+        ("opencl_support", format!("{prefix}opencl_support{library}")),
+    ];
     if env::var_os("CARGO_FEATURE_CLI").is_some() {
-        carried.push(("mandelbrot", "libmandelbrot.so"));
+        carried.push(("mandelbrot", format!("{prefix}mandelbrot{library}")));
+    }
+    let embed = |package: &str, bytes: &[u8]| {
+        println!("cargo::rustc-env=GPUHOST_HASH_{package}={}", blake3::hash(bytes));
+        fs::write(out.join(package), bytes)
+    };
+    if system != "linux" && system != "windows" {
+        return Ok(carried.iter().try_for_each(|(package, _)| embed(package, &[]))?);
     }
     let status = Command::new(env::var("CARGO")?)
         .current_dir(&workspace)
@@ -40,9 +52,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
 
     for (package, file) in carried {
-        let bytes = fs::read(folder.join(&target).join(profile).join(file))?;
-        println!("cargo::rustc-env=GPUHOST_HASH_{package}={}", blake3::hash(&bytes));
-        fs::write(out.join(package), bytes)?;
+        embed(package, &fs::read(folder.join(&target).join(profile).join(file))?)?;
     }
     for input in ["Cargo.toml", "Cargo.lock", "plugin-api", "plugins", "system", "host/worker"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());

@@ -3,7 +3,7 @@
 //! A record that is missing, cut short or altered is simply not there, and a folder that cannot be
 //! written costs one warning and the time to work things out again.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -12,7 +12,8 @@ use std::time::{Duration, SystemTime};
 
 use gpuhost_plugin_api::Error;
 use gpuhost_settings::files::{self, Lock};
-use gpuhost_system::files::{check_size, create_private_folder};
+use gpuhost_system::files::{check_size, create_private_folder, open_to_touch};
+use gpuhost_system::paths;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -33,6 +34,8 @@ pub enum Section {
     Retries,
     Kernels,
     Timings,
+    /// Carried files, which are no records.
+    Programs,
 }
 
 /// A hash of everything that a record depends on.
@@ -42,7 +45,7 @@ pub struct Key([u8; 32]);
 impl Key {
     /// The worker holds the code of the records' types, so its hash stands for their format.
     pub fn of(inputs: &impl Serialize) -> Self {
-        let inputs = (env!("CARGO_PKG_VERSION"), crate::carried::WORKER.hash, inputs);
+        let inputs = (env!("CARGO_PKG_VERSION"), crate::carried::WORKER.contents.hash, inputs);
         // Only a path that is not UTF-8 fails to encode, and no such path is given.
         Key(blake3::hash(&postcard::to_stdvec(&inputs).unwrap_or_default()).into())
     }
@@ -97,7 +100,7 @@ impl Cache {
     }
 
     pub fn read<T: DeserializeOwned>(&self, section: Section, key: Key) -> Option<T> {
-        let file = File::open(self.path(section, key)).ok()?;
+        let file = open_to_touch(&self.path(section, key)).ok()?;
         let mut bytes =
             Vec::with_capacity(file.metadata().ok()?.len().min(MAX_RECORD) as usize + 1);
         (&file).take(MAX_RECORD).read_to_end(&mut bytes).ok()?;
@@ -118,7 +121,7 @@ impl Cache {
                 tempfile::Builder::new().suffix(".new").tempfile_in(self.make(section)?)?;
             draft.write_all(blake3::keyed_hash(&key.0, &body).as_bytes())?;
             draft.write_all(&body)?;
-            draft.persist(self.path(section, key))?;
+            paths::persist(draft.into_temp_path(), &self.path(section, key))?;
             self.trim(section, limit)
         };
         if let Err(cause) = save() {
@@ -152,7 +155,7 @@ impl Cache {
         let ((heartbeat, ended), held) = (mpsc::channel(), Arc::downgrade(&lock));
         let beat = move || {
             while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-                let _ = held.upgrade().map(|it| it.leave_note(gpuhost_system::identity::unique()));
+                let _ = held.upgrade().map(|it| it.leave_note(gpuhost_system::unique()));
             }
         };
         let _ = std::thread::Builder::new().name("gpuhost-lock".into()).spawn(beat);
@@ -240,7 +243,7 @@ mod tests {
         let (cache, record) = (Cache::new(folder.path().into()), vec![7u8; 1000]);
         for n in 0..3u64 {
             cache.write(Section::Kernels, Key::of(&n), &record, 3500);
-            let file = File::open(cache.path(Section::Kernels, Key::of(&n))).unwrap();
+            let file = open_to_touch(&cache.path(Section::Kernels, Key::of(&n))).unwrap();
             file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(n)).unwrap();
         }
         let has = |n: u64| cache.read::<Vec<u8>>(Section::Kernels, Key::of(&n)).is_some();

@@ -1,46 +1,49 @@
 //! The worker and plugins that the library carries inside itself.
 
-use std::sync::OnceLock;
+use std::env::consts::{DLL_SUFFIX, EXE_SUFFIX};
+use std::path::Path;
 
 use gpuhost_plugin_api::{Error, Result};
-use gpuhost_system::{CarriedFile, Handle};
+use gpuhost_system::{CARRIED_ADVICE, CarriedFile, Contents};
+use parking_lot::Mutex;
 
 /// A file inside this library.
 pub struct Carried {
-    pub name: &'static str,
-    /// Of its contents, made at build time.
-    pub hash: &'static str,
-    bytes: &'static [u8],
-    /// Never closed: the dynamic linker knows a library by its path, which is this handle's.
-    file: OnceLock<CarriedFile>,
+    pub contents: Contents<'static>,
+    /// Never closed: the dynamic linker knows a library by its path, which may be this file's handle.
+    file: Mutex<Option<&'static CarriedFile>>,
 }
 
 macro_rules! carried {
-    ($name:literal) => {
+    ($name:literal, $ending:expr) => {
         Carried {
-            name: $name,
-            hash: env!(concat!("GPUHOST_HASH_", $name)),
-            bytes: include_bytes!(concat!(env!("OUT_DIR"), "/", $name)),
-            file: OnceLock::new(),
+            contents: Contents {
+                name: $name,
+                ending: $ending,
+                hash: env!(concat!("GPUHOST_HASH_", $name)),
+                bytes: include_bytes!(concat!(env!("OUT_DIR"), "/", $name)),
+            },
+            file: Mutex::new(None),
         }
     };
 }
 
-pub static WORKER: Carried = carried!("gpuhost-worker");
-pub static OPENCL_SUPPORT: Carried = carried!("opencl_support");
+pub static WORKER: Carried = carried!("gpuhost-worker", EXE_SUFFIX);
+pub static OPENCL_SUPPORT: Carried = carried!("opencl_support", DLL_SUFFIX);
 #[cfg(feature = "cli")]
-pub static MANDELBROT: Carried = carried!("mandelbrot");
+pub static MANDELBROT: Carried = carried!("mandelbrot", DLL_SUFFIX);
 
 impl Carried {
-    /// A handle of its contents, which nobody can change.
-    pub fn handle(&self) -> Result<&Handle> {
-        if let Some(file) = self.file.get() {
-            return Ok(file.handle());
+    /// Its contents in a form that can be run, for which they may be unpacked into `folder`.
+    pub fn file(&self, folder: &Path) -> Result<&'static CarriedFile> {
+        let mut known = self.file.lock();
+        if let Some(file) = known.filter(|file| file.is_intact()) {
+            return Ok(file);
         }
-        let file = CarriedFile::new(self.name, self.bytes).map_err(|cause| {
-            Error::io(format_args!("put {} in an executable memory file", self.name), cause)
-                .with_advice(CarriedFile::ADVICE)
+        let file = CarriedFile::new(self.contents, folder).map_err(|cause| {
+            Error::io(format_args!("make {} ready to run", self.contents.name), cause)
+                .with_advice(CARRIED_ADVICE)
         })?;
-        Ok(self.file.get_or_init(|| file).handle())
+        Ok(known.insert(Box::leak(Box::new(file))))
     }
 }

@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use gpuhost_plugin_api::{Error, Result};
+use gpuhost_system::identity;
 
 /// The application whose settings the `gpuhost` command acts on by default.
 const COMMAND: &str = "gpuhost";
@@ -32,14 +33,15 @@ impl Folders {
         let [settings, data, cache, leases] = match home.map(absolute) {
             Some(home) => [home.clone(), home.clone(), home.join("cache"), home.join("leases")],
             None => {
-                let leases = gpuhost_system::identity::shared_folder();
+                let user = directories::ProjectDirs::from("", "", COMMAND);
+                let usual = user.as_ref().map(|it| {
+                    [it.config_dir(), it.data_dir(), it.cache_dir(), it.data_local_dir()]
+                });
                 // With no home, nothing is found, and saving fails with a message that shows why.
-                let homeless = Path::new("/dev/null/no-home");
-                match directories::ProjectDirs::from("", "", COMMAND) {
-                    Some(user) => [user.config_dir(), user.data_dir(), user.cache_dir(), &leases]
-                        .map(Into::into),
-                    None => [homeless, homeless, homeless, &leases].map(Into::into),
-                }
+                let [settings, data, cache, local] =
+                    usual.unwrap_or([Path::new(identity::NOWHERE); 4]);
+                let leases = identity::shared_folder().unwrap_or_else(|| local.join("leases"));
+                [settings.into(), data.into(), cache.into(), leases]
             }
         };
         let settings = if app == COMMAND { settings } else { settings.join("apps").join(app) };
@@ -51,7 +53,7 @@ impl Folders {
         Ok(Folders {
             settings_file: settings.join("settings.toml"),
             machine_settings_file: variable("GPUHOST_MACHINE_SETTINGS")
-                .unwrap_or("/etc/gpuhost/settings.toml".into()),
+                .unwrap_or_else(|| identity::machine_folder().join("settings.toml")),
             named_plugins: first.map(absolute).collect(),
             user_plugins: data.join("plugins"),
             cache,

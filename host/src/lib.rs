@@ -79,6 +79,7 @@ pub use gpuhost_plugin_api::{
     Timed, TypeInfo, Volume, Wait, Zeroable, bytemuck, interface, record,
 };
 pub use history::Fault;
+pub use leases::Loan;
 #[cfg(feature = "page")]
 pub use page::SettingsPage;
 pub use plugins::{PluginState, PluginStatus};

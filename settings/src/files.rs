@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpuhost_system::Deadline;
-use gpuhost_system::files::{Stamp, check_size, is_being_written};
+use gpuhost_system::files::{
+    Stamp, check_size, is_being_written, is_in_use, sync_folder, try_lock, unlock,
+};
 
 /// Takes the lock at `path`, making the file if need be. It is held until the result is dropped.
 ///
@@ -15,7 +17,7 @@ pub fn lock(path: &Path, timeout: Duration) -> io::Result<Lock> {
     let file = File::options().create(true).truncate(false).write(true).open(path)?;
     let (mut deadline, mut pause) = (Deadline::after(timeout), Duration::from_micros(200));
     loop {
-        match (file.try_lock(), deadline.next_step()) {
+        match (try_lock(&file), deadline.next_step()) {
             (Ok(()), _) => return Ok(Lock(file)),
             (Err(TryLockError::Error(cause)), _) => return Err(cause),
             (Err(TryLockError::WouldBlock), None) => {
@@ -49,7 +51,7 @@ pub fn note(path: &Path) -> Option<u64> {
 impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough while a child that is being spawned has a copy of the descriptor.
-        let _ = self.0.unlock();
+        unlock(&self.0);
     }
 }
 
@@ -63,8 +65,8 @@ pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
 /// Replaces a file so that a crash, or a loss of power, leaves the old or the new. The caller
 /// holds the file's lock, so one name for the draft will do and kills leave no litter.
 ///
-/// An editor takes no lock. So if the file no longer has the stamp `old`, it is left as it is, and
-/// this returns false.
+/// An editor takes no lock. So if the file no longer has the stamp `old`, or is held open,
+/// it is left as it is, and this returns false.
 pub(crate) fn replace(path: &Path, old: Option<Stamp>, bytes: &[u8]) -> io::Result<bool> {
     let permissions = fs::metadata(path).ok().map(|old| old.permissions());
     if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
@@ -76,15 +78,18 @@ pub(crate) fn replace(path: &Path, old: Option<Stamp>, bytes: &[u8]) -> io::Resu
         permissions.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
         file.write_all(bytes)?;
         file.sync_all()?;
-        (Stamp::of(path) == old && !is_being_written(path))
-            .then(|| fs::rename(&draft, path))
-            .transpose()
+        drop(file);
+        match (Stamp::of(path) == old && !is_being_written(path)).then(|| fs::rename(&draft, path))
+        {
+            Some(Err(cause)) if is_in_use(&cause) => Ok(None),
+            renamed => renamed.transpose(),
+        }
     });
     if !matches!(written, Ok(Some(()))) {
         let _ = fs::remove_file(&draft);
         return written.map(|_| false);
     }
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all()).map(|()| true)
+    path.parent().map_or(Ok(()), sync_folder).map(|()| true)
 }
 
 /// Makes a file, whole, unless it exists. The caller holds its lock.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use gpuhost_system::Deadline;
 use gpuhost_system::files::{Stamp, append_alone};
+use gpuhost_system::paths::{canonicalize, patiently};
 use toml_edit::DocumentMut;
 
 use crate::files::{self, Lock};
@@ -107,7 +108,7 @@ impl Store {
         let (failed, mut was_absent) = (self.unsaved(), false);
         while deadline.next_step().is_some() {
             // A link into a folder of dotfiles stays a link.
-            let path = fs::canonicalize(&self.user_file).unwrap_or_else(|_| self.user_file.clone());
+            let path = canonicalize(&self.user_file).unwrap_or_else(|_| self.user_file.clone());
             let stamp = Stamp::of(&path);
             // Making the lock beside a file that never was must not pass for an editor's work.
             if (was_absent && stamp.is_none())
@@ -149,7 +150,11 @@ impl Store {
     }
 
     pub(crate) fn being_saved(&self) -> SettingsError {
-        refused("use", &self.user_file, &io::Error::other("another program keeps changing it"))
+        refused(
+            "use",
+            &self.user_file,
+            &io::Error::other("another program keeps changing it, or holds it open"),
+        )
     }
 
     fn try_load(&self) -> Result<Loaded, SettingsError> {
@@ -203,7 +208,9 @@ fn plain(text: &str) -> String {
 
 fn read(path: &Path) -> Result<String, SettingsError> {
     let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+    match patiently(|| File::open(path))
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+    {
         Err(cause)
             if [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory].contains(&cause.kind()) => {}
         result => drop(result.map_err(|cause| refused("read", path, &cause))?),

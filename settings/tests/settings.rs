@@ -114,6 +114,7 @@ fn a_file_from_a_newer_version_is_read_and_never_rewritten() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_change_keeps_comments_unknown_keys_and_links() {
     let text = "# mine\nenabled = true # why\nfuture = 1\n\n[[devices]]\nid = 'a'\n# hot\nenabled = true # very\n";
     let (folder, mut store) = store("", text, &[]);

@@ -1,10 +1,39 @@
 //! The operating system's calls behind gpuhost, and timeouts that allow for a stopped process.
 //!
-//! No other part of the product calls the system except through `std`. Each system has a module
-//! with the same items; so far there is one for Linux.
+//! No other part of the product calls the system except through `std`. There is a module for Linux,
+//! one for Windows and one for any other system, each with the same items.
 
+mod carried_file;
 mod deadline;
-mod linux;
+mod draft;
+#[cfg(any(not(target_os = "linux"), feature = "other-system"))]
+mod not_linux;
+pub mod paths;
+pub mod registry;
 
+#[cfg_attr(all(target_os = "linux", not(feature = "other-system")), path = "linux/mod.rs")]
+#[cfg_attr(all(windows, not(feature = "other-system")), path = "windows/mod.rs")]
+#[cfg_attr(
+    any(not(any(target_os = "linux", windows)), feature = "other-system"),
+    path = "other/mod.rs"
+)]
+mod this_system;
+
+pub use carried_file::{CarriedFile, Contents};
 pub use deadline::Deadline;
-pub use linux::*;
+pub use draft::Draft;
+pub use this_system::*;
+
+/// What [`Child::next_event`] waits for.
+pub enum ChildEvent {
+    /// It printed these bytes, to either stream.
+    Printed(Vec<u8>),
+    /// It has ended, or its socket was closed. All that it had printed came before.
+    Over,
+}
+
+/// A number that nothing else on the machine has, to any practical certainty.
+pub fn unique() -> u64 {
+    let seed = (std::process::id(), identity::now());
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), seed)
+}

@@ -1,12 +1,14 @@
 //! The choices that an application makes before its host starts.
 
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use gpuhost_plugin_api::{Result, Services};
+use gpuhost_plugin_api::{Error, Result, Services};
+use gpuhost_system::files::make_executable;
 
 use super::{Host, Owner};
-use crate::cache::Cache;
+use crate::cache::{Cache, Section};
 use crate::carried::{self, Carried};
 use crate::core::Core;
 use crate::folders::Folders;
@@ -114,13 +116,28 @@ impl Builder {
         Builder { in_process: true, ..self }
     }
 
+    /// Writes the programs and libraries that the host would otherwise unpack into `folder`, and
+    /// returns their paths. On Windows, copies that lie beside the application are used as they
+    /// are, so they can be signed. Their names change with each build of the library.
+    pub fn write_carried_files(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let write = |carried: &&Carried| {
+            let path = folder.as_ref().join(carried.contents.file_name());
+            let written = std::fs::File::create(&path).and_then(|mut file| {
+                file.write_all(carried.contents.bytes).and_then(|()| make_executable(&file))
+            });
+            written.map_err(|cause| Error::io(format_args!("write {}", path.display()), cause))?;
+            Ok(path)
+        };
+        [&carried::WORKER].iter().chain(&self.carried).map(write).collect()
+    }
+
     /// Starts the host; see [`Host::start`].
     pub fn start(self) -> Result<Host> {
         let folders = Folders::new(&self.name, self.home, self.plugin_folders)?;
         let cache = Cache::new(folders.cache.clone());
         let runtime = Arc::new(Runtime {
             application: self.name,
-            workers: Workers::new(self.on_output),
+            workers: Workers::new(cache.folder(Section::Programs), self.on_output),
             history: HistoryFile::new(cache.clone()),
             cache,
             settings: SettingsFiles::new(&folders),

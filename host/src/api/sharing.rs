@@ -8,7 +8,7 @@ use gpuhost_plugin_api::{DeviceId, Priority, Request, Result};
 use gpuhost_system::identity::now;
 
 use super::Host;
-use crate::leases::{PROGRAM, booking_of, resources_of};
+use crate::leases::{Loan, PROGRAM, booking_of, resources_of};
 use crate::pool::Entry;
 use crate::text::clean;
 
@@ -77,13 +77,20 @@ impl Host {
         Ok(entries.into_iter().map(status).collect())
     }
 
-    /// Takes a lease for the program that `command` will run, and returns the device.
+    /// Takes a lease for the program that `command` will run.
     ///
-    /// The program sees that device's driver alone and, where the vendor has a mask, that card
-    /// alone; `GPUHOST_DEVICE` holds its id. The lease lasts until `command` is dropped and every
-    /// process that inherits it has ended. If software is chosen or acceleration is off, there is
-    /// no lease, and the program sees no device.
+    /// Where the vendor has a mask the program sees that card alone, and on Linux that driver alone;
+    /// `GPUHOST_DEVICE` holds the device's id. The lease lasts until the loan and `command` are
+    /// dropped and every process that inherits it has ended. On Windows, that is any that starts
+    /// while the loan is kept. If software is chosen or acceleration is off, there is no lease, and
+    /// the cards are hidden in the same way.
+    pub fn lend(&self, command: &mut Command, request: Request) -> Result<Loan> {
+        self.core().leases.hand_over(&request, command)
+    }
+
+    /// As [`Host::lend`], and returns the device. On Windows a `Command` cannot hold a lease, so
+    /// this process keeps it until it ends: a portable program calls `lend`.
     pub fn lend_to(&self, command: &mut Command, request: Request) -> Result<DeviceId> {
-        self.core().leases.lend_to(&request, command)
+        self.lend(command, request).map(Loan::keep)
     }
 }

@@ -17,13 +17,13 @@ pub fn exec(host: Host, exec: &Exec) -> Result<ExitCode> {
     let (program, arguments) =
         exec.command.split_first().ok_or_else(|| Error::invalid("no command is given"))?;
     let mut command = Command::new(program);
-    match request(&host, exec).and_then(|it| host.lend_to(command.args(arguments), it)) {
+    let _loan = match request(&host, exec).and_then(|it| host.lend(command.args(arguments), it)) {
         Err(busy) if busy.kind() == ErrorKind::Busy => {
             complain("no lease in time", &busy);
             return Ok(NO_LEASE_IN_TIME.into());
         }
-        leased => drop(leased?),
-    }
+        loan => loan?,
+    };
     drop(host);
     let cause = gpuhost_system::process::replace_with(&mut command);
     complain("error", &Error::io(format_args!("run {}", program.display()), &cause));

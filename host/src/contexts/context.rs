@@ -35,7 +35,7 @@ impl DeviceContext {
         users: Arc<()>,
     ) -> Self {
         DeviceContext {
-            serial: gpuhost_system::identity::unique(),
+            serial: gpuhost_system::unique(),
             programs: Programs::new(runtime.clone(), target.clone(), connection.clone()),
             transfers: Transfers::new(connection.clone(), &target.raw, runtime.in_process),
             target,

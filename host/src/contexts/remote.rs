@@ -50,7 +50,7 @@ impl Remote {
                     ending.kind(),
                     format!("its worker {ending}{}", ending.last_words()),
                 ));
-                channel.host.notify();
+                channel.host().notify();
             }
         };
         let (named, task) = (&target.named, Task::Serve(Box::new(target.raw.clone())));
@@ -94,7 +94,7 @@ impl Remote {
         self.last.store(ticket, SeqCst);
         loop {
             rest = self.channel.instructions.write(position, rest);
-            self.channel.worker.notify();
+            self.channel.worker().notify();
             if rest.is_empty() {
                 frame.clear();
                 frame.shrink_to(64 << 10);
@@ -124,7 +124,9 @@ impl Remote {
         };
         if !self.spin.until(&mut settled) {
             while !settled() {
-                self.channel.host.sleep_unless(self.next_step()?.min(LONGEST_SLEEP), &mut settled);
+                self.channel
+                    .host()
+                    .sleep_unless(self.next_step()?.min(LONGEST_SLEEP), &mut settled);
             }
         }
         if done { Ok(()) } else { self.watchdog.alive() }
@@ -141,7 +143,7 @@ impl Remote {
         }
         let (inbox, replies) = &mut *self.reader.lock();
         while self.watchdog.alive().is_ok() {
-            match inbox.next(&self.channel.answers, || self.channel.worker.notify()) {
+            match inbox.next(&self.channel.answers, || self.channel.worker().notify()) {
                 Ok(None) => break,
                 Ok(Some((Answer::Reply(ticket, reply), _))) => drop(replies.insert(ticket, reply)),
                 Ok(Some((Answer::NotRun(it), _))) => {
@@ -160,7 +162,7 @@ impl Remote {
     fn fail(&self, fault: &Error) {
         self.watchdog.fail(fault);
         self.worker.end();
-        self.channel.host.notify();
+        self.channel.host().notify();
     }
 }
 

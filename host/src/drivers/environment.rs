@@ -23,6 +23,7 @@ const IRRELEVANT: &str = "GPUHOST* \
     TMPDIR TMP TEMP HOSTNAME HOST ENVIRONMENT \
     SLURM* SRUN_* SBATCH_* SALLOC_* PBS_* SGE_* JOB_* LSB_* LSF_* LS_* _CONDOR_* FLUX_* \
     AWS_BATCH_* PARALLEL_* PMI_* PMIX_* OMPI_* MPI_LOCAL* RANK LOCAL_RANK \
+    SESSIONNAME CLIENTNAME LOGONSERVER PSModulePath PSExecution* POWERSHELL_* ConEmu* EFC_* =* \
     CARGO* RUST_LOG RUST_BACKTRACE NEXTEST* PYTEST_* MAKEFLAGS MAKELEVEL MFLAGS GITHUB_* CI_*";
 
 /// The key of the variables that a worker for `driver` would have now. `with_masks` includes those

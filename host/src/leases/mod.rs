@@ -16,11 +16,13 @@ use std::time::Duration;
 use gpuhost_plugin_api::wire::{Booking, Cards, Needs, Resource};
 use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result, Wait};
 use gpuhost_settings::Choice;
-use gpuhost_system::identity::{now, unique};
+use gpuhost_system::identity::now;
+use gpuhost_system::unique;
 
 use self::active::{ActiveLease, DeviceGrant};
 use self::claims::Inheritance;
 pub use self::claims::{PROGRAM, booking_of, resources_of};
+pub use self::handover::Loan;
 use self::holdings::Holdings;
 pub use self::limit::WaitLimit;
 pub use self::plan::Plan;

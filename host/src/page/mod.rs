@@ -81,7 +81,7 @@ impl SettingsPage {
     /// not prove that there is one: show the [address](Self::address) as well.
     pub fn open_in_browser(&self) -> Result<()> {
         gpuhost_system::process::open_in_browser(&self.address).map_err(|cause| {
-            Error::io("start a browser with xdg-open", cause)
+            Error::io(gpuhost_system::process::OPENING_A_BROWSER, cause)
                 .with_advice("Open the page's address in a browser yourself.")
         })
     }

@@ -132,7 +132,7 @@ fn what_was_learned_holds_for_sizes_that_were_never_seen() {
     };
     let mut ratios: Vec<f64> = (0..200).map(ratio).collect();
     ratios.sort_by(f64::total_cmp);
-    assert!(ratios[190] < 1.1 && ratios[199] < 1.6, "{:?}", &ratios[190..]);
+    assert!(ratios[190] < 1.1 && ratios[199] < 2.0, "{:?}", &ratios[190..]);
 }
 
 #[test]

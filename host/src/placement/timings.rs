@@ -147,7 +147,7 @@ impl TimingsFile {
 
     /// Saves that nothing is known, and returns that.
     pub fn clear(&self) -> Timings {
-        let empty = Timings { epoch: gpuhost_system::identity::unique(), ..Timings::default() };
+        let empty = Timings { epoch: gpuhost_system::unique(), ..Timings::default() };
         self.write(&empty);
         empty
     }

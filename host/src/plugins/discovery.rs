@@ -65,10 +65,11 @@ pub fn discover(
         }
         candidates.push(candidate);
     }
-    for carried in carried.iter().filter(|carried| !first.contains_key(carried.name)) {
+    let carried = carried.iter().filter(|_| gpuhost_system::IS_SUPPORTED);
+    for carried in carried.filter(|carried| !first.contains_key(carried.contents.name)) {
         let file = PluginFile::Carried(carried);
         let manifest = inspector.describe_own(&file);
-        candidates.push(candidate(file, carried.name, manifest));
+        candidates.push(candidate(file, carried.contents.name, manifest));
     }
     candidates
 }
@@ -89,7 +90,8 @@ fn libraries(folder: &Path) -> Vec<PathBuf> {
     let inside =
         std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let is_library = |path: &PathBuf| {
-        path.extension().is_some_and(|it| it == std::env::consts::DLL_EXTENSION) && path.is_file()
+        path.extension().is_some_and(|it| it.eq_ignore_ascii_case(std::env::consts::DLL_EXTENSION))
+            && path.is_file()
     };
     let mut paths: Vec<_> = inside.chain([folder.into()]).filter(is_library).collect();
     paths.sort();

@@ -48,7 +48,7 @@ impl Inspector<'_> {
     /// The manifest of a plugin that was built with this host, which is safe to open here.
     pub fn describe_own(&self, file: &PluginFile) -> Result<Manifest> {
         self.remembered(file).unwrap_or_else(|| {
-            let manifest = Ok(super::load(file)?.manifest()?);
+            let manifest = Ok(super::load(file, self.workers)?.manifest()?);
             self.cache.write(Section::Plugins, file.key(), &manifest, SMALL_SECTION);
             manifest
         })

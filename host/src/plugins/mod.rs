@@ -12,8 +12,9 @@ use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::Backend;
 use gpuhost_plugin_api::wire::Entry;
-use gpuhost_plugin_api::{Error, Manifest, Result, Services};
+use gpuhost_plugin_api::{Error, ErrorKind, Manifest, Result, Services};
 use gpuhost_settings::PluginSettings;
+use gpuhost_system::process::path_of_version;
 use parking_lot::Mutex;
 
 pub use self::discovery::{Candidate, discover, files};
@@ -21,7 +22,7 @@ pub use self::fields::{field_value, setting_values};
 pub use self::inspection::Inspector;
 pub use self::order::{start_order, unmet_dependency};
 use crate::cache::Key;
-use crate::workers::PluginFile;
+use crate::workers::{PluginFile, Workers};
 
 /// Whether a plugin runs, and why not.
 #[derive(Clone, Debug, PartialEq)]
@@ -98,22 +99,27 @@ impl Running {
 }
 
 /// Makes an instance of a plugin in this process.
-pub fn load(file: &PluginFile) -> Result<Arc<dyn Entry>> {
+pub fn load(file: &PluginFile, workers: &Workers) -> Result<Arc<dyn Entry>> {
+    let replaced = || {
+        Error::new(ErrorKind::Plugin, "its file has been replaced since this process loaded it")
+            .with_advice("Restart the application to use the new one.")
+    };
     let path = match file {
-        PluginFile::Disk(path, _) => spelling(path, file.key()),
-        PluginFile::Carried(carried) => carried.handle()?.path(),
+        PluginFile::Disk(path, _) => {
+            path_of_version(path, replacements(path, file.key())).ok_or_else(replaced)?
+        }
+        PluginFile::Carried(carried) => carried.file(&workers.programs)?.path().into(),
     };
     gpuhost_worker::library::load(&path, &(Arc::new(log::ToTracing) as _))
 }
 
-/// The dynamic linker answers a path that it has seen with the library that it loaded then. So each
-/// new version of a file is opened with one more `./` in its path, which keeps `$ORIGIN` right.
-fn spelling(path: &Path, version: Key) -> PathBuf {
+/// How many other versions of a file this process had loaded before this one.
+fn replacements(path: &Path, version: Key) -> usize {
     // Process-wide, like the linker's own list.
     static OPENED: Mutex<BTreeMap<PathBuf, Vec<Key>>> = Mutex::new(BTreeMap::new());
     let mut opened = OPENED.lock();
     let versions = opened.entry(path.into()).or_default();
     let place = versions.iter().position(|known| *known == version).unwrap_or(versions.len());
     versions.extend((place == versions.len()).then_some(version));
-    path.with_file_name("./".repeat(place)).join(path.file_name().unwrap_or_default())
+    place
 }

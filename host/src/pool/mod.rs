@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
 use gpuhost_system::files::is_out_of_descriptors;
-use gpuhost_system::identity::{boot_id, now};
-use gpuhost_system::{Handle, LockFile};
+use gpuhost_system::identity::{now, table_id};
+use gpuhost_system::{Inherited, LockFile, PrivateFile};
 
 pub use self::policy::{Claim, Demand, Entry, Offer, Precedence, grant};
 use self::table::Table;
@@ -28,8 +28,8 @@ const SWEEP: Duration = Duration::from_millis(250);
 pub struct Pool {
     folder: PathBuf,
     file: OnceLock<PathBuf>,
-    /// A table in memory for this host alone, and why the shared one cannot be used.
-    private: OnceLock<(io::Result<Handle>, Error)>,
+    /// A table for this host alone, and why the shared one cannot be used.
+    private: OnceLock<(io::Result<PrivateFile>, Error)>,
 }
 
 /// Who must see a request.
@@ -75,7 +75,7 @@ impl Pool {
     /// The same for display: it takes no lock, makes no file, and on any trouble finds nobody.
     pub fn glance(&self) -> Vec<Entry> {
         let file = match self.private.get() {
-            Some((memory, _)) => memory.as_ref().ok().map(LockFile::open_in_memory),
+            Some((memory, _)) => memory.as_ref().ok().map(PrivateFile::open),
             None => self.path().exists().then(|| LockFile::open(self.path())),
         };
         file.and_then(|file| Table::new(file.ok()?).glance().ok()).unwrap_or_default()
@@ -102,25 +102,25 @@ impl Pool {
             return Err(not_exclusive(why));
         }
         let memory = memory.as_ref().map_err(|cause| Error::io("make a table of leases", cause))?;
-        LockFile::open_in_memory(memory).and_then(|file| work(Table::new(file))).map_err(failed)
+        memory.open().and_then(|file| work(Table::new(file))).map_err(failed)
     }
 
     fn path(&self) -> &PathBuf {
         // The number is the table's format, which every release that shares the file must keep.
-        self.file.get_or_init(|| self.folder.join(format!("table-1-{}", boot_id())))
+        self.file.get_or_init(|| self.folder.join(format!("table-1-{}", table_id())))
     }
 
     fn unusable(&self, cause: &io::Error) -> Error {
         Error::io(format_args!("keep leases in {}", self.folder.display()), cause)
     }
 
-    fn go_private(&self, cause: &io::Error) -> (io::Result<Handle>, Error) {
+    fn go_private(&self, cause: &io::Error) -> (io::Result<PrivateFile>, Error) {
         let error = self.unusable(cause);
         tracing::warn!("{error}");
         let advice = format!(
             "Work goes on, but other processes do not see this one's leases. {CHECK_FOLDER}"
         );
-        (LockFile::create_in_memory(), error.with_advice(advice))
+        (PrivateFile::new(), error.with_advice(advice))
     }
 }
 
@@ -195,10 +195,10 @@ impl PoolRequest {
     }
 
     /// Has `command`'s process hold the permits too. They then last until every holder has ended.
-    pub fn pass_to(mut self, command: &mut std::process::Command) -> Result<()> {
-        self.table.file().pass_to(command).map_err(failed)?;
+    pub fn pass_to(mut self, command: &mut std::process::Command) -> Result<Inherited> {
+        let inherited = self.table.file().pass_to(command).map_err(failed)?;
         self.must_leave = false;
-        Ok(())
+        Ok(inherited)
     }
 
     fn update(&mut self, change: impl FnOnce(&mut Vec<Entry>)) -> io::Result<()> {

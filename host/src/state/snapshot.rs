@@ -147,6 +147,13 @@ impl Snapshot {
     }
 
     fn no_back_end(&self) -> Error {
+        if !gpuhost_system::IS_SUPPORTED {
+            return Error::new(
+                ErrorKind::NoDevice,
+                "gpuhost drives GPUs only on Linux and Windows",
+            )
+            .with_advice(gpuhost_system::CARRIED_ADVICE);
+        }
         let error = |but: String| {
             Error::new(ErrorKind::NoDevice, format!("no running plugin offers a device{but}"))
         };

@@ -138,7 +138,7 @@ impl Supervisor {
 
     /// Voids other applications' verdicts, and has those that are running follow.
     fn end_rescan(&mut self) {
-        let (runtime, rescan) = (&self.core.runtime, Some(gpuhost_system::identity::unique()));
+        let (runtime, rescan) = (&self.core.runtime, Some(gpuhost_system::unique()));
         let drivers = self.state.drivers().iter().map(|it| &it.named);
         store::forget_others(&runtime.cache, drivers, &self.state.inputs.loaded.settings);
         runtime.history.update(|history| {

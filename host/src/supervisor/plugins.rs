@@ -165,8 +165,9 @@ impl Plugins {
             let values = plugins::setting_values(&manifest.settings, &settings)?;
             let host = PluginServices::new(&self.core, &id, values);
             let (services, is_carried) = (Services::new(host.clone()), file.is_carried());
+            let runtime = self.core.runtime.clone();
             let start = move || {
-                let entry = plugins::load(&file)?;
+                let entry = plugins::load(&file, &runtime.workers)?;
                 let plugin =
                     Running { manifest, file, settings, backend: entry.find()?, entry, services };
                 plugin.entry.init(&plugin.services).map_err(|failure| plugin.explain(failure))?;

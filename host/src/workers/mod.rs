@@ -47,7 +47,7 @@ impl PluginFile {
     pub fn key(&self) -> Key {
         match self {
             PluginFile::Disk(path, stamp) => Key::of(&(path.as_os_str().as_encoded_bytes(), stamp)),
-            PluginFile::Carried(carried) => Key::of(&carried.hash),
+            PluginFile::Carried(carried) => Key::of(&carried.contents.hash),
         }
     }
 }
@@ -55,6 +55,8 @@ impl PluginFile {
 /// The workers of one host.
 pub struct Workers {
     started: Mutex<Started>,
+    /// Where carried files are unpacked, if they have to be.
+    pub programs: PathBuf,
     /// Takes what the workers of contexts print.
     on_output: Option<OutputSink>,
 }
@@ -67,8 +69,8 @@ struct Started {
 }
 
 impl Workers {
-    pub fn new(on_output: Option<OutputSink>) -> Self {
-        Workers { started: Mutex::default(), on_output }
+    pub fn new(programs: PathBuf, on_output: Option<OutputSink>) -> Self {
+        Workers { started: Mutex::default(), programs, on_output }
     }
 
     /// Starts a worker on a task. `name` marks what it prints, and `ended` is called when it ends.
@@ -81,7 +83,7 @@ impl Workers {
         ended: impl FnOnce(&Ending) + Send + 'static,
     ) -> Result<Worker> {
         let failed = |cause| Error::io("start a worker", cause);
-        let mut command = Command::new(carried::WORKER.handle()?.path());
+        let mut command = Command::new(carried::WORKER.file(&self.programs)?.path());
         set_variables(command.arg(name), environment);
         let (child, socket) = Child::spawn(command, "gpuhost-worker").map_err(failed)?;
         let serves = matches!(task, Task::Serve(_));
@@ -97,7 +99,10 @@ impl Workers {
         drop(started);
         let (plugin, file) = match plugin {
             PluginFile::Disk(path, _) => (Some(path.clone()), None),
-            PluginFile::Carried(carried) => (None, Some(carried.handle()?)),
+            PluginFile::Carried(carried) => {
+                let file = carried.file(&self.programs)?;
+                (file.handle().is_none().then(|| file.path().into()), file.handle())
+            }
         };
         worker.send(&Start { plugin, task }, file)?;
         Ok(worker)

@@ -24,7 +24,7 @@ impl Builder {
         let build = move || {
             for (ticket, command) in waiting {
                 let _ = built.send((ticket, device.submit(&command)));
-                worker.worker.notify();
+                worker.worker().notify();
             }
         };
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(build);

@@ -15,10 +15,14 @@ use serde::de::DeserializeOwned;
 
 fn main() -> io::Result<()> {
     let host = Host(gpuhost_system::become_child(c"gpuhost-worker")?);
+    gpuhost_system::with_large_stack(|| work(&host))
+}
+
+fn work(host: &Host) -> io::Result<()> {
     let (start, carried): (Start, _) = host.receive()?;
     let path = start.plugin.or(carried.as_ref().map(Handle::path)).unwrap_or_default();
     let outcome = library::load(&path, &(Arc::new(Stderr) as _))
-        .and_then(|plugin| perform(start.task, &plugin, &host));
+        .and_then(|plugin| perform(start.task, &plugin, host));
     let _ = host.report(Report::Finished(outcome.err()));
     // The host ends this process. Returning would run a driver's exit handlers.
     loop {

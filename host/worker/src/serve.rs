@@ -100,7 +100,7 @@ impl Server<'_> {
     fn step(&mut self) -> Result<()> {
         let (channel, mut taken) = (self.channel, 0);
         while taken < BATCH && self.schedule.unfinished() < BACKLOG {
-            let next = self.instructions.next(&channel.instructions, || channel.host.notify());
+            let next = self.instructions.next(&channel.instructions, || channel.host().notify());
             let Some((instruction, ticket)) = next.map_err(broken)? else { break };
             self.take(instruction, ticket)?;
             self.submit()?;
@@ -204,7 +204,7 @@ impl Server<'_> {
         self.unpublished.retain(|&it| it > finished);
         if has_advanced || !self.unpublished.is_empty() {
             self.unpublished.drain(..).for_each(|it| channel.finish_early(it));
-            channel.host.notify();
+            channel.host().notify();
         }
     }
 
@@ -257,7 +257,7 @@ impl Server<'_> {
             if waits_in_device {
                 is_ready = ready(interval);
             } else {
-                channel.worker.sleep_unless(interval, || {
+                channel.worker().sleep_unless(interval, || {
                     is_ready = ready(Duration::ZERO);
                     is_ready
                 });
@@ -275,7 +275,7 @@ impl Server<'_> {
         // How quick the last commands were says nothing of those after a pause.
         self.window = *WINDOW.start();
         if let Some(time) = self.rhythm.sleep_time(Instant::now()).filter(|_| !self.is_cpu) {
-            channel.worker.sleep_unless(time, has_more);
+            channel.worker().sleep_unless(time, has_more);
             // A card and its driver are slow at their first command after a pause, so they get one.
             let main = &self.queues[QueueId::Main as usize];
             let mut is_running = self.queues.len() >= QUEUES
@@ -292,7 +292,7 @@ impl Server<'_> {
             outcome?;
         }
         while !has_more() {
-            channel.worker.sleep_unless(Duration::MAX, has_more);
+            channel.worker().sleep_unless(Duration::MAX, has_more);
         }
         self.rhythm.note(Instant::now());
         Ok(())
@@ -317,11 +317,13 @@ impl Server<'_> {
         let (channel, mut rest) = (self.channel, &self.frame[..]);
         loop {
             rest = channel.answers.write(&mut self.answered, rest);
-            channel.host.notify();
+            channel.host().notify();
             if rest.is_empty() {
                 return Ok(());
             }
-            channel.worker.sleep_unless(Duration::MAX, || channel.answers.room(self.answered) > 0);
+            channel
+                .worker()
+                .sleep_unless(Duration::MAX, || channel.answers.room(self.answered) > 0);
         }
     }
 }

@@ -3,7 +3,7 @@
 use gpuhost_plugin_api::{Error, ErrorKind};
 
 use crate::discovery::Survey;
-use crate::machine::{NVIDIA_UVM, Vendor, variable};
+use crate::machine::{NVIDIA_UVM, PciGpu, Vendor, adapters, variable};
 
 /// Adds advice for this machine to a failure that has none.
 pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
@@ -11,6 +11,12 @@ pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
         return failure;
     }
     let advice = match failure.kind() {
+        ErrorKind::NoLibrary if cfg!(windows) => get_a_driver(&survey()),
+        ErrorKind::NoDevice if cfg!(windows) => {
+            "If this machine has a card for that driver, check \
+            in Device Manager that it is enabled and shows no error, and that no variable hides it."
+                .into()
+        }
         ErrorKind::NoLibrary => {
             let survey = survey();
             let loader = survey.machine.distribution().loader();
@@ -45,7 +51,10 @@ fn get_a_driver(survey: &Survey) -> String {
         return for_wsl(survey);
     }
     if machine.gpu_vendors().is_empty() && survey.registered.is_empty() {
-        let cpu = machine.distribution().cpu_driver();
+        let cpu = match cfg!(windows) {
+            true => "Intel's CPU Runtime for OpenCL".into(),
+            false => machine.distribution().cpu_driver(),
+        };
         return format!(
             "No GPU was seen. Install your GPU's OpenCL driver, or one for the CPU with {cpu}."
         );
@@ -53,15 +62,19 @@ fn get_a_driver(survey: &Survey) -> String {
     let lacking = machine.gpu_vendors().into_iter().filter(|&it| !survey.has_driver_of(it));
     let each = lacking.map(|vendor| {
         let card = machine.pci_gpus().iter().find(|card| card.vendor == vendor);
-        let advice = for_card(survey, vendor, card.and_then(|card| card.model));
+        let advice = for_card(survey, vendor, card);
         format!("For this machine's {} GPU: {advice}", vendor.name())
     });
     each.collect::<Vec<_>>().join(" ")
 }
 
 /// What to do about a card that no driver offers.
-pub fn for_card(survey: &Survey, vendor: Vendor, model: Option<u32>) -> String {
-    let distribution = survey.machine.distribution();
+pub fn for_card(survey: &Survey, vendor: Vendor, card: Option<&PciGpu>) -> String {
+    if cfg!(windows) {
+        let has_basic_driver = card.is_some_and(|card| card.has_basic_driver);
+        return adapters::advice(vendor, has_basic_driver, survey.has_driver_of(vendor));
+    }
+    let (distribution, model) = (survey.machine.distribution(), card.and_then(|card| card.model));
     if !survey.has_driver_of(vendor) {
         let is_unset = variable("RUSTICL_ENABLE").is_none();
         distribution.without_driver(vendor, model, is_unset && survey.has_library("RusticlOpenCL"))

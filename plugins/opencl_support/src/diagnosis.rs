@@ -6,7 +6,7 @@ use gpuhost_system::files::{group_with_access, may_open};
 
 use crate::advice;
 use crate::discovery::{self, LOADER, Survey};
-use crate::machine::{Machine, NVIDIA_UVM, Vendor, variable};
+use crate::machine::{Machine, NVIDIA_UVM, Vendor, adapters, variable};
 
 /// The variables that hide cards from OpenCL, and whose cards each hides.
 const MASKS: [(&str, Vendor); 4] = [
@@ -19,7 +19,7 @@ const MASKS: [(&str, Vendor); 4] = [
 pub fn checks(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
     let machine = &survey.machine;
     let mut checks = vec![loader(machine)];
-    checks.extend(nodes(machine));
+    checks.extend(if cfg!(windows) { vec![watchdog(devices)] } else { nodes(machine) });
     checks.extend(missing_nodes(survey, devices));
     checks.extend(cards(survey, devices));
     checks.extend(registrations(survey, devices));
@@ -56,6 +56,17 @@ fn loader(machine: &Machine) -> Check {
         }
         (None, None) => missing(format!("{LOADER} is in none of the usual folders")),
     }
+}
+
+fn watchdog(devices: &[DeviceInfo]) -> Check {
+    let has_gpu = devices.iter().any(|device| device.kind == DeviceKind::Gpu);
+    let Some(seconds) = adapters::watchdog_seconds().filter(|_| has_gpu) else {
+        return Check::ok("watchdog", "no kernel is stopped for running long");
+    };
+    let message = format!("Windows resets a GPU whose kernel keeps it for over {seconds} s");
+    let advice = "Split long kernels into shorter launches, or raise `TdrDelay` in the registry key \
+        `HKLM\\SYSTEM\\CurrentControlSet\\Control\\GraphicsDrivers` and restart.";
+    Check::note("watchdog", &Error::new(ErrorKind::DeviceLost, message).with_advice(advice))
 }
 
 fn nodes(machine: &Machine) -> Vec<Check> {
@@ -115,7 +126,7 @@ fn cards(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
             let advice = "A variable, a container or a scheduler probably hides it.";
             return Check::note("PCI bus", &unserved.with_advice(advice));
         }
-        let advice = advice::for_card(survey, gpu.vendor, gpu.model);
+        let advice = advice::for_card(survey, gpu.vendor, Some(gpu));
         Check::failure("PCI bus", &unserved.with_advice(advice))
     };
     gpus.iter().map(check).collect()
@@ -127,7 +138,9 @@ fn registrations(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
         return Vec::new();
     }
     let is_unusual = |it: &&Driver| {
-        it.environment.contains_key("OCL_ICD_VENDORS") && !survey.registered.contains(&it.library)
+        it.environment.contains_key("OCL_ICD_VENDORS")
+            && !survey.registered.contains(&it.library)
+            && (it.unregistered || cfg!(unix))
     };
     let note = |driver: &Driver| {
         let (name, library) = (&driver.name, &driver.library);
@@ -140,8 +153,15 @@ fn registrations(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
                 "{library} is named only in OCL_ICD_FILENAMES, which programs that use the ocl-icd loader ignore"
             )
         };
-        let advice =
-            format!("Register it with `echo {library} | sudo tee /etc/OpenCL/vendors/{name}.icd`.");
+        let advice = match cfg!(windows) {
+            true => format!(
+                "Register it with `reg add HKLM\\{} /v \"{library}\" /t REG_DWORD /d 0`.",
+                adapters::VENDORS_KEY
+            ),
+            false => format!(
+                "Register it with `echo {library} | sudo tee /etc/OpenCL/vendors/{name}.icd`."
+            ),
+        };
         Check::note("registration", &Error::new(ErrorKind::NoDriver, message).with_advice(advice))
     };
     survey.drivers.iter().filter(is_unusual).map(note).collect()

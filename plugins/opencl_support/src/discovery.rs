@@ -1,6 +1,7 @@
-//! Names the machine's drivers from the files and variables that the OpenCL loaders read.
+//! Names the machine's drivers from the files, registry keys and variables that the OpenCL loaders read.
 
 use std::collections::HashSet;
+use std::env::consts::DLL_SUFFIX;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use gpuhost_plugin_api::{Error, ErrorKind};
 use crate::machine::{MASKS, Machine, Vendor, entries, file_name, variable};
 
 /// The OpenCL library, which finds drivers and passes calls to them.
-pub const LOADER: &str = "libOpenCL.so.1";
+pub const LOADER: &str = if cfg!(windows) { "OpenCL.dll" } else { "libOpenCL.so.1" };
 
 const USUAL_VENDORS: &str = "/etc/OpenCL/vendors";
 
@@ -33,7 +34,7 @@ pub struct Survey {
     pub machine: Machine,
     /// Every driver once: those registered, then those of known vendors that are installed and not.
     pub drivers: Vec<Driver>,
-    /// The libraries that `.icd` files name.
+    /// The libraries that `.icd` files or the registry name.
     pub registered: Vec<String>,
 }
 
@@ -59,7 +60,8 @@ impl Survey {
 /// The `drivers` of files and those that are found in other ways, with what their verdicts watch.
 fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
     let filenames = variable("OCL_ICD_FILENAMES").unwrap_or_default();
-    drivers.extend(filenames.split(':').filter(|name| !name.is_empty()).map(from_library));
+    let filenames = std::env::split_paths(&filenames).filter(|it| !it.as_os_str().is_empty());
+    drivers.extend(filenames.map(|name| from_library(&name.to_string_lossy())));
     if !is_narrowed() {
         for vendor in machine.gpu_vendors() {
             let stems: Vec<_> = vendor.libraries().iter().map(|name| stem(name)).collect();
@@ -79,11 +81,15 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
     }
     if drivers.is_empty() {
         // It tells a missing library from a missing driver, and some systems' library is the driver.
-        drivers.push(Driver::new("opencl", LOADER));
+        let mut loader = Driver::new("opencl", LOADER);
+        // Windows's would load the very drivers that the user has left out.
+        let none = || Error::new(ErrorKind::NoDriver, "OCL_ICD_VENDORS names no driver");
+        loader.defect = (cfg!(windows) && is_narrowed()).then(none);
+        drivers.push(loader);
     }
 
     let mut shared = machine.device_nodes().to_vec();
-    shared.push("/etc/ld.so.cache".into());
+    shared.extend(cfg!(unix).then(|| "/etc/ld.so.cache".into()));
     let (mut libraries, mut names) = (HashSet::new(), HashSet::new());
     drivers.retain_mut(|driver| {
         let file = machine.find_library(&driver.library).unwrap_or(driver.library.clone().into());
@@ -120,14 +126,17 @@ fn named_in_files(machine: &Machine) -> Vec<Driver> {
         chosen.or_else(|| loaders_own_folder(machine)).unwrap_or(machine.path(USUAL_VENDORS))
     };
     let folder = match variable("OCL_ICD_VENDORS") {
+        None if cfg!(windows) && !is_narrowed() => {
+            return machine.registered_drivers().iter().map(|it| from_library(it)).collect();
+        }
         None => usual(),
         Some(folder) if Path::new(&folder).is_dir() => folder.into(),
         Some(file) if file.ends_with(".icd") => {
-            let inside =
-                Some(usual().join(&file)).filter(|path| !file.contains('/') && path.exists());
+            let inside = Some(usual().join(&file))
+                .filter(|path| !file.contains(std::path::is_separator) && path.exists());
             return vec![from_file(&inside.unwrap_or(file.into()))];
         }
-        Some(library) if file_name(library.as_ref()).contains(".so") => {
+        Some(library) if file_name(library.as_ref()).to_lowercase().contains(DLL_SUFFIX) => {
             return vec![from_library(&library)];
         }
         Some(_missing_folder) => return Vec::new(),
@@ -202,7 +211,7 @@ fn from_file(path: &Path) -> Driver {
 
 /// A driver whose environment shows this library alone, with no file to write: ocl-icd takes a
 /// library in `OCL_ICD_VENDORS`, and the Khronos loader finds no folder there and loads
-/// `OCL_ICD_FILENAMES`.
+/// `OCL_ICD_FILENAMES`. On Windows the worker itself takes it from there.
 fn from_library(library: &str) -> Driver {
     let mut driver = Driver::new(&stem(library), library);
     driver.environment = [
@@ -217,5 +226,6 @@ fn from_library(library: &str) -> Driver {
 /// `pocl` for `/usr/lib/libpocl.so.2`.
 fn stem(library: &str) -> String {
     let name = file_name(library.as_ref());
-    name.trim_start_matches("lib").split(".so").next().unwrap_or_default().into()
+    let name = if cfg!(windows) { name.to_lowercase() } else { name };
+    name.trim_start_matches("lib").split(DLL_SUFFIX).next().unwrap_or_default().into()
 }

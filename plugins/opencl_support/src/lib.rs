@@ -45,7 +45,7 @@ impl Plugin for OpenClSupport {
 
     fn verify(&self, driver: &Driver, report: &Verification) -> Result<()> {
         report.stage("loading");
-        opencl::load(driver)?;
+        opencl::load((!driver.environment.is_empty()).then_some(&driver.library))?;
         report.stage("listing its devices");
         let found = opencl::list(|| discovery::nothing_found(driver))?;
         let devices: Vec<_> = found.iter().map(|device| device.info.clone()).collect();
@@ -110,12 +110,15 @@ impl Backend for OpenCl {
     }
 
     fn open(&self, device: &DeviceInfo) -> Result<Arc<dyn Device>> {
+        opencl::load_loader()?;
         Ok(opencl::open(device, 1)?.remove(0))
     }
 }
 
 impl Queues for OpenCl {
+    /// Only a worker calls this.
     fn open_queues(&self, device: &DeviceInfo, count: usize) -> Result<Vec<Arc<dyn Device>>> {
+        opencl::load(machine::variable("OCL_ICD_FILENAMES").filter(|_| cfg!(windows)).as_deref())?;
         opencl::open(device, count.max(1))
     }
 }

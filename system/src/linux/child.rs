@@ -14,6 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
 
 use super::Socket;
+use crate::ChildEvent;
 
 /// The parent's side. One thread owns it, so no id is used after the child is reaped.
 pub struct Child {
@@ -23,14 +24,6 @@ pub struct Child {
     socket: Arc<Socket>,
     output: Option<PipeReader>,
     is_over: bool,
-}
-
-/// What [`Child::next_event`] waits for.
-pub enum ChildEvent {
-    /// It printed these bytes, to either stream.
-    Printed(Vec<u8>),
-    /// It has ended, or its socket was closed. All that it had printed came before.
-    Over,
 }
 
 impl Child {
@@ -135,6 +128,11 @@ pub fn become_child(name: &CStr) -> io::Result<Arc<Socket>> {
     }
     end_with(parent.clone())?;
     Ok(parent)
+}
+
+/// Runs `work` with the stack that a driver's compiler expects, as a main thread has here.
+pub fn with_large_stack<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    work()
 }
 
 /// Ends this process and its children when the parent does, whatever its other threads are doing.

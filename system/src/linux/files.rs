@@ -3,12 +3,14 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
+
+pub use super::memory_file::{create_unnamed, executable_in_memory, name_unnamed};
 
 /// What changes when a file is written, replaced, or given other permissions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -36,9 +38,50 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Makes `link` another name for a folder.
-pub fn link_folder(folder: &Path, link: &Path) -> io::Result<()> {
-    std::os::unix::fs::symlink(folder, link)
+/// A name for a folder that needs no quotes, for which `spare` may be taken.
+pub fn plain_name(folder: &Path, spare: PathBuf) -> io::Result<PathBuf> {
+    std::os::unix::fs::symlink(folder, &spare).map(|()| spare)
+}
+
+/// A folder for temporary files that no other user can reach, if the system has one.
+pub fn private_temporary_folder() -> Option<PathBuf> {
+    None
+}
+
+/// Lets its owner run a new file.
+pub fn make_executable(file: &File) -> io::Result<()> {
+    file.set_permissions(fs::Permissions::from_mode(0o700))
+}
+
+/// Opens a program or a library to read it, if it may be run.
+pub fn open_unchanging(path: &Path) -> io::Result<File> {
+    rustix::fs::access(path, Access::EXEC_OK)?;
+    File::open(path)
+}
+
+/// Opens a file to read it, and to set its time.
+pub fn open_to_touch(path: &Path) -> io::Result<File> {
+    File::open(path)
+}
+
+/// Takes a file's one lock, which keeps nobody from reading it, unless another has it.
+pub fn try_lock(file: &File) -> Result<(), fs::TryLockError> {
+    file.try_lock()
+}
+
+/// Gives that lock up.
+pub fn unlock(file: &File) {
+    let _ = file.unlock();
+}
+
+/// Has a renaming in a folder survive a loss of power.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Whether the error may only mean that another program has the file open.
+pub fn is_in_use(_: &io::Error) -> bool {
+    false
 }
 
 /// Fails if this process may write no file of `len` bytes. Trying would end it with `SIGXFSZ`.

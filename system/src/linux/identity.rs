@@ -32,18 +32,26 @@ pub fn limits() -> [Option<u64>; 8] {
     [As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack].map(|it| getrlimit(it).current)
 }
 
-/// A folder that all of this user's processes agree on, and that a restart empties.
-pub fn shared_folder() -> PathBuf {
+/// A folder that all of this user's processes agree on, and that a restart empties, if there is one.
+pub fn shared_folder() -> Option<PathBuf> {
     // Not `XDG_RUNTIME_DIR`, which a cron job lacks.
-    format!("/dev/shm/gpuhost-{}", user()).into()
+    Some(format!("/dev/shm/gpuhost-{}", user()).into())
 }
+
+/// Tells this machine's table of leases from others in a shared folder.
+pub fn table_id() -> String {
+    boot_id()
+}
+
+/// Where the administrator's settings are.
+pub fn machine_folder() -> PathBuf {
+    "/etc/gpuhost".into()
+}
+
+/// A path under which nothing can exist.
+pub const NOWHERE: &str = "/dev/null/no-home";
 
 /// The machine's monotonic clock, which all processes share.
 pub fn now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
-}
-
-/// A number that nothing else on the machine has, to any practical certainty.
-pub fn unique() -> u64 {
-    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), (std::process::id(), now()))
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::{Handle, files, identity, wake};
+use super::{files, identity, memory_file, wake};
 
 const MAPPED_BYTES: usize = 4096;
 
@@ -24,6 +24,25 @@ pub struct LockFile {
     /// The furthest end of a write that this process has been found to be allowed.
     allowed_len: AtomicU64,
 }
+
+/// An empty file for this process alone.
+pub struct PrivateFile(std::os::fd::OwnedFd);
+
+impl PrivateFile {
+    /// Makes one.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(rustix::fs::memfd_create("gpuhost-leases", rustix::fs::MemfdFlags::CLOEXEC)?))
+    }
+
+    /// Opens it, with locks of its own.
+    pub fn open(&self) -> io::Result<LockFile> {
+        let file = File::options().read(true).write(true).open(memory_file::path_of(&self.0))?;
+        Ok(LockFile { file, words: OnceLock::new(), allowed_len: 0.into() })
+    }
+}
+
+/// What must be kept until a program that inherits locks has started. Here its command keeps them.
+pub struct Inherited(());
 
 impl LockFile {
     /// Opens a file that is this user's alone and is no link, making it and its folder if need be.
@@ -47,17 +66,6 @@ impl LockFile {
             words: OnceLock::new(),
             allowed_len: 0.into(),
         })
-    }
-
-    /// An empty file in memory, for [`LockFile::open_in_memory`].
-    pub fn create_in_memory() -> io::Result<Handle> {
-        Ok(Handle(rustix::fs::memfd_create("gpuhost-leases", rustix::fs::MemfdFlags::CLOEXEC)?))
-    }
-
-    /// Opens such a file, with locks of its own.
-    pub fn open_in_memory(memory: &Handle) -> io::Result<Self> {
-        let file = File::options().read(true).write(true).open(memory.path())?;
-        Ok(LockFile { file, words: OnceLock::new(), allowed_len: 0.into() })
     }
 
     /// Reads what there is at `offset`, and returns how much that was.
@@ -96,7 +104,7 @@ impl LockFile {
     }
 
     /// Keeps the file, and so its locks, open in `command` and in the program that it runs.
-    pub fn pass_to(&self, command: &mut Command) -> io::Result<()> {
+    pub fn pass_to(&self, command: &mut Command) -> io::Result<Inherited> {
         // Scripts redirect the low numbers (`exec 5>log`), which would close it.
         let file = rustix::io::fcntl_dupfd_cloexec(&self.file, 100)
             .or_else(|_| rustix::io::fcntl_dupfd_cloexec(&self.file, 10))?;
@@ -105,7 +113,7 @@ impl LockFile {
             command
                 .pre_exec(move || Ok(rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?))
         };
-        Ok(())
+        Ok(Inherited(()))
     }
 
     /// Wakes those who sleep on the word with this index.

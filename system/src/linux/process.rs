@@ -1,7 +1,9 @@
 //! Libraries in a process, and other programs.
 
 use std::collections::BTreeSet;
+use std::ffi::{CStr, OsStr};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -16,6 +18,37 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloading::Error> {
     // SAFETY: the caller's promise.
     unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map(Into::into)
+}
+
+/// In a worker, opens a driver as a loader would.
+///
+/// # Safety
+///
+/// This runs the library's code.
+pub unsafe fn open_driver(name: &str) -> Result<libloading::Library, libloading::Error> {
+    // SAFETY: the caller's promise.
+    unsafe { libloading::Library::new(name) }
+}
+
+/// The dynamic linker answers a path that it has seen with the library that it loaded then. This is
+/// a path for the file that has replaced it this many times, which keeps `$ORIGIN` right.
+pub fn path_of_version(path: &Path, replacements: usize) -> Option<PathBuf> {
+    Some(path.with_file_name("./".repeat(replacements)).join(path.file_name()?))
+}
+
+/// The program or the library that this code is part of.
+pub fn own_file() -> io::Result<PathBuf> {
+    // SAFETY: `Dl_info` is plain pointers, and the name that it gets lives as long as that file is loaded.
+    unsafe {
+        let [mut own, mut program] = [std::mem::zeroed::<libc::Dl_info>(); 2];
+        libc::dladdr(own_file as *const _, &mut own);
+        libc::dladdr(libc::getauxval(libc::AT_ENTRY) as *const _, &mut program);
+        // A program is named there as it was called, which need not be its path.
+        if own.dli_fname.is_null() || own.dli_fbase == program.dli_fbase {
+            return std::env::current_exe();
+        }
+        Ok(OsStr::from_bytes(CStr::from_ptr(own.dli_fname).to_bytes()).into())
+    }
 }
 
 /// The libraries that a process has mapped. Kernels that a driver has compiled and loaded come and
@@ -35,6 +68,9 @@ pub fn libraries(pid: u32) -> BTreeSet<PathBuf> {
 pub fn replace_with(command: &mut Command) -> io::Error {
     command.exec()
 }
+
+/// What [`open_in_browser`] does, for its errors.
+pub const OPENING_A_BROWSER: &str = "start a browser with xdg-open";
 
 /// Asks the desktop to show an address, without waiting for that.
 pub fn open_in_browser(address: &str) -> io::Result<()> {

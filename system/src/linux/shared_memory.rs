@@ -29,8 +29,8 @@ impl Handle {
         Mapping::map_raw(&self.0)
     }
 
-    /// The path by which this process, or a child before its exec, opens it.
+    /// The path by which this process opens a carried file that it was sent.
     pub fn path(&self) -> std::path::PathBuf {
-        format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.0)).into()
+        super::memory_file::path_of(&self.0)
     }
 }

@@ -1,13 +1,12 @@
 //! A plugin that does what the file beside it says, so that each copy can misbehave in its own way.
 //!
-//! `libNAME.so.txt` has lines of `key=value`: `id`, `version`, `needs` (an id and a version), and
+//! `libNAME.txt` has lines of `key=value`: `id`, `version`, `needs` (an id and a version), and
 //! for any entry point `panic`, `fail`, `relay` (another's panic), `ramble`, `crash` or `hang`. It is
 //! read when the library is opened.
 
 #![allow(unsafe_code, clippy::unwrap_used)]
 
 use std::collections::HashMap;
-use std::ffi::CStr;
 use std::sync::{Arc, LazyLock};
 
 use gpuhost_plugin_api::backend::{
@@ -19,19 +18,15 @@ use gpuhost_plugin_api::{
 };
 
 static SCRIPT: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
-    // SAFETY: `dladdr` fills the struct in, with a name that lives as long as this library.
-    let library = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(on_opening as *const _, &raw mut info);
-        CStr::from_ptr(info.dli_fname).to_string_lossy()
-    };
-    let text = std::fs::read_to_string(format!("{library}.txt")).unwrap();
+    let library = gpuhost_system::process::own_file().unwrap();
+    let text = std::fs::read_to_string(library.with_extension("txt")).unwrap();
     let pairs = text.lines().filter_map(|line| line.split_once('='));
     pairs.map(|(key, value)| (key.into(), value.into())).collect()
 });
 
 #[used]
-#[unsafe(link_section = ".init_array")]
+#[cfg_attr(unix, unsafe(link_section = ".init_array"))]
+#[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
 static ON_OPENING: extern "C" fn() = on_opening;
 
 extern "C" fn on_opening() {

@@ -7,7 +7,10 @@
 
 mod machine;
 mod plugins;
+#[cfg_attr(unix, path = "processes/linux.rs")]
+#[cfg_attr(windows, path = "processes/windows.rs")]
 mod processes;
+mod ran;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -15,13 +18,19 @@ use std::time::{Duration, Instant};
 pub use gpuhost_simulated_driver as simulated;
 pub use machine::Machine;
 pub use plugins::open_plugin;
-pub use processes::{Ran, is_running, signal, workers_of};
-pub use rustix::process::Signal;
+pub use processes::{Signal, is_running, signal, workers_of};
+pub use ran::Ran;
 pub use serde_json::{Value, json};
 
-/// A file that cargo has built, such as `gpuhost` or `examples/libfilter.so`.
+/// The ending of a library's name, with its dot.
+pub const DLL: &str = std::env::consts::DLL_SUFFIX;
+
+/// A file that cargo has built, by its name on Linux, such as `gpuhost` or `examples/libfilter.so`.
 pub fn built(name: &str) -> PathBuf {
-    let path = build_folder().join(name);
+    let path = build_folder().join(match name.strip_suffix(".so") {
+        Some(library) if cfg!(windows) => library.replacen("lib", "", 1) + DLL,
+        _ => format!("{name}{}", std::env::consts::EXE_SUFFIX),
+    });
     assert!(
         path.exists(),
         "{} is missing: run `cargo build --workspace --all-targets` first",

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::simulated::{Installed, Scenario, built_library};
+use crate::simulated::{Installed, Scenario, built_library, cpu_driver};
 use crate::{Ran, build_folder, built};
 
 /// Tells a test that it is the copy that runs inside the machine at this path.
@@ -88,7 +88,7 @@ impl Machine {
 
     /// A path in the machine. `home` is `GPUHOST_HOME`, and the root is the working directory.
     pub fn path(&self, relative: &str) -> PathBuf {
-        self.root.join(relative)
+        self.root.join(relative.replace('/', std::path::MAIN_SEPARATOR_STR))
     }
 
     /// The folder of its `.icd` files.
@@ -119,11 +119,13 @@ impl Machine {
         self.variables.insert(name.into(), None);
     }
 
-    /// Registers `pocl`, `rusticl`, `mesa` or `oclgrind`, which must be installed.
+    /// Registers `pocl`, `rusticl`, `mesa` or `oclgrind`, which must be installed. On Windows
+    /// there is only `pocl`, for which Intel's driver for the CPU stands in.
     pub fn add_real_driver(&self, name: &str) {
         let (file, unregistered) =
             (format!("{name}.icd"), "/usr/lib/oclgrind/liboclgrind-rt-icd.so");
         let library = match name {
+            "pocl" if cfg!(windows) => Ok(cpu_driver().expect("run `tests/run windows`").into()),
             "oclgrind" => fs::metadata(unregistered).map(|_| unregistered.into()),
             _ => fs::read(Path::new("/etc/OpenCL/vendors").join(&file)),
         };

@@ -8,15 +8,16 @@
 #[doc = include_str!("../../../docs/simulated-driver.md")]
 struct Manual;
 
+use std::env::consts::DLL_SUFFIX;
 use std::path::PathBuf;
 use std::{env, fs, io};
 
 pub use gpuhost_simulated_scenario::{
     Action, CALLS, Device, EXIT, Fault, Installed, LOAD, PciAddress, Platform, Record, Scenario,
-    Text,
+    Text, cpu_driver,
 };
 
-const LIBRARY_STEM: &str = "libgpuhost_simulated_icd";
+const LIBRARY_STEM: &str = "gpuhost_simulated_icd";
 
 /// Finds the driver library that cargo built along with the running test, example or binary.
 pub fn built_library() -> io::Result<PathBuf> {
@@ -29,7 +30,7 @@ pub fn built_library() -> io::Result<PathBuf> {
 
     folders.chain(searched).find_map(newest_library).ok_or_else(|| {
         let message = format!(
-            "no {LIBRARY_STEM}.so was built with {}; run `cargo build -p gpuhost-simulated-driver`",
+            "no library {LIBRARY_STEM} was built with {}; run `cargo build -p gpuhost-simulated-driver`",
             program.display()
         );
         io::Error::new(io::ErrorKind::NotFound, message)
@@ -44,7 +45,7 @@ fn newest_library(folder: PathBuf) -> Option<PathBuf> {
         .filter(|entry| {
             let name = entry.file_name();
             name.to_str()
-                .is_some_and(|name| name.starts_with(LIBRARY_STEM) && name.ends_with(".so"))
+                .is_some_and(|name| name.contains(LIBRARY_STEM) && name.ends_with(DLL_SUFFIX))
         })
         .max_by_key(|entry| entry.metadata().and_then(|file| file.modified()).ok())
         .map(|entry| entry.path())

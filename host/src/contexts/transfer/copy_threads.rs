@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use gpuhost_plugin_api::Result;
-use gpuhost_worker::channel::{Notifier, Spin};
+use gpuhost_system::wake::Signal;
+use gpuhost_worker::channel::{Counters, Notifier, Spin};
 use parking_lot::{Mutex, RwLock};
 
 type Work<'a> = &'a (dyn Fn() + Sync);
@@ -24,15 +25,16 @@ struct Shared {
     /// How many more helpers the work can use.
     wanted: AtomicUsize,
     is_closed: AtomicBool,
-    notifier: Notifier,
+    counters: Counters,
+    signal: Signal,
     spin: Spin,
 }
 
 impl CopyThreads {
     pub fn new(spin: Spin) -> Self {
-        let (work, wanted, is_closed, notifier) = Default::default();
+        let (work, wanted, is_closed, counters, signal) = Default::default();
         CopyThreads {
-            shared: Arc::new(Shared { work, wanted, is_closed, notifier, spin }),
+            shared: Arc::new(Shared { work, wanted, is_closed, counters, signal, spin }),
             size: 0,
         }
     }
@@ -61,7 +63,7 @@ impl CopyThreads {
 impl Drop for CopyThreads {
     fn drop(&mut self) {
         self.shared.is_closed.store(true, SeqCst);
-        self.shared.notifier.notify();
+        self.shared.notifier().notify();
     }
 }
 
@@ -76,13 +78,17 @@ impl Drop for WorkGuard<'_> {
 }
 
 impl Shared {
+    fn notifier(&self) -> Notifier<'_> {
+        Notifier(&self.counters, &self.signal)
+    }
+
     fn run(&self, helpers: usize, work: Work<'_>) {
         let _guard = WorkGuard(self);
         // SAFETY: helpers reach `work` only under the read lock, and dropping `_guard`, which
         // happens on a panic too, takes it away under the write lock before the borrow ends.
         *self.work.write() = Some(unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) });
         self.wanted.store(helpers, SeqCst);
-        self.notifier.notify_some(helpers);
+        self.notifier().notify_some(helpers);
         work();
     }
 
@@ -90,7 +96,7 @@ impl Shared {
         let is_called = || self.wanted.load(SeqCst) > 0 || self.is_closed.load(SeqCst);
         while !self.is_closed.load(SeqCst) {
             if !self.spin.until(is_called) {
-                self.notifier.sleep_unless(Duration::MAX, is_called);
+                self.notifier().sleep_unless(Duration::MAX, is_called);
             }
             if self.wanted.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
                 self.work.read().iter().for_each(|work| work());

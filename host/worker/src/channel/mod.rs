@@ -12,8 +12,9 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub use cancellations::Cancellations;
+use gpuhost_system::wake::Signal;
 use gpuhost_system::{Handle, Mapping};
-pub use notifier::{Notifier, Spin, poll_interval};
+pub use notifier::{Counters, Notifier, Spin, poll_interval};
 pub use pipe::{Inbox, Pipe};
 
 use crate::protocol::Ticket;
@@ -43,10 +44,10 @@ pub struct Shared {
     pub finished: Line<AtomicU64>,
     /// Which launches are to be dropped.
     pub cancellations: Line<Cancellations>,
-    /// Notified when the worker has something to do.
-    pub worker: Line<Notifier>,
-    /// Notified when the host has something to look at.
-    pub host: Line<Notifier>,
+    /// The worker's, then the host's.
+    counters: [Line<Counters>; 2],
+    /// The number of the first signal, which the second follows.
+    signal: AtomicU64,
     /// Later tickets that have finished. One that is overwritten is only seen later.
     early: [AtomicU64; EARLY_SLOTS],
 }
@@ -69,23 +70,40 @@ impl Shared {
 }
 
 /// A mapped channel.
-pub struct Channel(Mapping);
+pub struct Channel(Mapping, [Signal; 2]);
 
 impl Channel {
     /// Makes a channel, and the handle by which a worker opens it.
     pub fn create() -> io::Result<(Self, Handle)> {
         let file = Handle::shared_memory(size_of::<Shared>())?;
-        Ok((Self::open(&file)?, file))
+        let channel = Self::map(&file)?;
+        channel.signal.store(gpuhost_system::unique(), SeqCst);
+        Ok((channel.with_signals()?, file))
     }
 
     /// Maps a handle from [`Channel::create`].
     pub fn open(memory: &Handle) -> io::Result<Self> {
-        let map = memory.map()?;
-        if map.len() == size_of::<Shared>() {
-            Ok(Channel(map))
-        } else {
-            Err(io::ErrorKind::InvalidData.into())
-        }
+        Self::map(memory)?.with_signals()
+    }
+
+    /// Notified when the worker has something to do.
+    pub fn worker(&self) -> Notifier<'_> {
+        Notifier(&self.counters[0], &self.1[0])
+    }
+
+    /// Notified when the host has something to look at.
+    pub fn host(&self) -> Notifier<'_> {
+        Notifier(&self.counters[1], &self.1[1])
+    }
+
+    fn map(memory: &Handle) -> io::Result<Self> {
+        let map = Some(memory.map()?).filter(|map| map.len() == size_of::<Shared>());
+        Ok(Channel(map.ok_or(io::ErrorKind::InvalidData)?, Default::default()))
+    }
+
+    fn with_signals(self) -> io::Result<Self> {
+        let first = self.signal.load(SeqCst);
+        Ok(Channel(self.0, [Signal::shared(first)?, Signal::shared(first.wrapping_add(1))?]))
     }
 }
 
@@ -95,6 +113,6 @@ impl std::ops::Deref for Channel {
     fn deref(&self) -> &Shared {
         // SAFETY: the mapping is page-aligned, of the right size, sealed against shrinking, and
         // lives as long as `self`. `Shared` is only atomics and cells, valid whatever their bits.
-        unsafe { &*self.0.as_ptr().cast() }
+        unsafe { &*self.0.as_mut_ptr().cast() }
     }
 }

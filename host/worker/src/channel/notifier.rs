@@ -3,17 +3,21 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use gpuhost_system::wake;
+use gpuhost_system::wake::Signal;
 
-/// Wakes sleepers in either process. That costs no system call while nobody sleeps.
+/// The part of a [`Notifier`] that its processes share.
 #[derive(Default)]
 #[repr(C)]
-pub struct Notifier {
+pub struct Counters {
     notifications: AtomicU32,
     sleepers: AtomicU32,
 }
 
-impl Notifier {
+/// Wakes sleepers in either process. That costs no system call while nobody sleeps.
+#[derive(Clone, Copy)]
+pub struct Notifier<'a>(pub &'a Counters, pub &'a Signal);
+
+impl Notifier<'_> {
     /// Wakes every sleeper. Call it after changing what they wait for.
     pub fn notify(&self) {
         self.notify_some(usize::MAX);
@@ -21,20 +25,22 @@ impl Notifier {
 
     /// Wakes up to this many sleepers.
     pub fn notify_some(&self, sleepers: usize) {
-        if self.sleepers.load(SeqCst) != 0 {
-            self.notifications.fetch_add(1, SeqCst);
-            wake::wake(&self.notifications, sleepers);
+        let Notifier(counters, signal) = self;
+        if counters.sleepers.load(SeqCst) != 0 {
+            counters.notifications.fetch_add(1, SeqCst);
+            signal.wake(&counters.notifications, sleepers);
         }
     }
 
-    /// Sleeps until a notification or for `timeout`, unless `ready` already holds.
+    /// Sleeps until a notification or for at most `timeout`, unless `ready` already holds.
     pub fn sleep_unless(&self, timeout: Duration, ready: impl FnOnce() -> bool) {
-        self.sleepers.fetch_add(1, SeqCst);
-        let notifications = self.notifications.load(SeqCst);
+        let Notifier(counters, signal) = self;
+        counters.sleepers.fetch_add(1, SeqCst);
+        let notifications = counters.notifications.load(SeqCst);
         if !ready() {
-            wake::wait(&self.notifications, notifications, timeout);
+            signal.wait(&counters.notifications, notifications, timeout);
         }
-        self.sleepers.fetch_sub(1, SeqCst);
+        counters.sleepers.fetch_sub(1, SeqCst);
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the machine's files and variables say, without loading any driver.
 
+pub mod adapters;
 mod packages;
 mod quirks;
 mod vendor;
@@ -8,6 +9,9 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+
+use gpuhost_system::paths::canonicalize;
+use gpuhost_system::registry::Hardware;
 
 pub use self::packages::Distribution;
 pub use self::quirks::{MASKS, correct};
@@ -23,6 +27,9 @@ const DISPLAY: u32 = 3;
 pub struct Machine {
     /// `/`, unless `GPUHOST_SYSROOT` names a folder that stands in for it in a test.
     root: PathBuf,
+    /// Whether it is that test's machine, whose registry is empty.
+    is_stand_in: bool,
+    adapters: OnceLock<Vec<Hardware>>,
     library_folders: OnceLock<Vec<PathBuf>>,
     pci_gpus: OnceLock<Vec<PciGpu>>,
     device_nodes: OnceLock<Vec<PathBuf>>,
@@ -34,13 +41,28 @@ pub struct PciGpu {
     pub vendor: Vendor,
     /// The number of its model on the bus.
     pub model: Option<u32>,
+    /// Whether Windows drives it with its own stand-in for the vendor's driver.
+    pub has_basic_driver: bool,
 }
 
 impl Machine {
     pub fn current() -> Self {
-        let root = variable("GPUHOST_SYSROOT").map_or("/".into(), PathBuf::from);
-        let (library_folders, pci_gpus, device_nodes) = Default::default();
-        Machine { root, library_folders, pci_gpus, device_nodes }
+        let stand_in = variable("GPUHOST_SYSROOT");
+        // On Windows, any user may make such a folder as `\etc`.
+        let real = if cfg!(windows) { gpuhost_system::identity::NOWHERE } else { "/" };
+        let (is_stand_in, root) = (stand_in.is_some(), stand_in.unwrap_or(real.into()).into());
+        let (adapters, library_folders, pci_gpus, device_nodes) = Default::default();
+        Machine { root, is_stand_in, adapters, library_folders, pci_gpus, device_nodes }
+    }
+
+    fn adapters(&self) -> &[Hardware] {
+        self.adapters
+            .get_or_init(|| if self.is_stand_in { Vec::new() } else { adapters::adapters() })
+    }
+
+    /// The libraries that Windows's registry names.
+    pub fn registered_drivers(&self) -> Vec<String> {
+        if self.is_stand_in { Vec::new() } else { adapters::registered_drivers(self.adapters()) }
     }
 
     pub fn path(&self, absolute: &str) -> PathBuf {
@@ -68,10 +90,13 @@ impl Machine {
                 address: file_name(&folder),
                 vendor: Vendor::from_id(id)?,
                 model: number("device"),
+                has_basic_driver: false,
             })
         };
         let devices = || entries(&self.path("/sys/bus/pci/devices"), |_| true);
-        self.pci_gpus.get_or_init(|| devices().into_iter().filter_map(gpu).collect())
+        let adapters = || self.adapters().iter().filter_map(adapters::as_gpu);
+        self.pci_gpus
+            .get_or_init(|| devices().into_iter().filter_map(gpu).chain(adapters()).collect())
     }
 
     /// The vendors whose cards are here. A container may have a card's node and not its bus.
@@ -125,15 +150,21 @@ impl Machine {
 
     /// The file that the dynamic linker would most likely open for a library's name or path.
     pub fn find_library(&self, name: &str) -> Option<PathBuf> {
-        if name.contains('/') {
-            return fs::canonicalize(name).ok();
+        if name.contains(std::path::is_separator) {
+            return canonicalize(name).ok();
         }
         let folders = self.library_folders.get_or_init(|| self.library_folders());
         let path = folders.iter().map(|folder| folder.join(name)).find(|path| path.exists())?;
-        fs::canonicalize(path).ok()
+        canonicalize(path).ok()
     }
 
     fn library_folders(&self) -> Vec<PathBuf> {
+        if cfg!(windows) {
+            return variable("SystemRoot")
+                .map(|it| Path::new(&it).join("System32"))
+                .into_iter()
+                .collect();
+        }
         let mut folders: Vec<_> =
             std::env::split_paths(&variable("LD_LIBRARY_PATH").unwrap_or_default()).collect();
         folders.retain(|folder| !folder.as_os_str().is_empty());

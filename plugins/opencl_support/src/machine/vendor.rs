@@ -33,9 +33,12 @@ impl Vendor {
         device.kind != DeviceKind::Cpu && vendor.contains(&self.name().to_lowercase())
     }
 
-    /// Where its own driver is usually installed, for when no `.icd` file names it.
+    /// Where its own driver is usually installed, for when nothing names it.
     pub fn libraries(self) -> &'static [&'static str] {
         match self {
+            Vendor::Nvidia if cfg!(windows) => &["nvopencl64.dll"],
+            Vendor::Amd if cfg!(windows) => &["amdocl64.dll"],
+            Vendor::Intel if cfg!(windows) => &["IntelOpenCL64.dll", "igdrcl64.dll"],
             Vendor::Nvidia => &["libnvidia-opencl.so.1"],
             Vendor::Amd => &["libamdocl64.so", "/opt/rocm/lib/libamdocl64.so"],
             Vendor::Intel => &[

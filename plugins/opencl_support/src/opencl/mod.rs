@@ -14,42 +14,20 @@ mod handle;
 mod known_answer;
 mod launch;
 mod listing;
+mod loading;
 mod memory;
+#[cfg(windows)]
+mod one_driver;
 mod pinned;
 mod program;
 mod properties;
 mod transfers;
 mod types;
 
-use gpuhost_plugin_api::backend::Driver;
-use gpuhost_plugin_api::{Error, ErrorKind, Result};
-
 pub use self::device::open;
 pub use self::known_answer::check_known_answer;
 pub use self::listing::list;
-
-/// Opens the OpenCL library and the driver's, because the loader skips a bad one without a word.
-pub fn load(driver: &Driver) -> Result<()> {
-    if !cl3::is_opencl_runtime_available() {
-        let message = format!("the OpenCL library ({}) is not installed", crate::discovery::LOADER);
-        return Err(Error::new(ErrorKind::NoLibrary, message));
-    }
-    if driver.environment.is_empty() {
-        return Ok(());
-    }
-    // SAFETY: this is a worker, which exists to run the library's code; it is never unloaded.
-    let library = unsafe { libloading::Library::new(&driver.library) }.map_err(|error| {
-        let cause =
-            std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-        let bits = if cause.contains("ELFCLASS32") { " (it is a 32-bit library)" } else { "" };
-        Error::new(ErrorKind::NoDriver, format!("its library cannot be loaded: {cause}{bits}"))
-            .with_advice(
-                "Reinstall the driver, or remove the .icd file that a removed driver left behind.",
-            )
-    })?;
-    std::mem::forget(library);
-    Ok(())
-}
+pub use self::loading::{load, load_loader};
 
 /// A driver's string, up to its first NUL.
 fn text(bytes: &[u8]) -> String {

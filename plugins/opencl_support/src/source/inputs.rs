@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use gpuhost_plugin_api::{Error, Result, Source};
+use gpuhost_system::paths::canonicalize;
 
 use super::directives::{Directive, directives};
 use super::macros::{HeaderName, Macros, arguments, split_word};
@@ -242,7 +243,7 @@ impl<'a> Inputs<'a> {
         // Its own link stays, since a compiler looks for its includes beside that.
         let resolved = || {
             let path = std::path::absolute(path).ok()?;
-            Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+            Some(canonicalize(path.parent()?).ok()?.join(path.file_name()?))
         };
         let Some(path) = path.is_file().then(resolved).flatten() else { return Ok(None) };
         if let Some(&known) = self.on_disk.get(&path) {

@@ -1,6 +1,6 @@
 //! Reads a source's options here, since drivers disagree about quotes and about which they take.
 
-use std::path::PathBuf;
+use std::path::{PathBuf, is_separator};
 
 use gpuhost_plugin_api::{Error, Result, Source};
 
@@ -90,6 +90,10 @@ fn split(mut text: &str) -> Option<Vec<String>> {
             (c, None) if c.is_whitespace() => words.extend(word.take()),
             ('"' | '\'', None) => (quote, word) = (Some(c), word.or(Some(String::new()))),
             (c, Some(open)) if c == open => quote = None,
+            // Where it parts the folders of a path, it escapes only a quote.
+            ('\\', _) if is_separator('\\') && !text.starts_with('"') => {
+                word.get_or_insert_default().push(c)
+            }
             ('\\', None | Some('"')) if quote.is_none() || text.starts_with(['"', '\\']) => {
                 let escaped = text.chars().next()?;
                 text = &text[escaped.len_utf8()..];

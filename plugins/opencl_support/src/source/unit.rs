@@ -9,6 +9,8 @@ use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_system::files::plain_name;
+use gpuhost_system::paths::canonicalize;
 use tempfile::TempDir;
 
 use super::inputs::{Input, Inputs, Origin};
@@ -28,7 +30,7 @@ impl Unit {
         let mut unit = Unit { options: options.rest.clone(), ..Unit::default() };
         unit.lay_out(inputs).map_err(|cause| {
             Error::new(ErrorKind::BuildFailed, format!("cannot write a header's copy: {cause}"))
-                .with_advice("Set TMPDIR to a folder that can be written.")
+                .with_advice("Set TMPDIR, or on Windows TMP, to a folder that can be written.")
         })?;
         Ok(unit)
     }
@@ -78,12 +80,10 @@ impl Unit {
         let beside_copies = inputs.files.iter().zip(paths).filter(is_moved);
         let beside_copies = beside_copies.filter_map(|(file, _)| file.folder.as_ref());
         for (number, given) in inputs.folders.iter().chain(beside_copies).enumerate() {
-            let Ok(mut folder) = inputs.base.join(given).join(".").canonicalize() else { continue };
+            let Ok(mut folder) = canonicalize(inputs.base.join(given).join(".")) else { continue };
             // Drivers disagree about quotes, so a folder that would need them gets another name.
             if !is_plain(&folder) {
-                let link = self.private(&format!("{number}.d"))?;
-                gpuhost_system::files::link_folder(&folder, &link)?;
-                folder = link;
+                folder = plain_name(&folder, self.private(&format!("{number}.d"))?)?;
             }
             self.names.add(&folder.join(""), &given.join("").to_string_lossy());
             folders.extend((!folders.contains(&folder)).then_some(folder));
@@ -144,6 +144,7 @@ fn include(path: &Path) -> Vec<u8> {
 }
 
 fn is_plain(path: &Path) -> bool {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte);
+    let signs: &[u8] = if cfg!(windows) { br"\/._-+:~" } else { b"/._-+" };
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || signs.contains(byte);
     path.as_os_str().as_encoded_bytes().iter().all(is_plain)
 }

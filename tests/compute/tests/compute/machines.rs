@@ -10,7 +10,8 @@ use gpuhost_harness::{Machine, eventually};
 
 pub const ADD: &str = include_str!("../../../../examples/src/bin/tour/add.cl");
 pub const LAUNCH: &str = "clEnqueueNDRangeKernel";
-pub const REAL_DRIVERS: [&str; 3] = ["pocl", "rusticl", "oclgrind"];
+pub const REAL_DRIVERS: &[&str] =
+    if cfg!(windows) { &["pocl"] } else { &["pocl", "rusticl", "oclgrind"] };
 
 pub fn host() -> Host {
     Host::start("test").unwrap()
@@ -79,6 +80,9 @@ pub fn on_each_driver(body: impl Fn(&Lease)) {
         for driver in REAL_DRIVERS {
             println!("on {driver}");
             body(&lease(&host, driver));
+        }
+        if !REAL_DRIVERS.contains(&"oclgrind") {
+            return;
         }
         // A misuse on purpose shows that reports arrive, and that every earlier one has.
         let gpu = lease(&host, "oclgrind");

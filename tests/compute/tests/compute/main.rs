@@ -1,6 +1,7 @@
 //! The compute interface, the kernel cache and fallback, as applications and plugins use them.
 
 #![allow(clippy::unwrap_used)]
+#![cfg_attr(windows, allow(unused, reason = "some helpers serve only tests that need Linux"))]
 
 mod arguments;
 mod buffers;
@@ -19,6 +20,7 @@ mod machines;
 mod overlap;
 mod placement;
 mod programs;
+#[cfg(unix)]
 mod run_arrays;
 mod run_command;
 mod streams;

@@ -110,6 +110,7 @@ fn a_background_build_reports_each_enabled_device_and_fills_the_cache() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_folder_whose_name_is_not_utf_8_is_named_as_the_cause() {
     Machine::inside(Machine::with_pocl, |_| {
         let folder = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(b"caf\xe9");

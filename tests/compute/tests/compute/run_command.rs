@@ -124,6 +124,7 @@ open('short.npy', 'wb').write(open('x.npy', 'rb').read()[:-1])",
 }
 
 #[test]
+#[cfg(unix)]
 fn an_output_keeps_the_link_and_the_permissions_of_the_file_that_it_replaces() {
     use std::os::unix::fs::{PermissionsExt, symlink};
     let machine = prepared(Machine::with_pocl());

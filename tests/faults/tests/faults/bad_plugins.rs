@@ -3,7 +3,7 @@
 use std::fs;
 
 use gpuhost::{Host, JobRun, PluginState, Request, Wait};
-use gpuhost_harness::{Machine, built};
+use gpuhost_harness::{DLL, Machine, built};
 
 use crate::stage::{run, start};
 
@@ -21,9 +21,9 @@ fn library(name: &str) -> Vec<u8> {
 
 /// Installs a copy of the misbehaving plugin, as a new file. Its id is `name` unless `script` says.
 pub fn install(machine: &Machine, name: &str, script: &str) {
-    machine.write(&format!("home/plugins/lib{name}.so.txt"), format!("id={name}\n{script}"));
+    machine.write(&format!("home/plugins/lib{name}.txt"), format!("id={name}\n{script}"));
     let draft = machine.write("draft", library("misbehaving"));
-    fs::rename(draft, machine.path(&format!("home/plugins/lib{name}.so"))).unwrap();
+    fs::rename(draft, machine.path(&format!("home/plugins/lib{name}{DLL}"))).unwrap();
 }
 
 /// Runs `body` with a host that has the plugin `good` besides what `prepare` installs, and then
@@ -54,7 +54,7 @@ fn beside_a_good_one(
 
 #[track_caller]
 fn assert_failed(host: &Host, file: &str, words: &str) {
-    let name = format!("lib{file}.so");
+    let name = format!("lib{file}{DLL}");
     let plugin = host
         .plugins()
         .into_iter()
@@ -103,9 +103,9 @@ fn a_file_that_is_no_plugin_of_this_abi_is_refused_with_the_cause() {
         ]
     };
     let prepare = |machine: &Machine| {
-        machine.write("home/plugins/libdriver.so.json", "{}");
+        machine.write(&format!("home/plugins/libdriver{DLL}.json"), "{}");
         for (name, bytes, _) in cases() {
-            machine.write(&format!("home/plugins/lib{name}.so"), bytes);
+            machine.write(&format!("home/plugins/lib{name}{DLL}"), bytes);
         }
     };
     beside_a_good_one(prepare, &[], |_, host| {
@@ -136,7 +136,7 @@ fn a_plugin_that_hangs_on_opening_is_ended_and_not_waited_for_again() {
     install(&machine, "stuck", "opening=hang");
     machine.set("GPUHOST__VERIFY_TIMEOUT", "500ms");
     machine.gpuhost("plugins").exits(0).says("did not answer for 500ms while being opened");
-    machine.write("home/plugins/libstuck.so.txt", "id=stuck");
+    machine.write("home/plugins/libstuck.txt", "id=stuck");
     machine.gpuhost("plugins").exits(0).says("did not answer for 500ms");
     machine.gpuhost("good").exits(0);
 }
@@ -276,6 +276,6 @@ fn a_plugin_whose_destructor_hangs_does_not_keep_a_command_from_ending() {
     let machine = Machine::default();
     install(&machine, "stuck", "");
     machine.gpuhost("stuck").exits(0);
-    machine.write("home/plugins/libstuck.so.txt", "id=stuck\ndrop=hang");
+    machine.write("home/plugins/libstuck.txt", "id=stuck\ndrop=hang");
     machine.gpuhost("stuck").exits(0).says("done");
 }

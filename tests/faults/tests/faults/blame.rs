@@ -30,6 +30,7 @@ fn let_the_interval_pass(machine: &Machine) {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_process_with_other_limits_checks_for_itself_and_a_success_is_shared() {
     for limit in ["ulimit -n 200", "export GPUHOST__VERIFY_TIMEOUT=77s"] {
         let (machine, driver) = troubled(Fault::at_load(Action::Segfault));
@@ -79,6 +80,7 @@ fn the_retry_of_a_hung_driver_is_not_waited_for_and_counts_though_its_process_en
 }
 
 #[test]
+#[cfg(unix)]
 fn a_worker_begins_with_no_signal_ignored() {
     let mut machine = Machine::with_pocl();
     // PoCL waits for its linker only when it compiles.
@@ -126,6 +128,7 @@ fn a_stopped_process_holds_up_nobodys_verification_or_build() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_file_size_limit_ends_nothing_and_blames_no_driver() {
     let (machine, _) = machine_with(&gpu("Alpha"));
     for blocks in [0, 1, 1024] {
@@ -136,6 +139,7 @@ fn a_file_size_limit_ends_nothing_and_blames_no_driver() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_lack_of_descriptors_is_no_fault_of_the_device() {
     Machine::inside(
         || machine_with(&gpu("Alpha")).0,

@@ -1,7 +1,9 @@
 //! Libraries, drivers and registrations that are missing or wrong.
 
 use std::fs;
+#[cfg(unix)]
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
+#[cfg(unix)]
 use std::os::unix::process::CommandExt;
 
 use gpuhost_harness::simulated::{Device, Platform, Scenario, built_library};
@@ -21,6 +23,7 @@ pub fn plug_in(machine: &Machine, vendor: &str) {
 }
 
 #[test]
+#[cfg(unix)]
 fn without_the_opencl_library_work_runs_in_software_and_its_package_is_named() {
     let (mut machine, _) = machine_with(&gpu("Alpha"));
     // The dynamic linker gives up at the first file of that name.
@@ -31,6 +34,7 @@ fn without_the_opencl_library_work_runs_in_software_and_its_package_is_named() {
 }
 
 #[test]
+#[cfg(unix)]
 fn without_a_driver_work_runs_in_software_and_a_package_is_named() {
     let machine = Machine::default();
     Listing::of(&machine).has_problem("no_driver", &["apt install pocl-opencl-icd"]);
@@ -50,6 +54,7 @@ fn an_icd_file_with_crlf_works_and_a_repeat_counts_once() {
     fs::write(driver.icd(), format!("{}\r\n", driver.library().display())).unwrap();
     assert_eq!(Listing::of(&machine).ready(), ["Alpha"]);
 
+    #[cfg(unix)]
     symlink(machine.vendors(), machine.path("alias")).unwrap();
     machine
         .write("etc/OpenCL/vendors/again.icd", machine.path("alias/libacme.so").to_str().unwrap());
@@ -80,6 +85,7 @@ fn each_bad_icd_file_is_named_with_its_cause() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_vendors_unregistered_driver_is_used_unless_the_user_narrowed_the_drivers() {
     let mut machine = Machine::default();
     plug_in(&machine, "0x10de\n");
@@ -103,6 +109,7 @@ fn a_vendors_unregistered_driver_is_used_unless_the_user_narrowed_the_drivers() 
 }
 
 #[test]
+#[cfg(unix)]
 fn a_card_without_a_driver_gets_the_package_for_this_distribution() {
     let (mut machine, _) = machine_with(&Scenario::new());
     machine.unset("OCL_ICD_VENDORS");
@@ -118,6 +125,7 @@ fn a_card_without_a_driver_gets_the_package_for_this_distribution() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_device_node_that_is_closed_to_the_user_is_named_with_its_group() {
     let machine = Machine::default();
     let node = machine.write("dev/dri/renderD128", "");

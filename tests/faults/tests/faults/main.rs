@@ -1,6 +1,7 @@
 //! No driver, plugin, folder or kill takes a host down, and what is wrong is said with its fix.
 
 #![allow(clippy::unwrap_used)]
+#![cfg_attr(windows, allow(unused, reason = "some helpers serve only tests that need Linux"))]
 
 mod bad_plugins;
 mod blame;
@@ -13,10 +14,12 @@ mod identity;
 mod installation;
 mod jobs;
 mod kernel_cache;
+#[cfg(unix)]
 mod package_advice;
 mod processes;
 mod real_machines;
 mod recovery;
+#[cfg(unix)]
 mod soak;
 mod stage;
 mod storage;

@@ -1,6 +1,7 @@
 //! Workers and the application's own life: its signals, its threads and its death.
 
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+#[cfg(unix)]
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use gpuhost::{Request, Wait};
@@ -25,7 +26,7 @@ fn a_killed_or_interrupted_application_leaves_no_worker_no_lease_and_no_blame() 
         std::fs::write("armed", "").unwrap();
         unreachable!("the launch hangs, and gave {:?}", triple(&lease, &[1; 256]));
     }
-    for ending in [Signal::KILL, Signal::INT] {
+    for is_interrupted in [false].into_iter().chain(cfg!(unix).then_some(true)) {
         let machine = Machine::default();
         let launch = "clEnqueueNDRangeKernel";
         let scenario = gpu("Alpha")
@@ -33,14 +34,20 @@ fn a_killed_or_interrupted_application_leaves_no_worker_no_lease_and_no_blame() 
             .fault(Fault::at_load(Action::InstallSignalHandlers))
             .fault(Fault::at(launch, Action::Hang).while_exists(machine.path("armed")));
         let driver = machine.add_driver("acme", &scenario);
-        let mut child =
-            application(&machine).process_group(0).stdout(Stdio::null()).spawn().unwrap();
+        let mut command = application(&machine);
+        #[cfg(unix)]
+        command.process_group(0);
+        let mut child = command.stdout(Stdio::null()).spawn().unwrap();
         eventually("the job hangs", || (driver.count(launch).unwrap() == 2).then_some(()));
         let workers = workers_of(child.id());
-        // To the whole group, as a terminal sends Ctrl-C.
-        let kill = format!("kill -{} -{}", ending.as_raw(), child.id());
-        Ran::of(machine.command("sh").args(["-c", &kill])).exits(0);
-        assert_eq!(child.wait().unwrap().signal(), Some(ending.as_raw()));
+        if is_interrupted {
+            // To the whole group, as a terminal sends Ctrl-C.
+            Ran::of(machine.command("sh").args(["-c", &format!("kill -INT -{}", child.id())]))
+                .exits(0);
+        } else {
+            signal(child.id(), Signal::KILL);
+        }
+        assert_eq!(child.wait().unwrap().code(), cfg!(windows).then_some(1));
         await_end(&workers);
         machine.gpuhost("leases").exits(0).says("Nobody holds");
         assert_eq!(Listing::of(&machine).ready(), ["Alpha"]);
@@ -66,8 +73,11 @@ fn a_kill_of_the_application_or_its_worker_during_verification_blames_no_driver(
 fn a_host_that_is_dropped_during_verification_blames_no_driver_even_if_sigchld_is_ignored() {
     Machine::inside(Machine::default, |machine| {
         let driver = machine.add_driver("acme", &gpu("Alpha").fault(Fault::at_load(Action::Hang)));
+        #[cfg(unix)]
         // SAFETY: this process runs only this test, and no handler is installed.
-        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+        unsafe {
+            libc::signal(libc::SIGCHLD, libc::SIG_IGN)
+        };
         let host = start();
         eventually("the driver loads", || (driver.count(LOAD).unwrap() > 0).then_some(()));
         drop(host);
@@ -93,7 +103,7 @@ fn a_worker_outlives_the_thread_that_started_it_and_is_spared_the_applications_c
                 Some(stat.rsplit_once(')')?.1.split_whitespace().nth(2)?.to_owned())
             };
             let me = std::process::id();
-            assert!(workers_of(me).into_iter().all(|worker| group(worker) != group(me)));
+            assert!(cfg!(windows) || workers_of(me).into_iter().all(|it| group(it) != group(me)));
         },
     );
 }

@@ -19,6 +19,7 @@ fn iris() -> Scenario {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_loaders_own_vendors_folder_is_read_so_that_a_bad_driver_fails_alone() {
     let (mut machine, own) = (Machine::default(), tempfile::tempdir_in("/tmp").unwrap());
     let usual = b"/etc/OpenCL/vendors";

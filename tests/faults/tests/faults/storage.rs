@@ -28,6 +28,7 @@ fn with_home(spoil: &str, script: &str) -> Ran {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_read_only_or_full_home_costs_one_warning_for_each_use_and_nothing_is_half_written() {
     for (spoil, cause) in [
         ("mount -o remount,ro,bind home", "Read-only file system"),
@@ -46,6 +47,7 @@ fn a_read_only_or_full_home_costs_one_warning_for_each_use_and_nothing_is_half_w
 }
 
 #[test]
+#[cfg(unix)]
 fn a_noexec_home_changes_nothing() {
     assert_eq!(with_home("true", "\"$0\" doctor").says("no problems").err, "");
 }

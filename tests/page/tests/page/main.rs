@@ -1,13 +1,18 @@
 //! The settings page in headless Chromium, its server, and changes that reach running hosts.
 
 #![allow(clippy::unwrap_used)]
+#![cfg_attr(windows, allow(unused, reason = "some helpers serve only tests that need Linux"))]
 
+#[cfg(unix)]
 mod browser;
+#[cfg(unix)]
 mod in_the_browser;
 mod requests;
 mod running_hosts;
 mod server;
+#[cfg(unix)]
 mod what_is_shown;
+#[cfg(unix)]
 mod when_things_go_wrong;
 
 use gpuhost_harness::Machine;

@@ -1,5 +1,6 @@
 //! The server on its own: whom it refuses, what its routes answer, and when it starts and stops.
 
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
 
 use gpuhost::Host;
@@ -114,8 +115,9 @@ fn the_manual_names_every_key_of_the_state() {
             _ => Vec::new(),
         }
     }
-    let machine = two_gpus();
-    machine.write("home/plugins/libbroken.so", "not a library");
+    let mut machine = two_gpus();
+    machine.unset("GPUHOST__LEARN_TIMINGS");
+    machine.write(&format!("home/plugins/libbroken{}", gpuhost_harness::DLL), "not a library");
     machine.add_driver("shaky", &Scenario::new().fault(Fault::at_load(Action::Abort)));
     let server = Server::on(&machine);
     let state = eventually("detection is over", || {
@@ -131,6 +133,7 @@ fn the_manual_names_every_key_of_the_state() {
 }
 
 #[test]
+#[cfg(unix)]
 fn the_command_opens_a_browser_unless_told_not_to_and_names_a_port_that_is_taken() {
     let mut machine = Machine::default();
     let opener = machine.write("bin/xdg-open", "#!/bin/sh\necho \"$1\" >> opened\n");

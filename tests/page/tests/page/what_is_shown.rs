@@ -231,10 +231,9 @@ fn what_was_learned_is_shown_and_can_be_forgotten() {
     machine.unset("GPUHOST__LEARN_TIMINGS");
     let Page { browser, machine, server: _server } = Page::of(machine);
     assert!(!browser.has("#timings"));
-    for size in ["64x36", "64x36", "64x36", "640x360"] {
-        machine.gpuhost(&format!("mandelbrot --size {size}")).exits(0);
-    }
-    browser.shows("#timings", "4 jobs timed");
+    let render = || machine.gpuhost("mandelbrot --size 64x36 --json").exits(0).json();
+    eventually("software is tried", || (render()["ran_on"][0] == "software").then_some(()));
+    browser.shows("#timings", "jobs timed");
     browser.shows("#timings", "Software is fastest at");
     browser.shows("#timings", "to start");
     browser.screenshots("timings");

@@ -1,6 +1,7 @@
 //! Leases between threads, applications and processes, on simulated GPUs.
 
 #![allow(clippy::unwrap_used)]
+#![cfg_attr(windows, allow(unused, reason = "some helpers serve only tests that need Linux"))]
 
 mod all_devices;
 mod bookings;

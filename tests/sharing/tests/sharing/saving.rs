@@ -57,8 +57,7 @@ fn saves_beside_waiting_and_starting_jobs_lose_nothing_and_never_lend_a_disabled
                 (machine.path("home/settings.toml"), machine.read("home/settings.toml"));
             let (host, is_over) = (application("gpuhost"), AtomicBool::new(false));
             let holder = Tenant::holding(machine, "");
-            let waiters =
-                [(); 4].map(|()| Tenant::queue(machine, "", "echo $GPUHOST_DEVICE >> ran"));
+            let waiters = [(); 4].map(|()| Tenant::queue(machine, "", "record"));
             await_waiters(&host, waiters.len());
             let ask = || {
                 while !is_over.load(SeqCst) {

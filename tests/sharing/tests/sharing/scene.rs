@@ -1,11 +1,11 @@
 //! What the tests set up: machines with cards, applications, and programs that hold a lease.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use gpuhost::{ErrorKind, Host, Request, Wait};
 use gpuhost_harness::simulated::{Device, Platform, Scenario};
-use gpuhost_harness::{Machine, Ran, built, eventually};
+use gpuhost_harness::{Machine, built, eventually};
 
 pub const GIB: u64 = 1 << 30;
 
@@ -22,6 +22,10 @@ pub fn cards(count: u8) -> Machine {
     machine.add_driver("acme", &driver(count));
     machine.set("GPUHOST__MEMORY_HEADROOM", "1GiB");
     machine.set("GPUHOST", built("gpuhost"));
+    if cfg!(windows) {
+        machine.write("bin/true.exe", std::fs::read(built("tenant")).unwrap());
+        machine.set("PATH", machine.path("bin"));
+    }
     machine
 }
 
@@ -47,22 +51,30 @@ pub fn await_waiters(host: &Host, count: usize) {
 }
 
 /// Runs a shell script, in which `$GPUHOST` is the command, under `gpuhost exec`.
-pub fn script(machine: &Machine, flags: &str, script: &str) -> Ran {
-    Ran::of(machine.gpuhost_command(&format!("exec {flags} -- sh -c")).arg(script))
+#[cfg(unix)]
+pub fn script(machine: &Machine, flags: &str, script: &str) -> gpuhost_harness::Ran {
+    gpuhost_harness::Ran::of(machine.gpuhost_command(&format!("exec {flags} -- sh -c")).arg(script))
+}
+
+/// The program `tenant` under `gpuhost exec`.
+pub fn tenant(machine: &Machine, flags: &str, words: &str) -> Command {
+    let mut command = machine.gpuhost_command(&format!("exec {flags} --"));
+    command.arg(built("tenant")).args(words.split(' '));
+    command
 }
 
 /// A program under `gpuhost exec` that runs until its input is closed, as dropping this does.
 pub struct Tenant(pub Child);
 
 impl Tenant {
-    /// Starts a script that prints a line and then reads its input.
-    pub fn queue(machine: &Machine, flags: &str, script: &str) -> Self {
-        let mut command = machine.gpuhost_command(&format!("exec {flags} -- sh -c"));
-        Tenant(command.arg(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    /// Starts the program `tenant` with these words.
+    pub fn queue(machine: &Machine, flags: &str, words: &str) -> Self {
+        let mut command = tenant(machine, flags, words);
+        Tenant(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
     }
 
     pub fn holding(machine: &Machine, flags: &str) -> Self {
-        Tenant::queue(machine, flags, "echo; exec cat").started()
+        Tenant::queue(machine, flags, "hold").started()
     }
 
     pub fn started(mut self) -> Self {
@@ -74,6 +86,7 @@ impl Tenant {
 
 impl Drop for Tenant {
     fn drop(&mut self) {
+        drop(self.0.stdin.take());
         let _ = (self.0.kill(), self.0.wait());
     }
 }

@@ -21,7 +21,7 @@ fn a_table_that_a_stopped_process_has_locked_is_waited_for_as_long_as_the_reques
     python.args(["-c", lock]).arg(table(&machine)).stdin(Stdio::piped()).stdout(Stdio::piped());
     let stopped = Tenant(python.spawn().unwrap()).started();
 
-    let mut patient = Tenant::queue(&machine, "", "echo served");
+    let mut patient = Tenant::queue(&machine, "", "exit 0");
     machine.gpuhost("exec --wait 3s -- true").exits(75).says("a stopped process");
     drop(stopped);
     let output = BufReader::new(patient.0.stdout.take().unwrap());

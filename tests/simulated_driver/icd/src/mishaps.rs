@@ -11,16 +11,12 @@ use gpuhost_simulated_scenario::Files;
 /// Causes a real memory fault: Rust's own handler would swallow a `SIGSEGV` that is only raised.
 pub fn segfault() -> ! {
     forbid_core_dump();
-    // SAFETY: the page is ours alone, so the write can do nothing but fault.
-    unsafe {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        let page = libc::mmap(ptr::null_mut(), 1, libc::PROT_NONE, flags, -1, 0);
-        page.cast::<u8>().write_volatile(0);
-    }
+    // SAFETY: no system maps its first page, so the write can do nothing but fault.
+    unsafe { ptr::without_provenance_mut::<u8>(8).write_volatile(0) };
     process::abort()
 }
 
-/// Ends the process with `SIGABRT`.
+/// Ends the process as `abort` does.
 pub fn abort() -> ! {
     forbid_core_dump();
     process::abort()
@@ -48,10 +44,15 @@ pub fn print(length: usize) {
 
 /// Takes over the signals that applications commonly rely on.
 pub fn install_signal_handlers() {
-    use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     extern "C" fn swallow(_signal: c_int) {}
 
-    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGALRM, SIGCHLD, SIGUSR1, SIGUSR2] {
+    let signals = [libc::SIGINT, libc::SIGTERM].into_iter();
+    #[cfg(unix)]
+    let signals = {
+        use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGPIPE, SIGQUIT, SIGUSR1, SIGUSR2};
+        signals.chain([SIGHUP, SIGQUIT, SIGPIPE, SIGALRM, SIGCHLD, SIGUSR1, SIGUSR2])
+    };
+    for signal in signals {
         // SAFETY: the handler does nothing, and this library is never unloaded.
         unsafe { libc::signal(signal, swallow as *const () as libc::sighandler_t) };
     }
@@ -59,17 +60,17 @@ pub fn install_signal_handlers() {
 
 /// Whether the process has mapped a library, other than `own`, that has a scenario beside it.
 pub fn another_driver_is_loaded(own: &Path) -> bool {
-    let own = fs::canonicalize(own).unwrap_or_else(|_| own.to_owned());
-    let maps = fs::read("/proc/self/maps").unwrap_or_default();
-    String::from_utf8_lossy(&maps)
-        .lines()
-        .filter(|line| line.contains(" r-xp "))
-        .filter_map(|line| Some(Path::new(line[line.find('/')?..].trim_end_matches(" (deleted)"))))
-        .any(|library| library != own && Files::beside(library).scenario_path().exists())
+    let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let is_another =
+        |it: &Path| real(it) != real(own) && Files::beside(it).scenario_path().exists();
+    gpuhost_system::process::libraries(process::id()).iter().any(|it| is_another(it))
 }
 
 /// A deliberate crash should neither take seconds nor leave a file behind.
 fn forbid_core_dump() {
+    #[cfg(unix)]
     // SAFETY: the call takes only integers.
-    unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0) };
+    unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, 0)
+    };
 }

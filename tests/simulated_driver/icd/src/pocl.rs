@@ -1,10 +1,12 @@
-//! PoCL, which does the real work. It is opened directly, since the loader may not list it.
+//! PoCL, which does the real work, or on Windows Intel's driver for the CPU in its place. It is
+//! opened directly, since the loader may not list it.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::c_char;
+use std::ptr;
 use std::sync::LazyLock;
-use std::{mem, ptr};
 
+use gpuhost_system::process::open_driver;
 use opencl_sys::cl_icd::cl_icd_dispatch;
 use opencl_sys::{CL_DEVICE_NOT_AVAILABLE, CL_DEVICE_TYPE_CPU, cl_int, cl_uint};
 
@@ -13,7 +15,7 @@ use crate::objects::Owner;
 use crate::{Handle, Outcome, complain};
 
 static POCL: LazyLock<Option<Pocl>> = LazyLock::new(|| {
-    let advice = "install PoCL (on Debian, pocl-opencl-icd)";
+    let advice = "install PoCL (on Debian, pocl-opencl-icd), or on Windows Intel's CPU runtime";
     open().inspect_err(|problem| complain(format_args!("{problem}; {advice}"))).ok()
 });
 
@@ -57,22 +59,19 @@ pub unsafe fn adopt(object: Handle, owner: &Owner) -> Handle {
 }
 
 fn open() -> Result<Pocl, String> {
-    type Lookup = unsafe extern "C" fn(*const c_char) -> *mut c_void;
+    type Lookup = unsafe extern "C" fn(*const c_char) -> Option<ListPlatforms>;
     type ListPlatforms = unsafe extern "C" fn(cl_uint, *mut Handle, *mut cl_uint) -> cl_int;
     let (mut platform, mut device): (Handle, Handle) = (ptr::null_mut(), ptr::null_mut());
 
     // SAFETY: these are the steps, signatures and object layout that `cl_khr_icd` lays down, each
     // pointer is checked before use, and the library is never closed.
     unsafe {
-        let library = libc::dlopen(c"libpocl.so.2".as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL);
-        if library.is_null() {
-            return Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into_owned());
-        }
-        let lookup = libc::dlsym(library, c"clGetExtensionFunctionAddress".as_ptr());
-        let list_platforms = mem::transmute::<*mut c_void, Option<Lookup>>(lookup)
-            .map(|lookup| lookup(c"clIcdGetPlatformIDsKHR".as_ptr()))
-            .and_then(|address| mem::transmute::<*mut c_void, Option<ListPlatforms>>(address))
-            .ok_or("libpocl.so.2 was not built as an ICD")?;
+        let name = gpuhost_simulated_scenario::cpu_driver().ok_or("no driver is registered")?;
+        let library =
+            Box::leak(Box::new(open_driver(&name).map_err(|cause| format!("{name}: {cause}"))?));
+        let list_platforms = (library.get::<Lookup>("clGetExtensionFunctionAddress").ok())
+            .and_then(|lookup| lookup(c"clIcdGetPlatformIDsKHR".as_ptr()))
+            .ok_or_else(|| format!("{name} was not built as an ICD"))?;
         list_platforms(1, &mut platform, ptr::null_mut());
         let functions =
             *platform.cast::<&cl_icd_dispatch>().as_ref().ok_or("PoCL has no platform")?;

@@ -54,7 +54,9 @@ impl Files {
     /// Claims one of the `limit` strikes that all processes share for the fault at `index`.
     pub fn claim_strike(&self, index: usize, limit: u64) -> io::Result<bool> {
         let mut tally = File::options().read(true).append(true).create(true).open(self.tally())?;
-        tally.lock()?;
+        while gpuhost_system::files::try_lock(&tally).is_err() {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
         let mut strikes = String::new();
         tally.read_to_string(&mut strikes)?;
         let spent = strikes.lines().filter(|line| line.parse() == Ok(index)).count();
@@ -82,7 +84,11 @@ impl Files {
     pub(crate) fn replace(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
         let draft = self.with_suffix(".new");
         fs::write(&draft, contents)?;
-        fs::rename(draft, path)
+        // Windows lets a loaded library be moved away, and not be replaced.
+        fs::rename(&draft, path).or_else(|_| {
+            fs::rename(path, self.with_suffix(&format!(".{:x}", gpuhost_system::unique())))?;
+            fs::rename(draft, path)
+        })
     }
 
     pub(crate) fn read_journal(&self) -> io::Result<Vec<Record>> {

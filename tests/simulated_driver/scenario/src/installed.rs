@@ -7,12 +7,13 @@ use std::{fs, io};
 use crate::{Files, Record, Scenario, matches};
 
 impl Scenario {
-    /// Copies `library` to `<folder>/lib<name>.so`, writes this scenario beside it and registers
+    /// Copies `library` to `<folder>/lib<name>.so` or `.dll`, writes this scenario beside it and registers
     /// it in `<folder>/<name>.icd`. The folder is made if it is missing.
     pub fn install(&self, library: &Path, folder: &Path, name: &str) -> io::Result<Installed> {
         let folder = path::absolute(folder)?;
         fs::create_dir_all(&folder)?;
-        let files = Files::beside(folder.join(format!("lib{name}.so")));
+        let files =
+            Files::beside(folder.join(format!("lib{name}{}", std::env::consts::DLL_SUFFIX)));
         files.write_scenario(self)?;
         files.clear_journal()?;
         // Not a link: the dynamic linker loads one file once, under however many names.

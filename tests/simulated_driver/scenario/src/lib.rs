@@ -28,3 +28,10 @@ macro_rules! setters {
     )*};
 }
 use setters;
+
+/// The library of the driver that does the real work: PoCL, or on Windows Intel's for the CPU.
+pub fn cpu_driver() -> Option<String> {
+    let registered = gpuhost_system::registry::numbers(r"SOFTWARE\Khronos\OpenCL\Vendors");
+    let intels = registered.into_iter().map(|it| it.0).find(|it| it.ends_with("intelocl64.dll"));
+    if cfg!(windows) { intels } else { Some("libpocl.so.2".into()) }
+}

@@ -1,6 +1,7 @@
 //! The way from a plugin's file to a picture, through the command and the library.
 
 #![allow(clippy::unwrap_used)]
+#![cfg_attr(windows, allow(unused, reason = "some helpers serve only tests that need Linux"))]
 
 mod choosing;
 mod loading;

@@ -114,6 +114,7 @@ fn a_wrong_argument_is_named_and_nothing_is_written() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_picture_goes_through_a_link_keeps_the_mode_and_leaves_nothing_when_interrupted() {
     use std::os::unix::fs::{PermissionsExt, symlink};
     let machine = Machine::default();

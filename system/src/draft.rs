@@ -1,13 +1,12 @@
 //! An output file that is written whole or not at all.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
-use tempfile::{Builder, TempPath};
+use tempfile::TempPath;
+
+use crate::{files, paths};
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
@@ -29,16 +28,9 @@ impl Draft {
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Err(io::Error::other("it is not a plain file"));
         }
-        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-        let (file, name) = match rustix::fs::open(folder, flags, Mode::from(0o666)) {
-            Ok(unnamed) => (File::from(unnamed), None),
-            Err(_) => {
-                let named =
-                    Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-                // Without the name of the draft, which means nothing to the user.
-                let (file, name) = named.map_err(|cause| cause.kind())?.into_parts();
-                (file, Some(name))
-            }
+        let (file, name) = match files::create_unnamed(folder) {
+            Some(unnamed) => (unnamed, None),
+            None => paths::temporary_in(folder).map(|(file, name)| (file, Some(name)))?,
         };
         old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
         Ok(Draft { file, len: 0, name, target })
@@ -51,21 +43,20 @@ impl Draft {
 
     /// Puts it in the file's place.
     pub fn keep(self) -> io::Result<()> {
-        let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-        let link =
-            |name: &Path| Ok(rustix::fs::linkat(CWD, &own, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        let link = |name: &Path| files::name_unnamed(&self.file, name);
         let folder = self.target.parent().unwrap_or(&self.target);
         let name = match self.name {
             Some(name) => name,
-            None => Builder::new().make_in(folder, link)?.into_temp_path(),
+            None => tempfile::Builder::new().make_in(folder, link)?.into_temp_path(),
         };
-        Ok(name.persist(&self.target)?)
+        drop(self.file);
+        paths::persist(name, &self.target)
     }
 }
 
 impl io::Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        super::files::check_size(self.len + bytes.len() as u64)?;
+        files::check_size(self.len + bytes.len() as u64)?;
         self.file.write(bytes).inspect(|&written| self.len += written as u64)
     }
 
@@ -81,8 +72,8 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(path) };
         match fs::read_link(&path) {
             Ok(next) => path = folder.join(next),
-            Err(_) => return Ok(folder.canonicalize()?.join(name)),
+            Err(_) => return Ok(paths::canonicalize(folder)?.join(name)),
         }
     }
-    Err(rustix::io::Errno::LOOP.into())
+    Err(io::Error::other("its links go round in a circle"))
 }

@@ -1,0 +1,58 @@
+//! Files, by `std` alone.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+pub use crate::not_linux::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp(u64, Option<SystemTime>);
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        fs::metadata(path).ok().map(|file| Stamp(file.len(), file.modified().ok()))
+    }
+}
+
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path)
+}
+
+pub fn plain_name(folder: &Path, _spare: PathBuf) -> io::Result<PathBuf> {
+    Ok(folder.into())
+}
+
+pub fn private_temporary_folder() -> Option<PathBuf> {
+    None
+}
+
+pub fn open_to_touch(path: &Path) -> io::Result<File> {
+    File::open(path)
+}
+
+pub use open_to_touch as open_unchanging;
+
+pub fn try_lock(file: &File) -> Result<(), fs::TryLockError> {
+    file.try_lock()
+}
+
+pub fn unlock(file: &File) {
+    let _ = file.unlock();
+}
+
+pub fn is_in_use(_: &io::Error) -> bool {
+    false
+}
+
+pub fn is_being_written(_: &Path) -> bool {
+    false
+}
+
+pub fn append_alone(path: &Path, old: Stamp, bytes: &[u8]) -> io::Result<bool> {
+    let append = || File::options().append(true).open(path)?.write_all(bytes).map(|()| true);
+    if Stamp::of(path) == Some(old) { append() } else { Ok(false) }
+}

@@ -1,0 +1,55 @@
+//! Windows 10, version 1803, and later.
+
+#![allow(unsafe_code)]
+
+mod child;
+mod event;
+mod exit;
+pub mod files;
+pub(crate) mod hardware;
+pub mod identity;
+mod lock_file;
+mod pipe;
+pub mod process;
+mod shared_memory;
+mod socket;
+pub mod wake;
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::windows::ffi::OsStrExt;
+use std::os::windows::io::{FromRawHandle, OwnedHandle};
+
+pub use child::{Child, become_child, with_large_stack};
+pub use exit::ExitStatus;
+pub use lock_file::{Inherited, LockFile, PrivateFile};
+pub use shared_memory::{Handle, Mapping};
+pub use socket::Socket;
+use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE};
+
+/// Whether workers can run here.
+pub const IS_SUPPORTED: bool = true;
+/// What a machine needs for a [`CarriedFile`](crate::CarriedFile) to work.
+pub const CARRIED_ADVICE: &str = "gpuhost needs a cache folder or a temporary folder that can be \
+    written, and from which antivirus software and policies let programs run.";
+
+/// Text as the system takes it.
+fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
+    text.as_ref().encode_wide().chain([0]).collect()
+}
+
+/// The result of a call that returns zero when it fails.
+fn check(status: i32) -> io::Result<()> {
+    if status == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// The result of a call that returns a new handle.
+///
+/// # Safety
+///
+/// Nothing else owns the handle.
+unsafe fn owned(handle: HANDLE) -> io::Result<OwnedHandle> {
+    check((!handle.is_null() && handle != INVALID_HANDLE_VALUE).into())?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { OwnedHandle::from_raw_handle(handle) })
+}
