@@ -1,7 +1,7 @@
 //! A plugin that does what the file beside it says, so that each copy can misbehave in its own way.
 //!
 //! `libNAME.txt` has lines of `key=value`: `id`, `version`, `needs` (an id and a version), and
-//! for any entry point `panic`, `fail`, `relay` (another's panic), `ramble`, `crash` or `hang`. It is
+//! for any entry point `panic`, `fail`, `relay` (another's panic), `ramble`, `crash`, `overflow` or `hang`. It is
 //! read when the library is opened.
 
 #![allow(unsafe_code, clippy::unwrap_used)]
@@ -44,6 +44,7 @@ fn reach(entry: &str) -> Result<()> {
         Some("relay") => Err(Error::new(ErrorKind::Panicked, format!("trouble in {entry}"))),
         Some("ramble") => Err(Error::new(ErrorKind::Other, "trouble\n\x1b[2J".repeat(10_000))),
         Some("crash") => std::process::abort(),
+        Some("overflow") => std::hint::black_box((reach(entry), [0u8; 4096])).0,
         Some("hang") => loop {
             std::thread::park();
         },

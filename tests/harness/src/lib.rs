@@ -55,3 +55,8 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         std::thread::sleep(Duration::from_millis(10));
     }
 }
+
+/// How an error names a worker's memory fault.
+pub const SEGFAULT: &str = if cfg!(windows) { "STATUS_ACCESS_VIOLATION" } else { "SIGSEGV" };
+/// How it names an abort.
+pub const ABORT: &str = if cfg!(windows) { "as from an abort" } else { "SIGABRT" };

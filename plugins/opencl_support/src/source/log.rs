@@ -1,6 +1,6 @@
 //! Puts the user's own file names and line numbers into a compiler's log.
 
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path};
 
 /// What NVIDIA's and Oclgrind's compilers, which ignore `#line`, call the text that they are given.
 const WHOLE_TEXT: [&str; 2] = ["<kernel>:", "input.cl:"];
@@ -16,7 +16,7 @@ pub struct Names {
 impl Names {
     pub(super) fn add(&mut self, path: &Path, name: &str) {
         if path.is_absolute() && path.parent().is_some() {
-            self.paths.push((path.to_string_lossy().into(), name.into()));
+            self.paths.push((path.to_string_lossy().into(), name.replace(MAIN_SEPARATOR, "/")));
         }
     }
 

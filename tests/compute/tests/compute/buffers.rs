@@ -122,6 +122,7 @@ fn empty_buffers_host_buffers_and_casts_work_and_ranges_outside_are_named() {
 }
 
 #[test]
+#[cfg(unix)]
 fn data_is_copied_between_devices_and_never_passed_to_anothers_kernel() {
     Machine::inside(with_real_drivers, |_| {
         let host = host();

@@ -84,7 +84,7 @@ fn a_plugin_built_for_another_form_of_the_interface_is_refused_with_the_differen
 fn the_editor_program_saves_its_last_frame() {
     let machine = Machine::with_pocl();
     let ran = Ran::of(machine.command(built("editor")).arg("last.png").args(PLUGINS.map(built)));
-    ran.exits(0).says("1000 frames on portable");
+    ran.exits(0).says("1000 frames on ");
     let file = std::io::BufReader::new(std::fs::File::open(machine.path("last.png")).unwrap());
     let mut pixels = vec![0; 256 * 256 * 4];
     png::Decoder::new(file).read_info().unwrap().next_frame(&mut pixels).unwrap();

@@ -3,7 +3,7 @@
 use gpuhost::ErrorKind::*;
 use gpuhost::{DeviceKind, Done, Error, Host, Lease, Request, Result, Wait};
 use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
-use gpuhost_harness::{Machine, eventually, workers_of};
+use gpuhost_harness::{Machine, SEGFAULT, eventually, workers_of};
 
 use crate::machines::*;
 
@@ -124,7 +124,7 @@ fn a_fault_in_mid_job_moves_the_job_and_spares_the_other_cards_data() {
         };
         let done = run(&host, Request::any(), unawaited).unwrap();
         assert_eq!(done.value, "Beta");
-        fails(done.fell_back.map_or(Ok(()), Err), DeviceLost, "SIGSEGV");
+        fails(done.fell_back.map_or(Ok(()), Err), DeviceLost, SEGFAULT);
         assert_eq!(kept.download().unwrap(), [7]);
         disarm(machine);
         assert_eq!(run(&host, Request::any(), |gpu| add(gpu)).unwrap().value, "Alpha");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use gpuhost::ErrorKind::{DeviceLost, Hung};
 use gpuhost::{Event, Host, Lease, Request, Result};
 use gpuhost_harness::simulated::{Action, Fault};
-use gpuhost_harness::{Machine, eventually, is_running, workers_of};
+use gpuhost_harness::{Machine, SEGFAULT, eventually, is_running, workers_of};
 
 use crate::machines::*;
 
@@ -28,7 +28,7 @@ fn a_crashing_kernel_is_an_error_and_an_event_and_the_next_job_succeeds() {
         let host = host();
         let (events, gpu) = (host.events(), lease(&host, "pocl"));
         let (kept, device) = (gpu.upload(&[1u8]).unwrap(), gpu.device_id().clone());
-        let error = fails(crash(&gpu), DeviceLost, "SIGSEGV");
+        let error = fails(crash(&gpu), DeviceLost, SEGFAULT);
         assert!(gpu.is_lost());
         fails(kept.download(), DeviceLost, "device lost");
         drop(gpu);
@@ -65,8 +65,7 @@ fn three_faults_in_a_row_rest_a_device_until_a_rescan_and_a_success_ends_the_row
     Machine::inside(Machine::with_pocl, |_| {
         let host = host();
         let crash = |times| {
-            (0..times)
-                .for_each(|_| drop(fails(crash(&lease(&host, "pocl")), DeviceLost, "SIGSEGV")))
+            (0..times).for_each(|_| drop(fails(crash(&lease(&host, "pocl")), DeviceLost, SEGFAULT)))
         };
         crash(2);
         next_job_runs_on_the_device(&host);

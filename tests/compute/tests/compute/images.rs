@@ -94,6 +94,7 @@ fn a_device_without_images_says_so_and_is_not_lent_for_them() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_format_that_the_device_does_not_list_is_unsupported_and_no_fault() {
     Machine::inside(with_real_drivers, |_| {
         let (host, format) =

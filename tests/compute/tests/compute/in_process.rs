@@ -55,6 +55,7 @@ fn it_is_refused_with_the_reason_where_the_loader_would_load_a_crashing_driver_t
 }
 
 #[test]
+#[cfg(unix)]
 fn clblast_multiplies_matrices_on_a_leases_own_handles() {
     // PoCL takes ten times as long to compile CLBlast's kernels.
     let mut machine = Machine::default();

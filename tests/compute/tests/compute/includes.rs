@@ -97,6 +97,7 @@ fn a_large_header_in_many_branches_counts_once() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_program_is_cached_for_its_own_variables_whatever_the_terminal_job_or_mask() {
     let mut machine = Machine::with_pocl();
     machine.write("k.cl", "#include <n.h>\nkernel void k(global int *o) { *o = GAIN * N; }");

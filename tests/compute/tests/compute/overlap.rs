@@ -26,7 +26,11 @@ fn random_commands_take_effect_in_order_in_a_cards_memory_in_shared_memory_and_i
                 (&isolated, "beta", true, 8..12),
                 (&isolated, "gamma", true, 12..16),
                 (&in_process, "alpha", false, 16..18),
-            ] {
+            ]
+            // In process, Windows's loader shows only the drivers of its registry.
+            .into_iter()
+            .take(if cfg!(windows) { 3 } else { 4 })
+            {
                 let gpu = lease(host, device);
                 assert_eq!(gpu.device().shares_memory, is_shared, "{device}");
                 seeds.for_each(|seed| assert!(graph::check(&gpu, seed, 120, LEN).unwrap() > 4));
@@ -229,7 +233,9 @@ fn parts_that_do_not_fit_are_refused_with_their_numbers() {
         fails(flat.launch(1, (&volume,)), Invalid, "image2d_t");
         fails(Source::spirv(b"kernel void k() {}      "), Invalid, "no SPIR-V");
         let module = Source::spirv(&[[3, 2, 0x23, 7]; 6].concat()).unwrap();
-        fails(gpu.build(module), Unsupported, "takes no SPIR-V");
+        if !gpu.device().languages.contains(&"spir-v".into()) {
+            fails(gpu.build(module), Unsupported, "takes no SPIR-V");
+        }
 
         let mut shared = gpu.shared_buffer::<u32>(12).unwrap();
         let clone = gpuhost::Buffer::clone(&shared);

@@ -221,7 +221,9 @@ fn a_job_that_a_device_fails_at_teaches_nothing_and_a_damaged_record_costs_only_
     );
 }
 
+/// Under Wine, loading a compiled program takes long enough to make software look unpromising.
 #[test]
+#[cfg(unix)]
 fn mandelbrot_leaves_a_device_that_is_slow_to_start_by_its_fourth_run() {
     let slow_start = Fault::at("clCreateContext", Action::Delay(Duration::from_millis(1500)));
     let machine = learning(alpha().fault(slow_start));

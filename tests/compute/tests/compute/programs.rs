@@ -118,3 +118,23 @@ fn a_folder_whose_name_is_not_utf_8_is_named_as_the_cause() {
         fails(built, gpuhost::ErrorKind::Invalid, "its name is not UTF-8");
     });
 }
+
+/// No driver that Debian has takes SPIR-V.
+#[test]
+#[cfg(windows)]
+fn a_spir_v_module_builds_and_runs() {
+    // kernel void k(global uint *o, uint x) { *o = x + x; }
+    const MODULE: &[u32] = &[
+        119734787, 65536, 458752, 10, 0, 131089, 4, 131089, 6, 196622, 2, 2, 262159, 6, 1, 107,
+        196613, 2, 111, 196613, 3, 120, 131091, 4, 262165, 5, 32, 0, 262176, 6, 5, 5, 327713, 7, 4,
+        6, 5, 327734, 4, 1, 0, 7, 196663, 6, 2, 196663, 5, 3, 131320, 8, 327808, 5, 9, 3, 3,
+        327742, 2, 9, 2, 4, 65789, 65592,
+    ];
+    Machine::inside(Machine::with_pocl, |_| {
+        let (gpu, source) =
+            (lease(&host(), "pocl"), Source::spirv(gpuhost::bytemuck::cast_slice(MODULE)));
+        let (program, sum) = (gpu.build(source.unwrap()).unwrap(), gpu.buffer::<u32>(1).unwrap());
+        program.kernel("k").unwrap().launch(1, (&sum, 21u32)).unwrap();
+        assert_eq!(sum.download().unwrap(), [42]);
+    });
+}

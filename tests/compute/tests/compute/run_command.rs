@@ -31,6 +31,7 @@ fn prepared(machine: Machine) -> Machine {
 }
 
 #[test]
+#[cfg(unix)]
 fn every_order_and_version_of_a_numpy_file_gives_the_same_result() {
     let machine = prepared(Machine::with_pocl());
     numpy(
@@ -59,6 +60,7 @@ for name in {names:?}:
 }
 
 #[test]
+#[cfg(unix)]
 fn shapes_vectors_typedefs_scratch_and_files_changed_in_place_work_on_each_driver() {
     let machine = prepared(with_real_drivers());
     for driver in REAL_DRIVERS {
@@ -81,6 +83,7 @@ np.save('y', x + 1)");
 }
 
 #[test]
+#[cfg(unix)]
 fn a_wrong_call_names_its_cause_and_leaves_the_old_output() {
     let machine = prepared(Machine::with_pocl());
     numpy(
@@ -141,6 +144,7 @@ fn an_output_keeps_the_link_and_the_permissions_of_the_file_that_it_replaces() {
 }
 
 #[test]
+#[cfg(unix)]
 fn build_reports_each_device_with_its_log_and_fails_if_any_does() {
     let machine = with_real_drivers();
     machine.write("k.cl", "\n__kernel void one(__global double *x) { *x = 1; }");

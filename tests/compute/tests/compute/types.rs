@@ -94,6 +94,7 @@ fn check(program: &Program) {
 const GROUP_SIZE: &str = "kernel void k(global int *o) { *o = get_local_size(0); }";
 
 #[test]
+#[cfg(unix)]
 fn a_work_group_over_the_kernels_reported_limit_runs_if_the_driver_takes_it() {
     Machine::inside(with_real_drivers, |_| {
         let gpu = lease(&host(), "rusticl");

@@ -84,6 +84,7 @@ fn a_launch_that_needs_too_many_resources_fails_and_leaves_the_context_usable() 
 }
 
 #[test]
+#[cfg(unix)]
 fn a_launch_in_process_starts_before_anything_waits_for_it() {
     Machine::inside(Machine::default, |machine| {
         let driver = machine.add_driver("acme", &card_of(AMD).record("clFlush"));

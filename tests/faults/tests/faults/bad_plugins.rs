@@ -3,7 +3,7 @@
 use std::fs;
 
 use gpuhost::{Host, JobRun, PluginState, Request, Wait};
-use gpuhost_harness::{DLL, Machine, built};
+use gpuhost_harness::{ABORT, DLL, Machine, built};
 
 use crate::stage::{run, start};
 
@@ -117,7 +117,7 @@ fn a_file_that_is_no_plugin_of_this_abi_is_refused_with_the_cause() {
 fn a_plugin_that_crashes_or_panics_before_it_starts_is_failed() {
     each_is_failed(
         &[
-            ("opening", "opening=crash", "SIGABRT"),
+            ("opening", "opening=crash", ABORT),
             ("making", "default=panic", "panicked: trouble in default"),
             ("manifest", "manifest=panic", "panicked: trouble in manifest"),
             ("aborting", "manifest=crash", "while being opened"),
@@ -231,6 +231,7 @@ fn a_duplicate_id_is_shadowed_and_a_missing_old_or_circular_dependency_is_failed
 }
 
 #[test]
+#[cfg(unix)]
 fn a_rescan_runs_the_new_code_of_an_updated_plugin() {
     beside_a_good_one(
         |_| (),
@@ -253,7 +254,7 @@ fn a_file_that_was_replaced_is_inspected_again_before_the_host_opens_it() {
     beside_a_good_one(prepare, &[], |machine, host| {
         install(machine, "later", "opening=crash");
         host.set_plugin_enabled("later", true).unwrap();
-        assert_failed(host, "later", "SIGABRT");
+        assert_failed(host, "later", ABORT);
     });
 }
 

@@ -1,7 +1,7 @@
 //! Drivers that crash, hang, lie or make noise while they are verified.
 
-use gpuhost_harness::Machine;
 use gpuhost_harness::simulated::{Action, Device, Fault, LOAD, Platform, Scenario};
+use gpuhost_harness::{ABORT, Machine, SEGFAULT};
 
 use crate::stage::{Listing, gpu, machine_with};
 
@@ -14,8 +14,7 @@ fn a_driver_that_dies_is_failed_with_its_stage_and_signal_and_spares_the_others(
         ("clCreateContext", "while making a context"),
         ("clBuildProgram", "while compiling"),
     ];
-    let ends =
-        [(Action::Segfault, "SIGSEGV"), (Action::Abort, "SIGABRT"), (Action::Exit(0), "code 0")];
+    let ends = [(Action::Segfault, SEGFAULT), (Action::Abort, ABORT), (Action::Exit(0), "code 0")];
     let mut expected = Vec::new();
     for ((call, stage), (action, end)) in
         stages.into_iter().flat_map(|it| ends.map(|end| (it, end)))

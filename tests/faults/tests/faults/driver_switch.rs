@@ -2,7 +2,7 @@
 
 use gpuhost::{ActionKind, Request};
 use gpuhost_harness::simulated::{Action, Fault, LOAD};
-use gpuhost_harness::{Machine, Value, eventually, json};
+use gpuhost_harness::{Machine, SEGFAULT, Value, eventually, json};
 
 use crate::stage::{Listing, gpu, machine_with, once_armed, run, start};
 
@@ -39,7 +39,7 @@ fn a_driver_that_is_switched_off_is_loaded_by_nothing_and_its_devices_show_the_w
     let listed = driver(&machine, "shaky");
     assert_eq!([&listed["enabled"], &listed["state"]], [&json!(true), &json!("failed")]);
     assert!(listed["advice"].as_str().unwrap().contains("gpuhost drivers disable shaky"));
-    assert!(listed["last_fault"]["message"].as_str().unwrap().contains("SIGSEGV"));
+    assert!(listed["last_fault"]["message"].as_str().unwrap().contains(SEGFAULT));
 }
 
 #[test]
@@ -68,10 +68,10 @@ fn one_applications_fault_is_a_problem_for_all_until_a_success_and_stays_in_the_
     machine.devices();
     machine.write("armed", "");
     machine.gpuhost(&format!("--app photo-lab {RENDER} --device alpha")).exits(1);
-    Listing::of(&machine).has_problem("crashed", &["photo-lab", "SIGSEGV", "disable_driver"]);
+    Listing::of(&machine).has_problem("crashed", &["photo-lab", SEGFAULT, "disable_driver"]);
     machine.gpuhost(&format!("{RENDER} --device alpha")).exits(0);
     assert!(Listing::of(&machine).problems().is_empty());
-    machine.gpuhost("doctor").exits(0).says("in photo-lab, with the driver acme").says("SIGSEGV");
+    machine.gpuhost("doctor").exits(0).says("in photo-lab, with the driver acme").says(SEGFAULT);
 }
 
 #[test]

@@ -44,7 +44,10 @@ fn without_a_driver_work_runs_in_software_and_a_package_is_named() {
 #[test]
 fn without_a_device_work_runs_in_software_and_says_what_to_check() {
     let (machine, _) = machine_with(&Scenario::new().platform(Platform::new("Empty")));
-    Listing::of(&machine).has_problem("no_device", &["acme", "kernel module"]);
+    Listing::of(&machine).has_problem(
+        "no_device",
+        &["acme", if cfg!(windows) { "Device Manager" } else { "kernel module" }],
+    );
     renders_in_software(&machine, "finds no device");
 }
 
@@ -56,8 +59,8 @@ fn an_icd_file_with_crlf_works_and_a_repeat_counts_once() {
 
     #[cfg(unix)]
     symlink(machine.vendors(), machine.path("alias")).unwrap();
-    machine
-        .write("etc/OpenCL/vendors/again.icd", machine.path("alias/libacme.so").to_str().unwrap());
+    let alias = if cfg!(windows) { "etc/OpenCL/vendors/LIBACME.DLL" } else { "alias/libacme.so" };
+    machine.write("etc/OpenCL/vendors/again.icd", machine.path(alias).to_str().unwrap());
     let listing = Listing::of(&machine);
     assert_eq!((listing.ready(), listing.problems()), (vec!["Alpha"], &[][..]));
 }
@@ -66,13 +69,21 @@ fn an_icd_file_with_crlf_works_and_a_repeat_counts_once() {
 fn each_bad_icd_file_is_named_with_its_cause() {
     let (machine, driver) = machine_with(&gpu("Alpha"));
     let mut narrow = fs::read(driver.library()).unwrap();
-    narrow[4] = 1; // The ELF class.
+    match narrow.windows(6).position(|it| it == b"PE\0\0\x64\x86").filter(|_| cfg!(windows)) {
+        Some(header) => narrow[header + 4..][..2].copy_from_slice(&[0x4c, 0x01]), // The machine.
+        None => narrow[4] = 1,                                                    // The ELF class.
+    }
     let narrow = machine.write("libnarrow.so", &narrow[..4096]);
+    let [absent, loader] = if cfg!(windows) {
+        ["error 126", "OpenCL.dll"]
+    } else {
+        ["No such file", "libOpenCL.so.1"]
+    };
     let cases = [
         ("empty", "\n", "is empty"),
-        ("missing", "libgone.so.1", "No such file"),
+        ("missing", "libgone.so.1", absent),
         ("narrow", narrow.to_str().unwrap(), "32-bit"),
-        ("circular", "libOpenCL.so.1", "names the OpenCL loader"),
+        ("circular", loader, "names the OpenCL loader"),
     ];
     for (name, text, _) in cases {
         machine.write(&format!("etc/OpenCL/vendors/{name}.icd"), text);

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpuhost::{ErrorKind, Request};
-use gpuhost_harness::Machine;
 use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
+use gpuhost_harness::{ABORT, Machine, SEGFAULT};
 
 use crate::stage::{gpu, machine_with, once_armed, run, start, triple};
 
@@ -42,7 +42,7 @@ fn a_crash_in_a_job_is_an_error_and_the_next_job_gets_a_fresh_worker() {
         Action::Segfault,
         Request::any(),
         ErrorKind::DeviceLost,
-        "SIGSEGV",
+        SEGFAULT,
     );
 }
 
@@ -84,7 +84,7 @@ fn run_retries_elsewhere_and_a_device_that_stays_broken_rests_until_a_rescan() {
         for _ in 0..2 {
             let done = run(&host, Request::any(), 0);
             assert_eq!(done.device.as_str(), "simulated-spare-0");
-            assert!(done.fell_back.unwrap().message().contains("SIGABRT"));
+            assert!(done.fell_back.unwrap().message().contains(ABORT));
         }
         assert_eq!(host.devices()[0].state.word(), "failed");
         assert!(!machine.read("home/settings.toml").contains("false"), "a fault changed a choice");

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Stdio;
 
 use gpuhost_harness::simulated::{Action, Fault, Installed};
-use gpuhost_harness::{Machine, Ran};
+use gpuhost_harness::{Machine, Ran, SEGFAULT};
 
 use crate::stage::{KERNEL, gpu, is_cached, machine_with, records};
 
@@ -43,7 +43,7 @@ fn a_binary_that_the_driver_rejects_or_dies_of_is_rebuilt() {
     driver.replace_silently(&gpu("Alpha").fault(Fault::reject_binaries())).unwrap();
     assert!(!is_cached(&machine));
     driver.replace_silently(&gpu("Alpha").fault(Fault::crash_on_binaries())).unwrap();
-    machine.gpuhost("build a.cl").exits(1).says("SIGSEGV");
+    machine.gpuhost("build a.cl").exits(1).says(SEGFAULT);
     assert!(!is_cached(&machine));
     assert_eq!(driver.count(FROM_BINARY).unwrap(), 2);
 }
@@ -82,6 +82,7 @@ fn a_changed_header_in_a_folder_with_spaces_is_compiled_again() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_locale_with_decimal_commas_changes_no_result() {
     let (mut machine, _) = verified();
     // Made here, since few machines have one installed. `localedef` warns of the missing parts.

@@ -7,6 +7,7 @@ mod bad_plugins;
 mod blame;
 mod bounded_waits;
 mod broken_drivers;
+mod carried_files;
 mod doctor;
 mod driver_switch;
 mod fuzzing;
@@ -23,3 +24,5 @@ mod recovery;
 mod soak;
 mod stage;
 mod storage;
+#[cfg(windows)]
+mod windows;
