@@ -41,7 +41,9 @@ impl ExitStatus {
     /// Whether it was killed by someone else. That says nothing about the code inside.
     pub fn is_from_outside(self) -> bool {
         !self.has_exited
-            && self.code.is_some_and(|code| code < 0x4000_0000 || KILLS.contains(&code))
+            && self
+                .code
+                .is_some_and(|code| (1..0x4000_0000).contains(&code) || KILLS.contains(&code))
     }
 }
 
@@ -50,7 +52,7 @@ impl fmt::Display for ExitStatus {
         let Some(code) = self.code else { return f.write_str("ended") };
         match EXCEPTIONS.iter().find(|it| it.0 == code) {
             Some((_, name)) => write!(f, "crashed with {code:#010X} ({name})"),
-            None if self.has_exited => write!(f, "exited with code {}", code as i32),
+            None if self.has_exited || code == 0 => write!(f, "exited with code {}", code as i32),
             None if self.is_from_outside() => write!(f, "was killed with code {}", code as i32),
             None => write!(f, "crashed with {code:#010X}"),
         }

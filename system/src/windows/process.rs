@@ -39,7 +39,11 @@ pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloadin
 ///
 /// This runs the library's code.
 pub unsafe fn open_driver(name: &str) -> Result<libloading::Library, libloading::Error> {
-    let flags = if Path::new(name).is_absolute() { LOAD_WITH_ALTERED_SEARCH_PATH } else { 0 };
+    let flags = if Path::new(name).is_absolute() {
+        LOAD_WITH_ALTERED_SEARCH_PATH
+    } else {
+        LOAD_LIBRARY_SEARCH_DEFAULT_DIRS
+    };
     // SAFETY: the caller's promise.
     unsafe { Library::load_with_flags(name.replace('/', r"\"), flags) }.map(Into::into)
 }

@@ -16,6 +16,7 @@ pub fn measure(bench: &mut Bench) -> Result {
     // SAFETY: this process has loaded the same drivers already, and the kernel stays in bounds.
     let host = unsafe { Host::builder("gpuhost").in_process() }.start()?;
     launches(bench, &host.lease(Request::device(&bench.device.id))?, ", in process")?;
+    crate::through_c::measure(bench)?;
     pyopencl(bench)
 }
 

@@ -14,6 +14,7 @@ mod report;
 mod scaling;
 mod startup;
 mod streams;
+mod through_c;
 mod transfers;
 mod tuned;
 mod workload;

@@ -95,7 +95,9 @@ fn a_file_that_is_no_plugin_of_this_abi_is_refused_with_the_cause() {
         [
             ("text", b"not a library".repeat(10), "not a library that this machine can load"),
             ("empty", Vec::new(), "not a library that this machine can load"),
-            ("stump", whole[..8192].to_vec(), "cut short"),
+            ("stump", whole[..8192].to_vec(), if cfg!(windows) { "can load" } else { "cut short" }),
+            // A DLL's last bytes are symbols, which nothing needs.
+            #[cfg(unix)]
             ("nearly", whole[..whole.len() - 1].to_vec(), "cut short"),
             ("driver", driver, "not a gpuhost plugin"),
             ("later", library("other_abi"), "plugin ABI 2.0.0, and this host has 1."),

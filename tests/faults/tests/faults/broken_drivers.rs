@@ -23,6 +23,9 @@ fn a_driver_that_dies_is_failed_with_its_stage_and_signal_and_spares_the_others(
         machine.add_driver(&name, &gpu(&name).fault(Fault::at(call, action)));
         expected.push((name, stage, end));
     }
+    // On Windows, being killed gives this code too.
+    machine.add_driver("fatal", &gpu("Fatal").fault(Fault::at("clBuildProgram", Action::Exit(1))));
+    expected.push(("fatal".into(), "while compiling", "exited with code 1"));
     let listing = Listing::of(&machine);
     for (name, stage, end) in expected {
         listing.has_problem("crashed", &[&name, stage, end, "reinstall the driver"]);
@@ -75,6 +78,7 @@ fn two_drivers_that_abort_together_are_both_usable() {
     let jealous = |name| gpu(name).fault(Fault::at_load(Action::AbortBesideAnotherDriver));
     let (machine, _) = machine_with(&jealous("Alpha"));
     machine.add_driver("other", &jealous("Beta"));
+    #[cfg(unix)]
     assert_eq!(machine.command("clinfo").arg("-l").output().unwrap().status.code(), None);
     for device in ["alpha", "beta"] {
         machine.gpuhost(&format!("mandelbrot --size 16x16 -o out.npy --device {device}")).exits(0);

@@ -56,7 +56,10 @@ fn a_name_must_match_one_driver_and_a_rule_that_reaches_further_is_left_alone() 
     machine.write("home/settings.toml", "[[deny]]\ndriver = 'acme2' # mine");
     machine.gpuhost("drivers enable acme2").exits(0);
     machine.write("etc/gpuhost/settings.toml", "[[deny]]\ndriver = 'acme2'");
-    machine.gpuhost("drivers enable acme2").exits(1).says("etc/gpuhost/settings.toml");
+    machine
+        .gpuhost("drivers enable acme2")
+        .exits(1)
+        .says(machine.path("etc/gpuhost/settings.toml").to_str().unwrap());
     assert_eq!(Listing::of(&machine).ready(), ["Alpha"]);
 }
 
@@ -116,7 +119,7 @@ fn with_a_broken_settings_file_every_command_names_it() {
         RENDER,
         &named,
     ] {
-        machine.gpuhost(words).says("home/settings.toml");
+        machine.gpuhost(words).says(machine.path("home/settings.toml").to_str().unwrap());
     }
     assert_eq!(machine.read("home/settings.toml"), "enabled = tru");
 }

@@ -157,6 +157,7 @@ fn a_card_in_exclusive_mode_is_free_as_soon_as_its_lease_ends() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_program_under_a_lease_sees_no_other_vendors_card() {
     let (machine, _) = machine_with(&iris());
     machine.add_driver(

@@ -24,7 +24,7 @@ fn only_the_system_crate_calls_the_operating_system() {
             ["libc::", "rustix", "memmap2", "::os::", " os::"].iter().any(|it| text.contains(it))
         })
     };
-    let parts = ["host", "plugin-api", "plugin-test", "plugins", "settings", "system"];
+    let parts = ["c-api", "host", "plugin-api", "plugin-test", "plugins", "settings", "system"];
     assert_eq!(parts.into_iter().filter(calls).collect::<Vec<_>>(), ["system"]);
 }
 

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod backends;
+mod c_interface;
 mod guide;
 mod layers;
 mod manual;

@@ -131,3 +131,10 @@ fn the_example_settings_are_understood() {
     machine.write("home/settings.toml", rule);
     machine.gpuhost("doctor").exits(1).says("freezes the desktop");
 }
+
+#[test]
+fn the_readmes_c_is_the_example_that_is_built_and_its_cpp_has_at_most_20_lines() {
+    let ([c], [cpp]) = (examples("README.md", "c"), examples("README.md", "cpp"));
+    assert_eq!(c, fs::read_to_string(crate::repository("c-api/examples/add.c")).unwrap());
+    assert!(cpp.lines().count() <= 20);
+}

@@ -10,7 +10,7 @@ fn the_deb_and_the_tarball_hold_a_command_that_renders_with_its_manual_and_compl
     let mut build = machine.command(repository("packaging/build"));
     Ran::of(build.args(["--quick", "--output", "out dir", "--binary"]).arg(built("gpuhost")))
         .exits(0);
-    let unpack = "dpkg-deb -x out*/*.deb deb && dpkg-deb -f out*/*.deb && mkdir tar && tar -xf out*/*.tar.gz -C tar --strip-components 1";
+    let unpack = "dpkg-deb -x out*/gpuhost_*.deb deb && dpkg-deb -f out*/gpuhost_*.deb && mkdir tar && tar -xf out*/*.tar.gz -C tar --strip-components 1";
     let control = Ran::of(machine.command("sh").args(["-c", unpack])).exits(0);
     control.says(concat!("Version: ", env!("CARGO_PKG_VERSION"))).says("Depends: libc6 (>= 2.");
     for prefix in ["deb/usr", "tar"].map(|folder| machine.path(folder)) {

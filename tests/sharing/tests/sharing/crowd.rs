@@ -8,9 +8,10 @@ use gpuhost_harness::eventually;
 
 use crate::scene::{GIB, Tenant, cards};
 
-const PROCESSES: usize = 64;
+/// Under Wine, every call of the system is a trip to one server.
+const PROCESSES: usize = if cfg!(windows) { 12 } else { 64 };
 const REQUESTS: usize = 100;
-const VICTIMS: usize = 12;
+const VICTIMS: usize = PROCESSES * 3 / 16;
 
 /// What the record shows. A process counts for nothing once it is marked for a kill.
 #[derive(Default)]

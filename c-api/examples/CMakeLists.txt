@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.16)
+project(gpuhost_examples C CXX)
+
+find_package(gpuhost 1.1 REQUIRED)
+
+add_executable(add add.c)
+target_link_libraries(add PRIVATE gpuhost::gpuhost)
+
+add_executable(filter filter.cpp)
+target_compile_features(filter PRIVATE cxx_std_17)
+target_link_libraries(filter PRIVATE gpuhost::gpuhost)

@@ -1,0 +1,172 @@
+//! Taking C's pointers and texts in, and keeping what C is shown alive.
+
+use std::any::Any;
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::ptr::{null, null_mut};
+
+use gpuhost::{Error, Result};
+
+use crate::error::{gpuhost_status, guard};
+
+/// A struct that says that it is larger than this was not initialised.
+const LARGEST_STRUCT: usize = 4096;
+
+fn is_null(name: &str) -> Error {
+    Error::invalid(format!("`{name}` is null"))
+}
+
+pub unsafe fn get<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
+    pointer.as_ref().ok_or_else(|| is_null(name))
+}
+
+pub unsafe fn set<T>(pointer: *mut T, name: &str, value: T) -> Result<()> {
+    (!pointer.is_null()).then(|| pointer.write(value)).ok_or_else(|| is_null(name))
+}
+
+pub unsafe fn optional_text<'a>(text: *const c_char, name: &str) -> Result<Option<&'a str>> {
+    let text = (!text.is_null()).then(|| CStr::from_ptr(text).to_str());
+    text.transpose().map_err(|cause| Error::invalid(format!("`{name}` is not UTF-8: {cause}")))
+}
+
+pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
+    optional_text(text, name)?.ok_or_else(|| is_null(name))
+}
+
+/// A list that ends with null, or is null.
+pub unsafe fn texts<'a>(mut list: *const *const c_char, name: &str) -> Result<Vec<&'a str>> {
+    let mut texts = Vec::new();
+    while let Some(text) = list.as_ref().map_or(Ok(None), |it| optional_text(*it, name))? {
+        texts.push(text);
+        list = list.add(1);
+    }
+    Ok(texts)
+}
+
+/// Such a list of names and values in turn.
+pub unsafe fn pairs<'a>(list: *const *const c_char, name: &str) -> Result<Vec<(&'a str, &'a str)>> {
+    let lone = |first| Error::invalid(format!("in `{name}`, {first} has no value"));
+    texts(list, name)?
+        .chunks(2)
+        .map(|it| Ok((it[0], *it.get(1).ok_or_else(|| lone(it[0]))?)))
+        .collect()
+}
+
+/// It may be null if it is empty.
+pub unsafe fn slice<'a, T>(start: *const T, len: usize, name: &str) -> Result<&'a [T]> {
+    Ok(std::slice::from_raw_parts(checked(start.cast_mut(), len, name)?, len))
+}
+
+pub unsafe fn bytes_mut<'a>(start: *mut c_void, len: usize, name: &str) -> Result<&'a mut [u8]> {
+    Ok(std::slice::from_raw_parts_mut(checked(start.cast(), len, name)?, len))
+}
+
+fn checked<T>(start: *mut T, len: usize, name: &str) -> Result<*mut T> {
+    match len {
+        0 => Ok(std::ptr::dangling_mut()),
+        _ if start.is_null() => Err(is_null(name)),
+        _ if len > isize::MAX as usize / size_of::<T>() => {
+            Err(Error::invalid(format!("`{name}` cannot have the size {len}")))
+        }
+        _ => Ok(start),
+    }
+}
+
+/// A copy of a struct that starts with its size, and is valid when all zeroes, as null makes it.
+/// One from a later header will do while it uses none of its new fields. When a struct grows, this
+/// must take its first size too.
+pub unsafe fn sized<T>(given: *const T, name: &str) -> Result<T> {
+    let Some(&size) = given.cast::<usize>().as_ref() else { return Ok(std::mem::zeroed()) };
+    if !(size_of::<T>()..=LARGEST_STRUCT).contains(&size) {
+        return Err(Error::invalid(format!(
+            "`{name}` has the size {size}, and not {}",
+            size_of::<T>()
+        ))
+        .with_advice("Set its first field to `sizeof` the struct, and the rest to zero."));
+    } else if slice(given.cast::<u8>(), size, name)?[size_of::<T>()..].iter().any(|&it| it != 0) {
+        return Err(Error::invalid(format!("`{name}` uses a field that needs a newer libgpuhost")));
+    }
+    Ok(given.read())
+}
+
+/// One of a list of constants, which count from zero.
+pub fn listed<T: Copy>(list: &[T], constant: u32, name: &str) -> Result<T> {
+    let unknown = || Error::invalid(format!("{constant} is no value of `{name}`"));
+    list.get(constant as usize).copied().ok_or_else(unknown)
+}
+
+/// Gives the caller what `make` returns, or null.
+pub unsafe fn give<T>(made: *mut *mut T, make: impl FnOnce() -> Result<T>) -> gpuhost_status {
+    guard(|| {
+        set(made, "the last parameter", null_mut())?;
+        made.write(Box::into_raw(Box::new(make()?)));
+        Ok(())
+    })
+}
+
+/// The same for a struct that C reads.
+pub unsafe fn show<T>(
+    made: *mut *mut T,
+    make: impl FnOnce(&mut Arena) -> Result<T>,
+) -> gpuhost_status {
+    give(made.cast::<*mut Shown<T>>(), || {
+        let mut arena = Arena::default();
+        Ok(Shown { value: make(&mut arena)?, _arena: arena })
+    })
+}
+
+pub unsafe fn free<T>(given: *mut T) {
+    let drop_it = || (!given.is_null()).then(|| drop(Box::from_raw(given)));
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(drop_it));
+}
+
+/// A struct that C reads, and all that it points to. C's pointer to the one is a pointer to this.
+#[repr(C)]
+pub(crate) struct Shown<T> {
+    pub value: T,
+    _arena: Arena,
+}
+
+impl<T> Shown<T> {
+    pub fn new(make: impl FnOnce(&mut Arena) -> T) -> Self {
+        let mut arena = Arena::default();
+        Shown { value: make(&mut arena), _arena: arena }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Arena(Vec<Box<dyn Any>>);
+
+impl Arena {
+    pub fn keep<T: 'static>(&mut self, values: Vec<T>) -> *const T {
+        let start = values.as_ptr();
+        self.0.push(Box::new(values));
+        start
+    }
+
+    pub fn text(&mut self, text: impl AsRef<str>) -> *const c_char {
+        let text = CString::new(text.as_ref().replace('\0', " ")).unwrap_or_default();
+        self.keep(text.into_bytes_with_nul()).cast()
+    }
+
+    pub fn optional(&mut self, text: Option<impl AsRef<str>>) -> *const c_char {
+        text.map_or(null(), |text| self.text(text))
+    }
+
+    /// Pointers to the items, so that those can grow, and then null.
+    pub fn list<I, T: 'static>(
+        &mut self,
+        items: impl IntoIterator<Item = I>,
+        mut convert: impl FnMut(&mut Self, I) -> T,
+    ) -> *const *const T {
+        let values: Vec<_> = items.into_iter().map(|item| convert(self, item)).collect();
+        let pointers = values.iter().map(std::ptr::from_ref).chain([null()]).collect();
+        self.keep(values);
+        self.keep(pointers)
+    }
+
+    /// The texts, and then null.
+    pub fn texts(&mut self, texts: impl IntoIterator<Item: AsRef<str>>) -> *const *const c_char {
+        let pointers = texts.into_iter().map(|text| self.text(text)).chain([null()]).collect();
+        self.keep(pointers)
+    }
+}

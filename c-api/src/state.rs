@@ -1,0 +1,224 @@
+//! All that the settings page shows, as structs.
+
+use std::ffi::c_char;
+
+use gpuhost::{Device, DeviceId, DriverStatus, Error, LeaseStatus, Problem, WorkTimings};
+
+use crate::boundary::{Arena, Shown, free, get, show};
+use crate::error::{gpuhost_error, gpuhost_status};
+use crate::host::gpuhost_host;
+use crate::plugins::{gpuhost_plugin, plugin};
+
+/// A device. Software is one, and the last.
+#[repr(C)]
+pub struct gpuhost_device {
+    /// Its id, which stays the same from run to run.
+    pub id: *const c_char,
+    /// Its name for people.
+    pub name: *const c_char,
+    /// Its maker.
+    pub vendor: *const c_char,
+    /// Its OpenCL platform.
+    pub platform: *const c_char,
+    /// The name of its driver, or NULL.
+    pub driver: *const c_char,
+    /// That driver's version.
+    pub driver_version: *const c_char,
+    /// `gpu`, `accelerator`, `cpu`, `software` or `unknown`.
+    pub kind: *const c_char,
+    /// `ready`, `failed`, `denied` or `absent`.
+    pub state: *const c_char,
+    /// Why it is not ready, or NULL.
+    pub reason: *const gpuhost_error,
+    /// The applications and programs that hold a lease on it.
+    pub holders: *const *const c_char,
+    /// Those that wait for one.
+    pub waiters: *const *const c_char,
+    /// Its memory.
+    pub memory_bytes: u64,
+    /// How many compute units it has.
+    pub compute_units: u32,
+    /// Their clock.
+    pub clock_mhz: u32,
+    /// Whether it shares the machine's memory.
+    pub is_integrated: bool,
+    /// Whether it has double precision.
+    pub has_fp64: bool,
+    /// Whether the user has it switched on.
+    pub is_enabled: bool,
+    /// Whether the next job would get it on an idle machine.
+    pub is_selected: bool,
+}
+
+/// A driver.
+#[repr(C)]
+pub struct gpuhost_driver {
+    /// Its name.
+    pub name: *const c_char,
+    /// Its library.
+    pub library: *const c_char,
+    /// `checking`, `ready`, `idle`, `failed` or `denied`.
+    pub state: *const c_char,
+    /// Why it offers no device, or NULL.
+    pub reason: *const gpuhost_error,
+    /// Its latest crash, hang or wrong answer in any application, or NULL.
+    pub last_fault: *const c_char,
+    /// Whether it may be loaded.
+    pub is_enabled: bool,
+}
+
+/// Something that the user should know of.
+#[repr(C)]
+pub struct gpuhost_problem {
+    /// What has it, such as `driver nvidia`.
+    pub source: *const c_char,
+    /// What it is, and what to do.
+    pub error: *const gpuhost_error,
+}
+
+/// A range of sizes at which one device is fastest at one named work.
+#[repr(C)]
+pub struct gpuhost_timing {
+    /// The work's name.
+    pub work: *const c_char,
+    /// The device's id.
+    pub device: *const c_char,
+    /// The first size.
+    pub smallest: u64,
+    /// The last size.
+    pub largest: u64,
+    /// Whether this counts the time that drivers take to start.
+    pub is_cold: bool,
+}
+
+/// A host at one moment.
+#[repr(C)]
+pub struct gpuhost_state {
+    /// Where choices are saved.
+    pub settings_file: *const c_char,
+    /// The id of the device that the user chose, or NULL for automatic.
+    pub chosen: *const c_char,
+    /// The id of the one that work would go to now.
+    pub next_device: *const c_char,
+    /// Why no device can be lent, or NULL.
+    pub no_device: *const gpuhost_error,
+    /// Each setting that the environment fixes, followed by its variable.
+    pub fixed: *const *const c_char,
+    /// The devices, the best first.
+    pub devices: *const *const gpuhost_device,
+    /// The drivers.
+    pub drivers: *const *const gpuhost_driver,
+    /// The plugins.
+    pub plugins: *const *const gpuhost_plugin,
+    /// The problems.
+    pub problems: *const *const gpuhost_problem,
+    /// What was learned of named work.
+    pub timings: *const *const gpuhost_timing,
+    /// The size of the cache of compiled programs.
+    pub kernel_cache_bytes: u64,
+    /// The master switch.
+    pub is_accelerated: bool,
+    /// Whether drivers are still being verified.
+    pub is_detecting: bool,
+}
+
+/// Takes the host's state. With `waits` every driver has its verdict first, and without it this
+/// returns at once, as a window's thread needs. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_get_state(
+    host: *const gpuhost_host,
+    waits: bool,
+    state: *mut *mut gpuhost_state,
+) -> gpuhost_status {
+    show(state, |arena| {
+        let host = &get(host, "host")?.0;
+        let status = if waits { host.settled_status() } else { host.status() };
+        let (leases, timings) = (host.leases().unwrap_or_default(), host.timings());
+        let timings: Vec<_> = timings.iter().flat_map(|it| ranges(arena, it)).collect();
+        Ok(gpuhost_state {
+            settings_file: arena.text(status.settings_file.to_string_lossy()),
+            chosen: arena.optional(status.chosen.as_ref().map(DeviceId::as_str)),
+            next_device: arena.text(status.next_device.as_str()),
+            no_device: arena.error(status.no_device.as_ref()),
+            fixed: arena.texts(status.fixed.iter().flat_map(|(key, variable)| [key, variable])),
+            devices: arena.list(&status.devices, |arena, it| device(arena, it, &leases)),
+            drivers: arena.list(&status.drivers, driver),
+            plugins: arena.list(&status.plugins, |arena, it| plugin(arena, it, &status)),
+            problems: arena.list(&status.problems, problem),
+            timings: arena.list(timings, |_, it| it),
+            kernel_cache_bytes: host.kernel_cache().bytes,
+            is_accelerated: status.acceleration,
+            is_detecting: status.detecting,
+        })
+    })
+}
+
+/// Frees it. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_state_free(it: *mut gpuhost_state) {
+    free(it.cast::<Shown<gpuhost_state>>());
+}
+
+fn device(arena: &mut Arena, device: &Device, leases: &[LeaseStatus]) -> gpuhost_device {
+    let users = |held| {
+        let own =
+            leases.iter().filter(move |it| it.held == held && it.devices.contains(&device.id));
+        own.map(LeaseStatus::name)
+    };
+    let info = &device.info;
+    gpuhost_device {
+        id: arena.text(device.id.as_str()),
+        name: arena.text(info.label()),
+        vendor: arena.text(&info.vendor),
+        platform: arena.text(&info.platform),
+        driver: arena.optional(device.driver.as_ref()),
+        driver_version: arena.text(&info.driver_version),
+        kind: arena.text(info.kind.to_string()),
+        state: arena.text(device.state.word()),
+        reason: arena.error(device.state.reason()),
+        holders: arena.texts(users(true)),
+        waiters: arena.texts(users(false)),
+        memory_bytes: info.memory_bytes,
+        compute_units: info.compute_units,
+        clock_mhz: info.clock_mhz,
+        is_integrated: info.integrated,
+        has_fp64: info.fp64,
+        is_enabled: device.enabled,
+        is_selected: device.selected,
+    }
+}
+
+fn driver(arena: &mut Arena, driver: &DriverStatus) -> gpuhost_driver {
+    gpuhost_driver {
+        name: arena.text(&driver.name),
+        library: arena.text(&driver.library),
+        state: arena.text(driver.state.word()),
+        reason: arena.error(driver.reason.as_ref()),
+        last_fault: arena.optional(driver.last_fault.as_ref().map(|it| &it.message)),
+        is_enabled: driver.enabled,
+    }
+}
+
+fn problem(arena: &mut Arena, problem: &Problem) -> gpuhost_problem {
+    let error = Error::new(problem.kind, &problem.message).with_advice(&problem.advice);
+    let error = gpuhost_error::new(arena, &error, problem.remedy.clone());
+    gpuhost_problem { source: arena.text(&problem.source), error: arena.keep(vec![error]) }
+}
+
+fn ranges(arena: &mut Arena, timings: &WorkTimings) -> Vec<gpuhost_timing> {
+    let (work, mut ranges) = (arena.text(&timings.work), Vec::new());
+    for own in &timings.devices {
+        let device = arena.text(own.device.as_str());
+        for (is_cold, sizes) in [(false, &own.fastest_at), (true, &own.fastest_cold_at)] {
+            let ends = sizes.iter().cloned().map(|it| it.into_inner());
+            ranges.extend(ends.map(|(smallest, largest)| gpuhost_timing {
+                work,
+                device,
+                smallest,
+                largest,
+                is_cold,
+            }));
+        }
+    }
+    ranges
+}
