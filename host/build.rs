@@ -11,6 +11,8 @@ use std::process::Command;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+const FLAGS: &str = "CARGO_ENCODED_RUSTFLAGS";
+
 struct Carried {
     /// Its file's name, without what the system adds.
     name: &'static str,
@@ -123,6 +125,11 @@ fn build(carried: &[Carried], folder: &Path, out: &Path) -> Result<PathBuf> {
                 "source.crates-io.replace-with='carried'",
             ]);
         }
+        // They run from a folder of their own, where the application's copy of the C runtime is not.
+        if target.ends_with("-msvc") {
+            let flags = [&*var(FLAGS)?, "-Ctarget-feature=+crt-static"].join("\x1f");
+            cargo.env(FLAGS, flags.trim_start_matches('\x1f'));
+        }
         let linker = format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_"));
         cargo.envs(env::var_os("RUSTC_LINKER").map(|it| (linker, it)));
         cargo.envs(["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"].map(|name| (name, folder)));
@@ -133,7 +140,8 @@ fn build(carried: &[Carried], folder: &Path, out: &Path) -> Result<PathBuf> {
     let may_fetch = !is_vendored && !is_told_offline();
     if !(cargo(true)?.status()?.success() || may_fetch && cargo(false)?.status()?.success()) {
         return Err("the worker and plugins did not build; cargo's messages are above. \
-            Before a build without a network, run `cargo fetch`"
+            Before a build without a network, run `cargo fetch`. \
+            If a path is too long for the linker, set GPUHOST_BUILD_DIR to a short one"
             .into());
     }
     Ok(folder.join(target).join(if is_release { "release" } else { "debug" }))

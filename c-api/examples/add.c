@@ -8,7 +8,7 @@ static gpuhost_status on_device(const gpuhost_context *gpu, void *x) {
     gpuhost_status status = gpuhost_build(gpu, "kernel void add(global float *x) { x[get_global_id(0)] += 10; }", &program);
     if (!status) status = gpuhost_kernel_new(program, "add", &add);
     if (!status) status = gpuhost_buffer_new(gpu, GPUHOST_F32, x, 2 * sizeof(float), &buffer);
-    if (!status) status = gpuhost_launch(add, &(gpuhost_grid){.global = {2}}, &(gpuhost_argument){GPUHOST_BUFFER, .data = buffer}, 1);
+    if (!status) status = gpuhost_launch(add, &(gpuhost_grid){1, .global = {2}}, &(gpuhost_argument){GPUHOST_BUFFER, .data = buffer}, 1);
     if (!status) status = gpuhost_buffer_read(buffer, 0, (float *)x + 2, 2 * sizeof(float));
     gpuhost_buffer_free(buffer), gpuhost_kernel_free(add), gpuhost_program_free(program);
     return status;

@@ -9,6 +9,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -17,9 +18,10 @@
 
 namespace gpuhost {
 
-// A call that has failed.
+// A call that has failed. A lambda of `run` may throw one of its own.
 class Error : public std::runtime_error {
 public:
+    Error(gpuhost_status code, const std::string &message) : runtime_error(message), status(code) {}
     explicit Error(const gpuhost_error &it)
         : runtime_error(it.message), status(it.status), advice(it.advice ? it.advice : ""), log(it.log ? it.log : "") {}
 
@@ -29,7 +31,9 @@ public:
 
 // Throws the error of a function of gpuhost.h.
 inline void check(gpuhost_status status) {
-    if (status != GPUHOST_OK) throw Error(*gpuhost_last_error());
+    if (status == GPUHOST_OK) return;
+    const gpuhost_error *last = gpuhost_last_error();
+    throw last && last->status == status ? Error(*last) : Error(status, "gpuhost's status " + std::to_string(status));
 }
 
 // The items of one of the library's lists, which end with a null pointer, for a range `for`.
@@ -48,9 +52,8 @@ struct Request : gpuhost_request {
 
 // The work-items of a launch, in one to three dimensions.
 struct Grid : gpuhost_grid {
-    Grid(size_t x) : gpuhost_grid{{x, 0, 0}, {}, {}} {}
-    Grid(size_t x, size_t y) : gpuhost_grid{{y ? x : 0, y, 0}, {}, {}} {}
-    Grid(size_t x, size_t y, size_t z) : gpuhost_grid{{y && z ? x : 0, y, z}, {}, {}} {}
+    template <class... Sizes, class = std::enable_if_t<(std::is_integral_v<Sizes> && ...)>>
+    Grid(Sizes... sizes) : gpuhost_grid{sizeof...(sizes), {static_cast<size_t>(sizes)...}, {}, {}} {}
     Grid &in_groups(size_t x, size_t y = 0, size_t z = 0) { return local[0] = x, local[1] = y, local[2] = z, *this; }
 };
 
@@ -58,10 +61,10 @@ struct Grid : gpuhost_grid {
 template <class T> struct Local { size_t count; };
 struct Sampler { std::uint32_t flags = 0; };
 
-namespace detail {
-
+// Owns one of the library's handles, or none.
 template <class T, void (*Free)(T *)> class Handle {
 public:
+    Handle() = default;
     T *get() const { return handle.get(); }
     const T *operator->() const { return get(); }
 
@@ -77,13 +80,16 @@ private:
     std::unique_ptr<T, Deleter> handle;
 };
 
+namespace detail {
+
 template <class T> constexpr gpuhost_type type_of() {
     static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>, "a device takes plain values and buffers");
+    if constexpr (std::is_enum_v<T>) return type_of<std::underlying_type_t<T>>();
     if (std::is_same_v<T, float>) return GPUHOST_F32;
     if (std::is_same_v<T, double>) return GPUHOST_F64;
     if (!std::is_integral_v<T> || std::is_same_v<T, bool>) return GPUHOST_BYTES;
     const bool is_signed = std::is_signed_v<T> || std::is_same_v<T, char>;
-    return (sizeof(T) == 1 ? GPUHOST_I8 : sizeof(T) == 2 ? GPUHOST_I16 : sizeof(T) == 4 ? GPUHOST_I32 : GPUHOST_I64) + !is_signed;
+    return (sizeof(T) == 1 ? GPUHOST_I8 : sizeof(T) == 2 ? GPUHOST_I16 : sizeof(T) == 4 ? GPUHOST_I32 : GPUHOST_I64) + (is_signed ? 0u : 1u);
 }
 
 // A count too large to be true stays too large.
@@ -91,14 +97,31 @@ template <class T> size_t bytes(size_t count) { return count > SIZE_MAX / sizeof
 
 }  // namespace detail
 
-using State = detail::Handle<gpuhost_state, gpuhost_state_free>;
-using Outcome = detail::Handle<gpuhost_outcome, gpuhost_outcome_free>;
+using Outcome = Handle<gpuhost_outcome, gpuhost_outcome_free>;
+// A context that outlives its lease, for a request to `prefer`.
+using Context = Handle<gpuhost_context, gpuhost_context_free>;
+
+// A host at one moment. Its lists and texts go with it, so give it a name before you read it.
+class State : public Handle<gpuhost_state, gpuhost_state_free> {
+public:
+    using Handle::Handle;
+    const gpuhost_state *operator->() const & { return get(); }
+    const gpuhost_state *operator->() const && = delete;
+};
+
+// Cancels the requests that have it as their `cancel` or `stop`, from any thread.
+class Cancel : public Handle<gpuhost_cancel, gpuhost_cancel_free> {
+public:
+    Cancel() : Handle(gpuhost_cancel_new) {}
+    void now() const { check(gpuhost_cancel_now(get())); }
+};
 
 // A read that goes on while you do something else.
-template <class T> class Download : public detail::Handle<gpuhost_download, gpuhost_download_free> {
+template <class T> class Download : public Handle<gpuhost_download, gpuhost_download_free> {
 public:
-    Download(const gpuhost_buffer *buffer, size_t count)
-        : Handle(gpuhost_buffer_download, buffer, size_t{0}, count * sizeof(T)), count(count) {}
+    Download() = default;
+    Download(const gpuhost_buffer *buffer, size_t n) : Handle(gpuhost_buffer_download, buffer, size_t{0}, n * sizeof(T)), count(n) {}
+    Download(const gpuhost_image *image, size_t n) : Handle(gpuhost_image_download, image), count(n) {}
     bool is_done() const { return gpuhost_download_is_done(get()); }
     std::vector<T> wait() {
         std::vector<T> values(count);
@@ -107,14 +130,15 @@ public:
     }
 
 private:
-    size_t count;
+    size_t count = 0;
 };
 
 // Values on a device. Its positions and sizes count values.
-template <class T> class Buffer : public detail::Handle<gpuhost_buffer, gpuhost_buffer_free> {
+template <class T> class Buffer : public Handle<gpuhost_buffer, gpuhost_buffer_free> {
 public:
-    Buffer(const gpuhost_context *gpu, const T *data, size_t count)
-        : Handle(gpuhost_buffer_new, gpu, detail::type_of<T>(), data, detail::bytes<T>(count)), count(count) {}
+    Buffer() = default;
+    Buffer(const gpuhost_context *gpu, const T *data, size_t n)
+        : Handle(gpuhost_buffer_new, gpu, detail::type_of<T>(), data, detail::bytes<T>(n)), count(n) {}
     size_t size() const { return count; }
     void write(size_t at, const T *data, size_t n) const {
         check(gpuhost_buffer_write(get(), detail::bytes<T>(at), data, detail::bytes<T>(n)));
@@ -130,11 +154,11 @@ public:
     Download<T> download_async() const { return {get(), count}; }
 
 private:
-    size_t count;
+    size_t count = 0;
 };
 
 // A two-dimensional image on a device. These read and write all of it, from any contiguous container.
-class Image : public detail::Handle<gpuhost_image, gpuhost_image_free> {
+class Image : public Handle<gpuhost_image, gpuhost_image_free> {
 public:
     using Handle::Handle;
     template <class Pixels> void write(const Pixels &pixels) const {
@@ -143,9 +167,11 @@ public:
     template <class Pixels> void read(Pixels &pixels) const {
         check(gpuhost_image_read(get(), nullptr, std::data(pixels), std::size(pixels) * sizeof *std::data(pixels), 0));
     }
+    // Its pixels are `count` values.
+    template <class T> Download<T> download_async(size_t count) const { return {get(), count}; }
 };
 
-class Kernel : public detail::Handle<gpuhost_kernel, gpuhost_kernel_free> {
+class Kernel : public Handle<gpuhost_kernel, gpuhost_kernel_free> {
 public:
     using Handle::Handle;
     // Takes buffers, images, `Local`, `Sampler`, `nullptr` and values. No value is converted.
@@ -158,12 +184,12 @@ private:
     template <class T> static gpuhost_argument argument(const T &it) { return {GPUHOST_VALUE, detail::type_of<T>(), &it, sizeof it}; }
     template <class T> static gpuhost_argument argument(const Buffer<T> &it) { return {GPUHOST_BUFFER, 0, it.get(), 0}; }
     template <class T> static gpuhost_argument argument(const Local<T> &it) { return {GPUHOST_LOCAL, 0, nullptr, detail::bytes<T>(it.count)}; }
-    static gpuhost_argument argument(std::nullptr_t) { return {GPUHOST_BUFFER, 0, nullptr, 0}; }
+    static gpuhost_argument argument(std::nullptr_t) { return {GPUHOST_NULL, 0, nullptr, 0}; }
     static gpuhost_argument argument(const Image &it) { return {GPUHOST_IMAGE, 0, it.get(), 0}; }
     static gpuhost_argument argument(Sampler it) { return {GPUHOST_SAMPLER, it.flags, nullptr, 0}; }
 };
 
-class Program : public detail::Handle<gpuhost_program, gpuhost_program_free> {
+class Program : public Handle<gpuhost_program, gpuhost_program_free> {
 public:
     using Handle::Handle;
     Kernel kernel(const char *name) const { return Kernel(gpuhost_kernel_new, get(), name); }
@@ -172,7 +198,7 @@ public:
 // An open device. It borrows its context from a lease, or from `run`.
 class Gpu {
 public:
-    explicit Gpu(const gpuhost_context *context) : context(context) {}
+    explicit Gpu(const gpuhost_context *borrowed) : context(borrowed) {}
     const gpuhost_context *get() const { return context; }
     Program build(const char *source) const { return Program(gpuhost_build, context, source); }
     Program build(const gpuhost_source &source) const { return Program(gpuhost_build_from, context, &source); }
@@ -183,19 +209,21 @@ public:
     Image image(gpuhost_channels channels, gpuhost_channel_type type, size_t width, size_t height) const {
         return Image(gpuhost_image_new, context, channels, type, width, height);
     }
+    Context keep() const { return Context(gpuhost_context_keep, context); }
     void finish() const { check(gpuhost_finish(context)); }
 
 private:
     const gpuhost_context *context;
 };
 
-class Lease : public detail::Handle<gpuhost_lease, gpuhost_lease_free> {
+class Lease : public Handle<gpuhost_lease, gpuhost_lease_free> {
 public:
     using Handle::Handle;
-    Gpu gpu() const { return Gpu(gpuhost_lease_context(get())); }
+    Gpu gpu() const & { return Gpu(gpuhost_lease_context(get())); }
+    Gpu gpu() const && = delete;
 };
 
-class Host : public detail::Handle<gpuhost_host, gpuhost_host_free> {
+class Host : public Handle<gpuhost_host, gpuhost_host_free> {
 public:
     explicit Host(const char *application, const gpuhost_options *options = nullptr) : Handle(gpuhost_start, application, options) {}
     State state(bool waits = true) const { return State(gpuhost_get_state, get(), waits); }
@@ -207,34 +235,38 @@ public:
     // that is not a device's fault ends that, and is thrown again from here.
     template <class OnDevice, class InSoftware>
     Outcome run(const Request &request, OnDevice on_device, InSoftware in_software) const {
-        struct Work { OnDevice &on_device; InSoftware &in_software; std::exception_ptr thrown; } work{on_device, in_software, {}};
+        static_assert(std::is_void_v<decltype(on_device(Gpu(nullptr)))> && std::is_void_v<decltype(in_software())>,
+                      "the lambdas of `run` return nothing: capture the result, and pass a status to gpuhost::check");
+        struct Work { OnDevice &on_device; InSoftware &in_software; Thrown thrown; } work{on_device, in_software, {}};
         const gpuhost_device_fn device = [](const gpuhost_context *gpu, void *user) {
             Work &it = *static_cast<Work *>(user);
-            return contain(it.thrown, [&] { it.on_device(Gpu(gpu)); });
+            return (it.thrown = contain([&] { it.on_device(Gpu(gpu)); })).status;
         };
         const gpuhost_software_fn software = [](void *user) {
             Work &it = *static_cast<Work *>(user);
-            return contain(it.thrown, [&] { it.in_software(); });
+            return (it.thrown = contain([&] { it.in_software(); })).status;
         };
         try {
             return Outcome(gpuhost_run, get(), &request, device, software, &work);
-        } catch (const Error &) {
-            if (work.thrown) std::rethrow_exception(work.thrown);
+        } catch (const Error &error) {
+            if (error.status == work.thrown.status) std::rethrow_exception(work.thrown.exception);
             throw;
         }
     }
 
 private:
-    template <class Body> static gpuhost_status contain(std::exception_ptr &thrown, Body body) noexcept {
+    struct Thrown { gpuhost_status status; std::exception_ptr exception; };
+
+    template <class Body> static Thrown contain(Body body) noexcept {
         try {
             body();
-            return GPUHOST_OK;
+            return {};
         } catch (const Error &error) {
             const gpuhost_error *last = gpuhost_last_error();
-            return last && last->status == error.status ? error.status : gpuhost_fail(error.status, error.what());
+            const bool is_last = last && last->status == error.status && std::string_view(last->message) == error.what();
+            return {is_last ? error.status : gpuhost_fail(error.status, error.what()), std::current_exception()};
         } catch (...) {
-            thrown = std::current_exception();
-            return GPUHOST_OTHER;
+            return {GPUHOST_OTHER, std::current_exception()};
         }
     }
 };

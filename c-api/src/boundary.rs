@@ -82,10 +82,15 @@ pub unsafe fn sized<T>(given: *const T, name: &str) -> Result<T> {
             size_of::<T>()
         ))
         .with_advice("Set its first field to `sizeof` the struct, and the rest to zero."));
-    } else if slice(given.cast::<u8>(), size, name)?[size_of::<T>()..].iter().any(|&it| it != 0) {
-        return Err(Error::invalid(format!("`{name}` uses a field that needs a newer libgpuhost")));
     }
+    unused(&slice(given.cast::<u8>(), size, name)?[size_of::<T>()..], name)?;
     Ok(given.read())
+}
+
+/// Checks bytes of a struct that only a later release may give a meaning.
+pub fn unused(bytes: &[u8], name: &str) -> Result<()> {
+    let newer = || Error::invalid(format!("`{name}` uses a field that needs a newer libgpuhost"));
+    bytes.iter().all(|&it| it == 0).then_some(()).ok_or_else(newer)
 }
 
 /// One of a list of constants, which count from zero.
@@ -112,6 +117,18 @@ pub unsafe fn show<T>(
         let mut arena = Arena::default();
         Ok(Shown { value: make(&mut arena)?, _arena: arena })
     })
+}
+
+/// The same, unless the caller wants none.
+pub unsafe fn show_if_wanted<V, T>(
+    made: *mut *mut T,
+    make: impl FnOnce() -> Result<V>,
+    convert: impl FnOnce(&mut Arena, V) -> T,
+) -> gpuhost_status {
+    match made.is_null() {
+        true => guard(|| make().map(drop)),
+        false => show(made, |arena| Ok(convert(arena, make()?))),
+    }
 }
 
 pub unsafe fn free<T>(given: *mut T) {

@@ -106,8 +106,20 @@ pub struct gpuhost_error {
 }
 
 thread_local! {
-    static LAST: RefCell<Option<(Error, Shown<gpuhost_error>)>> = const { RefCell::new(None) };
+    static LAST: RefCell<Option<Shown<gpuhost_error>>> = const { RefCell::new(None) };
+    /// Inside a callback, its errors so far: the first of each kind.
+    static IN_CALLBACK: RefCell<Option<Vec<Error>>> = const { RefCell::new(None) };
 }
+
+/// What a thread has in place of its last error once it has begun to end, as in an `atexit` handler.
+const TOO_LATE: &gpuhost_error = &gpuhost_error {
+    status: GPUHOST_OTHER,
+    message: c"this thread is ending, so its errors are no longer kept".as_ptr(),
+    advice: null(),
+    log: null(),
+    remedy: c"".as_ptr(),
+    actions: &null(),
+};
 
 impl gpuhost_error {
     pub(crate) fn new(arena: &mut Arena, error: &Error, remedy: Remedy) -> Self {
@@ -153,41 +165,48 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> gpuhost_status {
     };
     let shown = Shown::new(|arena| gpuhost_error::new(arena, &error, error.remedy()));
     let status = shown.value.status;
-    let _ = LAST.try_with(|last| last.replace(Some((error, shown))));
+    let _ = LAST.try_with(|last| last.replace(Some(shown)));
+    in_callback(|errors| {
+        let is_first = errors.iter().all(|it| it.kind() != error.kind());
+        errors.extend(is_first.then_some(error));
+    });
     status
+}
+
+fn in_callback(change: impl FnOnce(&mut Vec<Error>)) {
+    let _ = IN_CALLBACK.try_with(|errors| errors.borrow_mut().as_mut().map(change));
 }
 
 /// Runs a callback. Its status stands for the error that it has met or made, if it has one.
 pub(crate) fn call_back(callback: impl FnOnce() -> gpuhost_status) -> Result<()> {
-    let take = || LAST.try_with(RefCell::take).ok().flatten();
-    take();
-    match callback() {
-        GPUHOST_OK => Ok(()),
-        status => Err(match take() {
-            Some((error, shown)) if shown.value.status == status => error,
-            _ => Error::new(kind_of(status), format!("a callback returned the status {status}")),
-        }),
-    }
+    let swap = |errors| IN_CALLBACK.try_with(|it| it.replace(errors)).ok().flatten();
+    let (outer, status) = (swap(Some(Vec::new())), callback());
+    let own = swap(outer).into_iter().flatten().find(|it| it.kind() == kind_of(status));
+    let plain = || Error::new(kind_of(status), format!("a callback returned the status {status}"));
+    if status == GPUHOST_OK { Ok(()) } else { Err(own.unwrap_or_else(plain)) }
 }
 
 fn kind_of(status: gpuhost_status) -> ErrorKind {
     KINDS.iter().find(|it| it.0 == status).map_or(ErrorKind::Other, |it| it.1)
 }
 
-/// The error of this thread's last call that failed, or NULL. It lasts until the next one fails, or
-/// `gpuhost_run` is called. Any thread.
+/// The error of this thread's last call that failed, or NULL if none has. It lasts until the next one
+/// fails. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuhost_last_error() -> *const gpuhost_error {
-    let last = LAST.try_with(|last| last.borrow().as_ref().map(|it| &raw const it.1.value));
-    last.ok().flatten().unwrap_or(null())
+    let last =
+        |last: &RefCell<Option<Shown<_>>>| last.borrow().as_ref().map(|it| &raw const it.value);
+    LAST.try_with(last).map_or(TOO_LATE, |last| last.unwrap_or(null()))
 }
 
-/// Makes this the thread's last error and returns its status, for a callback to fail with. Any thread.
+/// Makes this the thread's last error and returns its status, for a callback to fail with. One that
+/// names no failure counts as GPUHOST_OTHER. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_fail(
     status: gpuhost_status,
     message: *const c_char,
 ) -> gpuhost_status {
     let message = (!message.is_null()).then(|| CStr::from_ptr(message).to_string_lossy());
+    in_callback(|errors| errors.retain(|it| it.kind() != kind_of(status)));
     guard(|| Err(Error::new(kind_of(status), message.unwrap_or("a callback failed".into()))))
 }

@@ -2,10 +2,10 @@
 
 use std::ffi::c_char;
 use std::ptr::null;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use gpuhost::Event;
+use gpuhost::{Error, ErrorKind, Event};
 
 use crate::boundary::{Shown, free, get, give, set};
 use crate::error::{gpuhost_error, gpuhost_status, guard};
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn gpuhost_subscribe(
 }
 
 /// Sets `event` to the next one, or to NULL if none comes in time. It belongs to `events`, until the
-/// next call. One thread at a time.
+/// next call. Once the host and all that it made are freed, this is GPUHOST_CANCELLED. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_events_next(
     events: *mut gpuhost_events,
@@ -50,9 +50,9 @@ pub unsafe extern "C" fn gpuhost_events_next(
 ) -> gpuhost_status {
     guard(|| {
         let (_, events) = (set(event, "event", null())?, get(events, "events")?);
-        let Ok(next) = events.receiver.recv_timeout(Duration::from_millis(timeout_ms.into()))
-        else {
-            return Ok(());
+        let next = match events.receiver.recv_timeout(Duration::from_millis(timeout_ms.into())) {
+            Err(RecvTimeoutError::Timeout) => return Ok(()),
+            next => next.map_err(|_| Error::new(ErrorKind::Cancelled, "the host is gone"))?,
         };
         let (kind, subject, reason) = match &next {
             Event::PluginsChanged => ("plugins_changed", None, None),

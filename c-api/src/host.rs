@@ -4,7 +4,7 @@ use std::ffi::c_char;
 
 use gpuhost::{Builder, Host, Result};
 
-use crate::boundary::{Shown, free, get, give, optional_text, show, sized, text};
+use crate::boundary::{Shown, free, get, give, optional_text, show, sized, text, unused};
 use crate::error::{gpuhost_status, guard};
 
 /// Loads plugins, knows the devices, and lends them out.
@@ -21,7 +21,8 @@ pub struct gpuhost_options {
     pub plugin_folder: *const c_char,
     /// Look for plugins and drivers only when a call needs them. It suits a short program.
     pub on_demand: bool,
-    /// Run drivers in this process, so that there are native handles. No fault is contained then.
+    /// Run drivers in this process, so that there are native handles. No fault is contained then,
+    /// and all work must have finished before the process exits.
     pub in_process: bool,
     /// Room for later switches. Leave it zero.
     pub reserved: [u8; 6],
@@ -30,6 +31,7 @@ pub struct gpuhost_options {
 unsafe fn builder(application: *const c_char, options: *const gpuhost_options) -> Result<Builder> {
     let (mut builder, options) =
         (Host::builder(text(application, "application")?), sized(options, "options")?);
+    unused(&options.reserved, "options")?;
     builder = optional_text(options.home, "home")?.into_iter().fold(builder, Builder::home);
     builder = optional_text(options.plugin_folder, "plugin_folder")?
         .into_iter()

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use gpuhost::JobRun;
 
-use crate::boundary::{get, pairs, show, sized, text};
+use crate::boundary::{get, pairs, show_if_wanted, sized, text, unused};
 use crate::error::gpuhost_status;
 use crate::host::gpuhost_host;
 use crate::leases::{gpuhost_outcome, gpuhost_request, request_of};
@@ -32,7 +32,7 @@ pub struct gpuhost_job_run {
     pub reserved: [u8; 7],
 }
 
-/// Runs a plugin's job. `run` may be NULL. Any thread, and the job runs on it.
+/// Runs a plugin's job. `run` and `outcome` may be NULL. Any thread, and the job runs on it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_run_job(
     host: *const gpuhost_host,
@@ -40,8 +40,9 @@ pub unsafe extern "C" fn gpuhost_run_job(
     run: *const gpuhost_job_run,
     outcome: *mut *mut gpuhost_outcome,
 ) -> gpuhost_status {
-    show(outcome, |arena| {
+    let run = || {
         let given = sized(run, "run")?;
+        unused(&given.reserved, "run")?;
         let mut run = JobRun::new(text(name, "name")?);
         for (name, value) in pairs(given.arguments, "arguments")? {
             run = run.argument(name, value);
@@ -53,8 +54,9 @@ pub unsafe extern "C" fn gpuhost_run_job(
             });
         }
         run = run.request(request_of(given.request)?);
-        let done =
-            get(host, "host")?.0.run_job(if given.is_sample { run.sample() } else { run })?;
-        Ok(gpuhost_outcome::of(arena, &done.report, done.picture))
+        get(host, "host")?.0.run_job(if given.is_sample { run.sample() } else { run })
+    };
+    show_if_wanted(outcome, run, |arena, done| {
+        gpuhost_outcome::of(arena, &done.report, done.picture)
     })
 }

@@ -8,7 +8,7 @@ use gpuhost::{
     Result, Sampler, Source, bytemuck,
 };
 
-use crate::boundary::{free, get, give, listed, optional_text, pairs, sized, slice, text, texts};
+use crate::boundary::{free, get, give, optional_text, pairs, sized, slice, text, texts};
 use crate::error::{gpuhost_status, guard};
 use crate::leases::gpuhost_context;
 use crate::memory::{gpuhost_buffer, gpuhost_image};
@@ -42,7 +42,9 @@ pub struct gpuhost_source {
 /// The work-items of a launch. This struct never grows.
 #[repr(C)]
 pub struct gpuhost_grid {
-    /// How many there are each way. The dimensions end at the first 0, and a first of 0 runs nothing.
+    /// 1, 2 or 3. The other fields are zero past that many.
+    pub dimensions: usize,
+    /// How many there are each way. With a 0, nothing runs.
     pub global: [usize; 3],
     /// The size of a work-group, or zeroes for the driver's choice.
     pub local: [usize; 3],
@@ -54,14 +56,16 @@ pub struct gpuhost_grid {
 pub type gpuhost_argument_kind = u32;
 /// `data` points to `size` bytes of a value, and `detail` is its `gpuhost_type`.
 pub const GPUHOST_VALUE: gpuhost_argument_kind = 0;
-/// `data` is a `gpuhost_buffer`, or NULL for a null pointer.
+/// `data` is a `gpuhost_buffer`.
 pub const GPUHOST_BUFFER: gpuhost_argument_kind = 1;
 /// `data` is a `gpuhost_image`.
 pub const GPUHOST_IMAGE: gpuhost_argument_kind = 2;
 /// `size` bytes of local memory.
 pub const GPUHOST_LOCAL: gpuhost_argument_kind = 3;
-/// `detail` is 0 for nearest pixels clamped to the edge, or a sum of the flags below.
+/// `detail` is 0 for nearest pixels clamped to the edge, or has `GPUHOST_SAMPLE_` flags.
 pub const GPUHOST_SAMPLER: gpuhost_argument_kind = 4;
+/// A null pointer in place of a buffer.
+pub const GPUHOST_NULL: gpuhost_argument_kind = 5;
 
 /// Interpolate between pixels.
 pub const GPUHOST_SAMPLE_LINEAR: u32 = 1;
@@ -72,7 +76,7 @@ pub const GPUHOST_SAMPLE_BORDER: u32 = 4;
 /// Or else the image repeats.
 pub const GPUHOST_SAMPLE_REPEAT: u32 = 8;
 /// Or else it is mirrored.
-pub const GPUHOST_SAMPLE_MIRROR: u32 = 12;
+pub const GPUHOST_SAMPLE_MIRROR: u32 = 16;
 
 /// One argument of a kernel, such as `{GPUHOST_BUFFER, 0, buffer, 0}`. This struct never grows.
 #[repr(C)]
@@ -112,13 +116,13 @@ pub unsafe extern "C" fn gpuhost_build_from(
 ) -> gpuhost_status {
     give(program, || {
         let given = sized(get(source, "source")?, "source")?;
-        let mut source = match optional_text(given.text, "text")? {
-            None if given.spirv_size > 0 => {
-                Source::spirv(slice(given.spirv.cast(), given.spirv_size, "spirv")?)?
-            }
-            text => text.map_or_else(Source::new, Source::from),
+        let (main, files) = (optional_text(given.text, "text")?, texts(given.files, "files")?);
+        let mut source = match (main.is_some() || !files.is_empty(), given.spirv_size) {
+            (true, 0) => main.map_or_else(Source::new, Source::from),
+            (false, size @ 1..) => Source::spirv(slice(given.spirv.cast(), size, "spirv")?)?,
+            _ => return Err(Error::invalid("`source` needs either text or files, or else SPIR-V")),
         };
-        source = texts(given.files, "files")?.into_iter().try_fold(source, Source::file)?;
+        source = files.into_iter().try_fold(source, Source::file)?;
         for (name, text) in pairs(given.headers, "headers")? {
             source = source.header(name, text);
         }
@@ -174,18 +178,18 @@ unsafe fn argument(given: &gpuhost_argument) -> Result<Box<dyn KernelArg + '_>> 
             Box::new(Bytes(slice(data.cast(), size, "data")?))
         }
         GPUHOST_VALUE => for_type!(detail, value(slice(data.cast(), size, "data")?))?,
-        GPUHOST_BUFFER => {
-            data.cast::<gpuhost_buffer>().as_ref().map_or(Box::new(Null), |it| it.typed.argument())
-        }
+        GPUHOST_BUFFER => get(data.cast::<gpuhost_buffer>(), "data")?.typed.argument(),
+        GPUHOST_NULL => Box::new(Null),
         GPUHOST_IMAGE => Box::new(&get(data.cast::<gpuhost_image>(), "data")?.0),
         GPUHOST_LOCAL => Box::new(Local::of::<u8>(size)),
         GPUHOST_SAMPLER => {
-            use Addressing::{Border, ClampToEdge, Mirror, Repeat};
-            let addressing = listed(
-                &[ClampToEdge, Border, Repeat, Mirror],
-                detail / GPUHOST_SAMPLE_BORDER,
-                "detail / 4",
-            )?;
+            let addressing = match detail & !(GPUHOST_SAMPLE_LINEAR | GPUHOST_SAMPLE_NORMALIZED) {
+                0 => Addressing::ClampToEdge,
+                GPUHOST_SAMPLE_BORDER => Addressing::Border,
+                GPUHOST_SAMPLE_REPEAT => Addressing::Repeat,
+                GPUHOST_SAMPLE_MIRROR => Addressing::Mirror,
+                _ => return Err(Error::invalid(format!("no sampler has the flags {detail}"))),
+            };
             let filtering = if detail & GPUHOST_SAMPLE_LINEAR == 0 {
                 Filtering::Nearest
             } else {
@@ -201,6 +205,17 @@ unsafe fn argument(given: &gpuhost_argument) -> Result<Box<dyn KernelArg + '_>> 
     })
 }
 
+fn grid_of(&gpuhost_grid { dimensions, global, local, offset }: &gpuhost_grid) -> Result<Grid> {
+    let shape = |sizes: [usize; 3]| match (dimensions, sizes) {
+        (1, [x, 0, 0]) => Ok(Grid::from(x)),
+        (2, [x, y, 0]) => Ok([x, y].into()),
+        (3, _) => Ok(Grid::from(sizes)),
+        _ => Err(Error::invalid(format!("no grid of {dimensions} dimensions has {sizes:?}"))),
+    };
+    let grid = shape(global)?.offset(shape(offset)?);
+    Ok(if local == [0; 3] { grid } else { grid.local(shape(local)?) })
+}
+
 /// Queues a run of a kernel, and returns without waiting. The arguments are checked against its
 /// parameters. An error of the run itself comes from the next read or `gpuhost_finish`. Any thread.
 #[unsafe(no_mangle)]
@@ -211,14 +226,7 @@ pub unsafe extern "C" fn gpuhost_launch(
     count: usize,
 ) -> gpuhost_status {
     guard(|| {
-        let gpuhost_grid { global, local, offset } = *get(grid, "grid")?;
-        let shape = |[x, y, z]: [usize; 3]| match global {
-            [_, 0, _] => Grid::from(x),
-            [_, _, 0] => [x, y].into(),
-            _ => [x, y, z].into(),
-        };
-        let grid = shape(global).offset(shape(offset));
-        let grid = if local == [0; 3] { grid } else { grid.local(shape(local)) };
+        let grid = grid_of(get(grid, "grid")?)?;
         let numbered = slice(arguments, count, "arguments")?.iter().zip(1..);
         let given = numbered.map(|(it, number)| {
             argument(it).map_err(|it| it.about(format_args!("argument {number}")))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gpuhost::{Cancel, Context, Error, JobReport, Lease, Priority, Request, Result, Wait};
 
-use crate::boundary::{Arena, Shown, free, get, give, optional_text, set, show, sized};
+use crate::boundary::{Arena, Shown, free, get, give, optional_text, set, show_if_wanted, sized};
 use crate::error::{call_back, gpuhost_error, gpuhost_status, guard};
 use crate::host::gpuhost_host;
 
@@ -22,7 +22,8 @@ pub struct gpuhost_lease {
     _lease: Lease,
 }
 
-/// An open device, which builds programs and holds buffers. Give it work only under a lease.
+/// An open device, which builds programs and holds buffers. Work that it is given after its lease has
+/// ended still runs, but nobody waits their turn for it.
 pub struct gpuhost_context(pub(crate) Context, std::ffi::CString);
 
 /// Cancels requests from another thread.
@@ -49,8 +50,8 @@ pub struct gpuhost_request {
     pub books_whole_card: bool,
     /// Interactive requests go first.
     pub is_background: bool,
-    /// An extension that it needs.
-    pub extension: *const c_char,
+    /// The extensions that it needs, with spaces between them.
+    pub extensions: *const c_char,
     /// The memory that the device must have.
     pub min_memory_bytes: u64,
     /// Memory to book among all of the user's applications.
@@ -127,8 +128,8 @@ pub(crate) unsafe fn request_of(given: *const gpuhost_request) -> Result<Request
     if let Some(name) = optional_text(given.work, "work")? {
         request = request.work(name, given.work_size).work_revision(given.work_revision);
     }
-    request =
-        optional_text(given.extension, "extension")?.into_iter().fold(request, Request::extension);
+    let extensions = optional_text(given.extensions, "extensions")?.unwrap_or_default();
+    request = extensions.split_whitespace().fold(request, Request::extension);
     request = given.prefer.as_ref().into_iter().fold(request, |request, it| request.prefer(&it.0));
     request =
         given.cancel.as_ref().into_iter().fold(request, |request, it| request.cancelled_by(&it.0));
@@ -154,8 +155,9 @@ pub(crate) unsafe fn request_of(given: *const gpuhost_request) -> Result<Request
 }
 
 /// Calls `on_device` on the best device, again on the next if that one fails, and `in_software` if
-/// none is left. A callback returns the status of its first call that failed. One that is not a
-/// device's fault, such as GPUHOST_INVALID or GPUHOST_OTHER, ends the run. `outcome` may be NULL.
+/// none is left. A callback returns the status of its first call that failed. Those that fail the
+/// device are DEVICE_LOST, HUNG, CRASHED, DRIVER_ERROR, BUSY, BUILD_FAILED, OUT_OF_MEMORY and
+/// UNSUPPORTED; any other ends the run. `outcome` says why it fell back, and may be NULL.
 /// Any thread, and the callbacks run on it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_run(
@@ -175,10 +177,9 @@ pub unsafe extern "C" fn gpuhost_run(
             || call_back(|| in_software(user)),
         )
     };
-    if outcome.is_null() {
-        return guard(|| run().map(drop));
-    }
-    show(outcome, |arena| Ok(gpuhost_outcome::of(arena, &run()?.report("", Duration::ZERO), None)))
+    show_if_wanted(outcome, run, |arena, done| {
+        gpuhost_outcome::of(arena, &done.report("", Duration::ZERO), None)
+    })
 }
 
 /// Frees it. Any thread.

@@ -75,6 +75,15 @@ fn download(task: Task<Vec<u8>>) -> gpuhost_download {
     gpuhost_download(Mutex::new(Download { task: Some(task), result: Ok(Vec::new()) }))
 }
 
+unsafe fn native(
+    memory: *mut *mut c_void,
+    handle: impl FnOnce() -> Result<*mut c_void>,
+) -> gpuhost_status {
+    guard(|| {
+        set(memory, "memory", std::ptr::null_mut()).and_then(|()| set(memory, "memory", handle()?))
+    })
+}
+
 /// Makes a buffer of `size` bytes: a copy of `data`, or zeroes for NULL. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_new(
@@ -153,7 +162,14 @@ pub unsafe extern "C" fn gpuhost_buffer_download(
     size: usize,
     started: *mut *mut gpuhost_download,
 ) -> gpuhost_status {
-    give(started, || Ok(download(get(buffer, "buffer")?.bytes.download_async(range(offset, size)))))
+    give(started, || {
+        let (bytes, range) = (&get(buffer, "buffer")?.bytes, range(offset, size));
+        if range.end > bytes.len() {
+            let len = bytes.len();
+            return Err(Error::invalid(format!("{range:?} is not inside a buffer of {len} bytes")));
+        }
+        Ok(download(bytes.download_async(range)))
+    })
 }
 
 /// Sets `memory` to its `cl_mem`, which belongs to it, if the host was started `in_process`. Any thread.
@@ -162,7 +178,7 @@ pub unsafe extern "C" fn gpuhost_buffer_native(
     buffer: *const gpuhost_buffer,
     memory: *mut *mut c_void,
 ) -> gpuhost_status {
-    guard(|| set(memory, "memory", get(buffer, "buffer")?.bytes.native_handle()?))
+    native(memory, || get(buffer, "buffer")?.bytes.native_handle())
 }
 
 /// Makes an image of zeroes. Any thread.
@@ -241,7 +257,7 @@ pub unsafe extern "C" fn gpuhost_image_native(
     image: *const gpuhost_image,
     memory: *mut *mut c_void,
 ) -> gpuhost_status {
-    guard(|| set(memory, "memory", get(image, "image")?.0.native_handle()?))
+    native(memory, || get(image, "image")?.0.native_handle())
 }
 
 /// Whether `gpuhost_download_wait` would return at once, as it does for NULL. One thread at a time.

@@ -36,6 +36,10 @@ pub struct gpuhost_device {
     pub waiters: *const *const c_char,
     /// Its memory.
     pub memory_bytes: u64,
+    /// The size of its largest buffer.
+    pub max_buffer_bytes: u64,
+    /// The width and height of its largest image, or zeroes if it has none.
+    pub max_image_size: [usize; 2],
     /// How many compute units it has.
     pub compute_units: u32,
     /// Their clock.
@@ -116,6 +120,10 @@ pub struct gpuhost_state {
     pub timings: *const *const gpuhost_timing,
     /// The size of the cache of compiled programs.
     pub kernel_cache_bytes: u64,
+    /// How many those are.
+    pub kernel_cache_entries: u64,
+    /// The size past which the least recently used go.
+    pub kernel_cache_limit_bytes: u64,
     /// The master switch.
     pub is_accelerated: bool,
     /// Whether drivers are still being verified.
@@ -133,7 +141,8 @@ pub unsafe extern "C" fn gpuhost_get_state(
     show(state, |arena| {
         let host = &get(host, "host")?.0;
         let status = if waits { host.settled_status() } else { host.status() };
-        let (leases, timings) = (host.leases().unwrap_or_default(), host.timings());
+        let (leases, timings, cache) =
+            (host.leases().unwrap_or_default(), host.timings(), host.kernel_cache());
         let timings: Vec<_> = timings.iter().flat_map(|it| ranges(arena, it)).collect();
         Ok(gpuhost_state {
             settings_file: arena.text(status.settings_file.to_string_lossy()),
@@ -146,7 +155,9 @@ pub unsafe extern "C" fn gpuhost_get_state(
             plugins: arena.list(&status.plugins, |arena, it| plugin(arena, it, &status)),
             problems: arena.list(&status.problems, problem),
             timings: arena.list(timings, |_, it| it),
-            kernel_cache_bytes: host.kernel_cache().bytes,
+            kernel_cache_bytes: cache.bytes,
+            kernel_cache_entries: cache.entries as u64,
+            kernel_cache_limit_bytes: cache.limit_bytes,
             is_accelerated: status.acceleration,
             is_detecting: status.detecting,
         })
@@ -179,6 +190,8 @@ fn device(arena: &mut Arena, device: &Device, leases: &[LeaseStatus]) -> gpuhost
         holders: arena.texts(users(true)),
         waiters: arena.texts(users(false)),
         memory_bytes: info.memory_bytes,
+        max_buffer_bytes: info.max_buffer_bytes,
+        max_image_size: info.max_image_size.unwrap_or_default(),
         compute_units: info.compute_units,
         clock_mhz: info.clock_mhz,
         is_integrated: info.integrated,

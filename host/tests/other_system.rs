@@ -1,4 +1,4 @@
-//! On a system that is neither Linux nor Windows. `tests/run` has this one behave as such.
+//! On a system that is neither Linux nor Windows. `tests/as-a-dependency` has this one behave as such.
 
 #![allow(clippy::unwrap_used)]
 

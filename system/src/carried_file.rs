@@ -81,7 +81,7 @@ fn open(path: PathBuf) -> io::Result<CarriedFile> {
 
 /// Of processes that race, each writes a draft, and all use whichever was put in place.
 fn unpack(bytes: &[u8], folder: &Path, name: &str) -> io::Result<CarriedFile> {
-    let (path, mut written) = (folder.join(name), Ok(()));
+    let path = folder.join(name);
     let checked = || {
         let (carried, mut found) = (open(path.clone())?, Vec::with_capacity(bytes.len() + 1));
         if let CarriedFile::Disk(file, ..) = &carried {
@@ -100,14 +100,9 @@ fn unpack(bytes: &[u8], folder: &Path, name: &str) -> io::Result<CarriedFile> {
     let (mut file, draft) = paths::temporary_in(folder)?;
     file.write_all(bytes).and_then(|()| files::make_executable(&file))?;
     drop(file);
-    // One that is in use cannot be replaced, and need not be.
-    paths::patiently(|| {
-        checked().or_else(|_| {
-            written = fs::rename(&draft, &path);
-            checked()
-        })
-    })
-    .map_err(|cause| written.err().unwrap_or(cause))
+    // One that is in use cannot be replaced: it is right, or another is checking it too.
+    paths::patiently(|| checked().map(drop).or_else(|_| fs::rename(&draft, &path)))?;
+    paths::patiently(checked)
 }
 
 #[cfg(test)]

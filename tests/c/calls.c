@@ -30,6 +30,7 @@ static void wrong_calls(const gpuhost_host *host) {
     HOLDS(other == NULL);
     FAILS(gpuhost_start("caf\xe9", NULL, &other), GPUHOST_INVALID, "not UTF-8");
     FAILS(gpuhost_start("a", NULL, NULL), GPUHOST_INVALID, "null");
+    FAILS(gpuhost_start("a", &(gpuhost_options){sizeof(gpuhost_options), .reserved = {1}}, &other), GPUHOST_INVALID, "newer");
     FAILS(gpuhost_rescan(NULL), GPUHOST_INVALID, "`host` is null");
     FAILS(gpuhost_run(host, NULL, NULL, NULL, NULL, NULL), GPUHOST_INVALID, "callback");
     FAILS(gpuhost_take_lease(host, &request, &lease), GPUHOST_INVALID, "has the size");
@@ -38,7 +39,7 @@ static void wrong_calls(const gpuhost_host *host) {
     gpuhost_lease_free(lease);
     grown.later = 1;
     FAILS(gpuhost_take_lease(host, &grown.known, &lease), GPUHOST_INVALID, "newer");
-    request = (gpuhost_request){sizeof request, .extension = "cl_unheard_of"};
+    request = (gpuhost_request){sizeof request, .extensions = "cl_unheard_of"};
     FAILS(gpuhost_take_lease(host, &request, &lease), GPUHOST_NO_DEVICE, "cl_unheard_of");
     gpuhost_cancel *cancel;
     OK(gpuhost_cancel_new(&cancel));
@@ -60,6 +61,7 @@ static void compute(const gpuhost_host *host) {
     const gpuhost_context *gpu = gpuhost_lease_context(lease);
     FAILS(gpuhost_build(gpu, "kernel void k() { oops; }", &program), GPUHOST_BUILD_FAILED, "compile");
     HOLDS(strstr(gpuhost_last_error()->log, "oops"));
+    FAILS(gpuhost_build_from(gpu, &(gpuhost_source){sizeof(gpuhost_source), SOURCE, .spirv = "", .spirv_size = 1}, &program), GPUHOST_INVALID, "SPIR-V");
     const char *headers[] = {"gain.h", "#define GAIN 2", NULL};
     OK(gpuhost_build_from(gpu, &(gpuhost_source){sizeof(gpuhost_source), SOURCE, NULL, headers, "-D EXTRA=5"}, &program));
     HOLDS(gpuhost_program_log(program));
@@ -74,11 +76,17 @@ static void compute(const gpuhost_host *host) {
     OK(gpuhost_buffer_new(gpu, GPUHOST_I32, values, sizeof values, &numbers));
     OK(gpuhost_buffer_write(numbers, 4, &by, 4));
     gpuhost_argument arguments[] = {{GPUHOST_BUFFER, 0, numbers}, {GPUHOST_VALUE, GPUHOST_F32, &by, 4}, {GPUHOST_LOCAL, .size = 4}};
-    gpuhost_grid grid = {{2}, {1}, {1}};
+    gpuhost_grid grid = {1, {2}, {1}, {1}};
     FAILS(gpuhost_launch(scale, &grid, arguments, 3), GPUHOST_INVALID, "argument 2");
     FAILS(gpuhost_launch(scale, &grid, NULL, 3), GPUHOST_INVALID, "`arguments` is null");
     arguments[1].detail = GPUHOST_I32;
     OK(gpuhost_launch(scale, &grid, arguments, 3));
+    OK(gpuhost_launch(scale, &(gpuhost_grid){2, {4, 0}}, arguments, 3));
+    FAILS(gpuhost_launch(scale, &(gpuhost_grid){0, {4}}, arguments, 3), GPUHOST_INVALID, "0 dimensions");
+    FAILS(gpuhost_launch(scale, &(gpuhost_grid){1, {4}, {2, 2}}, arguments, 3), GPUHOST_INVALID, "[2, 2, 0]");
+    arguments[0].data = NULL;
+    FAILS(gpuhost_launch(scale, &grid, arguments, 3), GPUHOST_INVALID, "argument 1");
+    FAILS(gpuhost_buffer_download(numbers, 8, 16, &download), GPUHOST_INVALID, "8..24");
     OK(gpuhost_buffer_copy(numbers, 12, numbers, 0, 4));
     FAILS(gpuhost_buffer_read(numbers, 8, values, 16), GPUHOST_INVALID, "16");
     FAILS(gpuhost_buffer_read(numbers, 0, values, SIZE_MAX), GPUHOST_INVALID, "size");
@@ -99,11 +107,14 @@ static void compute(const gpuhost_host *host) {
     HOLDS(result[2] == 30);
     OK(gpuhost_buffer_new(gpu, GPUHOST_BYTES, NULL, 4, &picked));
     gpuhost_argument sampled[] = {{GPUHOST_IMAGE, 0, image}, {GPUHOST_SAMPLER, GPUHOST_SAMPLE_LINEAR}, {GPUHOST_BUFFER, 0, picked}, {GPUHOST_VALUE, GPUHOST_BYTES, at, sizeof at}};
-    OK(gpuhost_launch(pick, &(gpuhost_grid){{1}}, sampled, 4));
+    OK(gpuhost_launch(pick, &(gpuhost_grid){1, {1}}, sampled, 4));
     OK(gpuhost_finish(gpu));
     OK(gpuhost_cancel_launches(gpu));
-    void *memory;
+    sampled[1].detail = GPUHOST_SAMPLE_BORDER | GPUHOST_SAMPLE_REPEAT;
+    FAILS(gpuhost_launch(pick, &grid, sampled, 4), GPUHOST_INVALID, "flags");
+    void *memory = image;
     FAILS(gpuhost_image_native(image, &memory), GPUHOST_INVALID, "worker");
+    HOLDS(!memory);
 
     OK(gpuhost_context_keep(gpu, &kept));
     gpuhost_lease_free(lease);
@@ -119,6 +130,12 @@ static gpuhost_status fail_with(const gpuhost_context *gpu, void *status) {
     return *(gpuhost_status *)status ? gpuhost_fail(*(gpuhost_status *)status, gpuhost_context_device(gpu)) : GPUHOST_OK;
 }
 
+static gpuhost_status fail_twice(const gpuhost_context *gpu, void *unused) {
+    gpuhost_program *program;
+    gpuhost_status status = gpuhost_build(gpu, "oops", &program);
+    return (void)unused, gpuhost_finish(NULL), status;
+}
+
 static gpuhost_status succeed(void *unused) { return (void)unused, GPUHOST_OK; }
 
 static void count(uint64_t done, uint64_t total, void *is_whole) { *(bool *)is_whole = done == total; }
@@ -129,6 +146,9 @@ static void work(const gpuhost_host *host, const char *id) {
     OK(gpuhost_run(host, NULL, fail_with, succeed, &status, &ran));
     SAME(ran->device, "software");
     HOLDS(ran->fell_back->status == GPUHOST_UNSUPPORTED && !strcmp(ran->fell_back->message, id));
+    gpuhost_outcome_free(ran);
+    OK(gpuhost_run(host, NULL, fail_twice, succeed, NULL, &ran));
+    HOLDS(strstr(ran->fell_back->log, "oops"));
     gpuhost_outcome_free(ran);
     status = GPUHOST_OTHER;
     FAILS(gpuhost_run(host, NULL, fail_with, succeed, &status, NULL), GPUHOST_OTHER, id);
@@ -145,6 +165,7 @@ static void work(const gpuhost_host *host, const char *id) {
     HOLDS(is_whole && ran->picture_size > 8 && !memcmp(ran->picture + 1, "PNG", 3));
     SAME(ran->summary, "rendered 32x32");
     gpuhost_outcome_free(ran);
+    OK(gpuhost_run_job(host, "mandelbrot", &run, NULL));
     arguments[1] = NULL;
     FAILS(gpuhost_run_job(host, "mandelbrot", &run, &ran), GPUHOST_INVALID, "size has no value");
 }
@@ -168,7 +189,8 @@ static void choices(const gpuhost_host *host, const gpuhost_device *device) {
     SAME(state->plugins[0]->jobs[0]->samples[0]->arguments[0], "center");
     SAME(state->plugins[1]->settings[0]->value, device->platform);
     SAME(state->timings[0]->work, "blur");
-    HOLDS(!state->devices[0]->is_enabled && state->kernel_cache_bytes > 0 && !state->problems[0]);
+    HOLDS(!state->devices[0]->is_enabled && state->kernel_cache_bytes > 0);
+    HOLDS(strstr(state->problems[0]->error->message, "cannot be used now") && !state->problems[1]);
     gpuhost_state_free(state);
 
     OK(gpuhost_clear_kernel_cache(host));
@@ -203,6 +225,10 @@ static void native(void) {
     gpuhost_buffer_free(buffer), gpuhost_lease_free(lease), gpuhost_host_free(host);
 }
 
+static void at_exit(void) {
+    if (gpuhost_rescan(NULL) != GPUHOST_INVALID || !gpuhost_last_error() || gpuhost_last_error()->actions[0]) abort();
+}
+
 int main(int count, char **words) {
     gpuhost_host *host;
     gpuhost_state *state;
@@ -217,6 +243,12 @@ int main(int count, char **words) {
     work(host, state->devices[0]->id);
     choices(host, state->devices[0]);
     FAILS(gpuhost_write_carried_files("no such folder"), GPUHOST_IO, "gpuhost-worker");
+    gpuhost_events *events;
+    const gpuhost_event *event;
+    OK(gpuhost_subscribe(host, &events));
     gpuhost_host_free(host), gpuhost_state_free(state);
+    while (gpuhost_events_next(events, 60000, &event) != GPUHOST_CANCELLED) HOLDS(event);
+    gpuhost_events_free(events);
+    atexit(at_exit);
     return 0;
 }

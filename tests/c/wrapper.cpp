@@ -22,6 +22,16 @@ int main() {
     auto ran = host.run({}, [](gpuhost::Gpu gpu) { gpu.build("oops"); }, [] {});
     assert(ran->fell_back->status == GPUHOST_BUILD_FAILED && ran->fell_back->log);
 
+    auto cancelled = [&] { host.run({}, [](gpuhost::Gpu) { gpuhost::check(GPUHOST_CANCELLED); }, [] { std::abort(); }); };
+    assert(thrown_by<gpuhost::Error>(cancelled).status == GPUHOST_CANCELLED);
+    struct Refused : gpuhost::Error { using Error::Error; };
+    thrown_by<Refused>([&] { host.run({}, [](gpuhost::Gpu) { throw Refused(GPUHOST_INVALID, "no"); }, [] {}); });
+    gpuhost::Cancel cancel;
+    gpuhost::Request request;
+    request.cancel = cancel.get();
+    cancel.now();
+    assert(thrown_by<gpuhost::Error>([&] { host.lease(request); }).status == GPUHOST_CANCELLED);
+
     auto lease = host.lease();
     auto gpu = lease.gpu();
     auto fill = gpu.build(R"(kernel void fill(global long *to, int2 by, ushort plus, local int *l, global int *none) {
@@ -35,11 +45,16 @@ int main() {
     assert((numbers.download_async().wait() == std::vector<std::int64_t>{1, 11, 101, 111}));
     auto misread = [&] { fill.launch(1, gpu.buffer<double>(4), by, std::uint16_t{1}, gpuhost::Local<int>{4}, nullptr); };
     assert(thrown_by<gpuhost::Error>(misread).status == GPUHOST_INVALID);
+    enum Count { THREE = 3 };
+    auto set = gpu.build("kernel void set(global float *to, float value) { *to = value; }").kernel("set");
+    assert(thrown_by<gpuhost::Error>([&] { set.launch(1, gpu.buffer<float>(1), THREE); }).status == GPUHOST_INVALID);
+    assert(thrown_by<gpuhost::Error>([&] { set.launch(1, gpuhost::Buffer<float>(), 3.0f); }).status == GPUHOST_INVALID);
+    assert(gpuhost_context_equals(gpu.keep().get(), gpu.get()));
     assert(thrown_by<gpuhost::Error>([&] { gpu.buffer<double>(SIZE_MAX / 4); }).status == GPUHOST_OUT_OF_MEMORY);
 
     std::array<std::uint8_t, 8> pixels{1, 2, 3, 4, 5, 6, 7, 8}, copy{};
     auto image = gpu.image(GPUHOST_RGBA, GPUHOST_CHANNEL_UNORM8, 2, 1);
     image.write(pixels);
     image.read(copy);
-    assert(copy == pixels);
+    assert(copy == pixels && image.download_async<std::uint8_t>(8).wait()[7] == 8);
 }

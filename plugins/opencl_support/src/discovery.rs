@@ -9,10 +9,13 @@ use std::path::{Path, PathBuf};
 use gpuhost_plugin_api::backend::Driver;
 use gpuhost_plugin_api::{Error, ErrorKind};
 
-use crate::machine::{MASKS, Machine, Vendor, entries, file_name, variable};
+use crate::machine::{MASKS, Machine, NO_CARD, Vendor, entries, file_name, variable};
 
 /// The OpenCL library, which finds drivers and passes calls to them.
 pub const LOADER: &str = if cfg!(windows) { "OpenCL.dll" } else { "libOpenCL.so.1" };
+
+/// Names the display adapters that a driver was verified with.
+const ADAPTERS: &str = "GPUHOST_ADAPTERS";
 
 const USUAL_VENDORS: &str = "/etc/OpenCL/vendors";
 
@@ -102,9 +105,11 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
         driver
             .watched_files
             .extend(shared.iter().cloned().chain(file.is_absolute().then_some(file)));
+        // No file changes when Windows gets another card, and a verdict depends on the variables.
+        driver.environment.extend(machine.adapter_ids().map(|it| (ADAPTERS.into(), Some(it))));
         // Neither loader finds a driver in a folder that does not exist.
         let no_drivers = [("OCL_ICD_VENDORS", "/dev/null/"), ("OCL_ICD_FILENAMES", "")];
-        let hiding = no_drivers.into_iter().chain(MASKS.map(|(name, _)| (name, "")));
+        let hiding = no_drivers.into_iter().chain(MASKS.map(|(name, _)| (name, NO_CARD)));
         driver.hiding_environment =
             hiding.map(|(name, value)| (name.into(), value.into())).collect();
         driver.describes_programs = true;

@@ -20,7 +20,7 @@ use super::pipe::{CAPACITY, Pipe};
 use super::{ExitStatus, Socket, check, exit, owned, wide};
 use crate::{ChildEvent, Deadline};
 
-/// Holds the values of the child's end of the socket, and of the event that it sets as it exits.
+/// Holds the values of the handles that a child is given.
 const HANDLES: &str = "GPUHOST_WORKER_HANDLES";
 
 /// The parent's side.
@@ -177,20 +177,25 @@ fn environment(command: &Command) -> Vec<u16> {
     sorted.into_values().filter_map(entry).flatten().chain([0]).collect()
 }
 
+/// In a child, its end of the socket and the event that it sets as it exits.
+pub(super) fn given_handles() -> Option<[HANDLE; 2]> {
+    let values = std::env::var(HANDLES).ok()?;
+    let (socket, exited) = values.split_once(' ')?;
+    Some([socket.parse::<usize>().ok()?, exited.parse().ok()?].map(|it| it as HANDLE))
+}
+
 /// The child's side: call it first in `main`. Returns the socket to the parent.
 pub fn become_child(_name: &CStr) -> io::Result<Arc<Socket>> {
-    let values =
-        std::env::var(HANDLES).map_err(|_| io::Error::other("only gpuhost starts this"))?;
-    let mut handles = values.split(' ').map(|value| {
-        let handle = value.parse::<usize>().map_err(io::Error::other)? as HANDLE;
-        // SAFETY: the parent made these for this process. A compiler that a driver starts must not get them.
-        unsafe {
-            check(SetHandleInformation(handle, HANDLE_FLAG_INHERIT, 0)).and_then(|()| owned(handle))
-        }
-    });
-    let mut next = || handles.next().unwrap_or(Err(io::ErrorKind::InvalidInput.into()));
-    let socket = Socket::new(Pipe(next()?), None)?;
-    exit::prepare(Event(next()?));
+    let [socket, exited] =
+        given_handles().ok_or_else(|| io::Error::other("only gpuhost starts this"))?;
+    // SAFETY: the parent made these for this process. A compiler that a driver starts must not get them.
+    let socket = unsafe {
+        check(SetHandleInformation(socket, HANDLE_FLAG_INHERIT, 0))?;
+        check(SetHandleInformation(exited, HANDLE_FLAG_INHERIT, 0))?;
+        Socket::new(Pipe(owned(socket)?), None)?
+    };
+    exit::set_at_exit(exited);
+    exit::end_at_a_crash();
     // SAFETY: the text ends in a NUL. It takes the working folder out of the search for libraries.
     check(unsafe { SetDllDirectoryW([0].as_ptr()) })?;
     print_at_once();

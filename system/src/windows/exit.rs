@@ -2,13 +2,11 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use windows_sys::Win32::Foundation::{EXCEPTION_STACK_OVERFLOW, NTSTATUS};
+use windows_sys::Win32::Foundation::{EXCEPTION_STACK_OVERFLOW, HANDLE, NTSTATUS};
 use windows_sys::Win32::System::Diagnostics::Debug::*;
-use windows_sys::Win32::System::Threading::{GetCurrentProcess, TerminateProcess};
-
-use super::event::Event;
+use windows_sys::Win32::System::Threading::{GetCurrentProcess, SetEvent, TerminateProcess};
 
 const EXCEPTIONS: [(u32, &str); 14] = [
     (0x8000_0003, "STATUS_BREAKPOINT"),
@@ -60,7 +58,7 @@ impl fmt::Display for ExitStatus {
 }
 
 /// In a child, the event that tells its parent of a call of `exit`.
-static EXITED: OnceLock<Event> = OnceLock::new();
+static EXITED: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
 /// The system calls this as a process exits, however it was linked, and not when it is killed.
 #[used]
@@ -69,14 +67,23 @@ static ON_EXIT: extern "system" fn(*mut c_void, u32, *mut c_void) = on_exit;
 
 extern "system" fn on_exit(_: *mut c_void, reason: u32, _: *mut c_void) {
     const DLL_PROCESS_DETACH: u32 = 0;
-    EXITED.get().filter(|_| reason == DLL_PROCESS_DETACH).into_iter().for_each(Event::set);
+    let event = EXITED.load(Relaxed);
+    if reason == DLL_PROCESS_DETACH && !event.is_null() {
+        // SAFETY: the event stays open.
+        unsafe { SetEvent(event) };
+    }
 }
 
-pub(super) fn prepare(exited: Event) {
-    let _ = EXITED.set(exited);
-    // SAFETY: the handlers live as long as the process. Reading the static keeps it linked.
+/// Has the program or library that this is part of set `event`, which stays open, as the process exits.
+pub(super) fn set_at_exit(event: HANDLE) {
+    EXITED.store(event, Relaxed);
+    // SAFETY: it is a static. Reading it keeps it linked.
+    unsafe { (&raw const ON_EXIT).read_volatile() };
+}
+
+pub(super) fn end_at_a_crash() {
+    // SAFETY: the handlers live as long as the process.
     unsafe {
-        (&raw const ON_EXIT).read_volatile();
         SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX | SEM_NOOPENFILEERRORBOX);
         SetUnhandledExceptionFilter(Some(on_unhandled));
         AddVectoredExceptionHandler(1, Some(on_any));

@@ -39,6 +39,8 @@ pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloadin
 ///
 /// This runs the library's code.
 pub unsafe fn open_driver(name: &str) -> Result<libloading::Library, libloading::Error> {
+    // Wine tells only libraries of an exit, and this is part of one.
+    super::child::given_handles().into_iter().for_each(|[_, it]| super::exit::set_at_exit(it));
     let flags = if Path::new(name).is_absolute() {
         LOAD_WITH_ALTERED_SEARCH_PATH
     } else {

@@ -54,7 +54,8 @@ pub fn measure(bench: &mut Bench) -> Result {
         let (launch, finish) =
             (exported!(gpuhost_launch(_, _, _, _)), exported!(gpuhost_finish(_)));
 
-        let grid = gpuhost_grid { global: [ITEMS, 0, 0], local: [0; 3], offset: [0; 3] };
+        let grid =
+            gpuhost_grid { dimensions: 1, global: [ITEMS, 0, 0], local: [0; 3], offset: [0; 3] };
         let arguments = [
             gpuhost_argument { kind: GPUHOST_BUFFER, detail: 0, data: theirs.cast(), size: 0 },
             gpuhost_argument {

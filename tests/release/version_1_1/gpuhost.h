@@ -5,8 +5,8 @@
  *            what you pass, until the call returns; what you get, for as long as its owner lives.
  * Errors     A function returns GPUHOST_OK or a status that gpuhost_last_error() explains, and then
  *            gives NULL. NULL where none is allowed, a wrong size and invalid UTF-8 are GPUHOST_INVALID.
- * Structs    One that you fill starts with its size: write `gpuhost_request it = {sizeof it};`. Zero
- *            is each field's default. Later releases add fields at the end, of the library's too.
+ * Structs    One that you fill starts with its size: `gpuhost_request it = {.size = sizeof it};`.
+ *            Zero is each field's default. Later releases add fields at the end, of the library's too.
  * Threads    Each function says which may call it. "Any thread" includes several at once, except
  *            while a handle is being freed. A callback must return, and not throw or jump.
  *
@@ -32,7 +32,7 @@
 #define GPUHOST_SAMPLE_REPEAT 8
 
 // Or else it is mirrored.
-#define GPUHOST_SAMPLE_MIRROR 12
+#define GPUHOST_SAMPLE_MIRROR 16
 
 // As a request's wait: give up at once.
 #define GPUHOST_NO_WAIT -1
@@ -46,7 +46,8 @@ typedef struct gpuhost_buffer gpuhost_buffer;
 // Cancels requests from another thread.
 typedef struct gpuhost_cancel gpuhost_cancel;
 
-// An open device, which builds programs and holds buffers. Give it work only under a lease.
+// An open device, which builds programs and holds buffers. Work that it is given after its lease has
+// ended still runs, but nobody waits their turn for it.
 typedef struct gpuhost_context gpuhost_context;
 
 // A read that goes on while you do something else.
@@ -119,7 +120,8 @@ typedef struct gpuhost_options {
   const char *plugin_folder;
   // Look for plugins and drivers only when a call needs them. It suits a short program.
   bool on_demand;
-  // Run drivers in this process, so that there are native handles. No fault is contained then.
+  // Run drivers in this process, so that there are native handles. No fault is contained then,
+  // and all work must have finished before the process exits.
   bool in_process;
   // Room for later switches. Leave it zero.
   uint8_t reserved[6];
@@ -155,8 +157,8 @@ typedef struct gpuhost_request {
   bool books_whole_card;
   // Interactive requests go first.
   bool is_background;
-  // An extension that it needs.
-  const char *extension;
+  // The extensions that it needs, with spaces between them.
+  const char *extensions;
   // The memory that the device must have.
   uint64_t min_memory_bytes;
   // Memory to book among all of the user's applications.
@@ -232,7 +234,9 @@ typedef struct gpuhost_source {
 
 // The work-items of a launch. This struct never grows.
 typedef struct gpuhost_grid {
-  // How many there are each way. The dimensions end at the first 0, and a first of 0 runs nothing.
+  // 1, 2 or 3. The other fields are zero past that many.
+  size_t dimensions;
+  // How many there are each way. With a 0, nothing runs.
   size_t global[3];
   // The size of a work-group, or zeroes for the driver's choice.
   size_t local[3];
@@ -320,6 +324,10 @@ typedef struct gpuhost_device {
   const char *const *waiters;
   // Its memory.
   uint64_t memory_bytes;
+  // The size of its largest buffer.
+  uint64_t max_buffer_bytes;
+  // The width and height of its largest image, or zeroes if it has none.
+  size_t max_image_size[2];
   // How many compute units it has.
   uint32_t compute_units;
   // Their clock.
@@ -458,6 +466,10 @@ typedef struct gpuhost_state {
   const struct gpuhost_timing *const *timings;
   // The size of the cache of compiled programs.
   uint64_t kernel_cache_bytes;
+  // How many those are.
+  uint64_t kernel_cache_entries;
+  // The size past which the least recently used go.
+  uint64_t kernel_cache_limit_bytes;
   // The master switch.
   bool is_accelerated;
   // Whether drivers are still being verified.
@@ -530,7 +542,7 @@ typedef struct gpuhost_state {
 // `data` points to `size` bytes of a value, and `detail` is its `gpuhost_type`.
 #define GPUHOST_VALUE 0
 
-// `data` is a `gpuhost_buffer`, or NULL for a null pointer.
+// `data` is a `gpuhost_buffer`.
 #define GPUHOST_BUFFER 1
 
 // `data` is a `gpuhost_image`.
@@ -539,8 +551,11 @@ typedef struct gpuhost_state {
 // `size` bytes of local memory.
 #define GPUHOST_LOCAL 3
 
-// `detail` is 0 for nearest pixels clamped to the edge, or a sum of the flags below.
+// `detail` is 0 for nearest pixels clamped to the edge, or has `GPUHOST_SAMPLE_` flags.
 #define GPUHOST_SAMPLER 4
+
+// A null pointer in place of a buffer.
+#define GPUHOST_NULL 5
 
 // Anything else, such as vectors or structs. Only a value's size is checked.
 #define GPUHOST_BYTES 0
@@ -657,18 +672,19 @@ gpuhost_status gpuhost_clear_kernel_cache(const struct gpuhost_host *host);
 // Forgets where named work has proved fastest. Any thread.
 gpuhost_status gpuhost_forget_timings(const struct gpuhost_host *host);
 
-// The error of this thread's last call that failed, or NULL. It lasts until the next one fails, or
-// `gpuhost_run` is called. Any thread.
+// The error of this thread's last call that failed, or NULL if none has. It lasts until the next one
+// fails. Any thread.
 const struct gpuhost_error *gpuhost_last_error(void);
 
-// Makes this the thread's last error and returns its status, for a callback to fail with. Any thread.
+// Makes this the thread's last error and returns its status, for a callback to fail with. One that
+// names no failure counts as GPUHOST_OTHER. Any thread.
 gpuhost_status gpuhost_fail(gpuhost_status status, const char *message);
 
 // Subscribes to what happens from now on. One that falls 1,024 events behind misses some. Any thread.
 gpuhost_status gpuhost_subscribe(const struct gpuhost_host *host, struct gpuhost_events **events);
 
 // Sets `event` to the next one, or to NULL if none comes in time. It belongs to `events`, until the
-// next call. One thread at a time.
+// next call. Once the host and all that it made are freed, this is GPUHOST_CANCELLED. One thread at a time.
 gpuhost_status gpuhost_events_next(struct gpuhost_events *events,
                                    uint32_t timeout_ms,
                                    const struct gpuhost_event **event);
@@ -698,7 +714,7 @@ void gpuhost_diagnosis_free(struct gpuhost_diagnosis *it);
 // Copies beside `gpuhost.dll` are used as they are, so they can be signed. Any thread.
 gpuhost_status gpuhost_write_carried_files(const char *folder);
 
-// Runs a plugin's job. `run` may be NULL. Any thread, and the job runs on it.
+// Runs a plugin's job. `run` and `outcome` may be NULL. Any thread, and the job runs on it.
 gpuhost_status gpuhost_run_job(const struct gpuhost_host *host,
                                const char *name,
                                const struct gpuhost_job_run *run,
@@ -739,8 +755,9 @@ gpuhost_status gpuhost_launch(const struct gpuhost_kernel *kernel,
                               size_t count);
 
 // Calls `on_device` on the best device, again on the next if that one fails, and `in_software` if
-// none is left. A callback returns the status of its first call that failed. One that is not a
-// device's fault, such as GPUHOST_INVALID or GPUHOST_OTHER, ends the run. `outcome` may be NULL.
+// none is left. A callback returns the status of its first call that failed. Those that fail the
+// device are DEVICE_LOST, HUNG, CRASHED, DRIVER_ERROR, BUSY, BUILD_FAILED, OUT_OF_MEMORY and
+// UNSUPPORTED; any other ends the run. `outcome` says why it fell back, and may be NULL.
 // Any thread, and the callbacks run on it.
 gpuhost_status gpuhost_run(const struct gpuhost_host *host,
                            const struct gpuhost_request *request,

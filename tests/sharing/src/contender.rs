@@ -1,6 +1,7 @@
 //! `contender SEED REQUESTS` takes leases of every kind, and appends to the file `turns` what it
 //! holds: `take PID AMOUNT DEVICE...` after each grant and `give PID` before each release.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::time::Duration;
 
@@ -14,7 +15,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         (state >> 33) % below
     };
     let (host, pid) = (Host::start("contender")?, std::process::id());
-    let mut turns = std::fs::File::options().append(true).open("turns")?;
+    let mut turns = File::options().append(true).open("turns")?;
+    // Under Wine, appends that race overwrite each other.
+    let mut record = |line: String| {
+        let lock = File::create("turns.lock")?;
+        lock.lock().and_then(|()| turns.write_all(line.as_bytes()))
+    };
     let devices: Vec<_> = host.devices().into_iter().filter(|it| !it.id.is_software()).collect();
 
     // All start together, when their input is closed.
@@ -34,9 +40,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let priority = if random(8) == 0 { Priority::Background } else { Priority::Interactive };
         let leases = host.lease_several(request.priority(priority), cards)?;
         let ids: Vec<_> = leases.iter().map(|lease| lease.device_id().as_str()).collect();
-        turns.write_all(format!("take {pid} {amount} {}\n", ids.join(" ")).as_bytes())?;
+        record(format!("take {pid} {amount} {}\n", ids.join(" ")))?;
         std::thread::sleep(Duration::from_micros(random(1000)));
-        turns.write_all(format!("give {pid}\n").as_bytes())?;
+        record(format!("give {pid}\n"))?;
     }
     Ok(())
 }

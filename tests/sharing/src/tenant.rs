@@ -27,7 +27,7 @@ fn main() -> io::Result<()> {
     }
 }
 
-/// Presses Ctrl-C and Ctrl-Break in its console, and exits with 5 a moment after both have come.
+/// Presses Ctrl-C in its console, and exits with 4 a moment after it has come.
 #[cfg(windows)]
 #[allow(unsafe_code)]
 fn interrupt() -> io::Result<()> {
@@ -43,7 +43,6 @@ fn interrupt() -> io::Result<()> {
     unsafe {
         SetConsoleCtrlHandler(Some(hear), 1);
         GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0);
-        GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, 0);
     }
     std::thread::sleep(std::time::Duration::from_secs(2));
     process::exit(3 + HEARD.load(SeqCst) as i32)

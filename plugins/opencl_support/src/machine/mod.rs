@@ -14,7 +14,7 @@ use gpuhost_system::paths::canonicalize;
 use gpuhost_system::registry::Hardware;
 
 pub use self::packages::Distribution;
-pub use self::quirks::{MASKS, correct};
+pub use self::quirks::{MASKS, NO_CARD, correct};
 pub use self::vendor::Vendor;
 
 /// The node without which NVIDIA's driver computes nothing, although it draws the desktop.
@@ -58,6 +58,12 @@ impl Machine {
     fn adapters(&self) -> &[Hardware] {
         self.adapters
             .get_or_init(|| if self.is_stand_in { Vec::new() } else { adapters::adapters() })
+    }
+
+    /// The display adapters that Windows has now, each with its kernel driver.
+    pub fn adapter_ids(&self) -> Option<String> {
+        let ids = self.adapters().iter().map(|it| format!("{} {}", it.id, it.service));
+        ids.reduce(|all, next| format!("{all};{next}"))
     }
 
     /// The libraries that Windows's registry names.

@@ -14,6 +14,9 @@ const AMD_INTEGRATED: [&str; 16] = [
 pub const MASKS: [(&str, Vendor); 2] =
     [("CUDA_VISIBLE_DEVICES", Vendor::Nvidia), ("ROCR_VISIBLE_DEVICES", Vendor::Amd)];
 
+/// A mask that leaves no card. On Windows an empty variable can read as none.
+pub const NO_CARD: &str = if cfg!(windows) { "-1" } else { "" };
+
 /// Corrects `info`, fills in its speed and mask, and returns who made it, unless it is a CPU.
 pub fn correct(info: &mut DeviceInfo, vendor: Option<Vendor>) -> Option<Vendor> {
     // Intel's FPGA emulator lists itself as an accelerator, and is slower than the CPU it runs on.
@@ -35,7 +38,9 @@ pub fn correct(info: &mut DeviceInfo, vendor: Option<Vendor>) -> Option<Vendor> 
     }
 
     let of_others = MASKS.iter().filter(|(_, of)| Some(*of) != vendor);
-    info.mask.extend(of_others.map(|&(name, _)| (name.into(), String::new())));
+    // AMD's HIP reads NVIDIA's variable too, unless that is empty.
+    let no_card = if vendor == Some(Vendor::Amd) { "" } else { NO_CARD };
+    info.mask.extend(of_others.map(|&(name, _)| (name.into(), no_card.into())));
     // Naming the whole card would widen a mask that grants a slice of it.
     let sliced = variable("CUDA_VISIBLE_DEVICES").is_some_and(|mask| mask.contains("MIG-"));
     if let (Some(Vendor::Nvidia), Some(uuid), false) = (vendor, &info.uuid, sliced) {

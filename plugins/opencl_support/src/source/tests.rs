@@ -70,6 +70,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(100))]
 
     #[test]
+    #[cfg_attr(windows, ignore = "needs cc")]
     fn a_unit_means_what_its_files_do_and_its_key_changes_whenever_that_does(
         files in [header(0), header(1), header(2), header(3)],
     ) {

@@ -31,10 +31,12 @@ fn blur(size: usize) -> Request {
     Request::any().work("blur", size)
 }
 
-/// Runs the job until both have been timed.
+/// Runs the job until it goes to the faster of the two, and not as a trial.
 fn teach(host: &Host, request: &Request, times: [u64; 2]) {
     eventually("both are timed", || {
-        run(host, request.clone(), times).choice.filter(|it| it.contains("faster at this size"))
+        let done = run(host, request.clone(), times);
+        let is_right = done.device.is_software() == (times[1] < times[0]);
+        done.choice.filter(|it| is_right && it.contains("faster at this size"))
     });
 }
 

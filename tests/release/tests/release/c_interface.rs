@@ -68,10 +68,10 @@ fn all_that_the_released_header_declares_is_still_declared_and_exported_and_noth
 
 #[test]
 fn each_function_says_which_threads_may_call_it() {
-    let header = read_to_string(repository(HEADER)).unwrap().replace("\n// ", " ");
-    let functions =
-        header.split_once("extern \"C\"").unwrap().1.split("\n\n").filter(|it| it.ends_with(");"));
-    let functions: Vec<_> = functions.collect();
+    let header = read_to_string(repository(HEADER)).unwrap();
+    let items = header.split_once("extern \"C\"").unwrap().1.split("\n\n");
+    let functions: Vec<_> =
+        items.filter(|it| it.ends_with(");")).map(|it| it.replace("\n// ", " ")).collect();
     assert!(functions.len() > 50);
     for function in functions {
         assert!(function.contains("Any thread") || function.contains("One thread"), "{function}");

@@ -78,7 +78,10 @@ fn a_crowd_never_overlaps_or_overbooks_and_all_survivors_finish() {
         let latest = so_far.rsplit("take ").next().unwrap().split(' ').next().unwrap();
         let holder = crowd.iter().position(|it| round % 2 == 0 && it.0.id().to_string() == latest);
         let victim = crowd.swap_remove(holder.unwrap_or(so_far.len() % crowd.len()));
+        let lock = std::fs::File::create(machine.path("turns.lock")).unwrap();
+        lock.lock().unwrap();
         record.write_all(format!("kill {}\n", victim.0.id()).as_bytes()).unwrap();
+        drop(lock);
     }
     for survivor in &mut crowd {
         assert!(eventually("a survivor ends", || survivor.0.try_wait().unwrap()).success());

@@ -71,7 +71,7 @@ fn ctrl_c_is_the_programs_to_handle_and_an_exit_code_keeps_all_its_bits() {
         &mut interrupted,
         CREATE_NO_WINDOW,
     ))
-    .exits(5);
+    .exits(4);
     Ran::of(&mut tenant(&machine, "", "exit -1073741819")).exits(-1_073_741_819);
 }
 

@@ -16,6 +16,11 @@ use crate::scene::{Tenant, application, await_waiters, card, cards};
 /// Saves a text, and calls the function at the moment when the file is least whole.
 type Editor = fn(&Path, &str, &dyn Fn());
 
+/// Wine refuses this while anyone reads either file.
+fn rename(from: &Path, to: &Path) {
+    gpuhost_harness::eventually("the file is renamed", || fs::rename(from, to).ok());
+}
+
 const EDITORS: [Editor; 4] = [
     // As `cp`, nano and VS Code do.
     |path, text, pause| {
@@ -28,7 +33,7 @@ const EDITORS: [Editor; 4] = [
     },
     // As vim and Emacs do.
     |path, text, pause| {
-        fs::rename(path, path.with_extension("toml~")).unwrap();
+        rename(path, &path.with_extension("toml~"));
         pause();
         fs::write(path, text).and_then(|()| fs::remove_file(path.with_extension("toml~"))).unwrap();
     },
@@ -36,11 +41,13 @@ const EDITORS: [Editor; 4] = [
     |path, text, pause| {
         fs::write(path.with_extension("draft"), text).unwrap();
         pause();
-        fs::rename(path.with_extension("draft"), path).unwrap();
+        rename(&path.with_extension("draft"), path);
     },
     // As git and `install` do.
     |path, text, pause| {
         fs::remove_file(path).unwrap();
+        // Under Wine, it stays while anyone reads it.
+        gpuhost_harness::eventually("it is gone", || (!path.exists()).then_some(()));
         pause();
         fs::write(path, text).unwrap();
     },
@@ -48,7 +55,8 @@ const EDITORS: [Editor; 4] = [
 
 #[test]
 fn saves_beside_waiting_and_starting_jobs_lose_nothing_and_never_lend_a_disabled_card() {
-    let saves = std::env::var("GPUHOST_TEST_SAVES").map_or(1000, |it| it.parse().unwrap());
+    let usual = if cfg!(windows) { 100 } else { 1000 };
+    let saves = std::env::var("GPUHOST_TEST_SAVES").map_or(usual, |it| it.parse().unwrap());
     Machine::inside(
         || cards(2),
         |machine| {

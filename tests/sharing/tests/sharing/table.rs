@@ -14,6 +14,7 @@ fn table(machine: &Machine) -> PathBuf {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_table_that_a_stopped_process_has_locked_is_waited_for_as_long_as_the_request_allows() {
     let machine = cards(1);
     let lock = "import fcntl, sys; f = open(sys.argv[1], 'r+'); fcntl.lockf(f, fcntl.LOCK_EX, 1); print(flush=True); sys.stdin.read()";
@@ -25,7 +26,7 @@ fn a_table_that_a_stopped_process_has_locked_is_waited_for_as_long_as_the_reques
     machine.gpuhost("exec --wait 3s -- true").exits(75).says("a stopped process");
     drop(stopped);
     let output = BufReader::new(patient.0.stdout.take().unwrap());
-    assert_eq!(output.lines().next().unwrap().unwrap(), "served");
+    assert_eq!(output.lines().next().unwrap().unwrap(), machine.devices()[0]["id"]);
 }
 
 #[test]

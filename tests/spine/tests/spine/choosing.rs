@@ -13,7 +13,7 @@ fn use_switches_between_a_gpu_pocl_and_software_and_survives_a_restart() {
     let machine = Machine::with_pocl();
     machine.add_driver("acme", &Scenario::with_devices([Device::gpu("Alpha")]));
     let ids = column(&machine, "id");
-    for (word, index) in [("AUTO", 0), ("pthread", 1), ("Software", 2), ("alp", 0)] {
+    for (word, index) in [("AUTO", 0), ("pocl", 1), ("Software", 2), ("alp", 0)] {
         machine.gpuhost(&format!("use {word}")).exits(0);
         assert_eq!(
             column(&machine, "selected"),
@@ -86,16 +86,17 @@ fn eight_threads_never_hold_more_leases_than_there_are_enabled_devices() {
 #[test]
 fn a_platform_that_does_not_exist_is_named_with_those_that_do() {
     let machine = Machine::with_pocl();
+    let real = if cfg!(windows) { "Intel(R) OpenCL" } else { "Portable Computing Language" };
     machine.write("home/settings.toml", "[plugins.opencl_support]\nplatform = 'NVIDIA CUDA'");
     machine
         .gpuhost("devices")
         .exits(0)
         .says("no platform \"NVIDIA CUDA\"")
-        .says("has \"Portable Computing Language\"");
+        .says(&format!("has \"{real}\""));
     assert_eq!(column(&machine, "state"), ["denied", "ready"]);
     machine.write(
         "home/settings.toml",
-        "[plugins.opencl_support]\nplatform = 'portable computing language'",
+        format!("[plugins.opencl_support]\nplatform = '{}'", real.to_lowercase()),
     );
     assert_eq!(column(&machine, "state"), ["ready", "ready"]);
 }

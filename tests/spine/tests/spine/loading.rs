@@ -4,7 +4,16 @@ use std::fs;
 
 use gpuhost::{Host, Request};
 use gpuhost_harness::simulated::{Device, LOAD, Scenario};
-use gpuhost_harness::{Machine, built, workers_of};
+use gpuhost_harness::{DLL, Machine, built, workers_of};
+
+/// Text that names, in lower case, each library of a process, memory files too.
+fn mapped(pid: u32) -> String {
+    match cfg!(windows) {
+        true => format!("{:?}", gpuhost_system::process::libraries(pid)),
+        false => fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default(),
+    }
+    .to_lowercase()
+}
 
 #[test]
 fn the_driver_is_mapped_in_a_worker_and_never_in_the_host() {
@@ -12,23 +21,19 @@ fn the_driver_is_mapped_in_a_worker_and_never_in_the_host() {
         let host = Host::start("test").unwrap();
         let gpu = host.lease(Request::any()).unwrap();
         assert_eq!(gpu.upload(&[1u8, 2]).unwrap().download().unwrap(), [1, 2]);
-        let maps = |pid| fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
-        let own = maps(std::process::id());
+        let has_driver = |maps: &str| maps.contains("libpocl") || maps.contains("intelocl64");
+        let own = mapped(std::process::id());
         assert!(own.contains("opencl_support"));
-        assert!(!own.contains("libpocl") && !own.contains("libOpenCL"), "{own}");
-        assert!(
-            workers_of(std::process::id())
-                .into_iter()
-                .any(|worker| maps(worker).contains("libpocl"))
-        );
+        assert!(!has_driver(&own) && !own.contains("libopencl.") && !own.contains("opencl.dll"));
+        assert!(workers_of(std::process::id()).into_iter().any(|it| has_driver(&mapped(it))));
     });
 }
 
 #[test]
 fn a_separately_built_back_end_takes_the_bundled_ones_place() {
     let mut machine = Machine::with_pocl();
-    let copy =
-        machine.write("own/libopencl_support.so", fs::read(built("libopencl_support.so")).unwrap());
+    let library = fs::read(built("libopencl_support.so")).unwrap();
+    let copy = machine.write(&format!("own/libopencl_support{DLL}"), library);
     machine.set("GPUHOST_PLUGIN_PATH", machine.path("own"));
     let listed = machine.gpuhost("plugins --json").json();
     let back_ends: Vec<_> = listed["plugins"]
@@ -42,14 +47,14 @@ fn a_separately_built_back_end_takes_the_bundled_ones_place() {
         (back_ends[0]["path"].as_str(), back_ends[0]["state"].as_str()),
         (copy.to_str(), Some("running"))
     );
-    machine.gpuhost("mandelbrot --size 16x16 --device pocl").exits(0).says("on pthread");
+    machine.gpuhost("mandelbrot --size 16x16 --device pocl").exits(0).says("wrote");
 }
 
 #[test]
 fn the_working_directory_is_never_searched() {
     let mut machine = Machine::default();
-    machine.write("libstray.so", "not a library");
-    machine.set("GPUHOST_PLUGIN_PATH", ":");
+    machine.write(&format!("libstray{DLL}"), "not a library");
+    machine.set("GPUHOST_PLUGIN_PATH", std::env::join_paths(["", ""]).unwrap());
     assert!(!machine.gpuhost("plugins").exits(0).out.contains("stray"));
 }
 
@@ -58,7 +63,8 @@ fn doctor_names_a_plugin_path_that_leads_nowhere() {
     let mut machine = Machine::with_pocl();
     assert!(!machine.gpuhost("doctor").exits(0).out.contains("plugin path"));
     machine.set("GPUHOST_PLUGIN_PATH", machine.path("targt"));
-    machine.gpuhost("doctor").exits(0).says("plugin path").says("targt: No such file");
+    let cause = if cfg!(windows) { "not found" } else { "targt: No such file" };
+    machine.gpuhost("doctor").exits(0).says("plugin path").says("targt").says(cause);
 }
 
 #[test]
@@ -103,8 +109,7 @@ fn two_hosts_live_in_one_process_with_settings_of_their_own() {
 #[test]
 fn a_host_on_demand_loads_no_plugin_until_one_is_needed() {
     Machine::inside(Machine::default, |_| {
-        let is_loaded =
-            || std::fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:mandelbrot");
+        let is_loaded = || mapped(std::process::id()).contains("mandelbrot");
         let host = gpuhost::Host::builder("gpuhost").with_mandelbrot().on_demand().start().unwrap();
         host.set_acceleration(false).unwrap();
         let done = host.run(gpuhost::Request::any(), |_| Ok(()), || ()).unwrap();

@@ -8,11 +8,17 @@ mod loading;
 mod rendering;
 
 use gpuhost_harness::Machine;
+use gpuhost_harness::simulated::{Device, Scenario};
 
 /// A machine with two devices that have one name and no UUID.
 fn twins() -> Machine {
-    let mut machine = Machine::with_pocl();
-    machine.set("POCL_DEVICES", "pthread pthread");
+    let mut machine = Machine::default();
+    if cfg!(windows) {
+        machine.add_driver("acme", &Scenario::with_devices(["pthread"; 2].map(Device::gpu)));
+    } else {
+        machine.add_real_driver("pocl");
+        machine.set("POCL_DEVICES", "pthread pthread");
+    }
     machine
 }
 

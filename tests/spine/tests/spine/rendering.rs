@@ -80,7 +80,7 @@ fn with_no_driver_it_writes_a_picture_in_software_and_says_what_to_install() {
     assert!(
         ran.out.contains("in software")
             && ran.err.contains("no GPU was used")
-            && ran.err.contains("apt install"),
+            && ran.err.contains(if cfg!(windows) { "Install your GPU's" } else { "apt install" }),
         "{ran:?}"
     );
     let mut picture =
