@@ -199,7 +199,9 @@ static void choices(const gpuhost_host *host, const gpuhost_device *device) {
     OK(gpuhost_set_driver_enabled(host, device->driver, false));
     OK(gpuhost_rescan(host));
     OK(gpuhost_get_state(host, true, &state));
-    SAME(state->drivers[0]->reason->actions[0]->kind, "enable_driver");
+    const gpuhost_driver *const *driver = state->drivers;
+    while (strcmp((*driver)->name, device->driver)) driver++;
+    SAME((*driver)->reason->actions[0]->kind, "enable_driver");
     SAME(state->plugins[0]->state, "disabled");
     HOLDS(!state->timings[0] && !state->kernel_cache_bytes && state->no_device);
     gpuhost_state_free(state);
