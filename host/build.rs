@@ -93,7 +93,9 @@ fn build(carried: &[Carried], folder: &Path, out: &Path) -> Result<PathBuf> {
         };
     }
     for profile in ["dev", "release"].iter().filter(|_| carried.len() == CARRIED.len()) {
-        manifest += &format!("[profile.{profile}.package.gpuhost-mandelbrot]\nopt-level = 2\n");
+        manifest += &format!(
+            "[profile.{profile}.package.gpuhost-mandelbrot]\nopt-level = 2\nstrip = true\n"
+        );
     }
     fs::create_dir_all(folder)?;
     // Builds with other features may share the folder.
