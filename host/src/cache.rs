@@ -45,7 +45,7 @@ pub struct Key([u8; 32]);
 impl Key {
     /// The worker holds the code of the records' types, so its hash stands for their format.
     pub fn of(inputs: &impl Serialize) -> Self {
-        let inputs = (env!("CARGO_PKG_VERSION"), crate::carried::WORKER.contents.hash, inputs);
+        let inputs = (env!("CARGO_PKG_VERSION"), crate::carried::WORKER.contents().hash, inputs);
         // Only a path that is not UTF-8 fails to encode, and no such path is given.
         Key(blake3::hash(&postcard::to_stdvec(&inputs).unwrap_or_default()).into())
     }

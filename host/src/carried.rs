@@ -9,23 +9,25 @@ use parking_lot::Mutex;
 
 /// A file inside this library.
 pub struct Carried {
-    pub contents: Contents<'static>,
+    contents: fn() -> Contents<'static>,
     /// Never closed: the dynamic linker knows a library by its path, which may be this file's handle.
     file: Mutex<Option<&'static CarriedFile>>,
 }
 
 macro_rules! carried {
-    ($name:literal, $ending:expr) => {
-        Carried {
-            contents: Contents {
+    ($name:literal, $ending:expr) => {{
+        // The bytes of a constant would also be copied into the crate's metadata.
+        #[inline(never)]
+        fn contents() -> Contents<'static> {
+            Contents {
                 name: $name,
                 ending: $ending,
                 hash: env!(concat!("GPUHOST_HASH_", $name)),
                 bytes: include_bytes!(concat!(env!("OUT_DIR"), "/", $name)),
-            },
-            file: Mutex::new(None),
+            }
         }
-    };
+        Carried { contents, file: Mutex::new(None) }
+    }};
 }
 
 pub static WORKER: Carried = carried!("gpuhost-worker", EXE_SUFFIX);
@@ -34,14 +36,18 @@ pub static OPENCL_SUPPORT: Carried = carried!("opencl_support", DLL_SUFFIX);
 pub static MANDELBROT: Carried = carried!("mandelbrot", DLL_SUFFIX);
 
 impl Carried {
+    pub fn contents(&self) -> Contents<'static> {
+        (self.contents)()
+    }
+
     /// Its contents in a form that can be run, for which they may be unpacked into `folder`.
     pub fn file(&self, folder: &Path) -> Result<&'static CarriedFile> {
         let mut known = self.file.lock();
         if let Some(file) = known.filter(|file| file.is_intact()) {
             return Ok(file);
         }
-        let file = CarriedFile::new(self.contents, folder).map_err(|cause| {
-            Error::io(format_args!("make {} ready to run", self.contents.name), cause)
+        let file = CarriedFile::new(self.contents(), folder).map_err(|cause| {
+            Error::io(format_args!("make {} ready to run", self.contents().name), cause)
                 .with_advice(CARRIED_ADVICE)
         })?;
         Ok(known.insert(Box::leak(Box::new(file))))

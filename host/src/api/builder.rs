@@ -121,9 +121,9 @@ impl Builder {
     /// are, so they can be signed. Their names change with each build of the library.
     pub fn write_carried_files(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         let write = |carried: &&Carried| {
-            let path = folder.as_ref().join(carried.contents.file_name());
+            let path = folder.as_ref().join(carried.contents().file_name());
             let written = std::fs::File::create(&path).and_then(|mut file| {
-                file.write_all(carried.contents.bytes).and_then(|()| make_executable(&file))
+                file.write_all(carried.contents().bytes).and_then(|()| make_executable(&file))
             });
             written.map_err(|cause| Error::io(format_args!("write {}", path.display()), cause))?;
             Ok(path)

@@ -66,10 +66,10 @@ pub fn discover(
         candidates.push(candidate);
     }
     let carried = carried.iter().filter(|_| gpuhost_system::IS_SUPPORTED);
-    for carried in carried.filter(|carried| !first.contains_key(carried.contents.name)) {
+    for carried in carried.filter(|carried| !first.contains_key(carried.contents().name)) {
         let file = PluginFile::Carried(carried);
         let manifest = inspector.describe_own(&file);
-        candidates.push(candidate(file, carried.contents.name, manifest));
+        candidates.push(candidate(file, carried.contents().name, manifest));
     }
     candidates
 }

@@ -47,7 +47,7 @@ impl PluginFile {
     pub fn key(&self) -> Key {
         match self {
             PluginFile::Disk(path, stamp) => Key::of(&(path.as_os_str().as_encoded_bytes(), stamp)),
-            PluginFile::Carried(carried) => Key::of(&carried.contents.hash),
+            PluginFile::Carried(carried) => Key::of(&carried.contents().hash),
         }
     }
 }
