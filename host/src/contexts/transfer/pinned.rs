@@ -55,6 +55,7 @@ impl Pinned {
 /// # Safety
 ///
 /// `from` and `to` hold `len` bytes each, and do not overlap.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_mut, unused_variables))]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize, streamed: bool) {
     let mut done = 0;
     // SAFETY: every offset is within `len`. The vectors' target is aligned, every x86-64 has SSE2,
