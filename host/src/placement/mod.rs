@@ -34,17 +34,22 @@ use crate::text::clean;
 const USUAL_START_UP: Seconds = 0.3;
 /// A device that could not be warmed up is left alone for this long.
 const WARM_UP_INTERVAL: Duration = Duration::from_secs(1);
+/// One job in this many waits for detection, or short processes would never notice a new driver,
+/// or try a device again.
+const DETECTION_INTERVAL: u64 = 16;
 
 /// Takes a lease for named work, or none where software is faster.
 pub fn place(core: &Arc<Core>, owner: &str, request: &Request) -> Result<Placed> {
     let by_rank = || Ok((core.leases.acquire(request, Cards::ONE)?.pop(), None));
     let (needs, work) = (&request.needs, sized_work(owner, request)?);
-    if needs.device.is_some() || core.leases.is_bound() {
+    let published = core.state.published();
+    let has_data = |serial| published.registry.contexts().any(|it| it.has(serial));
+    let is_bound = needs.device.is_some() || needs.context.is_some_and(has_data);
+    if is_bound || core.leases.is_bound() || request.is_cancelled() {
         return by_rank();
     }
     let placing = Placing { core, request, work };
     let mut wait = None;
-    let published = core.state.published();
     if published.is_detecting() || published.drivers().is_empty() {
         match placing.before_detection() {
             Some((_, Some(reason))) => return Ok(placing.in_software(reason)),
@@ -60,8 +65,7 @@ pub fn place(core: &Arc<Core>, owner: &str, request: &Request) -> Result<Placed>
         }
         plan => plan?,
     };
-    let has_data = |serial| plan.snapshot.registry.contexts().any(|it| it.has(serial));
-    if !learns(&plan.snapshot.inputs.loaded.settings) || needs.context.is_some_and(has_data) {
+    if !learns(&plan.snapshot.inputs.loaded.settings) {
         return by_rank();
     }
     placing.among(&plan)
@@ -105,13 +109,14 @@ impl Placing<'_> {
         if !learns(&loaded.settings) || !loaded.settings.enabled {
             return None;
         }
-        let curves = &state.timings.works[&self.work.id].curves;
+        let Work { curves, account, .. } = &state.timings.works[&self.work.id];
         let soonest = state.timings.devices.iter().filter_map(|(id, profile)| {
             let least = curves.get(id).map_or(0.0, |it| it.bounds(self.work.size, f64::MAX).low);
             Some((profile, profile.start_up()?, least))
         });
         let soonest = soonest.min_by(|a, b| a.1.total_cmp(&b.1));
-        let too_late = soonest.filter(|it| it.1 > own && state.last_job_at.is_none());
+        let may_skip = state.last_job_at.is_none() && account.jobs % DETECTION_INTERVAL != 0;
+        let too_late = soonest.filter(|it| it.1 > own && may_skip);
         let reason = too_late.map(|(profile, start_up, least)| {
             state.last_job_at = Some(Instant::now());
             let expected = vec![Some(start_up + least), Some(own)];
@@ -137,8 +142,8 @@ impl Placing<'_> {
         };
 
         let mut began_at = Instant::now();
-        let mut taken =
-            take(self.core, only(self.request, &offers, |it| it == decision.chosen), Wait::Never);
+        let request = self.only(plan, &offers, |it| it == decision.chosen);
+        let mut taken = take(self.core, request, Wait::Never);
         if taken.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
             // Nobody knows when another holder will be done, so the wait is for what the device gains.
             let gain =
@@ -148,7 +153,7 @@ impl Placing<'_> {
             let wait = patience.and_then(|it| shorter(self.request.needs.wait(), it));
             let is_worthwhile =
                 |it| it == decision.chosen || patience.is_none() || gain(it) > Some(0.0);
-            let request = only(self.request, &offers, is_worthwhile);
+            let request = self.only(plan, &offers, is_worthwhile);
             taken = take(self.core, request, wait.unwrap_or(self.request.needs.wait()));
             if wait.is_some() && taken.as_ref().is_err_and(|it| it.kind() == ErrorKind::Busy) {
                 let busy = chosen.device.info.label();
@@ -206,7 +211,13 @@ impl Placing<'_> {
             };
             devices().zip(&is_warm).map(candidate).collect()
         };
-        let decision = decide(&candidates(true), self.work.size, account);
+        // A process that has had a job lately is likely to have more.
+        let idle_timeout = plan.snapshot.inputs.loaded.settings.idle_timeout;
+        let is_long_lived =
+            state.last_job_at.replace(now).is_some_and(|it| now - it < idle_timeout);
+        // No other thread may be inside a driver when the process exits, so there the job opens it.
+        let job_warms_up = is_long_lived && self.core.runtime.in_process;
+        let decision = decide(&candidates(!job_warms_up), self.work.size, account);
         let place = |(device, &is_warm): (&Device, &bool)| Place {
             device: (!device.id.is_software()).then(|| profiles[&device.id].name.as_str()),
             is_cold: !is_warm,
@@ -214,10 +225,6 @@ impl Placing<'_> {
         };
         let reason = reason(&decision, &devices().zip(&is_warm).map(place).collect::<Vec<_>>());
 
-        // A process that has had a job lately is likely to have more.
-        let idle_timeout = plan.snapshot.inputs.loaded.settings.idle_timeout;
-        let is_long_lived =
-            state.last_job_at.replace(now).is_some_and(|it| now - it < idle_timeout);
         let if_warm = (is_long_lived && is_warm.contains(&false))
             .then(|| decide(&candidates(false), self.work.size, account).chosen);
         let worth_warming = if_warm.filter(|&it| it != decision.chosen && !is_warm[it]);
@@ -233,7 +240,7 @@ impl Placing<'_> {
             // The worker of a card in exclusive mode would end with the lease.
             if is_due && load.jobs == 0 && !offer.contexts.target.raw.exclusive {
                 load.warmed_at = Some(now);
-                if self.warm_up(only(self.request, offers, |it| it == index), offer) {
+                if self.warm_up(self.only(plan, offers, |it| it == index), offer) {
                     load.add(start_up, now);
                 }
             }
@@ -243,6 +250,16 @@ impl Placing<'_> {
             Booked(learner.clone(), device.id.clone())
         });
         (decision, reason, booked)
+    }
+
+    /// The request, for those of the offers whose index is `wanted`. It also passes over what was
+    /// not offered, or a card's second driver would stand in for its first.
+    fn only(&self, plan: &Plan, offers: &[Offer<'_>], wanted: impl Fn(usize) -> bool) -> Request {
+        let is_wanted =
+            |it: &Device| offers.iter().position(|at| at.device.id == it.id).is_some_and(&wanted);
+        let devices = plan.snapshot.listing.devices.iter();
+        let others = devices.filter(|it| !it.id.is_software() && !is_wanted(it));
+        others.fold(self.request.clone(), |request, other| request.except(&other.id))
     }
 
     /// Opens a device on another thread, and returns whether that has started.
@@ -298,12 +315,6 @@ fn shorter(allowed: Wait, time: Seconds) -> Option<Wait> {
         Wait::For(limit) if limit < time => None,
         _ => Some(Wait::For(time)),
     }
-}
-
-/// The request, for those of the offers whose index is `wanted`.
-fn only(request: &Request, offers: &[Offer<'_>], wanted: impl Fn(usize) -> bool) -> Request {
-    let others = offers.iter().enumerate().filter(|it| !wanted(it.0));
-    others.fold(request.clone(), |request, (_, other)| request.except(&other.device.id))
 }
 
 fn take(core: &Core, request: Request, wait: Wait) -> Result<Option<Lease>> {

@@ -91,17 +91,20 @@ impl Timings {
             *self = saved;
             return;
         }
+        // A time that is yet to come is from before the clock was set back.
+        let now = Some(SystemTime::now());
+        let is_later = |theirs, ours| ours < theirs && theirs <= now;
         let mut outdated = Vec::new();
         for (id, theirs) in saved.devices {
             match self.devices.get(&id) {
                 Some(ours) if ours.fingerprint != theirs.fingerprint => outdated.push(id),
-                Some(ours) if ours.seen_at >= theirs.seen_at => {}
+                Some(ours) if !is_later(Some(theirs.seen_at), Some(ours.seen_at)) => {}
                 _ => drop(self.devices.insert(id, theirs)),
             }
         }
         for (id, mut theirs) in saved.works {
             theirs.curves.retain(|device, _| !outdated.contains(device));
-            if self.works.get(&id).is_none_or(|ours| ours.used_at < theirs.used_at) {
+            if self.works.get(&id).is_none_or(|ours| is_later(theirs.used_at, ours.used_at)) {
                 self.works.insert(id, theirs);
             }
         }
@@ -176,6 +179,17 @@ mod tests {
         timings.merge(learned(200..210, "old"));
         let has = |name: usize| timings.works.contains_key(&(String::new(), name.to_string()));
         assert_eq!((timings.works.len(), has(75), has(199), has(209)), (128, false, true, true));
+    }
+
+    #[test]
+    fn what_was_saved_before_the_clock_was_set_back_replaces_nothing() {
+        let (mut saved, id) = (learned([1], "driver"), (String::new(), "1".into()));
+        let tomorrow = SystemTime::now() + std::time::Duration::from_secs(86_400);
+        saved.work(&id, 0).used_at = Some(tomorrow);
+        let mut timings = saved.clone();
+        timings.work(&id, 0).account.jobs = 7;
+        timings.merge(saved);
+        assert_eq!(timings.works[&id].account.jobs, 7);
     }
 
     #[test]

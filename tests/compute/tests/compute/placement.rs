@@ -4,14 +4,18 @@
 
 use std::time::Duration;
 
-use gpuhost::{Done, ErrorKind, Host, Lease, Request, Wait};
-use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
+use gpuhost::{Cancel, Done, ErrorKind, Host, Lease, Request, Wait};
+use gpuhost_harness::simulated::{Action, Device, Fault, Platform, Scenario};
 use gpuhost_harness::{Machine, eventually, workers_of};
 
 use crate::machines::*;
 
 fn alpha() -> Scenario {
     Scenario::with_devices([Device::gpu("Alpha")])
+}
+
+fn slow_to_start() -> Scenario {
+    alpha().fault(Fault::at("clCreateContext", Action::Delay(Duration::from_millis(1500))))
 }
 
 fn learning(scenario: Scenario) -> Machine {
@@ -124,9 +128,8 @@ fn only_named_work_under_auto_is_placed_and_data_on_a_device_stays_there() {
 
 #[test]
 fn a_cold_device_is_left_alone_by_one_job_and_warmed_up_beside_more() {
-    let slow_start = Fault::at("clCreateContext", Action::Delay(Duration::from_millis(1500)));
     Machine::inside(
-        || learning(alpha().fault(slow_start)),
+        || learning(slow_to_start()),
         |_| {
             teach(&host(), &blur(1), [5, 100]);
             let (host, workers) = (host(), || workers_of(std::process::id()).len());
@@ -142,6 +145,89 @@ fn a_cold_device_is_left_alone_by_one_job_and_warmed_up_beside_more() {
             });
         },
     );
+}
+
+/// Windows's loader reads no `.icd` file, and so has no simulated driver.
+#[test]
+#[cfg(unix)]
+fn in_process_a_job_opens_the_device_and_no_other_thread_does() {
+    Machine::inside(
+        || learning(slow_to_start()),
+        |_| {
+            teach(&host(), &blur(1), [5, 100]);
+            let host = in_process();
+            host.devices();
+            let in_software = [(); 2].map(|()| run(&host, blur(1), [5, 100]).device.is_software());
+            assert_eq!(in_software, [true, false]);
+        },
+    );
+}
+
+#[test]
+fn a_first_job_that_need_not_wait_for_detection_heeds_its_request_and_notices_a_new_driver() {
+    Machine::inside(
+        || learning(slow_to_start()),
+        |machine| {
+            let short_lived = || Host::builder("test").on_demand().start().unwrap();
+            teach(&host(), &blur(1), [5, 100]);
+            let cancel = Cancel::default();
+            cancel.cancel();
+            let cancelled = short_lived().run(blur(1).cancelled_by(&cancel), |_| Ok(()), || ());
+            assert_eq!(cancelled.unwrap_err().kind(), ErrorKind::Cancelled);
+
+            machine.add_driver("acme", &alpha()).update(&alpha()).unwrap();
+            host().devices();
+            eventually("the old driver's timings are dropped", || {
+                let host = short_lived();
+                run(&host, blur(1), [5, 100]);
+                let start_up = host.timings()[0].devices.iter().map(|it| it.start_up).max();
+                start_up.filter(|&it| it < Duration::from_millis(1500))
+            });
+        },
+    );
+}
+
+#[test]
+fn data_stays_on_its_device_while_another_driver_is_being_verified() {
+    Machine::inside(
+        || learning(slow_to_start()),
+        |machine| {
+            teach(&host(), &blur(1), [5, 100]);
+            machine.add_driver("stuck", &Scenario::new().fault(Fault::at_load(Action::Hang)));
+            let host = host();
+            let gpu = host.lease(Request::any()).unwrap();
+            let (_data, context) = (gpu.buffer::<u8>(1).unwrap(), gpu.context().clone());
+            drop(gpu);
+            assert!(host.status().detecting);
+            assert!(!is_in_software(&host, blur(1).prefer(&context)));
+        },
+    );
+}
+
+#[test]
+fn a_second_card_is_tried_although_the_first_has_a_second_driver() {
+    let make = || {
+        let card = Device::gpu("Alpha").pci(0, 1, 0, 0);
+        let slower = Device::gpu("Beta").pci(0, 2, 0, 0).compute_units(16);
+        let machine = learning(Scenario::with_devices([card.clone(), slower]));
+        machine.add_driver("open", &Scenario::new().platform(Platform::new("Open").device(card)));
+        machine
+    };
+    Machine::inside(make, |_| {
+        let host = host();
+        host.devices();
+        let sleep = |time| std::thread::sleep(Duration::from_millis(time));
+        let on_device = |gpu: &Lease| {
+            let is_beta = gpu.device().name == "Beta";
+            sleep(if is_beta { 0 } else { 50 });
+            Ok(is_beta)
+        };
+        eventually("Beta gets a job", || {
+            let done = host.run(blur(1), on_device, || (sleep(100), false).1).unwrap();
+            assert!(done.choice.is_some());
+            done.value.then_some(())
+        });
+    });
 }
 
 #[test]
@@ -227,8 +313,7 @@ fn a_job_that_a_device_fails_at_teaches_nothing_and_a_damaged_record_costs_only_
 #[test]
 #[cfg(unix)]
 fn mandelbrot_leaves_a_device_that_is_slow_to_start_by_its_fourth_run() {
-    let slow_start = Fault::at("clCreateContext", Action::Delay(Duration::from_millis(1500)));
-    let machine = learning(alpha().fault(slow_start));
+    let machine = learning(slow_to_start());
     let render = || machine.gpuhost("mandelbrot --size 64x36 --json").exits(0);
     let runs = [(); 5].map(|()| render().json());
     assert_ne!(runs[0]["ran_on"][0], "software");
