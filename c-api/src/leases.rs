@@ -64,7 +64,8 @@ pub struct gpuhost_request {
     pub prefer: *const gpuhost_context,
     /// What ends the wait.
     pub cancel: *const gpuhost_cancel,
-    /// The same, and ends a kernel that still runs a second later, with its context.
+    /// The same, and ends a kernel that still runs a second later, with its context. A request has
+    /// one of the two.
     pub stop: *const gpuhost_cancel,
 }
 
@@ -131,10 +132,12 @@ pub(crate) unsafe fn request_of(given: *const gpuhost_request) -> Result<Request
     let extensions = optional_text(given.extensions, "extensions")?.unwrap_or_default();
     request = extensions.split_whitespace().fold(request, Request::extension);
     request = given.prefer.as_ref().into_iter().fold(request, |request, it| request.prefer(&it.0));
-    request =
-        given.cancel.as_ref().into_iter().fold(request, |request, it| request.cancelled_by(&it.0));
-    request =
-        given.stop.as_ref().into_iter().fold(request, |request, it| request.stopped_by(&it.0));
+    request = match (given.cancel.as_ref(), given.stop.as_ref()) {
+        (None, None) => request,
+        (Some(cancel), None) => request.cancelled_by(&cancel.0),
+        (None, Some(stop)) => request.stopped_by(&stop.0),
+        _ => return Err(Error::invalid("a request has `cancel` or `stop`, not both")),
+    };
     request = match given.wait_ms {
         0 => request,
         GPUHOST_NO_WAIT => request.wait(Wait::Never),

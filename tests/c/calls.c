@@ -46,6 +46,8 @@ static void wrong_calls(const gpuhost_host *host) {
     OK(gpuhost_cancel_now(cancel));
     request = (gpuhost_request){sizeof request, .cancel = cancel};
     FAILS(gpuhost_take_lease(host, &request, &lease), GPUHOST_CANCELLED, "cancelled");
+    request.stop = cancel;
+    FAILS(gpuhost_take_lease(host, &request, &lease), GPUHOST_INVALID, "not both");
     gpuhost_cancel_free(cancel), gpuhost_lease_free(NULL), gpuhost_state_free(NULL);
 }
 

@@ -171,7 +171,8 @@ typedef struct gpuhost_request {
   const struct gpuhost_context *prefer;
   // What ends the wait.
   const struct gpuhost_cancel *cancel;
-  // The same, and ends a kernel that still runs a second later, with its context.
+  // The same, and ends a kernel that still runs a second later, with its context. A request has
+  // one of the two.
   const struct gpuhost_cancel *stop;
 } gpuhost_request;
 
