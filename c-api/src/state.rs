@@ -142,7 +142,7 @@ pub unsafe extern "C" fn gpuhost_get_state(
         let host = &get(host, "host")?.0;
         let status = if waits { host.settled_status() } else { host.status() };
         let (leases, timings, cache) =
-            (host.leases().unwrap_or_default(), host.timings(), host.kernel_cache());
+            (host.leases_without_waiting(), host.timings(), host.kernel_cache());
         let timings: Vec<_> = timings.iter().flat_map(|it| ranges(arena, it)).collect();
         Ok(gpuhost_state {
             settings_file: arena.text(status.settings_file.to_string_lossy()),

@@ -48,33 +48,13 @@ impl LeaseStatus {
 impl Host {
     /// The holders, then the waiters, in all of the user's processes, each the oldest first.
     pub fn leases(&self) -> Result<Vec<LeaseStatus>> {
-        let mut entries = self.core().leases.pool.entries()?;
-        entries.sort_by_key(|entry| (!entry.held, entry.since));
-        let status = |entry: Entry| LeaseStatus {
-            pid: entry.pid,
-            application: clean(&entry.application, 64),
-            program: entry
-                .extra
-                .iter()
-                .find(|(key, _)| key == PROGRAM)
-                .map(|(_, name)| clean(&String::from_utf8_lossy(name), 64)),
-            held: entry.held,
-            devices: entry.demand.offers.iter().map(|offer| offer.device.as_str().into()).collect(),
-            whole_card: booking_of(&entry) == Booking::Whole,
-            memory_bytes: if let Booking::Memory(bytes) = booking_of(&entry) {
-                Some(bytes)
-            } else {
-                None
-            },
-            resources: resources_of(&entry),
-            priority: if entry.precedence.background {
-                Priority::Background
-            } else {
-                Priority::Interactive
-            },
-            duration: now().saturating_sub(entry.since),
-        };
-        Ok(entries.into_iter().map(status).collect())
+        self.core().leases.pool.entries().map(statuses)
+    }
+
+    /// As [`Host::leases`], for a window's thread: it waits for no other process, and is empty if
+    /// the table of leases cannot be read.
+    pub fn leases_without_waiting(&self) -> Vec<LeaseStatus> {
+        statuses(self.core().leases.pool.glance())
     }
 
     /// Takes a lease for the program that `command` will run.
@@ -93,4 +73,33 @@ impl Host {
     pub fn lend_to(&self, command: &mut Command, request: Request) -> Result<DeviceId> {
         self.lend(command, request).map(Loan::keep)
     }
+}
+
+fn statuses(mut entries: Vec<Entry>) -> Vec<LeaseStatus> {
+    entries.sort_by_key(|entry| (!entry.held, entry.since));
+    let status = |entry: Entry| LeaseStatus {
+        pid: entry.pid,
+        application: clean(&entry.application, 64),
+        program: entry
+            .extra
+            .iter()
+            .find(|(key, _)| key == PROGRAM)
+            .map(|(_, name)| clean(&String::from_utf8_lossy(name), 64)),
+        held: entry.held,
+        devices: entry.demand.offers.iter().map(|offer| offer.device.as_str().into()).collect(),
+        whole_card: booking_of(&entry) == Booking::Whole,
+        memory_bytes: if let Booking::Memory(bytes) = booking_of(&entry) {
+            Some(bytes)
+        } else {
+            None
+        },
+        resources: resources_of(&entry),
+        priority: if entry.precedence.background {
+            Priority::Background
+        } else {
+            Priority::Interactive
+        },
+        duration: now().saturating_sub(entry.since),
+    };
+    entries.into_iter().map(status).collect()
 }

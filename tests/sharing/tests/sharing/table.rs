@@ -13,14 +13,34 @@ fn table(machine: &Machine) -> PathBuf {
     machine.path("home/leases").read_dir().unwrap().next().unwrap().unwrap().path()
 }
 
+#[cfg(unix)]
+fn stopped_with_the_lock(machine: &Machine, table: PathBuf) -> Tenant {
+    let lock = "import fcntl, sys; f = open(sys.argv[1], 'r+'); fcntl.lockf(f, fcntl.LOCK_EX, 1); print(flush=True); sys.stdin.read()";
+    let mut python = machine.command("python3");
+    python.args(["-c", lock]).arg(table).stdin(Stdio::piped()).stdout(Stdio::piped());
+    Tenant(python.spawn().unwrap()).started()
+}
+
+#[test]
+#[cfg(unix)]
+fn a_window_lists_the_holders_while_a_stopped_process_has_locked_the_table() {
+    Machine::inside(
+        || cards(1),
+        |machine| {
+            let (table, host) = (table(machine), crate::scene::application("window"));
+            let _lease = host.lease(gpuhost::Request::any()).unwrap();
+            let _stopped = stopped_with_the_lock(machine, table);
+            assert!(host.leases().is_err());
+            assert_eq!(host.leases_without_waiting()[0].application, "window");
+        },
+    );
+}
+
 #[test]
 #[cfg(unix)]
 fn a_table_that_a_stopped_process_has_locked_is_waited_for_as_long_as_the_request_allows() {
     let machine = cards(1);
-    let lock = "import fcntl, sys; f = open(sys.argv[1], 'r+'); fcntl.lockf(f, fcntl.LOCK_EX, 1); print(flush=True); sys.stdin.read()";
-    let mut python = machine.command("python3");
-    python.args(["-c", lock]).arg(table(&machine)).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let stopped = Tenant(python.spawn().unwrap()).started();
+    let stopped = stopped_with_the_lock(&machine, table(&machine));
 
     let mut patient = Tenant::queue(&machine, "", "exit 0");
     machine.gpuhost("exec --wait 3s -- true").exits(75).says("a stopped process");
