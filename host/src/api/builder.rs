@@ -133,6 +133,7 @@ impl Builder {
 
     /// Starts the host; see [`Host::start`].
     pub fn start(self) -> Result<Host> {
+        gpuhost_system::process::stay_loaded();
         let folders = Folders::new(&self.name, self.home, self.plugin_folders)?;
         let cache = Cache::new(folders.cache.clone());
         let runtime = Arc::new(Runtime {

@@ -36,6 +36,9 @@ pub fn path_of_version(path: &Path, replacements: usize) -> Option<PathBuf> {
     Some(path.with_file_name("./".repeat(replacements)).join(path.file_name()?))
 }
 
+/// Here a library that has threads is linked with `-z nodelete`.
+pub fn stay_loaded() {}
+
 /// The program or the library that this code is part of.
 pub fn own_file() -> io::Result<PathBuf> {
     // SAFETY: `Dl_info` is plain pointers, and the name that it gets lives as long as that file is loaded.

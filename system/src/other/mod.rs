@@ -61,6 +61,8 @@ pub mod process {
 
     pub use std::env::current_exe as own_file;
 
+    pub fn stay_loaded() {}
+
     pub const OPENING_A_BROWSER: &str = "start a browser with `open`";
 
     pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloading::Error> {

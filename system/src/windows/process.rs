@@ -67,6 +67,13 @@ pub fn own_file() -> io::Result<PathBuf> {
     }
 }
 
+/// Keeps the library that this code is part of loaded until the process ends, as its threads need.
+pub fn stay_loaded() {
+    let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
+    // SAFETY: the address is in this module.
+    unsafe { GetModuleHandleExW(flags, stay_loaded as *const u16, &mut null_mut()) };
+}
+
 /// The libraries that a process has loaded.
 pub fn libraries(pid: u32) -> BTreeSet<PathBuf> {
     let (mut modules, mut size) = ([null_mut(); 1024], 0);
