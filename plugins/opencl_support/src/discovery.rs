@@ -106,7 +106,9 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
             .watched_files
             .extend(shared.iter().cloned().chain(file.is_absolute().then_some(file)));
         // No file changes when Windows gets another card, and a verdict depends on the variables.
-        driver.environment.extend(machine.adapter_ids().map(|it| (ADAPTERS.into(), Some(it))));
+        // The loader is known by having none.
+        let adapters = machine.adapter_ids().filter(|_| !driver.environment.is_empty());
+        driver.environment.extend(adapters.map(|it| (ADAPTERS.into(), Some(it))));
         // Neither loader finds a driver in a folder that does not exist.
         let no_drivers = [("OCL_ICD_VENDORS", "/dev/null/"), ("OCL_ICD_FILENAMES", "")];
         let hiding = no_drivers.into_iter().chain(MASKS.map(|(name, _)| (name, NO_CARD)));
@@ -233,4 +235,29 @@ fn stem(library: &str) -> String {
     let name = file_name(library.as_ref());
     let name = if cfg!(windows) { name.to_lowercase() } else { name };
     name.trim_start_matches("lib").split(DLL_SUFFIX).next().unwrap_or_default().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CARD: &str = r"PCI\VEN_1414&DEV_008E\1";
+
+    #[test]
+    fn a_machine_with_a_display_adapter_and_no_driver_is_told_that_it_has_no_driver() {
+        let drivers = completed(Vec::new(), &Machine::with_adapters(&[CARD]));
+        assert_eq!(drivers[0].library, LOADER);
+        assert_eq!(nothing_found(&drivers[0]).kind(), ErrorKind::NoDriver);
+    }
+
+    #[test]
+    fn a_verdict_depends_on_the_cards_and_not_on_a_remote_desktop() {
+        let environment = |ids: &[&str]| {
+            completed(vec![from_library("acme")], &Machine::with_adapters(ids))
+                .remove(0)
+                .environment
+        };
+        assert_ne!(environment(&[CARD]), environment(&[]));
+        assert_eq!(environment(&[CARD]), environment(&[CARD, r"SWD\REMOTEDISPLAYENUM\2"]));
+    }
 }

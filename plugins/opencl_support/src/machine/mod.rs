@@ -55,14 +55,25 @@ impl Machine {
         Machine { root, is_stand_in, adapters, library_folders, pci_gpus, device_nodes }
     }
 
+    /// A machine that has nothing but display adapters with these ids.
+    #[cfg(test)]
+    pub fn with_adapters(ids: &[&str]) -> Self {
+        let adapter = |id: &&str| Hardware { id: id.to_string(), ..Hardware::default() };
+        let adapters = ids.iter().map(adapter).collect::<Vec<_>>().into();
+        Machine { root: gpuhost_system::identity::NOWHERE.into(), adapters, ..Machine::current() }
+    }
+
     fn adapters(&self) -> &[Hardware] {
         self.adapters
             .get_or_init(|| if self.is_stand_in { Vec::new() } else { adapters::adapters() })
     }
 
-    /// The display adapters that Windows has now, each with its kernel driver.
+    /// The display adapters that Windows has now, each with its kernel driver. Those of remote
+    /// desktops and docks come and go, and compute nothing.
     pub fn adapter_ids(&self) -> Option<String> {
-        let ids = self.adapters().iter().map(|it| format!("{} {}", it.id, it.service));
+        let is_card = |it: &&Hardware| it.id.starts_with(r"PCI\") || !it.texts.is_empty();
+        let ids =
+            self.adapters().iter().filter(is_card).map(|it| format!("{} {}", it.id, it.service));
         ids.reduce(|all, next| format!("{all};{next}"))
     }
 
