@@ -13,6 +13,8 @@ pub struct Deadline {
 
 const STEPS: u32 = 8;
 const LONGEST_STEP: Duration = Duration::from_secs(2);
+/// A sleep may last this much longer than its step: Windows wakes a thread only every 15.6 ms.
+const OVERSLEEP: Duration = Duration::from_millis(32);
 
 impl Deadline {
     /// A deadline that passes after `limit`.
@@ -42,7 +44,7 @@ impl Deadline {
 
     fn step_at(&mut self, now: Instant) -> Option<Duration> {
         let step = (self.limit / STEPS).clamp(Duration::from_millis(1), LONGEST_STEP);
-        self.spend((now - self.checked_at).min(step));
+        self.spend((now - self.checked_at).min(step + OVERSLEEP));
         self.checked_at = now;
         Some(self.limit.saturating_sub(self.spent).min(step)).filter(|left| !left.is_zero())
     }
@@ -60,6 +62,14 @@ mod tests {
         while let Some(step) = deadline.step_at(now) {
             now += step;
         }
-        assert_eq!(now - start - stop, Duration::from_secs(7));
+        assert_eq!(now - start - stop, Duration::from_secs(7) - OVERSLEEP);
+    }
+
+    #[test]
+    fn a_coarse_timer_makes_it_late_by_one_tick_at_most() {
+        let (mut deadline, tick) =
+            (Deadline::after(Duration::from_millis(16)), Duration::from_micros(15_625));
+        let start = deadline.checked_at;
+        assert_eq!((0..).find(|&it| deadline.step_at(start + tick * it).is_none()), Some(2));
     }
 }
