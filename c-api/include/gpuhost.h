@@ -172,7 +172,7 @@ typedef struct gpuhost_request {
   // What ends the wait.
   const struct gpuhost_cancel *cancel;
   // The same, and ends a kernel that still runs a second later, with its context. A request has
-  // one of the two.
+  // at most one of the two.
   const struct gpuhost_cancel *stop;
 } gpuhost_request;
 

@@ -65,7 +65,7 @@ pub struct gpuhost_request {
     /// What ends the wait.
     pub cancel: *const gpuhost_cancel,
     /// The same, and ends a kernel that still runs a second later, with its context. A request has
-    /// one of the two.
+    /// at most one of the two.
     pub stop: *const gpuhost_cancel,
 }
 

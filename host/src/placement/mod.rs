@@ -44,8 +44,8 @@ pub fn place(core: &Arc<Core>, owner: &str, request: &Request) -> Result<Placed>
     let (needs, work) = (&request.needs, sized_work(owner, request)?);
     let published = core.state.published();
     let has_data = |serial| published.registry.contexts().any(|it| it.has(serial));
-    let is_bound = needs.device.is_some() || needs.context.is_some_and(has_data);
-    if is_bound || core.leases.is_bound() || request.is_cancelled() {
+    let has_its_device = needs.device.is_some() || needs.context.is_some_and(has_data);
+    if has_its_device || core.leases.is_bound() || request.is_cancelled() {
         return by_rank();
     }
     let placing = Placing { core, request, work };
