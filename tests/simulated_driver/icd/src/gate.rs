@@ -1,7 +1,9 @@
 //! The gate that every call passes: it writes the journal and plays the faults that match.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
+use std::time::Duration;
 
 use gpuhost_simulated_scenario::{Action, EXIT, Fault, LOAD, matches};
 
@@ -18,6 +20,8 @@ pub struct Pass {
     pub wrong_numbers: bool,
     /// Keep the command from ever running.
     pub never_complete: bool,
+    /// Keep the command from running for this long.
+    pub lag: Option<Duration>,
     /// Return this code after doing the work.
     pub error: Option<i32>,
     /// Give a reply of this size.
@@ -76,7 +80,13 @@ fn is_due(fault: &Fault, index: usize) -> bool {
     };
     fault.from_call.is_none_or(|first| nth >= first)
         && fault.until_call.is_none_or(|last| nth <= last)
+        && fault.one_in.is_none_or(|odds| scrambled((index, nth)).is_multiple_of(odds))
         && fault.times.is_none_or(claim)
+}
+
+/// A number that looks random, and is the same in every run.
+fn scrambled(seed: (usize, u64)) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(seed)
 }
 
 fn act(action: Action, call: &str, pass: &mut Pass) -> Outcome {
@@ -86,6 +96,7 @@ fn act(action: Action, call: &str, pass: &mut Pass) -> Outcome {
         Action::Exit(code) => mishaps::exit(code, call == EXIT),
         Action::Hang => mishaps::hang(),
         Action::Delay(time) => thread::sleep(time),
+        Action::Lag(time) => pass.lag = Some(time),
         Action::Error(code) => return Err(code),
         Action::FailAfterwards(code) => pass.error = Some(code),
         Action::WrongNumbers => pass.wrong_numbers = true,

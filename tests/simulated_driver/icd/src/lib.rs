@@ -14,6 +14,7 @@ mod gate;
 mod lifecycle;
 mod mishaps;
 mod objects;
+mod ordering;
 mod pocl;
 mod raw;
 mod visibility;

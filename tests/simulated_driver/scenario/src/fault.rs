@@ -24,6 +24,8 @@ pub enum Action {
     Hang,
     /// Waits this long, then carries on.
     Delay(Duration),
+    /// Accepts the command at once, and holds up its queue, and no other, for this long.
+    Lag(Duration),
     /// Returns this OpenCL error code without doing the work.
     Error(i32),
     /// Builds the program, so that it has its log, and then returns this OpenCL error code.
@@ -56,7 +58,7 @@ impl Action {
             Self::FailAfterwards(_) => call == "clBuildProgram",
             Self::WrongNumbers => READ_BACKS.iter().any(|pattern| crate::matches(pattern, call)),
             Self::ReplySize(_) => call.ends_with("Info"),
-            Self::NeverComplete | Self::Reset => call.starts_with("clEnqueue"),
+            Self::NeverComplete | Self::Reset | Self::Lag(_) => call.starts_with("clEnqueue"),
             Self::LoseDevice => {
                 call.starts_with("clEnqueue")
                     || ["clFlush", "clFinish", "clWaitForEvents", "clGetEventInfo"].contains(&call)
@@ -86,6 +88,8 @@ pub struct Fault {
     pub from_call: Option<u64>,
     /// Only up to and including this matching call of each process.
     pub until_call: Option<u64>,
+    /// Only at about one in this many matching calls, which are the same in every run.
+    pub one_in: Option<u64>,
     /// Only this many times, counted across all processes.
     pub times: Option<u64>,
 }
@@ -102,6 +106,7 @@ impl Fault {
             while_exists: None,
             from_call: None,
             until_call: None,
+            one_in: None,
             times: None,
         }
     }
@@ -172,6 +177,12 @@ impl Fault {
     #[must_use]
     pub fn only_call(self, nth: u64) -> Self {
         Self { from_call: Some(nth), until_call: Some(nth), ..self }
+    }
+
+    /// Strikes at about one in `calls` matching calls, which are the same in every run.
+    #[must_use]
+    pub fn one_in(self, calls: u64) -> Self {
+        Self { one_in: Some(calls), ..self }
     }
 
     /// Strikes only the first `count` times, across all processes.

@@ -70,6 +70,9 @@ pub struct Scenario {
     pub faults: Vec<Fault>,
     /// The calls to write in the journal, named as in [`Fault::calls`]. Loads are always written.
     pub recorded: Vec<String>,
+    /// Whether to abort when two queues use memory with no wait between them, or when an event is
+    /// released that was polled to its end and never waited for.
+    pub strict: bool,
 }
 
 impl Default for Scenario {
@@ -87,11 +90,14 @@ impl Default for Scenario {
             platforms: Vec::new(),
             faults: Vec::new(),
             recorded: recorded.map(Into::into).into(),
+            strict: false,
         }
     }
 }
 
 impl Scenario {
+    setters! { strict: bool }
+
     /// A driver with no platform yet.
     pub fn new() -> Self {
         Self::default()

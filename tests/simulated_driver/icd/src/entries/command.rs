@@ -1,6 +1,7 @@
 //! The steps that every queued command takes on its way to PoCL.
 
 use std::ptr;
+use std::time::Duration;
 
 use opencl_sys::*;
 
@@ -8,6 +9,7 @@ use crate::answers::adopted::LOST;
 use crate::answers::as_size;
 use crate::gate::{self, Pass};
 use crate::objects::Owner;
+use crate::ordering::{self, Uses};
 use crate::pocl::{adopt, real};
 use crate::{Handle, Outcome, raw};
 
@@ -17,6 +19,7 @@ pub struct Command {
     pub pass: Pass,
     queue: Handle,
     waits: Vec<Handle>,
+    uses: Uses,
 }
 
 impl Command {
@@ -35,7 +38,13 @@ impl Command {
             return Err(CL_INVALID_EVENT_WAIT_LIST);
         }
         // SAFETY: the caller's promise.
-        Ok(Self { pass, queue, waits: unsafe { raw::list(waits, count) }.to_vec() })
+        let waits = unsafe { raw::list(waits, count) }.to_vec();
+        Ok(Self { pass, queue, waits, uses: Uses::default() })
+    }
+
+    /// Says which memory it uses.
+    pub fn using(self, uses: Uses) -> Self {
+        Self { uses, ..self }
     }
 
     /// Calls `enqueue` with the wait list, and adopts the event that it leaves in `event`.
@@ -47,20 +56,28 @@ impl Command {
         event: *mut Handle,
         enqueue: impl FnOnce(cl_uint, *const Handle) -> Outcome<T>,
     ) -> Outcome<T> {
+        let own_waits = self.waits.len();
         if self.pass.never_complete {
-            self.waits.push(self.endless_event()?);
+            // Nobody sets it, so it stalls the queue without using a core.
+            self.waits.push(self.user_event()?);
         }
+        let lag = self.pass.lag.filter(|_| !self.uses.blocks);
+        let start = lag.map(|_| self.user_event()).transpose()?;
+        self.waits.extend(start);
         let waits = if self.waits.is_empty() { ptr::null() } else { self.waits.as_ptr() };
-        let result = enqueue(self.waits.len() as cl_uint, waits)?;
-        if !event.is_null() {
-            // SAFETY: the caller's promise; the event is new.
-            unsafe { adopt(*event, &self.pass.owner) };
+        let result = enqueue(self.waits.len() as cl_uint, waits);
+        if let Some((start, lag)) = start.zip(lag) {
+            complete_after(start, lag)?;
         }
+        let result = result?;
+        // SAFETY: the caller's promise; the event is new.
+        let event =
+            unsafe { event.as_ref().map_or(ptr::null_mut(), |it| adopt(*it, &self.pass.owner)) };
+        ordering::queued(self.queue, &self.waits[..own_waits], event, &self.uses);
         Ok(result)
     }
 
-    /// A user event that nobody can set. Waiting for it stalls the queue without using a core.
-    fn endless_event(&self) -> Outcome<Handle> {
+    fn user_event(&self) -> Outcome<Handle> {
         let (query, create) = (real!(clGetCommandQueueInfo), real!(clCreateUserEvent));
         // SAFETY: the queue is alive, and so is its context.
         unsafe {
@@ -70,6 +87,22 @@ impl Command {
             raw::receive(|error| create(ptr::with_exposed_provenance_mut(as_size(&context)), error))
         }
     }
+}
+
+/// Completes and releases a user event, on another thread.
+fn complete_after(event: Handle, time: Duration) -> Outcome {
+    let (set, release) = (real!(clSetUserEventStatus), real!(clReleaseEvent));
+    let address = event.expose_provenance();
+    std::thread::spawn(move || {
+        std::thread::sleep(time);
+        let event = ptr::with_exposed_provenance_mut(address);
+        // SAFETY: the event is PoCL's, and this is the only reference that this driver has.
+        unsafe {
+            set(event, CL_COMPLETE);
+            release(event);
+        }
+    });
+    Ok(())
 }
 
 /// Refuses a blocking command on a lost context. Other commands fail through their events.

@@ -11,7 +11,7 @@ use crate::answers::adopted::LOST;
 use crate::driver::DRIVER;
 use crate::objects::{Context, Owner};
 use crate::pocl::{self, adopt, real};
-use crate::{Handle, Outcome, gate, raw};
+use crate::{Handle, Outcome, gate, ordering, raw};
 
 type Notify = Option<unsafe extern "C" fn(*const c_char, *const c_void, usize, *mut c_void)>;
 
@@ -153,6 +153,7 @@ pub(super) unsafe extern "C" fn clFinish(queue: Handle) -> cl_int {
         let owner = gate::pass("clFinish", queue)?.owner;
         // SAFETY: the application's queue.
         raw::check(unsafe { real!(clFinish)(queue) })?;
+        ordering::finished(queue);
         if owner.is_lost() { Err(LOST) } else { Ok(()) }
     })
 }

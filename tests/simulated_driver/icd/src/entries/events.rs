@@ -10,13 +10,13 @@ use super::shapes::{commands, creators, plain, queries};
 use crate::answers::adopted::LOST;
 use crate::objects::Owner;
 use crate::pocl::real;
-use crate::{Handle, gate, raw};
+use crate::{Handle, gate, ordering, raw};
 
 type Notify = unsafe extern "C" fn(Handle, cl_int, *mut c_void);
 
 plain! {
     clRetainEvent(event);
-    clReleaseEvent(event);
+    clReleaseEvent(event) => ordering::released(event);
     clSetUserEventStatus(event, status: cl_int);
 }
 
@@ -40,6 +40,7 @@ pub(super) unsafe extern "C" fn clWaitForEvents(count: cl_uint, events: *const H
         let first = *raw::list(events, count).first().ok_or(CL_INVALID_VALUE)?;
         let owner = gate::pass("clWaitForEvents", first)?.owner;
         raw::check(real!(clWaitForEvents)(count, events))?;
+        ordering::waited_for(raw::list(events, count));
         if owner.is_lost() { Err(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) } else { Ok(()) }
     })
 }

@@ -9,12 +9,13 @@ use crate::answers::adopted::amend;
 use crate::objects::Owner;
 use crate::pocl::{self, adopt, real};
 use crate::raw::{self, Reply};
-use crate::{Handle, Outcome, gate};
+use crate::{Handle, Outcome, gate, ordering};
 
 plain! {
     clRetainKernel(kernel);
     clReleaseKernel(kernel);
-    clSetKernelArg(kernel, index: cl_uint, size: usize, value: *const c_void);
+    clSetKernelArg(kernel, index: cl_uint, size: usize, value: *const c_void)
+        => ordering::set_argument(kernel, index, bytes_of(value, size));
 }
 
 queries! {
@@ -23,17 +24,28 @@ queries! {
 }
 
 creators! {
-    clCreateKernel(program, name: *const c_char);
+    clCreateKernel(program, name: *const c_char) => new_kernel;
 }
 
 commands! {
     clEnqueueNDRangeKernel(queue, kernel: Handle, dimensions: cl_uint, offset: *const usize,
         global: *const usize, local: *const usize)
-        => |owner| admit(owner, kernel, raw::list(local, dimensions.min(3)));
-    clEnqueueTask(queue, kernel: Handle) => |owner| admit(owner, kernel, &[]);
+        uses { ordering::of_launch(kernel) } => |owner| admit(owner, kernel, raw::list(local, dimensions.min(3)));
+    clEnqueueTask(queue, kernel: Handle)
+        uses { ordering::of_launch(kernel) } => |owner| admit(owner, kernel, &[]);
     clEnqueueNativeKernel(queue, function: Option<unsafe extern "C" fn(*mut c_void)>,
         arguments: *mut c_void, size: usize, object_count: cl_uint, objects: *const Handle,
         places: *mut *const c_void);
+}
+
+fn new_kernel(_: &Owner, make: impl FnOnce() -> Outcome<Handle>) -> Outcome<Handle> {
+    make().inspect(|&kernel| ordering::created_kernel(kernel))
+}
+
+/// The bytes of an argument, of which local memory has none.
+fn bytes_of<'a>(value: *const c_void, size: usize) -> &'a [u8] {
+    // SAFETY: `clSetKernelArg` is given null or `size` bytes, which are used only during that call.
+    unsafe { raw::list(value.cast(), size as cl_uint) }
 }
 
 /// Refuses a launch whose work group or local memory is too large for the device.
@@ -92,7 +104,7 @@ pub(super) unsafe extern "C" fn clCreateKernelsInProgram(
         let mut made = 0;
         raw::check(real!(clCreateKernelsInProgram)(program, room, kernels, &mut made))?;
         for kernel in raw::list(kernels, made.min(room)) {
-            adopt(*kernel, &owner);
+            ordering::created_kernel(adopt(*kernel, &owner));
         }
         raw::put(count, made);
         Ok(())

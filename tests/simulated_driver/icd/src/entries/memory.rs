@@ -8,7 +8,7 @@ use super::shapes::{creators, plain, queries};
 use crate::answers::as_size;
 use crate::objects::{Owner, Reservation};
 use crate::pocl::real;
-use crate::{Handle, Outcome, raw};
+use crate::{Handle, Outcome, ordering, raw};
 
 type Destructor = Option<unsafe extern "C" fn(Handle, *mut c_void)>;
 
@@ -30,9 +30,12 @@ queries! {
 
 creators! {
     clCreateBuffer(context, flags: cl_mem_flags, size: usize, host: *mut c_void)
-        => |owner, make| buffer(owner, size as u64, make);
+        => |owner, make| buffer(owner, size as u64, make).inspect(|&made| {
+            let is_over_host = flags & CL_MEM_USE_HOST_PTR != 0;
+            ordering::created(made, host, if is_over_host { size } else { 0 });
+        });
     clCreateSubBuffer(parent, flags: cl_mem_flags, kind: cl_buffer_create_type,
-        region: *const c_void);
+        region: *const c_void) => |_, make| sub_buffer(parent, make);
     clCreateImage(context, flags: cl_mem_flags, format: *const cl_image_format,
         description: *const cl_image_desc, host: *mut c_void) => image;
     clCreateImage2D(context, flags: cl_mem_flags, format: *const cl_image_format, width: usize,
@@ -42,6 +45,10 @@ creators! {
         => image;
     clCreateSampler(context, normalized: cl_bool, addressing: cl_addressing_mode,
         filter: cl_filter_mode) => with_image_support;
+}
+
+fn sub_buffer(parent: Handle, make: impl FnOnce() -> Outcome<Handle>) -> Outcome<Handle> {
+    make().inspect(|&part| ordering::created_inside(part, parent))
 }
 
 fn with_image_support(owner: &Owner, make: impl FnOnce() -> Outcome<Handle>) -> Outcome<Handle> {
@@ -71,6 +78,7 @@ unsafe fn buffer(
 unsafe fn image(owner: &Owner, make: impl FnOnce() -> Outcome<Handle>) -> Outcome<Handle> {
     let (query, release) = (real!(clGetMemObjectInfo), real!(clReleaseMemObject));
     let image = with_image_support(owner, make)?;
+    ordering::created(image, std::ptr::null_mut(), 0);
     // SAFETY: the caller's promise; an image that is released here is never returned.
     unsafe {
         raw::fetch(|room, value, size| query(image, CL_MEM_SIZE, room, value, size))

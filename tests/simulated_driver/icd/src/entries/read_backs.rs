@@ -1,6 +1,7 @@
 //! Commands that bring data to the host, where a fault may alter it.
 
 use std::ffi::c_void;
+use std::ptr::null_mut;
 use std::slice;
 
 use opencl_sys::*;
@@ -8,7 +9,7 @@ use opencl_sys::*;
 use super::command::{Command, unless_lost};
 use crate::answers::as_size;
 use crate::pocl::real;
-use crate::{Handle, Outcome, raw};
+use crate::{Handle, Outcome, ordering, raw};
 
 /// Where a command's bytes lie in host memory. A pitch of zero means tightly packed.
 struct Layout {
@@ -82,6 +83,7 @@ pub(super) unsafe extern "C" fn clEnqueueReadBuffer(
     raw::status(|| unsafe {
         let command = Command::begin("clEnqueueReadBuffer", queue, count, waits)?;
         let (blocking, alter) = plan(&command, blocking, true)?;
+        let command = command.using(ordering::of_read(buffer, host, blocking != CL_FALSE));
         let read = real!(clEnqueueReadBuffer);
         command.submit(event, |count, waits| {
             raw::check(read(queue, buffer, blocking, offset, size, host, count, waits, event))
@@ -113,6 +115,7 @@ pub(super) unsafe extern "C" fn clEnqueueReadBufferRect(
     raw::status(|| unsafe {
         let command = Command::begin("clEnqueueReadBufferRect", queue, count, waits)?;
         let (blocking, alter) = plan(&command, blocking, true)?;
+        let command = command.using(ordering::of_read(buffer, host, blocking != CL_FALSE));
         let read = real!(clEnqueueReadBufferRect);
         command.submit(event, |count, waits| {
             raw::check(read(
@@ -157,6 +160,7 @@ pub(super) unsafe extern "C" fn clEnqueueReadImage(
     raw::status(|| unsafe {
         let command = Command::begin("clEnqueueReadImage", queue, count, waits)?;
         let (blocking, alter) = plan(&command, blocking, true)?;
+        let command = command.using(ordering::of_read(image, host, blocking != CL_FALSE));
         let read = real!(clEnqueueReadImage);
         command.submit(event, |count, waits| {
             raw::check(read(
@@ -197,6 +201,8 @@ pub(super) unsafe extern "C" fn clEnqueueMapBuffer(
         raw::deliver(error, || {
             let command = Command::begin("clEnqueueMapBuffer", queue, count, waits)?;
             let (blocking, alter) = plan(&command, blocking, flags & CL_MAP_READ != 0)?;
+            let command =
+                command.using(ordering::of_read(buffer, null_mut(), blocking != CL_FALSE));
             let map = real!(clEnqueueMapBuffer);
             let host = command.submit(event, |count, waits| {
                 raw::receive(|error| {
@@ -230,6 +236,7 @@ pub(super) unsafe extern "C" fn clEnqueueMapImage(
         raw::deliver(error, || {
             let command = Command::begin("clEnqueueMapImage", queue, count, waits)?;
             let (blocking, alter) = plan(&command, blocking, flags & CL_MAP_READ != 0)?;
+            let command = command.using(ordering::of_read(image, null_mut(), blocking != CL_FALSE));
             let map = real!(clEnqueueMapImage);
             let host = command.submit(event, |count, waits| {
                 raw::receive(|error| {

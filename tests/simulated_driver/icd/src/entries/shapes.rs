@@ -4,12 +4,13 @@
 
 /// Calls that return a status and need nothing but the gate.
 macro_rules! plain {
-    ($($name:ident($subject:ident $(, $argument:ident: $kind:ty)*);)*) => {$(
+    ($($name:ident($subject:ident $(, $argument:ident: $kind:ty)*) $(=> $note:expr)?;)*) => {$(
         pub(super) unsafe extern "C" fn $name(
             $subject: $crate::Handle, $($argument: $kind,)*
         ) -> cl_int {
             $crate::raw::status(|| {
                 $crate::gate::pass(stringify!($name), $subject)?;
+                $($note;)?
                 let call = $crate::pocl::real!($name);
                 // SAFETY: the application's arguments, passed on unchanged.
                 $crate::raw::check(unsafe { call($subject $(, $argument)*) })
@@ -54,6 +55,11 @@ macro_rules! queries {
                 let real = $crate::raw::fetch(|room, value, size| {
                     call($subject, $($argument,)* parameter, room, value, size)
                 })?;
+                if parameter == CL_EVENT_COMMAND_EXECUTION_STATUS
+                    && real == CL_COMPLETE.to_ne_bytes()
+                {
+                    $crate::ordering::seen_complete($subject);
+                }
                 let answer = $crate::answers::adopted::amend(&pass.owner, parameter, real);
                 $crate::raw::Reply::new(room, value, size).send(answer, pass.reply_size)
             })
@@ -63,7 +69,10 @@ macro_rules! queries {
 
 /// Calls that queue a command. `=> function` lets `function(owner)` refuse it first.
 macro_rules! commands {
-    ($($name:ident($queue:ident $(, $argument:ident: $kind:ty)*) $(=> $admit:expr)?;)*) => {$(
+    ($(
+        $name:ident($queue:ident $(, $argument:ident: $kind:ty)*)
+        $(uses { $uses:expr })? $(=> $admit:expr)?;
+    )*) => {$(
         pub(super) unsafe extern "C" fn $name(
             $queue: $crate::Handle, $($argument: $kind,)*
             count: cl_uint, waits: *const $crate::Handle, event: *mut $crate::Handle,
@@ -73,6 +82,7 @@ macro_rules! commands {
                 let command =
                     super::command::Command::begin(stringify!($name), $queue, count, waits)?;
                 $($admit(&command.pass.owner)?;)?
+                $(let command = command.using($uses);)?
                 let call = $crate::pocl::real!($name);
                 command.submit(event, |count, waits| {
                     $crate::raw::check(call($queue, $($argument,)* count, waits, event))
