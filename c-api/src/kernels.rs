@@ -92,7 +92,7 @@ pub struct gpuhost_argument {
 }
 
 unsafe fn build(gpu: *const gpuhost_context, source: Source) -> Result<gpuhost_program> {
-    let program = get(gpu, "gpu")?.0.build(source)?;
+    let program = get(gpu, "gpu")?.get().build(source)?;
     let log = std::ffi::CString::new(program.log()).unwrap_or_default();
     Ok(gpuhost_program(program, log))
 }

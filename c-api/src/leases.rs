@@ -1,6 +1,6 @@
 //! Requests, leases, contexts, and `run`.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CString, c_char, c_void};
 use std::ptr::null;
 use std::time::Duration;
 
@@ -17,14 +17,23 @@ pub const GPUHOST_FOREVER: i64 = -2;
 
 /// The right to use a device.
 pub struct gpuhost_lease {
-    /// Before the lease, as in that, so that the host can tell whether anyone else uses it.
+    /// It borrows from the lease, which is boxed so that it stays where it is.
     context: gpuhost_context,
-    _lease: Lease,
+    _lease: Box<Lease>,
 }
 
 /// An open device, which builds programs and holds buffers. Work that it is given after its lease has
 /// ended still runs, but nobody waits their turn for it.
-pub struct gpuhost_context(pub(crate) Context, std::ffi::CString);
+pub struct gpuhost_context {
+    source: ContextSource,
+    device: CString,
+}
+
+/// A lease's context is borrowed and not cloned, since a cancel through a clone is not its own.
+enum ContextSource {
+    Borrowed(*const Context),
+    Kept(Context),
+}
 
 /// Cancels requests from another thread.
 pub struct gpuhost_cancel(Cancel);
@@ -95,11 +104,23 @@ pub type gpuhost_device_fn =
 pub type gpuhost_software_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> gpuhost_status>;
 
 impl gpuhost_context {
-    fn of(context: &Context) -> Self {
-        gpuhost_context(
-            context.clone(),
-            std::ffi::CString::new(context.device_id().as_str()).unwrap_or_default(),
-        )
+    /// The lease must outlive it.
+    fn of(lease: &Lease) -> Self {
+        Self::new(lease, ContextSource::Borrowed(lease.context()))
+    }
+
+    fn new(context: &Context, source: ContextSource) -> Self {
+        gpuhost_context {
+            source,
+            device: CString::new(context.device_id().as_str()).unwrap_or_default(),
+        }
+    }
+
+    pub(crate) unsafe fn get(&self) -> &Context {
+        match &self.source {
+            ContextSource::Borrowed(context) => &**context,
+            ContextSource::Kept(context) => context,
+        }
     }
 }
 
@@ -131,7 +152,8 @@ pub(crate) unsafe fn request_of(given: *const gpuhost_request) -> Result<Request
     }
     let extensions = optional_text(given.extensions, "extensions")?.unwrap_or_default();
     request = extensions.split_whitespace().fold(request, Request::extension);
-    request = given.prefer.as_ref().into_iter().fold(request, |request, it| request.prefer(&it.0));
+    request =
+        given.prefer.as_ref().into_iter().fold(request, |request, it| request.prefer(it.get()));
     request = match (given.cancel.as_ref(), given.stop.as_ref()) {
         (None, None) => request,
         (Some(cancel), None) => request.cancelled_by(&cancel.0),
@@ -199,7 +221,7 @@ pub unsafe extern "C" fn gpuhost_take_lease(
     lease: *mut *mut gpuhost_lease,
 ) -> gpuhost_status {
     give(lease, || {
-        let lease = get(host, "host")?.0.lease(request_of(request)?)?;
+        let lease = Box::new(get(host, "host")?.0.lease(request_of(request)?)?);
         Ok(gpuhost_lease { context: gpuhost_context::of(&lease), _lease: lease })
     })
 }
@@ -224,7 +246,10 @@ pub unsafe extern "C" fn gpuhost_context_keep(
     gpu: *const gpuhost_context,
     kept: *mut *mut gpuhost_context,
 ) -> gpuhost_status {
-    give(kept, || Ok(gpuhost_context::of(&get(gpu, "gpu")?.0)))
+    give(kept, || {
+        let context = get(gpu, "gpu")?.get();
+        Ok(gpuhost_context::new(context, ContextSource::Kept(context.clone())))
+    })
 }
 
 /// Frees it. Any thread.
@@ -236,7 +261,7 @@ pub unsafe extern "C" fn gpuhost_context_free(it: *mut gpuhost_context) {
 /// The id of its device; NULL for NULL. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_context_device(gpu: *const gpuhost_context) -> *const c_char {
-    gpu.as_ref().map_or(null(), |gpu| gpu.1.as_ptr())
+    gpu.as_ref().map_or(null(), |gpu| gpu.device.as_ptr())
 }
 
 /// Whether two handles are of one context, so that what was made in one serves the other. Any thread.
@@ -245,19 +270,19 @@ pub unsafe extern "C" fn gpuhost_context_equals(
     a: *const gpuhost_context,
     b: *const gpuhost_context,
 ) -> bool {
-    a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.0 == b.0)
+    a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.get() == b.get())
 }
 
 /// Waits for all queued work, and returns its first error. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_finish(gpu: *const gpuhost_context) -> gpuhost_status {
-    guard(|| get(gpu, "gpu")?.0.finish())
+    guard(|| get(gpu, "gpu")?.get().finish())
 }
 
 /// Drops the lease's launches that have not started. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_cancel_launches(gpu: *const gpuhost_context) -> gpuhost_status {
-    guard(|| get(gpu, "gpu")?.0.cancel())
+    guard(|| get(gpu, "gpu")?.get().cancel())
 }
 
 /// OpenCL's own handles. They belong to the context, and its queue is in order.
@@ -280,7 +305,7 @@ pub unsafe extern "C" fn gpuhost_context_native(
     native: *mut gpuhost_native,
 ) -> gpuhost_status {
     guard(|| {
-        let (size, it) = (sized(native, "native")?.size, get(gpu, "gpu")?.0.native_handles()?);
+        let (size, it) = (sized(native, "native")?.size, get(gpu, "gpu")?.get().native_handles()?);
         set(
             native,
             "native",

@@ -94,7 +94,7 @@ pub unsafe extern "C" fn gpuhost_buffer_new(
     buffer: *mut *mut gpuhost_buffer,
 ) -> gpuhost_status {
     give(buffer, || {
-        let gpu = &get(gpu, "gpu")?.0;
+        let gpu = get(gpu, "gpu")?.get();
         let bytes = match data.is_null() {
             true => gpu.buffer(size)?,
             false => gpu.upload(slice(data.cast::<u8>(), size, "data")?)?,
@@ -192,7 +192,10 @@ pub unsafe extern "C" fn gpuhost_image_new(
     image: *mut *mut gpuhost_image,
 ) -> gpuhost_status {
     give(image, || {
-        get(gpu, "gpu")?.0.image(format(channels, channel_type)?, width, height).map(gpuhost_image)
+        get(gpu, "gpu")?
+            .get()
+            .image(format(channels, channel_type)?, width, height)
+            .map(gpuhost_image)
     })
 }
 

@@ -4,8 +4,8 @@ use std::env::consts::{DLL_SUFFIX, EXE_SUFFIX};
 use std::path::Path;
 
 use gpuhost_plugin_api::{Error, Result};
-use gpuhost_system::{CARRIED_ADVICE, CarriedFile, Contents};
-use parking_lot::Mutex;
+use gpuhost_system::sync::Mutex;
+use gpuhost_system::{CARRIED_ADVICE, CarriedFile, Contents, fork};
 
 /// A file inside this library.
 pub struct Carried {
@@ -42,6 +42,11 @@ impl Carried {
 
     /// Its contents in a form that can be run, for which they may be unpacked into `folder`.
     pub fn file(&self, folder: &Path) -> Result<&'static CarriedFile> {
+        // Every host of the process shares the lock, and so would one in a forked child.
+        fork::postponed(|| self.known_or_new_file(folder))
+    }
+
+    fn known_or_new_file(&self, folder: &Path) -> Result<&'static CarriedFile> {
         let mut known = self.file.lock();
         if let Some(file) = known.filter(|file| file.is_intact()) {
             return Ok(file);

@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
+use crate::cache::{Cache, Section};
 use crate::folders::Folders;
+use crate::history::HistoryFile;
 use crate::leases::Leases;
 use crate::placement::Learner;
+use crate::pool::Pool;
 use crate::publications::Publications;
 use crate::registration::Registration;
+use crate::request_queue::RequestQueue;
 use crate::runtime::Runtime;
+use crate::settings::SettingsFiles;
 use crate::state::State;
+use crate::workers::{OutputSink, Workers};
 
 pub struct Core {
     pub runtime: Arc<Runtime>,
@@ -16,6 +22,47 @@ pub struct Core {
     pub state: Arc<State>,
     pub publications: Arc<Publications>,
     pub registration: Registration,
-    pub leases: Leases,
+    pub leases: Arc<Leases>,
+    pub requests: Arc<RequestQueue>,
     pub learner: Arc<Learner>,
+}
+
+/// What a core is made from.
+#[derive(Clone)]
+pub struct Setup {
+    pub application: String,
+    pub folders: Folders,
+    pub on_output: Option<OutputSink>,
+    pub in_process: bool,
+}
+
+impl Core {
+    pub fn new(setup: Setup, make_state: impl FnOnce(Arc<Runtime>) -> State) -> Arc<Self> {
+        let Setup { application, folders, on_output, in_process } = setup;
+        let cache = Cache::new(folders.cache.clone());
+        let runtime = Arc::new(Runtime {
+            application,
+            workers: Workers::new(cache.folder(Section::Programs), on_output),
+            history: HistoryFile::new(cache.clone()),
+            cache,
+            settings: SettingsFiles::new(&folders),
+            events: Default::default(),
+            in_process,
+        });
+        let state = Arc::new(make_state(runtime.clone()));
+        let publications = Arc::<Publications>::default();
+        let pool = Pool::new(folders.leases.clone());
+        let leases =
+            Arc::new(Leases::new(pool, runtime.clone(), state.clone(), publications.clone()));
+        Arc::new(Core {
+            requests: RequestQueue::new(leases.clone(), state.clone()),
+            learner: Learner::new(runtime.cache.clone(), &runtime.application),
+            registration: Registration::default(),
+            runtime,
+            folders,
+            state,
+            publications,
+            leases,
+        })
+    }
 }

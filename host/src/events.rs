@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 
 use gpuhost_plugin_api::{DeviceId, Error};
-use parking_lot::Mutex;
+use gpuhost_system::sync::Mutex;
 
 /// How many events wait for a subscriber before further ones are dropped.
 const BACKLOG: usize = 1024;

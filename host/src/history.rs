@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use gpuhost_plugin_api::{DeviceId, Error, ErrorKind};
 use gpuhost_system::files::Stamp;
-use parking_lot::Mutex;
+use gpuhost_system::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{Cache, Key, SMALL_SECTION, Section};

@@ -39,6 +39,7 @@ struct Readme;
 
 mod api;
 mod cache;
+mod caller;
 mod carried;
 mod contexts;
 mod core;
@@ -55,12 +56,14 @@ mod pool;
 mod publications;
 mod registration;
 mod registry;
+mod request_queue;
 mod runtime;
 mod services;
 mod settings;
 mod state;
 mod supervisor;
 mod text;
+mod thread_pool;
 mod workers;
 
 pub use api::{

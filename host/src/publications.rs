@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gpuhost_plugin_api::wire::Object;
 use gpuhost_plugin_api::{Error, Result, Scope};
-use parking_lot::Mutex;
+use gpuhost_system::sync::Mutex;
 
 #[derive(Default)]
 pub struct Publications(Mutex<Lists>);

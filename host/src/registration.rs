@@ -2,7 +2,7 @@
 
 use gpuhost_plugin_api::backend::{Driver, Verdict};
 use gpuhost_plugin_api::{DeviceId, Error, Result};
-use parking_lot::Mutex;
+use gpuhost_system::sync::Mutex;
 
 use crate::registry::{DriverEntry, targets};
 

@@ -6,8 +6,11 @@ use std::sync::{Arc, Weak};
 
 use gpuhost_plugin_api::backend::{Driver, Verdict};
 use gpuhost_plugin_api::interface::Interface;
-use gpuhost_plugin_api::wire::{Cards, HostApi, Object, Placed, Placer, Resource};
-use gpuhost_plugin_api::{DeviceId, Lease, Request, Result, Scope};
+use gpuhost_plugin_api::wire::{
+    Cards, HostApi, Object, Placed, Placer, QueuedRequest, RequestWork, Resource, Scheduler,
+};
+use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result, Scope};
+use gpuhost_system::fork::Origin;
 
 use crate::core::Core;
 use crate::publications::NamedResource;
@@ -20,6 +23,7 @@ pub const APPLICATION: &str = "application";
 pub struct PluginServices {
     this: Weak<Self>,
     core: Weak<Core>,
+    origin: Origin,
     owner: String,
     settings: BTreeMap<String, String>,
     open: AtomicBool,
@@ -28,7 +32,14 @@ pub struct PluginServices {
 impl PluginServices {
     pub fn new(core: &Arc<Core>, owner: &str, settings: BTreeMap<String, String>) -> Arc<Self> {
         let (core, owner, open) = (Arc::downgrade(core), owner.into(), true.into());
-        Arc::new_cyclic(|this| PluginServices { this: this.clone(), core, owner, settings, open })
+        Arc::new_cyclic(|this| PluginServices {
+            this: this.clone(),
+            core,
+            origin: Origin::here(),
+            owner,
+            settings,
+            open,
+        })
     }
 
     /// Refuses further calls, and withdraws what the owner registered.
@@ -37,13 +48,55 @@ impl PluginServices {
         self.core.upgrade().into_iter().for_each(|core| core.publications.withdraw(&self.owner));
     }
 
+    /// A request for software needs nothing of the parent's.
+    fn is_software_in_a_child(&self, request: &Request) -> bool {
+        !self.origin.is_here() && request.exact_device().is_some_and(DeviceId::is_software)
+    }
+
+    /// The host's own implementation of an interface, if it has one by this name.
+    fn own_service(&self, name: &str, revision: u32) -> Option<Object> {
+        let this = self.this.upgrade()?;
+        match (name, revision) {
+            (<dyn Placer>::NAME, <dyn Placer>::REVISION) => {
+                Some(Object::new::<dyn Placer>(&(this as _)))
+            }
+            (<dyn Scheduler>::NAME, <dyn Scheduler>::REVISION) => {
+                Some(Object::new::<dyn Scheduler>(&(this as _)))
+            }
+            _ => None,
+        }
+    }
+
     fn core(&self) -> Result<Arc<Core>> {
+        if !self.origin.is_here() {
+            return Err(inherited_host());
+        }
         self.core.upgrade().filter(|_| self.open.load(SeqCst)).ok_or_else(shut_down)
+    }
+}
+
+/// Why a forked child gets no device from its parent's host.
+pub fn inherited_host() -> Error {
+    let inherited = Error::inherited("host");
+    Error::new(ErrorKind::NoDevice, inherited.message()).with_advice_of(&inherited)
+}
+
+impl Scheduler for PluginServices {
+    fn enqueue(
+        &self,
+        request: &Request,
+        is_job: bool,
+        work: Arc<dyn RequestWork>,
+    ) -> Result<Arc<dyn QueuedRequest>> {
+        self.core()?.requests.enqueue(request, is_job, work)
     }
 }
 
 impl Placer for PluginServices {
     fn place(&self, request: &Request) -> Result<Placed> {
+        if self.is_software_in_a_child(request) {
+            return Ok((None, None));
+        }
         crate::placement::place(&self.core()?, &self.owner, request)
     }
 }
@@ -59,9 +112,8 @@ impl HostApi for PluginServices {
 
     fn lookup(&self, name: &str, revision: u32) -> Result<Vec<(String, Object)>> {
         let core = self.core()?;
-        if (name, revision) == (<dyn Placer>::NAME, <dyn Placer>::REVISION) {
-            let placer = self.this.upgrade().map(|it| Object::new::<dyn Placer>(&(it as _)));
-            return Ok(placer.map(|it| ("host".into(), it)).into_iter().collect());
+        if let Some(service) = self.own_service(name, revision) {
+            return Ok(vec![("host".into(), service)]);
         }
         core.state.started(Need::Plugins);
         Ok(core.publications.lookup(name, revision))
@@ -77,6 +129,9 @@ impl HostApi for PluginServices {
     }
 
     fn acquire(&self, request: &Request, count: usize) -> Result<Vec<Lease>> {
+        if self.is_software_in_a_child(request) {
+            return Ok(Vec::new());
+        }
         self.core()?.leases.acquire(request, Cards::from_abi(count))
     }
 

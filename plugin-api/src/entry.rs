@@ -1,11 +1,12 @@
 //! The frozen root interface, and the adapter from [`Plugin`] to it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use abi_stable::library::{__call_root_module_loader, CheckTypeLayout, RootModuleResult};
 use abi_stable::prefix_type::PrefixTypeTrait;
 
-use crate::abi::{Object, Raw, Root, RootHeader, RootRef, contain};
+use crate::abi::{IS_IN_PLUGIN, Object, Raw, Root, RootHeader, RootRef, contain};
 use crate::backend::{Backend, Driver, Queues, Verification};
 use crate::interface::{Interface, Value};
 use crate::job::Jobs;
@@ -88,6 +89,7 @@ impl<P: Plugin> Jobs for Exported<P> {
 #[allow(unsafe_code)]
 pub const fn root_header<P: Plugin>() -> RootHeader {
     extern "C" fn create<P: Plugin>(log: Object) -> Raw<'static> {
+        IS_IN_PLUGIN.store(true, Relaxed);
         Raw::from_result(contain(|| {
             logging::forward_to(log.cast()?);
             (Arc::new(Exported(Arc::new(P::default()))) as Arc<dyn Entry>).to_raw()

@@ -49,7 +49,7 @@ pub enum ErrorKind {
     Settings,
     /// A plugin cannot be used.
     Plugin,
-    /// The plugin that was called panicked.
+    /// A plugin, or a closure of the application's, panicked.
     Panicked,
     /// A file, folder or process cannot be used.
     Io,
@@ -92,6 +92,13 @@ impl Error {
     /// An error of the kind [`ErrorKind::Io`], which reads "cannot `action`: `cause`".
     pub fn io(action: impl fmt::Display, cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))
+    }
+
+    /// The error for a handle that a forked child has of its parent's.
+    #[doc(hidden)]
+    pub fn inherited(handle: &str) -> Self {
+        Self::invalid(format!("this process was forked, and the {handle} belongs to its parent"))
+            .with_advice("Start a new host in the child, or start the first one after the fork.")
     }
 
     /// Wraps an error of the caller's own. [`Error::downcast_ref`] gets it back.

@@ -4,7 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::compute::Resource;
-use crate::{Context, Error, Task};
+use crate::task::{Receipts, work};
+use crate::{Context, Error, Result, Task};
 
 crate::interface! {
     name = "gpuhost.lease", revision = 1;
@@ -35,6 +36,7 @@ crate::__crosses_as!(
 impl Lease {
     #[doc(hidden)]
     pub fn new(permit: Arc<dyn LeaseApi>, context: Context) -> Self {
+        context.note_that_it_gives_work();
         Lease { permit, context }
     }
 
@@ -45,7 +47,27 @@ impl Lease {
 
     /// Drops the lease without waiting. The task ends when the queued work has, with its error.
     pub fn release_async(self) -> Task<()> {
-        Task::spawn(move || self.finish())
+        let context = self.context.clone();
+        Task::start(|promise| {
+            let latest = context.tasks().latest()?;
+            let (own, failing) = (context.clone(), promise.clone());
+            let release = work(move || {
+                promise.complete_with(move |receipts| self.first_error(latest, receipts));
+            });
+            let finished = move || failing.fail_unless(own.tasks().in_background(false, release));
+            context.tasks().when_finished(latest, true, work(finished))
+        })
+    }
+
+    /// As [`Context::finish`], but the error counts as returned only once its receipt is signed.
+    pub(crate) fn finish_unsigned(&self, receipts: &mut Receipts) -> Result<()> {
+        self.first_error(self.tasks().latest()?, receipts)
+    }
+
+    fn first_error(&self, up_to: u64, receipts: &mut Receipts) -> Result<()> {
+        let Some((error, receipt)) = self.tasks().outcome(up_to, true)? else { return Ok(()) };
+        receipts.extend(receipt);
+        Err(error)
     }
 
     /// Why this is not the device that the user chose, if it is not.

@@ -73,8 +73,9 @@ pub use task::Task;
 #[doc(hidden)]
 pub mod wire {
     pub use crate::abi::{Object, ROOT_SYMBOL, Raw, RootHeader, instantiate};
+    pub use crate::backend::access::Access;
     pub use crate::backend::verification::{EXCLUSIVE_STAGE, Examiner};
-    pub use crate::compute::{BuildOutcome, ContextApi, Resource};
+    pub use crate::compute::{BuildOutcome, ContextApi, ContextTasks, Resource, Unread};
     pub use crate::entry::{Entry, root_header};
     pub use crate::job::{JobInput, JobObserver, Jobs};
     pub use crate::lease::LeaseApi;
@@ -82,4 +83,5 @@ pub mod wire {
     pub use crate::placement::{Placed, Placer, Stopwatch};
     pub use crate::request::{Booking, NamedWork, Needs};
     pub use crate::services::{Cards, HostApi};
+    pub use crate::task::{QueuedRequest, Receipt, RequestWork, Scheduler, Work};
 }

@@ -1,5 +1,6 @@
 //! Asking for a device: what it must be able to do, how much of it, and how long to wait.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -29,6 +30,7 @@ pub enum Wait {
 /// so in a hint.
 const USUAL_WAIT: Wait = Wait::For(Duration::from_secs(2));
 const EXPLICIT_WAIT: &str = "explicit_wait";
+const IN_THREAD_POOL: &str = "in_thread_pool";
 const SCOPED: &str = "scoped";
 const STOPPABLE: &str = "stoppable";
 const WORK: &str = "work";
@@ -102,6 +104,11 @@ impl Needs {
     /// Whether the lease lasts for one call on the requesting thread, as that of `run` does.
     pub fn is_scoped(&self) -> bool {
         self.hints.contains_key(SCOPED)
+    }
+
+    /// Whether it comes from a thread of a rayon pool, which the holder of a lease may be waiting for.
+    pub fn is_from_thread_pool(&self) -> bool {
+        self.hints.contains_key(IN_THREAD_POOL)
     }
 
     /// See [`Request::stopped_by`].
@@ -248,6 +255,15 @@ impl Request {
         if self.needs.wait.is_none() { self.wait(Wait::Usual) } else { self }.hint(SCOPED)
     }
 
+    /// The request, with what the host must know of the calling thread. Only this library can tell,
+    /// since a plugin has a rayon of its own.
+    pub(crate) fn as_made_here(&self) -> Cow<'_, Self> {
+        match rayon_core::current_thread_index() {
+            Some(_) => Cow::Owned(self.clone().hint(IN_THREAD_POOL)),
+            None => Cow::Borrowed(self),
+        }
+    }
+
     fn hint(self, name: &str) -> Self {
         self.hint_of(name, String::new())
     }
@@ -276,8 +292,11 @@ impl Request {
         Request { cancel: Some(cancel.clone()), ..self }
     }
 
-    /// As [`Request::cancelled_by`], and ends a kernel or build that is still running a second after
-    /// that. This loses the lease's context, so it is given one that holds nobody else's data.
+    /// As [`Request::cancelled_by`], and stops the lease's work too: no further launch starts, and a
+    /// kernel or build that is still running a second later is ended.
+    ///
+    /// Ending one loses its context. So the lease gets a context that holds nobody else's data,
+    /// unless the request [prefers](Request::prefer) one.
     pub fn stopped_by(self, cancel: &Cancel) -> Self {
         self.cancelled_by(cancel).hint(STOPPABLE)
     }

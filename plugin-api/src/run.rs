@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::placement::{Placed, Stopwatch};
 use crate::services::Cards;
+use crate::task::{Receipts, on_a_new_thread, request_work, sign};
 use crate::{
     Cancel, DeviceId, Error, ErrorKind, JobReport, Lease, Request, Result, Services, Task,
 };
@@ -58,29 +59,52 @@ impl Services {
         self.try_run(request, on_device, || Ok(in_software()))
     }
 
-    /// As [`Services::try_run`], on a thread of its own.
+    /// As [`Services::try_run`], on a thread of the host's. Jobs wait their turn without one.
     pub fn run_async<T: Send + 'static>(
         &self,
         request: Request,
         on_device: impl FnMut(&Lease) -> Result<T> + Send + 'static,
         in_software: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Task<Done<T>> {
-        self.later(request, |host, request| host.try_run(request, on_device, in_software))
+        self.later(request.for_run(), true, |host, request, receipts| {
+            host.run_unsigned(request, on_device, in_software, receipts)
+        })
     }
 
-    /// As [`Services::lease`], without waiting. It shares no lease that this thread holds.
+    /// As [`Services::lease`], without waiting.
+    ///
+    /// It takes a permit of its own, so that tasks on one thread wait their turn. Only if whoever
+    /// waits for it holds the lease that is in its way does it share that one's permit.
     pub fn lease_async(&self, request: Request) -> Task<Lease> {
-        self.later(request, |host, request| host.lease(request))
+        self.later(request, false, |host, request, _| host.lease(request))
     }
 
     fn later<T: Send + 'static>(
         &self,
-        request: Request,
-        work: impl FnOnce(Services, Request) -> Result<T> + Send + 'static,
+        mut request: Request,
+        is_job: bool,
+        body: impl FnOnce(Services, Request, &mut Receipts) -> Result<T> + Send + 'static,
     ) -> Task<T> {
         let cancel = (!request.has_cancel()).then(Cancel::default);
-        let (host, request) = (self.clone(), cancel.iter().fold(request, Request::cancelled_by));
-        let mut task = Task::spawn(move || work(host, request));
+        if let Some(cancel) = &cancel {
+            request = request.cancelled_by(cancel);
+        }
+        let host = self.clone();
+        let mut queued = None;
+        let mut task = Task::start(|promise| {
+            let work = request_work(move |request| {
+                promise.complete_with(|receipts| body(host, request, receipts));
+            });
+            queued =
+                self.scheduler().and_then(|it| it.enqueue(&request, is_job, work.clone()).ok());
+            // An older host has no queue, nor has one that has shut down or been inherited.
+            if queued.is_some() {
+                Ok(())
+            } else {
+                on_a_new_thread(move || drop(work.run(&request)))
+            }
+        });
+        task.request = queued;
         task.cancel = cancel;
         task
     }
@@ -88,11 +112,23 @@ impl Services {
     /// As [`Services::run`], with a software closure that can fail.
     pub fn try_run<T>(
         &self,
+        request: Request,
+        on_device: impl FnMut(&Lease) -> Result<T>,
+        in_software: impl FnOnce() -> Result<T>,
+    ) -> Result<Done<T>> {
+        let mut receipts = Vec::new();
+        let done = self.run_unsigned(request.for_run(), on_device, in_software, &mut receipts);
+        sign(receipts);
+        done
+    }
+
+    fn run_unsigned<T>(
+        &self,
         mut request: Request,
         mut on_device: impl FnMut(&Lease) -> Result<T>,
         in_software: impl FnOnce() -> Result<T>,
+        receipts: &mut Receipts,
     ) -> Result<Done<T>> {
-        request = request.for_run();
         let exact = request.exact_device().is_some();
         let (mut fell_back, mut passed_over) = (None, Vec::new());
         // After a failure, the job may be partly done and its time says nothing.
@@ -110,7 +146,7 @@ impl Services {
                 }
             };
             let device = lease.device_id().clone();
-            match on_device(&lease).and_then(|value| lease.finish().map(|()| value)) {
+            match finished(on_device(&lease), &lease, receipts) {
                 Ok(value) => {
                     let fell_back = fell_back.or_else(|| lease.detour());
                     drop(lease);
@@ -132,10 +168,23 @@ impl Services {
 
     fn place(&self, request: &Request) -> Result<Placed> {
         match request.needs.work().and_then(|_| self.placer()) {
-            Some(placer) => placer.place(request),
+            Some(placer) => placer.place(&request.as_made_here()),
             None => Ok((self.acquire(request, Cards::ONE)?.pop(), None)),
         }
     }
+}
+
+/// A device closure's result, once the work that it has left queued has succeeded too.
+fn finished<T>(result: Result<T>, lease: &Lease, receipts: &mut Receipts) -> Result<T> {
+    match &result {
+        Ok(_) => lease.finish_unsigned(receipts)?,
+        // That error stands for any others of the job, so that all its memory can be written again.
+        Err(error) if is_the_devices(error) || error.kind() == ErrorKind::Cancelled => {
+            let _ = lease.finish_unsigned(receipts);
+        }
+        Err(_) => {}
+    }
+    result
 }
 
 pub(crate) fn is_the_callers(error: &Error) -> bool {

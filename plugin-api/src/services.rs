@@ -10,6 +10,7 @@ use crate::backend::{Driver, Verdict};
 use crate::compute::Resource;
 use crate::interface::Interface;
 use crate::placement::Placer;
+use crate::task::Scheduler;
 use crate::{DeviceId, Error, ErrorKind, Lease, Permit, Request, Result, Wait};
 
 /// Who shares a resource's capacity.
@@ -85,7 +86,14 @@ impl<I: ?Sized> std::fmt::Debug for Published<I> {
 
 /// A handle on a running host. Clones are cheap, and none keeps the host alive.
 #[derive(Clone)]
-pub struct Services(pub(crate) Arc<dyn HostApi>, Arc<OnceLock<Option<Arc<dyn Placer>>>>);
+pub struct Services(pub(crate) Arc<dyn HostApi>, Arc<Later>);
+
+/// The services that releases after 1.0 have added. A plugin looks each up at its first use.
+#[derive(Default)]
+struct Later {
+    placer: OnceLock<Option<Arc<dyn Placer>>>,
+    scheduler: OnceLock<Option<Arc<dyn Scheduler>>>,
+}
 
 crate::__crosses_as!([] Services, "Services", |host| host.0, |api| Ok(Services::new(api)));
 
@@ -99,14 +107,24 @@ impl Services {
 
     /// For the application, whose calls need not cross the ABI.
     #[doc(hidden)]
-    pub fn with_placer(api: Arc<dyn HostApi>, placer: Arc<dyn Placer>) -> Self {
-        Services(api, Arc::new(Some(placer).into()))
+    pub fn direct<H: HostApi + Placer + Scheduler>(host: Arc<H>) -> Self {
+        let placer = Some(host.clone() as Arc<dyn Placer>).into();
+        let scheduler = Some(host.clone() as Arc<dyn Scheduler>).into();
+        Services(host, Arc::new(Later { placer, scheduler }))
     }
 
     /// `None` in a host of release 1.0.
     pub(crate) fn placer(&self) -> Option<&dyn Placer> {
-        let find = || self.lookup::<dyn Placer>().ok()?.pop()?.implementation.ok();
-        self.1.get_or_init(find).as_deref()
+        self.1.placer.get_or_init(|| self.of_the_host()).as_deref()
+    }
+
+    /// `None` in a host before release 1.2.
+    pub(crate) fn scheduler(&self) -> Option<&dyn Scheduler> {
+        self.1.scheduler.get_or_init(|| self.of_the_host()).as_deref()
+    }
+
+    fn of_the_host<I: Interface + ?Sized>(&self) -> Option<Arc<I>> {
+        self.lookup::<I>().ok()?.pop()?.implementation.ok()
     }
 
     /// The value of one of this plugin's settings, else the default that its manifest gives.
@@ -162,7 +180,7 @@ impl Services {
     }
 
     pub(crate) fn acquire(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
-        self.0.acquire(request, cards.exactly().unwrap_or(0))
+        self.0.acquire(&request.as_made_here(), cards.exactly().unwrap_or(0))
     }
 
     fn some(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {

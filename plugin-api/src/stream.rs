@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use bytemuck::Pod;
 
+use crate::compute::zeroed;
 use crate::run::{is_the_callers, is_the_devices};
 use crate::services::Cards;
 use crate::{Buffer, DeviceId, Error, HostBuffer, Lease, Request, Result, Services, Wait};
@@ -151,10 +152,10 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
                     pinned(&mut stream.spare_inputs, input_len, |len| lease.host_buffer(len))
                         .map(Values::Pinned)
                 }
-                None => Ok(Values::Plain(vec![I::zeroed(); input_len])),
+                None => zeroed(input_len).map(Values::Plain),
             })?;
             match &mut input {
-                Values::Pinned(buffer) => fill(buffer.slice()?),
+                Values::Pinned(buffer) => fill(buffer.slice_to_fill()?),
                 Values::Plain(values) => fill(values),
             }
             stream.frames.push_back(Frame { input, output_len, output: None });
@@ -188,7 +189,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         Ok(self.pop()?.map(|result| copy(output, result, threads)).is_some())
     }
 
-    /// An error is told once, so after one a frame might seem done that is not.
+    /// After an error a frame may be half started, so the stream goes no further.
     fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.failure.clone().map_or(Ok(()), Err)?;
         work(self).inspect_err(|error| self.failure = Some(error.clone()))
@@ -235,7 +236,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
             self.frames.iter_mut().filter(|it| it.output.is_none())
         {
             let Some(lease) = lease else {
-                let mut values = vec![O::zeroed(); *output_len];
+                let mut values = zeroed(*output_len)?;
                 (self.in_software)(input.as_slice()?, &mut values)?;
                 *output = Some(Values::Plain(values));
                 continue;
@@ -243,7 +244,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
             if !matches!(input, Values::Pinned(buffer) if buffer.context() == lease.context()) {
                 let values = input.as_slice()?;
                 let mut moved = lease.host_buffer(values.len())?;
-                copy(moved.slice()?, values, self.copy_threads);
+                copy(moved.slice_to_fill()?, values, self.copy_threads);
                 *input = Values::Pinned(moved);
             }
             let mut result =
@@ -252,6 +253,12 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
                 input.fill_with(|_| ())?;
                 result.cast::<u8>()?.fill(.., 0)?;
                 (self.on_device)(lease, input, &result)?;
+            }
+            if result.is_exposed() {
+                // The closure has kept it, as a filter over time does, and may change it later.
+                let snapshot = lease.shared_buffer(*output_len)?;
+                snapshot.copy_from(0, &result, ..)?;
+                result = snapshot;
             }
             result.fetch()?;
             *output = Some(Values::Pinned(result));
@@ -291,7 +298,7 @@ fn pinned<T: Pod>(
 ) -> Result<HostBuffer<T>> {
     let mut buffer =
         spares.pop().and_then(|spare| spare.resized(len)).map_or_else(|| new(len), Ok)?;
-    buffer.slice()?;
+    buffer.slice_to_fill()?;
     Ok(buffer)
 }
 

@@ -9,15 +9,17 @@ use gpuhost_system::Deadline;
 use gpuhost_system::files::{
     Stamp, check_size, is_being_written, is_in_use, sync_folder, try_lock, unlock,
 };
+use gpuhost_system::fork::ParentOnlyFile;
 
 /// Takes the lock at `path`, making the file if need be. It is held until the result is dropped.
 ///
 /// A holder that has been stopped must not stop everyone, so this gives up after `timeout`.
 pub fn lock(path: &Path, timeout: Duration) -> io::Result<Lock> {
-    let file = File::options().create(true).truncate(false).write(true).open(path)?;
+    let open = || File::options().create(true).truncate(false).write(true).open(path);
+    let file = ParentOnlyFile::new(open)?;
     let (mut deadline, mut pause) = (Deadline::after(timeout), Duration::from_micros(200));
     loop {
-        match (try_lock(&file), deadline.next_step()) {
+        match (try_lock(file.get()), deadline.next_step()) {
             (Ok(()), _) => return Ok(Lock(file)),
             (Err(TryLockError::Error(cause)), _) => return Err(cause),
             (Err(TryLockError::WouldBlock), None) => {
@@ -32,14 +34,16 @@ pub fn lock(path: &Path, timeout: Duration) -> io::Result<Lock> {
 
 /// A held [`lock`].
 #[derive(Debug)]
-pub struct Lock(File);
+pub struct Lock(ParentOnlyFile);
 
 impl Lock {
     /// Leaves a number in the lock's file, for those who do not hold it. Every note has one
     /// length, so none is ever half there and only the first needs room.
     pub fn leave_note(&self, note: u64) -> io::Result<()> {
         check_size(16)?;
-        (&self.0).rewind().and_then(|()| (&self.0).write_all(format!("{note:016x}").as_bytes()))
+        let mut file = self.0.get();
+        file.rewind()?;
+        file.write_all(format!("{note:016x}").as_bytes())
     }
 }
 
@@ -51,7 +55,7 @@ pub fn note(path: &Path) -> Option<u64> {
 impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough while a child that is being spawned has a copy of the descriptor.
-        unlock(&self.0);
+        unlock(self.0.get());
     }
 }
 

@@ -37,6 +37,12 @@ impl Deadline {
         self.spent = self.spent.saturating_add(time);
     }
 
+    /// How much of its time is left.
+    pub fn left(&mut self) -> Duration {
+        self.next_step();
+        self.limit.saturating_sub(self.spent)
+    }
+
     /// How long to sleep at most before asking again, or `None` once it has passed.
     pub fn next_step(&mut self) -> Option<Duration> {
         self.step_at(Instant::now())

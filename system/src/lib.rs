@@ -6,10 +6,12 @@
 mod carried_file;
 mod deadline;
 mod draft;
+pub mod fork;
 #[cfg(any(not(target_os = "linux"), feature = "other-system"))]
 mod not_linux;
 pub mod paths;
 pub mod registry;
+pub mod sync;
 
 #[cfg_attr(all(target_os = "linux", not(feature = "other-system")), path = "linux/mod.rs")]
 #[cfg_attr(all(windows, not(feature = "other-system")), path = "windows/mod.rs")]

@@ -4,6 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifndef _WIN32
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
 
 #define HOLDS(condition) holds(condition, #condition, __LINE__)
 #define OK(call) HOLDS((call) == GPUHOST_OK)
@@ -49,6 +53,23 @@ static void wrong_calls(const gpuhost_host *host) {
     request.stop = cancel;
     FAILS(gpuhost_take_lease(host, &request, &lease), GPUHOST_INVALID, "not both");
     gpuhost_cancel_free(cancel), gpuhost_lease_free(NULL), gpuhost_state_free(NULL);
+}
+
+/* A child gets an error from what it has inherited, and the parent goes on as before. */
+static void forks(const gpuhost_buffer *numbers) {
+#ifndef _WIN32
+    int32_t value = 0;
+    int status = 1;
+    pid_t child = fork();
+    if (child == 0) {
+        FAILS(gpuhost_buffer_write(numbers, 0, &value, 4), GPUHOST_INVALID, "fork");
+        _exit(0);
+    }
+    HOLDS(waitpid(child, &status, 0) == child && status == 0);
+    OK(gpuhost_buffer_read(numbers, 0, &value, 4));
+    HOLDS(value == 1);
+#endif
+    (void)numbers;
 }
 
 static void compute(const gpuhost_host *host) {
@@ -98,6 +119,7 @@ static void compute(const gpuhost_host *host) {
     OK(gpuhost_download_wait(download, values, 16));
     HOLDS(values[0] == 1 && values[1] == 90 && values[2] == 90 && values[3] == 1);
     gpuhost_download_free(download);
+    forks(numbers);
 
     float pixels[2][3] = {{10, 20, -1}, {30, 40, -1}}, at[2] = {1, 0.5f}, result[4];
     OK(gpuhost_image_new(gpu, GPUHOST_R, GPUHOST_CHANNEL_F32, 2, 2, &image));

@@ -7,22 +7,15 @@ use std::sync::Arc;
 use gpuhost_plugin_api::{Error, Result, Services};
 use gpuhost_system::files::make_executable;
 
+use super::forked::CoreOfProcess;
 use super::{Host, Owner};
-use crate::cache::{Cache, Section};
 use crate::carried::{self, Carried};
-use crate::core::Core;
+use crate::core::{Core, Setup};
 use crate::folders::Folders;
-use crate::history::HistoryFile;
-use crate::leases::Leases;
-use crate::placement::Learner;
-use crate::pool::Pool;
-use crate::publications::Publications;
-use crate::runtime::Runtime;
 use crate::services::{APPLICATION, PluginServices};
-use crate::settings::SettingsFiles;
 use crate::state::{Need, State};
 use crate::supervisor;
-use crate::workers::{OutputSink, Workers};
+use crate::workers::OutputSink;
 
 type Preparation = Box<dyn FnOnce(&Services) -> Result<()> + Send>;
 
@@ -135,30 +128,12 @@ impl Builder {
     pub fn start(self) -> Result<Host> {
         gpuhost_system::process::stay_loaded();
         let folders = Folders::new(&self.name, self.home, self.plugin_folders)?;
-        let cache = Cache::new(folders.cache.clone());
-        let runtime = Arc::new(Runtime {
-            application: self.name,
-            workers: Workers::new(cache.folder(Section::Programs), self.on_output),
-            history: HistoryFile::new(cache.clone()),
-            cache,
-            settings: SettingsFiles::new(&folders),
-            events: Default::default(),
-            in_process: self.in_process,
-        });
-        let (state, publications) =
-            (Arc::new(State::new(runtime.clone())), Arc::<Publications>::default());
-        let pool = Pool::new(folders.leases.clone());
-        let leases = Leases::new(pool, runtime.clone(), state.clone(), publications.clone());
-        let registration = Default::default();
-        let learner = Learner::new(runtime.cache.clone(), &runtime.application);
-        let core =
-            Arc::new(Core { runtime, folders, state, publications, registration, leases, learner });
+        let (on_output, in_process) = (self.on_output, self.in_process);
+        let setup = Setup { application: self.name, folders, on_output, in_process };
+        let core = Core::new(setup.clone(), State::new);
         let own = PluginServices::new(&core, APPLICATION, Default::default());
-        let host = Host(Arc::new(Owner {
-            services: Services::with_placer(own.clone(), own.clone()),
-            own,
-            core,
-        }));
+        let services = Services::direct(own.clone());
+        let host = Host(Arc::new(Owner { core: CoreOfProcess::new(core), setup, own, services }));
 
         let (state, core) = (&host.core().state, Arc::downgrade(host.core()));
         state.awaited(|| self.preparations.into_iter().try_for_each(|prepare| prepare(&host)))?;

@@ -4,7 +4,8 @@ use std::sync::mpsc::{Receiver, TryRecvError, channel};
 
 use gpuhost_plugin_api::wire::Cards;
 use gpuhost_plugin_api::{DeviceId, Error, Result, Source, Wait};
-use parking_lot::Mutex;
+use gpuhost_system::fork::ProcessLocal;
+use gpuhost_system::sync::Mutex;
 
 use super::Host;
 use crate::contexts::{Terms, Wanted};
@@ -33,7 +34,8 @@ pub struct BuildReport {
 /// this lets them finish unwatched.
 #[derive(Debug)]
 pub struct Builds {
-    reports: Receiver<BuildReport>,
+    /// In a forked child, none will come.
+    reports: ProcessLocal<Receiver<BuildReport>>,
     finished: bool,
 }
 
@@ -41,7 +43,8 @@ impl Builds {
     /// The reports that have come since the last look. Never blocks.
     pub fn ready(&mut self) -> impl Iterator<Item = BuildReport> + '_ {
         std::iter::from_fn(|| {
-            let report = self.reports.try_recv();
+            let report =
+                self.reports.get().map_or(Err(TryRecvError::Disconnected), Receiver::try_recv);
             self.finished = matches!(report, Err(TryRecvError::Disconnected));
             report.ok()
         })
@@ -57,7 +60,9 @@ impl Iterator for Builds {
     type Item = BuildReport;
 
     fn next(&mut self) -> Option<BuildReport> {
-        self.reports.recv().inspect_err(|_| self.finished = true).ok()
+        let report = self.reports.get().and_then(|reports| reports.recv().ok());
+        self.finished = report.is_none();
+        report
     }
 }
 
@@ -93,7 +98,7 @@ impl Host {
         let thread = std::thread::Builder::new().name("gpuhost-build".into());
         thread
             .spawn(build_all)
-            .map(|_| Builds { reports, finished: false })
+            .map(|_| Builds { reports: ProcessLocal::new(reports), finished: false })
             .map_err(|cause| Error::io("start a thread", cause))
     }
 
@@ -112,7 +117,7 @@ fn build(core: &Core, id: &DeviceId, source: &Source) -> BuildReport {
         let contexts = contexts.ok_or_else(|| Error::invalid("software builds no programs"))?;
         let hang_timeout = plan.snapshot.inputs.loaded.settings.hang_timeout;
         let terms = Terms { hang_timeout, booking: None, is_scoped: false, stopped_by: None };
-        let lease = contexts.lease(Wanted::Empty, terms, hang_timeout);
+        let lease = contexts.lease(Wanted::PreferredOrEmpty(None), terms, hang_timeout);
         core.state.send(Message::Refresh);
         lease.private_context().build(source).map(|it| (it.was_cached(), it.log().to_owned()))
     });

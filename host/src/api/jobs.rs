@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gpuhost_plugin_api::wire::{JobInput, JobObserver, Jobs};
 use gpuhost_plugin_api::{Error, ErrorKind, Job, JobCall, JobReport, Request, Result};
-use parking_lot::Mutex;
+use gpuhost_system::sync::Mutex;
 
 use super::Host;
 use crate::plugins::field_value;
@@ -101,6 +101,7 @@ impl Host {
 
     /// Runs a job on this thread. A plugin whose job panics is stopped and listed as failed.
     pub fn run_job(&self, run: JobRun) -> Result<JobOutcome> {
+        self.0.core.original().ok_or_else(|| Error::inherited("host"))?;
         let JobRun { mut input, request, progress } = run;
         let running = self.core().state.started(Need::Plugins).running.clone();
         let found = running.iter().find_map(|plugin| {

@@ -6,6 +6,7 @@ mod checks;
 mod choices;
 mod diagnosis;
 mod drivers;
+mod forked;
 mod jobs;
 mod kernel_cache;
 mod sharing;
@@ -24,16 +25,17 @@ pub use self::builder::Builder;
 pub use self::builds::{BuildReport, Builds};
 pub use self::diagnosis::{Diagnosis, Problem};
 pub use self::drivers::{DriverState, DriverStatus};
+use self::forked::CoreOfProcess;
 pub use self::jobs::{JobOutcome, JobRun};
 pub use self::kernel_cache::CacheUsage;
 pub use self::sharing::LeaseStatus;
 pub use self::status::Status;
 pub use self::timings::{DeviceTimings, WorkTimings};
-use crate::core::Core;
+use crate::core::{Core, Setup};
 use crate::events::Event;
 use crate::registry::Stage;
 use crate::services::PluginServices;
-use crate::state::{Message, Need, Snapshot};
+use crate::state::{Message, Need, Snapshot, State};
 
 /// How long dropping a host waits for its plugins to stop.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -46,11 +48,14 @@ const VERDICT_TIMEOUT: Duration = Duration::from_millis(1500);
 /// It dereferences to the [`Services`] that plugins get too: [`run`](Services::run),
 /// [`lease`](Services::lease), [`lookup`](Services::lookup) and the rest. Clones share one host,
 /// which stops its plugins, in reverse order, when the last is dropped.
+///
+/// In a forked child it has no device: `run` works in software, and says why. Start a new host there.
 #[derive(Clone)]
 pub struct Host(Arc<Owner>);
 
 struct Owner {
-    core: Arc<Core>,
+    core: CoreOfProcess,
+    setup: Setup,
     own: Arc<PluginServices>,
     services: Services,
 }
@@ -77,6 +82,9 @@ impl Host {
         let events = runtime.events.subscribe(|| state.published().events_since(None));
         state.snapshot(Need::Plugins);
         state.send(Message::Refresh);
+        if self.0.core.original().is_none() {
+            runtime.events.close();
+        }
         events
     }
 
@@ -92,7 +100,7 @@ impl Host {
     }
 
     fn core(&self) -> &Arc<Core> {
-        &self.0.core
+        self.0.core.get(&self.0.setup)
     }
 }
 
@@ -110,29 +118,28 @@ impl std::fmt::Debug for Host {
     }
 }
 
-impl Owner {
-    fn wait_while(&self, timeout: Duration, goes_on: impl Fn(&Snapshot) -> bool) {
-        let (state, mut deadline) = (&self.core.state, Deadline::after(timeout));
-        while let (snapshot, Some(step)) = (state.published(), deadline.next_step())
-            && goes_on(&snapshot)
-            && state.wait(&snapshot, step).is_ok()
-        {}
-    }
+fn wait_while(state: &State, timeout: Duration, goes_on: impl Fn(&Snapshot) -> bool) {
+    let mut deadline = Deadline::after(timeout);
+    while let (snapshot, Some(step)) = (state.published(), deadline.next_step())
+        && goes_on(&snapshot)
+        && state.wait(&snapshot, step).is_ok()
+    {}
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let Core { runtime, state, leases, learner, .. } = &*self.core;
+        let Some(core) = self.core.original() else { return };
+        let Core { runtime, state, leases, learner, .. } = &**core;
         learner.save();
         let is_wanted = |stage| {
             stage == Stage::Retrying || (stage == Stage::Verifying && leases.has_given_up())
         };
-        self.wait_while(VERDICT_TIMEOUT, |it| {
+        wait_while(state, VERDICT_TIMEOUT, |it| {
             it.drivers().iter().any(|driver| is_wanted(driver.stage))
         });
         runtime.workers.close();
         state.send(Message::Stop);
-        self.wait_while(SHUTDOWN_TIMEOUT, |_| true);
+        wait_while(state, SHUTDOWN_TIMEOUT, |_| true);
         self.own.close();
         runtime.workers.linger();
     }

@@ -9,13 +9,15 @@ use gpuhost_plugin_api::backend::{Command, ResourceId, SharedMemory};
 use gpuhost_plugin_api::wire::Resource;
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
 use gpuhost_system::Handle;
+use gpuhost_system::fork::ProcessLocal;
 use gpuhost_worker::memory::{self, Named};
-use gpuhost_worker::protocol::Owner;
+use gpuhost_worker::protocol::LeaseId;
 
-use super::ledger::Shortage;
+use super::accounts::Shortage;
+use super::ledger::Owner;
 use super::link::Link;
-use super::this_thread;
 use super::watchdog::Watchdog;
+use crate::caller::this_thread;
 
 type Opener = Box<dyn Fn(Arc<Watchdog>) -> Result<Box<dyn Link>> + Send + Sync>;
 
@@ -55,14 +57,18 @@ impl Connection {
 
     /// A new id that stands for no device memory.
     pub fn name(self: &Arc<Self>) -> Arc<Held> {
-        Arc::new(Held { connection: self.clone(), id: self.new_id(), bytes: 0 })
+        Arc::new(Held { connection: ProcessLocal::new(self.clone()), id: self.new_id(), bytes: 0 })
     }
 
-    /// A new id that stands for `bytes`, if `owner` may allocate that much.
-    pub fn reserve(self: &Arc<Self>, owner: Owner, bytes: u64) -> Result<Arc<Held>, Shortage> {
+    /// A new id that stands for `bytes`, if the lease may allocate that much.
+    pub fn reserve(
+        self: &Arc<Self>,
+        lease: Option<LeaseId>,
+        bytes: u64,
+    ) -> Result<Arc<Held>, Shortage> {
         let id = self.new_id();
-        self.watchdog.ledger(|ledger| ledger.allocate(owner, id, bytes))?;
-        Ok(Arc::new(Held { connection: self.clone(), id, bytes }))
+        self.watchdog.accounts().allocate(lease, id, bytes)?;
+        Ok(Arc::new(Held { connection: ProcessLocal::new(self.clone()), id, bytes }))
     }
 
     /// New memory that both the application and the device reach.
@@ -102,7 +108,7 @@ impl Opening {
 
 /// Something on the device, released when this is dropped.
 pub struct Held {
-    connection: Arc<Connection>,
+    connection: ProcessLocal<Arc<Connection>>,
     pub id: ResourceId,
     bytes: u64,
 }
@@ -115,8 +121,11 @@ impl Resource for Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.connection.watchdog.ledger(|ledger| ledger.release(self.id, self.bytes));
-        let nobody = Owner { lease: None, thread: this_thread() };
-        let _ = self.connection.opened().map(|it| it.submit(nobody, &Command::Release(self.id)));
+        let Some(connection) = self.connection.get() else { return };
+        connection.watchdog.accounts().release(self.id, self.bytes);
+        if let Some(link) = connection.opened() {
+            let nobody = Owner { lease: None, thread: this_thread() };
+            let _ = link.submit(nobody, &Command::Release(self.id));
+        }
     }
 }

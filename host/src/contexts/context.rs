@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpuhost_plugin_api::backend::Command;
 use gpuhost_plugin_api::{Error, Result};
-use gpuhost_worker::protocol::{Owner, Ticket};
+use gpuhost_worker::protocol::Ticket;
 
 use super::Target;
+use super::background::Background;
 use super::connection::Connection;
+use super::ledger::Owner;
 use super::link::Link;
 use super::programs::Programs;
 use super::transfer::Transfers;
@@ -20,6 +22,7 @@ pub struct DeviceContext {
     pub connection: Arc<Connection>,
     pub programs: Programs,
     pub transfers: Transfers,
+    pub background: Background,
     /// Each handle that the application or a plugin has holds a reference to this.
     pub users: Arc<()>,
     in_process: bool,
@@ -38,6 +41,7 @@ impl DeviceContext {
             serial: gpuhost_system::unique(),
             programs: Programs::new(runtime.clone(), target.clone(), connection.clone()),
             transfers: Transfers::new(connection.clone(), &target.raw, runtime.in_process),
+            background: Background::new(connection.clone()),
             target,
             connection,
             users,

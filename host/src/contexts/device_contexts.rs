@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gpuhost_plugin_api::Context;
-use gpuhost_worker::protocol::{LeaseId, Owner, ThreadKey, Ticket};
-use parking_lot::Mutex;
+use gpuhost_plugin_api::{Context, Result};
+use gpuhost_system::sync::Mutex;
+use gpuhost_worker::protocol::{LeaseId, Ticket};
 
+use super::Target;
+use super::accounts::{CallKind, Terms};
 use super::connection::Opening;
 use super::context::DeviceContext;
 use super::handle::ContextHandle;
 use super::health::Health;
-use super::ledger::Terms;
+use super::ledger::Owner;
 use super::link::Link;
 use super::watchdog::Watchdog;
-use super::{Target, this_thread};
+use crate::caller::{ThreadKey, this_thread};
 use crate::runtime::Runtime;
 
 pub struct DeviceContexts {
@@ -27,7 +29,10 @@ pub struct DeviceContexts {
 #[derive(Default)]
 struct List {
     entries: Vec<Entry>,
+    leases_begun: u64,
     leases_ended: u64,
+    /// The activity that was last asked for, and since when that has been the answer.
+    last_seen: Option<(Activity, Instant)>,
 }
 
 struct Entry {
@@ -41,13 +46,15 @@ struct Entry {
 pub enum Wanted {
     /// The first of these serials that is alive, else an unleased one, best one that holds data.
     Preferring([Option<u64>; 2]),
-    /// One that holds nobody's data, for work that may lose it.
-    Empty,
+    /// For work that may lose its context: the one with this serial, else one that holds nobody's
+    /// data.
+    PreferredOrEmpty(Option<u64>),
 }
 
 /// What a device has done for this host so far.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Activity {
+    pub leases_begun: u64,
     /// Not counting nested ones, whose end frees nothing.
     pub leases_ended: u64,
     /// The sum of its contexts' finished tickets.
@@ -99,13 +106,17 @@ impl DeviceContexts {
     ) -> ContextLease {
         let rank = |Entry { context, leases, .. }: &Entry| match wanted {
             _ if !context.is_alive() => None,
-            Wanted::Empty => (*leases == 0 && !context.is_kept()).then_some((0, false)),
+            Wanted::PreferredOrEmpty(serial) if serial == Some(context.serial) => Some((0, false)),
+            Wanted::PreferredOrEmpty(_) => {
+                (*leases == 0 && !context.is_kept()).then_some((1, false))
+            }
             Wanted::Preferring(serials) => {
                 let place = serials.iter().position(|it| *it == Some(context.serial));
                 place.or((*leases == 0).then_some(serials.len())).map(|it| (it, !context.is_kept()))
             }
         };
-        let entries = &mut self.list.lock().entries;
+        let List { entries, leases_begun, .. } = &mut *self.list.lock();
+        *leases_begun += 1;
         let best = entries.iter().enumerate().filter_map(|(at, it)| Some((rank(it)?, at))).min();
         if best.is_none() {
             let context = Arc::new(self.health.new_context(usual_hang_timeout));
@@ -114,23 +125,28 @@ impl DeviceContexts {
         let at = best.map_or(entries.len() - 1, |(_, at)| at);
         entries[at].leases += 1;
         let context = entries[at].context.clone();
-        let id = context.connection.watchdog.ledger(|it| it.begin_lease(terms, this_thread()));
+        let id = context.connection.watchdog.accounts().begin_lease(terms, this_thread());
+        context.connection.watchdog.ledger().begin_lease(id);
         ContextLease { device: self.clone(), context, id, is_new: best.is_none() }
     }
 
-    pub fn activity(&self) -> Activity {
+    /// What the device has done, and for how long that has been seen not to change.
+    pub fn activity(&self) -> (Activity, Duration) {
         let list = self.list.lock();
         let contexts: Vec<_> =
             list.entries.iter().map(|it| it.context.connection.clone()).collect();
-        let mut activity = Activity { leases_ended: list.leases_ended, ..Activity::default() };
+        let List { leases_begun, leases_ended, .. } = *list;
+        let mut activity = Activity { leases_begun, leases_ended, ..Activity::default() };
         drop(list);
         for connection in contexts.iter().filter(|it| it.alive().is_ok()) {
             let finished = connection.opened().map_or(0, Link::finished);
             activity.commands += finished;
-            activity.is_working |=
-                connection.watchdog.ledger(|it| it.at_work(finished).count() > 0);
+            activity.is_working |= connection.watchdog.accounts().is_at_work(finished);
         }
-        activity
+        let last_seen = &mut self.list.lock().last_seen;
+        last_seen.take_if(|(seen, _)| *seen != activity);
+        let (_, since) = last_seen.get_or_insert((activity, Instant::now()));
+        (activity, since.elapsed())
     }
 
     /// Ends the contexts that nothing has needed for `idle`, and returns whether any is left.
@@ -162,7 +178,11 @@ pub struct Holder(Arc<Watchdog>, LeaseId);
 
 impl Holder {
     pub fn includes(&self, thread: ThreadKey) -> bool {
-        self.0.ledger(|ledger| ledger.is_held_by(self.1, thread))
+        self.0.accounts().is_held_by(self.1, thread)
+    }
+
+    pub fn pass_to(&self, thread: ThreadKey) {
+        self.0.accounts().pass_to(self.1, thread);
     }
 }
 
@@ -190,34 +210,32 @@ impl ContextLease {
     }
 
     fn handle(&self, user: Option<Arc<()>>) -> Context {
-        let handle = ContextHandle { context: self.context.clone(), lease: self.id, _user: user };
+        let handle = ContextHandle::new(self.context.clone(), self.id, user);
         Context::new(Arc::new(handle), self.context.serial, self.device.target.shown.clone())
     }
 
-    /// Waits for its work, and returns whether there was some and the device has survived it.
-    fn drain(&self, link: &dyn Link) -> bool {
-        let (watchdog, lease) = (&self.context.connection.watchdog, Some(self.id));
-        let owner = Owner { lease, thread: this_thread() };
-        let marker = self.context.mark_native_work(link, owner).ok().flatten();
-        let queued = watchdog.ledger(|ledger| {
-            ledger.begin_call(owner, std::iter::empty(), None);
-            ledger.end_call(owner, marker);
-            ledger.take_queued(self.id)
-        });
+    /// Waits for its own work.
+    fn drain(&self, link: &dyn Link) -> Result<()> {
+        let watchdog = &self.context.connection.watchdog;
+        let owner = Owner { lease: Some(self.id), thread: this_thread() };
+        self.context.mark_native_work(link, owner)?;
+        let tickets = watchdog.ledger().tickets_of(self.id);
+        watchdog.accounts().begin_call(owner.lease, CallKind::Commands);
         // The latest first, since the others have mostly finished by then.
-        let has_finished = |ticket| link.wait(ticket, true).is_ok();
-        queued.is_some_and(|queued| queued.into_iter().chain(marker).rev().all(has_finished))
-            && watchdog.alive().is_ok()
+        tickets.into_iter().rev().try_for_each(|ticket| link.wait(ticket))?;
+        watchdog.alive()
     }
 }
 
 impl Drop for ContextLease {
     fn drop(&mut self) {
         let connection = &self.context.connection;
-        if connection.opened().is_some_and(|link| self.drain(link)) {
+        let has_survived = connection.opened().is_some_and(|link| self.drain(link).is_ok());
+        connection.watchdog.ledger().end_lease(self.id);
+        let has_worked = connection.watchdog.accounts().end_lease(self.id);
+        if has_worked && has_survived {
             self.device.health.note_success();
         }
-        connection.watchdog.ledger(|ledger| ledger.end_lease(self.id));
 
         let mut list = self.device.list.lock();
         let Some(at) = list.entries.iter().position(|it| Arc::ptr_eq(&it.context, &self.context))

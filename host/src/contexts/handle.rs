@@ -1,116 +1,133 @@
 //! What the host does when a [`Context`](gpuhost_plugin_api::Context) is called.
+//!
+//! Every call starts at [`ContextHandle::context`], which refuses a forked child.
 
-use std::iter::{empty, once};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, SharedMemory, Span};
-use gpuhost_plugin_api::wire::{BuildOutcome, ContextApi, Object, Resource};
+use gpuhost_plugin_api::interface::Interface;
+use gpuhost_plugin_api::wire::{BuildOutcome, ContextApi, ContextTasks, Object, Resource};
 use gpuhost_plugin_api::{DeviceId, DeviceInfo, Error, ErrorKind, Result, Source};
-use gpuhost_worker::protocol::{LeaseId, Owner, Ticket, memory_in, memory_of};
+use gpuhost_system::fork::ProcessLocal;
+use gpuhost_worker::protocol::{LeaseId, Ticket};
 
+use super::accounts::{CallKind, Shortage};
 use super::connection::Held;
 use super::context::DeviceContext;
-use super::ledger::{Ledger, Shortage, Waited};
+use super::ledger::{Owner, Report};
 use super::link::{Link, OwnedLink};
-use super::this_thread;
+use crate::caller::this_thread;
 
 /// A context as one lease gave it out. It goes on working after that lease has ended.
 pub struct ContextHandle {
-    pub context: Arc<DeviceContext>,
-    pub lease: LeaseId,
+    context: ProcessLocal<Arc<DeviceContext>>,
+    lease: LeaseId,
     /// See [`DeviceContext::users`]. The host's own handles have none.
-    pub _user: Option<Arc<()>>,
+    user: Option<Arc<()>>,
 }
 
-/// A call that is under way, and so counts as its owner's work.
-struct Call<'a> {
-    handle: &'a ContextHandle,
-    owner: Owner,
-    /// The ticket of the command that it leaves unfinished, or of the one that ends last.
-    queued: Option<Ticket>,
+/// A call that is under way, and so counts as its lease's work.
+pub(super) struct Call<'a> {
+    pub context: &'a DeviceContext,
+    pub owner: Owner,
+    kind: CallKind,
     /// A ticket that none of its commands comes after, if one is known before the latest of all.
-    last: Option<Ticket>,
+    pub last: Option<Ticket>,
+}
+
+impl<'a> Call<'a> {
+    fn begin(context: &'a DeviceContext, owner: Owner, kind: CallKind) -> Self {
+        context.connection.watchdog.accounts().begin_call(owner.lease, kind);
+        Call { context, owner, kind, last: None }
+    }
+
+    fn link(&self) -> Result<OwnedLink<'a>> {
+        Ok(OwnedLink { link: self.context.connection.link()?, owner: self.owner })
+    }
 }
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        let link = self.handle.opened();
-        let last = self.queued.or(self.last).or_else(|| link.map(Link::last));
-        let finished = self.queued.and(link).map_or(0, Link::finished);
-        self.handle.ledger(|ledger| {
-            ledger.end_call(self.owner, last);
-            if let Some(ticket) = self.queued {
-                ledger.queued(self.owner, ticket, finished);
-            }
-        });
-    }
-}
-
-impl Call<'_> {
-    fn link(&self) -> Result<OwnedLink<'_>> {
-        Ok(OwnedLink { link: self.handle.context.connection.link()?, owner: self.owner })
+        let connection = &self.context.connection;
+        let last = self.last.or_else(|| connection.opened().map(Link::last));
+        connection.watchdog.accounts().end_call(self.owner.lease, self.kind, last);
     }
 }
 
 impl ContextHandle {
-    fn ledger<T>(&self, access: impl FnOnce(&mut Ledger) -> T) -> T {
-        self.context.connection.watchdog.ledger(access)
+    pub fn new(context: Arc<DeviceContext>, lease: LeaseId, user: Option<Arc<()>>) -> Self {
+        ContextHandle { context: ProcessLocal::new(context), lease, user }
     }
 
-    fn opened(&self) -> Option<&dyn Link> {
-        self.context.connection.opened()
+    pub(super) fn context(&self) -> Result<&Arc<DeviceContext>> {
+        self.context.get().ok_or_else(|| Error::inherited("device's context"))
     }
 
-    fn caller(&self) -> Owner {
-        self.ledger(|ledger| ledger.caller(self.lease, this_thread()))
+    /// Who makes a call on the context itself.
+    pub(super) fn caller(&self) -> Result<Owner> {
+        let thread = this_thread();
+        let lease =
+            self.context()?.connection.watchdog.accounts().lease_of_call(self.lease, thread);
+        Ok(Owner { lease, thread })
     }
 
     /// A call that is made on the context itself.
-    fn begin(&self) -> Call<'_> {
-        let owner = self.caller();
-        self.ledger(|ledger| ledger.begin_call(owner, empty(), None));
-        Call { handle: self, owner, queued: None, last: None }
+    pub(super) fn begin(&self, kind: CallKind) -> Result<Call<'_>> {
+        Ok(Call::begin(self.context()?, self.caller()?, kind))
     }
 
     /// A call that is made through a kernel, a buffer or an image, and names `memory`.
-    fn begin_on(&self, memory: impl Iterator<Item = ResourceId>, is_read: bool) -> Call<'_> {
-        let read_after = is_read.then(|| self.opened().map(Link::last)).flatten();
-        let owner = self.ledger(|ledger| {
-            let memory: Vec<_> = memory.map(|id| ledger.whole(id)).collect();
-            let owner = ledger.owner(self.lease, this_thread(), memory.iter().copied());
-            ledger.begin_call(owner, memory.iter().copied(), read_after);
-            owner
-        });
-        Call { handle: self, owner, queued: None, last: None }
+    fn begin_on(&self, memory: &mut [ResourceId]) -> Result<Call<'_>> {
+        let (context, thread) = (self.context()?, this_thread());
+        let watchdog = &context.connection.watchdog;
+        let ledger = watchdog.ledger();
+        for id in &mut *memory {
+            *id = ledger.whole(*id);
+        }
+        drop(ledger);
+        let lease = watchdog.accounts().lease_of_command(self.lease, thread, memory);
+        Ok(Call::begin(context, Owner { lease, thread }, CallKind::Commands))
     }
 
-    fn outcome(&self, listener: Owner, waited: &Waited) -> Result<()> {
-        self.ledger(|ledger| ledger.outcome(listener, waited))?;
-        // After a fault no more answers are taken, so one that tells of a failure may be unread.
-        self.alive()
+    /// Returns the error of a report, and notes that the caller has it.
+    fn deliver(&self, report: Option<Report>) -> Result<()> {
+        let Some(report) = report else { return Ok(()) };
+        self.context()?.connection.watchdog.ledger().note_returned(&report);
+        Err(report.error)
     }
 
-    fn out_of_memory(&self, bytes: u64, Shortage { held, limit, is_booked }: Shortage) -> Error {
-        let (whose, first) = match is_booked {
-            true => ("that the lease booked", "Book more memory"),
-            false => ("that the device has", "Drop buffers"),
-        };
-        let ([bytes, held, limit], name) =
-            ([bytes, held, limit].map(ByteSize), self.context.target.name());
-        let message = format!(
-            "cannot allocate {bytes} on {name}: the context holds {held} of the {limit} {whose}"
-        );
-        Error::new(ErrorKind::OutOfMemory, message)
-            .with_advice(format!("{first}, or split the work into smaller pieces."))
+    /// Drops launches. With `is_own`, those of this thread are its own to drop.
+    pub(super) fn cancel_launches(&self, is_own: bool) -> Result<()> {
+        let connection = &self.context()?.connection;
+        let Some(link) = connection.opened() else { return connection.alive() };
+        let (thread, up_to) = (this_thread(), link.last());
+        let lease = connection.watchdog.accounts().cancelled_lease(self.lease, thread);
+        if is_own {
+            connection.watchdog.ledger().note_own_cancel(Owner { lease, thread }, up_to);
+        }
+        link.cancel(lease, up_to)
     }
+}
+
+fn out_of_memory(device: &str, bytes: u64, Shortage { held, limit, is_booked }: Shortage) -> Error {
+    let (whose, first) = match is_booked {
+        true => ("that the lease booked", "Book more memory"),
+        false => ("that the device has", "Drop buffers"),
+    };
+    let [bytes, held, limit] = [bytes, held, limit].map(ByteSize);
+    let message = format!(
+        "cannot allocate {bytes} on {device}: the context holds {held} of the {limit} {whose}"
+    );
+    Error::new(ErrorKind::OutOfMemory, message)
+        .with_advice(format!("{first}, or split the work into smaller pieces."))
 }
 
 /// Room for a buffer or an image.
 struct Reserved {
     id: ResourceId,
     held: Option<Arc<Held>>,
-    context: Arc<DeviceContext>,
+    context: ProcessLocal<Arc<DeviceContext>>,
 }
 
 impl Resource for Reserved {
@@ -122,54 +139,71 @@ impl Resource for Reserved {
 impl Drop for Reserved {
     fn drop(&mut self) {
         drop(self.held.take());
-        self.context.transfers.direct.iter().for_each(|direct| direct.release(self.id));
+        if let Some(context) = self.context.get()
+            && let Some(direct) = &context.transfers.direct
+        {
+            direct.release(self.id);
+        }
     }
 }
 
 impl ContextApi for ContextHandle {
     fn device(&self) -> Result<(DeviceId, DeviceInfo)> {
-        Ok((*self.context.target.shown).clone())
+        Ok((*self.context()?.target.shown).clone())
     }
 
     fn alive(&self) -> Result<()> {
-        self.context.connection.alive()
+        self.context()?.connection.alive()
     }
 
     fn available_memory(&self) -> Result<u64> {
-        let caller = self.alive().map(|()| self.caller())?;
-        Ok(self.ledger(|ledger| ledger.nearest_limit(caller).available()))
+        self.alive()?;
+        let lease = self.caller()?.lease;
+        Ok(self.context()?.connection.watchdog.accounts().nearest_limit(lease).available())
     }
 
     fn reserve(&self, bytes: u64) -> Result<Arc<dyn Resource>> {
         self.alive()?;
-        let reserved = self.context.connection.reserve(self.caller(), bytes);
-        let held = reserved.map_err(|shortage| self.out_of_memory(bytes, shortage))?;
-        Ok(Arc::new(Reserved { id: held.id, held: Some(held), context: self.context.clone() }))
+        let context = self.context()?;
+        let reserved = context.connection.reserve(self.caller()?.lease, bytes);
+        let held = reserved.map_err(|it| out_of_memory(&context.target.name(), bytes, it))?;
+        let context = ProcessLocal::new(context.clone());
+        Ok(Arc::new(Reserved { id: held.id, held: Some(held), context }))
     }
 
     fn share(&self, bytes: usize) -> Result<(ResourceId, SharedMemory)> {
-        let _call = self.begin();
-        self.context.connection.share(bytes)
+        let call = self.begin(CallKind::Commands)?;
+        call.context.connection.share(bytes)
     }
 
     fn build(&self, source: &Source) -> Result<(Arc<dyn Resource>, BuildOutcome)> {
-        let _call = self.alive().map(|()| self.begin())?;
-        let (program, outcome) = self.context.programs.build(source)?;
+        self.alive()?;
+        let call = self.begin(CallKind::Build)?;
+        let (program, outcome) = call.context.programs.build(source)?;
         Ok((program, outcome))
     }
 
     fn submit(&self, command: &Command) -> Result<u64> {
-        let mut call = self.begin_on(memory_of(command), matches!(command, Command::Read { .. }));
+        let mut memory = Vec::new();
+        command.accesses(|id, _| memory.push(id));
+        let mut call = self.begin_on(&mut memory)?;
+        let accounts = || call.context.connection.watchdog.accounts();
+        if matches!(command, Command::Launch(_)) && accounts().is_stopped(call.owner.lease) {
+            return Err(Error::new(ErrorKind::Cancelled, "the request was stopped"));
+        }
         let ticket = call.link()?.submit(command)?;
-        Ok(*call.queued.insert(ticket))
+        call.last = Some(ticket);
+        Ok(ticket)
     }
 
     fn call(&self, command: &Command) -> Result<Reply> {
-        let call = self.begin_on(empty(), false);
-        match (command, &self.context.transfers.direct) {
-            (Command::Native(_), _) => self.context.lend_native()?,
+        let call = self.begin_on(&mut [])?;
+        match (command, &call.context.transfers.direct) {
+            (Command::Native(_), _) => call.context.lend_native()?,
             (&Command::CreateView { id, buffer, .. }, _) => {
-                self.ledger(|it| it.add_view(id, buffer))
+                let mut ledger = call.context.connection.watchdog.ledger();
+                let whole = ledger.whole(buffer);
+                ledger.wholes.insert(id, whole);
             }
             (&Command::CreateBuffer { id, len, zeroed }, Some(direct)) => {
                 if let Some(reply) = direct.create(id, len, zeroed) {
@@ -182,52 +216,43 @@ impl ContextApi for ContextHandle {
     }
 
     fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {
-        let mut call = self.begin_on(once(memory_in(&to)), false);
-        let link = call.link()?;
-        let ticket = self.context.transfers.write(link, to, data, pitch)?;
-        // A direct copy queues nothing, and gives a finished ticket that may be another lease's.
-        call.queued = Some(ticket).filter(|&it| it > link.link.finished());
+        let mut call = self.begin_on(&mut [to.memory()])?;
+        call.last = Some(call.context.transfers.write(call.link()?, to, data, pitch)?);
         Ok(())
     }
 
     fn read(&self, from: Span, data: &mut [u8], pitch: usize) -> Result<()> {
-        let call = self.begin_on(once(memory_in(&from)), true);
-        let link = call.link()?;
-        let began_at = link.link.finished();
-        let up_to = self.context.transfers.read(link, from, data, pitch)?;
-        self.outcome(call.owner, &Waited { began_at, up_to, own: None })
+        let call = self.begin_on(&mut [from.memory()])?;
+        let tickets = call.context.transfers.read(call.link()?, from, data, pitch)?;
+        let mut first_error = Ok(());
+        for ticket in tickets {
+            let report = call.context.connection.watchdog.ledger().report_on(ticket);
+            first_error = first_error.and(self.deliver(report));
+        }
+        first_error
     }
 
     fn wait(&self, ticket: u64, block: bool) -> Result<bool> {
-        let Some(link) = self.opened() else { return self.alive().map(|()| true) };
-        let waited =
-            Waited { began_at: link.finished(), up_to: ticket, own: Some(ticket..=ticket) };
-        if !link.wait(ticket, block)? {
+        let link = self.context()?.connection.opened();
+        if !block && !link.map_or(Ok(true), |link| link.poll(ticket))? {
             return Ok(false);
         }
-        let waiter = self.ledger(|ledger| ledger.waiter(self.lease, this_thread(), ticket));
-        self.outcome(waiter, &waited).map(|()| true)
+        self.deliver(self.report(ticket, false)?).map(|()| true)
     }
 
     fn finish(&self) -> Result<()> {
-        let Some(link) = self.opened() else { return self.alive() };
-        let (mut call, began_at) = (self.begin(), link.finished());
-        let up_to = self.context.mark_native_work(link, call.owner)?.unwrap_or_else(|| link.last());
-        call.last = Some(up_to);
-        link.wait_all(up_to)?;
-        self.outcome(call.owner, &Waited { began_at, up_to, own: None })
+        self.deliver(self.report(self.latest()?, true)?)
     }
 
     fn cancel(&self) -> Result<()> {
-        let Some(link) = self.opened() else { return self.alive() };
-        let (thread, tickets) = (this_thread(), link.finished()..=link.last());
-        let lease = self.ledger(|ledger| ledger.cancelled_lease(self.lease, thread));
-        link.cancel(lease, *tickets.end())?;
-        self.ledger(|ledger| ledger.cancelled(lease, thread, tickets));
-        Ok(())
+        self.cancel_launches(true)
     }
 
-    fn extension(&self, _name: &str, _revision: u32) -> Result<Option<Object>> {
-        Ok(None)
+    fn extension(&self, name: &str, revision: u32) -> Result<Option<Object>> {
+        if (name, revision) != (<dyn ContextTasks>::NAME, <dyn ContextTasks>::REVISION) {
+            return Ok(None);
+        }
+        let twin = ContextHandle::new(self.context()?.clone(), self.lease, self.user.clone());
+        Ok(Some(Object::new::<dyn ContextTasks>(&(Arc::new(twin) as _))))
     }
 }

@@ -7,13 +7,13 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result};
-use parking_lot::Mutex;
+use gpuhost_system::sync::Mutex;
 
 use super::Target;
+use super::accounts::Accounts;
 use super::connection::Connection;
 use super::context::DeviceContext;
 use super::in_process::InProcess;
-use super::ledger::Ledger;
 use super::link::Link;
 use super::remote::Remote;
 use super::watchdog::{Observer, Watchdog};
@@ -99,8 +99,8 @@ impl Health {
     pub fn new_context(self: &Arc<Self>, usual_hang_timeout: Duration) -> DeviceContext {
         let (users, opener) = (Arc::new(()), self.clone());
         let observer = ContextObserver { health: self.clone(), users: Arc::downgrade(&users) };
-        let ledger = Ledger::new(self.target.raw.memory_bytes, usual_hang_timeout);
-        let watchdog = Watchdog::new(self.target.name(), ledger, Box::new(observer));
+        let accounts = Accounts::new(self.target.raw.memory_bytes, usual_hang_timeout);
+        let watchdog = Watchdog::new(self.target.name(), accounts, Box::new(observer));
         let connection = Connection::new(watchdog, Box::new(move |it| opener.open(it)));
         DeviceContext::new(&self.runtime, self.target.clone(), connection, users)
     }

@@ -3,11 +3,13 @@
 use gpuhost_plugin_api::Result;
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, SharedMemory};
 use gpuhost_system::Handle;
-use gpuhost_worker::protocol::{LeaseId, Owner, Ticket};
+use gpuhost_worker::protocol::{LeaseId, Ticket};
 
-/// An open device. Any error of `wait` and `cancel` means that it is lost.
+use super::ledger::Owner;
+
+/// An open device. Any error of a wait or of `cancel` means that it is lost.
 pub trait Link: Send + Sync {
-    /// Queues a command.
+    /// Queues a command, and enters it in the ledger.
     fn submit(&self, owner: Owner, command: &Command) -> Result<Ticket>;
     /// Sends a command and waits for its reply.
     fn call(&self, command: &Command) -> Result<Reply>;
@@ -21,21 +23,13 @@ pub trait Link: Send + Sync {
     fn has_finished(&self, ticket: Ticket) -> bool {
         self.finished() >= ticket
     }
-    /// Whether a command, and so each that it depends on, has finished, after waiting for that if
-    /// `block` is set. The ledger then has those of them that did not run.
-    fn wait(&self, ticket: Ticket, block: bool) -> Result<bool>;
-    /// Waits until one of some commands, oldest first, has finished.
-    fn wait_any(&self, tickets: &[Ticket]) -> Result<()> {
-        tickets.first().map_or(Ok(()), |&oldest| self.wait_all(oldest))
-    }
-    /// As `wait`, for everything up to a ticket.
-    fn wait_all(&self, up_to: Ticket) -> Result<()> {
-        self.wait(up_to, true).map(drop)
-    }
-    /// Tells which parameters each kernel of a program only reads.
-    fn describe(&self, _program: ResourceId, _read_only: Vec<Vec<bool>>) -> Result<()> {
-        Ok(())
-    }
+    /// Waits until `ready` holds. The ledger then knows what came of every command that it saw
+    /// finished.
+    fn wait_until(&self, ready: &mut dyn FnMut() -> bool) -> Result<()>;
+    /// As `wait_until` for one command, without waiting. It reports a hung device as a wait would.
+    fn poll(&self, ticket: Ticket) -> Result<bool>;
+    /// Has those who are in `wait_until` look again soon.
+    fn wake(&self) {}
     /// Drops the launches up to a ticket that the driver does not have yet, of one lease or of all,
     /// and waits for the rest.
     fn cancel(&self, _lease: Option<LeaseId>, up_to: Ticket) -> Result<()> {
@@ -43,6 +37,15 @@ pub trait Link: Send + Sync {
     }
     /// Ends its worker, and waits until the device is free of it.
     fn close(&self) {}
+
+    /// Waits for a command, and so for each that it depends on.
+    fn wait(&self, ticket: Ticket) -> Result<()> {
+        self.wait_until(&mut || self.has_finished(ticket))
+    }
+    /// Waits for everything up to a ticket.
+    fn wait_all(&self, up_to: Ticket) -> Result<()> {
+        self.wait_until(&mut || self.finished() >= up_to)
+    }
 }
 
 /// A link on which one owner queues commands.
@@ -55,9 +58,5 @@ pub struct OwnedLink<'a> {
 impl OwnedLink<'_> {
     pub fn submit(self, command: &Command) -> Result<Ticket> {
         self.link.submit(self.owner, command)
-    }
-
-    pub fn wait(self, ticket: Ticket, block: bool) -> Result<bool> {
-        self.link.wait(ticket, block)
     }
 }

@@ -1,5 +1,7 @@
 //! The host's side of a context: its worker, its leases, its programs and its transfers.
 
+mod accounts;
+mod background;
 mod connection;
 mod context;
 mod device_contexts;
@@ -11,18 +13,17 @@ mod ledger;
 mod link;
 mod programs;
 mod remote;
+mod tasks;
 mod transfer;
 mod watchdog;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gpuhost_plugin_api::{DeviceId, DeviceInfo};
-use gpuhost_worker::protocol::ThreadKey;
 
+pub use self::accounts::{MemoryBooking, Terms};
 pub use self::connection::Opening;
 pub use self::device_contexts::{Activity, ContextLease, DeviceContexts, Holder, Wanted};
-pub use self::ledger::{MemoryBooking, Terms};
 use crate::cache::Key;
 use crate::drivers::NamedDriver;
 
@@ -53,11 +54,4 @@ impl Target {
                 == (other.id(), &other.named.driver.environment, other.fingerprint)
             && self.raw.is_same_as(&other.raw)
     }
-}
-
-/// A `ThreadId` cannot be sent to a worker.
-pub fn this_thread() -> ThreadKey {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    thread_local!(static KEY: ThreadKey = ThreadKey(NEXT.fetch_add(1, Relaxed)));
-    KEY.with(|key| *key)
 }

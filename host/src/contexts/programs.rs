@@ -7,9 +7,10 @@ use std::sync::Arc;
 use gpuhost_plugin_api::backend::{Built, Command, Compilation, Description, Reply};
 use gpuhost_plugin_api::wire::BuildOutcome;
 use gpuhost_plugin_api::{Error, ErrorKind, Result, Source};
-use parking_lot::Mutex;
+use gpuhost_system::sync::Mutex;
 
 use super::Target;
+use super::accounts::CallKind;
 use super::connection::{Connection, Held};
 use crate::cache::{Key, Section};
 use crate::drivers::environment;
@@ -89,7 +90,7 @@ impl Build<'_> {
         if let Some(loaded) = self.load()? {
             return Ok((loaded, true));
         }
-        let timeout = self.connection.watchdog.ledger(|it| it.hang_timeout(link.last()));
+        let timeout = self.connection.watchdog.accounts().hang_timeout(CallKind::Build, 0);
         let _lock = cache.lock(Section::Kernels, self.key, timeout);
         if let Some(loaded) = self.load()? {
             return Ok((loaded, true));
@@ -110,7 +111,7 @@ impl Build<'_> {
             let limit = self.runtime.settings.latest().settings.kernel_cache_size;
             cache.write(Section::Kernels, self.key, &(&built, &types, &read_only), limit);
         }
-        link.describe(program.id, read_only)?;
+        self.connection.watchdog.ledger().inputs.insert(program.id, read_only);
         let (kernels, types) = (built.kernels.into(), types.into());
         Ok(((program, BuildOutcome { log: built.log, kernels, types, cached: false }), !single_use))
     }
@@ -135,7 +136,7 @@ impl Build<'_> {
             self.runtime.cache.remove(Section::Kernels, self.key);
             return self.connection.alive().map(|()| None);
         }
-        self.connection.link()?.describe(program.id, read_only)?;
+        self.connection.watchdog.ledger().inputs.insert(program.id, read_only);
         Ok(Some((program, BuildOutcome { log, kernels: kernels.into(), types, cached: true })))
     }
 }

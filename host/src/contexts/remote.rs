@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, SharedMemory};
 use gpuhost_plugin_api::{DeviceKind, Error, ErrorKind, Result};
+use gpuhost_system::sync::{Mutex, MutexGuard};
 use gpuhost_system::{Deadline, Handle};
-use gpuhost_worker::channel::{Channel, Inbox, Spin};
-use gpuhost_worker::protocol::{self, Answer, Instruction, LeaseId, Owner, Report, Task, Ticket};
-use parking_lot::Mutex;
+use gpuhost_worker::channel::{Cancellation, Channel, Inbox, Spin};
+use gpuhost_worker::protocol::{self, Answer, Instruction, LeaseId, Report, Task, Ticket};
 
 use super::Target;
+use super::accounts::CallKind;
+use super::ledger::{Ledger, Owner};
 use super::link::Link;
 use super::watchdog::Watchdog;
 use crate::runtime::Runtime;
@@ -79,7 +81,13 @@ impl Remote {
         Ok(Remote { worker, channel, watchdog, spin, writer, last, reader, received })
     }
 
-    fn send(&self, instruction: &Instruction<'_>, handle: Option<&Handle>) -> Result<Ticket> {
+    /// Writes an instruction. `note` gets its ticket before the worker can see it.
+    fn send(
+        &self,
+        instruction: &Instruction<'_>,
+        handle: Option<&Handle>,
+        note: impl FnOnce(Ticket),
+    ) -> Result<Ticket> {
         self.watchdog.alive()?;
         let (position, frame) = &mut *self.writer.lock();
         protocol::encode(instruction, frame).map_err(|cause| Error::invalid(cause.to_string()))?;
@@ -90,6 +98,7 @@ impl Remote {
             self.watchdog.start();
         }
         let (mut rest, ticket) = (&frame[..], *position + frame.len() as u64);
+        note(ticket);
         // Before the worker can finish it, or `finished` would be held below it.
         self.last.store(ticket, SeqCst);
         loop {
@@ -100,13 +109,18 @@ impl Remote {
                 frame.shrink_to(64 << 10);
                 return Ok(ticket);
             }
-            self.wait_until(|| self.channel.instructions.room(*position) > 0)?;
+            self.wait_for(CallKind::Commands, || self.channel.instructions.room(*position) > 0)?;
         }
     }
 
-    fn exchange(&self, instruction: &Instruction<'_>, handle: Option<&Handle>) -> Result<Reply> {
-        let (ticket, mut reply) = (self.send(instruction, handle)?, None);
-        self.wait_until(|| {
+    fn exchange(
+        &self,
+        kind: CallKind,
+        instruction: &Instruction<'_>,
+        handle: Option<&Handle>,
+    ) -> Result<Reply> {
+        let (ticket, mut reply) = (self.send(instruction, handle, drop)?, None);
+        self.wait_for(kind, || {
             reply = reply.take().or_else(|| self.reader.lock().1.remove(&ticket));
             reply.is_some()
         })?;
@@ -114,26 +128,43 @@ impl Remote {
     }
 
     /// Every wait on the worker: it ends when `ready` holds, at a fault, or at the deadline.
-    fn wait_until(&self, mut ready: impl FnMut() -> bool) -> Result<()> {
+    fn wait_for(&self, kind: CallKind, mut ready: impl FnMut() -> bool) -> Result<()> {
         let mut done = false;
         let mut settled = || {
             // The worker stops while its answers are not taken.
             self.receive();
-            done = ready();
+            done = done || ready();
             done || self.watchdog.alive().is_err()
         };
         if !self.spin.until(&mut settled) {
+            let mut stop = None;
             while !settled() {
-                self.channel
-                    .host()
-                    .sleep_unless(self.next_step()?.min(LONGEST_SLEEP), &mut settled);
+                stop = stop.or_else(|| self.cancel_stopped_lease());
+                let step = self.next_step(kind)?.min(LONGEST_SLEEP);
+                self.channel.host().sleep_unless(step, &mut settled);
             }
         }
         if done { Ok(()) } else { self.watchdog.alive() }
     }
 
-    fn next_step(&self) -> Result<Duration> {
-        self.watchdog.next_step(self.finished()).inspect_err(|_| self.worker.end())
+    /// A stopped lease queues no more launches. This drops those that it has queued.
+    fn cancel_stopped_lease(&self) -> Option<Cancellation<'_>> {
+        let lease = self.watchdog.accounts().stopped_lease(self.finished())?;
+        self.channel.cancellations.begin(Some(lease), self.last())
+    }
+
+    fn next_step(&self, kind: CallKind) -> Result<Duration> {
+        self.watchdog.next_step(kind, self.finished()).inspect_err(|_| self.worker.end())
+    }
+
+    /// Brings the ledger up to date.
+    fn settle(&self) -> MutexGuard<'_, Ledger> {
+        // Read first, so that every failure up to it is among the answers.
+        let finished = self.finished();
+        self.receive();
+        let mut ledger = self.watchdog.ledger();
+        ledger.settle_up_to(finished);
+        ledger
     }
 
     /// Takes in the answers that have arrived.
@@ -146,8 +177,8 @@ impl Remote {
             match inbox.next(&self.channel.answers, || self.channel.worker().notify()) {
                 Ok(None) => break,
                 Ok(Some((Answer::Reply(ticket, reply), _))) => drop(replies.insert(ticket, reply)),
-                Ok(Some((Answer::NotRun(it), _))) => {
-                    self.watchdog.ledger(|ledger| ledger.not_run(it))
+                Ok(Some((Answer::NotRun(ticket, cause), _))) => {
+                    self.watchdog.ledger().note_not_run(ticket, cause);
                 }
                 Ok(Some((Answer::Lost(fault), _))) => self.fail(&fault),
                 Err(cause) => {
@@ -168,15 +199,22 @@ impl Remote {
 
 impl Link for Remote {
     fn submit(&self, owner: Owner, command: &Command) -> Result<Ticket> {
-        self.send(&Instruction::Queue(owner, Cow::Borrowed(command)), None)
+        let instruction = Instruction::Queue(owner.lease, Cow::Borrowed(command));
+        self.send(&instruction, None, |ticket| self.settle().add(ticket, owner, command))
     }
 
     fn call(&self, command: &Command) -> Result<Reply> {
-        self.exchange(&Instruction::Call(Cow::Borrowed(command)), None)
+        let exchange = |kind| self.exchange(kind, &Instruction::Call(Cow::Borrowed(command)), None);
+        match command {
+            Command::Compile { .. } | Command::Load { .. } => {
+                self.watchdog.during_build(|| exchange(CallKind::Build))
+            }
+            _ => exchange(CallKind::Commands),
+        }
     }
 
     fn attach(&self, id: ResourceId, handle: &Handle, _: &SharedMemory) -> Result<()> {
-        self.exchange(&Instruction::Attach(id), Some(handle)).map(drop)
+        self.exchange(CallKind::Commands, &Instruction::Attach(id), Some(handle)).map(drop)
     }
 
     fn last(&self) -> Ticket {
@@ -191,38 +229,33 @@ impl Link for Remote {
         self.channel.has_finished(ticket) && ticket <= self.last()
     }
 
-    fn wait(&self, ticket: Ticket, block: bool) -> Result<bool> {
+    fn wait_until(&self, ready: &mut dyn FnMut() -> bool) -> Result<()> {
         self.watchdog.alive()?;
-        if block {
-            self.wait_until(|| self.has_finished(ticket))?;
+        self.wait_for(CallKind::Commands, ready)?;
+        drop(self.settle());
+        // After a fault no more answers are taken, so one that tells of a failure may be unread.
+        self.watchdog.alive()
+    }
+
+    fn poll(&self, ticket: Ticket) -> Result<bool> {
+        if self.has_finished(ticket) {
+            return self.wait(ticket).map(|()| true);
         }
-        // Read first, so that every failure up to it is among the answers.
-        let has_finished = block || self.has_finished(ticket);
         self.receive();
-        if has_finished { Ok(true) } else { self.next_step().map(|_| false) }
+        self.next_step(CallKind::Commands).map(|_| false)
     }
 
-    fn wait_any(&self, tickets: &[Ticket]) -> Result<()> {
-        self.wait_until(|| tickets.iter().any(|&it| self.has_finished(it)))
-    }
-
-    fn wait_all(&self, up_to: Ticket) -> Result<()> {
-        self.watchdog.alive()?;
-        self.wait_until(|| self.finished() >= up_to).map(|()| self.receive())
-    }
-
-    fn describe(&self, program: ResourceId, read_only: Vec<Vec<bool>>) -> Result<()> {
-        self.send(&Instruction::ReadOnly(program, read_only), None).map(drop)
+    fn wake(&self) {
+        self.channel.host().notify();
     }
 
     fn cancel(&self, lease: Option<LeaseId>, up_to: Ticket) -> Result<()> {
         let mut cancellation = None;
-        self.wait_until(|| {
+        self.wait_until(&mut || {
             cancellation =
                 cancellation.take().or_else(|| self.channel.cancellations.begin(lease, up_to));
             self.finished() >= up_to
-        })?;
-        self.wait_all(up_to)
+        })
     }
 
     fn close(&self) {

@@ -3,11 +3,12 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Request, Result};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result};
 use gpuhost_system::Deadline;
-use gpuhost_worker::protocol::Ticket;
-use parking_lot::Mutex;
+use gpuhost_system::sync::{Mutex, MutexGuard};
+use gpuhost_worker::protocol::{LeaseId, Ticket};
 
+use super::accounts::{Accounts, CallKind};
 use super::ledger::Ledger;
 
 /// How long the work of a stopped request has in which to end by itself.
@@ -26,24 +27,46 @@ pub struct Watchdog {
     end: OnceLock<Error>,
     observer: Box<dyn Observer>,
     clock: Mutex<Clock>,
+    accounts: Mutex<Accounts>,
     ledger: Mutex<Ledger>,
 }
 
 struct Clock {
     finished: Ticket,
-    hang: Deadline,
-    stop: Option<Deadline>,
+    commands: Deadline,
+    /// Commands go on beside a build, and their progress says nothing of the compiler.
+    build: Deadline,
+    builds_under_way: usize,
+    /// The stopped lease that is still at work, and the time that it has left.
+    stop: Option<(LeaseId, Deadline)>,
 }
 
 impl Watchdog {
-    pub fn new(name: String, ledger: Ledger, observer: Box<dyn Observer>) -> Self {
-        let clock = Mutex::new(Clock { finished: 0, hang: unlimited(), stop: None });
-        Watchdog { name, end: OnceLock::new(), observer, clock, ledger: Mutex::new(ledger) }
+    pub fn new(name: String, accounts: Accounts, observer: Box<dyn Observer>) -> Self {
+        let clock = Clock {
+            finished: 0,
+            commands: unlimited(),
+            build: unlimited(),
+            builds_under_way: 0,
+            stop: None,
+        };
+        Watchdog {
+            name,
+            end: OnceLock::new(),
+            observer,
+            clock: Mutex::new(clock),
+            accounts: Mutex::new(accounts),
+            ledger: Mutex::default(),
+        }
     }
 
-    /// Reads or changes the context's ledger, whose terms are the ones that are enforced here.
-    pub fn ledger<T>(&self, access: impl FnOnce(&mut Ledger) -> T) -> T {
-        access(&mut self.ledger.lock())
+    /// The context's leases, whose terms are the ones that are enforced here.
+    pub fn accounts(&self) -> MutexGuard<'_, Accounts> {
+        self.accounts.lock()
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock()
     }
 
     /// Fails if the context is lost.
@@ -81,29 +104,53 @@ impl Watchdog {
         let _ = self.end.set(Error::new(ErrorKind::DeviceLost, "the context is closed"));
     }
 
-    /// Starts the clock, when an idle device is given work.
+    /// Starts the commands' clock, when an idle device is given work.
     pub fn start(&self) {
-        let mut clock = self.clock.lock();
-        (clock.hang, clock.stop) = (unlimited(), None);
+        self.clock.lock().commands = unlimited();
     }
 
-    /// How long to sleep at most while the device has not got past `finished`. Once it has had all
-    /// its time, the context is lost.
-    pub fn next_step(&self, finished: Ticket) -> Result<Duration> {
+    /// Runs a wait for the compiler. Builds take turns, so the end of each is progress for the rest.
+    pub fn during_build<T>(&self, wait: impl FnOnce() -> T) -> T {
+        let mut clock = self.clock.lock();
+        if clock.builds_under_way == 0 {
+            clock.build = unlimited();
+        }
+        clock.builds_under_way += 1;
+        drop(clock);
+        let outcome = wait();
+        let mut clock = self.clock.lock();
+        clock.builds_under_way -= 1;
+        clock.build = unlimited();
+        outcome
+    }
+
+    /// How long a call may sleep at most while the device has not got past `finished`. Once it has
+    /// had all its time, the context is lost.
+    pub fn next_step(&self, kind: CallKind, finished: Ticket) -> Result<Duration> {
         self.alive()?;
-        let (timeout, request) = self.ledger(|ledger| {
-            let request = ledger.at_work(finished).find_map(|terms| terms.stopped_by.clone());
-            (ledger.hang_timeout(finished), request)
-        });
-        let is_stopped = request.as_ref().is_some_and(Request::is_cancelled);
+        let accounts = self.accounts();
+        let timeout = accounts.hang_timeout(kind, finished);
+        let stopped = accounts.stopped_lease(finished);
+        drop(accounts);
+
         let mut clock = self.clock.lock();
         if finished > clock.finished {
-            (clock.finished, clock.hang) = (finished, unlimited());
+            clock.finished = finished;
+            clock.commands = unlimited();
         }
-        clock.hang.set_limit(timeout);
-        let until_hung = clock.hang.next_step();
-        let stop = is_stopped.then(|| clock.stop.get_or_insert(Deadline::after(STOP_TIMEOUT)));
-        let until_stopped = stop.map_or(Some(Duration::MAX), Deadline::next_step);
+        let hang = match kind {
+            CallKind::Commands => &mut clock.commands,
+            CallKind::Build => &mut clock.build,
+        };
+        hang.set_limit(timeout);
+        let until_hung = hang.next_step();
+        clock.stop.take_if(|(lease, _)| Some(*lease) != stopped);
+        let until_stopped = match stopped {
+            Some(lease) => {
+                clock.stop.get_or_insert((lease, Deadline::after(STOP_TIMEOUT))).1.next_step()
+            }
+            None => Some(Duration::MAX),
+        };
         drop(clock);
         let cause = match (until_hung, until_stopped) {
             (Some(hung), Some(stopped)) => return Ok(hung.min(stopped)),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use gpuhost_plugin_api::backend::ResourceId;
 use gpuhost_plugin_api::wire::{Booking, LeaseApi, Resource};
 use gpuhost_plugin_api::{Error, Result};
+use gpuhost_system::fork::ProcessLocal;
 
 use crate::contexts::{ContextLease, MemoryBooking};
 use crate::events::Event;
@@ -20,9 +21,12 @@ pub struct ActiveLease {
     pub hang_timeout: Duration,
 }
 
-impl LeaseApi for ActiveLease {
+/// A lease as the application or a plugin holds it.
+pub struct LeaseHandle(pub ProcessLocal<Arc<ActiveLease>>);
+
+impl LeaseApi for LeaseHandle {
     fn detour(&self) -> Result<Option<Error>> {
-        Ok(self.grant.detour.clone())
+        Ok(self.0.get().and_then(|lease| lease.grant.detour.clone()))
     }
 }
 
@@ -58,8 +62,12 @@ impl Drop for DeviceGrant {
     }
 }
 
-impl Resource for PoolRequest {
+/// Permits of registered resources, as the application or a plugin holds them.
+pub struct PermitHandle(pub ProcessLocal<Arc<PoolRequest>>);
+
+impl Resource for PermitHandle {
     fn id(&self) -> Result<ResourceId> {
-        Ok(ResourceId(self.ticket()))
+        let request = self.0.get().ok_or_else(|| Error::inherited("permit"))?;
+        Ok(ResourceId(request.ticket()))
     }
 }

@@ -7,6 +7,7 @@ use gpuhost_plugin_api::{DeviceId, Request, Result};
 
 use super::Leases;
 use super::claims::{DEVICE_VARIABLE, LEASE_VARIABLE};
+use super::waiting::{Taker, Waited};
 use crate::state::Need;
 use crate::workers::set_variables;
 
@@ -39,12 +40,12 @@ impl Leases {
     /// Takes a lease for `command`'s process, and shows that process the leased device alone.
     pub fn hand_over(&self, request: &Request, command: &mut Command) -> Result<Loan> {
         let program = std::path::Path::new(command.get_program()).file_name().unwrap_or_default();
-        let leased = self.wait_for_devices(
-            request,
-            Cards::ONE,
-            &Default::default(),
-            Some(&program.to_string_lossy()),
-        );
+        let taker = Taker::Program(&program.to_string_lossy());
+        let leased = self.wait_for_devices(request, Cards::ONE, &Default::default(), taker);
+        let leased = leased.map(|waited| match waited {
+            Waited::Granted(granted, plan) => Some((granted, plan)),
+            Waited::NothingWanted | Waited::Deadlocked(_) => None,
+        });
         let loaded = self.runtime.settings.latest();
         let is_off =
             !loaded.settings.enabled && loaded.error.is_none() && request.exact_device().is_none();

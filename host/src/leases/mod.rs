@@ -2,6 +2,8 @@
 
 mod active;
 mod claims;
+mod deadlocks;
+mod gate;
 mod handover;
 mod holdings;
 mod limit;
@@ -16,17 +18,20 @@ use std::time::Duration;
 use gpuhost_plugin_api::wire::{Booking, Cards, Needs, Resource};
 use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result, Wait};
 use gpuhost_settings::Choice;
+use gpuhost_system::fork::ProcessLocal;
 use gpuhost_system::identity::now;
 use gpuhost_system::unique;
 
-use self::active::{ActiveLease, DeviceGrant};
+use self::active::{ActiveLease, DeviceGrant, LeaseHandle, PermitHandle};
 use self::claims::Inheritance;
 pub use self::claims::{PROGRAM, booking_of, resources_of};
+use self::gate::Gate;
 pub use self::handover::Loan;
 use self::holdings::Holdings;
-pub use self::limit::WaitLimit;
+pub use self::limit::{TICK, WaitLimit};
 pub use self::plan::Plan;
 use self::plan::still_detecting;
+use self::waiting::{Taker, Waited};
 use crate::contexts::{DeviceContexts, MemoryBooking, Terms, Wanted};
 use crate::events::Event;
 use crate::pool::{self, Demand, Entry, Pool, PoolRequest};
@@ -37,6 +42,10 @@ use crate::state::{Message, Need, Snapshot, State, shut_down};
 
 pub struct Leases {
     pub pool: Pool,
+    pub gate: Gate,
+    pub holdings: Holdings,
+    /// Whether a thread pool's request has had to share an idle lease.
+    pool_has_stalled: AtomicBool,
     /// Whether a request has given up on detection.
     gave_up: AtomicBool,
     runtime: Arc<Runtime>,
@@ -44,7 +53,6 @@ pub struct Leases {
     publications: Arc<Publications>,
     /// Tells this host's own resources from other hosts' in the pool.
     token: u64,
-    holdings: Holdings,
     inherited: OnceLock<Option<Inheritance>>,
 }
 
@@ -64,40 +72,62 @@ impl Leases {
         state: Arc<State>,
         publications: Arc<Publications>,
     ) -> Self {
-        let (gave_up, holdings, inherited) = Default::default();
-        Leases { pool, gave_up, runtime, state, publications, token: unique(), holdings, inherited }
+        Leases {
+            pool,
+            gate: Gate::default(),
+            holdings: Holdings::default(),
+            pool_has_stalled: AtomicBool::new(false),
+            gave_up: AtomicBool::new(false),
+            runtime,
+            state,
+            publications,
+            token: unique(),
+            inherited: OnceLock::new(),
+        }
     }
 
     /// No lease: software is chosen.
     pub fn acquire(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
-        let held = self.held(&request.needs);
+        let own = if request.needs.separate { Vec::new() } else { self.holdings.leases() };
+        self.acquire_beside(request, cards, self.held(&request.needs, own), Taker::Caller)
+    }
+
+    fn acquire_beside(
+        &self,
+        request: &Request,
+        cards: Cards,
+        held: Held,
+        taker: Taker<'_>,
+    ) -> Result<Vec<Lease>> {
         if cards == Cards::ONE
             && let Some(lease) = self.preferred_elsewhere(request, &held)
         {
             return Ok(vec![lease]);
         }
         let shared = held.shared.iter().take(cards.exactly().unwrap_or(usize::MAX));
-        let nested = shared.map(|it| {
-            self.lend(
-                request,
-                it.context.device(),
-                it.grant.clone(),
-                Some(it),
-                held.usual_hang_timeout,
-            )
+        let nested = shared.map(|outer| {
+            let (contexts, grant) = (outer.context.device(), outer.grant.clone());
+            self.lend(request, contexts, grant, Some(outer), held.usual_hang_timeout)
         });
         if cards.exactly().is_some_and(|count| count <= held.shared.len()) {
             return Ok(nested.collect());
         }
-        Ok(match self.wait_for_devices(request, cards, &held, None)? {
-            Some(granted) => nested.chain(self.lend_granted(request, granted)).collect(),
-            None => Vec::new(),
-        })
+        match self.wait_for_devices(request, cards, &held, taker)? {
+            Waited::Granted(granted, plan) => {
+                Ok(nested.chain(self.lend_granted(request, granted, plan)).collect())
+            }
+            Waited::NothingWanted => Ok(Vec::new()),
+            Waited::Deadlocked(mut others) => {
+                others.all.extend(held.all);
+                let held = self.held(&request.needs, others.all);
+                self.acquire_beside(request, cards, held, Taker::NestedCaller)
+            }
+        }
     }
 
     /// Permits of registered resources, without a device.
     pub fn take(&self, request: &Request) -> Result<Arc<dyn Resource>> {
-        let taken = self.wait(&request.needs, None, |limit| {
+        let taken = self.wait(&request.needs, Taker::Caller, |limit| {
             loop {
                 let snapshot = self.state.snapshot(Need::Plugins);
                 let claims = claims::named(self.token, &self.publications, &request.needs);
@@ -111,9 +141,10 @@ impl Leases {
                     .or(claims.map(drop))?;
             }
         })?;
-        let permit = Arc::new(taken.ok_or_else(shut_down)?.0);
+        let Waited::Granted(permit, _) = taken else { return Err(shut_down()) };
+        let permit = Arc::new(permit);
         self.holdings.add_permit(&permit);
-        Ok(permit)
+        Ok(Arc::new(PermitHandle(ProcessLocal::new(permit))))
     }
 
     /// Where a plain request would go now: a device that no other host has taken, or software.
@@ -150,8 +181,7 @@ impl Leases {
         self.inherited.get_or_init(|| Inheritance::of_this_process(&self.pool)).as_ref()
     }
 
-    fn held(&self, needs: &Needs) -> Held {
-        let all = if needs.separate { Vec::new() } else { self.holdings.leases() };
+    fn held(&self, needs: &Needs, all: Vec<Arc<ActiveLease>>) -> Held {
         if all.is_empty() {
             return Held::default();
         }
@@ -188,11 +218,12 @@ impl Leases {
         let mut narrowed = request.clone().wait(Wait::Never);
         narrowed.needs.device = Some(home.target.id().clone());
         let held = Held { all: held.all.clone(), ..Held::default() };
-        let granted = self.wait_for_devices(&narrowed, Cards::ONE, &held, None).ok()??;
-        self.lend_granted(request, granted).pop()
+        let waited = self.wait_for_devices(&narrowed, Cards::ONE, &held, Taker::NestedCaller);
+        let Ok(Waited::Granted(granted, plan)) = waited else { return None };
+        self.lend_granted(request, granted, plan).pop()
     }
 
-    fn lend_granted(&self, request: &Request, (granted, plan): (PoolRequest, Plan)) -> Vec<Lease> {
+    fn lend_granted(&self, request: &Request, granted: PoolRequest, plan: Plan) -> Vec<Lease> {
         let (granted, booking) = (Arc::new(granted), request.needs.booking);
         let bytes = |booking| if let Booking::Memory(bytes) = booking { Some(bytes) } else { None };
         let bytes = bytes(booking).or_else(|| bytes(self.inherited()?.booking));
@@ -234,7 +265,7 @@ impl Leases {
             needs.hang_timeout.unwrap_or(outer.map_or(usual, |it| it.hang_timeout.max(usual)));
         let stopped_by = needs.is_stoppable().then(|| request.clone());
         let wanted = match stopped_by {
-            Some(_) => Wanted::Empty,
+            Some(_) => Wanted::PreferredOrEmpty(needs.context),
             None => Wanted::Preferring([needs.context, outer.map(|it| it.context.serial())]),
         };
         let terms =
@@ -246,7 +277,7 @@ impl Leases {
         let lease = Arc::new(ActiveLease { context, grant, hang_timeout });
         self.holdings.add_lease(&lease);
         let context = lease.context.context();
-        Lease::new(lease, context)
+        Lease::new(Arc::new(LeaseHandle(ProcessLocal::new(lease))), context)
     }
 
     /// What the pool has granted, and a plan that is down to those devices.
@@ -255,8 +286,8 @@ impl Leases {
         request: &Request,
         cards: Cards,
         held: &Held,
-        program: Option<&str>,
-    ) -> Result<Option<(PoolRequest, Plan)>> {
+        taker: Taker<'_>,
+    ) -> Result<Waited> {
         let mut needs = request.needs.clone();
         match (&needs.device, self.inherited()) {
             (None, Some(lease)) => needs.device = Some(lease.device.clone()),
@@ -269,17 +300,17 @@ impl Leases {
             }
             _ => {}
         }
-        let granted = self.wait(&needs, program, |limit| {
+        let mut waited = self.wait(&needs, taker, |limit| {
             let mut plan = self.plan(request, &needs, cards, limit)?;
             let demand =
                 (!plan.devices.is_empty()).then(|| self.demand(&mut plan, &needs, cards, held));
             Ok(demand.transpose()?.zip(Some(plan)))
         })?;
-        Ok(granted.map(|(granted, mut plan)| {
+        if let Waited::Granted(granted, plan) = &mut waited {
             let ids = granted.granted().unwrap_or_default();
             plan.devices.retain(|device| ids.iter().any(|id| id == device.id.as_str()));
-            (granted, plan)
-        }))
+        }
+        Ok(waited)
     }
 
     /// What to ask of the pool. The plan is left with the devices that are offered.
@@ -297,9 +328,7 @@ impl Leases {
         }
         devices.retain(|device| held.all.iter().all(|it| it.grant.device.card != device.card));
         if devices.len() + held.shared.len() < least {
-            let message = "this thread holds a lease that does not cover the request";
-            return Err(Error::new(ErrorKind::Busy, message)
-                .with_advice("Drop that lease first, or ask for everything in one request."));
+            return Err(not_covered(needs));
         }
         let has_context = |device: &&Device| {
             needs
@@ -318,4 +347,18 @@ impl Leases {
             count: cards.exactly().map_or(devices.len(), |count| count - held.shared.len()),
         })
     }
+}
+
+fn not_covered(needs: &Needs) -> Error {
+    if !needs.is_from_thread_pool() {
+        return Error::new(
+            ErrorKind::Busy,
+            "this thread holds a lease that does not cover the request",
+        )
+        .with_advice("Drop that lease first, or ask for everything in one request.");
+    }
+    let message = "a lease that does not cover the request may be waiting for this rayon thread";
+    Error::new(ErrorKind::Busy, message).with_advice(
+        "Take the lease before the parallel loop and pass it in, or give every job the same request.",
+    )
 }

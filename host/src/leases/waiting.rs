@@ -5,38 +5,77 @@ use std::time::Duration;
 use gpuhost_plugin_api::wire::Needs;
 use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Priority, Result};
 
-use super::limit::WaitLimit;
+use super::limit::{Progress, WaitLimit};
 use super::plan::Plan;
-use super::{Leases, claims};
-use crate::contexts::Activity;
+use super::{Held, Leases, claims};
 use crate::pool::{Demand, Entry, PoolRequest, Precedence, Reach};
+
+/// How a wait has ended, unless it has failed.
+pub(super) enum Waited {
+    Granted(PoolRequest, Plan),
+    /// Software is chosen.
+    NothingWanted,
+    /// These leases would never end while the request waits.
+    Deadlocked(Held),
+}
+
+/// Whom a request is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Taker<'a> {
+    Caller,
+    /// The caller, which has been found to be in a deadlock and is not looked at again.
+    NestedCaller,
+    /// A process that will inherit it.
+    Program(&'a str),
+}
 
 impl Leases {
     /// Waits for whatever `wanted` says, asking it again after each sleep, so that a waiter follows
-    /// the settings and is never given a device that was disabled meanwhile. `program` names the
-    /// process that will inherit the request, if one will.
+    /// the settings and is never given a device that was disabled meanwhile.
     pub(super) fn wait(
         &self,
         needs: &Needs,
-        program: Option<&str>,
+        taker: Taker<'_>,
         wanted: impl Fn(&mut WaitLimit) -> Result<Option<(Demand, Plan)>>,
-    ) -> Result<Option<(PoolRequest, Plan)>> {
-        let (mut limit, mut queued) = (WaitLimit::new(needs.wait()), None::<(PoolRequest, Demand)>);
+    ) -> Result<Waited> {
+        let precedence = Precedence {
+            background: needs.priority == Priority::Background,
+            nested: self.inherited().is_some() || self.holdings.has_any(),
+        };
+        let mut limit = WaitLimit::new(needs.wait());
+        let mut queued = None::<(PoolRequest, Demand)>;
+        let (mut place, mut is_admitted) = (None, true);
         loop {
-            let Some((demand, plan)) = wanted(&mut limit)? else { return Ok(None) };
+            let Some((demand, plan)) = wanted(&mut limit)? else {
+                return Ok(Waited::NothingWanted);
+            };
             let stated = match &mut queued {
+                None if !is_admitted => Ok(()),
+                None => self
+                    .enter(needs, taker, precedence, &demand)
+                    .map(|it| queued = Some((it, demand.clone()))),
                 Some((_, asked)) if *asked == demand => Ok(()),
                 Some((request, asked)) => request.revise(&demand).map(|()| *asked = demand.clone()),
-                None => self
-                    .enter(needs, program, &demand)
-                    .map(|it| queued = Some((it, demand.clone()))),
             };
             if let Some((request, _)) = queued.take_if(|(it, _)| it.granted().is_some()) {
-                return Ok(Some((request, plan)));
+                return Ok(Waited::Granted(request, plan));
             }
-            let Some(step) = limit.for_queue(|| activity(&plan)) else {
+
+            let progress = Progress::of(&plan);
+            if taker == Taker::Caller
+                && let Some(held) = self.holders_in_the_way(needs, &plan, &progress)
+            {
+                return Ok(Waited::Deadlocked(held));
+            }
+            let Some(step) = limit.for_queue(&progress) else {
                 return Err(stated.err().unwrap_or_else(|| busy(&demand)));
             };
+            let place = place.get_or_insert_with(|| self.gate.join(&demand, precedence));
+            is_admitted = place.is_admitted_within(Duration::ZERO);
+            if !is_admitted {
+                queued = None;
+                is_admitted = place.is_admitted_within(step);
+            }
             let sleep = |()| queued.as_mut().map_or(Ok(()), |(request, _)| request.wait(step));
             match stated.and_then(sleep) {
                 // A table that a stopped process has locked is waited for like anything else.
@@ -46,33 +85,26 @@ impl Leases {
         }
     }
 
-    fn enter(&self, needs: &Needs, program: Option<&str>, demand: &Demand) -> Result<PoolRequest> {
-        let nested = self.inherited().is_some() || self.holdings.has_any();
-        let entry = Entry {
+    fn enter(
+        &self,
+        needs: &Needs,
+        taker: Taker<'_>,
+        precedence: Precedence,
+        demand: &Demand,
+    ) -> Result<PoolRequest> {
+        let mut entry = Entry {
             pid: std::process::id(),
             application: self.runtime.application.clone(),
-            precedence: Precedence { background: needs.priority == Priority::Background, nested },
+            precedence,
             demand: demand.clone(),
-            extra: program.map(|name| (claims::PROGRAM.into(), name.into())).into_iter().collect(),
             ..Entry::default()
         };
-        self.pool.request(
-            &entry,
-            if program.is_some() { Reach::User } else { claims::reach(needs, demand) },
-        )
+        let Taker::Program(name) = taker else {
+            return self.pool.request(&entry, claims::reach(needs, demand));
+        };
+        entry.extra.push((claims::PROGRAM.into(), name.into()));
+        self.pool.request(&entry, Reach::User)
     }
-}
-
-/// What the plan's devices have done together, and the usual `hang_timeout`.
-fn activity(Plan { snapshot, devices, .. }: &Plan) -> (Activity, Duration) {
-    let each =
-        devices.iter().filter_map(|it| Some(snapshot.listing.contexts.get(&it.id)?.activity()));
-    let sum = each.fold(Activity::default(), |sum, it| Activity {
-        leases_ended: sum.leases_ended + it.leases_ended,
-        commands: sum.commands + it.commands,
-        is_working: sum.is_working || it.is_working,
-    });
-    (sum, snapshot.inputs.loaded.settings.hang_timeout)
 }
 
 fn busy(demand: &Demand) -> Error {

@@ -11,6 +11,7 @@ mod view;
 use std::net::{Ipv4Addr, TcpListener};
 use std::thread::JoinHandle;
 
+use gpuhost_system::fork::ProcessLocal;
 use tokio::sync::oneshot;
 
 use self::guard::Guard;
@@ -21,8 +22,11 @@ use crate::{Error, Host, Result};
 pub struct SettingsPage {
     address: String,
     /// The server runs until the sender is dropped.
-    server: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    _server: ProcessLocal<Server>,
 }
+
+/// The way to stop the server, and its thread.
+struct Server(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
 impl Host {
     /// Serves this host's settings page on `127.0.0.1`, at `port` or with 0 at any free one.
@@ -66,7 +70,8 @@ impl Host {
             let _ = report.send(served);
         };
         let thread = std::thread::Builder::new().name("gpuhost-page".into()).spawn(serve);
-        let page = SettingsPage { address, server: Some((stop, thread.map_err(failed)?)) };
+        let server = Server(Some((stop, thread.map_err(failed)?)));
+        let page = SettingsPage { address, _server: ProcessLocal::new(server) };
         started.recv().map_err(Error::other)?.map(|()| page).map_err(failed)
     }
 }
@@ -94,9 +99,9 @@ impl std::fmt::Debug for SettingsPage {
     }
 }
 
-impl Drop for SettingsPage {
+impl Drop for Server {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.server.take() {
+        if let Some((stop, thread)) = self.0.take() {
             drop(stop);
             let _ = thread.join();
         }

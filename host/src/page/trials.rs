@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use gpuhost_system::sync::Mutex;
 use serde::Deserialize;
 
 use crate::{Cancel, Error, Host, JobOutcome, JobRun, Request, Result, Wait};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use gpuhost_plugin_api::wire::Stopwatch;
-use gpuhost_plugin_api::{DeviceId, Result};
+use gpuhost_plugin_api::{DeviceId, Error, Result};
+use gpuhost_system::fork::ProcessLocal;
 
 use super::curve::Sample;
 use super::learner::Learner;
@@ -40,8 +41,21 @@ pub struct Job {
     pub _booked: Option<Booked>,
 }
 
-impl Stopwatch for Job {
+/// A job as `run` holds it. Its closure may fork, and the child then learns nothing.
+struct JobHandle(ProcessLocal<Job>);
+
+impl Stopwatch for JobHandle {
     fn stop(&self) -> Result<String> {
+        self.0.get().map(Job::stop).ok_or_else(|| Error::inherited("job"))
+    }
+}
+
+impl Job {
+    pub fn start(self) -> Option<Arc<dyn Stopwatch>> {
+        Some(Arc::new(JobHandle(ProcessLocal::new(self))))
+    }
+
+    fn stop(&self) -> String {
         let (total, SizedWork { id, revision, size }) =
             (self.began_at.elapsed().as_secs_f64(), &self.work);
         let start_up = self.opening.as_ref().and_then(Opening::time).map(|it| it.as_secs_f64());
@@ -54,6 +68,6 @@ impl Stopwatch for Job {
             let curve = work.curves.entry(self.device.clone()).or_default();
             curve.add(sample, work.account.jobs, !self.device.is_software());
         });
-        Ok(self.reason.clone())
+        self.reason.clone()
     }
 }

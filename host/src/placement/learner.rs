@@ -1,11 +1,11 @@
 //! A host's timings in memory, and the named jobs that it has under way.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::DeviceId;
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use gpuhost_system::sync::{Mutex, MutexGuard};
 
 use super::curve::Seconds;
 use super::timings::{Timings, TimingsFile};
@@ -16,7 +16,7 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Learner {
     file: TimingsFile,
     /// Read at its first use.
-    state: Mutex<Option<State>>,
+    state: OnceLock<Mutex<State>>,
     /// Taken before `state`.
     saving: Mutex<()>,
 }
@@ -59,9 +59,9 @@ impl Learner {
         Arc::new(Learner { file: TimingsFile::new(cache, application), state, saving })
     }
 
-    pub fn state(&self) -> MappedMutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, State> {
         let read = || State { timings: self.file.read().unwrap_or_default(), ..State::default() };
-        MutexGuard::map(self.state.lock(), |state| state.get_or_insert_with(read))
+        self.state.get_or_init(|| Mutex::new(read())).lock()
     }
 
     /// Changes the timings. Now and then they are saved, on another thread.
@@ -79,7 +79,7 @@ impl Learner {
 
     pub fn save(&self) {
         let _saving = self.saving.lock();
-        if self.state.lock().as_mut().is_some_and(|it| std::mem::take(&mut it.is_unsaved)) {
+        if self.state.get().is_some_and(|it| std::mem::take(&mut it.lock().is_unsaved)) {
             self.file.write(&self.merged());
         }
     }

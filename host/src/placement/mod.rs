@@ -138,7 +138,7 @@ impl Placing<'_> {
         let offers: Vec<_> = offers.collect();
         let (decision, reason, booked) = self.choose(&offers, plan);
         let Some(chosen) = offers.get(decision.chosen) else {
-            return Ok((None, Some(Arc::new(self.job(decision.basis, reason)))));
+            return Ok((None, self.job(decision.basis, reason).start()));
         };
 
         let mut began_at = Instant::now();
@@ -177,7 +177,7 @@ impl Placing<'_> {
         let (device, opening) = (offer.device.id.clone(), offer.contexts.opening(gpu.serial()));
         let job =
             Job { device, began_at, opening, _booked: booked, ..self.job(decision.basis, reason) };
-        Ok((lease, Some(Arc::new(job))))
+        Ok((lease, job.start()))
     }
 
     /// Decides among `offers` and, last, software. A device that is chosen has the job in its load.
@@ -280,7 +280,7 @@ impl Placing<'_> {
     }
 
     fn in_software(self, reason: String) -> Placed {
-        (None, Some(Arc::new(self.job(Basis::Fastest, reason))))
+        (None, self.job(Basis::Fastest, reason).start())
     }
 
     fn job(self, basis: Basis, reason: String) -> Job {

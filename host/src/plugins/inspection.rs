@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Field, Manifest, Result};
 use gpuhost_system::Deadline;
+use gpuhost_system::sync::Mutex;
 use gpuhost_worker::protocol::{Report, Task};
-use parking_lot::Mutex;
 
 use crate::cache::{Cache, Key, SMALL_SECTION, Section};
 use crate::text::clean;

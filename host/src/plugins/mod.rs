@@ -15,7 +15,7 @@ use gpuhost_plugin_api::wire::Entry;
 use gpuhost_plugin_api::{Error, ErrorKind, Manifest, Result, Services};
 use gpuhost_settings::PluginSettings;
 use gpuhost_system::process::path_of_version;
-use parking_lot::Mutex;
+use gpuhost_system::sync::Mutex;
 
 pub use self::discovery::{Candidate, discover, files};
 pub use self::fields::{field_value, setting_values};
@@ -100,6 +100,11 @@ impl Running {
 
 /// Makes an instance of a plugin in this process.
 pub fn load(file: &PluginFile, workers: &Workers) -> Result<Arc<dyn Entry>> {
+    // Loading takes locks that a new host in a forked child would need too.
+    gpuhost_system::fork::postponed(|| load_now(file, workers))
+}
+
+fn load_now(file: &PluginFile, workers: &Workers) -> Result<Arc<dyn Entry>> {
     let replaced = || {
         Error::new(ErrorKind::Plugin, "its file has been replaced since this process loaded it")
             .with_advice("Restart the application to use the new one.")

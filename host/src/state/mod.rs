@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
+use gpuhost_plugin_api::backend::Check;
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
 use gpuhost_settings::Loaded;
-use parking_lot::{Condvar, Mutex};
+use gpuhost_system::sync::{Condvar, Mutex};
 
 pub use self::snapshot::{Inputs, Need, Snapshot};
 use crate::drivers::NamedDriver;
@@ -72,9 +73,21 @@ impl State {
         State {
             runtime,
             shared: Mutex::new(shared),
-            sent: Condvar::new(),
-            published: Condvar::new(),
+            sent: Condvar::default(),
+            published: Condvar::default(),
         }
+    }
+
+    /// The state of a host that will never start, for this reason.
+    pub fn ended(runtime: Arc<Runtime>, reason: Error) -> Self {
+        let state = State::new(runtime);
+        let mut shared = state.shared.lock();
+        let snapshot = Arc::make_mut(&mut shared.snapshot);
+        snapshot.checks = [Check::failure("process", &reason)].into();
+        snapshot.never_starts = Some(reason);
+        shared.thread = Thread::Ended;
+        drop(shared);
+        state
     }
 
     /// Lets the supervisor's thread be started, which happens when something is first needed.
@@ -111,6 +124,7 @@ impl State {
             || shared.messages.iter().any(Message::starts_or_stops)
             || !inputs.starts_the_same_as(&last.inputs);
         drop(shared);
+        let is_starting = is_starting && last.never_starts.is_none();
         let mut snapshot = Snapshot { inputs, is_starting, ..Snapshot::clone(&last) };
         snapshot.relist();
         Arc::new(snapshot)
@@ -132,9 +146,10 @@ impl State {
             return Err(shut_down());
         }
         shared.start()?;
-        if shared.snapshot.number == after.number {
-            self.published.wait_for(&mut shared, timeout);
-        }
+        let is_unchanged = |shared: &mut Shared| {
+            shared.snapshot.number == after.number && !matches!(shared.thread, Thread::Ended)
+        };
+        drop(self.published.wait_while(shared, timeout, is_unchanged));
         Ok(())
     }
 
@@ -190,8 +205,8 @@ impl State {
 impl State {
     /// The next message, or `None` if there is none within `timeout`.
     pub fn receive(&self, timeout: Duration) -> Option<Message> {
-        let mut shared = self.shared.lock();
-        self.sent.wait_while_for(&mut shared, |it| it.messages.is_empty(), timeout);
+        let mut shared =
+            self.sent.wait_while(self.shared.lock(), timeout, |it| it.messages.is_empty());
         let message = shared.messages.pop_front();
         shared.is_starting = message.as_ref().is_some_and(Message::starts_or_stops);
         message

@@ -60,6 +60,8 @@ pub struct Snapshot {
     pub inputs: Inputs,
     /// Whether plugins or drivers have yet to be brought in line with the inputs.
     pub is_starting: bool,
+    /// Why no plugin will ever start, as in a forked child.
+    pub never_starts: Option<Error>,
     /// Whether there are plugins other than the carried ones. Their code may take any time.
     pub has_foreign_plugins: bool,
     pub plugins: Arc<[PluginStatus]>,
@@ -84,6 +86,7 @@ impl Snapshot {
             listing: Arc::new(Listing::new(&registry, &inputs.loaded, &inputs.history, &software)),
             inputs,
             is_starting: false,
+            never_starts: None,
             has_foreign_plugins: false,
             plugins: Arc::default(),
             running: Vec::new(),
@@ -147,6 +150,9 @@ impl Snapshot {
     }
 
     fn no_back_end(&self) -> Error {
+        if let Some(reason) = &self.never_starts {
+            return reason.clone();
+        }
         if !gpuhost_system::IS_SUPPORTED {
             return Error::new(
                 ErrorKind::NoDevice,

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
 use gpuhost_system::files::Stamp;
+use gpuhost_system::sync::Mutex;
 use gpuhost_system::{Child, Deadline, Handle};
 use gpuhost_worker::protocol::{self, Report, Start, Task};
-use parking_lot::Mutex;
 
 pub use self::monitor::Ending;
 use self::monitor::Process;

@@ -9,8 +9,8 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use gpuhost_plugin_api::ErrorKind;
+use gpuhost_system::sync::{Condvar, Mutex};
 use gpuhost_system::{Child, ChildEvent, ExitStatus, Socket};
-use parking_lot::{Condvar, Mutex};
 
 use super::output::Output;
 
@@ -44,7 +44,7 @@ impl Process {
             told_to_end,
             dismissed,
             progress,
-            changed: Condvar::new(),
+            changed: Condvar::default(),
         });
         let watched = process.clone();
         std::thread::Builder::new().name("gpuhost-monitor".into()).spawn(move || {
@@ -85,13 +85,14 @@ impl Process {
 
     /// How it ended, if it does within `timeout`.
     pub fn ending(&self, timeout: Duration) -> Option<Ending> {
-        let mut progress = self.progress.lock();
-        self.changed.wait_while_for(&mut progress, |it| it.ending.is_none(), timeout);
-        progress.ending.clone()
+        self.changed
+            .wait_while(self.progress.lock(), timeout, |it| it.ending.is_none())
+            .ending
+            .clone()
     }
 
     pub fn await_last_output(&self, timeout: Duration) {
-        self.changed.wait_while_for(&mut self.progress.lock(), |it| !it.is_silent, timeout);
+        drop(self.changed.wait_while(self.progress.lock(), timeout, |it| !it.is_silent));
     }
 }
 

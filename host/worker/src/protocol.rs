@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpuhost_plugin_api::backend::{Argument, Command, Driver, Reply, ResourceId, Span};
+use gpuhost_plugin_api::backend::{Command, Driver, Reply, ResourceId};
 use gpuhost_plugin_api::{DeviceInfo, Error, Manifest};
 use gpuhost_system::{Deadline, Handle, Socket};
 use serde::de::DeserializeOwned;
@@ -57,30 +57,15 @@ pub type Ticket = u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LeaseId(pub NonZeroU64);
 
-/// Tells the application's threads apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ThreadKey(pub u64);
-
-/// Who queued a command. The worker hands it back with a failure, so the host keeps no list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Owner {
-    /// The lease, if there was one.
-    pub lease: Option<LeaseId>,
-    /// The thread.
-    pub thread: ThreadKey,
-}
-
 /// What the host writes to a channel.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Instruction<'a> {
-    /// Submit a command, and answer only if that fails.
-    Queue(Owner, Cow<'a, Command>),
+    /// Submit a command of this lease, and answer only if it does not run.
+    Queue(Option<LeaseId>, Cow<'a, Command>),
     /// Submit a command, and answer.
     Call(Cow<'a, Command>),
     /// Attach the shared memory whose handle is next on the socket, and answer.
     Attach(ResourceId),
-    /// Note which parameters each kernel of a program only reads.
-    ReadOnly(ResourceId, Vec<Vec<bool>>),
 }
 
 /// What a worker writes to a channel.
@@ -88,23 +73,10 @@ pub enum Instruction<'a> {
 pub enum Answer {
     /// The reply to the instruction with this ticket.
     Reply(Ticket, Result<Reply, Error>),
-    /// A queued command did not run.
-    NotRun(NotRun),
+    /// The queued command with this ticket did not run.
+    NotRun(Ticket, Cause),
     /// The device cannot be used any more.
     Lost(Error),
-}
-
-/// A queued command that did not run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct NotRun {
-    /// Its ticket.
-    pub ticket: Ticket,
-    /// Who queued it.
-    pub owner: Owner,
-    /// The buffers and images that it names.
-    pub memory: Vec<ResourceId>,
-    /// Why.
-    pub cause: Cause,
 }
 
 /// Why a command did not run.
@@ -112,30 +84,8 @@ pub struct NotRun {
 pub enum Cause {
     /// The driver refused it.
     Failed(Error),
-    /// The cancellation that reaches up to this ticket dropped it.
-    Cancelled(Ticket),
-}
-
-/// The buffers and images that a command names.
-pub fn memory_of(command: &Command) -> impl Iterator<Item = ResourceId> + Clone {
-    let (ends, arguments) = match command {
-        Command::Write { to: span, .. }
-        | Command::Read { from: span, .. }
-        | Command::Fill { span, .. } => ([Some(memory_in(span)), None], &[][..]),
-        Command::Copy { from, to } => ([from, to].map(|it| Some(memory_in(it))), &[][..]),
-        Command::CopyRegion { from, to, .. } => ([from, to].map(|it| Some(it.memory)), &[][..]),
-        Command::CreateBuffer { id, .. } => ([Some(*id), None], &[][..]),
-        Command::Launch(launch) => ([None; 2], &launch.arguments[..]),
-        _ => ([None; 2], &[][..]),
-    };
-    let in_argument = |it: &Argument| if let Argument::Memory(id) = it { Some(*id) } else { None };
-    ends.into_iter().flatten().chain(arguments.iter().filter_map(in_argument))
-}
-
-/// The buffer or image that a span is part of.
-pub fn memory_in(span: &Span) -> ResourceId {
-    let (Span::Bytes { buffer: id, .. } | Span::Pixels { image: id, .. }) = span;
-    *id
+    /// A cancellation dropped it.
+    Cancelled,
 }
 
 /// Sends a message over the socket, with a handle if there is one.

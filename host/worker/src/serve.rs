@@ -12,7 +12,7 @@ use gpuhost_system::{Deadline, Socket};
 use crate::builder::Builder;
 use crate::channel::{Channel, Inbox, Spin, poll_interval};
 use crate::memory::{self, Named};
-use crate::protocol::{self, Answer, Cause, Instruction, NotRun, Owner, Ticket};
+use crate::protocol::{self, Answer, Cause, Instruction, LeaseId, Ticket};
 use crate::rhythm::Rhythm;
 use crate::schedule::{Overlap, QueueId, Schedule};
 
@@ -87,12 +87,22 @@ struct Server<'a> {
     advanced_at: Instant,
 }
 
-/// A command with its owner, or without one if it is to be answered.
-struct Work(Option<Owner>, Command);
+struct Work {
+    command: Command,
+    answer: Answering,
+}
+
+/// When the host is told how a command went.
+#[derive(Clone, Copy)]
+enum Answering {
+    Always,
+    /// The command belongs to this lease, which can cancel it.
+    IfNotRun(Option<LeaseId>),
+}
 
 impl AsRef<Command> for Work {
     fn as_ref(&self) -> &Command {
-        &self.1
+        &self.command
     }
 }
 
@@ -120,17 +130,18 @@ impl Server<'_> {
     fn take(&mut self, instruction: Instruction<'_>, ticket: Ticket) -> Result<()> {
         self.schedule.pass(ticket);
         match instruction {
-            Instruction::Queue(owner, command) => {
-                self.schedule.add(ticket, Work(Some(owner), command.into_owned()))
+            Instruction::Queue(lease, command) => {
+                let answer = Answering::IfNotRun(lease);
+                self.schedule.add(ticket, Work { command: command.into_owned(), answer });
             }
-            Instruction::Call(command) => match self.builder_for(&command) {
-                Some(builder) => builder.add(ticket, command.into_owned()),
-                None => self.schedule.add(ticket, Work(None, command.into_owned())),
-            },
+            Instruction::Call(command) => {
+                let command = command.into_owned();
+                match self.builder_for(&command) {
+                    Some(builder) => builder.add(ticket, command),
+                    None => self.schedule.add(ticket, Work { command, answer: Answering::Always }),
+                }
+            }
             Instruction::Attach(id) => self.reply(ticket, self.attach(id).map(|()| Reply::Done))?,
-            Instruction::ReadOnly(program, parameters) => {
-                self.schedule.describe(program, parameters)
-            }
         }
         Ok(())
     }
@@ -153,37 +164,27 @@ impl Server<'_> {
 
     /// Gives the device every command that can start.
     fn submit(&mut self) -> Result<()> {
-        let channel = self.channel;
-        while let Some((ticket, queue, Work(owner, mut command))) = self.schedule.next(self.window)
-        {
-            let is_launch = matches!(command, Command::Launch(_));
-            let cancellation = owner
-                .filter(|_| is_launch)
-                .and_then(|it| channel.cancellations.covering(it.lease, ticket));
+        while let Some((ticket, queue, work)) = self.schedule.next(self.window) {
             if self.schedule.running(QueueId::Main) == 0 {
                 self.advanced_at = Instant::now();
             }
-            let outcome = match cancellation {
-                Some(up_to) => Err(Cause::Cancelled(up_to)),
-                None => unless_lost(self.queues[queue as usize].submit(&command))?
-                    .map_err(Cause::Failed),
+            let outcome = if self.is_cancelled(ticket, &work) {
+                Err(Cause::Cancelled)
+            } else {
+                unless_lost(self.queues[queue as usize].submit(&work.command))?
+                    .map_err(Cause::Failed)
             };
-            if matches!(&outcome, Err(Cause::Failed(it)) if it.kind() == ErrorKind::OutOfMemory) {
-                match self.schedule.retry_after_releases(ticket, Work(owner, command)) {
-                    Some(work) => command = work.1,
-                    None => continue,
-                }
+            let answer = work.answer;
+            let lacks_memory = matches!(&outcome, Err(Cause::Failed(error)) if error.kind() == ErrorKind::OutOfMemory);
+            if lacks_memory && self.schedule.retry_after_releases(ticket, work) {
+                continue;
             }
             let is_running = outcome == Ok(Reply::Queued);
-            match (owner, outcome) {
-                (None, Err(Cause::Failed(error))) => self.reply(ticket, Err(error))?,
-                (None, Ok(reply)) => self.reply(ticket, Ok(reply))?,
-                (Some(owner), Err(cause)) => {
-                    let memory = protocol::memory_of(&command).collect();
-                    self.answer(&Answer::NotRun(NotRun { ticket, owner, memory, cause }))
-                        .map_err(broken)?;
-                }
-                _ => {}
+            match (answer, outcome) {
+                (Answering::Always, Ok(reply)) => self.reply(ticket, Ok(reply))?,
+                (Answering::Always, Err(Cause::Failed(error))) => self.reply(ticket, Err(error))?,
+                (_, Err(cause)) => self.answer(&Answer::NotRun(ticket, cause)).map_err(broken)?,
+                (Answering::IfNotRun(_), Ok(_)) => {}
             }
             self.schedule.started(ticket, queue, is_running, |it| self.unpublished.push(it));
             if !self.unpublished.is_empty() {
@@ -192,6 +193,15 @@ impl Server<'_> {
         }
         self.publish();
         Ok(())
+    }
+
+    fn is_cancelled(&self, ticket: Ticket, work: &Work) -> bool {
+        match (&work.command, work.answer) {
+            (Command::Launch(_), Answering::IfNotRun(lease)) => {
+                self.channel.cancellations.cover(lease, ticket)
+            }
+            _ => false,
+        }
     }
 
     /// Tells the host what has finished. Waking it costs as much as a launch, so that is done once.

@@ -1,7 +1,9 @@
 //! A reference-counted implementation of an interface, callable from any library and any thread.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use abi_stable::StableAbi;
 use abi_stable::std_types::{RSliceMut, RStr};
@@ -80,14 +82,24 @@ impl Drop for Object {
     }
 }
 
+/// Whether this copy of the crate is in a plugin's library, and not in the application.
+pub(crate) static IS_IN_PLUGIN: AtomicBool = AtomicBool::new(false);
+
 /// Runs `body`, turning a panic into an error: unwinding into another library ends the process.
 pub(crate) fn contain<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(Error::new(ErrorKind::Panicked, format!("the plugin panicked: {text}"))
-            .with_advice("This is a bug in the plugin. Report it to the plugin's author."))
-    })
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(panicked(&*panic)))
+}
+
+/// The error for a panic of this library's code.
+pub(crate) fn panicked(panic: &dyn Any) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    if IS_IN_PLUGIN.load(Relaxed) {
+        Error::new(ErrorKind::Panicked, format!("the plugin panicked: {text}"))
+            .with_advice("This is a bug in the plugin. Report it to the plugin's author.")
+    } else {
+        Error::new(ErrorKind::Panicked, format!("the application panicked: {text}"))
+    }
 }
 
 unsafe extern "C" fn call<I: Interface + ?Sized>(

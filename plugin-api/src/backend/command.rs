@@ -199,7 +199,8 @@ pub struct Description {
     pub types: Vec<TypeInfo>,
     /// Whether it depends on more than its [`Compilation`], so that the next build compiles again.
     pub single_use: bool,
-    /// For each kernel, which of its parameters it only reads.
+    /// For each kernel, which of its parameters it declares as inputs. They can be read again once a
+    /// failed launch has returned its error. The order of commands never relies on this.
     pub read_only: Vec<Vec<bool>>,
 }
 

@@ -5,6 +5,7 @@
 //! remembered, to [`Backend::register`]. When a device is first used, another worker calls
 //! [`Backend::open`] and feeds the [`Device`] with [`Command`]s.
 
+pub(crate) mod access;
 mod command;
 mod driver;
 mod registrar;

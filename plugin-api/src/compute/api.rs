@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::abi::Object;
 use crate::backend::{Command, Reply, ResourceId, SharedMemory, Span};
-use crate::{DeviceId, DeviceInfo, Signature, Source, TypeInfo};
+use crate::task::{Receipt, Work};
+use crate::{DeviceId, DeviceInfo, Error, Signature, Source, TypeInfo};
 
 crate::interface! {
     name = "gpuhost.resource", revision = 1;
@@ -37,8 +38,8 @@ crate::interface! {
     name = "gpuhost.context", revision = 1;
     /// One context on one device. Any thread, at any time; after a fault most calls fail.
     ///
-    /// A *ticket* is a place in the queue. An error of a queued command is returned by its
-    /// lease's first wait for that ticket or a later one.
+    /// A *ticket* is a place in the queue. A wait for one returns its command's error, or that of
+    /// the command that spoiled its memory.
     pub trait ContextApi {
         /// The device.
         fn device(&self) -> Result<(DeviceId, DeviceInfo)>;
@@ -68,5 +69,28 @@ crate::interface! {
         fn cancel(&self) -> Result<()>;
         /// The context's implementation of a further interface, if this host has it.
         fn extension(&self, name: &str, revision: u32) -> Result<Option<Object>>;
+    }
+}
+
+/// The error of a queued command. It counts as returned to a caller once its receipt is signed.
+pub type Unread = (Error, Option<Arc<dyn Receipt>>);
+
+crate::interface! {
+    name = "gpuhost.context-tasks", revision = 1;
+    /// What a [`Task`](crate::Task) needs of its context. An [extension](ContextApi::extension)
+    /// from release 1.2 on. Any thread.
+    ///
+    /// With `and_earlier`, a ticket stands for all commands up to it, as in [`ContextApi::finish`].
+    pub trait ContextTasks {
+        /// A ticket that nothing queued so far comes after.
+        fn latest(&self) -> Result<u64>;
+        /// Waits for a ticket, and gives its error or, with `and_earlier`, the lease's first.
+        fn outcome(&self, ticket: u64, and_earlier: bool) -> Result<Option<Unread>>;
+        /// Runs `work` as soon as [`ContextTasks::outcome`] would not wait. It must be quick.
+        fn when_finished(&self, ticket: u64, and_earlier: bool, work: Arc<dyn Work>) -> Result<()>;
+        /// Runs `work` on a thread of the context's. Builds have threads of their own.
+        fn in_background(&self, is_build: bool, work: Arc<dyn Work>) -> Result<()>;
+        /// As [`ContextApi::cancel`], by someone other than whoever queued the launches.
+        fn cancel_for_another(&self) -> Result<()>;
     }
 }

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use super::context::Owned;
 use super::{Context, Element, Pending};
 use crate::backend::{Command, Span};
-use crate::{Error, ErrorKind, Result, Task};
+use crate::{Error, Result, Task};
 
 /// An array of `T` on a device. Clones share it, and it is freed when the last is dropped.
 ///
@@ -28,7 +28,7 @@ crate::__crosses_as!(
 );
 
 impl Context {
-    /// A buffer of `len` zeroed values. [`ErrorKind::OutOfMemory`] leaves the context usable.
+    /// A buffer of `len` zeroed values. [`OutOfMemory`](crate::ErrorKind::OutOfMemory) leaves the context usable.
     pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.create(len, true)
     }
@@ -43,7 +43,7 @@ impl Context {
     /// A buffer that is about to be overwritten. A lack of memory on the device is a queued error.
     pub(super) fn unwaited_buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = len * size_of::<T>();
-        let owned = Owned::new(self.clone(), self.api().reserve(bytes as u64)?)?;
+        let owned = Owned::new(self, self.api().reserve(bytes as u64)?)?;
         let create = Command::CreateBuffer { id: owned.id, len: bytes, zeroed: false };
         Pending::submit(self, (len > 0).then_some(create)).map(|_| Buffer::new(owned, len))
     }
@@ -100,9 +100,7 @@ impl<T: Pod> Buffer<T> {
     /// Part of the buffer, in a new vector.
     pub fn download_range(&self, range: impl RangeBounds<usize>) -> Result<Vec<T>> {
         let range = self.resolve(range)?;
-        let mut data = bytemuck::allocation::try_zeroed_vec(range.len()).map_err(|()| {
-            Error::new(ErrorKind::OutOfMemory, "the application has no memory for the download")
-        })?;
+        let mut data = super::zeroed(range.len())?;
         self.read(range.start, &mut data)?;
         Ok(data)
     }
@@ -128,10 +126,10 @@ impl<T: Pod> Buffer<T> {
     where
         T: Send,
     {
-        copy.map_or_else(
-            |error| Task::finished(Err(error)),
-            |(copy, pending)| pending.then(move || copy.download()),
-        )
+        match copy {
+            Ok((copy, pending)) => pending.then(move || copy.download()),
+            Err(error) => Task::failed(error),
+        }
     }
 
     /// Sets every value in `range` to `value`.

@@ -1,10 +1,13 @@
 //! A device's programs, buffers and queue.
 
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::{ContextApi, Resource, sizes};
+use super::older_host::ThreadForEach;
+use super::{ContextApi, ContextTasks, Resource, sizes};
 use crate::backend::{Command, Reply, ResourceId};
+use crate::interface::Interface;
 use crate::{DeviceId, DeviceInfo, Error, ErrorKind, Result};
 
 /// The programs, buffers and images on one device, and its commands.
@@ -15,20 +18,41 @@ use crate::{DeviceId, DeviceInfo, Error, ErrorKind, Result};
 /// it exists, the data stays on the device and later leases bring the same context. Give the
 /// device work only while holding a lease. After a fault every call returns
 /// [`ErrorKind::DeviceLost`]; take a new lease and rebuild.
-#[derive(Clone)]
-pub struct Context(Arc<Inner>);
+///
+/// # Failures
+///
+/// A command that fails or is cancelled spoils the memory that it would have written, and a command
+/// that uses spoiled memory spoils what it writes. A read of spoiled memory returns the cause, to
+/// whoever reads it. Once that error has been returned, a command that writes the memory makes it
+/// good again.
+pub struct Context {
+    inner: Arc<Inner>,
+    /// Whether this very value is a lease's, or has built or allocated something. Any other is a
+    /// clone that was handed out, and a cancel through it is not the launcher's own.
+    gives_work: AtomicBool,
+}
 
 struct Inner {
     api: Arc<dyn ContextApi>,
+    tasks: OnceLock<Arc<dyn ContextTasks>>,
     serial: u64,
     device: OnceLock<Arc<(DeviceId, DeviceInfo)>>,
 }
 
 crate::__crosses_as!(
     [] Context, "Context",
-    |context| (context.0.api.clone(), context.0.serial),
-    |(api, serial)| Ok(Context(Arc::new(Inner { api, serial, device: OnceLock::new() })))
+    |context| (context.inner.api.clone(), context.inner.serial),
+    |(api, serial)| {
+        let inner = Inner { api, tasks: OnceLock::new(), serial, device: OnceLock::new() };
+        Ok(Context::of(Arc::new(inner)))
+    }
 );
+
+impl Clone for Context {
+    fn clone(&self) -> Self {
+        Context::of(self.inner.clone())
+    }
+}
 
 /// The API's own handles. For OpenCL: `cl_context`, `cl_device_id` and `cl_command_queue`.
 #[derive(Clone, Copy, Debug)]
@@ -44,8 +68,17 @@ pub struct NativeHandles {
 
 impl Context {
     #[doc(hidden)]
-    pub fn new(api: Arc<dyn ContextApi>, serial: u64, device: Arc<(DeviceId, DeviceInfo)>) -> Self {
-        Context(Arc::new(Inner { api, serial, device: device.into() }))
+    pub fn new<H: ContextApi + ContextTasks>(
+        handle: Arc<H>,
+        serial: u64,
+        device: Arc<(DeviceId, DeviceInfo)>,
+    ) -> Self {
+        let tasks = OnceLock::from(handle.clone() as Arc<dyn ContextTasks>);
+        Context::of(Arc::new(Inner { api: handle, tasks, serial, device: device.into() }))
+    }
+
+    fn of(inner: Arc<Inner>) -> Self {
+        Context { inner, gives_work: AtomicBool::new(false) }
     }
 
     /// The id of its device.
@@ -69,7 +102,8 @@ impl Context {
         self.api().available_memory()
     }
 
-    /// Waits for everything queued, and returns the error of one of this lease's commands.
+    /// Waits for everything queued, and returns the first error of this lease's commands that no
+    /// wait or read of the lease has returned yet.
     pub fn finish(&self) -> Result<()> {
         self.api().finish()
     }
@@ -77,10 +111,17 @@ impl Context {
     /// Drops this lease's launches that the driver has not yet been given, and waits for the rest.
     ///
     /// Buffers and transfers are kept, and this is no fault. A wait for a dropped launch returns
-    /// [`ErrorKind::Cancelled`]. So does the next wait or read, unless the thread that queued the
-    /// launches cancelled them itself.
+    /// [`ErrorKind::Cancelled`], and so does a read of what it would have written.
+    ///
+    /// A thread that cancels its own launches knows of that, so it may read the partial result or
+    /// launch again. That takes the lease itself, or the context that it builds and allocates with:
+    /// a cancel through any other clone is somebody else's.
     pub fn cancel(&self) -> Result<()> {
-        self.api().cancel()
+        if self.gives_work.load(Relaxed) {
+            self.api().cancel()
+        } else {
+            self.tasks().cancel_for_another()
+        }
     }
 
     /// The API's own handles, valid while this context lives. In-process mode only.
@@ -109,15 +150,28 @@ impl Context {
 
     #[doc(hidden)]
     pub fn serial(&self) -> u64 {
-        self.0.serial
+        self.inner.serial
     }
 
     pub(super) fn api(&self) -> &dyn ContextApi {
-        &*self.0.api
+        &*self.inner.api
+    }
+
+    pub(crate) fn tasks(&self) -> &dyn ContextTasks {
+        let find = || {
+            let (name, revision) = (<dyn ContextTasks>::NAME, <dyn ContextTasks>::REVISION);
+            self.api().extension(name, revision).ok()??.cast().ok()
+        };
+        let fallback = || Arc::new(ThreadForEach(self.inner.api.clone())) as _;
+        &**self.inner.tasks.get_or_init(|| find().unwrap_or_else(fallback))
+    }
+
+    pub(crate) fn note_that_it_gives_work(&self) {
+        self.gives_work.store(true, Relaxed);
     }
 
     fn described(&self) -> &(DeviceId, DeviceInfo) {
-        self.0.device.get_or_init(|| Arc::new(self.api().device().unwrap_or_default()))
+        self.inner.device.get_or_init(|| Arc::new(self.api().device().unwrap_or_default()))
     }
 
     /// Books `bytes` under a new id and has the device allocate them.
@@ -134,7 +188,7 @@ impl Context {
             return Err(Error::new(ErrorKind::OutOfMemory, message)
                 .with_advice("Split the work into smaller pieces."));
         }
-        let owned = Owned::new(self.clone(), self.api().reserve(bytes as u64)?)?;
+        let owned = Owned::new(self, self.api().reserve(bytes as u64)?)?;
         if bytes > 0 {
             self.api().call(&create(owned.id))?;
         }
@@ -172,17 +226,35 @@ pub struct Owned {
 crate::__crosses_as!(
     [] Owned, "Owned",
     |owned| (owned.context.clone(), owned.resource.clone()),
-    |(context, resource)| Owned::new(context, resource)
+    |(context, resource)| Owned::new(&context, resource)
 );
 
+/// A resource as this library counts it. A plugin's proxy of the host's would be unwrapped on its
+/// way to another library, and the copies there would not count.
+struct Counted(Arc<dyn Resource>);
+
+impl Resource for Counted {
+    fn id(&self) -> Result<ResourceId> {
+        self.0.id()
+    }
+}
+
 impl Owned {
-    pub(super) fn new(context: Context, resource: Arc<dyn Resource>) -> Result<Self> {
-        Ok(Owned { id: resource.id()?, resource, context })
+    pub(super) fn new(context: &Context, resource: Arc<dyn Resource>) -> Result<Self> {
+        let own = context.clone();
+        context.note_that_it_gives_work();
+        own.note_that_it_gives_work();
+        Ok(Owned { id: resource.id()?, resource, context: own })
     }
 
-    /// Whether nothing else has it.
-    pub(super) fn is_unique(&self) -> bool {
-        Arc::strong_count(&self.resource) == 1
+    /// The same, for which [`Owned::is_unique`] also counts the copies in other libraries.
+    pub(super) fn counted(self) -> Self {
+        Owned { resource: Arc::new(Counted(self.resource)), ..self }
+    }
+
+    /// Whether nothing else has it, once it is [counted](Owned::counted).
+    pub(super) fn is_unique(&mut self) -> bool {
+        Arc::get_mut(&mut self.resource).is_some()
     }
 
     /// Its id, if it can be used with `context`.

@@ -119,7 +119,7 @@ impl Image {
             let message = format!("a pixel of {pixel} bytes is not whole values of {each} bytes");
             return Err(Error::invalid(message));
         }
-        let mut data = bytemuck::zeroed_vec(self.size.0 * self.size.1 * (pixel / each));
+        let mut data = super::zeroed(self.size.0 * self.size.1 * (pixel / each))?;
         self.read(self.area(), &mut data, None)?;
         Ok(data)
     }
@@ -146,7 +146,8 @@ impl Image {
         let target = Area { x: at[0], y: at[1], ..area };
         let spans = source.span(area)?.zip(self.span(target)?);
         if source.context() != self.context() {
-            let mut data = vec![0u8; area.width * area.height * self.format.pixel_bytes()];
+            let mut data =
+                super::zeroed::<u8>(area.width * area.height * self.format.pixel_bytes())?;
             source.read(area, &mut data, None)?;
             return self.write(target, &data, None);
         }

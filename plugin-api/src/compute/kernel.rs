@@ -43,7 +43,7 @@ impl Kernel {
     /// As [`Kernel::launch`], and has the device measure how long the kernel runs.
     pub fn launch_timed(&self, grid: impl Into<Grid>, arguments: impl KernelArgs) -> Result<Timed> {
         let context = self.program.context();
-        let timer = Owned::new(context.clone(), context.api().reserve(0)?)?;
+        let timer = Owned::new(context, context.api().reserve(0)?)?;
         let launch = self.check(grid.into(), &arguments, Some(timer.id))?;
         let timer = launch.is_some().then_some(timer);
         Ok(Timed { pending: self.submit(launch)?, timer })

@@ -9,6 +9,7 @@ mod host_buffer;
 mod image;
 mod image_format;
 mod kernel;
+mod older_host;
 mod pending;
 mod program;
 mod property;
@@ -18,7 +19,7 @@ mod source;
 mod type_check;
 mod volume;
 
-pub use api::{BuildOutcome, ContextApi, Resource};
+pub use api::{BuildOutcome, ContextApi, ContextTasks, Resource, Unread};
 pub use arguments::{Bytes, KernelArg, KernelArgs, Local, Null, Nullable};
 pub use buffer::Buffer;
 pub use context::{Context, NativeHandles};
@@ -47,4 +48,13 @@ fn sizes(request: u64, limit: u64) -> [String; 2] {
     } else {
         rounded
     }
+}
+
+/// A vector of zeroes. A length that the application has no memory for is an error, not an abort.
+pub(crate) fn zeroed<T: bytemuck::Pod>(len: usize) -> crate::Result<Vec<T>> {
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| {
+        let bytes = size(len.saturating_mul(size_of::<T>()));
+        let message = format!("the application has no memory for {bytes}");
+        crate::Error::new(crate::ErrorKind::OutOfMemory, message)
+    })
 }

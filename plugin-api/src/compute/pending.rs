@@ -5,9 +5,13 @@ use std::time::Duration;
 use super::Context;
 use super::context::{Owned, wrong_reply};
 use crate::backend::{Command, Reply};
+use crate::task::{Promise, work};
 use crate::{Result, Task};
 
-/// A queued command, which can also be awaited. Dropping this does not stop it; its error then comes from the next wait.
+/// A queued command, which can also be awaited.
+///
+/// Dropping this does not stop it. Its error then comes from a read of what it would have written,
+/// and from [`Context::finish`].
 #[derive(Clone, Debug)]
 pub struct Pending {
     context: Context,
@@ -29,20 +33,38 @@ impl Pending {
         self.context.api().wait(self.ticket, false)
     }
 
-    /// Waits until it has finished, and returns its error or that of an earlier command.
+    /// Waits until it has finished, and returns its error, or that of the command that spoiled its
+    /// memory.
     pub fn wait(&self) -> Result<()> {
         self.context.api().wait(self.ticket, true).map(drop)
     }
 
-    /// Goes on with `work`, on another thread, once it has finished.
+    /// Goes on with `next`, on another thread, if it succeeds.
     pub(super) fn then<T: Send + 'static>(
         self,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
+        next: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Task<T> {
-        let command = Some(self.clone());
-        let mut task = Task::spawn(move || self.wait().and_then(|()| work()));
-        task.command = command;
-        task
+        let context = self.context.clone();
+        self.on_success(move |promise| {
+            let started = context.tasks().in_background(false, promise.clone().work(next));
+            promise.fail_unless(started);
+        })
+    }
+
+    /// A task that fails as the command does. Otherwise `next` completes it, and must be quick.
+    fn on_success<T: Send + 'static>(
+        self,
+        next: impl FnOnce(Promise<T>) + Send + 'static,
+    ) -> Task<T> {
+        let Pending { context, ticket } = self.clone();
+        Task::start(|promise| {
+            let finished = move || match context.tasks().outcome(ticket, false) {
+                Ok(None) => next(promise),
+                Ok(Some((error, receipt))) => promise.complete(Err(error), Vec::from_iter(receipt)),
+                Err(lost) => promise.complete(Err(lost), Vec::new()),
+            };
+            self.context.tasks().when_finished(ticket, false, work(finished))
+        })
     }
 }
 
@@ -51,10 +73,7 @@ impl IntoFuture for Pending {
     type IntoFuture = Task<()>;
 
     fn into_future(self) -> Task<()> {
-        match self.is_done() {
-            Ok(false) => self.then(|| Ok(())),
-            outcome => Task::finished(outcome.map(drop)),
-        }
+        self.on_success(|promise| promise.complete(Ok(()), Vec::new()))
     }
 }
 

@@ -27,13 +27,15 @@ impl Context {
             ));
         }
         let (resource, outcome) = self.api().build(&source)?;
-        Ok(Program { owned: Owned::new(self.clone(), resource)?, outcome: Arc::new(outcome) })
+        Ok(Program { owned: Owned::new(self, resource)?, outcome: Arc::new(outcome) })
     }
 
     /// As [`Context::build`], without waiting.
     pub fn build_async(&self, source: impl Into<Source>) -> Task<Program> {
         let (context, source) = (self.clone(), source.into());
-        Task::spawn(move || context.build(source))
+        self.note_that_it_gives_work();
+        let build = move || context.build(source);
+        Task::start(|promise| self.tasks().in_background(true, promise.work(build)))
     }
 }
 

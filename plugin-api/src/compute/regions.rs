@@ -30,10 +30,8 @@ impl<T: Pod> Buffer<T> {
             return context.buffer(0);
         }
         context.require_commands("make views")?;
-        let owned = Owned::new(
-            context.clone(),
-            Arc::new(View(context.api().reserve(0)?, self.owned.clone())),
-        )?;
+        let owned =
+            Owned::new(context, Arc::new(View(context.api().reserve(0)?, self.owned.clone())))?;
         let (offset, len) = (range.start * size_of::<T>(), range.len() * size_of::<T>());
         context.api().call(&Command::CreateView {
             id: owned.id,

@@ -106,7 +106,11 @@ macro_rules! interface {
 
                 fn signature() -> &'static str {
                     static TEXT: ::std::sync::OnceLock<String> = ::std::sync::OnceLock::new();
-                    TEXT.get_or_init(|| [format!("{} {}", $name, $revision) $(, format!(
+                    if let Some(text) = TEXT.get() {
+                        return text;
+                    }
+                    // Not inside `get_or_init`, which a fork could leave half done in the child.
+                    let text = [format!("{} {}", $name, $revision) $(, format!(
                         "{}({}) -> {}",
                         stringify!($method),
                         <[String]>::join(
@@ -114,7 +118,8 @@ macro_rules! interface {
                             ", ",
                         ),
                         <$result as $crate::interface::Value>::layout(),
-                    ))*].join("\n"))
+                    ))*].join("\n");
+                    TEXT.get_or_init(|| text)
                 }
 
                 fn dispatch(

@@ -11,15 +11,16 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 
+use super::forks::{ParentOnlyFile, postponed};
 use super::{files, identity, memory_file, wake};
 
 const MAPPED_BYTES: usize = 4096;
 
 /// Its locks belong to this value, and the kernel drops them when the last process that has it ends.
 pub struct LockFile {
-    file: File,
+    file: ParentOnlyFile,
     words: OnceLock<MmapRaw>,
     /// The furthest end of a write that this process has been found to be allowed.
     allowed_len: AtomicU64,
@@ -36,7 +37,8 @@ impl PrivateFile {
 
     /// Opens it, with locks of its own.
     pub fn open(&self) -> io::Result<LockFile> {
-        let file = File::options().read(true).write(true).open(memory_file::path_of(&self.0))?;
+        let path = memory_file::path_of(&self.0);
+        let file = ParentOnlyFile::new(|| File::options().read(true).write(true).open(path))?;
         Ok(LockFile { file, words: OnceLock::new(), allowed_len: 0.into() })
     }
 }
@@ -50,7 +52,7 @@ impl LockFile {
         let open = |create| {
             let mut options = File::options();
             options.read(true).write(true).create(create);
-            options.mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)
+            ParentOnlyFile::new(|| options.mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path))
         };
         let own = |file: fs::Metadata| match file.uid() == identity::user() {
             true => Ok(()),
@@ -61,7 +63,7 @@ impl LockFile {
             files::create_private_folder(folder)?;
             own(fs::symlink_metadata(folder)?).and_then(|()| open(true))
         })?;
-        own(file.metadata()?).map(|()| LockFile {
+        own(file.get().metadata()?).map(|()| LockFile {
             file,
             words: OnceLock::new(),
             allowed_len: 0.into(),
@@ -70,7 +72,7 @@ impl LockFile {
 
     /// Reads what there is at `offset`, and returns how much that was.
     pub fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.file.read_at(bytes, offset)
+        self.file.get().read_at(bytes, offset)
     }
 
     /// Writes all of `bytes` at `offset`.
@@ -80,7 +82,7 @@ impl LockFile {
             files::check_size(end)?;
             self.allowed_len.store(end, Relaxed);
         }
-        self.file.write_all_at(bytes, offset)
+        self.file.get().write_all_at(bytes, offset)
     }
 
     /// Locks one byte, unless another has it.
@@ -106,8 +108,8 @@ impl LockFile {
     /// Keeps the file, and so its locks, open in `command` and in the program that it runs.
     pub fn pass_to(&self, command: &mut Command) -> io::Result<Inherited> {
         // Scripts redirect the low numbers (`exec 5>log`), which would close it.
-        let file = rustix::io::fcntl_dupfd_cloexec(&self.file, 100)
-            .or_else(|_| rustix::io::fcntl_dupfd_cloexec(&self.file, 10))?;
+        let file = rustix::io::fcntl_dupfd_cloexec(self.file.get(), 100)
+            .or_else(|_| rustix::io::fcntl_dupfd_cloexec(self.file.get(), 10))?;
         // SAFETY: the closure makes one system call and allocates nothing, so it may run after a fork.
         unsafe {
             command
@@ -130,7 +132,7 @@ impl LockFile {
         let words = match self.words.get() {
             Some(words) => words,
             None => {
-                let words = MmapOptions::new().len(MAPPED_BYTES).map_raw(&self.file)?;
+                let words = postponed(|| self.map())?;
                 self.words.get_or_init(|| words)
             }
         };
@@ -141,11 +143,18 @@ impl LockFile {
         })
     }
 
+    /// A mapping keeps the file's locks as a descriptor does, so a forked child gets none.
+    fn map(&self) -> io::Result<MmapRaw> {
+        let words = MmapOptions::new().len(MAPPED_BYTES).map_raw(self.file.get())?;
+        let _ = words.advise(Advice::DontFork);
+        Ok(words)
+    }
+
     fn control(&self, command: i32, kind: i32, byte: u64) -> io::Result<i32> {
         let (l_type, l_whence) = (kind as _, libc::SEEK_SET as _);
         let mut lock = libc::flock { l_type, l_whence, l_start: byte as _, l_len: 1, l_pid: 0 };
         // SAFETY: these commands read and write one `flock`, and the descriptor is open.
-        match unsafe { libc::fcntl(self.file.as_raw_fd(), command, &raw mut lock) } {
+        match unsafe { libc::fcntl(self.file.get().as_raw_fd(), command, &raw mut lock) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(lock.l_type.into()),
         }

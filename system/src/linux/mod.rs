@@ -4,6 +4,7 @@
 
 mod child;
 pub mod files;
+pub(crate) mod forks;
 pub mod identity;
 mod lock_file;
 mod memory_file;

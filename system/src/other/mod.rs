@@ -4,6 +4,8 @@
 #![allow(missing_docs, unsafe_code, clippy::missing_safety_doc)]
 
 pub mod files;
+#[path = "../no_fork_handlers.rs"]
+pub(crate) mod forks;
 mod lock_file;
 mod no_workers;
 

@@ -6,6 +6,8 @@ mod child;
 mod event;
 mod exit;
 pub mod files;
+#[path = "../no_fork_handlers.rs"]
+pub(crate) mod forks;
 pub(crate) mod hardware;
 pub mod identity;
 mod lock_file;

@@ -1,11 +1,12 @@
-//! What a lease costs, alone and handed from one process to the next.
+//! What a lease costs: alone, in a crowd of tasks, and handed from one process to the next.
 
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
-use gpuhost::{Host, Request};
+use gpuhost::{Host, Lease, Request};
 
 use crate::children::{self, Role};
+use crate::kernels::BUMP;
 use crate::report::time;
 use crate::{Bench, Result, check};
 
@@ -16,7 +17,27 @@ const HOLD: Duration = Duration::from_millis(3);
 pub fn measure(bench: &mut Bench) -> Result {
     let samples = uncontended(&bench.host)?;
     bench.report.times("take and release a lease", [Vec::new(), samples]);
+    for jobs in [1000, 10_000] {
+        let samples = (0..3).map(|_| time(|| crowd(&bench.host, jobs))).collect::<Result<_>>()?;
+        bench.report.times(&format!("{jobs} small jobs started at once"), [Vec::new(), samples]);
+    }
     hand_over(bench, 4)
+}
+
+fn crowd(host: &Host, jobs: u32) -> Result {
+    let start = |number: u32| {
+        let on_device = move |gpu: &Lease| {
+            let value = gpu.upload(&[number])?;
+            gpu.build(BUMP)?.kernel("bump")?.launch(1, (&value, 1u32))?;
+            value.download()
+        };
+        host.run_async(Request::any(), on_device, || Ok(Vec::new()))
+    };
+    let tasks: Vec<_> = (0..jobs).map(start).collect();
+    for (expected, task) in (1..).zip(tasks) {
+        check(task.wait()?.value == [expected], "a job of a crowd did not run on the device")?;
+    }
+    Ok(())
 }
 
 fn uncontended(host: &Host) -> Result<Vec<f64>> {

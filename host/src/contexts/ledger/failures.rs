@@ -1,154 +1,121 @@
-//! Commands that did not run, and who has heard of each.
+//! Which memory is spoiled, and by what.
+//!
+//! A command that fails spoils what it would have written, and a command that uses spoiled memory
+//! spoils what it writes. Memory is good again when a command writes it that was queued after the
+//! error had been returned to a caller.
 
-use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
 
+use gpuhost_plugin_api::Error;
 use gpuhost_plugin_api::backend::ResourceId;
-use gpuhost_plugin_api::{Error, ErrorKind, Result};
-use gpuhost_worker::protocol::{Cause, LeaseId, NotRun, Owner, ThreadKey, Ticket};
+use gpuhost_system::sync::Mutex;
+use gpuhost_worker::protocol::{LeaseId, Ticket};
 
-/// Past this many, known failures are forgotten and the others are merged.
-const REMEMBERED: usize = 64;
+use super::queue::{Queued, Role};
+use crate::caller::ThreadKey;
 
-/// A wait that has ended.
-pub struct Waited {
-    /// What had finished when it began.
-    pub began_at: Ticket,
-    pub up_to: Ticket,
-    /// The commands that it was for, if it was not just for all before.
-    pub own: Option<RangeInclusive<Ticket>>,
-}
+/// Memory that many failures spoil keeps the first few, so that the work stays linear.
+const MOST_CAUSES: usize = 16;
 
-/// A command that failed, or the launches of one owner that one cancellation dropped.
+/// An error, for the command that met it and all that depend on that one.
 pub struct Failure {
-    pub owner: Owner,
-    /// Whether its lease has ended, or it had none.
-    pub is_orphan: bool,
-    /// What may be wrong because of it.
-    pub memory: BTreeSet<ResourceId>,
-    /// Ascending, and never empty.
-    tickets: Vec<Ticket>,
-    cause: Cause,
-    heard_by: Vec<Owner>,
-    /// Whether whoever queued it knows. From then on it fails only waits for itself.
-    is_known: bool,
-    /// Whether it is an orphan that another thread has heard of. It is then news to its own alone.
-    is_passed_on: bool,
+    pub error: Error,
+    /// The latest ticket when it was first returned to a caller.
+    pub returned_at: OnceLock<Ticket>,
+    /// The leases that it has been returned to.
+    pub told: Mutex<BTreeSet<LeaseId>>,
+    /// The thread that cancelled its own launches, and so may use their partial result.
+    pub own_canceller: Option<ThreadKey>,
 }
 
-/// The oldest first.
+/// Why something is not to be believed.
+pub type Causes = Vec<Arc<Failure>>;
+
 #[derive(Default)]
-pub struct Failures(Vec<Failure>);
+pub struct Spoiled(pub BTreeMap<ResourceId, Spoil>);
+
+pub struct Spoil {
+    pub causes: Causes,
+    is_only_declared_input: bool,
+}
 
 impl Failure {
-    pub fn first_ticket(&self) -> Ticket {
-        self.tickets[0]
+    fn was_returned_before(&self, command: &Queued) -> bool {
+        self.returned_at.get().is_some_and(|&latest| latest < command.ticket)
+    }
+}
+
+impl Spoiled {
+    /// Applies a finished command. Those that share memory come here in their order.
+    pub fn apply(&mut self, command: &Queued) -> Causes {
+        if self.0.is_empty() && command.error.is_none() {
+            return Vec::new();
+        }
+        self.restore(command);
+        let causes = self.causes_of(command);
+        for cause in &causes {
+            self.spoil(command, cause);
+        }
+        causes
     }
 
-    fn is_among(&self, tickets: &RangeInclusive<Ticket>) -> bool {
-        let next = self.tickets.get(self.tickets.partition_point(|it| it < tickets.start()));
-        next.is_some_and(|ticket| tickets.contains(ticket))
+    fn restore(&mut self, command: &Queued) {
+        for &(id, role) in &command.memory {
+            let Some(spoil) = self.0.get_mut(&id) else { continue };
+            if spoil.is_only_declared_input || role.writes() {
+                spoil.causes.retain(|cause| !cause.was_returned_before(command));
+            }
+            if spoil.causes.is_empty() || role == Role::Freed {
+                self.0.remove(&id);
+            }
+        }
     }
 
-    fn error(&self) -> Error {
-        match &self.cause {
-            Cause::Failed(error) => error.clone(),
-            Cause::Cancelled(_) => Error::new(ErrorKind::Cancelled, "the launch was cancelled"),
+    fn causes_of(&self, command: &Queued) -> Causes {
+        let (mut causes, mut news) = (Vec::new(), command.error.clone());
+        let used =
+            command.memory.iter().filter(|(_, role)| *role != Role::Output || news.is_some());
+        let inherited: Vec<_> = used.filter_map(|(id, _)| self.0.get(id)).collect();
+        for cause in inherited.into_iter().flat_map(|spoil| &spoil.causes) {
+            let is_own = cause.own_canceller == Some(command.owner.thread);
+            let is_anothers = cause.own_canceller.is_some() && !is_own;
+            if !cause.was_returned_before(command) && !is_anothers {
+                add(&mut causes, cause);
+            } else if !is_own {
+                news.get_or_insert_with(|| cause.error.clone());
+            }
+        }
+        // One failure stands for all that follow it, so that returning it once allows a retry.
+        let own_cancel = command.own_cancel.filter(|_| command.error.is_some());
+        let covers = |cause: &Arc<Failure>| cause.own_canceller.is_none() || own_cancel.is_some();
+        if let Some(error) = news.filter(|_| !causes.iter().any(covers)) {
+            let returned_at = own_cancel.map_or_else(OnceLock::new, OnceLock::from);
+            let own_canceller = own_cancel.map(|_| command.owner.thread);
+            causes.insert(
+                0,
+                Arc::new(Failure { error, returned_at, told: Mutex::default(), own_canceller }),
+            );
+        }
+        causes
+    }
+
+    fn spoil(&mut self, command: &Queued, cause: &Arc<Failure>) {
+        for &(id, role) in &command.memory {
+            if role.writes() || (role == Role::DeclaredInput && cause.own_canceller.is_none()) {
+                let fresh = Spoil { causes: Vec::new(), is_only_declared_input: true };
+                let spoil = self.0.entry(id).or_insert(fresh);
+                spoil.is_only_declared_input &= !role.writes();
+                add(&mut spoil.causes, cause);
+            }
         }
     }
 }
 
-impl Failures {
-    pub fn add(&mut self, NotRun { ticket, owner, memory, cause }: NotRun, is_orphan: bool) {
-        let is_full = self.0.iter().filter(|it| !it.is_known).count() >= REMEMBERED;
-        let takes_it = |it: &&mut Failure| {
-            let is_unheard = it.heard_by.is_empty() && !it.is_known;
-            it.owner == owner
-                && match (&it.cause, &cause) {
-                    (Cause::Failed(_), Cause::Failed(_)) => is_full && is_unheard,
-                    (earlier, cause) => earlier == cause,
-                }
-        };
-        if let Some(failure) = self.0.iter_mut().rfind(takes_it) {
-            failure.tickets.insert(failure.tickets.partition_point(|&it| it < ticket), ticket);
-            return failure.memory.extend(memory);
-        }
-        if self.0.iter().filter(|it| it.is_known).count() >= REMEMBERED {
-            self.0.extract_if(.., |it| it.is_known).next();
-        }
-        let (memory, tickets, heard_by) = (memory.into_iter().collect(), vec![ticket], Vec::new());
-        self.0.push(Failure {
-            owner,
-            is_orphan,
-            memory,
-            tickets,
-            cause,
-            heard_by,
-            is_known: false,
-            is_passed_on: false,
-        });
-    }
-
-    /// The first failure that is the wait's own, or that `concerns` the listener and is news to it.
-    pub fn hear(
-        &mut self,
-        listener: Owner,
-        waited: &Waited,
-        concerns: impl Fn(&Failure) -> bool,
-    ) -> Result<()> {
-        let mut first = None;
-        for failure in self.0.iter_mut().filter(|it| it.first_ticket() <= waited.up_to) {
-            let was_awaited = failure.tickets.last() > Some(&waited.began_at);
-            let is_new_to_it = !failure.heard_by.contains(&listener);
-            let is_queuer = listener.thread == failure.owner.thread;
-            let is_old = failure.is_known || (failure.is_passed_on && !is_queuer);
-            let is_news = is_new_to_it && (!is_old || was_awaited) && concerns(failure);
-            if is_news || waited.own.as_ref().is_some_and(|own| failure.is_among(own)) {
-                first.get_or_insert_with(|| failure.error());
-                failure.heard_by.extend(is_new_to_it.then_some(listener));
-                failure.is_known |= listener == failure.owner || (failure.is_orphan && is_queuer);
-                failure.is_passed_on |= failure.is_orphan;
-            }
-        }
-        first.map_or(Ok(()), Err)
-    }
-
-    pub fn cancelled(
-        &mut self,
-        lease: Option<LeaseId>,
-        thread: ThreadKey,
-        tickets: &RangeInclusive<Ticket>,
-    ) {
-        for failure in self.0.iter_mut().filter(|it| matches!(it.cause, Cause::Cancelled(_))) {
-            failure.is_known |= failure.owner.thread == thread
-                && (lease.is_none() || lease == failure.owner.lease)
-                && failure.is_among(tickets);
-        }
-    }
-
-    /// A lease has ended. What it has not heard of may have spread to all the memory that it used.
-    pub fn orphan(&mut self, lease: LeaseId, memory: impl Iterator<Item = ResourceId> + Clone) {
-        for failure in self.0.iter_mut().filter(|it| it.owner.lease == Some(lease)) {
-            failure.is_orphan = true;
-            failure.memory = memory.clone().collect();
-            failure.is_known |= failure.memory.is_empty()
-                || failure.heard_by.iter().any(|it| it.lease == Some(lease));
-        }
-    }
-
-    /// A command that names an orphan's memory passes what is wrong on to the rest that it names.
-    pub fn spread(&mut self, memory: impl Iterator<Item = ResourceId> + Clone) {
-        for failure in self.0.iter_mut().filter(|it| it.is_orphan && !it.is_known) {
-            if memory.clone().any(|id| failure.memory.contains(&id)) {
-                failure.memory.extend(memory.clone());
-            }
-        }
-    }
-
-    pub fn release(&mut self, id: ResourceId) {
-        for failure in &mut self.0 {
-            let was_last = failure.memory.remove(&id) && failure.memory.is_empty();
-            failure.is_known |= was_last && failure.is_orphan;
-        }
+fn add(causes: &mut Causes, cause: &Arc<Failure>) {
+    // A thread may pass over its own cancellations, so they must not crowd out the others.
+    let alike = causes.iter().filter(|it| it.own_canceller == cause.own_canceller);
+    if alike.count() < MOST_CAUSES && !causes.iter().any(|known| Arc::ptr_eq(known, cause)) {
+        causes.push(cause.clone());
     }
 }

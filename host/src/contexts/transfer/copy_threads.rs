@@ -3,14 +3,14 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use gpuhost_plugin_api::Result;
+use gpuhost_system::sync::Mutex;
 use gpuhost_system::wake::Signal;
 use gpuhost_worker::channel::{Counters, Notifier, Spin};
-use parking_lot::{Mutex, RwLock};
 
 type Work<'a> = &'a (dyn Fn() + Sync);
 
@@ -72,8 +72,8 @@ struct WorkGuard<'a>(&'a Shared);
 impl Drop for WorkGuard<'_> {
     fn drop(&mut self) {
         self.0.wanted.store(0, SeqCst);
-        self.0.spin.until(|| !self.0.work.is_locked());
-        *self.0.work.write() = None;
+        self.0.spin.until(|| self.0.work.try_write().is_ok());
+        self.0.set_work(None);
     }
 }
 
@@ -82,11 +82,15 @@ impl Shared {
         Notifier(&self.counters, &self.signal)
     }
 
+    fn set_work(&self, work: Option<Work<'static>>) {
+        *self.work.write().unwrap_or_else(PoisonError::into_inner) = work;
+    }
+
     fn run(&self, helpers: usize, work: Work<'_>) {
         let _guard = WorkGuard(self);
         // SAFETY: helpers reach `work` only under the read lock, and dropping `_guard`, which
         // happens on a panic too, takes it away under the write lock before the borrow ends.
-        *self.work.write() = Some(unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) });
+        self.set_work(Some(unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) }));
         self.wanted.store(helpers, SeqCst);
         self.notifier().notify_some(helpers);
         work();
@@ -98,8 +102,10 @@ impl Shared {
             if !self.spin.until(is_called) {
                 self.notifier().sleep_unless(Duration::MAX, is_called);
             }
-            if self.wanted.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
-                self.work.read().iter().for_each(|work| work());
+            if self.wanted.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok()
+                && let Ok(Some(work)) = self.work.read().as_deref()
+            {
+                work();
             }
         }
     }

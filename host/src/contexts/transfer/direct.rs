@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, Span, Staging};
 use gpuhost_plugin_api::{DeviceInfo, Result};
+use gpuhost_system::sync::Mutex;
 use gpuhost_worker::protocol::Ticket;
-use parking_lot::Mutex;
 
 use super::pinned::Pinned;
 use crate::contexts::connection::Connection;
@@ -73,7 +73,7 @@ impl DirectBuffers {
 
     /// `None` leaves it to staging memory, as while the device may be using the buffer.
     pub fn write(&self, link: OwnedLink<'_>, to: Span, data: &[u8]) -> Result<Option<Ticket>> {
-        let Some(((memory, from), last)) = self.place(to).zip(idle_at(link)?) else {
+        let Some(((memory, from), last)) = self.place(to).zip(self.idle_at(link)?) else {
             return Ok(None);
         };
         memory.bytes.lock().write(from.offset, data)?;
@@ -85,12 +85,32 @@ impl DirectBuffers {
     }
 
     /// `None` leaves it to staging memory.
-    pub fn read(&self, link: OwnedLink<'_>, from: Span, data: &mut [u8]) -> Result<Option<Ticket>> {
+    pub fn read(
+        &self,
+        link: OwnedLink<'_>,
+        from: Span,
+        data: &mut [u8],
+    ) -> Result<Option<Vec<Ticket>>> {
         let Some((memory, to)) = self.place(from) else { return Ok(None) };
-        let idle = idle_at(link)?.filter(|_| self.is_coherent);
-        let ticket = idle.map_or_else(|| link.submit(&Command::Read { from, to }), Ok)?;
-        link.wait(ticket, true)?;
-        memory.bytes.lock().read(to.offset, data, from.size()).map(|()| Some(ticket))
+        let mut tickets = Vec::new();
+        if !self.is_coherent || self.idle_at(link)?.is_none() {
+            let ticket = link.submit(&Command::Read { from, to })?;
+            link.link.wait(ticket)?;
+            tickets.push(ticket);
+        }
+        memory.bytes.lock().read(to.offset, data, from.size())?;
+        Ok(Some(tickets))
+    }
+
+    /// The latest ticket, if everything has finished and no memory is spoiled. Only then may a copy
+    /// go without a command, of which the ledger would know nothing.
+    fn idle_at(&self, link: OwnedLink<'_>) -> Result<Option<Ticket>> {
+        let last = link.link.last();
+        if link.link.finished() < last {
+            return Ok(None);
+        }
+        link.link.wait_all(last)?;
+        Ok(self.connection.watchdog.ledger().is_clean().then_some(last))
     }
 
     fn place(&self, span: Span) -> Option<(Arc<Memory>, Staging)> {
@@ -99,10 +119,4 @@ impl DirectBuffers {
         let staging = Staging { memory: memory.id, offset };
         Some((memory, staging))
     }
-}
-
-/// The latest ticket, if everything has finished.
-fn idle_at(link: OwnedLink<'_>) -> Result<Option<Ticket>> {
-    let last = link.link.last();
-    Ok((link.link.finished() >= last && link.wait(last, false)?).then_some(last))
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use gpuhost_plugin_api::Result;
 use gpuhost_plugin_api::backend::{Command, Span, Staging};
+use gpuhost_system::sync::Mutex;
 use gpuhost_worker::protocol::Ticket;
-use parking_lot::Mutex;
 
 use super::split::Split;
 use super::staging::{STAGING_BYTES, StagingBuffer};
@@ -28,7 +28,7 @@ struct Progress<'a, Pieces> {
     pieces: Pieces,
     /// In the order in which they were asked for.
     parts: VecDeque<Part<'a>>,
-    latest: Ticket,
+    tickets: Vec<Ticket>,
 }
 
 /// Room for one piece.
@@ -48,7 +48,7 @@ struct Part<'a> {
 
 impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
     pub fn new(link: OwnedLink<'a>, split: Split, pieces: Pieces) -> Self {
-        let progress = Mutex::new(Progress { pieces, parts: VecDeque::new(), latest: 0 });
+        let progress = Mutex::new(Progress { pieces, parts: VecDeque::new(), tickets: Vec::new() });
         Download { link, split, progress }
     }
 
@@ -75,7 +75,7 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
             let part = if next == arrived { progress.parts.pop_front() } else { None };
             drop(progress);
             let Some(Part { slot, offset, span, data, .. }) = part else {
-                arrived = self.link.wait(next, true).map(|_| next)?;
+                arrived = self.link.link.wait(next).map(|()| next)?;
                 continue;
             };
             for (to, from, len) in self.split.runs(span) {
@@ -89,9 +89,9 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         }
     }
 
-    /// The ticket of the last piece.
-    pub fn latest(self) -> Ticket {
-        self.progress.into_inner().latest
+    /// The tickets of its pieces.
+    pub fn tickets(self) -> Vec<Ticket> {
+        self.progress.into_inner().tickets
     }
 
     /// Asks for the next piece, and returns whether there was one.
@@ -107,7 +107,7 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         {
             progress.parts.push_back(Part { ticket, slot: slot.clone(), offset, span, data });
         }
-        progress.latest = ticket;
+        progress.tickets.push(ticket);
         // Before the lock goes, or this could be the last reference and the slot be lost.
         drop(slot);
         Ok(true)

@@ -16,9 +16,9 @@ use std::time::Duration;
 
 use gpuhost_plugin_api::backend::Span;
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Result};
+use gpuhost_system::sync::{Mutex, MutexGuard};
 use gpuhost_worker::channel::Spin;
 use gpuhost_worker::protocol::Ticket;
-use parking_lot::{Mutex, MutexGuard};
 
 use self::copy_threads::CopyThreads;
 use self::direct::DirectBuffers;
@@ -111,18 +111,18 @@ impl Transfers {
         Ok(last.into_inner())
     }
 
-    /// Returns the ticket of the last piece.
+    /// Returns the tickets of the commands that have brought the data, and may have failed.
     pub fn read(
         &self,
         link: OwnedLink<'_>,
         from: Span,
         data: &mut [u8],
         pitch: usize,
-    ) -> Result<Ticket> {
-        if let Some(ticket) =
-            self.direct.as_ref().map_or(Ok(None), |it| it.read(link, from, data))?
+    ) -> Result<Vec<Ticket>> {
+        if let Some(direct) = &self.direct
+            && let Some(tickets) = direct.read(link, from, data)?
         {
-            return Ok(ticket);
+            return Ok(tickets);
         }
         let (mut resources, threads) = self.prepare(&self.downloads, from)?;
         let split = Split::new(from, pitch, from.size() / 4)?;
@@ -139,7 +139,7 @@ impl Transfers {
             // Reads that are still queued would land on the next download.
             let _ = link.link.wait_all(link.link.last());
         }
-        copied.map(|()| download.latest())
+        copied.map(|()| download.tickets())
     }
 
     /// Decides how many threads move `span`, and pins a buffer for each.

@@ -55,7 +55,8 @@ impl StagingBuffer {
             self.uploads.retain(|&(_, ticket)| !link.has_finished(ticket));
             self.free = largest_gap(self.uploads.iter().map(|(place, _)| place.clone()).collect());
             if self.free.len() < len {
-                link.wait_any(&self.uploads.iter().map(|it| it.1).collect::<Vec<_>>())?;
+                let has_finished = |&(_, ticket): &(_, Ticket)| link.has_finished(ticket);
+                link.wait_until(&mut || self.uploads.iter().any(has_finished))?;
             }
         }
         self.free.start += len;

@@ -37,14 +37,14 @@ impl Cancellations {
         Some(Cancellation(slot))
     }
 
-    /// The ticket up to which a cancellation reaches, if one covers this launch.
-    pub fn covering(&self, lease: Option<LeaseId>, ticket: Ticket) -> Option<Ticket> {
+    /// Whether a cancellation covers this launch.
+    pub fn cover(&self, lease: Option<LeaseId>, ticket: Ticket) -> bool {
         let covers = |slot: &Slot| {
             let (up_to, whose) = (slot.up_to.load(SeqCst), slot.lease.load(SeqCst));
             let is_its = whose == EVERY_LEASE || lease.is_some_and(|it| it.0.get() == whose);
-            (is_its && ticket <= up_to).then_some(up_to)
+            is_its && ticket <= up_to
         };
-        (ticket <= self.latest.load(SeqCst)).then(|| self.slots.iter().find_map(covers))?
+        ticket <= self.latest.load(SeqCst) && self.slots.iter().any(covers)
     }
 }
 

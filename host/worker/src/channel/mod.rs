@@ -11,7 +11,7 @@ mod pipe;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-pub use cancellations::Cancellations;
+pub use cancellations::{Cancellation, Cancellations};
 use gpuhost_system::wake::Signal;
 use gpuhost_system::{Handle, Mapping};
 pub use notifier::{Counters, Notifier, Spin, poll_interval};

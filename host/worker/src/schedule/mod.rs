@@ -10,9 +10,9 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use gpuhost_plugin_api::backend::{Command, ResourceId};
+use gpuhost_plugin_api::backend::Command;
 
-use self::access::{Accesses, Class};
+use self::access::Accesses;
 use crate::protocol::Ticket;
 
 /// Mostly few, and an allocation for each would show in the cost of a launch.
@@ -35,6 +35,33 @@ impl QueueId {
     /// Every queue, in the order of their numbers.
     pub const ALL: [QueueId; 4] =
         [QueueId::Main, QueueId::Upload, QueueId::Download, QueueId::Memory];
+}
+
+/// Where a command may run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Class {
+    Launch,
+    /// It has this queue of its own, and moves this many bytes over the link.
+    Queued(QueueId, usize),
+    /// It takes effect as it is submitted, so what it comes after must have finished.
+    Instant,
+}
+
+impl Class {
+    fn of(command: &Command) -> Self {
+        match command {
+            Command::Launch(_) | Command::Marker => Class::Launch,
+            Command::Write { to, .. } => Class::Queued(QueueId::Upload, to.size()),
+            Command::Read { from, .. } => Class::Queued(QueueId::Download, from.size()),
+            Command::Copy { .. }
+            | Command::CopyRegion { .. }
+            | Command::Fill { .. }
+            | Command::CreateBuffer { .. }
+            | Command::CreateImage { .. }
+            | Command::CreateVolume { .. } => Class::Queued(QueueId::Memory, 0),
+            _ => Class::Instant,
+        }
+    }
 }
 
 /// How much may overlap.
@@ -94,11 +121,6 @@ impl<T> Schedule<T> {
         }
     }
 
-    /// Notes which parameters a program's kernels only read.
-    pub fn describe(&mut self, program: ResourceId, read_only: Vec<Vec<bool>>) {
-        self.accesses.describe(program, read_only);
-    }
-
     /// Counts a ticket that needs no place here.
     pub fn pass(&mut self, ticket: Ticket) {
         self.last = ticket;
@@ -109,8 +131,8 @@ impl<T> Schedule<T> {
     where
         T: AsRef<Command>,
     {
-        let (class, mut after) =
-            self.accesses.add(ticket, work.as_ref(), |it| self.nodes.contains_key(&it));
+        let class = Class::of(work.as_ref());
+        let mut after = self.accesses.add(ticket, work.as_ref(), |it| self.nodes.contains_key(&it));
         let is_in_order = class == Class::Launch || self.overlap == Overlap::Never;
         let previous = is_in_order.then(|| self.last_in_order.replace(ticket)).flatten();
         after.extend(previous.filter(|it| !after.contains(it)));
@@ -166,8 +188,8 @@ impl<T> Schedule<T> {
     }
 
     /// Takes back a command from [`Schedule::next`] that found no memory, to start it again after
-    /// the releases that it has passed. Gives it back if there are none.
-    pub fn retry_after_releases(&mut self, ticket: Ticket, work: T) -> Option<T>
+    /// the releases that it has passed. Returns whether there are any.
+    pub fn retry_after_releases(&mut self, ticket: Ticket, work: T) -> bool
     where
         T: AsRef<Command>,
     {
@@ -176,12 +198,12 @@ impl<T> Schedule<T> {
         let passed: Vec<_> =
             self.nodes.range(..ticket).filter(|it| is_release(it.1)).map(|it| *it.0).collect();
         let Some(node) = self.nodes.get_mut(&ticket).filter(|_| !passed.is_empty()) else {
-            return Some(work);
+            return false;
         };
         node.after.extend(passed);
         node.work = Some(work);
         self.candidates.insert(ticket);
-        None
+        true
     }
 
     /// Notes how many commands are still running on a queue, and calls `finished` for the others.

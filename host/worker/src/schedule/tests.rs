@@ -1,10 +1,14 @@
-use gpuhost_plugin_api::backend::{Argument, Launch, Span, Staging};
+use gpuhost_plugin_api::backend::{Argument, Launch, ResourceId, Span, Staging};
 use proptest::prelude::*;
 
 use super::*;
 
 const PROGRAM: ResourceId = ResourceId(100);
-const STAGING: Staging = Staging { memory: ResourceId(101), offset: 0 };
+
+/// Each buffer has staging memory of its own, as a host buffer does.
+fn staging(buffer: usize) -> Staging {
+    Staging { memory: ResourceId(200 + buffer as u64), offset: 0 }
+}
 
 /// A command that reads one of four buffers and writes one, and that the driver may refuse.
 #[derive(Clone, Debug)]
@@ -36,8 +40,8 @@ fn step(kind: u8, from: usize, to: usize, len: usize, is_refused: bool) -> Step 
         timer: None,
     };
     let (command, reads, writes) = match kind {
-        0 => (Command::Write { to: span(to), from: STAGING }, None, Some(to)),
-        1 => (Command::Read { from: span(from), to: STAGING }, Some(from), None),
+        0 => (Command::Write { to: span(to), from: staging(to) }, None, Some(to)),
+        1 => (Command::Read { from: span(from), to: staging(from) }, Some(from), None),
         2 => (Command::Copy { from: span(from), to: span(to) }, Some(from), Some(to)),
         _ => (Command::Launch(launch), Some(from), Some(to)),
     };
@@ -55,12 +59,6 @@ fn run(
     step.writes.into_iter().for_each(|it| memory[it] = ticket);
 }
 
-fn schedule(overlap: Overlap) -> Schedule<Step> {
-    let mut schedule = Schedule::new(overlap);
-    schedule.describe(PROGRAM, vec![vec![true, false]]);
-    schedule
-}
-
 proptest! {
     #[test]
     fn however_the_queues_advance_every_command_sees_what_it_would_in_order(
@@ -72,7 +70,7 @@ proptest! {
         let (mut in_order, mut expected) = ([0; 4], BTreeMap::new());
         steps.iter().filter(|it| !it.1.is_refused).for_each(|(ticket, step)| run(*ticket, step, &mut in_order, &mut expected));
 
-        let (mut schedule, mut memory, mut seen) = (schedule(overlap), [0; 4], BTreeMap::new());
+        let (mut schedule, mut memory, mut seen) = (Schedule::new(overlap), [0; 4], BTreeMap::new());
         let (mut queues, mut over) = (<[VecDeque<(Ticket, Step)>; 4]>::default(), BTreeSet::new());
         let mut arriving = steps.iter().cloned();
         for turn in turns.into_iter().chain((0..8).cycle().take(8 * steps.len() + 8)) {
@@ -94,17 +92,35 @@ proptest! {
     }
 }
 
-#[test]
-fn transfers_pass_a_kernel_that_does_not_write_their_memory() {
-    let mut schedule = schedule(Overlap::From(usize::MAX));
-    let steps = [(3, 0, 1), (3, 0, 1), (1, 0, 0), (0, 0, 2), (0, 0, 0), (1, 1, 0)];
-    for (ticket, (kind, from, to)) in (1..).zip(steps) {
-        schedule.add(ticket, step(kind, from, to, 8, false));
+/// The commands that start while none finishes, with their queues.
+fn started(commands: impl IntoIterator<Item = Command>) -> Vec<(Ticket, QueueId)> {
+    let mut schedule = Schedule::new(Overlap::From(0));
+    for (ticket, command) in (1..).zip(commands) {
+        schedule.add(ticket, Step { command, reads: None, writes: None, is_refused: false });
     }
     let mut started = Vec::new();
-    while let Some((ticket, queue, _)) = schedule.next(1) {
-        schedule.started(ticket, queue, true, drop);
+    while let Some((ticket, queue, step)) = schedule.next(1) {
+        let is_running = Class::of(&step.command) != Class::Instant;
+        schedule.started(ticket, queue, is_running, drop);
         started.push((ticket, queue));
     }
-    assert_eq!(started, [(1, QueueId::Main), (3, QueueId::Download), (4, QueueId::Upload)]);
+    started
+}
+
+#[test]
+fn transfers_pass_a_kernel_only_if_it_is_not_given_their_memory() {
+    let steps = [(3, 0, 1), (3, 0, 1), (1, 3, 0), (0, 0, 2), (1, 0, 0), (0, 0, 0), (1, 1, 0)];
+    let commands = steps.map(|(kind, from, to)| step(kind, from, to, 8, false).command);
+    assert_eq!(
+        started(commands),
+        [(1, QueueId::Main), (3, QueueId::Download), (4, QueueId::Upload)]
+    );
+}
+
+#[test]
+fn a_read_into_a_buffers_own_memory_overlaps_no_other_read_of_it() {
+    let share = Command::CreateShared { id: ResourceId(0), memory: staging(0).memory, len: 8 };
+    let [read, copy] = [1, 2].map(|kind| step(kind, 0, 1, 8, false).command);
+    assert_eq!(started([copy.clone(), read.clone()]).len(), 2);
+    assert_eq!(started([share, copy, read]), [(1, QueueId::Memory), (2, QueueId::Memory)]);
 }

@@ -132,8 +132,6 @@ impl OpenDevice {
                 .ok()
             };
         }
-        let others = self.queues.iter_mut().enumerate().filter(|it| it.0 != self.active);
-        others.for_each(|(_, queue)| queue.events.synchronize());
         self.queues[self.active].unflushed = true;
         self.raw_queue(self.active)
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use cl3::event::{self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS};
 use cl3::types::{cl_command_queue, cl_event, cl_int};
 use gpuhost_plugin_api::backend::Reply;
-use gpuhost_plugin_api::{ErrorKind, Result};
+use gpuhost_plugin_api::{Error, ErrorKind, Result};
 
 use super::codes;
 use super::handle::Handle;
@@ -29,8 +29,6 @@ const SLOW: Duration = Duration::from_millis(250);
 pub enum Label {
     Kernel(Arc<str>),
     Bytes(&'static str, usize),
-    /// Only a wait for it makes what it wrote visible to the host.
-    Download(usize),
     Plain(&'static str),
 }
 
@@ -39,7 +37,6 @@ impl std::fmt::Display for Label {
         match self {
             Label::Kernel(name) => write!(f, "the launch of `{name}`"),
             Label::Bytes(action, len) => write!(f, "{action} {len} bytes"),
-            Label::Download(len) => write!(f, "downloading {len} bytes"),
             Label::Plain(action) => f.write_str(action),
         }
     }
@@ -66,8 +63,6 @@ pub struct Events {
     count: usize,
     /// The launches since the latest event, and the last of them.
     open_run: Option<(usize, Label)>,
-    /// The latest finished event. [`Events::synchronize`] can wait until there is nothing better to do.
-    spent: Option<Handle>,
     retired_at: Option<Instant>,
     /// For a CPU device, whose callbacks are prompt. A GPU's driver is cheaper to poll.
     completion: Option<Arc<Completion>>,
@@ -86,17 +81,9 @@ impl Events {
             running: VecDeque::new(),
             count: 0,
             open_run: None,
-            spent: None,
             retired_at: None,
             completion: use_callbacks.then(Arc::default),
             waits_for_slow_commands,
-        }
-    }
-
-    /// Makes what the finished commands wrote visible to other queues, which takes a wait.
-    pub fn synchronize(&mut self) {
-        if let Some(latest) = self.spent.take() {
-            let _ = event::wait_for_events(&[latest.raw()]);
         }
     }
 
@@ -157,7 +144,6 @@ impl Events {
     /// Counts the unfinished commands, after sleeping for up to `timeout` if none has finished.
     pub fn unfinished(&mut self, queue: cl_command_queue, timeout: Duration) -> Result<usize> {
         if !self.retire()? {
-            self.synchronize();
             if let Some(oldest) = self.running.front_mut().filter(|_| self.waits_for_slow_commands)
             {
                 oldest.wait_if_slow()?;
@@ -172,33 +158,25 @@ impl Events {
         Ok(self.count)
     }
 
+    /// Takes the finished commands out, and returns whether there were any.
     fn retire(&mut self) -> Result<bool> {
-        let before = self.count;
-        while let Some(Running { event, label, unwatched, .. }) = self.running.front() {
-            let lost = |code| match unwatched {
-                0 => codes::failed_as(ErrorKind::DeviceLost, label, code),
-                _ => codes::failed_as(
-                    ErrorKind::DeviceLost,
-                    format_args!("{label}, or one of the {unwatched} launches before it,"),
-                    code,
-                ),
-            };
-            match event::get_event_info(event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS)
-                .map_err(lost)?
-                .to_int()
-            {
-                CL_COMPLETE if matches!(label, Label::Download(_)) => {
-                    event::wait_for_events(&[event.raw()]).map_err(lost)?
-                }
-                CL_COMPLETE => {}
-                code @ ..0 => return Err(lost(code)),
-                _ => break,
-            }
-            self.count -= 1 + unwatched;
-            self.retired_at = Some(Instant::now());
-            self.spent = self.running.pop_front().map(|finished| finished.event);
+        let mut finished = 0;
+        while let Some(command) = self.running.get(finished)
+            && command.is_complete()?
+        {
+            finished += 1;
         }
-        Ok(self.count < before)
+        let Some(latest) = finished.checked_sub(1).map(|index| &self.running[index]) else {
+            return Ok(false);
+        };
+        // A poll is no synchronisation point: only a wait makes what the commands wrote visible to
+        // the host and to other queues.
+        event::wait_for_events(&[latest.event.raw()]).map_err(|code| latest.lost(code))?;
+        for command in self.running.drain(..finished) {
+            self.count -= 1 + command.unwatched;
+        }
+        self.retired_at = Some(Instant::now());
+        Ok(true)
     }
 
     fn sleep(&mut self, timeout: Duration) {
@@ -222,12 +200,30 @@ impl Events {
 }
 
 impl Running {
+    fn is_complete(&self) -> Result<bool> {
+        let status = event::get_event_info(self.event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS);
+        match status.map_err(|code| self.lost(code))?.to_int() {
+            code @ ..0 => Err(self.lost(code)),
+            status => Ok(status == CL_COMPLETE),
+        }
+    }
+
+    fn lost(&self, code: cl_int) -> Error {
+        let Running { label, unwatched, .. } = self;
+        let doing = match unwatched {
+            0 => label.to_string(),
+            _ => format!("{label}, or one of the {unwatched} launches before it,"),
+        };
+        codes::failed_as(ErrorKind::DeviceLost, doing, code)
+    }
+
     fn wait_if_slow(&mut self) -> Result<()> {
         if let Some(waiter) = &self.waiter {
             let advice = "The GPU was probably reset, as happens when one launch runs for several \
                 seconds. Split long kernels into shorter launches.";
-            let lost = |code| codes::failed_as(ErrorKind::DeviceLost, &self.label, code);
-            return waiter.try_recv().map_or(Ok(()), |code| Err(lost(code).with_advice(advice)));
+            return waiter
+                .try_recv()
+                .map_or(Ok(()), |code| Err(self.lost(code).with_advice(advice)));
         }
         // SAFETY: the event is alive, and the handle gets the reference that is added.
         let retained = || unsafe {

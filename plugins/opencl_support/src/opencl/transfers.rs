@@ -49,7 +49,7 @@ impl OpenDevice {
             };
             let label = match way {
                 Direction::Upload => Label::Bytes("uploading", span.size()),
-                Direction::Download => Label::Download(span.size()),
+                Direction::Download => Label::Bytes("downloading", span.size()),
             };
             self.queued(event, label)
         }

@@ -63,8 +63,8 @@ fn threads_that_share_a_context_get_their_own_errors_alone() {
         let other = || {
             let gpu = host.lease(Request::any().prefer(&failing)).unwrap();
             assert_eq!(gpu.context(), failing.context());
-            let own = gpu.buffer::<f32>(1).unwrap();
-            kernel.launch(1, (&one, &one, &own)).unwrap().wait().unwrap();
+            let (input, own) = (gpu.upload(&[1.0f32]).unwrap(), gpu.buffer::<f32>(1).unwrap());
+            kernel.launch(1, (&input, &input, &own)).unwrap().wait().unwrap();
             assert_eq!((own.download().unwrap(), gpu.finish()), (vec![2.0], Ok(())));
         };
         scope(|scope| scope.spawn(other).join().unwrap());
@@ -170,8 +170,10 @@ fn a_stopped_request_ends_its_kernel_without_a_fault() {
             let kept = lease(&host, "alpha").upload(&[7u8]).unwrap();
             machine.write("armed", "");
             let job = |gpu: &Lease| {
+                let (add, one, count) = counter(gpu);
+                add.launch(1, (&one, &one, &count))?;
                 stop.cancel();
-                add(gpu)
+                count.download()
             };
             let request = Request::any().stopped_by(&stop).hang_timeout(Duration::MAX);
             fails(host.run(request, job, Vec::new), Cancelled, "stopped");
@@ -179,6 +181,50 @@ fn a_stopped_request_ends_its_kernel_without_a_fault() {
             eventually("its worker ends", || {
                 (workers_of(std::process::id()).len() == 1).then_some(())
             });
+        },
+    );
+}
+
+#[test]
+fn a_stopped_job_of_short_launches_ends_at_the_next_one() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let (host, stop) = (host(), gpuhost::Cancel::default());
+        let kept = lease(&host, "pocl").upload(&[7u8]).unwrap();
+        let mut launches = 0;
+        let job = |gpu: &Lease| {
+            assert_eq!(gpu.context(), kept.context());
+            let (add, one, count) = counter(gpu);
+            for _ in 0..100 {
+                add.launch(1, (&count, &one, &count))?.wait()?;
+                launches += 1;
+                if launches == 3 {
+                    stop.cancel();
+                }
+            }
+            Ok(())
+        };
+        let request = Request::any().prefer(kept.context()).stopped_by(&stop);
+        fails(host.run(request, job, || ()), Cancelled, "stopped");
+        assert_eq!((launches, kept.download().unwrap()), (3, vec![7]));
+    });
+}
+
+#[test]
+fn a_hung_compiler_is_noticed_beside_a_frame_loop() {
+    Machine::inside(
+        || with_fault(Fault::at("clBuildProgram", Action::Hang)),
+        |machine| {
+            let host = host();
+            let gpu = host.lease(Request::any().hang_timeout(Duration::from_secs(1))).unwrap();
+            let (add, one, count) = counter(&gpu);
+            machine.write("armed", "");
+            let build = gpu.build_async("kernel void other() {}");
+            eventually("the build ends", || {
+                let _ = add.launch(1, (&one, &one, &count)).and_then(|launch| launch.wait());
+                build.is_done().then_some(())
+            });
+            let error = build.wait().unwrap_err();
+            assert!(error.message().contains("no progress for 1s"), "{error}");
         },
     );
 }

@@ -1,8 +1,8 @@
 //! What crosses an application's own interface arrives as it was, and device memory is not copied.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use gpuhost::{Buffer, Context, Error, ErrorKind, Format, Image, Lease, Result};
+use gpuhost::{Buffer, Context, Error, ErrorKind, Format, HostBuffer, Image, Lease, Result};
 use gpuhost_harness::Machine;
 
 use crate::machines::*;
@@ -68,5 +68,40 @@ fn handles_loans_errors_and_panics_cross_an_interface() {
         assert_eq!(studio.address(values).unwrap(), values.as_ptr().addr());
         fails(studio.fail(true), ErrorKind::Panicked, "a filter's bug");
         fails(studio.fail(false), ErrorKind::Invalid, "too strong\nTry less.");
+    });
+}
+
+gpuhost::interface! {
+    name = "test.lender", revision = 1;
+    trait Lender {
+        fn hand_out(&self, gpu: &Lease) -> Result<Buffer<u32>>;
+        fn view(&self) -> Result<u32>;
+    }
+}
+
+#[derive(Default)]
+struct Keeper(Mutex<Option<HostBuffer<u32>>>);
+
+impl Lender for Keeper {
+    fn hand_out(&self, gpu: &Lease) -> Result<Buffer<u32>> {
+        Ok(Buffer::clone(self.0.lock().unwrap().insert(gpu.shared_buffer(1)?)))
+    }
+
+    fn view(&self) -> Result<u32> {
+        Ok(self.0.lock().unwrap().as_mut().unwrap().view()?[0])
+    }
+}
+
+#[test]
+fn a_shared_buffer_is_not_lent_while_the_other_side_of_an_interface_has_a_handle() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let host = host();
+        host.publish::<dyn Lender>(Arc::new(Keeper::default())).unwrap();
+        let lender = host.lookup::<dyn Lender>().unwrap().pop().unwrap().implementation.unwrap();
+        let handle = lender.hand_out(&lease(&host, "pocl")).unwrap();
+        handle.fill(.., 5).unwrap();
+        fails(lender.view(), ErrorKind::Invalid, "clones and views");
+        drop(handle);
+        assert_eq!(lender.view().unwrap(), 5);
     });
 }

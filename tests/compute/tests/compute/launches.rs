@@ -176,7 +176,10 @@ fn a_download_that_waits_behind_launches_is_released_by_another_threads_cancel()
                 };
                 (
                     until_cancelled(&mut || count.download().map(drop)),
-                    until_cancelled(&mut || pinned.view().map(drop)),
+                    until_cancelled(&mut || {
+                        pinned.copy_from(0, &count, ..)?;
+                        pinned.view().map(drop)
+                    }),
                 )
             });
             eventually("the job ends", || {
@@ -185,6 +188,6 @@ fn a_download_that_waits_behind_launches_is_released_by_another_threads_cancel()
             job.join().unwrap()
         });
         assert_eq!([download.kind(), view.kind()], [Cancelled; 2]);
-        assert_eq!((pinned.view().unwrap(), one.download().unwrap()), (&[0.0][..], vec![1.0]));
+        assert_eq!(one.download().unwrap(), [1.0]);
     });
 }

@@ -11,6 +11,8 @@ mod editor;
 mod examples;
 mod fallback;
 mod faults;
+#[cfg(unix)]
+mod forks;
 mod images;
 mod in_process;
 mod includes;
@@ -23,6 +25,8 @@ mod programs;
 #[cfg(unix)]
 mod run_arrays;
 mod run_command;
+mod spoiling;
 mod streams;
+mod tasks;
 mod types;
 mod vendors;

@@ -107,12 +107,48 @@ fn behind_a_launch(body: impl Fn(&Host, &Lease, &Pending)) {
             let launch = add.launch(1, (&one, &sum, &sum)).unwrap();
             let (input, output) = (one.download_async(..), sum.download_async(..));
             body(&host, &gpu, &launch);
-            assert_eq!(one.download().unwrap(), [1.0]);
-            assert!(!launch.is_done().unwrap() && !output.is_done());
-            assert_eq!(input.wait().unwrap(), [1.0]);
+            assert!(!launch.is_done().unwrap() && !input.is_done() && !output.is_done());
             let released = gpu.release_async();
             stop.cancel();
             assert!(output.wait().is_err() && released.wait().is_err());
+        },
+    );
+}
+
+#[test]
+fn a_download_waits_for_a_kernel_that_writes_through_a_const_pointer() {
+    let late = Fault::at(LAUNCH, Action::Lag(Duration::from_millis(50)));
+    Machine::inside(
+        || with_fault(late),
+        |machine| {
+            let host = host();
+            let gpu = lease(&host, "alpha");
+            let source = "kernel void set(global const uint *v, uint to) {
+                ((global uint *)v)[get_global_id(0)] = to; }";
+            let set = gpu.build(source).unwrap().kernel("set").unwrap();
+            let values = gpu.buffer::<u32>(LEN).unwrap();
+            machine.write("armed", "");
+            for to in 1..4u32 {
+                set.launch(LEN, (&values, to)).unwrap();
+                assert!(values.download().unwrap() == [to; LEN]);
+            }
+        },
+    );
+}
+
+#[test]
+fn a_fetch_is_not_overtaken_by_a_later_fill_of_the_same_host_buffer() {
+    let late = Fault::at("clEnqueueReadBuffer", Action::Lag(Duration::from_millis(50)));
+    Machine::inside(
+        || with_fault(late),
+        |machine| {
+            let host = host();
+            let mut pinned = lease(&host, "alpha").host_buffer::<u32>(LEN).unwrap();
+            machine.write("armed", "");
+            pinned.fill(.., 1).unwrap();
+            drop(pinned.fetch().unwrap());
+            pinned.fill_with(|values| values.fill(2)).unwrap();
+            assert!(pinned.download().unwrap() == [2; LEN]);
         },
     );
 }

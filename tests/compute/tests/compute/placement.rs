@@ -236,7 +236,8 @@ fn a_busy_device_is_waited_for_only_as_long_as_it_would_gain() {
         || learning(alpha()),
         |_| {
             let host = taught();
-            let held = host.lease_async(Request::any()).wait().unwrap();
+            let hold = || host.lease(Request::any()).unwrap();
+            let held = std::thread::scope(|scope| scope.spawn(hold).join().unwrap());
             let done = run(&host, blur(1000).wait(Wait::Forever), [30, 400]);
             assert_eq!(done.choice.unwrap(), "in software, which is faster than waiting for Alpha");
             assert_eq!(done.fell_back, None);

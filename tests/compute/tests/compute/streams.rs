@@ -1,6 +1,6 @@
 //! Streams: their order, their bound, and where their frames go after a fault.
 
-use gpuhost::ErrorKind::{DeviceLost, Invalid};
+use gpuhost::ErrorKind::{DeviceLost, Invalid, OutOfMemory};
 use gpuhost::{Error, Host, Request, Result, Stream};
 use gpuhost_harness::Machine;
 use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
@@ -92,5 +92,43 @@ fn an_error_of_the_software_closure_ends_the_stream() {
         );
         fails(stream.push(&[1], 1), Invalid, "no room");
         fails(stream.pop().map(drop), Invalid, "no room");
+    });
+}
+
+#[test]
+fn a_stream_can_keep_its_previous_output_on_every_kind_of_device() {
+    let devices = || [Device::gpu("Alpha"), Device::integrated_gpu("Beta"), Device::cpu("Gamma")];
+    Machine::inside(
+        || simulating(|_| Scenario::with_devices(devices())),
+        |_| {
+            let host = host();
+            for name in ["alpha", "beta", "gamma"] {
+                let mut previous = None;
+                let mut running_sum = host.stream::<f32, f32>(
+                    Request::device(host.find_device(name).unwrap().id),
+                    |gpu, frame, sum| {
+                        let before = previous.replace(sum.clone());
+                        let before = before.map_or_else(|| gpu.buffer(sum.len()), Ok)?;
+                        let add = gpu.build(ADD)?.kernel("add")?;
+                        add.launch(sum.len(), (frame, &before, sum)).map(drop)
+                    },
+                    |_, _| Err(Error::invalid("a named device has no fallback")),
+                );
+                for count in 1..8u8 {
+                    running_sum.push(&[1.0; 4], 4).unwrap();
+                    assert_eq!(running_sum.pop().unwrap(), Some(&[f32::from(count); 4][..]));
+                }
+            }
+        },
+    );
+}
+
+#[test]
+fn a_frame_that_no_memory_can_hold_is_an_error() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let host = host();
+        for request in [Request::any(), Request::device("software")] {
+            fails(doubling(&host, request).push(&[1.0], 1 << 58), OutOfMemory, "");
+        }
     });
 }

@@ -5,10 +5,10 @@
 use std::sync::{Arc, LazyLock};
 
 use gpuhost_harness::{built, open_plugin};
-use gpuhost_plugin_api::backend::{Backend, Built, Reply, ResourceId};
+use gpuhost_plugin_api::backend::{Backend, Built, Reply};
 use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, Job, Manifest, Source};
 use gpuhost_worker::channel::{Channel, Inbox};
-use gpuhost_worker::protocol::{Answer, Cause, NotRun, Owner, Report, ThreadKey, decode, encode};
+use gpuhost_worker::protocol::{Answer, Cause, Report, decode, encode};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde::Serialize;
@@ -48,13 +48,10 @@ fn reports() -> Vec<Vec<u8>> {
 
 fn answers() -> Vec<Vec<u8>> {
     let built = Built { binary: vec![7; 9], log: "log".into(), kernels: Vec::new() };
-    let owner = Owner { lease: None, thread: ThreadKey(1) };
-    let not_run =
-        |cause| Answer::NotRun(NotRun { ticket: 1, owner, memory: vec![ResourceId(2)], cause });
     let answers = [
         Answer::Reply(9, Ok(Reply::Built(built))),
-        not_run(Cause::Failed(Error::invalid("no"))),
-        not_run(Cause::Cancelled(3)),
+        Answer::NotRun(1, Cause::Failed(Error::invalid("no"))),
+        Answer::NotRun(3, Cause::Cancelled),
     ];
     answers.iter().map(|answer| frame(answer).repeat(2)).collect()
 }

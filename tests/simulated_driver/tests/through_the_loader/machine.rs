@@ -67,6 +67,13 @@ pub fn stdout_of(output: &Output) -> String {
 /// Runs `body`, a closure written in the calling test, in a child process that sees `scenario`.
 /// Only the parent gets the machine back.
 pub fn in_child(scenario: &Scenario, body: impl FnOnce()) -> Option<Machine> {
+    let (machine, output) = output_of_child(scenario, body)?;
+    assert!(stdout_of(&output).contains("1 passed"), "the child did not run the test");
+    Some(machine)
+}
+
+/// As [`in_child`], for a child that may fail.
+pub fn output_of_child(scenario: &Scenario, body: impl FnOnce()) -> Option<(Machine, Output)> {
     if env::var_os(IN_CHILD).is_some() {
         body();
         return None;
@@ -76,6 +83,5 @@ pub fn in_child(scenario: &Scenario, body: impl FnOnce()) -> Option<Machine> {
     let machine = Machine::new(scenario);
     let mut child = machine.command(env::current_exe().expect("the test program"));
     let output = child.args([test, "--exact"]).env(IN_CHILD, "1").output().expect("a child");
-    assert!(stdout_of(&output).contains("1 passed"), "the child did not run {test}");
-    Some(machine)
+    Some((machine, output))
 }

@@ -6,5 +6,6 @@
 mod faults;
 mod listing;
 mod machine;
+mod ordering;
 mod session;
 mod work;
