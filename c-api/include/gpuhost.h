@@ -77,7 +77,8 @@ typedef int32_t gpuhost_status;
 // A step that fixes a problem, to draw as a button.
 typedef struct gpuhost_action {
   // `rescan`, `enable_acceleration`, `choose_automatically`, `enable_device`, `enable_driver`,
-  // `disable_driver`, `enable_plugin`, `clear_setting`, `show_leases` or `diagnose`. Skip any other.
+  // `disable_driver`, `enable_plugin`, `clear_setting`, `show_leases`, `diagnose` or
+  // `forget_timings`. Skip any other.
   const char *kind;
   // The device, driver, plugin or `plugin.setting` that it acts on, or empty.
   const char *target;

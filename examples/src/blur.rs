@@ -1,6 +1,6 @@
 //! A Gaussian blur in two passes: images of two formats, and a sampler that handles the edges.
 
-use gpuhost::{Context, Format, Result, Sampler, Source};
+use gpuhost::{Checker, Context, Format, Result, Sampler, Source, Tolerance};
 
 /// Blurs RGBA `pixels`, of the given width and height, over `radius` pixels to each side.
 pub fn on_device(
@@ -39,6 +39,16 @@ pub fn in_software(pixels: &[[u8; 4]], [width, height]: [usize; 2], radius: u8) 
     let across = pass(&|x, y, tap| pixels[y * width + near(x, tap, width)].map(f32::from));
     let down = pass(&|x, y, tap| across[near(y, tap, height) * width + x]);
     down.iter().map(|pixel| pixel.map(|channel| channel.round() as u8)).collect()
+}
+
+/// Whether two results differ only by rounding.
+pub fn is_close(device: &[[u8; 4]], software: &[[u8; 4]]) -> bool {
+    Tolerance::new(1.0, 0.0).accepts(device.as_flattened(), software.as_flattened())
+}
+
+/// How a device's result is checked.
+pub fn checker() -> Checker<'static, Vec<[u8; 4]>> {
+    Checker::<Vec<_>>::comparing(|device, software| is_close(device, software))
 }
 
 fn weights(radius: u8) -> Vec<f32> {

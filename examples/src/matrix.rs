@@ -1,6 +1,6 @@
 //! A matrix product in tiles: a two-dimensional grid, work-groups and local memory.
 
-use gpuhost::{Context, Grid, Local, Result, Source};
+use gpuhost::{Checker, Context, Grid, Local, Result, Source, Tolerance};
 
 /// A matrix, stored row by row.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,4 +50,12 @@ pub fn in_software(a: &Matrix, b: &Matrix) -> Matrix {
         (0..inner).map(|k| a.values[row * inner + k] * b.values[k * columns + column]).sum()
     };
     Matrix { rows, columns, values: (0..rows * columns).map(cell).collect() }
+}
+
+/// How a device's result is checked. It may round the terms of a sum differently.
+pub fn checker() -> Checker<'static, Matrix> {
+    let tolerance = Tolerance::new(1e-3, 1e-4);
+    Checker::<Matrix>::comparing(move |device, software| {
+        tolerance.accepts(&device.values, &software.values)
+    })
 }

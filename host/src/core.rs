@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::cache::{Cache, Section};
+use crate::checked_work::CheckedWorks;
 use crate::folders::Folders;
-use crate::history::HistoryFile;
 use crate::leases::Leases;
 use crate::placement::Learner;
 use crate::pool::Pool;
@@ -25,6 +25,7 @@ pub struct Core {
     pub leases: Arc<Leases>,
     pub requests: Arc<RequestQueue>,
     pub learner: Arc<Learner>,
+    pub checked_works: CheckedWorks,
 }
 
 /// What a core is made from.
@@ -43,7 +44,7 @@ impl Core {
         let runtime = Arc::new(Runtime {
             application,
             workers: Workers::new(cache.folder(Section::Programs), on_output),
-            history: HistoryFile::new(cache.clone()),
+            history: crate::history::file(cache.clone()),
             cache,
             settings: SettingsFiles::new(&folders),
             events: Default::default(),
@@ -57,6 +58,7 @@ impl Core {
         Arc::new(Core {
             requests: RequestQueue::new(leases.clone(), state.clone()),
             learner: Learner::new(runtime.cache.clone(), &runtime.application),
+            checked_works: CheckedWorks::new(runtime.cache.clone(), &runtime.application),
             registration: Registration::default(),
             runtime,
             folders,

@@ -2,15 +2,13 @@
 //! and the last rescan. It is one record of the cache, which running hosts follow.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use gpuhost_plugin_api::{DeviceId, Error, ErrorKind};
-use gpuhost_system::files::Stamp;
-use gpuhost_system::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::cache::{Cache, Key, SMALL_SECTION, Section};
+use crate::cache::Cache;
+use crate::shared_record::SharedRecord;
 use crate::text::clean;
 
 const KEPT_FAULTS: usize = 16;
@@ -80,44 +78,8 @@ impl History {
     }
 }
 
-pub struct HistoryFile {
-    cache: Cache,
-    key: Key,
-    path: std::path::PathBuf,
-    seen: Mutex<(Option<Stamp>, Arc<History>)>,
-}
+pub type HistoryFile = SharedRecord<History>;
 
-impl HistoryFile {
-    pub fn new(cache: Cache) -> Self {
-        let key = Key::named(FORMAT);
-        HistoryFile { path: cache.path(Section::History, key), cache, key, seen: Mutex::default() }
-    }
-
-    /// The history as it is now, for one `stat`. An unchanged one is the same `Arc`.
-    pub fn read(&self) -> Arc<History> {
-        let mut seen = self.seen.lock();
-        let stamp = Stamp::of(&self.path);
-        if seen.0 != stamp {
-            *seen =
-                (stamp, Arc::new(self.cache.read(Section::History, self.key).unwrap_or_default()));
-        }
-        seen.1.clone()
-    }
-
-    /// Saves a change, if it is one. Where the cache cannot be written, this host alone sees it.
-    pub fn update(&self, change: impl Fn(&mut History)) {
-        let changed = || {
-            let old = self.read();
-            let mut new = History::clone(&old);
-            change(&mut new);
-            (new != *old).then_some(new)
-        };
-        if changed().is_some() {
-            let _lock = self.cache.lock(Section::History, self.key, Duration::from_secs(1));
-            if let Some(new) = changed() {
-                self.cache.write(Section::History, self.key, &new, SMALL_SECTION);
-                *self.seen.lock() = (Stamp::of(&self.path), Arc::new(new));
-            }
-        }
-    }
+pub fn file(cache: Cache) -> HistoryFile {
+    SharedRecord::new(cache, FORMAT)
 }

@@ -41,6 +41,7 @@ mod api;
 mod cache;
 mod caller;
 mod carried;
+mod checked_work;
 mod contexts;
 mod core;
 mod drivers;
@@ -60,6 +61,7 @@ mod request_queue;
 mod runtime;
 mod services;
 mod settings;
+mod shared_record;
 mod state;
 mod supervisor;
 mod text;
@@ -67,19 +69,20 @@ mod thread_pool;
 mod workers;
 
 pub use api::{
-    BuildReport, Builder, Builds, CacheUsage, DeviceTimings, Diagnosis, DriverState, DriverStatus,
-    Host, JobOutcome, JobRun, LeaseStatus, Problem, Status, WorkTimings,
+    BarredWork, BuildReport, Builder, Builds, CacheUsage, DeviceTimings, Diagnosis, DriverState,
+    DriverStatus, Host, JobOutcome, JobRun, LeaseStatus, Problem, Status, WorkTimings,
 };
 pub use events::Event;
 pub use gpuhost_plugin_api::backend::{Check, Severity};
 pub use gpuhost_plugin_api::{
-    Action, ActionKind, Addressing, Area, Buffer, Bytes, Cancel, ChannelType, Channels, Context,
-    Dependency, DeviceId, DeviceInfo, DeviceKind, Done, Element, Error, ErrorKind, Field,
-    FieldKind, Filtering, Format, Grid, HostBuffer, Image, ImageKind, Job, JobReport, Kernel,
-    KernelArg, KernelArgs, Lease, Local, Manifest, NativeHandles, Null, Nullable, Parameter,
-    ParameterKind, Pending, Permit, Pod, Priority, Program, Property, Published, Remedy, Request,
-    Result, Sample, Sampler, Scalar, Scope, Services, Signature, Source, SourceFile, Stream, Task,
-    Timed, TypeInfo, Volume, Wait, Zeroable, bytemuck, interface, record,
+    Action, ActionKind, Addressing, Area, Buffer, Bytes, Cancel, ChannelType, Channels, Checked,
+    Checker, Context, Dependency, DeviceId, DeviceInfo, DeviceKind, Done, Element, Error,
+    ErrorKind, Field, FieldKind, Filtering, Flaw, Format, Grid, HostBuffer, Image, ImageKind, Job,
+    JobReport, Kernel, KernelArg, KernelArgs, Lease, Local, Manifest, NativeHandles, Null,
+    Nullable, Parameter, ParameterKind, Pending, Permit, Pod, Priority, Program, Property,
+    Published, Remedy, Request, Result, Sample, Sampler, Scalar, Scope, Services, Signature,
+    Source, SourceFile, Stream, Task, Timed, Tolerance, TypeInfo, Volume, Wait, Zeroable, bytemuck,
+    interface, record,
 };
 pub use history::Fault;
 pub use leases::Loan;

@@ -7,12 +7,17 @@ use std::sync::{Arc, Weak};
 use gpuhost_plugin_api::backend::{Driver, Verdict};
 use gpuhost_plugin_api::interface::Interface;
 use gpuhost_plugin_api::wire::{
-    Cards, HostApi, Object, Placed, Placer, QueuedRequest, RequestWork, Resource, Scheduler,
+    Cards, CheckRecords, HostApi, Object, Placed, Placer, QueuedRequest, RequestWork, Resource,
+    Scheduler,
 };
 use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result, Scope};
 use gpuhost_system::fork::Origin;
 
+use crate::checked_work::CheckedWorks;
+use crate::contexts::Target;
 use crate::core::Core;
+use crate::leases::WaitLimit;
+use crate::placement::{SizedWork, sized_work};
 use crate::publications::NamedResource;
 use crate::state::{Need, shut_down};
 
@@ -63,8 +68,25 @@ impl PluginServices {
             (<dyn Scheduler>::NAME, <dyn Scheduler>::REVISION) => {
                 Some(Object::new::<dyn Scheduler>(&(this as _)))
             }
+            (<dyn CheckRecords>::NAME, <dyn CheckRecords>::REVISION) => {
+                Some(Object::new::<dyn CheckRecords>(&(this as _)))
+            }
             _ => None,
         }
+    }
+
+    /// Calls `with` on the request's work and the device, which must be present.
+    fn on_checked_work<T>(
+        &self,
+        request: &Request,
+        device: &DeviceId,
+        with: impl FnOnce(&CheckedWorks, &SizedWork, &Target) -> T,
+    ) -> Result<T> {
+        let (core, work) = (self.core()?, sized_work(&self.owner, request)?);
+        let snapshot = core.state.published();
+        let gone = || Error::new(ErrorKind::NoDevice, format!("there is no device {device}"));
+        let contexts = snapshot.listing.contexts.get(device).ok_or_else(gone)?;
+        Ok(with(&core.checked_works, &work, &contexts.target))
     }
 
     fn core(&self) -> Result<Arc<Core>> {
@@ -98,6 +120,48 @@ impl Placer for PluginServices {
             return Ok((None, None));
         }
         crate::placement::place(&self.core()?, &self.owner, request)
+    }
+}
+
+impl CheckRecords for PluginServices {
+    fn bars(&self, request: &Request) -> Result<(Vec<DeviceId>, Option<Error>)> {
+        let work = sized_work(&self.owner, request)?;
+        // Without a host there is no device to bar, and the request will hear why.
+        let Ok(core) = self.core() else { return Ok((Vec::new(), None)) };
+        let mut devices = core.checked_works.ever_barred(&work);
+        if devices.is_empty() {
+            return Ok((devices, None));
+        }
+        // Only a device's verdict tells whether its driver has changed. Until then the bar holds.
+        let mut limit = WaitLimit::new(request.needs.wait());
+        let Ok(plan) = core.leases.plan(request, &request.needs, Cards::ONE, &mut limit) else {
+            return Ok((devices, None));
+        };
+        let listing = &plan.snapshot.listing;
+        let mut bars = core.checked_works.bars(listing);
+        bars.retain(|bar| bar.work == work.id && bar.revision == work.revision);
+        devices.retain(|device| !listing.contexts.contains_key(device));
+        devices.extend(bars.iter().map(|bar| bar.device.clone()));
+        let first_choice = plan.devices.first().map(|device| &device.id);
+        let in_the_way = bars.into_iter().find(|bar| Some(&bar.device) == first_choice);
+        Ok((devices, in_the_way.map(|bar| bar.reason)))
+    }
+
+    fn is_due(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<bool> {
+        if self.core()?.runtime.settings.latest().settings.check_every_job {
+            return Ok(true);
+        }
+        self.on_checked_work(request, device, |all, work, target| all.is_due(work, target, seconds))
+    }
+
+    fn matched(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<()> {
+        self.on_checked_work(request, device, |all, work, target| {
+            all.note_match(work, target, seconds);
+        })
+    }
+
+    fn mismatched(&self, request: &Request, device: &DeviceId) -> Result<Option<Error>> {
+        self.on_checked_work(request, device, CheckedWorks::note_mismatch)
     }
 }
 

@@ -99,7 +99,8 @@ pub struct DeviceInfo {
     pub shares_memory: bool,
     /// Whether each side then sees the other's writes without a transfer.
     pub coherent: bool,
-    /// Which [commands](crate::backend::Command) its back end takes: 0 for those of version 1.0.
+    /// Which [commands](crate::backend::Command) its back end takes: 0 for those of version 1.0,
+    /// 1 for those of 1.1, and 2 for those of 1.2.
     pub command_set: u32,
     /// The version of the API that it implements.
     pub device_version: String,
@@ -139,6 +140,27 @@ pub struct DeviceInfo {
     pub ordinal: u32,
     /// Environment variables that hide every other card from a program.
     pub mask: BTreeMap<String, String>,
+    /// What its check found it to compute wrongly.
+    pub flaws: Vec<Flaw>,
+}
+
+/// Something that a device computes wrongly, though it passes the rest of its check.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Flaw {
+    /// What is wrong, in lower case and without a full stop.
+    pub message: String,
+    /// What the device has lost for it: `fp64` or an extension. `None` if any kernel may meet the
+    /// flaw, in which case [`run`](crate::Services::run) passes the device over.
+    pub feature: Option<String>,
+}
+
+impl Flaw {
+    /// A flaw that any kernel may meet or, with a `feature`, only one that uses that.
+    pub fn new(message: impl Into<String>, feature: Option<&str>) -> Self {
+        Flaw { message: message.into(), feature: feature.map(Into::into) }
+    }
 }
 
 impl DeviceInfo {

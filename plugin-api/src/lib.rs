@@ -30,6 +30,7 @@ macro_rules! opaque_debug {
 
 mod abi;
 pub mod backend;
+mod checked;
 mod compute;
 mod device;
 mod entry;
@@ -49,13 +50,14 @@ mod stream;
 mod task;
 
 pub use bytemuck::{self, Pod, Zeroable};
+pub use checked::{Checked, Checker, Tolerance};
 pub use compute::{
     Addressing, Area, Buffer, Bytes, ChannelType, Channels, Context, Element, Filtering, Format,
     Grid, HostBuffer, Image, ImageKind, Kernel, KernelArg, KernelArgs, Local, NativeHandles, Null,
     Nullable, Parameter, ParameterKind, Pending, Program, Property, Sampler, Scalar, Signature,
     Source, SourceFile, Timed, TypeInfo, Volume,
 };
-pub use device::{DeviceId, DeviceInfo, DeviceKind};
+pub use device::{DeviceId, DeviceInfo, DeviceKind, Flaw};
 pub use error::{Error, ErrorKind, Result};
 pub use job::{JobCall, JobReport};
 pub use lease::{Lease, Permit};
@@ -75,6 +77,7 @@ pub mod wire {
     pub use crate::abi::{Object, ROOT_SYMBOL, Raw, RootHeader, instantiate};
     pub use crate::backend::access::Access;
     pub use crate::backend::verification::{EXCLUSIVE_STAGE, Examiner};
+    pub use crate::checked::CheckRecords;
     pub use crate::compute::{BuildOutcome, ContextApi, ContextTasks, Resource, Unread};
     pub use crate::entry::{Entry, root_header};
     pub use crate::job::{JobInput, JobObserver, Jobs};

@@ -49,6 +49,8 @@ pub enum ActionKind {
     ShowLeases,
     /// Make a diagnosis.
     Diagnose,
+    /// Forget what was learned of named work, which lifts its bars too.
+    ForgetTimings,
     /// One from a later release, which cannot be offered.
     #[default]
     #[serde(other)]
@@ -92,6 +94,7 @@ impl Action {
             }
             ActionKind::ShowLeases => "`gpuhost leases` shows who holds and who waits.".into(),
             ActionKind::Diagnose => "Run `gpuhost doctor` for a diagnosis.".into(),
+            ActionKind::ForgetTimings => "Run `gpuhost timings forget` to try it again.".into(),
             ActionKind::Other => String::new(),
         }
     }

@@ -30,6 +30,7 @@ pub enum Wait {
 /// so in a hint.
 const USUAL_WAIT: Wait = Wait::For(Duration::from_secs(2));
 const EXPLICIT_WAIT: &str = "explicit_wait";
+const HAS_FALLBACK: &str = "has_fallback";
 const IN_THREAD_POOL: &str = "in_thread_pool";
 const SCOPED: &str = "scoped";
 const STOPPABLE: &str = "stoppable";
@@ -93,6 +94,11 @@ pub struct Needs {
 }
 
 impl Needs {
+    /// Those of a plain `run`.
+    pub fn of_a_job() -> Self {
+        Request::any().for_run().needs
+    }
+
     /// How long the request waits.
     pub fn wait(&self) -> Wait {
         match self.wait {
@@ -104,6 +110,11 @@ impl Needs {
     /// Whether the lease lasts for one call on the requesting thread, as that of `run` does.
     pub fn is_scoped(&self) -> bool {
         self.hints.contains_key(SCOPED)
+    }
+
+    /// Whether the caller has software to fall back on.
+    pub fn has_fallback(&self) -> bool {
+        self.is_scoped() || self.hints.contains_key(HAS_FALLBACK)
     }
 
     /// Whether it comes from a thread of a rayon pool, which the holder of a lease may be waiting for.
@@ -182,7 +193,7 @@ impl Request {
     }
 
     /// Drops what was learned of the [work](Request::work) under another revision. Raise it when a
-    /// change to the kernel or the software changes their speed.
+    /// change to the kernel or the software changes their speed or their results.
     pub fn work_revision(self, revision: u32) -> Self {
         self.hint_of(WORK_REVISION, revision.to_string())
     }
@@ -252,7 +263,21 @@ impl Request {
 
     /// The request as `run` makes it.
     pub(crate) fn for_run(self) -> Self {
-        if self.needs.wait.is_none() { self.wait(Wait::Usual) } else { self }.hint(SCOPED)
+        self.with_usual_wait().hint(SCOPED)
+    }
+
+    /// The request as a stream makes it.
+    pub(crate) fn for_stream(self) -> Self {
+        self.with_usual_wait().hint(HAS_FALLBACK)
+    }
+
+    fn with_usual_wait(self) -> Self {
+        if self.needs.wait.is_none() { self.wait(Wait::Usual) } else { self }
+    }
+
+    /// The request, for this device alone.
+    pub(crate) fn only(self, id: &DeviceId) -> Self {
+        self.with(|needs| needs.device = Some(id.clone()))
     }
 
     /// The request, with what the host must know of the calling thread. Only this library can tell,

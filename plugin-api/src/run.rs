@@ -7,7 +7,7 @@ use crate::placement::{Placed, Stopwatch};
 use crate::services::Cards;
 use crate::task::{Receipts, on_a_new_thread, request_work, sign};
 use crate::{
-    Cancel, DeviceId, Error, ErrorKind, JobReport, Lease, Request, Result, Services, Task,
+    Cancel, Checked, DeviceId, Error, ErrorKind, JobReport, Lease, Request, Result, Services, Task,
 };
 
 /// The result of [`Services::run`], and where it came from.
@@ -25,6 +25,8 @@ pub struct Done<T> {
     /// Why [named work](Request::work) was placed where it ran, such as "in software, which is
     /// faster at this size: 64 ms against about 430 ms on NVIDIA H100". A choice is no fallback.
     pub choice: Option<String>,
+    /// How the result of [checked work](Services::run_checked) was checked.
+    pub checked: Checked,
 }
 
 impl<T> Done<T> {
@@ -79,7 +81,7 @@ impl Services {
         self.later(request, false, |host, request, _| host.lease(request))
     }
 
-    fn later<T: Send + 'static>(
+    pub(crate) fn later<T: Send + 'static>(
         &self,
         mut request: Request,
         is_job: bool,
@@ -122,7 +124,7 @@ impl Services {
         done
     }
 
-    fn run_unsigned<T>(
+    pub(crate) fn run_unsigned<T>(
         &self,
         mut request: Request,
         mut on_device: impl FnMut(&Lease) -> Result<T>,
@@ -131,6 +133,7 @@ impl Services {
     ) -> Result<Done<T>> {
         let exact = request.exact_device().is_some();
         let (mut fell_back, mut passed_over) = (None, Vec::new());
+        let checked = Checked::No;
         // After a failure, the job may be partly done and its time says nothing.
         let choice = |stopwatch: Option<Arc<dyn Stopwatch>>, passed_over: &Vec<_>| {
             stopwatch.filter(|_| passed_over.is_empty()).and_then(|it| it.stop().ok())
@@ -151,7 +154,7 @@ impl Services {
                     let fell_back = fell_back.or_else(|| lease.detour());
                     drop(lease);
                     let choice = choice(stopwatch, &passed_over);
-                    return Ok(Done { value, device, fell_back, passed_over, choice });
+                    return Ok(Done { value, device, fell_back, passed_over, choice, checked });
                 }
                 Err(error) if exact || !is_the_devices(&error) => return Err(error),
                 Err(error) => {
@@ -163,7 +166,8 @@ impl Services {
             }
         };
         let (value, device) = (in_software()?, DeviceId::software());
-        Ok(Done { value, device, fell_back, choice: choice(stopwatch, &passed_over), passed_over })
+        let choice = choice(stopwatch, &passed_over);
+        Ok(Done { value, device, fell_back, passed_over, choice, checked })
     }
 
     fn place(&self, request: &Request) -> Result<Placed> {

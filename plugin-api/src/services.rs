@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::abi::Object;
 use crate::backend::{Driver, Verdict};
+use crate::checked::CheckRecords;
 use crate::compute::Resource;
 use crate::interface::Interface;
 use crate::placement::Placer;
@@ -93,6 +94,7 @@ pub struct Services(pub(crate) Arc<dyn HostApi>, Arc<Later>);
 struct Later {
     placer: OnceLock<Option<Arc<dyn Placer>>>,
     scheduler: OnceLock<Option<Arc<dyn Scheduler>>>,
+    check_records: OnceLock<Option<Arc<dyn CheckRecords>>>,
 }
 
 crate::__crosses_as!([] Services, "Services", |host| host.0, |api| Ok(Services::new(api)));
@@ -107,10 +109,11 @@ impl Services {
 
     /// For the application, whose calls need not cross the ABI.
     #[doc(hidden)]
-    pub fn direct<H: HostApi + Placer + Scheduler>(host: Arc<H>) -> Self {
+    pub fn direct<H: HostApi + Placer + Scheduler + CheckRecords>(host: Arc<H>) -> Self {
         let placer = Some(host.clone() as Arc<dyn Placer>).into();
         let scheduler = Some(host.clone() as Arc<dyn Scheduler>).into();
-        Services(host, Arc::new(Later { placer, scheduler }))
+        let check_records = Some(host.clone() as Arc<dyn CheckRecords>).into();
+        Services(host, Arc::new(Later { placer, scheduler, check_records }))
     }
 
     /// `None` in a host of release 1.0.
@@ -121,6 +124,11 @@ impl Services {
     /// `None` in a host before release 1.2.
     pub(crate) fn scheduler(&self) -> Option<&dyn Scheduler> {
         self.1.scheduler.get_or_init(|| self.of_the_host()).as_deref()
+    }
+
+    /// `None` in a host before release 1.2.
+    pub(crate) fn check_records(&self) -> Option<Arc<dyn CheckRecords>> {
+        self.1.check_records.get_or_init(|| self.of_the_host()).clone()
     }
 
     fn of_the_host<I: Interface + ?Sized>(&self) -> Option<Arc<I>> {

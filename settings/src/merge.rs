@@ -30,6 +30,7 @@ pub(crate) fn merge(layers: &[Layer]) -> Result<Settings, ConfigError> {
             .get_string("device")
             .map_or(defaults.device, |word| Choice::from_word(&word)),
         learn_timings: config.get("learn_timings").unwrap_or(defaults.learn_timings),
+        check_every_job: config.get("check_every_job").unwrap_or(defaults.check_every_job),
         verify_timeout: time("verify_timeout", defaults.verify_timeout),
         hang_timeout: time("hang_timeout", defaults.hang_timeout),
         idle_timeout: time("idle_timeout", defaults.idle_timeout),

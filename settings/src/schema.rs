@@ -24,6 +24,7 @@ pub(crate) const TOP: Keys = &[
     ("enabled", Type::Switch),
     ("device", Type::Text),
     ("learn_timings", Type::Switch),
+    ("check_every_job", Type::Switch),
     ("verify_timeout", Type::Time),
     ("hang_timeout", Type::Time),
     ("idle_timeout", Type::Time),

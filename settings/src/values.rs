@@ -14,6 +14,8 @@ pub struct Settings {
     pub device: Choice,
     /// Whether, under `auto`, named work goes where it has proved fastest.
     pub learn_timings: bool,
+    /// Whether checked work is compared with its software version at every job.
+    pub check_every_job: bool,
     /// How long each step of a driver's verification may take.
     pub verify_timeout: Duration,
     /// How long a device may make no progress before it is taken as hung.
@@ -38,6 +40,7 @@ impl Default for Settings {
             enabled: true,
             device: Choice::Auto,
             learn_timings: true,
+            check_every_job: false,
             verify_timeout: Duration::from_secs(30),
             hang_timeout: Duration::from_secs(120),
             idle_timeout: Duration::from_secs(30),

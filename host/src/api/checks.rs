@@ -10,7 +10,7 @@ use super::{DriverState, Status};
 use crate::core::Core;
 use crate::history::Fault;
 use crate::plugins::{PluginState, PluginStatus};
-use crate::registry::{Device, DeviceState};
+use crate::registry::{Device, DeviceState, explain_flaw};
 use crate::settings::{switched_off, unreadable};
 use crate::state::Snapshot;
 
@@ -34,6 +34,10 @@ pub(super) fn all(core: &Core, snapshot: &Snapshot, status: &Status) -> Vec<Chec
         });
     }
     checks.extend(status.devices.iter().filter(|it| !it.id.is_software()).map(device));
+    checks.extend(status.devices.iter().flat_map(flaws));
+    for barred in &status.barred_work {
+        checks.push(Check::failure(format!("work {}", barred.work), &barred.reason));
+    }
     checks.extend(status.faults.iter().filter_map(|it| fault(it, snapshot)));
     checks.extend_from_slice(&snapshot.checks);
     checks.extend(settings(loaded, status));
@@ -97,6 +101,20 @@ fn device(device: &Device) -> Check {
             Check::note(subject, &reason.clone().about(name))
         }
     }
+}
+
+/// A flaw that has only cost a feature is a note, and so is any flaw of a device that is not used.
+fn flaws(device: &Device) -> impl Iterator<Item = Check> {
+    let is_used = device.enabled && device.state == DeviceState::Ready;
+    device.info.flaws.iter().map(move |flaw| {
+        let (subject, finding) =
+            (format!("flaw of {}", device.id), explain_flaw(&device.info, flaw));
+        if is_used && flaw.feature.is_none() {
+            Check::failure(subject, &finding)
+        } else {
+            Check::note(subject, &finding)
+        }
+    })
 }
 
 fn settings(loaded: &Loaded, status: &Status) -> Vec<Check> {

@@ -30,7 +30,7 @@ pub use self::jobs::{JobOutcome, JobRun};
 pub use self::kernel_cache::CacheUsage;
 pub use self::sharing::LeaseStatus;
 pub use self::status::Status;
-pub use self::timings::{DeviceTimings, WorkTimings};
+pub use self::timings::{BarredWork, DeviceTimings, WorkTimings};
 use crate::core::{Core, Setup};
 use crate::events::Event;
 use crate::registry::Stage;

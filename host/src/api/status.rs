@@ -7,7 +7,7 @@ use gpuhost_plugin_api::backend::Check;
 use gpuhost_plugin_api::{DeviceId, Error, Result};
 use gpuhost_settings::Choice;
 
-use super::{DriverStatus, Host, Problem, checks, diagnosis};
+use super::{BarredWork, DriverStatus, Host, Problem, checks, diagnosis};
 use crate::history::Fault;
 use crate::plugins::PluginStatus;
 use crate::registry::{self, Device, DeviceState};
@@ -38,6 +38,8 @@ pub struct Status {
     pub next_device: DeviceId,
     /// The recent faults of drivers, the latest first, in any of the user's applications.
     pub faults: Vec<Fault>,
+    /// The application's checked work that stays off a device.
+    pub barred_work: Vec<BarredWork>,
     /// Why no device is ready, if none is and detection is over.
     pub no_device: Option<Error>,
     /// The plugins, in the order in which they start.
@@ -67,6 +69,7 @@ impl Host {
         let is_ready =
             devices.iter().any(|it| it.state == DeviceState::Ready && !it.id.is_software());
         let settings = &loaded.settings;
+        let bars = core.checked_works.bars(&snapshot.listing);
         let mut status = Status {
             application: core.runtime.application.clone(),
             settings_file: core.folders.settings_file.clone(),
@@ -78,6 +81,7 @@ impl Host {
             devices: devices.clone(),
             next_device: core.leases.next_device(snapshot),
             faults: snapshot.inputs.history.faults.clone(),
+            barred_work: bars.into_iter().map(BarredWork::of).collect(),
             no_device: (!is_ready && !snapshot.is_detecting()).then(|| snapshot.nothing_ready()),
             plugins: snapshot.plugins.to_vec(),
             plugin_settings: settings

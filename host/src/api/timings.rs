@@ -3,10 +3,11 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use gpuhost_plugin_api::DeviceId;
+use gpuhost_plugin_api::{DeviceId, Error};
 use serde::Serialize;
 
 use super::Host;
+use crate::checked_work::Bar;
 use crate::placement::{Timings, Work, fastest};
 
 /// How finely the size is found at which another device takes over.
@@ -63,7 +64,36 @@ impl Serialize for DeviceTimings {
     }
 }
 
+/// [Checked work](crate::Services::run_checked) that stays off a device, since its results there did
+/// not pass their check.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct BarredWork {
+    /// Its name.
+    pub work: String,
+    /// The id of the plugin that runs it, or `application`.
+    pub owner: String,
+    /// The device.
+    pub device: DeviceId,
+    /// Why, with advice.
+    pub reason: Error,
+}
+
+impl BarredWork {
+    pub(super) fn of(Bar { work: (owner, work), device, reason, .. }: Bar) -> Self {
+        BarredWork { work, owner, device, reason }
+    }
+}
+
 impl Host {
+    /// This application's barred work. If there may be any, it waits for the drivers' verdicts.
+    pub fn barred_work(&self) -> Vec<BarredWork> {
+        if !self.core().checked_works.has_any_bar() {
+            return Vec::new();
+        }
+        self.settled_status().barred_work
+    }
+
     /// What this application's processes have learned of its named work.
     pub fn timings(&self) -> Vec<WorkTimings> {
         let timings = self.core().learner.latest();
@@ -78,10 +108,11 @@ impl Host {
             .collect()
     }
 
-    /// Forgets all of [`Host::timings`]. The application's other running processes follow within
-    /// five seconds of their next job.
+    /// Forgets all of [`Host::timings`] and [`Host::barred_work`]. The application's other running
+    /// processes follow within five seconds of their next job.
     pub fn forget_timings(&self) {
         self.core().learner.forget();
+        self.core().checked_works.forget();
     }
 }
 

@@ -185,11 +185,13 @@ fn remarks(host: &Host, status: &Status, devices: &[Device]) -> String {
 
 fn device_table(status: &Status, devices: &[Device]) -> String {
     let row = |device: &Device| {
-        let state = if device.enabled {
-            device.state.word().into()
-        } else {
-            format!("{}, disabled", device.state.word())
-        };
+        let mut state = device.state.word().to_owned();
+        if device.unavoidable_flaw().is_some() {
+            state += ", flawed";
+        }
+        if !device.enabled {
+            state += ", disabled";
+        }
         let memory = if device.info.memory_bytes > 0 {
             ByteSize(device.info.memory_bytes).to_string()
         } else {
@@ -206,6 +208,7 @@ fn device_details(device: &Device) -> String {
     let (info, size) =
         (&device.info, |bytes| if bytes > 0 { ByteSize(bytes).to_string() } else { String::new() });
     let yes = |yes| if yes { "yes" } else { "no" }.to_owned();
+    let flaws: Vec<_> = info.flaws.iter().map(|flaw| flaw.message.as_str()).collect();
     let rows = [
         ("name", info.label()),
         ("vendor", info.vendor.clone()),
@@ -246,6 +249,7 @@ fn device_details(device: &Device) -> String {
                 .unwrap_or_default(),
         ),
         ("fp64", yes(info.fp64)),
+        ("flaws", flaws.join("\n")),
         ("UUID", info.uuid.clone().unwrap_or_default()),
         ("PCI address", info.pci_address.clone().unwrap_or_default()),
         (
@@ -273,6 +277,7 @@ fn device_json(device: &Device) -> Value {
         "compute_units": info.compute_units, "clock_mhz": info.clock_mhz, "max_work_group_size": info.max_work_group_size,
         "max_work_item_sizes": info.max_work_item_sizes, "max_image_size": info.max_image_size, "fp64": info.fp64,
         "extensions": info.extensions, "uuid": info.uuid, "pci_address": info.pci_address, "slots": device.slots, "exclusive": info.exclusive,
+        "flaws": info.flaws,
     })
 }
 

@@ -61,6 +61,11 @@ impl Output {
                 reason,
             );
         }
+        for device in ran_on.iter().filter_map(|id| host.find_device(id.as_str()).ok()) {
+            if let Some(flaw) = device.unavoidable_flaw() {
+                complain("warning", &flaw);
+            }
+        }
         choice.iter().for_each(|choice| note(&format!("ran {choice}")));
         let milliseconds = elapsed.as_secs_f64() * 1e3;
         self.report(

@@ -7,18 +7,22 @@ use std::time::Duration;
 use gpuhost::{DeviceTimings, Host, Result, WorkTimings};
 use serde_json::json;
 
-use crate::output::{Output, table};
+use crate::output::{Output, table, with_advice};
 
 pub fn timings(host: &Host, forget: bool, out: Output) -> Result<ExitCode> {
     if forget {
         host.forget_timings();
     }
-    let works = host.timings();
-    let text = || match works.is_empty() {
-        true => "no work has been timed".into(),
-        false => works.iter().map(work).collect::<Vec<_>>().join("\n\n"),
+    let (works, barred) = (host.timings(), host.barred_work());
+    let text = || {
+        let mut parts: Vec<_> = works.iter().map(work).collect();
+        if parts.is_empty() {
+            parts.push("no work has been timed".into());
+        }
+        parts.extend(barred.iter().map(|it| with_advice(it.reason.message(), it.reason.advice())));
+        parts.join("\n\n")
     };
-    out.report(|| json!({"timings": works}), text)
+    out.report(|| json!({"timings": works, "barred_work": barred}), text)
 }
 
 fn work(timings: &WorkTimings) -> String {

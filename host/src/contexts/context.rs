@@ -10,6 +10,7 @@ use gpuhost_worker::protocol::Ticket;
 use super::Target;
 use super::background::Background;
 use super::connection::Connection;
+use super::formats::Formats;
 use super::ledger::Owner;
 use super::link::Link;
 use super::programs::Programs;
@@ -21,6 +22,7 @@ pub struct DeviceContext {
     pub target: Arc<Target>,
     pub connection: Arc<Connection>,
     pub programs: Programs,
+    pub formats: Formats,
     pub transfers: Transfers,
     pub background: Background,
     /// Each handle that the application or a plugin has holds a reference to this.
@@ -40,6 +42,7 @@ impl DeviceContext {
         DeviceContext {
             serial: gpuhost_system::unique(),
             programs: Programs::new(runtime.clone(), target.clone(), connection.clone()),
+            formats: Formats::new(runtime.cache.clone(), target.clone()),
             transfers: Transfers::new(connection.clone(), &target.raw, runtime.in_process),
             background: Background::new(connection.clone()),
             target,

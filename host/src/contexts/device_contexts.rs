@@ -12,7 +12,7 @@ use super::accounts::{CallKind, Terms};
 use super::connection::Opening;
 use super::context::DeviceContext;
 use super::handle::ContextHandle;
-use super::health::Health;
+use super::health::{Health, OnChange};
 use super::ledger::Owner;
 use super::link::Link;
 use super::watchdog::Watchdog;
@@ -63,14 +63,9 @@ pub struct Activity {
 }
 
 impl DeviceContexts {
-    /// `on_rest` is called when the device begins to rest.
-    pub fn new(
-        runtime: Arc<Runtime>,
-        target: Target,
-        on_rest: Box<dyn Fn() + Send + Sync>,
-    ) -> Arc<Self> {
+    pub fn new(runtime: Arc<Runtime>, target: Target, on_change: OnChange) -> Arc<Self> {
         let target = Arc::new(target);
-        let health = Arc::new(Health::new(runtime, target.clone(), on_rest));
+        let health = Arc::new(Health::new(runtime, target.clone(), on_change));
         Arc::new(DeviceContexts { target, health, list: Mutex::default() })
     }
 

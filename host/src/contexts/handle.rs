@@ -210,9 +210,18 @@ impl ContextApi for ContextHandle {
                     return Ok(reply);
                 }
             }
+            (&Command::CreateImage { format, .. } | &Command::CreateVolume { format, .. }, _) => {
+                call.context.formats.require_right(call.link()?.link, format)?;
+            }
             _ => {}
         }
-        call.link()?.link.call(command)
+        let link = call.link()?.link;
+        match link.call(command)? {
+            Reply::Formats(listed) => {
+                call.context.formats.right_among(link, listed).map(Reply::Formats)
+            }
+            reply => Ok(reply),
+        }
     }
 
     fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {

@@ -20,6 +20,7 @@ use super::watchdog::{Observer, Watchdog};
 use crate::drivers::{store, verify};
 use crate::events::Event;
 use crate::history::Fault;
+use crate::registry::unavoidable_flaw;
 use crate::runtime::Runtime;
 
 /// After this many faults in a row a device rests until a rescan.
@@ -31,8 +32,18 @@ pub struct Health {
     runtime: Arc<Runtime>,
     target: Arc<Target>,
     record: Mutex<Record>,
-    on_rest: Box<dyn Fn() + Send + Sync>,
+    on_change: OnChange,
 }
+
+/// What the supervisor has to hear of a device.
+pub enum Change {
+    /// It has begun to rest.
+    Rests,
+    /// Its driver is no longer the one that was verified.
+    OtherDriver,
+}
+
+pub type OnChange = Box<dyn Fn(Change) + Send + Sync>;
 
 #[derive(Default)]
 struct Record {
@@ -63,12 +74,8 @@ impl Observer for ContextObserver {
 }
 
 impl Health {
-    pub fn new(
-        runtime: Arc<Runtime>,
-        target: Arc<Target>,
-        on_rest: Box<dyn Fn() + Send + Sync>,
-    ) -> Self {
-        Health { runtime, target, record: Mutex::default(), on_rest }
+    pub fn new(runtime: Arc<Runtime>, target: Arc<Target>, on_change: OnChange) -> Self {
+        Health { runtime, target, record: Mutex::default(), on_change }
     }
 
     /// Why the device is not lent until a rescan.
@@ -107,17 +114,52 @@ impl Health {
 
     fn open(&self, watchdog: Arc<Watchdog>) -> Result<Box<dyn Link>> {
         let Health { runtime, target, .. } = self;
-        let opened = self.recheck().and_then(|()| match runtime.in_process {
-            true => InProcess::open(target, watchdog.clone()).map(|it| Box::new(it) as _),
-            false => Remote::open(runtime, target, watchdog.clone()).map(|it| Box::new(it) as _),
-        });
-        opened.map_err(|error| match error.kind() {
+        let opened: Result<Box<dyn Link>> =
+            self.recheck().and_then(|()| match runtime.in_process {
+                true => InProcess::open(target, watchdog.clone()).map(|it| Box::new(it) as _),
+                false => self.open_worker(watchdog.clone()).map(|it| Box::new(it) as _),
+            });
+        let link = opened.map_err(|error| self.failure_to_open(&watchdog, error))?;
+        if let Some(known_answer) = target.verdict.known_answer(&target.raw) {
+            link.call(&known_answer).map_err(|error| self.failure_to_open(&watchdog, error))?;
+        }
+        if let Some(flaw) = unavoidable_flaw(&target.shown.1) {
+            tracing::warn!("{flaw:#}");
+        }
+        Ok(link)
+    }
+
+    fn failure_to_open(&self, watchdog: &Watchdog, error: Error) -> Error {
+        let name = self.target.name();
+        match error.kind() {
+            _ if watchdog.alive().is_err() => error,
             // `Busy` is the kind for which `run` goes on elsewhere, and the device is not blamed.
-            ErrorKind::Busy | ErrorKind::Io => Error::new(ErrorKind::Busy, error.message())
-                .with_advice_of(&error)
-                .about(target.name()),
+            ErrorKind::Busy | ErrorKind::Io => {
+                Error::new(ErrorKind::Busy, error.message()).with_advice_of(&error).about(name)
+            }
+            ErrorKind::OutOfMemory => error.about(name),
+            ErrorKind::WrongAnswer => watchdog.fail(&self.target.named.explain(error)),
             _ => watchdog.fail(&error),
-        })
+        }
+    }
+
+    /// Starts a worker, and confirms that its driver is the one that the verdict and the `deny` rules
+    /// are about. The look before keeps a new driver from being loaded, and the look after notices
+    /// one that was installed meanwhile.
+    fn open_worker(&self, watchdog: Arc<Watchdog>) -> Result<Remote> {
+        let Health { runtime, target, .. } = self;
+        if target.verdict.has_same_libraries() {
+            let opened = Remote::open(runtime, target, watchdog);
+            // That is how a back end says that the device is no longer described as it was.
+            let is_another = opened.as_ref().is_err_and(|it| it.kind() == ErrorKind::Denied);
+            if !is_another && target.verdict.has_same_libraries() {
+                return opened;
+            }
+            store::forget(&runtime.cache, &target.named, &runtime.settings.latest().settings);
+        }
+        (self.on_change)(Change::OtherDriver);
+        Err(Error::new(ErrorKind::Busy, "its driver has changed, and is being verified again")
+            .with_advice("Try again shortly."))
     }
 
     /// After a fault, the known-answer check tells a kernel's own bug from a device that is broken.
@@ -172,6 +214,6 @@ impl Health {
 
     fn rest(&self, reason: Error) {
         self.record.lock().resting = Some(reason);
-        (self.on_rest)();
+        (self.on_change)(Change::Rests);
     }
 }

@@ -5,6 +5,7 @@ mod background;
 mod connection;
 mod context;
 mod device_contexts;
+mod formats;
 mod handle;
 mod health;
 mod in_order_queue;
@@ -24,14 +25,15 @@ use gpuhost_plugin_api::{DeviceId, DeviceInfo};
 pub use self::accounts::{MemoryBooking, Terms};
 pub use self::connection::Opening;
 pub use self::device_contexts::{Activity, ContextLease, DeviceContexts, Holder, Wanted};
+pub use self::health::Change;
 use crate::cache::Key;
-use crate::drivers::NamedDriver;
+use crate::drivers::{DriverVerdict, NamedDriver};
 
 /// A device, with all that opening it takes.
 pub struct Target {
     pub named: NamedDriver,
-    /// Of its driver's libraries.
-    pub fingerprint: Key,
+    /// Of its driver.
+    pub verdict: Arc<DriverVerdict>,
     /// As its driver describes it.
     pub raw: DeviceInfo,
     /// As people see it.
@@ -47,11 +49,24 @@ impl Target {
         self.shown.1.label()
     }
 
+    /// Changes when its driver does.
+    pub fn driver_key(&self) -> Key {
+        Key::of(&(self.verdict.fingerprint, &self.raw.driver_version))
+    }
+
     /// Whether a worker that was started for one serves the other as well.
     pub fn is_same_as(&self, other: &Target) -> bool {
         Arc::ptr_eq(&self.named.plugin, &other.named.plugin)
-            && (self.id(), &self.named.driver.environment, self.fingerprint)
-                == (other.id(), &other.named.driver.environment, other.fingerprint)
+            && self.id() == other.id()
+            && self.named.driver.environment == other.named.driver.environment
+            && self.driver_key() == other.driver_key()
             && self.raw.is_same_as(&other.raw)
+            && self.raw.flaws == other.raw.flaws
+            && (self.has_known_answer() || !other.has_known_answer())
+    }
+
+    /// It has none if its check failed.
+    fn has_known_answer(&self) -> bool {
+        self.verdict.known_answer(&self.raw).is_some()
     }
 }

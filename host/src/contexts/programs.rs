@@ -52,7 +52,7 @@ impl Programs {
             &device.driver_version,
             &device.extensions,
         );
-        let key = Key::of(&(&source, model, target.fingerprint, plugin.key(), environment));
+        let key = Key::of(&(&source, model, target.verdict.fingerprint, plugin.key(), environment));
 
         if let Some((program, outcome)) = self.kept.lock().get(&key).cloned() {
             return Ok((program, BuildOutcome { cached: true, ..outcome }));

@@ -206,7 +206,7 @@ impl Link for Remote {
     fn call(&self, command: &Command) -> Result<Reply> {
         let exchange = |kind| self.exchange(kind, &Instruction::Call(Cow::Borrowed(command)), None);
         match command {
-            Command::Compile { .. } | Command::Load { .. } => {
+            Command::Compile { .. } | Command::Load { .. } | Command::CheckFormats(_) => {
                 self.watchdog.during_build(|| exchange(CallKind::Build))
             }
             _ => exchange(CallKind::Commands),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use gpuhost_plugin_api::backend::Verdict;
-use gpuhost_plugin_api::{Error, ErrorKind};
+use gpuhost_plugin_api::backend::{Command, Findings, Verdict};
+use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind};
 use gpuhost_settings::Settings;
 use gpuhost_system::files::Stamp;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,10 @@ pub struct DriverVerdict {
     /// Of the libraries that the driver had loaded when it listed its devices. Compiled kernels
     /// are keyed by it, since an update need not change the driver's version.
     pub fingerprint: Key,
+    /// Those libraries, as they were.
+    pub(super) libraries: Vec<(PathBuf, Option<Stamp>)>,
+    /// What each device that has one is sent when a context opens, by its place in `devices`.
+    pub(super) known_answers: BTreeMap<usize, Vec<u8>>,
     /// The files that it depends on, as they were.
     pub(super) inputs: BTreeMap<PathBuf, Option<Stamp>>,
 }
@@ -50,6 +54,29 @@ impl DriverVerdict {
             .filter(unchecked)
             .all(|it| driver.denial(settings, Some(&it.device)).is_some())
             && self.inputs.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
+    }
+
+    /// Whether the driver's libraries are still the ones that were verified.
+    pub fn has_same_libraries(&self) -> bool {
+        self.libraries.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
+    }
+
+    /// The first command of each context on a device, if its back end has one.
+    pub fn known_answer(&self, device: &DeviceInfo) -> Option<Command> {
+        let index = self.devices.iter().position(|listed| listed.device.is_same_as(device))?;
+        self.known_answers.get(&index).cloned().map(Command::KnownAnswer)
+    }
+
+    /// Notes what the check of a device has found, and takes its flawed features away.
+    pub(super) fn take_findings(&mut self, index: usize, findings: Findings) {
+        let device = &mut self.devices[index].device;
+        for feature in findings.flaws.iter().filter_map(|flaw| flaw.feature.as_ref()) {
+            device.fp64 &= feature != "fp64";
+            // An extension that gives a feature ends with the feature's name.
+            device.extensions.retain(|extension| !extension.ends_with(feature));
+        }
+        device.flaws = findings.flaws;
+        self.known_answers.extend(findings.known_answer.map(|program| (index, program)));
     }
 
     pub(super) fn depend_on(&mut self, paths: impl IntoIterator<Item = PathBuf>) {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use gpuhost_plugin_api::backend::Verdict;
+use gpuhost_plugin_api::backend::{Findings, Verdict};
 use gpuhost_plugin_api::wire::EXCLUSIVE_STAGE;
 use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, Result};
 use gpuhost_system::{Deadline, process};
@@ -24,8 +24,12 @@ pub fn verify(
     timeout: Duration,
     skip: impl Fn(&DeviceInfo) -> Option<Error>,
 ) -> DriverVerdict {
-    let mut verification =
-        Verification { named, verdict: DriverVerdict::default(), waiting: VecDeque::new() };
+    let mut verification = Verification {
+        named,
+        verdict: DriverVerdict::default(),
+        waiting: VecDeque::new(),
+        survives_a_crash: false,
+    };
     // Before the driver runs, so that an update in the meantime is noticed next time.
     verification.verdict.depend_on(named.driver.watched_files.iter().cloned());
     let (mut listed, mut has_hung) = (false, false);
@@ -36,8 +40,11 @@ pub fn verify(
         else {
             break;
         };
+        let survives_a_crash = std::mem::take(&mut verification.survives_a_crash);
         if !listed {
             verification.verdict.failure = Some(failure);
+        } else if survives_a_crash && failure.kind() == ErrorKind::Crashed {
+            verification.waiting.pop_front();
         } else {
             let alone = in_check
                 && match failure.kind() {
@@ -62,6 +69,8 @@ struct Verification<'a> {
     verdict: DriverVerdict,
     /// The devices still to check.
     waiting: VecDeque<usize>,
+    /// Whether the first of them has been reported to pass, should the driver crash now.
+    survives_a_crash: bool,
 }
 
 impl Verification<'_> {
@@ -90,11 +99,16 @@ impl Verification<'_> {
             self.verdict.depend_on(libraries.iter().cloned());
             match report {
                 Report::Stage(stage) => {
-                    if let Some(&index) = self.waiting.front().filter(|_| stage == EXCLUSIVE_STAGE)
-                    {
-                        self.verdict.devices[index].device.exclusive = true;
+                    match (self.waiting.front(), Findings::in_stage(&stage)) {
+                        (Some(&index), Some(findings)) => {
+                            self.survives_a_crash = findings.survives_a_crash;
+                            self.verdict.take_findings(index, findings);
+                        }
+                        (Some(&index), None) if stage == EXCLUSIVE_STAGE => {
+                            self.verdict.devices[index].device.exclusive = true;
+                        }
+                        _ => doing = clean(&stage, 80),
                     }
-                    doing = clean(&stage, 80);
                     continue;
                 }
                 Report::Listed(devices) if !*in_check => {
@@ -102,12 +116,14 @@ impl Verification<'_> {
                         let stamps: Vec<_> =
                             libraries.iter().map(|path| self.verdict.inputs[path]).collect();
                         self.verdict.fingerprint = Key::of(&stamps);
+                        self.verdict.libraries = libraries.into_iter().zip(stamps).collect();
                         self.take_listing(&devices, skip);
                     }
                     worker.send(&self.places_in(&devices)?, None)?;
                     *in_check = !self.waiting.is_empty();
                 }
                 Report::Checked(failure) if *in_check => {
+                    self.survives_a_crash = false;
                     self.waiting
                         .pop_front()
                         .into_iter()

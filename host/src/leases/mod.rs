@@ -149,7 +149,7 @@ impl Leases {
 
     /// Where a plain request would go now: a device that no other host has taken, or software.
     pub fn next_device(&self, snapshot: &Snapshot) -> DeviceId {
-        let (settings, needs) = (&snapshot.inputs.loaded.settings, Needs::default());
+        let (settings, needs) = (&snapshot.inputs.loaded.settings, Needs::of_a_job());
         let selection = select(&snapshot.listing.devices, settings, &needs, Cards::ONE, shut_down);
         let devices = selection.unwrap_or_default().devices;
         if devices.is_empty() {
@@ -187,6 +187,10 @@ impl Leases {
         }
         let snapshot = self.state.snapshot_under(self.runtime.settings.settled(), Need::Nothing);
         let settings = &snapshot.inputs.loaded.settings;
+        let is_trusted = |device: &Device| {
+            let is_named = needs.device.is_some() || settings.device.as_str() == device.id.as_str();
+            is_named || !needs.has_fallback() || device.unavoidable_flaw().is_none()
+        };
         let can_share = |lease: &&Arc<ActiveLease>| {
             let id = &lease.grant.device.id;
             lease.grant.covers(needs.booking)
@@ -196,7 +200,7 @@ impl Leases {
                 && snapshot
                     .listing
                     .device(id)
-                    .is_some_and(|it| obstacle(it, settings, needs).is_none())
+                    .is_some_and(|it| obstacle(it, settings, needs).is_none() && is_trusted(it))
         };
         let (mut shared, mut cards) =
             (all.iter().filter(can_share).cloned().collect::<Vec<_>>(), HashSet::new());

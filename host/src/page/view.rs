@@ -32,6 +32,7 @@ pub fn state(host: &Host, trials: &Trials) -> Value {
         "plugins": status.plugins.iter().map(|it| plugin(it, &status)).collect::<Value>(),
         "jobs": jobs(&status),
         "timings": host.timings(),
+        "barred_work": status.barred_work,
         "kernel_cache":
             {"entries": cache.entries, "bytes": cache.bytes, "limit_bytes": cache.limit_bytes},
     })
@@ -108,6 +109,7 @@ fn device(device: &Device, status: &Status, leases: &[LeaseStatus], trials: &Tri
         "clock_mhz": info.clock_mhz, "state": device.state.word(), "enabled": device.enabled,
         "selected": device.selected, "reason": device.state.reason(),
         "driver": device.driver, "fp64": info.fp64, "fault": unresolved_fault(device, status),
+        "flaws": info.flaws,
         "progress": trials.progress(device.id.as_str()),
         "holders": users(true), "waiters": users(false),
     })

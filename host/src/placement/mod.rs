@@ -17,12 +17,13 @@ use gpuhost_plugin_api::{DeviceId, DeviceKind, Error, ErrorKind, Lease, Request,
 use gpuhost_settings::{Choice, Settings};
 
 use self::curve::{Curve, Seconds};
-use self::job::{Booked, Job, SizedWork};
+pub use self::job::SizedWork;
+use self::job::{Booked, Job};
 pub use self::learner::Learner;
 use self::policy::{Basis, Candidate, Decision, decide};
 use self::reason::{Place, reason};
 use self::timings::Profile;
-pub use self::timings::{Timings, Work};
+pub use self::timings::{Timings, Work, WorkId};
 use crate::cache::Key;
 use crate::contexts::{DeviceContexts, Opening};
 use crate::core::Core;
@@ -75,7 +76,7 @@ fn learns(settings: &Settings) -> bool {
     settings.learn_timings && settings.device == Choice::Auto
 }
 
-fn sized_work(owner: &str, request: &Request) -> Result<SizedWork> {
+pub fn sized_work(owner: &str, request: &Request) -> Result<SizedWork> {
     let work = request.needs.work().ok_or_else(|| Error::invalid("the request names no work"))?;
     if !(1..=100).contains(&work.name.len()) || work.name.contains(char::is_control) {
         return Err(Error::invalid("a work's name is 1 to 100 bytes, with no control character"));
@@ -186,7 +187,7 @@ impl Placing<'_> {
             (&self.core.learner, plan.snapshot.software(), Instant::now());
         let is_warm: Vec<_> = offers.iter().map(|it| it.contexts.is_warm()).chain([true]).collect();
         let devices = || offers.iter().map(|it| it.device).chain([software]);
-        let keys = offers.iter().map(|it| it.contexts.target.fingerprint);
+        let keys = offers.iter().map(|it| it.contexts.target.verdict.fingerprint);
 
         let state = &mut *learner.state();
         for (device, key) in devices().zip(keys.chain([Key::default()])) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind};
+use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind, Flaw};
 
 /// Whether a device can be lent, and why not.
 #[derive(Clone, Debug, PartialEq)]
@@ -93,6 +93,12 @@ impl Device {
         Device::new(DeviceId::software(), Arc::new(info), DeviceState::Ready)
     }
 
+    /// Why [`run`](crate::Services::run) passes it over unless it is named, if it has a
+    /// [flaw](DeviceInfo::flaws) that any kernel may meet.
+    pub fn unavoidable_flaw(&self) -> Option<Error> {
+        unavoidable_flaw(&self.info)
+    }
+
     /// Whether it is a GPU or an accelerator that has passed its check.
     pub(crate) fn is_working_gpu(&self) -> bool {
         self.state == DeviceState::Ready
@@ -109,4 +115,19 @@ impl Device {
         };
         (class, std::cmp::Reverse(self.info.estimated_gflops))
     }
+}
+
+pub fn unavoidable_flaw(info: &DeviceInfo) -> Option<Error> {
+    let flaw = info.flaws.iter().find(|flaw| flaw.feature.is_none())?;
+    Some(explain_flaw(info, flaw))
+}
+
+/// A flaw, with what follows from it.
+pub fn explain_flaw(info: &DeviceInfo, flaw: &Flaw) -> Error {
+    let consequence = match &flaw.feature {
+        Some(feature) => format!("It is used without {feature}."),
+        None => "Its results may be wrong, so it gets only work that names it or has nowhere else to go.".into(),
+    };
+    Error::new(ErrorKind::WrongAnswer, format!("{}: {}", info.label(), flaw.message))
+        .with_advice(format!("{consequence} A newer driver may mend that."))
 }

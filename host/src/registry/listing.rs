@@ -56,7 +56,7 @@ impl Listing {
         devices.push(software.clone());
         devices.sort_by_key(Device::rank);
         let selection =
-            select(&devices, settings, &Needs::default(), Cards::ONE, || absence(loaded));
+            select(&devices, settings, &Needs::of_a_job(), Cards::ONE, || absence(loaded));
         let selected =
             selection.unwrap_or_default().devices.first().unwrap_or(&software).id.clone();
         devices.iter_mut().for_each(|device| device.selected = device.id == selected);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use gpuhost_plugin_api::backend::Verdict;
 use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind};
 
-pub use self::device::{Device, DeviceState};
+pub use self::device::{Device, DeviceState, explain_flaw, unavoidable_flaw};
 use self::identity::Card;
 pub use self::listing::Listing;
 pub use self::lookup::{find_device, find_driver};
@@ -114,9 +114,9 @@ pub fn targets(drivers: &[DriverEntry]) -> Vec<(Target, Card)> {
     let target =
         |((number, raw, shown), identity): ((usize, &DeviceInfo, _), identity::Identity)| {
             let DriverEntry { named, verdict, .. } = &drivers[number];
-            let fingerprint = verdict.as_ref().map(|it| it.fingerprint).unwrap_or_default();
+            let (named, verdict) = (named.clone(), verdict.clone().unwrap_or_default());
             let shown = Arc::new((identity.id, shown));
-            (Target { named: named.clone(), fingerprint, raw: raw.clone(), shown }, identity.card)
+            (Target { named, verdict, raw: raw.clone(), shown }, identity.card)
         };
     devices.into_iter().zip(identities).map(target).collect()
 }
@@ -140,6 +140,10 @@ fn presentable(raw: &DeviceInfo) -> DeviceInfo {
         .chain(&mut info.pci_address)
     {
         *text = clean(text, 100);
+    }
+    for flaw in &mut info.flaws {
+        flaw.message = clean(&flaw.message, 300);
+        flaw.feature = flaw.feature.as_ref().map(|feature| clean(feature, 100));
     }
     if info.name.is_empty() {
         info.name = "Unnamed device".into();

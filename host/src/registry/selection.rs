@@ -5,14 +5,14 @@ use gpuhost_plugin_api::wire::{Booking, Cards, Needs};
 use gpuhost_plugin_api::{ActionKind, DeviceKind, Error, ErrorKind, Result};
 use gpuhost_settings::{Choice, Settings};
 
-use super::{Device, DeviceState};
+use super::{Device, DeviceState, explain_flaw};
 
 /// Where a request should go.
 #[derive(Debug, Default)]
 pub struct Selection<'a> {
     /// The devices that would do, the best first, one for each card. None: software is chosen.
     pub devices: Vec<&'a Device>,
-    /// Why the user's chosen device is not among them.
+    /// Why the user's chosen device, or a better one with a flaw, is not among them.
     pub detour: Option<Error>,
 }
 
@@ -46,11 +46,35 @@ pub fn select<'a>(
         (None, _) => {}
     }
 
+    let is_sound = |device: &&Device| device.unavoidable_flaw().is_none();
+    let of_all = by_rank(listing.iter(), settings, needs, wanted, &nothing_ready);
+    let Some(flaw) = of_all.iter().flatten().find_map(|device| device.unavoidable_flaw()) else {
+        return of_all.map(|devices| Selection { devices, detour });
+    };
+    // A device with a flaw that any kernel may meet serves only a caller who has nothing else.
+    match by_rank(listing.iter().filter(is_sound), settings, needs, wanted, &nothing_ready) {
+        Ok(devices) => {
+            let passed_over = of_all?.first().and_then(|best| best.unavoidable_flaw());
+            Ok(Selection { devices, detour: detour.or(passed_over) })
+        }
+        Err(_) if needs.has_fallback() => Err(flaw),
+        Err(_) => of_all.map(|devices| Selection { devices, detour }),
+    }
+}
+
+/// The devices that would do under `auto`, the best first.
+fn by_rank<'a>(
+    listing: impl Iterator<Item = &'a Device> + Clone,
+    settings: &Settings,
+    needs: &Needs,
+    wanted: Cards,
+    nothing_ready: &impl Fn() -> Error,
+) -> Result<Vec<&'a Device>> {
     // Software beats a driver on the CPU, so that is for machines with no GPU, or for those who ask.
     let takes_cpu = wanted == Cards::All
         || needs.kind == Some(DeviceKind::Cpu)
-        || !listing.iter().any(Device::is_working_gpu);
-    let mut candidates = listing.iter().filter(|device| {
+        || !listing.clone().any(Device::is_working_gpu);
+    let mut candidates = listing.filter(|device| {
         device.state == DeviceState::Ready
             && !device.id.is_software()
             && (takes_cpu || device.info.kind != DeviceKind::Cpu)
@@ -72,7 +96,7 @@ pub fn select<'a>(
             ErrorKind::NoDevice,
             format!("{count} cards are wanted, and {found} would do"),
         )),
-        _ => Ok(Selection { devices, detour }),
+        _ => Ok(devices),
     }
 }
 
@@ -92,6 +116,11 @@ pub fn obstacle(device: &Device, settings: &Settings, needs: &Needs) -> Option<E
     let over = |what, wanted, limit| {
         lack(format!("{what} {}, and the request needs {}", ByteSize(limit), ByteSize(wanted)))
     };
+    let lost = |feature: &str| {
+        let flaw = info.flaws.iter().find(|flaw| flaw.feature.as_deref() == Some(feature))?;
+        let finding = explain_flaw(info, flaw);
+        Some(Error::new(ErrorKind::NoDevice, finding.message()).with_advice_of(&finding))
+    };
     let booked = if let Booking::Memory(bytes) = needs.booking { bytes } else { 0 };
     if !device.enabled {
         lack("is disabled".into()).map(|error| error.with_action(ActionKind::EnableDevice.on(id)))
@@ -104,13 +133,13 @@ pub fn obstacle(device: &Device, settings: &Settings, needs: &Needs) -> Option<E
     {
         lack(format!("does not take {language}"))
     } else if needs.fp64 && !info.fp64 {
-        lack("has no double precision (fp64)".into())
+        lost("fp64").or_else(|| lack("has no double precision (fp64)".into()))
     } else if needs.images && info.max_image_size.is_none() {
         lack("has no images".into())
     } else if let Some(extension) =
         needs.extensions.iter().find(|extension| !info.extensions.contains(extension))
     {
-        lack(format!("lacks {extension}"))
+        lost(extension).or_else(|| lack(format!("lacks {extension}")))
     } else if let Some(unknown) = needs.requirements.keys().next() {
         lack(format!("is not known to have `{unknown}`, which needs a newer gpuhost"))
     } else if needs.memory_bytes > info.memory_bytes {

@@ -23,6 +23,8 @@ pub enum Message {
     Refresh,
     /// Look at every file and driver afresh.
     Rescan,
+    /// Verify the drivers whose verdicts no longer hold.
+    DriverChanged,
     /// Take a driver's verdict, from the scan with this number.
     Verified(Box<NamedDriver>, u64, Outcome),
     /// Stop the plugin with this id, which has failed.
@@ -59,7 +61,7 @@ enum Thread {
 
 impl Message {
     fn starts_or_stops(&self) -> bool {
-        matches!(self, Message::Rescan | Message::PluginFailed(..))
+        matches!(self, Message::Rescan | Message::DriverChanged | Message::PluginFailed(..))
     }
 }
 

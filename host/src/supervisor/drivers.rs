@@ -9,7 +9,7 @@ use gpuhost_plugin_api::{Error, ErrorKind};
 use gpuhost_settings::DenyRule;
 
 use super::{Outcome, Scan};
-use crate::contexts::DeviceContexts;
+use crate::contexts::{Change, DeviceContexts};
 use crate::core::Core;
 use crate::drivers::store::{self, Occasion};
 use crate::drivers::{DriverVerdict, NamedDriver, Retry};
@@ -66,9 +66,12 @@ impl Drivers {
         if scan != Scan::Usual {
             state.registry.contexts().for_each(|contexts| contexts.health.clear_faults());
         }
-        // What a driver had stays usable until its new verdict is in.
+        // What a driver had stays usable until its new verdict is in, unless it has been replaced.
+        let is_unchanged =
+            |old: &&DriverEntry| old.verdict.as_ref().is_none_or(|it| it.has_same_libraries());
         let entry = |named: &NamedDriver| {
             let old = state.drivers().iter().find(|it| verifies && it.is_for(named));
+            let old = old.filter(is_unchanged);
             let (verdict, devices) =
                 old.map(|it| (it.verdict.clone(), it.devices.clone())).unwrap_or_default();
             let stage = if verifies { Stage::Verifying } else { Stage::Done };
@@ -183,9 +186,16 @@ impl Drivers {
     fn set(&self, state: &mut Snapshot, drivers: Vec<DriverEntry>) {
         state.registry = Arc::new(state.registry.with(drivers, |target| {
             let state = Arc::downgrade(&self.core.state);
-            let on_rest =
-                move || state.upgrade().into_iter().for_each(|it| it.send(Message::Refresh));
-            DeviceContexts::new(self.core.runtime.clone(), target, Box::new(on_rest))
+            let on_change = move |change| {
+                let message = match change {
+                    Change::Rests => Message::Refresh,
+                    Change::OtherDriver => Message::DriverChanged,
+                };
+                if let Some(state) = state.upgrade() {
+                    state.send(message);
+                }
+            };
+            DeviceContexts::new(self.core.runtime.clone(), target, Box::new(on_change))
         }));
     }
 

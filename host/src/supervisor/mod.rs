@@ -105,6 +105,7 @@ impl Supervisor {
             }
             Message::PluginFailed(id, error) => Err((id, error)),
             Message::Rescan => self.rescan(),
+            Message::DriverChanged => self.reconcile(Scan::FromCache),
             _ => self.refresh(),
         };
         let mut outcome = outcome.and_then(|()| self.drivers.diagnose(&mut self.state));

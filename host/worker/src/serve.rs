@@ -153,7 +153,7 @@ impl Server<'_> {
             {
                 return None;
             }
-            Command::Compile { .. } | Command::Load { .. } => {}
+            Command::Compile { .. } | Command::Load { .. } | Command::CheckFormats(_) => {}
             _ => return None,
         }
         if self.builder.is_none() {

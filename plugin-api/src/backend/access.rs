@@ -89,6 +89,8 @@ impl Command {
             | Command::Native(_)
             | Command::Property { kernel: None, .. }
             | Command::ImageFormats
+            | Command::KnownAnswer(_)
+            | Command::CheckFormats(_)
             | Command::Marker => {}
         }
     }

@@ -155,6 +155,13 @@ pub enum Command {
     /// Asks for a `property` of the device, or of a `kernel` by its program and index. Replies
     /// [`Reply::Bytes`].
     Property { kernel: Option<(ResourceId, usize)>, property: Property },
+    /// Computes a known answer, given the [`Findings::known_answer`](super::Findings) of the
+    /// device's check, and fails if that comes out wrong. It is a context's first command.
+    KnownAnswer(Vec<u8>),
+    /// Has a kernel read and write known pixels in each of these formats. Replies
+    /// [`Reply::Formats`] with those that came out wrong. It may take as long as a build, and is
+    /// sent only where `command_set` is 2 or more.
+    CheckFormats(Vec<Format>),
 }
 
 /// A compiled program.

@@ -22,7 +22,7 @@ pub use command::{
 pub use driver::{Check, Driver, Severity};
 pub use registrar::Registrar;
 pub use shared_memory::SharedMemory;
-pub use verification::{Verdict, Verification};
+pub use verification::{Findings, Verdict, Verification};
 
 use crate::{DeviceInfo, Services, Source};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DeviceInfo, Error, Result};
+use crate::{DeviceInfo, Error, Flaw, Result};
 
 /// One device, and whether it can be used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,32 @@ crate::interface! {
 /// How [`Verification::exclusive`] crosses, so that a host that does not know it is not disturbed.
 pub const EXCLUSIVE_STAGE: &str = "checking a device that admits one context";
 
+/// The same for [`Verification::found`]. Its [`Findings`] follow, as JSON.
+const FINDINGS_STAGE: &str = "ending a check that has found ";
+
+/// What the check of a device has found, besides that it works.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Findings {
+    /// What it computes wrongly. The host takes away the features that these name.
+    pub flaws: Vec<Flaw>,
+    /// What to send as [`Command::KnownAnswer`](super::Command::KnownAnswer) whenever a context
+    /// opens, such as a compiled program. With `None` that command is not sent.
+    pub known_answer: Option<Vec<u8>>,
+    /// Whether the device passes with these findings if the driver crashes before the next are
+    /// reported. That lets a check try something that the device can do without.
+    pub survives_a_crash: bool,
+}
+
+impl Findings {
+    /// Those that a stage stands for, if it does.
+    #[doc(hidden)]
+    pub fn in_stage(stage: &str) -> Option<Self> {
+        serde_json::from_str(stage.strip_prefix(FINDINGS_STAGE)?).ok()
+    }
+}
+
 /// Where [`Plugin::verify`](crate::Plugin::verify) reports.
 pub struct Verification(Arc<dyn Examiner>);
 
@@ -57,6 +83,12 @@ impl Verification {
     /// Says that the device being checked is [exclusive](DeviceInfo::exclusive).
     pub fn exclusive(&self) {
         self.stage(EXCLUSIVE_STAGE);
+    }
+
+    /// Says what else the check of the current device has found.
+    pub fn found(&self, findings: &Findings) {
+        let findings = serde_json::to_string(findings).unwrap_or_default();
+        self.stage(&format!("{FINDINGS_STAGE}{findings}"));
     }
 
     /// Lists the driver's devices, then calls `check` with the index of each that the host wants

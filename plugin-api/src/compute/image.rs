@@ -37,7 +37,8 @@ crate::__crosses_as!(
 );
 
 impl Context {
-    /// The formats that this device's images can have; none if it has no images.
+    /// The formats that this device's images can have; none if it has no images. A format that the
+    /// driver lists and gets wrong is left out.
     pub fn image_formats(&self) -> Result<Vec<Format>> {
         if self.device().max_image_size.is_none() {
             return Ok(Vec::new());
@@ -67,10 +68,10 @@ impl Context {
         match self.allocate(bytes, |id| Command::CreateImage { id, format, width, height }) {
             Ok(owned) => Ok(Image { owned, format, size: (width, height) }),
             // Drivers disagree about the code for a format that they lack.
-            Err(_) if self.image_formats().is_ok_and(|formats| !formats.contains(&format)) => {
+            Err(cause) if self.image_formats().is_ok_and(|formats| !formats.contains(&format)) => {
                 let Format { channels, channel_type } = format;
                 unsupported(format!(
-                    "{name} has no {channels:?} images of {channel_type:?}; `image_formats` lists those it has"
+                    "{name} has no {channels:?} images of {channel_type:?} ({cause}); `image_formats` lists those it has"
                 ))
             }
             Err(error) => Err(error),

@@ -16,14 +16,22 @@ const MAX_BAND_BYTES: u64 = 128 << 20;
 /// Pixels that are close take about as many steps, so a square keeps a group's items together.
 const GROUP: [usize; 2] = [8, 8];
 
-/// Renders bands of at most `share` of what is left. `busy` becomes the time from the start of the
-/// first finished band to the end of the last, read-back included.
+/// What one device has rendered.
+#[derive(Default)]
+pub struct Rendered {
+    pub rows: Vec<usize>,
+    /// From the start of the first finished band to the end of the last, read-back included.
+    pub time: Option<Range<Instant>>,
+    pub fp64: bool,
+}
+
+/// Renders bands of at most `share` of what is left, and notes them in `done`.
 pub fn render<T: Count>(
     gpu: &Context,
     view: &View,
     bands: &Bands<'_, T>,
     share: f64,
-    busy: &mut Option<Range<Instant>>,
+    done: &mut Rendered,
 ) -> Result<()> {
     let device = gpu.device();
     let source = Source::new()
@@ -60,10 +68,12 @@ pub fn render<T: Count>(
 
     let rows = || most_rows.min((bands.rows_left() as f64 * share).ceil() as usize);
     bands.work(rows, |band| {
-        let start = busy.as_ref().map_or_else(Instant::now, |busy| busy.start);
-        launch(band.first_row, band.counts.len() / view.width)?;
+        let start = done.time.as_ref().map_or_else(Instant::now, |time| time.start);
+        let rows = band.counts.len() / view.width;
+        launch(band.first_row, rows)?;
         counts.read(0, band.counts)?;
-        *busy = Some(start..Instant::now());
+        done.time = Some(start..Instant::now());
+        done.rows.extend(band.first_row..band.first_row + rows);
         Ok(())
     })
 }

@@ -1,6 +1,7 @@
 //! A job that renders the Mandelbrot set on whatever device the host lends it, or in software.
 
 mod bands;
+mod check;
 mod device;
 mod output;
 mod render;
@@ -13,6 +14,7 @@ use gpuhost_plugin_api::{
 };
 
 use crate::output::Output;
+use crate::render::Picture;
 use crate::view::View;
 
 #[derive(Default)]
@@ -94,7 +96,7 @@ impl Count for u32 {}
 
 fn job<T: Count>(host: &Services, call: &JobCall, view: &View) -> Result<JobReport> {
     let output = if call.is_sample() { None } else { Some(Output::new(call.argument("output")?)?) };
-    let (counts, mut report) = render::render::<T>(host, call, view)?;
+    let Picture { counts, mut report, .. } = render::render::<T>(host, call, view)?;
     report.summary = format!("rendered {}x{}", view.width, view.height);
     match output {
         Some(output) => {

@@ -153,7 +153,7 @@ fn is_inside([x, y]: [f64; 2]) -> bool {
 
 /// Whether a point lies in the main cardioid or in the disc to its left.
 #[inline(always)]
-fn never_escapes([x, y]: [f64; 2]) -> bool {
+pub fn never_escapes([x, y]: [f64; 2]) -> bool {
     let (shifted, y2) = (x - 0.25, y * y);
     let q = shifted * shifted + y2;
     q * (q + shifted) < y2 / 4.0 || (x + 1.0) * (x + 1.0) + y2 < 0.0625

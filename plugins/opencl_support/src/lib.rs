@@ -49,7 +49,7 @@ impl Plugin for OpenClSupport {
         report.stage("listing its devices");
         let found = opencl::list(|| discovery::nothing_found(driver))?;
         let devices: Vec<_> = found.iter().map(|device| device.info.clone()).collect();
-        report.devices(&devices, |index| opencl::check_known_answer(&found[index], report))
+        report.devices(&devices, |index| opencl::verify_device(&found[index], report))
     }
 
     fn failure_message(&self, failure: Error) -> Error {
@@ -111,7 +111,7 @@ impl Backend for OpenCl {
 
     fn open(&self, device: &DeviceInfo) -> Result<Arc<dyn Device>> {
         opencl::load_loader()?;
-        Ok(opencl::open(device, 1)?.remove(0))
+        Ok(opencl::open(&opencl::find(device)?, 1)?.remove(0))
     }
 }
 
@@ -119,7 +119,15 @@ impl Queues for OpenCl {
     /// Only a worker calls this.
     fn open_queues(&self, device: &DeviceInfo, count: usize) -> Result<Vec<Arc<dyn Device>>> {
         opencl::load(machine::variable("OCL_ICD_FILENAMES").filter(|_| cfg!(windows)).as_deref())?;
-        opencl::open(device, count.max(1))
+        let found = opencl::find(device)?;
+        let (now, then) = (&found.info, device);
+        if (&now.driver_version, &now.vendor) != (&then.driver_version, &then.vendor) {
+            return Err(Error::new(
+                ErrorKind::Denied,
+                "the driver is not the one that was verified",
+            ));
+        }
+        opencl::open(&found, count.max(1))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Measures gpuhost, in its default isolated mode, beside the same work written plainly on
 //! `opencl3` in this process. The two take turns, the data is random, and every result is checked.
 
+mod checking;
 mod children;
 mod frames;
 mod kernels;
@@ -38,7 +39,7 @@ static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> =
 /// Measures gpuhost beside plain OpenCL. `gpuhost` must lie beside this program.
 #[derive(Parser)]
 struct Arguments {
-    /// The groups to measure [default: all but placement and scaling]
+    /// The groups to measure [default: those from startup to leases]
     groups: Vec<Group>,
     /// The device [default: the selected one]
     #[arg(long)]
@@ -67,6 +68,10 @@ enum Group {
     Leases,
     /// Takes several minutes
     Placement,
+    /// Takes several minutes
+    Checking,
+    /// Counts the random jobs that fail their check
+    FalseAlarms,
     /// Needs the simulated driver and the numbered plugin, as `cargo build --all-targets` leaves them
     Scaling,
 }
@@ -109,8 +114,8 @@ fn main() -> Result {
         placement::measure_processes(&device, &mut report)?;
     }
     let mut bench = Bench { plain: Plain::open(&device.info.name)?, report, host, device };
-    let is_usual = |group: &Group| !matches!(group, Group::Placement | Group::Scaling);
-    let all = Group::value_variants().iter().copied().filter(is_usual).collect();
+    let is_usual = |group: &Group| *group != Group::Placement;
+    let all = Group::value_variants().iter().copied().take_while(is_usual).collect();
     for group in if arguments.groups.is_empty() { all } else { arguments.groups } {
         match group {
             Group::Startup => startup::measure_builds(&mut bench),
@@ -124,6 +129,8 @@ fn main() -> Result {
             Group::Software => mandelbrot::measure_software(&mut bench),
             Group::Leases => leases::measure(&mut bench),
             Group::Placement => placement::measure_overhead(&mut bench),
+            Group::Checking => checking::measure_cost(&mut bench),
+            Group::FalseAlarms => checking::count_false_alarms(&mut bench),
             Group::Scaling => scaling::measure(&mut bench),
         }?;
     }

@@ -41,6 +41,7 @@ pub enum Unit {
     Seconds,
     PercentOfCore,
     Mebibytes,
+    Count,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -75,6 +76,7 @@ impl Spread {
             Unit::Seconds => (1e3, " ms"),
             Unit::PercentOfCore => (1.0, "%"),
             Unit::Mebibytes => (1.0, " MiB"),
+            Unit::Count => return self.median.to_string(),
         };
         let digits =
             if self.median * scale < 10.0 { 2 } else { usize::from(self.median * scale < 100.0) };

@@ -1,6 +1,6 @@
 //! Four kinds of work, each as a kernel and in software on one core, at sizes from tiny to huge.
 
-use gpuhost::{Done, Grid, Host, Lease, Request};
+use gpuhost::{Checker, Done, Grid, Host, Lease, Request};
 
 use crate::Result;
 use crate::kernels::mix;
@@ -33,26 +33,50 @@ impl Job {
         }
     }
 
+    pub fn input_len(self) -> usize {
+        if let Kind::Square = self.kind { self.count.pow(2) } else { self.count }
+    }
+
     pub fn input(self) -> Vec<u32> {
-        let len = if let Kind::Square = self.kind { self.count.pow(2) } else { self.count };
-        (0..len as u32).map(|it| it.wrapping_mul(2_654_435_761)).collect()
+        (0..self.input_len() as u32).map(|it| it.wrapping_mul(2_654_435_761)).collect()
     }
 
     pub fn run(self, host: &Host, request: Request, input: &[u32]) -> Result<Done<Vec<u32>>> {
-        let (name, size) = match self.kind {
-            Kind::Add => ("add", self.count),
-            Kind::Blur => ("blur", self.count),
-            Kind::Hash => ("hash", self.count),
-            Kind::Square => ("square", self.count.pow(3)),
-        };
-        let on_device = |gpu: &Lease| {
-            let kernel = gpu.build(include_str!("workload.cl"))?.kernel(name)?;
-            let (from, to) = (gpu.upload(input)?, gpu.buffer::<u32>(input.len())?);
-            let grid = Grid::new([input.len().next_multiple_of(64)]).local([64]);
-            kernel.launch(grid, (&from, &to, self.count as u32))?;
-            to.download()
-        };
-        Ok(host.run(request.work(name, size), on_device, || self.in_software(input))?)
+        let on_device = |gpu: &Lease| self.on_device(gpu, input);
+        Ok(host.run(self.named(request), on_device, || self.in_software(input))?)
+    }
+
+    pub fn run_checked(
+        self,
+        host: &Host,
+        request: Request,
+        input: &[u32],
+    ) -> Result<Done<Vec<u32>>> {
+        let on_device = |gpu: &Lease| self.on_device(gpu, input);
+        let in_software = || Ok(self.in_software(input));
+        Ok(host.run_checked(self.named(request), on_device, in_software, Checker::equal())?)
+    }
+
+    fn name(self) -> &'static str {
+        match self.kind {
+            Kind::Add => "add",
+            Kind::Blur => "blur",
+            Kind::Hash => "hash",
+            Kind::Square => "square",
+        }
+    }
+
+    fn named(self, request: Request) -> Request {
+        let size = if let Kind::Square = self.kind { self.count.pow(3) } else { self.count };
+        request.work(self.name(), size)
+    }
+
+    fn on_device(self, gpu: &Lease, input: &[u32]) -> gpuhost::Result<Vec<u32>> {
+        let kernel = gpu.build(include_str!("workload.cl"))?.kernel(self.name())?;
+        let (from, to) = (gpu.upload(input)?, gpu.buffer::<u32>(input.len())?);
+        let grid = Grid::new([input.len().next_multiple_of(64)]).local([64]);
+        kernel.launch(grid, (&from, &to, self.count as u32))?;
+        to.download()
     }
 
     fn in_software(self, input: &[u32]) -> Vec<u32> {

@@ -68,7 +68,8 @@ fn the_filter_gives_the_right_picture_with_no_driver_and_says_why() {
 #[test]
 fn the_filter_gives_the_right_picture_when_its_worker_is_killed_in_mid_job() {
     let (machine, launch) = (Machine::default(), "clEnqueueNDRangeKernel");
-    let hang = Fault::at(launch, Action::Hang).while_exists(machine.path("armed"));
+    // A worker's first launch is its known answer.
+    let hang = Fault::at(launch, Action::Hang).while_exists(machine.path("armed")).from_call(2);
     let scenario = Scenario::with_devices([Device::gpu("Alpha")]).record(launch).fault(hang);
     let driver = machine.add_driver("acme", &scenario);
     Ran::of(&mut filter(&machine, "1\n")).exits(0).says("on simulated-alpha");
@@ -76,7 +77,7 @@ fn the_filter_gives_the_right_picture_when_its_worker_is_killed_in_mid_job() {
     driver.clear_journal().unwrap();
     let mut running =
         filter(&machine, "").stdout(File::create(machine.path("said")).unwrap()).spawn().unwrap();
-    eventually("the kernel hangs", || (driver.count(launch).unwrap() > 0).then_some(()));
+    eventually("the kernel hangs", || (driver.count(launch).unwrap() > 1).then_some(()));
     workers_of(running.id()).into_iter().for_each(|worker| signal(worker, Signal::KILL));
     assert!(running.wait().unwrap().success());
     assert!(machine.read("said").contains("its worker was killed"), "{}", machine.read("said"));

@@ -5,5 +5,9 @@
 struct Manual;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/checking.md")]
+struct Checking;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/placement.md")]
 struct Placement;

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use gpuhost::bytemuck::{self, Pod, Zeroable};
 use gpuhost::{
-    Buffer, Bytes, Error, Grid, Host, Image, JobReport, KernelArg, Lease, Local, Null, Result,
-    Source, Wait,
+    Buffer, Bytes, Error, ErrorKind, Grid, Host, Image, JobReport, KernelArg, Lease, Local, Null,
+    Request, Result, Source, Wait,
 };
 
 use self::array::{Form, unwritable};
@@ -59,18 +59,27 @@ pub fn run(host: &Host, run: &Run, out: Output) -> Result<ExitCode> {
         None => grid("--global", &global)?,
     };
     let bindings = Bindings::new(run, global)?;
-    let request = run.program.placement.request(host)?.wait(Wait::Forever);
-    let request =
-        run.timeout.into_iter().fold(request, |request, timeout| request.hang_timeout(timeout));
-
-    let done = host.run(
-        request,
-        |gpu| launch(gpu, &source, &run.kernel, grid, &bindings).map(Some),
-        || None,
-    )?;
+    let run_under = |request: Request| {
+        let mut request = request.wait(Wait::Forever);
+        if let Some(timeout) = run.timeout {
+            request = request.hang_timeout(timeout);
+        }
+        let on_device = |gpu: &Lease| launch(gpu, &source, &run.kernel, grid, &bindings).map(Some);
+        host.run(request, on_device, || None)
+    };
+    let request = run.program.placement.request(host)?;
+    let mut done = run_under(request.clone())?;
+    // A kernel has no software version, so a device with a flaw is better than none.
+    let is_flawed = done.fell_back.as_ref().is_some_and(|it| it.kind() == ErrorKind::WrongAnswer);
+    if done.value.is_none()
+        && is_flawed
+        && let Ok(device) = host.lease(request).map(|gpu| gpu.device_id().clone())
+    {
+        done = run_under(Request::device(device))?;
+    }
     let Some((results, time)) = done.value else {
         let software = || {
-            Error::new(gpuhost::ErrorKind::NoDevice, "software is chosen, and cannot run a kernel")
+            Error::new(ErrorKind::NoDevice, "software is chosen, and cannot run a kernel")
                 .with_advice("Give --device another of those that `gpuhost devices` lists.")
         };
         return Err(done.fell_back.unwrap_or_else(software));

@@ -15,6 +15,7 @@ function condition(device, host) {
   if (device.state === "failed") return ["bad", "Not working", true];
   if (!device.enabled) return ["quiet", "Switched off"];
   if (device.fault) return ["bad", "Had a fault"];
+  if (device.flaws.some(({ feature }) => !feature)) return ["caution", "Has a flaw"];
   if (device.id === host.next_device) return ["chosen", "Selected"];
   return ["good", device.kind === "software" ? "Always available" : "Ready"];
 }
@@ -70,6 +71,7 @@ function card(device, host, sample) {
     remark && h("p", { class: "help" }, remark),
     hasReason && h("div", { class: `reason ${tone}` }, explanation(device.reason)),
     device.fault && h("div", { class: "reason bad" }, explanation({ message: faultOf(device.fault).message })),
+    device.flaws.map(({ message }) => h("div", { class: "reason caution", key: message }, explanation({ message }))),
     sample && trial(device, name, sample));
 }
 

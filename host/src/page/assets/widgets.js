@@ -1,7 +1,7 @@
 // The small parts that every section is made of.
 
 import { h } from "./dom.js";
-import { copyDiagnosis, rescan, save, shown, store } from "./store.js";
+import { copyDiagnosis, forgetTimings, rescan, save, shown, store } from "./store.js";
 import { sentence, withNames } from "./words.js";
 
 const ICONS = {
@@ -39,6 +39,7 @@ export function prose(text) {
 const ACTIONS = {
   rescan: () => ["Rescan", "rescan", rescan],
   diagnose: () => ["Copy diagnosis", "copy", copyDiagnosis],
+  forget_timings: () => ["Forget, and try it again", "choice", forgetTimings],
   enable_acceleration: () => ["Switch acceleration on", "acceleration", { action: "set_acceleration", enabled: true }],
   choose_automatically: () => ["Choose automatically", "choice", { action: "choose_device", device: "auto" }],
   enable_device: (device) => ["Switch it on", `enable-${device}`, { action: "set_device_enabled", device, enabled: true }],

@@ -64,7 +64,7 @@ const HEADINGS = {
   crashed: "A driver crashed",
   hung: "A driver stopped responding",
   device_lost: "A device stopped working",
-  wrong_answer: "A device gave wrong results",
+  wrong_answer: "Results did not pass a check",
   busy: "A device is busy",
   denied: "The settings rule a device out",
   settings: "The settings need attention",

@@ -9,16 +9,22 @@ use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, ImageKind, Result};
 
 use super::context::OpenDevice;
 use super::events::Label;
-use super::listing::list;
+use super::listing::{Found, list};
 use super::transfers::Direction;
 
-/// Opens the device that `wanted` describes, wherever the driver lists it this time.
-pub fn open(wanted: &DeviceInfo, queues: usize) -> Result<Vec<Arc<dyn Device>>> {
+/// The device that `wanted` describes, wherever the driver lists it this time, with its flaws.
+pub fn find(wanted: &DeviceInfo) -> Result<Found> {
     let gone = || Error::new(ErrorKind::DeviceLost, "the driver no longer lists the device");
     let found = list(gone)?.into_iter().find(|it| it.info.is_same_as(wanted));
+    let mut found = found.ok_or_else(gone)?;
+    found.info.flaws.clone_from(&wanted.flaws);
+    Ok(found)
+}
+
+pub fn open(found: &Found, queues: usize) -> Result<Vec<Arc<dyn Device>>> {
     // Oclgrind is not safe to call from two threads.
-    let queues = if wanted.platform == "Oclgrind" { 1 } else { queues };
-    let shared = Arc::new(Shared(Mutex::new(OpenDevice::new(&found.ok_or_else(gone)?, queues)?)));
+    let queues = if found.info.platform == "Oclgrind" { 1 } else { queues };
+    let shared = Arc::new(Shared(Mutex::new(OpenDevice::new(found, queues)?)));
     Ok((0..queues).map(|index| Arc::new(Queue { shared: shared.clone(), index }) as _).collect())
 }
 
@@ -110,11 +116,18 @@ impl Queue {
 }
 
 impl Device for Queue {
-    /// The compiler runs without the lock, so that the other queues go on.
+    /// The compiler and the known answers run without the lock, so that the other queues go on.
     fn submit(&self, command: &Command) -> Result<Reply> {
         let works = || self.lock().takes_commands();
         let compiler = || self.lock().compiler(&works);
+        let tester = || self.lock().tester();
         let (id, program, reply) = match command {
+            Command::KnownAnswer(binary) => {
+                return tester().check_context(binary).map(|()| Reply::Done);
+            }
+            Command::CheckFormats(formats) => {
+                return tester().wrong_formats(formats).map(Reply::Formats);
+            }
             Command::Compile { id, source } => {
                 let (program, built) = compiler().compile(source)?;
                 (id, program, Reply::Built(built))

@@ -70,7 +70,7 @@ fn describe(device: Device, platform: &str) -> Found {
     let has_il = !info.device_version.starts_with("OpenCL 1")
         && text(CL_DEVICE_IL_VERSION).contains("SPIR-V");
     info.languages.extend(has_il.then(|| "spir-v".into()));
-    info.command_set = 1;
+    info.command_set = 2;
     info.language_version = text(CL_DEVICE_OPENCL_C_VERSION);
     info.memory_bytes = number(CL_DEVICE_GLOBAL_MEM_SIZE);
     info.local_memory_bytes = number(CL_DEVICE_LOCAL_MEM_SIZE);

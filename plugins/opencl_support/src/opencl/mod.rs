@@ -24,8 +24,8 @@ mod properties;
 mod transfers;
 mod types;
 
-pub use self::device::open;
-pub use self::known_answer::check_known_answer;
+pub use self::device::{find, open};
+pub use self::known_answer::verify_device;
 pub use self::listing::list;
 pub use self::loading::{load, load_loader};
 

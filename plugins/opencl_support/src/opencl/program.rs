@@ -16,6 +16,17 @@ use super::{codes, number, sizes, text};
 use crate::source::{Plan, Unit};
 
 const MAX_LOG: usize = 1 << 20;
+/// Makes a device whose doubles are wrong refuse them, as one without any does.
+const WITHOUT_FP64: &str = "#undef cl_khr_fp64
+#undef __opencl_c_fp64
+#define double double_is_wrong_on_this_device
+#define double2 double
+#define double3 double
+#define double4 double
+#define double8 double
+#define double16 double
+#line 1
+";
 
 /// How a call of the compiler came out.
 struct Attempt {
@@ -27,8 +38,10 @@ struct Attempt {
 /// Builds programs in a device's context, without the device itself.
 pub struct Compiler<'a> {
     context: cl_context,
-    device: cl_device_id,
+    pub device: cl_device_id,
     fp64: bool,
+    /// What comes before every text.
+    prelude: &'static [u8],
     is_oclgrind: bool,
     /// Whether the device is still there.
     works: &'a dyn Fn() -> bool,
@@ -37,8 +50,15 @@ pub struct Compiler<'a> {
 impl OpenDevice {
     /// The device must outlive it.
     pub fn compiler<'a>(&self, works: &'a dyn Fn() -> bool) -> Compiler<'a> {
-        let (fp64, is_oclgrind) = (self.info.fp64, self.info.platform == "Oclgrind");
-        Compiler { context: self.context.raw(), device: self.device.id(), fp64, is_oclgrind, works }
+        let has_lost_fp64 = self.info.flaws.iter().any(|it| it.feature.as_deref() == Some("fp64"));
+        Compiler {
+            context: self.context.raw(),
+            device: self.device.id(),
+            fp64: self.info.fp64 && !has_lost_fp64,
+            prelude: if has_lost_fp64 { WITHOUT_FP64.as_bytes() } else { &[] },
+            is_oclgrind: self.info.platform == "Oclgrind",
+            works,
+        }
     }
 
     pub fn describe(&self, id: ResourceId) -> Result<Description> {
@@ -85,9 +105,7 @@ impl Compiler<'_> {
         };
         let ((mut program, kernels, log), is_reusable) = plan.compile(compile)?;
         program.description.single_use = !is_reusable;
-        // Asking for the binary makes some drivers compile again.
-        let binary = || program::get_program_info(program.handle.raw(), CL_PROGRAM_BINARIES).ok();
-        let binary = is_reusable.then(binary).flatten().and_then(|it| it.to_vec_vec_uchar().pop());
+        let binary = if is_reusable { program.binary() } else { None };
         Ok((program, Built { binary: binary.unwrap_or_default(), log, kernels }))
     }
 
@@ -118,6 +136,7 @@ impl Compiler<'_> {
 
     /// `text` is not empty. It need not be UTF-8, which `cl3`'s own function would demand.
     fn attempt_text(&self, text: &[u8], options: &str) -> Result<Attempt> {
+        let text = [self.prelude, text].concat();
         let (start, len, mut code) =
             (text.as_ptr().cast(), text.len(), DLOPEN_FUNCTION_NOT_AVAILABLE);
         let made = cl3::load_library().as_ref().ok().and_then(|library| {
@@ -177,6 +196,12 @@ impl Compiler<'_> {
 }
 
 impl Program {
+    /// Asking for it makes some drivers compile again.
+    pub fn binary(&self) -> Option<Vec<u8>> {
+        let binaries = program::get_program_info(self.handle.raw(), CL_PROGRAM_BINARIES).ok()?;
+        binaries.to_vec_vec_uchar().pop()
+    }
+
     fn with_all_kernels(program: Handle) -> Result<Self> {
         let names = program::get_program_data(program.raw(), CL_PROGRAM_KERNEL_NAMES);
         // With no kernel, PoCL leaves the names as whatever was in memory.

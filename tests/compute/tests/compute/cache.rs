@@ -91,10 +91,11 @@ fn an_entry_that_is_damaged_or_rejected_is_rebuilt_silently() {
     for damaged in [&[], &whole[..whole.len() / 2], &altered] {
         fs::write(&entry, damaged).unwrap();
         assert!(project.rebuilds(""));
-        assert_eq!(project.driver.count("clCreateProgramWithBinary").unwrap(), 0);
+        // The one binary is that of the known answer.
+        assert_eq!(project.driver.count("clCreateProgramWithBinary").unwrap(), 1);
     }
     assert!(!project.rebuilds(""));
-    project.driver.replace_silently(&alpha().fault(Fault::reject_binaries())).unwrap();
+    project.driver.replace_silently(&alpha().fault(Fault::reject_binaries().from_call(2))).unwrap();
     assert!(project.rebuilds(""));
 }
 

@@ -168,9 +168,9 @@ fn a_stopped_request_ends_its_kernel_without_a_fault() {
         |machine| {
             let (host, stop) = (host(), gpuhost::Cancel::default());
             let kept = lease(&host, "alpha").upload(&[7u8]).unwrap();
-            machine.write("armed", "");
             let job = |gpu: &Lease| {
                 let (add, one, count) = counter(gpu);
+                machine.write("armed", "");
                 add.launch(1, (&one, &one, &count))?;
                 stop.cancel();
                 count.download()

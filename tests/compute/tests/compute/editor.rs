@@ -38,7 +38,8 @@ fn a_thousand_frames_upload_and_build_once_and_a_killed_worker_is_recovered_from
             Scenario::with_devices([Device::gpu("Alpha")]).record("clEnqueueWriteBuffer");
         let (driver, host) = (machine.add_driver("acme", &scenario), host_with_filters());
         let calls = ["clEnqueueWriteBuffer", "clBuildProgram", "clCreateProgramWithSource"];
-        host.devices();
+        // A context's known answer is no part of the counts.
+        lease(&host, "alpha").buffer::<u8>(1).unwrap();
         driver.clear_journal().unwrap();
         let mut editor = Editor::new(host.clone(), vec![[0.6; 4]; 128], 16).unwrap();
         assert_eq!(editor.filters(), ["exposure", "vignette"]);
@@ -50,7 +51,8 @@ fn a_thousand_frames_upload_and_build_once_and_a_killed_worker_is_recovered_from
         // The frame that finds the worker dead may be done in software; it is right either way.
         frame(&mut editor, 0.5);
         assert!(frame(&mut editor, 0.5));
-        assert_eq!(driver.count("clCreateProgramWithBinary").unwrap(), 2);
+        // Those of the two filters, and the new context's known answer.
+        assert_eq!(driver.count("clCreateProgramWithBinary").unwrap(), 3);
         driver.clear_journal().unwrap();
         assert!((0..10).all(|_| frame(&mut editor, 0.9)));
         assert_eq!(calls.map(|call| driver.count(call).unwrap()), [0, 0, 0]);

@@ -7,10 +7,12 @@ mod arguments;
 mod buffers;
 mod cache;
 mod callers;
+mod checked_work;
 mod editor;
 mod examples;
 mod fallback;
 mod faults;
+mod flaws;
 #[cfg(unix)]
 mod forks;
 mod images;

@@ -75,6 +75,7 @@ fn a_launch_that_needs_too_many_resources_fails_and_leaves_the_context_usable() 
         || with_fault(Fault::at("clEnqueueNDRangeKernel", Action::Error(-5))),
         |machine| {
             let gpu = lease(&host(), "Alpha");
+            assert_eq!(add(&gpu).unwrap(), SUM);
             machine.write("armed", "");
             fails(add(&gpu), Unsupported, "more registers");
             disarm(machine);

@@ -105,7 +105,7 @@ fn time_spent_stopped_is_no_drivers_fault() {
 
 #[test]
 fn a_stopped_process_holds_up_nobodys_verification_or_build() {
-    for (call, words) in [(LOAD, "devices"), ("clBuildProgram", "build a.cl")] {
+    for (call, words) in [(LOAD, "devices"), ("clCreateProgramWithSource", "build a.cl")] {
         let mut machine = Machine::default();
         let hang = Fault::at(call, Action::Hang).while_exists(machine.path("armed")).times(1);
         let driver = machine.add_driver("acme", &gpu("Alpha").fault(hang));

@@ -96,8 +96,8 @@ fn run_retries_elsewhere_and_a_device_that_stays_broken_rests_until_a_rescan() {
 
 #[test]
 fn a_device_that_passes_its_check_and_faults_three_times_in_a_row_rests_until_a_rescan() {
-    // Only a job makes a second launch in one worker.
-    let scenario = gpu("Alpha").fault(Fault::at(LAUNCH, Action::Segfault).from_call(2));
+    // Only jobs make a third launch in one worker.
+    let scenario = gpu("Alpha").fault(Fault::at(LAUNCH, Action::Segfault).from_call(3));
     Machine::inside(
         || machine_with(&scenario).0,
         |_| {

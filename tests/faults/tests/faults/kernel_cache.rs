@@ -32,7 +32,8 @@ fn a_damaged_binary_is_never_given_to_the_driver() {
         fs::write(record, bytes).unwrap();
         assert!(!is_cached(&machine));
     }
-    assert_eq!(driver.count(FROM_BINARY).unwrap(), 0);
+    // Each of the four builds has loaded only the known answer.
+    assert_eq!(driver.count(FROM_BINARY).unwrap(), 4);
     assert!(is_cached(&machine));
 }
 
@@ -43,9 +44,11 @@ fn a_binary_that_the_driver_rejects_or_dies_of_is_rebuilt() {
     driver.replace_silently(&gpu("Alpha").fault(Fault::reject_binaries())).unwrap();
     assert!(!is_cached(&machine));
     driver.replace_silently(&gpu("Alpha").fault(Fault::crash_on_binaries())).unwrap();
-    machine.gpuhost("build a.cl").exits(1).says(SEGFAULT);
+    // It dies of the known answer's, which the next verdict does without, and then of the program's.
+    for _ in 0..2 {
+        machine.gpuhost("build a.cl").exits(1).says(SEGFAULT);
+    }
     assert!(!is_cached(&machine));
-    assert_eq!(driver.count(FROM_BINARY).unwrap(), 2);
 }
 
 #[test]

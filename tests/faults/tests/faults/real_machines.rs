@@ -81,6 +81,7 @@ fn a_build_that_runs_out_of_resources_fails_with_its_log_and_spares_the_context(
         let refusal = once_armed(machine, Fault::at("clBuildProgram", Action::FailAfterwards(-5)));
         machine.add_driver("intel", &iris().fault(refusal));
         let gpu = start().lease(Request::any()).unwrap();
+        gpu.buffer::<u8>(1).unwrap();
         machine.write("armed", "");
         let error = gpu.build("#warning too much\nkernel void k(void) {}").unwrap_err();
         assert_eq!(error.kind(), ErrorKind::BuildFailed);

@@ -180,10 +180,10 @@ pub fn seen_complete(event: Handle) {
     });
 }
 
-/// Checks that an event is not given up on the strength of a poll alone.
+/// Checks that an event is not given up on the strength of a poll alone, and forgets it.
 pub fn released(event: Handle) {
     if_strict(|state| {
-        if let Some(event) = state.events.get(&event.addr()) {
+        if let Some(event) = state.events.remove(&event.addr()) {
             let is_sound = !event.was_seen_complete || state.host.has_reached(&event.clock);
             require(is_sound, "a poll of an event was taken for a wait");
         }

@@ -73,6 +73,8 @@ pub struct Scenario {
     /// Whether to abort when two queues use memory with no wait between them, or when an event is
     /// released that was polled to its end and never waited for.
     pub strict: bool,
+    /// Pieces of source text, each with what the compiler makes of it.
+    pub miscompiled: Vec<(String, String)>,
 }
 
 impl Default for Scenario {
@@ -91,6 +93,7 @@ impl Default for Scenario {
             faults: Vec::new(),
             recorded: recorded.map(Into::into).into(),
             strict: false,
+            miscompiled: Vec::new(),
         }
     }
 }
@@ -112,6 +115,13 @@ impl Scenario {
     #[must_use]
     pub fn platform(mut self, platform: Platform) -> Self {
         self.platforms.push(platform);
+        self
+    }
+
+    /// Has the compiler read `wrong` wherever a source has `right`.
+    #[must_use]
+    pub fn miscompile(mut self, right: &str, wrong: &str) -> Self {
+        self.miscompiled.push((right.into(), wrong.into()));
         self
     }
 

@@ -1,6 +1,6 @@
 //! Programs. PoCL builds each once, for its one device, whichever simulated devices are named.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
 use opencl_sys::*;
@@ -8,6 +8,7 @@ use opencl_sys::*;
 use super::shapes::plain;
 use crate::answers::adopted::{WITHOUT_FP64, amend};
 use crate::answers::as_size;
+use crate::driver::DRIVER;
 use crate::objects::Owner;
 use crate::pocl::{self, adopt, real};
 use crate::raw::{self, Reply};
@@ -23,6 +24,30 @@ plain! {
 /// Passes the gate for a call on `handle` that names some of its devices.
 fn pass_on_devices(call: &str, handle: Handle, devices: &[Handle]) -> Outcome<Owner> {
     Ok(gate::pass_for(call, Owner::of(handle).narrowed(devices)?, None)?.owner)
+}
+
+/// The source as the scenario has the compiler read it, if that is not as it was written.
+///
+/// # Safety
+///
+/// Each string has its length, or ends with a NUL where that is 0.
+unsafe fn miscompiled(strings: &[*const c_char], lengths: &[usize]) -> Option<String> {
+    let mistakes = &DRIVER.scenario.miscompiled;
+    if mistakes.is_empty() {
+        return None;
+    }
+    let mut text = String::new();
+    for (&string, &length) in strings.iter().zip(lengths) {
+        // SAFETY: the caller's promise.
+        let bytes = unsafe {
+            match length {
+                0 => CStr::from_ptr(string).to_bytes(),
+                _ => std::slice::from_raw_parts(string.cast(), length),
+            }
+        };
+        text += &String::from_utf8_lossy(bytes);
+    }
+    Some(mistakes.iter().fold(text, |text, (right, wrong)| text.replace(right, wrong)))
 }
 
 pub(super) unsafe extern "C" fn clCreateProgramWithSource(
@@ -42,6 +67,10 @@ pub(super) unsafe extern "C" fn clCreateProgramWithSource(
                 return Err(CL_INVALID_VALUE);
             }
             lengths.resize(strings.len(), 0);
+            let miscompiled = miscompiled(&strings, &lengths);
+            if let Some(text) = &miscompiled {
+                (strings, lengths) = (vec![text.as_ptr().cast()], vec![text.len()]);
+            }
             if owner.devices.iter().any(|device| !device.spec.fp64) {
                 strings.insert(0, WITHOUT_FP64.as_ptr().cast());
                 lengths.insert(0, WITHOUT_FP64.len());

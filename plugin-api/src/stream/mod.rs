@@ -1,13 +1,16 @@
 //! Frames or tiles in, results out in order, with transfers and kernels overlapping.
 
+mod checks;
+
 use std::collections::VecDeque;
 
 use bytemuck::Pod;
 
+use self::checks::FrameChecks;
 use crate::compute::zeroed;
 use crate::run::{is_the_callers, is_the_devices};
 use crate::services::Cards;
-use crate::{Buffer, DeviceId, Error, HostBuffer, Lease, Request, Result, Services, Wait};
+use crate::{Buffer, DeviceId, Error, HostBuffer, Lease, Request, Result, Services};
 
 /// One frame is uploaded, one computed and one downloaded, while the caller fills the fourth.
 const USUAL_DEPTH: usize = 4;
@@ -26,6 +29,7 @@ pub struct Stream<'a, I, O> {
     request: Request,
     on_device: Box<OnDevice<'a, I, O>>,
     in_software: Box<InSoftware<'a, I, O>>,
+    checks: FrameChecks<'a, I, O>,
     depth: usize,
     copy_threads: usize,
     /// The oldest first.
@@ -82,9 +86,10 @@ impl Services {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Stream {
             host: self.clone(),
-            request: if request.needs.wait.is_none() { request.wait(Wait::Usual) } else { request },
+            request: request.for_stream(),
             on_device: Box::new(on_device),
             in_software: Box::new(in_software),
+            checks: FrameChecks::default(),
             depth: USUAL_DEPTH,
             copy_threads: (cores / 2).clamp(1, MOST_COPY_THREADS),
             frames: VecDeque::new(),
@@ -166,7 +171,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
     /// Waits for the oldest frame's result, and lends it. `None` if no frame is under way.
     pub fn pop(&mut self) -> Result<Option<&[O]>> {
         self.recycle();
-        self.guarded(|stream| stream.await_oldest(true))?;
+        self.guarded(Self::await_checked_oldest)?;
         self.popped = self.frames.pop_front();
         self.popped
             .as_mut()
@@ -203,6 +208,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         let is_exact = self.request.exact_device().is_some();
         loop {
             if let Place::Undecided = self.place {
+                self.avoid_bars()?;
                 self.place = match self.host.acquire(&self.request, Cards::ONE) {
                     Ok(mut leases) => leases.pop().map_or(Place::Software, Place::Device),
                     Err(error) if is_exact || is_the_callers(&error) => return Err(error),
@@ -219,15 +225,20 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
             let lease = lease.clone();
             match work(self, Some(&lease)) {
                 Err(error) if !is_exact && is_the_devices(&error) => {
-                    self.fell_back.get_or_insert(error);
-                    self.request = self.request.clone().except(lease.device_id());
-                    self.frames.iter_mut().for_each(|frame| frame.output = None);
-                    (self.spare_inputs, self.spare_outputs) = Default::default();
-                    self.place = Place::Undecided;
+                    self.pass_over(lease.device_id(), error);
                 }
                 result => return result,
             }
         }
+    }
+
+    /// Leaves a device. The frames that are not out yet will be done again.
+    fn pass_over(&mut self, device: &DeviceId, reason: Error) {
+        self.fell_back.get_or_insert(reason);
+        self.request = self.request.clone().except(device);
+        self.frames.iter_mut().for_each(|frame| frame.output = None);
+        (self.spare_inputs, self.spare_outputs) = Default::default();
+        self.place = Place::Undecided;
     }
 
     /// Starts every frame that has no output yet.

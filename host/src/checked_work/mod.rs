@@ -1,0 +1,182 @@
+//! What an application's checked work has shown of each device: how often it is to be compared with
+//! software, and whether it is barred.
+//!
+//! An entry holds only for the revision of the work, and the device and driver, that it was made for.
+
+mod policy;
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use gpuhost_plugin_api::{ActionKind, DeviceId, Error, ErrorKind};
+use gpuhost_system::sync::Mutex;
+use serde::{Deserialize, Serialize};
+
+use self::policy::{Countdown, Trust};
+use crate::cache::{Cache, Key};
+use crate::contexts::Target;
+use crate::placement::{SizedWork, WorkId};
+use crate::registry::Listing;
+use crate::shared_record::SharedRecord;
+
+const FORMAT: &str = "checked work 1";
+/// Past this many entries the oldest goes, which only has its work compared again.
+const MOST_ENTRIES: usize = 1024;
+
+type EntryId = (WorkId, DeviceId);
+
+pub struct CheckedWorks {
+    entries: SharedRecord<BTreeMap<EntryId, Entry>>,
+    countdowns: Mutex<BTreeMap<EntryId, Countdown>>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Entry {
+    revision: u64,
+    driver: Key,
+    made_at: SystemTime,
+    trust: Trust,
+}
+
+/// A work that is barred from a device.
+pub struct Bar {
+    pub work: WorkId,
+    pub revision: u64,
+    pub device: DeviceId,
+    pub reason: Error,
+}
+
+impl CheckedWorks {
+    pub fn new(cache: Cache, application: &str) -> Self {
+        let entries = SharedRecord::new(cache, &format!("{FORMAT} {application}"));
+        CheckedWorks { entries, countdowns: Mutex::default() }
+    }
+
+    /// The devices from which a work was barred, whether or not their drivers have changed since.
+    pub fn ever_barred(&self, work: &SizedWork) -> Vec<DeviceId> {
+        let entries = self.entries.read();
+        let own = entries.range((work.id.clone(), DeviceId::default())..);
+        own.take_while(|((id, _), _)| *id == work.id)
+            .filter(|(_, entry)| entry.trust.is_barred && entry.revision == work.revision)
+            .map(|((_, device), _)| device.clone())
+            .collect()
+    }
+
+    pub fn has_any_bar(&self) -> bool {
+        self.entries.read().values().any(|entry| entry.trust.is_barred)
+    }
+
+    /// The bars that hold for the devices as they are listed.
+    pub fn bars(&self, listing: &Listing) -> Vec<Bar> {
+        let mut bars = Vec::new();
+        for ((work, device), entry) in self.entries.read().iter() {
+            if entry.trust.is_barred
+                && let Some(contexts) = listing.contexts.get(device)
+                && contexts.target.driver_key() == entry.driver
+            {
+                let reason = reason_for_bar(work, &contexts.target);
+                let (work, device) = (work.clone(), device.clone());
+                bars.push(Bar { work, revision: entry.revision, device, reason });
+            }
+        }
+        bars
+    }
+
+    /// Counts a job that took `seconds`, and returns whether it is to be compared.
+    pub fn is_due(&self, work: &SizedWork, target: &Target, seconds: f64) -> bool {
+        let trust = self.trust(work, target);
+        self.with_countdown(work, target, &trust, |countdown| {
+            let is_due = countdown.count_job(seconds) || trust.demands_comparison(work.size as u64);
+            if is_due {
+                countdown.restart(&trust, random_fraction());
+            }
+            is_due
+        })
+    }
+
+    pub fn note_match(&self, work: &SizedWork, target: &Target, seconds: f64) {
+        let trust = self.change(work, target, |trust| trust.note_match(work.size as u64, seconds));
+        self.with_countdown(work, target, &trust, |countdown| countdown.charge(seconds));
+    }
+
+    /// Returns the reason if the work is barred from now on.
+    pub fn note_mismatch(&self, work: &SizedWork, target: &Target) -> Option<Error> {
+        let now = SystemTime::now();
+        let trust = self.change(work, target, |trust| trust.note_mismatch(now));
+        trust.is_barred.then(|| reason_for_bar(&work.id, target))
+    }
+
+    pub fn forget(&self) {
+        self.entries.update(BTreeMap::clear);
+    }
+
+    fn with_countdown<T>(
+        &self,
+        work: &SizedWork,
+        target: &Target,
+        trust: &Trust,
+        action: impl FnOnce(&mut Countdown) -> T,
+    ) -> T {
+        let mut countdowns = self.countdowns.lock();
+        if countdowns.len() > MOST_ENTRIES {
+            countdowns.clear();
+        }
+        let first = || Countdown::first(trust, random_fraction());
+        action(countdowns.entry(entry_id(work, target)).or_insert_with(first))
+    }
+
+    fn trust(&self, work: &SizedWork, target: &Target) -> Trust {
+        let entries = self.entries.read();
+        let entry = entries.get(&entry_id(work, target)).filter(|it| it.is_for(work, target));
+        entry.map(|entry| entry.trust.clone()).unwrap_or_default()
+    }
+
+    fn change(&self, work: &SizedWork, target: &Target, change: impl Fn(&mut Trust)) -> Trust {
+        self.entries.update(|entries| {
+            let id = entry_id(work, target);
+            let known = entries.remove(&id).filter(|entry| entry.is_for(work, target));
+            let mut entry = known.unwrap_or_else(|| Entry::new(work, target));
+            change(&mut entry.trust);
+            if entries.len() >= MOST_ENTRIES {
+                let oldest = entries.values().map(|entry| entry.made_at).min();
+                entries.retain(|_, entry| Some(entry.made_at) != oldest);
+            }
+            entries.insert(id, entry);
+        });
+        self.trust(work, target)
+    }
+}
+
+impl Entry {
+    fn new(work: &SizedWork, target: &Target) -> Self {
+        Entry {
+            revision: work.revision,
+            driver: target.driver_key(),
+            made_at: SystemTime::now(),
+            trust: Trust::default(),
+        }
+    }
+
+    fn is_for(&self, work: &SizedWork, target: &Target) -> bool {
+        self.revision == work.revision && self.driver == target.driver_key()
+    }
+}
+
+fn entry_id(work: &SizedWork, target: &Target) -> EntryId {
+    (work.id.clone(), target.id().clone())
+}
+
+/// It blames nobody, since the kernel or the check may be at fault as well as the driver.
+fn reason_for_bar((_, name): &WorkId, target: &Target) -> Error {
+    let device = target.name();
+    let message = format!("{name} is barred from {device}: two results did not pass their check");
+    Error::new(ErrorKind::WrongAnswer, message)
+        .with_advice(
+            "This work runs elsewhere until the driver or the work changes. Other work keeps the device.",
+        )
+        .with_action(ActionKind::ForgetTimings)
+}
+
+fn random_fraction() -> f64 {
+    gpuhost_system::unique() as f64 / u64::MAX as f64
+}

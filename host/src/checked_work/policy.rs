@@ -1,0 +1,165 @@
+//! When a job is compared with software, and when a work is barred from a device. Plain functions
+//! over plain data.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+/// The gap between comparisons doubles with each match, up to 64 jobs.
+const MOST_DOUBLINGS: u8 = 6;
+/// The share of the jobs' own time that comparisons may take.
+const BUDGET: f64 = 0.04;
+/// A job is compared at once if it is this many times as large as any that has matched.
+const MUCH_LARGER: u64 = 4;
+/// A second mismatch within this time bars the work. A lone one is forgotten after it.
+const MISMATCH_COUNTS_FOR: Duration = Duration::from_secs(24 * 3600);
+
+type Seconds = f64;
+
+/// What one work's results on one device have shown. All of an application's processes share it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trust {
+    /// How many comparisons in a row have matched, up to one more than [`MOST_DOUBLINGS`].
+    matches: u8,
+    /// The size of the last job that was compared for being much larger.
+    proven_size: u64,
+    /// What a comparison took when this last changed.
+    comparison_time: Seconds,
+    pub mismatched_at: Option<SystemTime>,
+    pub is_barred: bool,
+}
+
+impl Trust {
+    /// Whether a job of this size is compared whatever it costs.
+    pub fn demands_comparison(&self, size: u64) -> bool {
+        self.matches == 0 || size > self.proven_size.saturating_mul(MUCH_LARGER)
+    }
+
+    /// Once the gap has stopped growing this changes nothing, so that nothing has to be saved.
+    pub fn note_match(&mut self, size: u64, time: Seconds) {
+        if self.demands_comparison(size) {
+            self.proven_size = size;
+            self.comparison_time = time;
+        }
+        self.matches = (self.matches + 1).min(MOST_DOUBLINGS + 1);
+    }
+
+    pub fn note_mismatch(&mut self, now: SystemTime) {
+        let age = |time| now.duration_since(time).unwrap_or_default();
+        self.is_barred |= self.mismatched_at.is_some_and(|time| age(time) < MISMATCH_COUNTS_FOR);
+        self.mismatched_at = Some(now);
+        self.matches = 0;
+    }
+
+    fn gap(&self) -> f64 {
+        f64::from(1u32 << self.matches.saturating_sub(1).min(MOST_DOUBLINGS))
+    }
+}
+
+/// How far one process is from its next comparison. Both counts must run out.
+#[derive(Clone, Copy, Debug)]
+pub struct Countdown {
+    jobs: f64,
+    /// The time of comparisons that the budget has yet to cover.
+    debt: Seconds,
+}
+
+impl Countdown {
+    /// A process's first. It starts at a random point of the interval, given as a `fraction`, so
+    /// that short processes are compared as often as one long one, with no count to share.
+    pub fn first(trust: &Trust, fraction: f64) -> Self {
+        Countdown { jobs: trust.gap() * fraction, debt: trust.comparison_time * fraction }
+    }
+
+    /// Starts the next interval. A random `fraction` varies the gap, which could otherwise fall in step
+    /// with a cycle of jobs.
+    pub fn restart(&mut self, trust: &Trust, fraction: f64) {
+        self.jobs = trust.gap() * (1.0 - fraction / 2.0);
+    }
+
+    /// Notes a comparison that took `time`. Budget that was not used is not saved up.
+    pub fn charge(&mut self, time: Seconds) {
+        self.debt = self.debt.max(0.0) + time;
+    }
+
+    /// Counts a job that took `time`, and returns whether a comparison is due.
+    pub fn count_job(&mut self, time: Seconds) -> bool {
+        self.jobs -= 1.0;
+        self.debt -= BUDGET * time;
+        self.jobs <= 0.0 && self.debt <= 0.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Which of `jobs` jobs of one second are compared, if a process runs `per_process` of them.
+    fn compared(
+        jobs: usize,
+        per_process: usize,
+        comparison_time: Seconds,
+        seed: u64,
+    ) -> Vec<usize> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut trust = Trust::default();
+        let mut countdown = Countdown::first(&trust, 0.0);
+        let mut compared = Vec::new();
+        for job in 0..jobs {
+            if job % per_process == 0 {
+                countdown = Countdown::first(&trust, random.f64());
+            }
+            if countdown.count_job(1.0) || trust.demands_comparison(1) {
+                trust.note_match(1, comparison_time);
+                countdown.restart(&trust, random.f64());
+                countdown.charge(comparison_time);
+                compared.push(job);
+            }
+        }
+        compared
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+        #[test]
+        fn comparisons_keep_to_the_budget_and_never_stop(time in 0.001..100.0, seed: u64) {
+            let compared = compared(100_000, usize::MAX, time, seed);
+            let longest_gap = compared.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap();
+            prop_assert_eq!(compared[0], 0);
+            prop_assert!((compared.len() - 1) as f64 * time <= BUDGET * 100_000.0);
+            prop_assert!(longest_gap as f64 <= (time / BUDGET + 1.0).max(64.0));
+        }
+    }
+
+    #[test]
+    fn processes_of_one_job_are_compared_about_as_often_as_a_long_one() {
+        for time in [0.01, 10.0] {
+            let [short, long] = [1, usize::MAX].map(|jobs| compared(100_000, jobs, time, 1).len());
+            assert!((0.7..1.2).contains(&(short as f64 / long as f64)), "{short} and {long}");
+        }
+    }
+
+    #[test]
+    fn sizes_that_creep_up_are_compared_at_each_fourfold() {
+        let mut trust = Trust::default();
+        let mut demanded = Vec::new();
+        for size in 1..200 {
+            demanded.extend(trust.demands_comparison(size).then_some(size));
+            trust.note_match(size, 1.0);
+        }
+        assert_eq!(demanded, [1, 5, 21, 85]);
+    }
+
+    #[test]
+    fn only_two_mismatches_within_a_day_bar_a_work() {
+        let hour = |hours: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(hours * 3600);
+        let mut trust = Trust::default();
+        for (time, is_barred) in [(0, false), (25, false), (48, true)] {
+            trust.note_match(1, 1.0);
+            trust.note_mismatch(hour(time));
+            assert!(trust.is_barred == is_barred && trust.demands_comparison(1));
+        }
+    }
+}

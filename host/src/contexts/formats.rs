@@ -1,0 +1,72 @@
+//! Keeps the image formats that a driver gets wrong from being used.
+//!
+//! Each format is checked when it is first used or listed, and the cache keeps the result until the
+//! driver changes or there is a rescan.
+
+use std::sync::Arc;
+
+use gpuhost_plugin_api::backend::{Command, Reply};
+use gpuhost_plugin_api::{Error, ErrorKind, Format, Result};
+use gpuhost_system::sync::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use super::link::Link;
+use crate::cache::{Cache, Key, SMALL_SECTION, Section};
+
+pub struct Formats {
+    cache: Cache,
+    target: Arc<Target>,
+    /// Read from the cache at its first use.
+    known: Mutex<Option<Known>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Known {
+    checked: Vec<Format>,
+    wrong: Vec<Format>,
+}
+
+impl Formats {
+    pub fn new(cache: Cache, target: Arc<Target>) -> Self {
+        Formats { cache, target, known: Mutex::default() }
+    }
+
+    /// Fails if the device gets this format wrong.
+    pub fn require_right(&self, link: &dyn Link, format: Format) -> Result<()> {
+        if self.right_among(link, vec![format])?.is_empty() {
+            let message = "its driver lists the format, and got known pixels of it wrong";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok(())
+    }
+
+    /// Those of `formats` that the device does not get wrong.
+    pub fn right_among(&self, link: &dyn Link, mut formats: Vec<Format>) -> Result<Vec<Format>> {
+        if self.target.raw.command_set < 2 {
+            return Ok(formats);
+        }
+        let mut known = self.known.lock();
+        let read = || self.cache.read(Section::Verdicts, self.key()).unwrap_or_default();
+        let known = known.get_or_insert_with(read);
+
+        let mut unchecked = formats.clone();
+        unchecked.retain(|format| !known.checked.contains(format));
+        if !unchecked.is_empty() {
+            let Reply::Formats(wrong) = link.call(&Command::CheckFormats(unchecked.clone()))?
+            else {
+                return Err(crate::workers::unexpected_report());
+            };
+            known.checked.extend(unchecked);
+            known.wrong.extend(wrong);
+            self.cache.write(Section::Verdicts, self.key(), known, SMALL_SECTION);
+        }
+        formats.retain(|format| !known.wrong.contains(format));
+        Ok(formats)
+    }
+
+    fn key(&self) -> Key {
+        let Target { named, raw, .. } = &*self.target;
+        Key::of(&("image formats", named.plugin.file.key(), self.target.driver_key(), &raw.name))
+    }
+}

@@ -1,0 +1,93 @@
+//! Work whose answer is known, which shows whether a device computes rightly.
+//!
+//! `arithmetic.cl` is small, and every context runs it as it opens. The wider `features.cl` runs when
+//! a driver is verified, and `pixels.cl` when an image format is first used.
+
+mod features;
+mod pixels;
+mod tester;
+
+use gpuhost_plugin_api::backend::{Findings, Verification};
+use gpuhost_plugin_api::{Error, ErrorKind, Result};
+
+pub use self::tester::Tester;
+use super::context::{OpenDevice, Program};
+use super::listing::Found;
+use crate::machine::Vendor;
+
+const ARITHMETIC: &str = include_str!("arithmetic.cl");
+const ITEMS: usize = 256;
+const SALT: u32 = 0x5bd1_e995;
+
+/// The check that a device passes before it is lent.
+pub fn verify_device(found: &Found, report: &Verification) -> Result<()> {
+    report.stage("making a context");
+    let mut device = OpenDevice::new(found, 1)?;
+    let tester = device.tester();
+
+    report.stage("compiling a test kernel");
+    let program = tester.compiler.compile_text(ARITHMETIC)?;
+    report.stage("running a test kernel");
+    tester.check_arithmetic(&program)?;
+
+    report.stage("testing loops, barriers, atomics and wide numbers");
+    let mut findings = Findings::default();
+    findings.flaws = tester.flaws(&found.info)?;
+
+    // Only NVIDIA has an exclusive mode, and OpenCL cannot ask for it.
+    if found.vendor == Some(Vendor::Nvidia) {
+        report.stage("making a second context");
+        if OpenDevice::new(found, 1).is_err_and(|error| error.kind() == ErrorKind::Busy) {
+            report.exclusive();
+        }
+    }
+
+    // Some drivers die of their own binaries. Without one, each context compiles the test anew.
+    findings.known_answer = Some(Vec::new());
+    findings.survives_a_crash = true;
+    report.found(&findings);
+    if let Some(binary) = program.binary().filter(|binary| tester.load_arithmetic(binary).is_ok()) {
+        findings.known_answer = Some(binary);
+    }
+    findings.survives_a_crash = false;
+    report.found(&findings);
+    report.stage("closing the device");
+    Ok(())
+}
+
+impl Tester {
+    /// The check of a new context. It compiles only if the driver refuses `binary`, or gave none.
+    pub fn check_context(&self, binary: &[u8]) -> Result<()> {
+        let loaded = if binary.is_empty() { None } else { self.load_arithmetic(binary).ok() };
+        match loaded {
+            Some(program) => self.check_arithmetic(&program),
+            None => self.check_arithmetic(&self.compiler.compile_text(ARITHMETIC)?),
+        }
+    }
+
+    fn load_arithmetic(&self, binary: &[u8]) -> Result<Program> {
+        self.compiler.load(binary, "", &["known_answer".into()])
+    }
+
+    fn check_arithmetic(&self, program: &Program) -> Result<()> {
+        let input: Vec<_> = (0..ITEMS as u32).map(|i| i.wrapping_mul(0x9e37_79b9)).collect();
+        let buffer = self.upload(&input)?;
+        let kernel = tester::only_kernel(program)?;
+        self.launch(kernel, &[&buffer], SALT, ITEMS, None)?;
+        let output = self.download(&buffer, ITEMS)?;
+
+        let wrong = (0..ITEMS).filter(|&i| output[i] != expected(i as u32, input[i])).count();
+        if wrong > 0 {
+            let message = format!(
+                "it reported success, and got {wrong} of {ITEMS} values of a known answer wrong"
+            );
+            return Err(Error::new(ErrorKind::WrongAnswer, message));
+        }
+        Ok(())
+    }
+}
+
+fn expected(i: u32, value: u32) -> u32 {
+    let mixed = (value ^ SALT).wrapping_mul(2_654_435_761);
+    (mixed >> 7) + (mixed & 1023).pow(2) / 2 + i / 4
+}

@@ -1,0 +1,120 @@
+//! The known answer of an image format: a kernel reads a row of pixels, and writes them again.
+
+use cl3::error_codes::{
+    CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES,
+};
+use cl3::types::cl_kernel;
+use gpuhost_plugin_api::{ChannelType, Channels, Format, Result};
+
+use super::tester::{Tester, only_kernel};
+use crate::opencl::{codes, formats};
+
+const WIDTH: usize = 4;
+/// A normalised value may be converted with a small error.
+const TOLERANCE: f64 = 1e-5;
+
+/// How a kernel reads a format. The numbers are those of `pixels.cl`.
+#[derive(Clone, Copy)]
+enum ReadAs {
+    Float = 0,
+    Signed = 1,
+    Unsigned = 2,
+}
+
+impl Tester {
+    /// Those of `formats` that a kernel reads or writes wrongly.
+    pub fn wrong_formats(&self, formats: &[Format]) -> Result<Vec<Format>> {
+        let program = self.compiler.compile_text(include_str!("pixels.cl"))?;
+        let mut wrong = Vec::new();
+        for &format in formats {
+            if self.gets_wrong(only_kernel(&program)?, format)? {
+                wrong.push(format);
+            }
+        }
+        Ok(wrong)
+    }
+
+    /// A format that the driver refuses is not wrong, since it gives no result at all.
+    fn gets_wrong(&self, kernel: cl_kernel, format: Format) -> Result<bool> {
+        let Some(native) = formats::to_opencl(format) else { return Ok(false) };
+        let order = stored_order(format.channels);
+        let channel_bytes = format.pixel_bytes() / order.len();
+        let samples: Vec<_> =
+            (1..=WIDTH * order.len()).map(|n| sample(format.channel_type, n as i64)).collect();
+        let stored = |&(bits, _): &(i64, f64)| bits.to_le_bytes().into_iter().take(channel_bytes);
+        let pixels: Vec<u8> = samples.iter().flat_map(stored).collect();
+
+        let blank = vec![0; pixels.len()];
+        let (from, to) = match (self.row(native, WIDTH, &pixels), self.row(native, WIDTH, &blank)) {
+            (Ok(from), Ok(to)) => (from, to),
+            (Err(code), _) | (_, Err(code)) if is_passing(code) => {
+                return Err(codes::allocation_failed("making the test's image", code));
+            }
+            _ => return Ok(false),
+        };
+        let (seen, read_as) = (self.upload(&[0; 4 * WIDTH])?, read_as(format.channel_type));
+        self.launch(kernel, &[&from.image, &to.image, &seen], read_as as u32, WIDTH, None)?;
+        let seen = self.download(&seen, 4 * WIDTH)?;
+
+        let is_read_rightly = samples.iter().enumerate().all(|(index, &(_, expected))| {
+            let (pixel, channel) = (index / order.len(), order[index % order.len()]);
+            (read_as.value(seen[4 * pixel + channel]) - expected).abs() <= TOLERANCE
+        });
+        Ok(!is_read_rightly || self.download_row(&to)? != pixels)
+    }
+}
+
+impl ReadAs {
+    fn value(self, word: u32) -> f64 {
+        match self {
+            ReadAs::Float => f32::from_bits(word).into(),
+            ReadAs::Signed => (word as i32).into(),
+            ReadAs::Unsigned => word.into(),
+        }
+    }
+}
+
+/// Whether an error says more of the moment than of the format.
+fn is_passing(code: i32) -> bool {
+    [CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY].contains(&code)
+}
+
+/// Where a kernel finds each of the channels that are stored.
+fn stored_order(channels: Channels) -> &'static [usize] {
+    match channels {
+        Channels::R => &[0],
+        Channels::Rg => &[0, 1],
+        Channels::Bgra => &[2, 1, 0, 3],
+        _ => &[0, 1, 2, 3],
+    }
+}
+
+fn read_as(channel_type: ChannelType) -> ReadAs {
+    match channel_type {
+        ChannelType::I8 | ChannelType::I16 | ChannelType::I32 => ReadAs::Signed,
+        ChannelType::U8 | ChannelType::U16 | ChannelType::U32 => ReadAs::Unsigned,
+        _ => ReadAs::Float,
+    }
+}
+
+/// The `n`th of 16 values of a type: its stored bits, and what a kernel reads.
+fn sample(channel_type: ChannelType, n: i64) -> (i64, f64) {
+    let signed = if n % 2 == 0 { n / 2 } else { -n / 2 - 1 };
+    let scaled = |bits: i64, one: f64| (bits, bits as f64 / one);
+    let float = 1.0 + n as f64 / 16.0;
+    match channel_type {
+        ChannelType::Unorm8 => scaled(n * 15, 255.0),
+        ChannelType::Unorm16 => scaled(n * 4001, 65_535.0),
+        ChannelType::Snorm8 => scaled(signed * 15, 127.0),
+        ChannelType::Snorm16 => scaled(signed * 4001, 32_767.0),
+        ChannelType::U8 => scaled(n * 15, 1.0),
+        ChannelType::U16 => scaled(n * 4001, 1.0),
+        ChannelType::U32 => scaled(n * 268_000_001, 1.0),
+        ChannelType::I8 => scaled(signed * 15, 1.0),
+        ChannelType::I16 => scaled(signed * 4001, 1.0),
+        ChannelType::I32 => scaled(signed * 268_000_001, 1.0),
+        // A half has 1.0 at 0x3c00, and ten bits of fraction.
+        ChannelType::F16 => (0x3c00 + n * 64, float),
+        _ => ((float as f32).to_bits().into(), float),
+    }
+}

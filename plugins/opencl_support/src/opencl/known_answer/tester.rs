@@ -1,0 +1,179 @@
+//! The few blocking calls that the known answers are made of.
+
+use std::ptr::{null, null_mut};
+
+use cl3::command_queue as queue;
+use cl3::event::release_event;
+use cl3::kernel::set_kernel_arg;
+use cl3::memory::{self, CL_MEM_COPY_HOST_PTR, CL_MEM_OBJECT_IMAGE2D, CL_MEM_READ_WRITE};
+use cl3::types::{
+    CL_BLOCKING, cl_command_queue, cl_context, cl_event, cl_image_desc, cl_image_format, cl_int,
+    cl_kernel, cl_mem,
+};
+use gpuhost_plugin_api::{Error, ErrorKind, Result};
+
+use crate::opencl::codes;
+use crate::opencl::context::{OpenDevice, Program};
+use crate::opencl::handle::Handle;
+use crate::opencl::program::Compiler;
+
+/// Runs test kernels on one of a device's queues, without the device itself, whose other queues go
+/// on meanwhile. It leaves nothing behind.
+pub struct Tester {
+    pub(super) compiler: Compiler<'static>,
+    context: cl_context,
+    queue: cl_command_queue,
+}
+
+/// An image that is one row of pixels.
+pub struct Row {
+    pub image: Handle,
+    width: usize,
+    bytes: usize,
+}
+
+impl OpenDevice {
+    /// A tester on the active queue. The device must outlive it.
+    pub fn tester(&mut self) -> Tester {
+        Tester {
+            compiler: self.compiler(&|| true),
+            context: self.context.raw(),
+            queue: self.queue(),
+        }
+    }
+}
+
+impl Tester {
+    pub(super) fn upload(&self, words: &[u32]) -> Result<Handle> {
+        let (data, len) = (words.as_ptr().cast(), size_of_val(words));
+        // SAFETY: no host pointer is given. The transfer blocks, and `words` has `len` bytes.
+        unsafe {
+            let buffer = memory::create_buffer(self.context, CL_MEM_READ_WRITE, len, null_mut())
+                .map_err(|code| codes::allocation_failed("making the test's buffer", code))?;
+            let handle = Handle::new(buffer, memory::release_mem_object);
+            let event = queue::enqueue_write_buffer(
+                self.queue,
+                buffer,
+                CL_BLOCKING,
+                0,
+                len,
+                data,
+                0,
+                null(),
+            );
+            release("uploading the test's input", event).map(|()| handle)
+        }
+    }
+
+    pub(super) fn download(&self, buffer: &Handle, words: usize) -> Result<Vec<u32>> {
+        let mut output = vec![0u32; words];
+        let (buffer, data, len) = (buffer.raw(), output.as_mut_ptr().cast(), 4 * words);
+        // SAFETY: the transfer blocks, and `output` has `len` bytes.
+        unsafe {
+            let event = queue::enqueue_read_buffer(
+                self.queue,
+                buffer,
+                CL_BLOCKING,
+                0,
+                len,
+                data,
+                0,
+                null(),
+            );
+            release("downloading the test's result", event).map(|()| output)
+        }
+    }
+
+    /// `pixels` holds `width` pixels of `format`.
+    pub(super) fn row(
+        &self,
+        format: cl_image_format,
+        width: usize,
+        pixels: &[u8],
+    ) -> Result<Row, cl_int> {
+        // SAFETY: all zeroes is a valid descriptor. The driver only copies the pixels, during the call.
+        unsafe {
+            let shape = cl_image_desc {
+                image_type: CL_MEM_OBJECT_IMAGE2D,
+                image_width: width,
+                image_height: 1,
+                ..std::mem::zeroed()
+            };
+            let (flags, data) = (CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, pixels.as_ptr());
+            let image =
+                memory::create_image(self.context, flags, &format, &shape, data.cast_mut().cast())?;
+            let image = Handle::new(image, memory::release_mem_object);
+            Ok(Row { image, width, bytes: pixels.len() })
+        }
+    }
+
+    pub(super) fn download_row(&self, row: &Row) -> Result<Vec<u8>> {
+        let mut pixels = vec![0u8; row.bytes];
+        let (origin, region) = ([0; 3], [row.width, 1, 1]);
+        // SAFETY: the transfer blocks, and `pixels` has room for the whole image.
+        unsafe {
+            let event = queue::enqueue_read_image(
+                self.queue,
+                row.image.raw(),
+                CL_BLOCKING,
+                origin.as_ptr(),
+                region.as_ptr(),
+                0,
+                0,
+                pixels.as_mut_ptr().cast(),
+                0,
+                null(),
+            );
+            release("downloading the test's image", event).map(|()| pixels)
+        }
+    }
+
+    /// Queues a kernel whose parameters are some buffers or images, and then one `uint`.
+    pub(super) fn launch(
+        &self,
+        kernel: cl_kernel,
+        memory: &[&Handle],
+        number: u32,
+        items: usize,
+        group: Option<usize>,
+    ) -> Result<()> {
+        let failed = |code| codes::failed("setting the test's arguments", code);
+        let group = group.as_ref().map_or(null(), std::ptr::from_ref);
+        // SAFETY: each argument is copied during its call, and the sizes have one dimension.
+        unsafe {
+            for (index, handle) in (0..).zip(memory) {
+                let raw: cl_mem = handle.raw();
+                set_kernel_arg(kernel, index, size_of_val(&raw), (&raw const raw).cast())
+                    .map_err(failed)?;
+            }
+            set_kernel_arg(kernel, memory.len() as u32, 4, (&raw const number).cast())
+                .map_err(failed)?;
+            let event = queue::enqueue_nd_range_kernel(
+                self.queue,
+                kernel,
+                1,
+                null(),
+                &items,
+                group,
+                0,
+                null(),
+            );
+            release("the launch of a test kernel", event)
+        }
+    }
+}
+
+pub fn only_kernel(program: &Program) -> Result<cl_kernel> {
+    let none = || Error::new(ErrorKind::DriverError, "the test program has no kernel");
+    program.kernels.first().map(|kernel| kernel.handle.raw()).ok_or_else(none)
+}
+
+/// # Safety
+///
+/// The caller gives up its reference to the event.
+unsafe fn release(doing: &str, event: Result<cl_event, cl_int>) -> Result<()> {
+    // SAFETY: the caller's promise.
+    event
+        .and_then(|event| unsafe { release_event(event) })
+        .map_err(|code| codes::failed(doing, code))
+}
