@@ -119,6 +119,8 @@ fn the_manual_names_every_key_of_the_state() {
     machine.unset("GPUHOST__LEARN_TIMINGS");
     machine.write(&format!("home/plugins/libbroken{}", gpuhost_harness::DLL), "not a library");
     machine.add_driver("shaky", &Scenario::new().fault(Fault::at_load(Action::Abort)));
+    let flawed = Scenario::with_devices([gpuhost_harness::simulated::Device::gpu("Gamma")]);
+    machine.add_driver("flawed", &flawed.miscompile("ulong wide", "uint wide"));
     let server = Server::on(&machine);
     let state = eventually("detection is over", || {
         Some(server.address.get("state").json()).filter(|state| state["detecting"] == false)

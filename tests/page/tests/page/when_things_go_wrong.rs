@@ -134,3 +134,21 @@ fn a_fixed_value_a_failed_save_and_a_stopped_application_each_say_so() {
     assert!(browser.has("main[inert]"));
     drop(browser);
 }
+
+#[test]
+fn flaws_and_barred_work_are_shown_and_a_bar_can_be_lifted() {
+    let machine = Machine::default();
+    let gpu = |name| Scenario::with_devices([Device::gpu(name)]);
+    machine.add_driver("acme", &gpu("Alpha").miscompile("<= (real)4", "<= 99"));
+    machine.add_driver("other", &gpu("Beta").miscompile("turn < turns", "turn < 65535"));
+    machine.gpuhost("mandelbrot --size 64x36").exits(0);
+    let beta = format!("#device-{}", machine.id_of("Beta"));
+    let server = Server::on(&machine);
+    let browser = Browser::at(&server);
+    browser.shows(&beta, "Has a flaw");
+    browser.shows(&beta, "cuts long loops short");
+    browser.shows("#problems", "is barred from Alpha");
+    browser.screenshots("barred");
+    browser.click("#problems .forget_timings");
+    browser.until("#problems", "!it.textContent.includes('barred')");
+}
