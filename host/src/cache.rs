@@ -58,6 +58,10 @@ impl Key {
         self
     }
 
+    pub fn to_hex(self) -> String {
+        blake3::Hash::from(self.0).to_hex().to_string()
+    }
+
     /// The key of a record that every release shares.
     pub fn named(name: &str) -> Self {
         Key(blake3::hash(name.as_bytes()).into())
@@ -207,7 +211,7 @@ impl Cache {
     }
 
     pub fn path(&self, section: Section, key: Key) -> PathBuf {
-        self.folder(section).join(&blake3::Hash::from(key.0).to_hex()[..32])
+        self.folder(section).join(&key.to_hex()[..32])
     }
 
     /// Private, since its compiled kernels are run.

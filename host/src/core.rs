@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::bars::Bars;
 use crate::cache::{Cache, Section};
-use crate::checked_work::CheckedWorks;
 use crate::folders::Folders;
 use crate::leases::Leases;
 use crate::placement::Learner;
@@ -25,7 +25,6 @@ pub struct Core {
     pub leases: Arc<Leases>,
     pub requests: Arc<RequestQueue>,
     pub learner: Arc<Learner>,
-    pub checked_works: CheckedWorks,
 }
 
 /// What a core is made from.
@@ -42,6 +41,7 @@ impl Core {
         let Setup { application, folders, on_output, in_process } = setup;
         let cache = Cache::new(folders.cache.clone());
         let runtime = Arc::new(Runtime {
+            bars: Bars::new(cache.clone(), &application),
             application,
             workers: Workers::new(cache.folder(Section::Programs), on_output),
             history: crate::history::file(cache.clone()),
@@ -58,7 +58,6 @@ impl Core {
         Arc::new(Core {
             requests: RequestQueue::new(leases.clone(), state.clone()),
             learner: Learner::new(runtime.cache.clone(), &runtime.application),
-            checked_works: CheckedWorks::new(runtime.cache.clone(), &runtime.application),
             registration: Registration::default(),
             runtime,
             folders,

@@ -38,10 +38,10 @@
 struct Readme;
 
 mod api;
+mod bars;
 mod cache;
 mod caller;
 mod carried;
-mod checked_work;
 mod contexts;
 mod core;
 mod drivers;

@@ -1,5 +1,6 @@
 //! The parts of a host that contexts need, and keep when they outlive it.
 
+use crate::bars::Bars;
 use crate::cache::Cache;
 use crate::events::Events;
 use crate::history::HistoryFile;
@@ -11,6 +12,7 @@ pub struct Runtime {
     pub workers: Workers,
     pub cache: Cache,
     pub history: HistoryFile,
+    pub bars: Bars,
     pub settings: SettingsFiles,
     pub events: Events,
     /// Whether the application has opted to run drivers in its own process.

@@ -13,7 +13,7 @@ use gpuhost_plugin_api::wire::{
 use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result, Scope};
 use gpuhost_system::fork::Origin;
 
-use crate::checked_work::CheckedWorks;
+use crate::bars::Bars;
 use crate::contexts::Target;
 use crate::core::Core;
 use crate::leases::WaitLimit;
@@ -80,13 +80,13 @@ impl PluginServices {
         &self,
         request: &Request,
         device: &DeviceId,
-        with: impl FnOnce(&CheckedWorks, &SizedWork, &Target) -> T,
+        with: impl FnOnce(&Bars, &SizedWork, &Target) -> T,
     ) -> Result<T> {
         let (core, work) = (self.core()?, sized_work(&self.owner, request)?);
         let snapshot = core.state.published();
         let gone = || Error::new(ErrorKind::NoDevice, format!("there is no device {device}"));
         let contexts = snapshot.listing.contexts.get(device).ok_or_else(gone)?;
-        Ok(with(&core.checked_works, &work, &contexts.target))
+        Ok(with(&core.runtime.bars, &work, &contexts.target))
     }
 
     fn core(&self) -> Result<Arc<Core>> {
@@ -128,7 +128,7 @@ impl CheckRecords for PluginServices {
         let work = sized_work(&self.owner, request)?;
         // Without a host there is no device to bar, and the request will hear why.
         let Ok(core) = self.core() else { return Ok((Vec::new(), None)) };
-        let mut devices = core.checked_works.ever_barred(&work);
+        let mut devices = core.runtime.bars.ever_barred(&work);
         if devices.is_empty() {
             return Ok((devices, None));
         }
@@ -138,7 +138,7 @@ impl CheckRecords for PluginServices {
             return Ok((devices, None));
         };
         let listing = &plan.snapshot.listing;
-        let mut bars = core.checked_works.bars(listing);
+        let mut bars = core.runtime.bars.in_force(listing);
         bars.retain(|bar| bar.work == work.id && bar.revision == work.revision);
         devices.retain(|device| !listing.contexts.contains_key(device));
         devices.extend(bars.iter().map(|bar| bar.device.clone()));
@@ -161,7 +161,7 @@ impl CheckRecords for PluginServices {
     }
 
     fn mismatched(&self, request: &Request, device: &DeviceId) -> Result<Option<Error>> {
-        self.on_checked_work(request, device, CheckedWorks::note_mismatch)
+        self.on_checked_work(request, device, Bars::note_mismatch)
     }
 }
 

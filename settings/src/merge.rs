@@ -33,6 +33,7 @@ pub(crate) fn merge(layers: &[Layer]) -> Result<Settings, ConfigError> {
         check_every_job: config.get("check_every_job").unwrap_or(defaults.check_every_job),
         verify_timeout: time("verify_timeout", defaults.verify_timeout),
         hang_timeout: time("hang_timeout", defaults.hang_timeout),
+        build_timeout: time("build_timeout", defaults.build_timeout),
         idle_timeout: time("idle_timeout", defaults.idle_timeout),
         memory_headroom: config.get("memory_headroom").unwrap_or(defaults.memory_headroom),
         kernel_cache_size: config.get("kernel_cache_size").unwrap_or(defaults.kernel_cache_size),

@@ -27,6 +27,7 @@ pub(crate) const TOP: Keys = &[
     ("check_every_job", Type::Switch),
     ("verify_timeout", Type::Time),
     ("hang_timeout", Type::Time),
+    ("build_timeout", Type::Time),
     ("idle_timeout", Type::Time),
     ("memory_headroom", Type::Size),
     ("kernel_cache_size", Type::Size),

@@ -20,6 +20,8 @@ pub struct Settings {
     pub verify_timeout: Duration,
     /// How long a device may make no progress before it is taken as hung.
     pub hang_timeout: Duration,
+    /// How long a compiler that is at work counts as making progress.
+    pub build_timeout: Duration,
     /// How long a worker that no context needs is kept.
     pub idle_timeout: Duration,
     /// The bytes of a card's memory that bookings leave free.
@@ -43,6 +45,7 @@ impl Default for Settings {
             check_every_job: false,
             verify_timeout: Duration::from_secs(30),
             hang_timeout: Duration::from_secs(120),
+            build_timeout: Duration::from_secs(3600),
             idle_timeout: Duration::from_secs(30),
             memory_headroom: 256 << 20,
             kernel_cache_size: 512 << 20,

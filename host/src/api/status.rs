@@ -69,7 +69,7 @@ impl Host {
         let is_ready =
             devices.iter().any(|it| it.state == DeviceState::Ready && !it.id.is_software());
         let settings = &loaded.settings;
-        let bars = core.checked_works.bars(&snapshot.listing);
+        let bars = core.runtime.bars.in_force(&snapshot.listing);
         let mut status = Status {
             application: core.runtime.application.clone(),
             settings_file: core.folders.settings_file.clone(),

@@ -7,7 +7,7 @@ use gpuhost_plugin_api::{DeviceId, Error};
 use serde::Serialize;
 
 use super::Host;
-use crate::checked_work::Bar;
+use crate::bars::Bar;
 use crate::placement::{Timings, Work, fastest};
 
 /// How finely the size is found at which another device takes over.
@@ -65,13 +65,13 @@ impl Serialize for DeviceTimings {
 }
 
 /// [Checked work](crate::Services::run_checked) that stays off a device, since its results there did
-/// not pass their check.
+/// not pass their check. Or a program that does so for a while, since it keeps ending in a fault.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct BarredWork {
     /// Its name.
     pub work: String,
-    /// The id of the plugin that runs it, or `application`.
+    /// The id of the plugin that runs it, or `application`. Empty for a program.
     pub owner: String,
     /// The device.
     pub device: DeviceId,
@@ -88,7 +88,7 @@ impl BarredWork {
 impl Host {
     /// This application's barred work. If there may be any, it waits for the drivers' verdicts.
     pub fn barred_work(&self) -> Vec<BarredWork> {
-        if !self.core().checked_works.has_any_bar() {
+        if !self.core().runtime.bars.has_any_bar() {
             return Vec::new();
         }
         self.settled_status().barred_work
@@ -112,7 +112,7 @@ impl Host {
     /// processes follow within five seconds of their next job.
     pub fn forget_timings(&self) {
         self.core().learner.forget();
-        self.core().checked_works.forget();
+        self.core().runtime.bars.forget();
     }
 }
 

@@ -9,6 +9,7 @@ use gpuhost_plugin_api::Request;
 use gpuhost_plugin_api::backend::ResourceId;
 use gpuhost_worker::protocol::{LeaseId, Ticket};
 
+use super::suspects::ProgramsInUse;
 use crate::caller::ThreadKey;
 
 /// What a lease was granted.
@@ -45,6 +46,7 @@ pub enum CallKind {
 }
 
 pub struct Accounts {
+    pub programs: ProgramsInUse,
     device_memory: u64,
     /// For commands that are given while no lease is out.
     usual_hang_timeout: Duration,
@@ -83,7 +85,8 @@ impl Account {
 impl Accounts {
     pub fn new(device_memory: u64, usual_hang_timeout: Duration) -> Self {
         let (next_id, leases) = (NonZeroU64::MIN, BTreeMap::new());
-        Accounts { device_memory, usual_hang_timeout, next_id, leases, held_bytes: 0 }
+        let programs = ProgramsInUse::default();
+        Accounts { programs, device_memory, usual_hang_timeout, next_id, leases, held_bytes: 0 }
     }
 
     pub fn begin_lease(&mut self, terms: Terms, thread: ThreadKey) -> LeaseId {
@@ -226,6 +229,7 @@ impl Accounts {
     }
 
     pub fn release(&mut self, id: ResourceId, bytes: u64) {
+        self.programs.loaded.remove(&id);
         self.held_bytes -= bytes;
         for account in self.leases.values_mut() {
             if account.made.remove(&id) {

@@ -228,8 +228,9 @@ impl Drop for ContextLease {
         let has_survived = connection.opened().is_some_and(|link| self.drain(link).is_ok());
         connection.watchdog.ledger().end_lease(self.id);
         let has_worked = connection.watchdog.accounts().end_lease(self.id);
+        let with_faults = connection.watchdog.accounts().programs.end_lease(self.id);
         if has_worked && has_survived {
-            self.device.health.note_success();
+            self.device.health.note_success(&with_faults);
         }
 
         let mut list = self.device.list.lock();

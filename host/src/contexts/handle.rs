@@ -187,9 +187,12 @@ impl ContextApi for ContextHandle {
         let mut memory = Vec::new();
         command.accesses(|id, _| memory.push(id));
         let mut call = self.begin_on(&mut memory)?;
-        let accounts = || call.context.connection.watchdog.accounts();
-        if matches!(command, Command::Launch(_)) && accounts().is_stopped(call.owner.lease) {
-            return Err(Error::new(ErrorKind::Cancelled, "the request was stopped"));
+        if let Command::Launch(launch) = command {
+            let mut accounts = call.context.connection.watchdog.accounts();
+            if accounts.is_stopped(call.owner.lease) {
+                return Err(Error::new(ErrorKind::Cancelled, "the request was stopped"));
+            }
+            accounts.programs.note_launch(call.owner.lease, launch.program);
         }
         let ticket = call.link()?.submit(command)?;
         call.last = Some(ticket);

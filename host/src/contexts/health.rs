@@ -1,12 +1,13 @@
 //! Opening a device, and what its faults lead to.
 //!
-//! The count of faults is the host's own: one application's bad kernel must not take the card from
-//! the others.
+//! A fault is held against the programs that were in use, and then against the device. That count is
+//! the host's own: one application's bad kernels must not take the card from the others. A device
+//! that rests is checked again in the background, at growing intervals.
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result};
+use gpuhost_plugin_api::{ActionKind, DeviceKind, Error, ErrorKind, Result};
 use gpuhost_system::sync::Mutex;
 
 use super::Target;
@@ -17,14 +18,15 @@ use super::in_process::InProcess;
 use super::link::Link;
 use super::remote::Remote;
 use super::watchdog::{Observer, Watchdog};
-use crate::drivers::{store, verify};
+use crate::cache::Key;
+use crate::drivers::{Retry, store, verify};
 use crate::events::Event;
 use crate::history::Fault;
 use crate::registry::unavoidable_flaw;
 use crate::runtime::Runtime;
 
-/// After this many faults in a row a device rests until a rescan.
-const FAULTS_TO_REST: u32 = 3;
+/// After this many faults in a row a device rests. Those of the same programs count as one.
+const FAULTS_TO_REST: usize = 3;
 /// How often a success looks for another application's fault to resolve.
 const HISTORY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -37,8 +39,8 @@ pub struct Health {
 
 /// What the supervisor has to hear of a device.
 pub enum Change {
-    /// It has begun to rest.
-    Rests,
+    /// It has begun to rest, or has come back.
+    Rest,
     /// Its driver is no longer the one that was verified.
     OtherDriver,
 }
@@ -47,11 +49,29 @@ pub type OnChange = Box<dyn Fn(Change) + Send + Sync>;
 
 #[derive(Default)]
 struct Record {
-    faults: u32,
+    /// The suspects of each fault since the last success.
+    faults: Vec<Vec<Key>>,
     /// Whether there has been a fault since the device was last checked.
     suspect: bool,
     resting: Option<Error>,
+    /// When a resting device is checked next. It outlasts the rest, so that the next is longer.
+    retry: Option<Retry>,
+    is_being_retried: bool,
     history_seen_at: Option<Instant>,
+}
+
+impl Record {
+    fn is_retry_due(&self) -> bool {
+        let is_waiting = self.resting.is_some() && !self.is_being_retried;
+        is_waiting && self.retry.is_none_or(|retry| retry.is_due(SystemTime::now()))
+    }
+}
+
+/// Why a device has not passed its check.
+struct FailedCheck {
+    failure: Error,
+    /// Whether that says more of the moment than of the device.
+    is_transient: bool,
 }
 
 struct ContextObserver {
@@ -60,8 +80,18 @@ struct ContextObserver {
 }
 
 impl Observer for ContextObserver {
-    fn faulted(&self, cause: ErrorKind, lost: &Error) {
-        self.health.note_fault(cause, lost);
+    fn faulted(&self, cause: ErrorKind, lost: &Error, suspects: &[Key]) {
+        self.health.note_fault(cause, lost, suspects);
+    }
+
+    fn advice(&self) -> &'static str {
+        if self.health.target.raw.kind == DeviceKind::Cpu {
+            "The next lease starts afresh. If it keeps happening, check the kernel's indices, and its \
+             private memory: a CPU driver keeps that of a whole work-group on one thread's stack, so \
+             large private arrays need a smaller work-group."
+        } else {
+            "The next lease starts afresh. If it keeps happening, check the kernel's indices."
+        }
     }
 
     fn lost(&self, lost: &Error) {
@@ -78,19 +108,54 @@ impl Health {
         Health { runtime, target, record: Mutex::default(), on_change }
     }
 
-    /// Why the device is not lent until a rescan.
+    /// Why the device is not lent for now.
     pub fn resting(&self) -> Option<Error> {
         self.record.lock().resting.clone()
+    }
+
+    pub fn is_retry_due(&self) -> bool {
+        self.record.lock().is_retry_due()
+    }
+
+    /// Checks a resting device again on another thread, if it is time to.
+    pub fn retry_if_due(self: &Arc<Self>) {
+        let mut record = self.record.lock();
+        if !record.is_retry_due() {
+            return;
+        }
+        let (health, thread) = (self.clone(), std::thread::Builder::new());
+        let started = thread.name("gpuhost-retry".into()).spawn(move || health.retry());
+        record.is_being_retried = started.is_ok();
+    }
+
+    fn retry(&self) {
+        let has_passed = self.check().is_ok();
+        let mut record = self.record.lock();
+        record.is_being_retried = false;
+        if has_passed {
+            record.resting = None;
+            record.suspect = false;
+            drop(record);
+            (self.on_change)(Change::Rest);
+        } else {
+            record.retry = Some(Retry::after(record.retry, SystemTime::now()));
+        }
     }
 
     pub fn clear_faults(&self) {
         *self.record.lock() = Record::default();
     }
 
-    /// A lease's work has ended without a fault.
-    pub fn note_success(&self) {
+    /// A lease's work has ended without a fault. It has launched these programs, which had some.
+    pub fn note_success(&self, programs: &[Key]) {
+        for &program in programs {
+            self.runtime.bars.note_program_success(program, &self.target);
+        }
         let mut record = self.record.lock();
-        record.faults = 0;
+        record.faults.clear();
+        if record.resting.is_none() {
+            record.retry = None;
+        }
         if record.history_seen_at.is_none_or(|it| it.elapsed() > HISTORY_INTERVAL) {
             record.history_seen_at = Some(Instant::now());
             drop(record);
@@ -107,7 +172,9 @@ impl Health {
         let (users, opener) = (Arc::new(()), self.clone());
         let observer = ContextObserver { health: self.clone(), users: Arc::downgrade(&users) };
         let accounts = Accounts::new(self.target.raw.memory_bytes, usual_hang_timeout);
-        let watchdog = Watchdog::new(self.target.name(), accounts, Box::new(observer));
+        let build_timeout = self.runtime.settings.latest().settings.build_timeout;
+        let watchdog =
+            Watchdog::new(self.target.name(), accounts, build_timeout, Box::new(observer));
         let connection = Connection::new(watchdog, Box::new(move |it| opener.open(it)));
         DeviceContext::new(&self.runtime, self.target.clone(), connection, users)
     }
@@ -167,6 +234,17 @@ impl Health {
         if !self.record.lock().suspect {
             return Ok(());
         }
+        let Err(FailedCheck { failure, is_transient }) = self.check() else {
+            self.record.lock().suspect = false;
+            return Ok(());
+        };
+        if !is_transient {
+            self.rest(failure.clone(), Retry::soon(SystemTime::now()));
+        }
+        Err(failure)
+    }
+
+    fn check(&self) -> Result<(), FailedCheck> {
         let Target { named, raw, .. } = &*self.target;
         let timeout = self.runtime.settings.latest().settings.verify_timeout;
         let other = || Error::new(ErrorKind::Denied, "it is another device");
@@ -177,43 +255,52 @@ impl Health {
             Some(listed) => listed.failure.clone(),
             None => verdict.failure.clone().or(Some(gone)),
         };
-        let Some(failure) = failure else {
-            self.record.lock().suspect = false;
-            return Ok(());
-        };
+        let Some(failure) = failure else { return Ok(()) };
         let failure = named.explain(failure).about("it failed its check after a fault");
-        if !verdict.is_transient() {
-            self.rest(failure.clone());
-        }
-        Err(failure)
+        Err(FailedCheck { failure, is_transient: verdict.is_transient() })
     }
 
-    fn note_fault(&self, cause: ErrorKind, lost: &Error) {
+    fn note_fault(&self, cause: ErrorKind, lost: &Error, suspects: &[Key]) {
         let Health { runtime, target, .. } = self;
         tracing::warn!("{lost}");
         store::forget(&runtime.cache, &target.named, &runtime.settings.latest().settings);
         let (driver, device) = (&target.named.driver.name, Some(target.id().clone()));
         let fault = Fault { kind: cause, ..Fault::now(&runtime.application, driver, device, lost) };
         runtime.history.update(|history| history.add(fault.clone()));
+        for &program in suspects {
+            runtime.bars.note_program_fault(program, target);
+        }
 
         let mut record = self.record.lock();
-        (record.faults, record.suspect, record.history_seen_at) = (record.faults + 1, true, None);
-        if record.faults >= FAULTS_TO_REST && record.resting.is_none() {
+        record.suspect = true;
+        record.history_seen_at = None;
+        let is_repeat = !suspects.is_empty() && record.faults.iter().any(|it| it == suspects);
+        if !is_repeat && record.faults.len() < FAULTS_TO_REST {
+            record.faults.push(suspects.into());
+        }
+        if record.faults.len() == FAULTS_TO_REST {
             drop(record);
             let last = lost.message();
             let message =
                 format!("it rests after {FAULTS_TO_REST} faults in a row; the last: {last}");
-            self.rest(
-                Error::new(ErrorKind::DeviceLost, message)
-                    .with_advice("A rescan, or the application's next start, tries it again.")
-                    .with_action(ActionKind::Rescan)
-                    .with_action(ActionKind::DisableDriver.on(target.named.name())),
-            );
+            let reason = Error::new(ErrorKind::DeviceLost, message)
+                .with_advice("It is tried again by itself, ever more rarely.")
+                .with_action(ActionKind::Rescan)
+                .with_action(ActionKind::DisableDriver.on(target.named.name()));
+            self.rest(reason, Retry::after(None, SystemTime::now()));
         }
     }
 
-    fn rest(&self, reason: Error) {
-        self.record.lock().resting = Some(reason);
-        (self.on_change)(Change::Rests);
+    /// `first` is its retry, unless it has rested before with no success since.
+    fn rest(&self, reason: Error, first: Retry) {
+        let mut record = self.record.lock();
+        if record.resting.is_some() {
+            return;
+        }
+        record.resting = Some(reason);
+        let later = |previous| Retry::after(Some(previous), SystemTime::now());
+        record.retry = Some(record.retry.map_or(first, later));
+        drop(record);
+        (self.on_change)(Change::Rest);
     }
 }

@@ -14,6 +14,7 @@ mod ledger;
 mod link;
 mod programs;
 mod remote;
+mod suspects;
 mod tasks;
 mod transfer;
 mod watchdog;

@@ -12,6 +12,7 @@ use gpuhost_system::sync::Mutex;
 use super::Target;
 use super::accounts::CallKind;
 use super::connection::{Connection, Held};
+use super::suspects::KnownProgram;
 use crate::cache::{Key, Section};
 use crate::drivers::environment;
 use crate::runtime::Runtime;
@@ -58,11 +59,18 @@ impl Programs {
             return Ok((program, BuildOutcome { cached: true, ..outcome }));
         }
         let is_described = target.named.driver.describes_programs;
+        let has_faults = runtime.bars.admit_program(key, target)?;
+        // A device that cannot be opened is no fault of the program's.
+        connection.link()?;
+        connection.watchdog.accounts().programs.begin_build(key);
         let built = Build { runtime, connection, key, source, is_described }.run();
+        connection.watchdog.accounts().programs.end_build(key);
         let (loaded, is_reusable) = built.map_err(|error| match error.kind() {
             ErrorKind::BuildFailed => error.about(target.name()),
             _ => error,
         })?;
+        let known = KnownProgram { key, has_faults };
+        connection.watchdog.accounts().programs.loaded.insert(loaded.0.id, known);
         if is_reusable {
             let mut kept = self.kept.lock();
             if kept.len() >= KEPT {

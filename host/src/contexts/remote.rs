@@ -154,6 +154,7 @@ impl Remote {
     }
 
     fn next_step(&self, kind: CallKind) -> Result<Duration> {
+        self.watchdog.note_compiler_ticks(self.channel.compiler_ticks.load(SeqCst));
         self.watchdog.next_step(kind, self.finished()).inspect_err(|_| self.worker.end())
     }
 

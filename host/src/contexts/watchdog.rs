@@ -10,14 +10,17 @@ use gpuhost_worker::protocol::{LeaseId, Ticket};
 
 use super::accounts::{Accounts, CallKind};
 use super::ledger::Ledger;
+use crate::cache::Key;
 
 /// How long the work of a stopped request has in which to end by itself.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Told of the end of a context, once, on any thread.
 pub trait Observer: Send + Sync {
-    /// The device is at fault. No call has failed for it yet.
-    fn faulted(&self, cause: ErrorKind, lost: &Error);
+    /// The device or one of the `suspects`, the programs in use, is at fault. No call has failed yet.
+    fn faulted(&self, cause: ErrorKind, lost: &Error, suspects: &[Key]);
+    /// What to do about a loss whose cause has no advice.
+    fn advice(&self) -> &'static str;
     /// Every call fails from now on.
     fn lost(&self, lost: &Error);
 }
@@ -36,17 +39,34 @@ struct Clock {
     commands: Deadline,
     /// Commands go on beside a build, and their progress says nothing of the compiler.
     build: Deadline,
+    /// A compiler that is at work makes progress, but only until this runs out.
+    whole_build: Deadline,
+    compiler_ticks: u64,
     builds_under_way: usize,
     /// The stopped lease that is still at work, and the time that it has left.
     stop: Option<(LeaseId, Deadline)>,
 }
 
+impl Clock {
+    fn restart_build(&mut self) {
+        self.build = unlimited();
+        self.whole_build = Deadline::after(self.whole_build.limit());
+    }
+}
+
 impl Watchdog {
-    pub fn new(name: String, accounts: Accounts, observer: Box<dyn Observer>) -> Self {
+    pub fn new(
+        name: String,
+        accounts: Accounts,
+        build_timeout: Duration,
+        observer: Box<dyn Observer>,
+    ) -> Self {
         let clock = Clock {
             finished: 0,
             commands: unlimited(),
             build: unlimited(),
+            whole_build: Deadline::after(build_timeout),
+            compiler_ticks: 0,
             builds_under_way: 0,
             stop: None,
         };
@@ -80,16 +100,15 @@ impl Watchdog {
         let lost = Error::new(ErrorKind::DeviceLost, message);
         let lost = match cause.advice() {
             Some(_) => lost.with_advice_of(cause),
-            None => lost
-                .with_advice("The next lease starts afresh. If it keeps happening, check the kernel's indices.")
-                .with_action(ActionKind::Diagnose),
+            None => lost.with_advice(self.observer.advice()).with_action(ActionKind::Diagnose),
         };
         let mut is_first = false;
         let lost = self.end.get_or_init(|| {
             is_first = true;
             // These are this process's or the machine's troubles, or the caller's wish.
             if !matches!(cause.kind(), ErrorKind::Io | ErrorKind::Busy | ErrorKind::Cancelled) {
-                self.observer.faulted(cause.kind(), &lost);
+                let suspects = self.accounts().programs.suspects();
+                self.observer.faulted(cause.kind(), &lost, &suspects);
             }
             lost
         });
@@ -113,15 +132,24 @@ impl Watchdog {
     pub fn during_build<T>(&self, wait: impl FnOnce() -> T) -> T {
         let mut clock = self.clock.lock();
         if clock.builds_under_way == 0 {
-            clock.build = unlimited();
+            clock.restart_build();
         }
         clock.builds_under_way += 1;
         drop(clock);
         let outcome = wait();
         let mut clock = self.clock.lock();
         clock.builds_under_way -= 1;
-        clock.build = unlimited();
+        clock.restart_build();
         outcome
+    }
+
+    /// Takes a count that grows while the compiler has a CPU.
+    pub fn note_compiler_ticks(&self, ticks: u64) {
+        let mut clock = self.clock.lock();
+        let has_grown = std::mem::replace(&mut clock.compiler_ticks, ticks) != ticks;
+        if has_grown && clock.whole_build.next_step().is_some() {
+            clock.build = unlimited();
+        }
     }
 
     /// How long a call may sleep at most while the device has not got past `finished`. Once it has
@@ -151,10 +179,14 @@ impl Watchdog {
             }
             None => Some(Duration::MAX),
         };
+        let build_timeout = clock.whole_build.limit();
+        let is_overlong = kind == CallKind::Build && clock.whole_build.next_step().is_none();
         drop(clock);
         let cause = match (until_hung, until_stopped) {
             (Some(hung), Some(stopped)) => return Ok(hung.min(stopped)),
             (_, None) => Error::new(ErrorKind::Cancelled, "its work was stopped"),
+            (None, _) if is_overlong => overlong_build(build_timeout),
+            (None, _) if kind == CallKind::Build => stalled_build(timeout),
             (None, _) => {
                 Error::new(ErrorKind::Hung, format!("it made no progress for {}", crate::text::time(timeout)))
                     .with_advice("If a kernel needs that long, split it, or raise `hang_timeout` in the settings or the request.")
@@ -163,6 +195,18 @@ impl Watchdog {
         self.fail(&cause);
         Err(cause.about(&self.name))
     }
+}
+
+fn overlong_build(limit: Duration) -> Error {
+    let message = format!("its compiler was still at work after {}", crate::text::time(limit));
+    Error::new(ErrorKind::Hung, message)
+        .with_advice("If the program needs that long, raise `build_timeout` in the settings.")
+}
+
+fn stalled_build(limit: Duration) -> Error {
+    let message = format!("its compiler made no progress for {}", crate::text::time(limit));
+    Error::new(ErrorKind::Hung, message)
+        .with_advice("Update the driver. If it was only slow, raise `hang_timeout`.")
 }
 
 fn unlimited() -> Deadline {

@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 const FIRST_INTERVAL: Duration = Duration::from_secs(10);
+/// For a device that has worked, whose failure is often over within seconds.
+const SOON: Duration = Duration::from_secs(1);
 const GROWTH: u32 = 4;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
 
@@ -17,8 +19,17 @@ pub struct Retry {
 impl Retry {
     /// The retry of an attempt at `now`, which was itself the retry `previous`, if any.
     pub fn after(previous: Option<Retry>, now: SystemTime) -> Self {
-        let grown = |it: Retry| it.interval.saturating_mul(GROWTH).min(LONGEST_INTERVAL);
-        Retry { last_attempt: now, interval: previous.map_or(FIRST_INTERVAL, grown) }
+        let interval = match previous.map(|retry| retry.interval) {
+            None => FIRST_INTERVAL,
+            Some(short) if short < FIRST_INTERVAL => 2 * short,
+            Some(long) => long.saturating_mul(GROWTH).min(LONGEST_INTERVAL),
+        };
+        Retry { last_attempt: now, interval }
+    }
+
+    /// A first retry that comes sooner. The next ones only double, until they are as long as usual.
+    pub fn soon(now: SystemTime) -> Self {
+        Retry { last_attempt: now, interval: SOON }
     }
 
     /// A clock that has been set back postpones nothing.

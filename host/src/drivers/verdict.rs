@@ -53,7 +53,11 @@ impl DriverVerdict {
             .iter()
             .filter(unchecked)
             .all(|it| driver.denial(settings, Some(&it.device)).is_some())
-            && self.inputs.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
+            && self.has_same_inputs()
+    }
+
+    pub fn has_same_inputs(&self) -> bool {
+        self.inputs.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
     }
 
     /// Whether the driver's libraries are still the ones that were verified.

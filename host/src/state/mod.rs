@@ -115,7 +115,7 @@ impl State {
         let (inputs, last) =
             (Inputs { loaded, history, need: shared.need }, shared.snapshot.clone());
         let has_retry_due = last.has_retry_due();
-        if has_retry_due || !inputs.is_same_as(&last.inputs) {
+        if has_retry_due || last.has_upkeep_due() || !inputs.is_same_as(&last.inputs) {
             let _ = self.enqueue(&mut shared, Message::Refresh);
         } else if shared.messages.is_empty() && !shared.is_starting && last.is_healthy_as_listed() {
             return last;

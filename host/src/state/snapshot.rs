@@ -1,7 +1,7 @@
 //! The host's plugins, drivers and devices at one moment. Nobody changes one once it is published.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use gpuhost_plugin_api::backend::Check;
 use gpuhost_plugin_api::{ActionKind, Error, ErrorKind};
@@ -13,6 +13,9 @@ use crate::history::History;
 use crate::plugins::{PluginState, PluginStatus, Running};
 use crate::registry::{Device, DriverEntry, Listing, Registry, Stage};
 use crate::settings::switched_off;
+
+/// How often a host that is in use looks whether a driver or a card has come, gone or changed.
+const LOOK_INTERVAL: Duration = Duration::from_secs(4);
 
 /// How much of a host has been asked for. Each includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,6 +78,8 @@ pub struct Snapshot {
     pub checks: Arc<[Check]>,
     /// Since when a working GPU has waited for other drivers' verdicts.
     pub first_gpu: Option<Instant>,
+    /// When the machine's drivers were last looked at, if they have been.
+    pub looked_at: Option<Instant>,
     pub(super) software: Device,
 }
 
@@ -94,6 +99,7 @@ impl Snapshot {
             registry,
             checks: Arc::default(),
             first_gpu: None,
+            looked_at: None,
             software,
         }
     }
@@ -134,6 +140,15 @@ impl Snapshot {
             |it: &DriverEntry| if let Stage::Failed(retry) = it.stage { Some(retry) } else { None };
         let mut retries = self.drivers().iter().filter_map(retry).chain(self.plugin_retry);
         retries.any(|retry| retry.is_due(SystemTime::now()))
+    }
+
+    pub fn is_look_due(&self) -> bool {
+        self.looked_at.is_some_and(|time| time.elapsed() > LOOK_INTERVAL)
+    }
+
+    /// Whether the supervisor has something to do that no request need wait for.
+    pub fn has_upkeep_due(&self) -> bool {
+        self.is_look_due() || self.registry.contexts().any(|it| it.health.is_retry_due())
     }
 
     /// Why no device at all can be lent.

@@ -63,6 +63,8 @@ impl Drivers {
         }
 
         (self.scan, self.diagnosed, state.first_gpu) = (self.scan + 1, false, None);
+        // The application's own process keeps the drivers that it has loaded first.
+        state.looked_at = (verifies && !self.core.runtime.in_process).then(Instant::now);
         if scan != Scan::Usual {
             state.registry.contexts().for_each(|contexts| contexts.health.clear_faults());
         }
@@ -93,6 +95,26 @@ impl Drivers {
             }
         }
         Ok(())
+    }
+
+    /// Whether the back ends name other drivers now, or a file behind a verdict has changed. It loads
+    /// no driver.
+    pub fn have_changed(&self, state: &mut Snapshot) -> bool {
+        state.looked_at = Some(Instant::now());
+        let entries = state.drivers();
+        if entries.iter().any(|entry| matches!(entry.stage, Stage::Verifying | Stage::Retrying)) {
+            return false;
+        }
+        let backends = self.scanned.0.iter().filter_map(|plugin| plugin.backend().ok());
+        let named: Vec<_> = backends.flat_map(|it| it.drivers().unwrap_or_default()).collect();
+        let is_outdated = |entry: &DriverEntry| {
+            let Some(verdict) = &entry.verdict else { return false };
+            // A verdict that stands in for one that found the card busy has its own retry.
+            let stands_in = entry.stage != Stage::Done && verdict.failures().next().is_none();
+            !stands_in && !verdict.has_same_inputs()
+        };
+        !named.iter().eq(entries.iter().map(|entry| &entry.named.driver))
+            || entries.iter().any(is_outdated)
     }
 
     /// Verifies again, in the background, the drivers whose failure has expired.
@@ -188,7 +210,7 @@ impl Drivers {
             let state = Arc::downgrade(&self.core.state);
             let on_change = move |change| {
                 let message = match change {
-                    Change::Rests => Message::Refresh,
+                    Change::Rest => Message::Refresh,
                     Change::OtherDriver => Message::DriverChanged,
                 };
                 if let Some(state) = state.upgrade() {

@@ -96,6 +96,7 @@ impl Supervisor {
     fn is_behind(&self) -> bool {
         !self.core.state.inputs(Need::Nothing).is_same_as(&self.state.inputs)
             || self.state.has_retry_due()
+            || self.state.has_upkeep_due()
     }
 
     fn handle(&mut self, message: Message) {
@@ -105,7 +106,7 @@ impl Supervisor {
             }
             Message::PluginFailed(id, error) => Err((id, error)),
             Message::Rescan => self.rescan(),
-            Message::DriverChanged => self.reconcile(Scan::FromCache),
+            Message::DriverChanged => self.follow_drivers(),
             _ => self.refresh(),
         };
         let mut outcome = outcome.and_then(|()| self.drivers.diagnose(&mut self.state));
@@ -128,8 +129,19 @@ impl Supervisor {
             self.reconcile(Scan::FromCache)?;
         } else if !self.state.inputs.starts_the_same_as(&old) {
             self.reconcile(Scan::Usual)?;
+        } else if self.state.is_look_due() && self.drivers.have_changed(&mut self.state) {
+            self.follow_drivers()?;
+        }
+        for contexts in self.state.registry.contexts() {
+            contexts.health.retry_if_due();
         }
         self.drivers.retry_due(&mut self.state)
+    }
+
+    /// Names the drivers anew, and verifies those whose verdicts no longer hold.
+    fn follow_drivers(&mut self) -> Outcome {
+        let scan = if self.is_rescanning { Scan::Afresh } else { Scan::FromCache };
+        self.drivers.reconcile(&mut self.state, scan)
     }
 
     fn rescan(&mut self) -> Outcome {

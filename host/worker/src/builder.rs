@@ -1,7 +1,9 @@
 //! The thread that compiles, so that a build holds up no launch.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::JoinHandle;
 
 use gpuhost_plugin_api::backend::{Command, Device, Reply};
 use gpuhost_plugin_api::{Error, Result};
@@ -16,6 +18,7 @@ pub struct Builder {
     builds: Sender<(Ticket, Command)>,
     replies: Receiver<(Ticket, Result<Reply>)>,
     unanswered: usize,
+    thread: JoinHandle<()>,
 }
 
 impl Builder {
@@ -29,7 +32,7 @@ impl Builder {
         };
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(build);
         thread
-            .map(|_| Builder { builds, replies, unanswered: 0 })
+            .map(|thread| Builder { builds, replies, unanswered: 0, thread })
             .map_err(|it| Error::io("start a thread", it))
     }
 
@@ -39,6 +42,14 @@ impl Builder {
 
     pub fn is_busy(&self) -> bool {
         self.unanswered > 0
+    }
+
+    /// Shows the host that the compiler is at work. Other threads' time says nothing of that.
+    pub fn publish_progress(&self, channel: &Channel) {
+        if self.is_busy() {
+            let time = gpuhost_system::process::cpu_time(&self.thread);
+            channel.compiler_ticks.store(time.as_millis() as u64 / 100, Relaxed);
+        }
     }
 
     /// The reply to a build that has ended.

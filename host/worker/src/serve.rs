@@ -232,6 +232,9 @@ impl Server<'_> {
                 self.window = if was_slow { *WINDOW.start() } else { wider.min(*WINDOW.end()) };
             }
         }
+        if let Some(builder) = &self.builder {
+            builder.publish_progress(self.channel);
+        }
         let mut any = !self.unpublished.is_empty();
         while let Some((ticket, reply)) = self.builder.as_mut().and_then(Builder::reply) {
             self.reply(ticket, reply)?;

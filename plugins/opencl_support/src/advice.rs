@@ -1,9 +1,10 @@
 //! What to do about each way in which a driver can fail.
 
+use gpuhost_plugin_api::backend::Driver;
 use gpuhost_plugin_api::{Error, ErrorKind};
 
-use crate::discovery::Survey;
-use crate::machine::{NVIDIA_UVM, PciGpu, Vendor, adapters, variable};
+use crate::discovery::{Survey, stem};
+use crate::machine::{Machine, NVIDIA_UVM, PciGpu, Vendor, adapters, variable};
 
 /// Adds advice for this machine to a failure that has none.
 pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
@@ -20,7 +21,10 @@ pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
         ErrorKind::NoLibrary => {
             let survey = survey();
             let loader = survey.machine.distribution().loader();
-            format!("Install the library with {loader}. {}", get_a_driver(&survey))
+            match survey.machine.sandbox() {
+                Some(_) => get_a_driver(&survey),
+                None => format!("Install the library with {loader}. {}", get_a_driver(&survey)),
+            }
         }
         ErrorKind::NoDriver => get_a_driver(&survey()),
         ErrorKind::NoDevice => {
@@ -28,7 +32,12 @@ pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
             loaded, that this user may open its device node, and that no variable hides it."
                 .into()
         }
-        ErrorKind::Crashed => "Update or reinstall the driver.".into(),
+        ErrorKind::Crashed => {
+            // PoCL aborts with these words when it may not load the kernel that it has compiled.
+            let is_from_loading = failure.message().contains("dlopen");
+            let folder = is_from_loading.then(|| survey().machine.folder_advice("pocl")).flatten();
+            folder.unwrap_or("Update or reinstall the driver.".into())
+        }
         ErrorKind::Hung => "If the machine was not just busy, update the driver or restart the \
             machine. A slow driver needs a longer `verify_timeout`."
             .into(),
@@ -44,9 +53,20 @@ pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
     failure.with_advice(advice.trim_end())
 }
 
+/// Names the folder that a failed driver compiles in, if it cannot use that.
+pub fn blame_folder(driver: &Driver, failure: Error) -> Error {
+    match Machine::current().folder_advice(&stem(&driver.library)) {
+        Some(advice) => failure.with_advice(advice),
+        None => failure,
+    }
+}
+
 /// How to get the drivers that the machine lacks.
 fn get_a_driver(survey: &Survey) -> String {
     let machine = &survey.machine;
+    if let Some(sandbox) = machine.sandbox() {
+        return sandbox.advice(machine.gpu_vendors().first().copied());
+    }
     if machine.is_wsl() {
         return for_wsl(survey);
     }
@@ -73,6 +93,9 @@ pub fn for_card(survey: &Survey, vendor: Vendor, card: Option<&PciGpu>) -> Strin
     if cfg!(windows) {
         let has_basic_driver = card.is_some_and(|card| card.has_basic_driver);
         return adapters::advice(vendor, has_basic_driver, survey.has_driver_of(vendor));
+    }
+    if let Some(sandbox) = survey.machine.sandbox() {
+        return sandbox.advice(Some(vendor));
     }
     let (distribution, model) = (survey.machine.distribution(), card.and_then(|card| card.model));
     if !survey.has_driver_of(vendor) {

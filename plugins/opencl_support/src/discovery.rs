@@ -231,7 +231,8 @@ fn from_library(library: &str) -> Driver {
 }
 
 /// `pocl` for `/usr/lib/libpocl.so.2`.
-fn stem(library: &str) -> String {
+/// A library's name, without its folder, `lib` and the ending.
+pub fn stem(library: &str) -> String {
     let name = file_name(library.as_ref());
     let name = if cfg!(windows) { name.to_lowercase() } else { name };
     name.trim_start_matches("lib").split(DLL_SUFFIX).next().unwrap_or_default().into()

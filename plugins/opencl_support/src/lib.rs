@@ -47,9 +47,12 @@ impl Plugin for OpenClSupport {
         report.stage("loading");
         opencl::load((!driver.environment.is_empty()).then_some(&driver.library))?;
         report.stage("listing its devices");
-        let found = opencl::list(|| discovery::nothing_found(driver))?;
+        let explain = |failure| advice::blame_folder(driver, failure);
+        let found = opencl::list(|| discovery::nothing_found(driver)).map_err(explain)?;
         let devices: Vec<_> = found.iter().map(|device| device.info.clone()).collect();
-        report.devices(&devices, |index| opencl::verify_device(&found[index], report))
+        report.devices(&devices, |index| {
+            opencl::verify_device(&found[index], report).map_err(explain)
+        })
     }
 
     fn failure_message(&self, failure: Error) -> Error {

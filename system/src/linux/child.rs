@@ -111,6 +111,9 @@ pub fn become_child(name: &CStr) -> io::Result<Arc<Socket>> {
     // A crash is expected here, and a driver's core dump can take minutes and gigabytes.
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     rustix::thread::set_name(name)?;
+    // When memory runs out, the application can do without this process, and not the other way round.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    widen_thread_stacks();
     unsafe extern "C" {
         static stdout: *mut libc::FILE;
     }
@@ -128,6 +131,24 @@ pub fn become_child(name: &CStr) -> io::Result<Arc<Socket>> {
     }
     end_with(parent.clone())?;
     Ok(parent)
+}
+
+/// Under `ulimit -s unlimited`, glibc gives a new thread only 2 MiB. A CPU driver keeps the private
+/// memory of a whole work-group there.
+fn widen_thread_stacks() {
+    unsafe extern "C" {
+        fn pthread_setattr_default_np(attributes: *const libc::pthread_attr_t) -> libc::c_int;
+    }
+    if process::getrlimit(Resource::Stack).current.is_some() {
+        return;
+    }
+    // SAFETY: the attributes are initialised before they are used, and the last call copies them.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, 64 << 20);
+        pthread_setattr_default_np(&attributes);
+    }
 }
 
 /// Runs `work` with the stack that a driver's compiler expects, as a main thread has here.

@@ -5,8 +5,11 @@ use std::ffi::{CStr, OsStr};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::os::unix::thread::JoinHandleExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
@@ -65,6 +68,18 @@ pub fn libraries(pid: u32) -> BTreeSet<PathBuf> {
             .then(|| path.into())
     };
     String::from_utf8_lossy(&maps).lines().filter_map(library).collect()
+}
+
+/// How long a thread of this process has been running on a CPU.
+pub fn cpu_time<T>(thread: &JoinHandle<T>) -> Duration {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: the handle keeps the thread's id valid, and both results have room.
+    unsafe {
+        if libc::pthread_getcpuclockid(thread.as_pthread_t() as libc::pthread_t, &mut clock) == 0 {
+            libc::clock_gettime(clock, &mut time);
+        }
+    }
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Becomes the program that `command` runs, or returns why that failed.

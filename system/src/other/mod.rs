@@ -85,6 +85,10 @@ pub mod process {
         Default::default()
     }
 
+    pub fn cpu_time<T>(_thread: &std::thread::JoinHandle<T>) -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
+
     pub fn replace_with(command: &mut Command) -> io::Error {
         command.status().map_or_else(|cause| cause, |it| std::process::exit(it.code().unwrap_or(1)))
     }

@@ -8,9 +8,11 @@ use std::os::windows::io::AsRawHandle;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::ptr::{null, null_mut};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use libloading::os::windows::Library;
-use windows_sys::Win32::Foundation::{FALSE, HMODULE, TRUE};
+use windows_sys::Win32::Foundation::{FALSE, FILETIME, HMODULE, TRUE};
 use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, SetConsoleCtrlHandler};
 use windows_sys::Win32::System::LibraryLoader::*;
 use windows_sys::Win32::System::ProcessStatus::{K32EnumProcessModules, K32GetModuleFileNameExW};
@@ -95,6 +97,19 @@ pub fn libraries(pid: u32) -> BTreeSet<PathBuf> {
         // The first is the program.
         modules.iter().take(size as usize / size_of::<HMODULE>()).skip(1).filter_map(file).collect()
     }
+}
+
+/// How long a thread of this process has been running on a CPU.
+pub fn cpu_time<T>(thread: &JoinHandle<T>) -> Duration {
+    let [mut created, mut ended, mut kernel, mut user] =
+        [FILETIME { dwLowDateTime: 0, dwHighDateTime: 0 }; 4];
+    // SAFETY: the handle is open, and each result has room.
+    unsafe {
+        GetThreadTimes(thread.as_raw_handle(), &mut created, &mut ended, &mut kernel, &mut user)
+    };
+    let ticks =
+        |time: FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
+    Duration::from_nanos(100 * (ticks(kernel) + ticks(user)))
 }
 
 fn path(read: impl FnOnce(*mut u16, u32) -> u32) -> io::Result<PathBuf> {

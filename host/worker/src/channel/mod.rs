@@ -42,6 +42,8 @@ pub struct Shared {
     pub answers: Pipe,
     /// Every instruction up to this ticket has finished, and any failure of it is in `answers`.
     pub finished: Line<AtomicU64>,
+    /// How many tenths of a second of CPU time the thread that compiles has had.
+    pub compiler_ticks: Line<AtomicU64>,
     /// Which launches are to be dropped.
     pub cancellations: Line<Cancellations>,
     /// The worker's, then the host's.

@@ -1,8 +1,10 @@
 //! What the machine's files and variables say, without loading any driver.
 
 pub mod adapters;
+mod folders;
 mod packages;
 mod quirks;
+mod sandbox;
 mod vendor;
 
 use std::fs::{self, File};

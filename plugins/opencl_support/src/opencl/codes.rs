@@ -42,6 +42,15 @@ pub fn opening_failed(code: cl_int) -> Error {
         | CL_MEM_OBJECT_ALLOCATION_FAILURE => {
             described(ErrorKind::Busy, doing, "the device is busy, full or in exclusive use", code)
         }
+        // No kernel has run yet. NVIDIA's driver says 999 when its kernel module has lost the card.
+        1.. => {
+            let meaning = "the driver is in a state in which it cannot use the card";
+            described(ErrorKind::DriverError, doing, meaning, code).with_advice(
+                "That is common after a suspend or an update, and it is tried again by itself. If it \
+                 lasts, restart the machine, or reload NVIDIA's module with \
+                 `sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm`.",
+            )
+        }
         _ => failed_as(ErrorKind::DriverError, doing, code),
     }
 }

@@ -43,6 +43,7 @@ pub struct Compiler<'a> {
     /// What comes before every text.
     prelude: &'static [u8],
     is_oclgrind: bool,
+    is_rusticl: bool,
     /// Whether the device is still there.
     works: &'a dyn Fn() -> bool,
 }
@@ -57,6 +58,7 @@ impl OpenDevice {
             fp64: self.info.fp64 && !has_lost_fp64,
             prelude: if has_lost_fp64 { WITHOUT_FP64.as_bytes() } else { &[] },
             is_oclgrind: self.info.platform == "Oclgrind",
+            is_rusticl: self.info.platform == "rusticl",
             works,
         }
     }
@@ -88,6 +90,7 @@ impl Compiler<'_> {
             let mut kernels: Vec<_> = kernels
                 .collect::<Result<_, _>>()
                 .map_err(|code| codes::failed("describing a kernel", code))?;
+            self.correct_local_memory(&mut kernels);
             let description = &mut program.description;
             description.types = match plan.spirv() {
                 [] => self.probe_types(&kernels, unit),
@@ -123,6 +126,24 @@ impl Compiler<'_> {
             )
         }?;
         Program::new(self.judge(attempt, options)?.0, kernels.iter().map(String::as_str))
+    }
+
+    /// Some releases of rusticl report static local memory at twice its size. An array of a known
+    /// size shows whether this one does.
+    fn correct_local_memory(&self, kernels: &mut [Signature]) {
+        const PROBE: &str = "__kernel void probe(__global int *x) {
+            __local int known[256]; known[x[0]] = 1; barrier(CLK_LOCAL_MEM_FENCE); x[0] = known[x[1]]; }";
+        if !self.is_rusticl || kernels.iter().all(|kernel| kernel.local_memory_bytes == 0) {
+            return;
+        }
+        let Ok(probe) = self.compile_text(PROBE) else { return };
+        let signature =
+            probe.kernels.first().and_then(|it| self.signature("", it.handle.raw()).ok());
+        if signature.is_some_and(|signature| signature.local_memory_bytes >= 2 * 1024) {
+            for kernel in kernels {
+                kernel.local_memory_bytes /= 2;
+            }
+        }
     }
 
     fn probe_types(&self, kernels: &[Signature], unit: &Unit) -> Vec<TypeInfo> {

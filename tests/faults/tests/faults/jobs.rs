@@ -7,7 +7,7 @@ use gpuhost::{ErrorKind, Request};
 use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
 use gpuhost_harness::{ABORT, Machine, SEGFAULT};
 
-use crate::stage::{gpu, machine_with, once_armed, run, start, triple};
+use crate::stage::{gpu, once_armed, run, start, triple};
 
 const LAUNCH: &str = "clEnqueueNDRangeKernel";
 
@@ -68,7 +68,7 @@ fn an_endless_kernel_is_an_error_at_the_deadline_and_the_next_job_gets_a_fresh_w
 }
 
 #[test]
-fn run_retries_elsewhere_and_a_device_that_stays_broken_rests_until_a_rescan() {
+fn run_retries_elsewhere_and_a_device_that_stays_broken_rests_and_a_rescan_brings_it_back() {
     let make = || {
         let machine = Machine::default();
         let crash =
@@ -92,27 +92,6 @@ fn run_retries_elsewhere_and_a_device_that_stays_broken_rests_until_a_rescan() {
         host.rescan();
         assert_eq!(run(&host, Request::any(), 0).device.as_str(), "simulated-best-0");
     });
-}
-
-#[test]
-fn a_device_that_passes_its_check_and_faults_three_times_in_a_row_rests_until_a_rescan() {
-    // Only jobs make a third launch in one worker.
-    let scenario = gpu("Alpha").fault(Fault::at(LAUNCH, Action::Segfault).from_call(3));
-    Machine::inside(
-        || machine_with(&scenario).0,
-        |_| {
-            let host = start();
-            for _ in 0..3 {
-                let lease = host.lease(Request::any()).unwrap();
-                triple(&lease, &[1; 256]).unwrap();
-                triple(&lease, &[1; 256]).unwrap_err();
-            }
-            let refusal = host.lease(Request::any()).unwrap_err();
-            assert!(refusal.message().contains("rests after 3 faults"), "{refusal}");
-            host.rescan();
-            assert_eq!(run(&host, Request::any(), 0).fell_back, None);
-        },
-    );
 }
 
 /// Each call gets one of three faults, or with `GPUHOST_EVERY_FAULT` all of them.

@@ -24,5 +24,7 @@ mod recovery;
 mod soak;
 mod stage;
 mod storage;
+#[cfg(unix)]
+mod surroundings;
 #[cfg(windows)]
 mod windows;

@@ -3,8 +3,8 @@
 use std::fs;
 
 use gpuhost::{DeviceKind, Request, Wait};
-use gpuhost_harness::Machine;
-use gpuhost_harness::simulated::{Fault, LOAD};
+use gpuhost_harness::simulated::{Device, Fault, LOAD, Scenario};
+use gpuhost_harness::{Machine, eventually};
 
 use crate::stage::{KERNEL, Listing, gpu, is_cached, machine_with, run, start, triple};
 
@@ -15,7 +15,6 @@ fn a_rescan_adds_and_removes_devices_and_permits_on_a_running_host() {
         let permits = || host.lease_all(Request::any().wait(Wait::Never)).map_or(0, |it| it.len());
         assert!(run(&host, Request::any(), 0).device.is_software());
         let alpha = machine.add_driver("alpha", &gpu("Alpha"));
-        assert_eq!(permits(), 0);
         host.rescan();
         assert_eq!(permits(), 1);
 
@@ -32,6 +31,27 @@ fn a_rescan_adds_and_removes_devices_and_permits_on_a_running_host() {
         assert_eq!(permits(), 1);
         let gone = host.find_device("alpha-alpha-0").unwrap();
         assert_eq!((gone.state.word(), gone.info.kind), ("absent", DeviceKind::Unknown));
+    });
+}
+
+#[test]
+fn a_host_that_is_in_use_notices_a_new_driver_a_new_card_and_a_removed_driver() {
+    Machine::inside(Machine::default, |machine| {
+        let host = start();
+        let await_cards = |count| {
+            let cards = || host.lease_all(Request::any()).map_or(0, |leases| leases.len());
+            eventually("the host has noticed", || (cards() == count).then_some(()));
+        };
+        await_cards(0);
+        let driver = machine.add_driver("acme", &gpu("Alpha"));
+        await_cards(1);
+
+        let both = Scenario::with_devices(["Alpha", "Beta"].map(Device::gpu));
+        driver.replace_silently(&both).unwrap();
+        machine.write("dev/dri/renderD129", "");
+        await_cards(if cfg!(windows) { 1 } else { 2 });
+        fs::remove_file(driver.icd()).unwrap();
+        await_cards(0);
     });
 }
 

@@ -1,9 +1,11 @@
-//! When a job is compared with software, and when a work is barred from a device. Plain functions
+//! When a job is compared with software, and when a work or a program is barred from a device. Plain functions
 //! over plain data.
 
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+
+use crate::drivers::Retry;
 
 /// The gap between comparisons doubles with each match, up to 64 jobs.
 const MOST_DOUBLINGS: u8 = 6;
@@ -14,9 +16,12 @@ const MUCH_LARGER: u64 = 4;
 /// A second mismatch within this time bars the work. A lone one is forgotten after it.
 const MISMATCH_COUNTS_FOR: Duration = Duration::from_secs(24 * 3600);
 
+/// This many faults in a row bar a program, until its next retry.
+pub const FAULTS_TO_BAR: u32 = 3;
+
 type Seconds = f64;
 
-/// What one work's results on one device have shown. All of an application's processes share it.
+/// What one work or program has shown on one device. All of an application's processes share it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trust {
     /// How many comparisons in a row have matched, up to one more than [`MOST_DOUBLINGS`].
@@ -25,8 +30,12 @@ pub struct Trust {
     proven_size: u64,
     /// What a comparison took when this last changed.
     comparison_time: Seconds,
-    pub mismatched_at: Option<SystemTime>,
-    pub is_barred: bool,
+    mismatched_at: Option<SystemTime>,
+    has_mismatched_twice: bool,
+    /// How many faults in a row it was in use at.
+    pub faults: u32,
+    /// When it may be tried again after those.
+    retry: Option<Retry>,
 }
 
 impl Trust {
@@ -46,9 +55,22 @@ impl Trust {
 
     pub fn note_mismatch(&mut self, now: SystemTime) {
         let age = |time| now.duration_since(time).unwrap_or_default();
-        self.is_barred |= self.mismatched_at.is_some_and(|time| age(time) < MISMATCH_COUNTS_FOR);
+        self.has_mismatched_twice |=
+            self.mismatched_at.is_some_and(|time| age(time) < MISMATCH_COUNTS_FOR);
         self.mismatched_at = Some(now);
         self.matches = 0;
+    }
+
+    pub fn note_fault(&mut self, now: SystemTime) {
+        self.faults = self.faults.saturating_add(1);
+        if self.faults >= FAULTS_TO_BAR {
+            self.retry = Some(Retry::after(self.retry, now));
+        }
+    }
+
+    /// A fault may have been the moment's, so its bar expires. Wrong results are not tried again.
+    pub fn is_barred(&self, now: SystemTime) -> bool {
+        self.has_mismatched_twice || self.retry.is_some_and(|retry| !retry.is_due(now))
     }
 
     fn gap(&self) -> f64 {
@@ -153,13 +175,24 @@ mod tests {
     }
 
     #[test]
+    fn a_program_is_barred_from_its_third_fault_on_and_for_longer_each_time() {
+        let second = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        let mut trust = Trust::default();
+        let barred_seconds = [(); 5].map(|()| {
+            trust.note_fault(second(0));
+            (0..).take_while(|&time| trust.is_barred(second(time))).count()
+        });
+        assert_eq!(barred_seconds, [0, 0, 10, 40, 160]);
+    }
+
+    #[test]
     fn only_two_mismatches_within_a_day_bar_a_work() {
         let hour = |hours: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(hours * 3600);
         let mut trust = Trust::default();
         for (time, is_barred) in [(0, false), (25, false), (48, true)] {
             trust.note_match(1, 1.0);
             trust.note_mismatch(hour(time));
-            assert!(trust.is_barred == is_barred && trust.demands_comparison(1));
+            assert!(trust.is_barred(hour(time)) == is_barred && trust.demands_comparison(1));
         }
     }
 }

@@ -1,5 +1,5 @@
-//! What an application's checked work has shown of each device: how often it is to be compared with
-//! software, and whether it is barred.
+//! What an application's work has shown of each device, and what is barred from one: checked work
+//! whose results fail, and programs that keep ending in a fault.
 //!
 //! An entry holds only for the revision of the work, and the device and driver, that it was made for.
 
@@ -8,24 +8,27 @@ mod policy;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use gpuhost_plugin_api::{ActionKind, DeviceId, Error, ErrorKind};
+use gpuhost_plugin_api::{ActionKind, DeviceId, Error, ErrorKind, Result};
 use gpuhost_system::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
-use self::policy::{Countdown, Trust};
+use self::policy::{Countdown, FAULTS_TO_BAR, Trust};
 use crate::cache::{Cache, Key};
 use crate::contexts::Target;
 use crate::placement::{SizedWork, WorkId};
 use crate::registry::Listing;
 use crate::shared_record::SharedRecord;
 
-const FORMAT: &str = "checked work 1";
+const FORMAT: &str = "bars 1";
 /// Past this many entries the oldest goes, which only has its work compared again.
 const MOST_ENTRIES: usize = 1024;
 
+/// The owner of the work that a program counts as. No plugin has this id.
+const PROGRAM_OWNER: &str = "";
+
 type EntryId = (WorkId, DeviceId);
 
-pub struct CheckedWorks {
+pub struct Bars {
     entries: SharedRecord<BTreeMap<EntryId, Entry>>,
     countdowns: Mutex<BTreeMap<EntryId, Countdown>>,
 }
@@ -46,10 +49,10 @@ pub struct Bar {
     pub reason: Error,
 }
 
-impl CheckedWorks {
+impl Bars {
     pub fn new(cache: Cache, application: &str) -> Self {
         let entries = SharedRecord::new(cache, &format!("{FORMAT} {application}"));
-        CheckedWorks { entries, countdowns: Mutex::default() }
+        Bars { entries, countdowns: Mutex::default() }
     }
 
     /// The devices from which a work was barred, whether or not their drivers have changed since.
@@ -57,20 +60,20 @@ impl CheckedWorks {
         let entries = self.entries.read();
         let own = entries.range((work.id.clone(), DeviceId::default())..);
         own.take_while(|((id, _), _)| *id == work.id)
-            .filter(|(_, entry)| entry.trust.is_barred && entry.revision == work.revision)
+            .filter(|(_, entry)| entry.is_barred() && entry.revision == work.revision)
             .map(|((_, device), _)| device.clone())
             .collect()
     }
 
     pub fn has_any_bar(&self) -> bool {
-        self.entries.read().values().any(|entry| entry.trust.is_barred)
+        self.entries.read().values().any(Entry::is_barred)
     }
 
     /// The bars that hold for the devices as they are listed.
-    pub fn bars(&self, listing: &Listing) -> Vec<Bar> {
+    pub fn in_force(&self, listing: &Listing) -> Vec<Bar> {
         let mut bars = Vec::new();
         for ((work, device), entry) in self.entries.read().iter() {
-            if entry.trust.is_barred
+            if entry.is_barred()
                 && let Some(contexts) = listing.contexts.get(device)
                 && contexts.target.driver_key() == entry.driver
             {
@@ -103,7 +106,27 @@ impl CheckedWorks {
     pub fn note_mismatch(&self, work: &SizedWork, target: &Target) -> Option<Error> {
         let now = SystemTime::now();
         let trust = self.change(work, target, |trust| trust.note_mismatch(now));
-        trust.is_barred.then(|| reason_for_bar(&work.id, target))
+        trust.is_barred(now).then(|| reason_for_bar(&work.id, target))
+    }
+
+    /// Fails if a program is barred, and otherwise returns whether faults are held against it.
+    pub fn admit_program(&self, program: Key, target: &Target) -> Result<bool> {
+        let work = as_work(program);
+        let trust = self.trust(&work, target);
+        if trust.is_barred(SystemTime::now()) {
+            return Err(reason_for_bar(&work.id, target));
+        }
+        Ok(trust.faults > 0)
+    }
+
+    pub fn note_program_fault(&self, program: Key, target: &Target) {
+        let now = SystemTime::now();
+        self.change(&as_work(program), target, |trust| trust.note_fault(now));
+    }
+
+    pub fn note_program_success(&self, program: Key, target: &Target) {
+        let id = entry_id(&as_work(program), target);
+        self.entries.update(|entries| entries.retain(|other, _| *other != id));
     }
 
     pub fn forget(&self) {
@@ -157,9 +180,18 @@ impl Entry {
         }
     }
 
+    fn is_barred(&self) -> bool {
+        self.trust.is_barred(SystemTime::now())
+    }
+
     fn is_for(&self, work: &SizedWork, target: &Target) -> bool {
         self.revision == work.revision && self.driver == target.driver_key()
     }
+}
+
+fn as_work(program: Key) -> SizedWork {
+    let id = (PROGRAM_OWNER.into(), format!("program {}", &program.to_hex()[..12]));
+    SizedWork { id, revision: 0, size: 0.0 }
 }
 
 fn entry_id(work: &SizedWork, target: &Target) -> EntryId {
@@ -167,8 +199,18 @@ fn entry_id(work: &SizedWork, target: &Target) -> EntryId {
 }
 
 /// It blames nobody, since the kernel or the check may be at fault as well as the driver.
-fn reason_for_bar((_, name): &WorkId, target: &Target) -> Error {
+fn reason_for_bar((owner, name): &WorkId, target: &Target) -> Error {
     let device = target.name();
+    if owner == PROGRAM_OWNER {
+        let message =
+            format!("{name} is barred from {device} after {FAULTS_TO_BAR} faults in a row");
+        // `Crashed` is a kind for which `run` goes on elsewhere.
+        return Error::new(ErrorKind::Crashed, message)
+            .with_advice(
+                "It is tried again by itself, ever more rarely. Other programs keep the device.",
+            )
+            .with_action(ActionKind::ForgetTimings);
+    }
     let message = format!("{name} is barred from {device}: two results did not pass their check");
     Error::new(ErrorKind::WrongAnswer, message)
         .with_advice(

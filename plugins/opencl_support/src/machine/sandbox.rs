@@ -1,0 +1,51 @@
+//! Sandboxes that see none of the system's packages, and their own ways to a driver.
+
+use std::fs;
+
+use super::{Machine, Vendor, variable};
+
+#[derive(Clone, Copy)]
+pub enum Sandbox {
+    Flatpak,
+    Snap,
+}
+
+impl Machine {
+    pub fn sandbox(&self) -> Option<Sandbox> {
+        if self.path("/.flatpak-info").exists() {
+            return Some(Sandbox::Flatpak);
+        }
+        // A classic snap runs on the system's own files, and so has its release too.
+        let release = || fs::read_to_string(self.path("/etc/os-release")).unwrap_or_default();
+        (variable("SNAP_NAME").is_some() && release().contains("ubuntu-core"))
+            .then_some(Sandbox::Snap)
+    }
+}
+
+impl Sandbox {
+    /// How to get a driver inside it, for a card of this vendor if one is known.
+    pub fn advice(self, vendor: Option<Vendor>) -> String {
+        match self {
+            Sandbox::Flatpak => {
+                let driver = match vendor {
+                    Some(Vendor::Nvidia) => {
+                        "Run `flatpak update`, which installs the org.freedesktop.Platform.GL.nvidia \
+                         extension that matches the system's driver."
+                    }
+                    _ => {
+                        "It needs a driver from its runtime, such as Mesa's rusticl with \
+                         RUSTICL_ENABLE=radeonsi or iris, or one that the application brings."
+                    }
+                };
+                format!(
+                    "This application is a Flatpak, which cannot use the system's OpenCL packages. \
+                     {driver} It also needs the permission `--device=dri`."
+                )
+            }
+            Sandbox::Snap => "This application is a Snap, which cannot use the system's OpenCL \
+                packages, except for NVIDIA's driver. Check with `snap connections` that its `opengl` \
+                interface is connected. Any other driver has to come with the snap."
+                .into(),
+        }
+    }
+}
