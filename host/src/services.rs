@@ -148,7 +148,7 @@ impl CheckRecords for PluginServices {
     }
 
     fn is_due(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<bool> {
-        if self.core()?.runtime.settings.latest().settings.check_every_job {
+        if self.core()?.state.published().inputs.loaded.settings.check_every_job {
             return Ok(true);
         }
         self.on_checked_work(request, device, |all, work, target| all.is_due(work, target, seconds))

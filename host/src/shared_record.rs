@@ -36,6 +36,11 @@ impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> SharedRecord
         seen.1.clone()
     }
 
+    /// The record as the last [`SharedRecord::read`] found it.
+    pub fn last_read(&self) -> Arc<T> {
+        self.seen.lock().1.clone()
+    }
+
     /// Saves a change, if it is one. Where the cache cannot be written, this host alone sees it.
     pub fn update(&self, change: impl Fn(&mut T)) {
         let changed = || {

@@ -87,7 +87,8 @@ impl Bars {
 
     /// Counts a job that took `seconds`, and returns whether it is to be compared.
     pub fn is_due(&self, work: &SizedWork, target: &Target, seconds: f64) -> bool {
-        let trust = self.trust(work, target);
+        // The job has read the record as it began, when it looked for bars.
+        let trust = trust_in(&self.entries.last_read(), work, target);
         self.with_countdown(work, target, &trust, |countdown| {
             let is_due = countdown.count_job(seconds) || trust.demands_comparison(work.size as u64);
             if is_due {
@@ -149,9 +150,7 @@ impl Bars {
     }
 
     fn trust(&self, work: &SizedWork, target: &Target) -> Trust {
-        let entries = self.entries.read();
-        let entry = entries.get(&entry_id(work, target)).filter(|it| it.is_for(work, target));
-        entry.map(|entry| entry.trust.clone()).unwrap_or_default()
+        trust_in(&self.entries.read(), work, target)
     }
 
     fn change(&self, work: &SizedWork, target: &Target, change: impl Fn(&mut Trust)) -> Trust {
@@ -187,6 +186,11 @@ impl Entry {
     fn is_for(&self, work: &SizedWork, target: &Target) -> bool {
         self.revision == work.revision && self.driver == target.driver_key()
     }
+}
+
+fn trust_in(entries: &BTreeMap<EntryId, Entry>, work: &SizedWork, target: &Target) -> Trust {
+    let entry = entries.get(&entry_id(work, target)).filter(|it| it.is_for(work, target));
+    entry.map(|entry| entry.trust.clone()).unwrap_or_default()
 }
 
 fn as_work(program: Key) -> SizedWork {

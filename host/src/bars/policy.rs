@@ -9,8 +9,9 @@ use crate::drivers::Retry;
 
 /// The gap between comparisons doubles with each match, up to 64 jobs.
 const MOST_DOUBLINGS: u8 = 6;
-/// The share of the jobs' own time that comparisons may take.
-const BUDGET: f64 = 0.04;
+/// The share of the jobs' own time that comparisons may take. Each also leaves the caches cold and
+/// the worker asleep, so it costs more than its own time.
+const BUDGET: f64 = 0.02;
 /// A job is compared at once if it is this many times as large as any that has matched.
 const MUCH_LARGER: u64 = 4;
 /// A second mismatch within this time bars the work. A lone one is forgotten after it.

@@ -8,35 +8,41 @@ use crate::report::{Unit, time};
 use crate::workload::Job;
 use crate::{Bench, Result, check, random};
 
-/// How long the unchecked side runs.
-const LONG_RUN_SECONDS: f64 = 100.0;
+/// How long the unchecked side runs, in the first part and in the second.
+const SECONDS: [f64; 2] = [15.0, 60.0];
 const RANDOM_CASES: u64 = 1000;
 
-/// Runs each job of the placement's workload both ways, starting with nothing known of it.
+/// Runs each job of the placement's workload both ways, starting with nothing known of it. The
+/// first part has the comparisons that are made once for each size, whatever they cost.
 pub fn measure_cost(bench: &mut Bench) -> Result {
     let Bench { host, device, report, .. } = bench;
     let (values, request) = (random(1 << 24), || Request::device(&device.id));
     host.forget_timings();
-    let (mut unchecked, mut checked, mut jobs, mut compared) = (0.0, 0.0, 0, 0);
-    while unchecked < LONG_RUN_SECONDS {
-        let job = Job::numbered(jobs);
-        let input = &values[..job.input_len()];
-        // The side that goes second finds its buffers ready, so they take turns at that.
-        for is_checked in [jobs % 2 == 0, jobs % 2 == 1] {
-            if is_checked {
-                checked += time(|| {
-                    let done = job.run_checked(host, request(), input)?;
-                    compared += u64::from(done.checked == Checked::Compared);
-                    Ok(())
-                })?;
-            } else {
-                unchecked += time(|| job.run(host, request(), input).map(drop))?;
+    let mut number = 0;
+    for (part, seconds) in ["the first", "the next"].into_iter().zip(SECONDS) {
+        let (mut unchecked, mut checked, mut compared) = (0.0, 0.0, 0);
+        let first_number = number;
+        while unchecked < seconds {
+            let job = Job::numbered(number);
+            let input = &values[..job.input_len()];
+            // The side that goes second finds its buffers ready, so they take turns at that.
+            for is_checked in [number % 2 == 0, number % 2 == 1] {
+                if is_checked {
+                    checked += time(|| {
+                        let done = job.run_checked(host, request(), input)?;
+                        compared += u64::from(done.checked == Checked::Compared);
+                        Ok(())
+                    })?;
+                } else {
+                    unchecked += time(|| job.run(host, request(), input).map(drop))?;
+                }
             }
+            number += 1;
         }
-        jobs += 1;
+        let jobs = number - first_number;
+        let name = format!("{part} {jobs} checked jobs, {compared} compared (plain: unchecked)");
+        report.times(&name, [vec![unchecked], vec![checked]]);
     }
-    let name = format!("{jobs} checked jobs, {compared} of them compared (plain: unchecked)");
-    report.times(&name, [vec![unchecked], vec![checked]]);
     Ok(())
 }
 

@@ -94,6 +94,14 @@ pub fn created_inside(part: Handle, parent: Handle) {
     if_strict(|state| state.parents.insert(part.addr(), parent.addr()));
 }
 
+/// Forgets a buffer or an image, so that a long run does not keep an entry for each.
+pub fn released_memory(memory: Handle) {
+    if_strict(|state| {
+        state.memory.remove(&memory.addr());
+        state.parents.remove(&memory.addr());
+    });
+}
+
 /// Notes a kernel's argument, which may be a buffer or an image if it has a handle's size.
 pub fn set_argument(kernel: Handle, index: u32, value: &[u8]) {
     if_strict(|state| {

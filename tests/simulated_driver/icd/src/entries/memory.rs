@@ -14,7 +14,7 @@ type Destructor = Option<unsafe extern "C" fn(Handle, *mut c_void)>;
 
 plain! {
     clRetainMemObject(memory);
-    clReleaseMemObject(memory);
+    clReleaseMemObject(memory) => ordering::released_memory(memory);
     clSetMemObjectDestructorCallback(memory, notify: Destructor, data: *mut c_void);
     clGetSupportedImageFormats(context, flags: cl_mem_flags, kind: cl_mem_object_type,
         room: cl_uint, formats: *mut cl_image_format, count: *mut cl_uint);
