@@ -1,11 +1,11 @@
-//! Many jobs on many threads, while workers are killed and stopped.
+//! Many jobs on many threads, while workers are killed and stopped, and while a card comes and goes.
 
 use std::fs;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpuhost::{Host, Request, Wait};
-use gpuhost_harness::simulated::{Device, Scenario};
+use gpuhost_harness::simulated::{Action, Device, Fault, Installed, Scenario};
 use gpuhost_harness::{Machine, Signal, eventually, signal, workers_of};
 
 use crate::stage::{machine_with, random, run, size, start};
@@ -62,7 +62,7 @@ fn storm(host: &Host, jobs: u32) -> [u32; 2] {
             let done = run(host, request, job);
             on_device.fetch_add(u32::from(!done.device.is_software()), Relaxed);
             fell_back.fetch_add(u32::from(done.fell_back.is_some()), Relaxed);
-            // Repeated faults rest a device until a rescan.
+            // Repeated faults rest a device for longer than this test should take.
             if done.device.is_software() || job % 1000 == 250 {
                 host.rescan();
             }
@@ -86,27 +86,83 @@ fn jobs_whose_workers_are_killed_and_stopped_give_right_answers_and_leak_nothing
         let host = start();
         assert_eq!(run(&host, Request::any(), 0).fell_back, None);
         storm(&host, JOBS_PER_STRIKE);
-        let idle =
-            || Some(Holdings::now()).filter(|it| it.children == 0 && it.shared_mappings == 0);
-        eventually("idle workers end", idle);
-        let (before, heap_before) = (Holdings::now(), heap_bytes());
-
-        let [on_device, fell_back] = storm(&host, jobs);
-        let is_flat =
-            |it: &Holdings| it.descriptors <= before.descriptors && it.threads <= before.threads;
-        let after = eventually("all is given back", || idle().filter(is_flat));
-        let heap_after = heap_bytes();
-        let report = format!(
-            "{jobs} jobs, {on_device} on a device, {fell_back} met a fault\n\
-             before: {before:?}, heap {heap_before}\nafter:  {after:?}, heap {heap_after}\n"
-        );
-        fs::write(report_file(), &report).unwrap();
-        assert!(on_device > jobs / 10 * 8 && fell_back > 0, "{report}");
-        assert!(heap_after < heap_before + (256 << 10), "{report}");
+        let mut counts = [0; 2];
+        assert_no_leak("soak.txt", || {
+            counts = storm(&host, jobs);
+            format!("{jobs} jobs, {} on a device, {} met a fault", counts[0], counts[1])
+        });
+        let [on_device, fell_back] = counts;
+        assert!(on_device > jobs / 10 * 8 && fell_back > 0, "{counts:?}");
     });
 }
 
-/// Where the figures go, since a test inside a machine shows its output only when it fails.
-fn report_file() -> std::path::PathBuf {
-    std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("soak.txt")
+/// A card that is lost, and refuses contexts, while the machine has the file `away`.
+fn card(machine: &Machine, version: u32) -> Scenario {
+    let while_away = |call, action| Fault::at(call, action).while_exists(machine.path("away"));
+    Scenario::with_devices([Device::gpu("A").driver_version(version.to_string())])
+        .fault(while_away("clEnqueueNDRangeKernel", Action::LoseDevice))
+        .fault(while_away("clCreateContext", Action::Error(999)))
+}
+
+/// Has the card lost, unplugged or upgraded for up to 5 s while jobs run. Returns how long after its
+/// return work was back on it.
+fn outage(machine: &Machine, driver: &Installed, host: &Host, number: u32) -> Duration {
+    let is_on_device = || !run(host, Request::any(), number).device.is_software();
+    let away = machine.write("away", "");
+    match number % 3 {
+        0 => {}
+        1 => driver.replace_silently(&Scenario::with_devices([])).unwrap(),
+        _ => driver.update(&card(machine, number / 3 + 1)).unwrap(),
+    }
+    let end = Instant::now() + Duration::from_millis(random(number, 5000) as u64);
+    eventually("the outage is over", || (!is_on_device() && Instant::now() > end).then_some(()));
+
+    driver.replace_silently(&card(machine, (number + 1) / 3)).unwrap();
+    fs::remove_file(away).unwrap();
+    let start = Instant::now();
+    eventually("work is back on the device", || is_on_device().then_some(()));
+    start.elapsed()
+}
+
+/// `GPUHOST_SOAK_OUTAGES` sets how many outages. Each takes about 5 s.
+#[test]
+fn a_card_that_is_lost_unplugged_and_upgraded_comes_back_each_time_and_nothing_leaks() {
+    let outages = size("GPUHOST_SOAK_OUTAGES", 3);
+    let make = || {
+        let mut machine = Machine::default();
+        machine.set("GPUHOST_SOAK_OUTAGES", outages.to_string());
+        machine.write("home/settings.toml", "idle_timeout = '1s'");
+        machine
+    };
+    Machine::inside(make, |machine| {
+        let (driver, host) = (machine.add_driver("acme", &card(machine, 0)), start());
+        assert_eq!(run(&host, Request::any(), 0).fell_back, None);
+        outage(machine, &driver, &host, 0);
+        assert_no_leak("outages.txt", || {
+            let times = (1..outages).map(|number| outage(machine, &driver, &host, number));
+            let longest = times.max().unwrap_or_default();
+            format!("{outages} outages, work back on the device after at most {longest:.1?}")
+        });
+    });
+}
+
+/// Compares what the process holds when it is idle, before `work` and after it.
+///
+/// The figures and what `work` says go to a file, since a test inside a machine shows its output
+/// only when it fails.
+fn assert_no_leak(file: &str, work: impl FnOnce() -> String) {
+    let idle = || Some(Holdings::now()).filter(|it| it.children == 0 && it.shared_mappings == 0);
+    eventually("idle workers end", idle);
+    let (before, heap_before) = (Holdings::now(), heap_bytes());
+
+    let summary = work();
+    let is_flat =
+        |it: &Holdings| it.descriptors <= before.descriptors && it.threads <= before.threads;
+    let after = eventually("all is given back", || idle().filter(is_flat));
+    let heap_after = heap_bytes();
+    let report = format!(
+        "{summary}\nbefore: {before:?}, heap {heap_before}\nafter:  {after:?}, heap {heap_after}\n"
+    );
+    fs::write(std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(file), &report).unwrap();
+    assert!(heap_after < heap_before + (256 << 10), "{report}");
 }
