@@ -46,8 +46,16 @@ impl Failure {
     }
 }
 
+impl Spoil {
+    fn causes_for(&self, command: &Queued) -> impl Iterator<Item = &Arc<Failure>> {
+        let has_expired =
+            |cause: &Failure| self.is_only_declared_input && cause.was_returned_before(command);
+        self.causes.iter().filter(move |cause| !has_expired(cause))
+    }
+}
+
 impl Spoiled {
-    /// Applies a finished command. Those that share memory come here in their order.
+    /// Applies a finished command. One that writes memory comes here in order with its other users.
     pub fn apply(&mut self, command: &Queued) -> Causes {
         if self.0.is_empty() && command.error.is_none() {
             return Vec::new();
@@ -60,8 +68,9 @@ impl Spoiled {
         causes
     }
 
+    /// Commands that only read a buffer come here in any order, so they must not change its record.
     fn restore(&mut self, command: &Queued) {
-        for &(id, role) in &command.memory {
+        for &(id, role) in command.memory.iter().filter(|(_, role)| *role != Role::Input) {
             let Some(spoil) = self.0.get_mut(&id) else { continue };
             if spoil.is_only_declared_input || role.writes() {
                 spoil.causes.retain(|cause| !cause.was_returned_before(command));
@@ -77,7 +86,7 @@ impl Spoiled {
         let used =
             command.memory.iter().filter(|(_, role)| *role != Role::Output || news.is_some());
         let inherited: Vec<_> = used.filter_map(|(id, _)| self.0.get(id)).collect();
-        for cause in inherited.into_iter().flat_map(|spoil| &spoil.causes) {
+        for cause in inherited.into_iter().flat_map(|spoil| spoil.causes_for(command)) {
             let is_own = cause.own_canceller == Some(command.owner.thread);
             let is_anothers = cause.own_canceller.is_some() && !is_own;
             if !cause.was_returned_before(command) && !is_anothers {
