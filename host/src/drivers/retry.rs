@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 const FIRST_INTERVAL: Duration = Duration::from_secs(10);
-/// For a device that has worked, whose failure is often over within seconds.
+/// For a device that has worked or has just been plugged in, whose failure is often over in seconds.
 const SOON: Duration = Duration::from_secs(1);
 const GROWTH: u32 = 4;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);

@@ -21,8 +21,22 @@ pub type Outcome = (DriverVerdict, Option<Retry>);
 pub enum Occasion {
     /// The cache has no verdict.
     Unknown,
+    /// The driver or its cards have changed under a running host. A failure may be brief.
+    Change,
     Rescan,
     Retry(Retry),
+}
+
+impl Occasion {
+    /// When a verification that fails now is tried again.
+    fn next_retry(self) -> Retry {
+        let now = SystemTime::now();
+        match self {
+            Occasion::Unknown | Occasion::Rescan => Retry::after(None, now),
+            Occasion::Change => Retry::soon(now),
+            Occasion::Retry(previous) => Retry::after(Some(previous), now),
+        }
+    }
 }
 
 /// The cached verdict, if it still holds.
@@ -47,7 +61,7 @@ pub fn verified(
     let (cache, timeout) = (&runtime.cache, settings.verify_timeout);
     let _lock = cache.lock(Section::Verdicts, driver.key, timeout.saturating_mul(2));
     let is_believed = |(_, retry): &Outcome| match occasion {
-        Occasion::Unknown => true,
+        Occasion::Unknown | Occasion::Change => true,
         Occasion::Rescan => false,
         Occasion::Retry(_) => !retry.is_some_and(|retry| retry.is_due(SystemTime::now())),
     };
@@ -55,14 +69,15 @@ pub fn verified(
         return outcome;
     }
     let failure_key = failure_key(driver, settings);
-    let previous = if let Occasion::Retry(retry) = occasion { Some(retry) } else { None };
     let schedule = || {
-        let retry = Retry::after(previous, SystemTime::now());
+        let retry = occasion.next_retry();
         cache.write(Section::Retries, failure_key, &retry, SMALL_SECTION);
         retry
     };
     // A retry counts even if this process ends before it does.
-    previous.into_iter().for_each(|_| _ = schedule());
+    if matches!(occasion, Occasion::Retry(_)) {
+        schedule();
+    }
 
     let verdict =
         super::verify(&runtime.workers, driver, timeout, |it| driver.denial(settings, Some(it)));
@@ -81,7 +96,7 @@ pub fn verified(
     }
     // A panic in `verify` is the plugin's fault, and says nothing of the driver.
     if verdict.is_transient() || has(&[ErrorKind::Plugin, ErrorKind::Panicked]).is_some() {
-        return (verdict, Some(Retry::after(previous, SystemTime::now())));
+        return (verdict, Some(occasion.next_retry()));
     }
     let retry = schedule();
     cache.write(Section::Verdicts, failure_key, &verdict, SMALL_SECTION);

@@ -82,6 +82,11 @@ impl Drivers {
         let entries = drivers.iter().map(entry).collect();
         self.set(state, entries);
 
+        let occasion = match scan {
+            Scan::Usual => Occasion::Unknown,
+            Scan::FromCache => Occasion::Change,
+            Scan::Afresh => Occasion::Rescan,
+        };
         for named in drivers.iter().filter(|_| verifies) {
             let refusal = named.denial(settings, None).or(named.driver.defect.clone());
             let remembered = || store::remembered(&self.core.runtime.cache, named, settings);
@@ -90,8 +95,7 @@ impl Drivers {
                 .or_else(|| (scan != Scan::Afresh).then(remembered)?)
             {
                 Some(outcome) => self.take(state, named, self.scan, outcome)?,
-                None if scan == Scan::Afresh => self.verify(state, named, Occasion::Rescan)?,
-                None => self.verify(state, named, Occasion::Unknown)?,
+                None => self.verify(state, named, occasion)?,
             }
         }
         Ok(())
