@@ -29,6 +29,24 @@ const FLAGS: [&str; 11] = [
     "--window-size=1100,1600",
 ];
 
+/// Keeps a click on anything else from the page, until `endGuard` says whether there was a hit.
+/// WebDriver chooses an option without a pointer, so that cannot miss.
+const IGNORE_A_MISS: &str = "(selector => {
+    let hasHit = false;
+    const guard = event => {
+        hasHit ||= event.target.closest(selector) !== null;
+        if (!hasHit) {
+            event.preventDefault();
+            event.stopPropagation();
+        }
+    };
+    addEventListener('click', guard, true);
+    window.endGuard = () => {
+        removeEventListener('click', guard, true);
+        return hasHit || document.querySelector(selector)?.tagName === 'OPTION';
+    };
+})(arguments[0])";
+
 pub struct Browser {
     driver: Child,
     agent: ureq::Agent,
@@ -134,9 +152,14 @@ impl Browser {
         });
     }
 
+    /// News can shift the page just as the click is made. One that misses is made again.
     #[track_caller]
     pub fn click(&self, selector: &str) {
-        self.act(selector, "click", json!({}));
+        eventually(&format!("a click hits {selector}"), || {
+            self.evaluate(selector, IGNORE_A_MISS);
+            self.act(selector, "click", json!({}));
+            (self.evaluate(selector, "window.endGuard?.() ?? true") == true).then_some(())
+        });
     }
 
     #[track_caller]

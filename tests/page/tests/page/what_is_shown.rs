@@ -97,7 +97,7 @@ fn a_rescan_in_a_terminal_reaches_the_page() {
 
 #[test]
 fn the_error_of_a_try_goes_with_a_rescan() {
-    let (page, _) = Page::with_fault(Fault::at(LAUNCH, Action::Error(-54)));
+    let (page, _) = Page::with_fault(Fault::at(LAUNCH, Action::Error(-54)).from_call(2));
     page.browser.click(TRY_ALPHA);
     page.browser.shows(ALPHA, "CL_INVALID_WORK_GROUP_SIZE");
     page.disarm();
