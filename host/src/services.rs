@@ -76,7 +76,7 @@ impl PluginServices {
     }
 
     /// Calls `with` on the request's work and the device, which must be present.
-    fn on_checked_work<T>(
+    fn on_named_work<T>(
         &self,
         request: &Request,
         device: &DeviceId,
@@ -140,6 +140,8 @@ impl CheckRecords for PluginServices {
         let listing = &plan.snapshot.listing;
         let mut bars = core.runtime.bars.in_force(listing);
         bars.retain(|bar| bar.work == work.id && bar.revision == work.revision);
+        // A job that can go nowhere else gains nothing by failing sooner.
+        bars.retain(|bar| !bar.is_for_its_build || request.exact_device().is_none());
         devices.retain(|device| !listing.contexts.contains_key(device));
         devices.extend(bars.iter().map(|bar| bar.device.clone()));
         let first_choice = plan.devices.first().map(|device| &device.id);
@@ -147,21 +149,31 @@ impl CheckRecords for PluginServices {
         Ok((devices, in_the_way.map(|bar| bar.reason)))
     }
 
+    fn ran(&self, request: &Request, device: &DeviceId, failure: Option<Error>) -> Result<()> {
+        self.on_named_work(request, device, |all, work, target| match failure {
+            None => all.note_success(work, target),
+            Some(error) if error.kind() == ErrorKind::BuildFailed => {
+                all.note_failed_build(work, target, &error);
+            }
+            Some(_) => {}
+        })
+    }
+
     fn is_due(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<bool> {
         if self.core()?.state.published().inputs.loaded.settings.check_every_job {
             return Ok(true);
         }
-        self.on_checked_work(request, device, |all, work, target| all.is_due(work, target, seconds))
+        self.on_named_work(request, device, |all, work, target| all.is_due(work, target, seconds))
     }
 
     fn matched(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<()> {
-        self.on_checked_work(request, device, |all, work, target| {
+        self.on_named_work(request, device, |all, work, target| {
             all.note_match(work, target, seconds);
         })
     }
 
     fn mismatched(&self, request: &Request, device: &DeviceId) -> Result<Option<Error>> {
-        self.on_checked_work(request, device, Bars::note_mismatch)
+        self.on_named_work(request, device, Bars::note_mismatch)
     }
 }
 

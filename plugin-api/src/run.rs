@@ -132,7 +132,8 @@ impl Services {
         receipts: &mut Receipts,
     ) -> Result<Done<T>> {
         let exact = request.exact_device().is_some();
-        let (mut fell_back, mut passed_over) = (None, Vec::new());
+        let mut fell_back = self.avoid_bars(&mut request)?;
+        let mut passed_over = Vec::new();
         let checked = Checked::No;
         // After a failure, the job may be partly done and its time says nothing.
         let choice = |stopwatch: Option<Arc<dyn Stopwatch>>, passed_over: &Vec<_>| {
@@ -154,11 +155,13 @@ impl Services {
                     let fell_back = fell_back.or_else(|| lease.detour());
                     drop(lease);
                     let choice = choice(stopwatch, &passed_over);
+                    self.note_try(&request, &device, None);
                     return Ok(Done { value, device, fell_back, passed_over, choice, checked });
                 }
                 Err(error) if exact || !is_the_devices(&error) => return Err(error),
                 Err(error) => {
                     tracing::info!(target: "gpuhost", %device, "passing over a device: {error}");
+                    self.note_try(&request, &device, Some(&error));
                     fell_back.get_or_insert_with(|| error.clone());
                     request = request.except(&device);
                     passed_over.push((device, error));

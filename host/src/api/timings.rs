@@ -65,7 +65,8 @@ impl Serialize for DeviceTimings {
 }
 
 /// [Checked work](crate::Services::run_checked) that stays off a device, since its results there did
-/// not pass their check. Or a program that does so for a while, since it keeps ending in a fault.
+/// not pass their check. Or work that does so for a while, since it never builds there, or a program
+/// that keeps ending in a fault.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct BarredWork {

@@ -1,9 +1,10 @@
 //! What an application's work has shown of each device, and what is barred from one: checked work
-//! whose results fail, and programs that keep ending in a fault.
+//! whose results fail, work that never builds, and programs that keep ending in a fault.
 //!
 //! An entry holds only for the revision of the work, and the device and driver, that it was made for.
 
 mod policy;
+mod unbuilt;
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -12,14 +13,15 @@ use gpuhost_plugin_api::{ActionKind, DeviceId, Error, ErrorKind, Result};
 use gpuhost_system::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
-use self::policy::{Countdown, FAULTS_TO_BAR, Trust};
+use self::policy::{Countdown, FAILURES_TO_BAR, Trust};
+use self::unbuilt::Unbuilt;
 use crate::cache::{Cache, Key};
 use crate::contexts::Target;
 use crate::placement::{SizedWork, WorkId};
 use crate::registry::Listing;
 use crate::shared_record::SharedRecord;
 
-const FORMAT: &str = "bars 1";
+const FORMAT: &str = "bars 2";
 /// Past this many entries the oldest goes, which only has its work compared again.
 const MOST_ENTRIES: usize = 1024;
 
@@ -39,6 +41,7 @@ struct Entry {
     driver: Key,
     made_at: SystemTime,
     trust: Trust,
+    unbuilt: Option<Unbuilt>,
 }
 
 /// A work that is barred from a device.
@@ -47,6 +50,8 @@ pub struct Bar {
     pub revision: u64,
     pub device: DeviceId,
     pub reason: Error,
+    /// Whether it only saves the time of a build that would fail.
+    pub is_for_its_build: bool,
 }
 
 impl Bars {
@@ -77,9 +82,13 @@ impl Bars {
                 && let Some(contexts) = listing.contexts.get(device)
                 && contexts.target.driver_key() == entry.driver
             {
-                let reason = reason_for_bar(work, &contexts.target);
+                let is_for_its_build = !entry.trust.is_barred(SystemTime::now());
+                let reason = match &entry.unbuilt {
+                    Some(unbuilt) if is_for_its_build => unbuilt.reason(&work.1),
+                    _ => reason_for_bar(work, &contexts.target),
+                };
                 let (work, device) = (work.clone(), device.clone());
-                bars.push(Bar { work, revision: entry.revision, device, reason });
+                bars.push(Bar { work, revision: entry.revision, device, reason, is_for_its_build });
             }
         }
         bars
@@ -110,6 +119,21 @@ impl Bars {
         trust.is_barred(now).then(|| reason_for_bar(&work.id, target))
     }
 
+    pub fn note_failed_build(&self, work: &SizedWork, target: &Target, error: &Error) {
+        self.change_entry(work, target, |entry| {
+            entry.unbuilt = Some(Unbuilt::after(entry.unbuilt.as_ref(), error));
+        });
+    }
+
+    /// Notes a job that a device has done, which ends a row of failed builds.
+    pub fn note_success(&self, work: &SizedWork, target: &Target) {
+        // The job has read the record as it began, when it looked for bars.
+        let entries = self.entries.last_read();
+        if entries.get(&entry_id(work, target)).is_some_and(|entry| entry.unbuilt.is_some()) {
+            self.change_entry(work, target, |entry| entry.unbuilt = None);
+        }
+    }
+
     /// Fails if a program is barred, and otherwise returns whether faults are held against it.
     pub fn admit_program(&self, program: Key, target: &Target) -> Result<bool> {
         let work = as_work(program);
@@ -117,12 +141,12 @@ impl Bars {
         if trust.is_barred(SystemTime::now()) {
             return Err(reason_for_bar(&work.id, target));
         }
-        Ok(trust.faults > 0)
+        Ok(trust.faults.count > 0)
     }
 
     pub fn note_program_fault(&self, program: Key, target: &Target) {
         let now = SystemTime::now();
-        self.change(&as_work(program), target, |trust| trust.note_fault(now));
+        self.change(&as_work(program), target, |trust| trust.faults.add(now));
     }
 
     pub fn note_program_success(&self, program: Key, target: &Target) {
@@ -154,18 +178,22 @@ impl Bars {
     }
 
     fn change(&self, work: &SizedWork, target: &Target, change: impl Fn(&mut Trust)) -> Trust {
+        self.change_entry(work, target, |entry| change(&mut entry.trust));
+        self.trust(work, target)
+    }
+
+    fn change_entry(&self, work: &SizedWork, target: &Target, change: impl Fn(&mut Entry)) {
         self.entries.update(|entries| {
             let id = entry_id(work, target);
             let known = entries.remove(&id).filter(|entry| entry.is_for(work, target));
             let mut entry = known.unwrap_or_else(|| Entry::new(work, target));
-            change(&mut entry.trust);
+            change(&mut entry);
             if entries.len() >= MOST_ENTRIES {
                 let oldest = entries.values().map(|entry| entry.made_at).min();
                 entries.retain(|_, entry| Some(entry.made_at) != oldest);
             }
             entries.insert(id, entry);
         });
-        self.trust(work, target)
     }
 }
 
@@ -176,11 +204,12 @@ impl Entry {
             driver: target.driver_key(),
             made_at: SystemTime::now(),
             trust: Trust::default(),
+            unbuilt: None,
         }
     }
 
     fn is_barred(&self) -> bool {
-        self.trust.is_barred(SystemTime::now())
+        self.trust.is_barred(SystemTime::now()) || self.unbuilt.as_ref().is_some_and(Unbuilt::bars)
     }
 
     fn is_for(&self, work: &SizedWork, target: &Target) -> bool {
@@ -207,7 +236,7 @@ fn reason_for_bar((owner, name): &WorkId, target: &Target) -> Error {
     let device = target.name();
     if owner == PROGRAM_OWNER {
         let message =
-            format!("{name} is barred from {device} after {FAULTS_TO_BAR} faults in a row");
+            format!("{name} is barred from {device} after {FAILURES_TO_BAR} faults in a row");
         // `Crashed` is a kind for which `run` goes on elsewhere.
         return Error::new(ErrorKind::Crashed, message)
             .with_advice(

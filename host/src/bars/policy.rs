@@ -17,8 +17,8 @@ const MUCH_LARGER: u64 = 4;
 /// A second mismatch within this time bars the work. A lone one is forgotten after it.
 const MISMATCH_COUNTS_FOR: Duration = Duration::from_secs(24 * 3600);
 
-/// This many faults in a row bar a program, until its next retry.
-pub const FAULTS_TO_BAR: u32 = 3;
+/// This many faults in a row bar a program, and this many failed builds a work, until its next retry.
+pub const FAILURES_TO_BAR: u32 = 3;
 
 type Seconds = f64;
 
@@ -33,10 +33,29 @@ pub struct Trust {
     comparison_time: Seconds,
     mismatched_at: Option<SystemTime>,
     has_mismatched_twice: bool,
-    /// How many faults in a row it was in use at.
-    pub faults: u32,
-    /// When it may be tried again after those.
+    /// The faults that it was in use at.
+    pub faults: Failures,
+}
+
+/// Failures in a row. They may be the moment's, so the bar that they lead to expires.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Failures {
+    pub count: u32,
+    /// When the next try is allowed.
     retry: Option<Retry>,
+}
+
+impl Failures {
+    pub fn add(&mut self, now: SystemTime) {
+        self.count = self.count.saturating_add(1);
+        if self.count >= FAILURES_TO_BAR {
+            self.retry = Some(Retry::after(self.retry, now));
+        }
+    }
+
+    pub fn bar_at(&self, now: SystemTime) -> bool {
+        self.retry.is_some_and(|retry| !retry.is_due(now))
+    }
 }
 
 impl Trust {
@@ -62,16 +81,9 @@ impl Trust {
         self.matches = 0;
     }
 
-    pub fn note_fault(&mut self, now: SystemTime) {
-        self.faults = self.faults.saturating_add(1);
-        if self.faults >= FAULTS_TO_BAR {
-            self.retry = Some(Retry::after(self.retry, now));
-        }
-    }
-
-    /// A fault may have been the moment's, so its bar expires. Wrong results are not tried again.
+    /// Wrong results are not tried again.
     pub fn is_barred(&self, now: SystemTime) -> bool {
-        self.has_mismatched_twice || self.retry.is_some_and(|retry| !retry.is_due(now))
+        self.has_mismatched_twice || self.faults.bar_at(now)
     }
 
     fn gap(&self) -> f64 {
@@ -180,7 +192,7 @@ mod tests {
         let second = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
         let mut trust = Trust::default();
         let barred_seconds = [(); 5].map(|()| {
-            trust.note_fault(second(0));
+            trust.faults.add(second(0));
             (0..).take_while(|&time| trust.is_barred(second(time))).count()
         });
         assert_eq!(barred_seconds, [0, 0, 10, 40, 160]);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use gpuhost_plugin_api::backend::{Built, Command, Compilation, Description, Reply};
 use gpuhost_plugin_api::wire::BuildOutcome;
@@ -14,7 +14,7 @@ use super::accounts::CallKind;
 use super::connection::{Connection, Held};
 use super::suspects::KnownProgram;
 use crate::cache::{Key, Section};
-use crate::drivers::environment;
+use crate::drivers::Environment;
 use crate::runtime::Runtime;
 use crate::workers::unexpected_report;
 
@@ -29,21 +29,29 @@ pub struct Programs {
     runtime: Arc<Runtime>,
     target: Arc<Target>,
     connection: Arc<Connection>,
-    /// Of the variables that the worker starts with, whatever the application sets later.
-    environment: Key,
+    /// The variables that the worker starts with, whatever the application sets later.
+    environment: Environment,
+    /// Worked out at the first build.
+    environment_key: OnceLock<Key>,
     kept: Mutex<HashMap<Key, Loaded>>,
 }
 
 impl Programs {
     pub fn new(runtime: Arc<Runtime>, target: Arc<Target>, connection: Arc<Connection>) -> Self {
-        let environment = environment::key(&target.named.driver, false);
-        Programs { runtime, target, connection, environment, kept: Mutex::default() }
+        let environment =
+            Environment::now(&runtime.cache, &target.named.plugin, &target.named.driver);
+        let (environment_key, kept) = Default::default();
+        Programs { runtime, target, connection, environment, environment_key, kept }
     }
 
     pub fn build(&self, source: &Source) -> Result<Loaded> {
-        let Programs { runtime, target, connection, environment, .. } = self;
+        let Programs { runtime, target, connection, .. } = self;
+        let environment = self.environment_key.get_or_init(|| {
+            self.environment.compare();
+            self.environment.key()
+        });
         let source = target.named.plugin.backend()?.prepare(source)?;
-        let (device, plugin) = (&target.raw, &target.named.plugin.file);
+        let device = &target.raw;
         // Nothing here tells one card from its twin, so they share the entry.
         let model = (
             &device.name,
@@ -53,7 +61,7 @@ impl Programs {
             &device.driver_version,
             &device.extensions,
         );
-        let key = Key::of(&(&source, model, target.verdict.fingerprint, plugin.key(), environment));
+        let key = Key::of(&(&source, model, target.verdict.fingerprint, environment));
 
         if let Some((program, outcome)) = self.kept.lock().get(&key).cloned() {
             return Ok((program, BuildOutcome { cached: true, ..outcome }));

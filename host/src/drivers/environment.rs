@@ -1,46 +1,169 @@
 //! Which environment variables a verdict or a compiled program depends on.
 //!
-//! Vendors' variables share no prefix, and some drivers read the whole environment, so all count
-//! but those that are known to differ between a user's terminals and jobs without mattering.
+//! Launchers set variables that differ at each start, and no list of them could be complete. So a
+//! variable counts only if the driver can read it, which its libraries show. Two environments that
+//! differ in nothing else share one key.
+//!
+//! Searching libraries is slow. It is done only for a variable that differs, and only once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
 
 use gpuhost_plugin_api::backend::Driver;
+use serde::{Deserialize, Serialize};
 
-use crate::cache::Key;
+use super::files::{self, FileState};
+use super::mentions::mentioned_in;
+use crate::cache::{Cache, Key};
+use crate::plugins::Running;
+use crate::shared_record::SharedRecord;
 
-/// Names, and with a final `*` prefixes.
-const IRRELEVANT: &str = "GPUHOST* \
-    _ PWD OLDPWD SHLVL SHELL PS1 PS2 PS4 PROMPT* HIST* BASH_* ZSH_* ZDOTDIR fish_* __fish* LINES \
-    COLUMNS LS_COLORS LESS* PAGER EDITOR VISUAL MAIL NO_COLOR CLICOLOR* FORCE_COLOR RANDOM \
-    STARSHIP_* ATUIN_* DIRENV_* P9K_* _P9K_* POSH_* MCFLY_* FZF_* \
-    TERM* COLORTERM COLORFGBG WINDOW WINDOWID WINDOWPATH TTY GPG_* STY TMUX* ZELLIJ* VTE_* \
-    GNOME_* KONSOLE_* KDE_* SHELL_SESSION_ID KITTY_* ALACRITTY_* WEZTERM_* GHOSTTY_* TILIX_* ITERM_* \
-    WT_* WSL_INTEROP VSCODE_* GIT_* INSIDE_EMACS NVIM* VIM* JPY_* \
-    SSH_* MOSH_* SUDO_* XAUTHORITY DISPLAY WAYLAND_DISPLAY DBUS_* SESSION_MANAGER XDG_SESSION_* \
-    XDG_SEAT* XDG_VTNR XDG_RUNTIME_DIR XDG_ACTIVATION_TOKEN DESKTOP_* GIO_LAUNCHED_* KRB5CCNAME \
-    INVOCATION_ID JOURNAL_STREAM SYSTEMD_* MANAGERPID* MEMORY_PRESSURE_* NOTIFY_SOCKET \
-    TMPDIR TMP TEMP HOSTNAME HOST ENVIRONMENT \
-    SLURM* SRUN_* SBATCH_* SALLOC_* PBS_* SGE_* JOB_* LSB_* LSF_* LS_* _CONDOR_* FLUX_* \
-    AWS_BATCH_* PARALLEL_* PMI_* PMIX_* OMPI_* MPI_LOCAL* RANK LOCAL_RANK \
-    SESSIONNAME CLIENTNAME LOGONSERVER PSModulePath PSExecution* POWERSHELL_* ConEmu* EFC_* =* \
-    CARGO* RUST_LOG RUST_BACKTRACE NEXTEST* PYTEST_* MAKEFLAGS MAKELEVEL MFLAGS GITHUB_* CI_*";
+/// Names, and with a final `*` prefixes, that the system's own libraries mention, and that say
+/// nothing about a device or a compiled program.
+const NEVER_COUNTED: &str = "GPUHOST* _ PWD OLDPWD OWD SHLVL SHELL EDITOR PAGER RANDOM RANK \
+    TERM* COLORTERM TTY STY LINES COLUMNS WINDOW DISPLAY WAYLAND_DISPLAY XAUTHORITY XDG_RUNTIME_DIR \
+    TMPDIR TMP TEMP HOST HOSTNAME SESSIONNAME CLIENTNAME =*";
+/// Past these the oldest environment goes, and all answers do.
+const MOST_ENVIRONMENTS: usize = 16;
+const MOST_ANSWERS: usize = 4096;
 
-/// The key of the variables that a worker for `driver` would have now. `with_masks` includes those
-/// that only choose among cards.
-pub fn key(driver: &Driver, with_masks: bool) -> Key {
-    let irrelevant: Vec<_> = IRRELEVANT.split(' ').collect();
-    let matters = |name: &str| {
-        let starts_with = |prefixes: &[String]| prefixes.iter().any(|it| name.starts_with(it));
-        let is_named =
-            |it: &&str| it.strip_suffix('*').map_or(*it == name, |it| name.starts_with(it));
-        match starts_with(&driver.mask_variables) {
-            _ if driver.environment.contains_key(name) => false,
-            true => with_masks,
-            false => starts_with(&driver.watched_variables) || !irrelevant.iter().any(is_named),
+/// A hash of each variable's value, since values may be secrets.
+type Variables = BTreeMap<String, u64>;
+
+/// The variables that a worker for one driver would have had when this was made.
+pub struct Environment {
+    variables: Variables,
+    /// Of the variables that only choose among cards.
+    pub masks: Key,
+    /// Of the back end, the driver, and the libraries that the library path offers.
+    setting: Key,
+    /// Prefixes of the variables that the back end says are read.
+    watched: Vec<String>,
+    learned: SharedRecord<Learned>,
+}
+
+/// What is known of one driver.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Learned {
+    /// The files that it has loaded, as they were.
+    files: BTreeMap<PathBuf, FileState>,
+    /// Whether those mention a variable.
+    is_read: BTreeMap<String, bool>,
+    /// Those that it has been verified in, the oldest first.
+    environments: Vec<Variables>,
+}
+
+impl Environment {
+    pub fn now(cache: &Cache, plugin: &Running, driver: &Driver) -> Self {
+        let (mut variables, mut masks) = (Variables::new(), Variables::new());
+        for (name, value) in std::env::vars_os() {
+            let name = name.to_string_lossy().into_owned();
+            if driver.environment.contains_key(&name) || files::is_a_search_path(&name) {
+                continue;
+            }
+            let mut hasher = DefaultHasher::new();
+            value.hash(&mut hasher);
+            if has_prefix(&name, &driver.mask_variables) {
+                masks.insert(name, hasher.finish());
+            } else if has_prefix(&name, &driver.watched_variables) || !is_never_counted(&name) {
+                variables.insert(name, hasher.finish());
+            }
         }
-    };
-    let variables: BTreeMap<_, _> =
-        std::env::vars_os().filter(|(name, _)| matters(&name.to_string_lossy())).collect();
-    Key::of(&variables)
+        let setting = Key::of(&(plugin.file.key(), &driver.library, files::offered_libraries()));
+        Environment {
+            variables,
+            masks: Key::of(&masks),
+            setting,
+            watched: driver.watched_variables.clone(),
+            learned: SharedRecord::new(cache.clone(), &format!("variables {}", setting.to_hex())),
+        }
+    }
+
+    /// The key that it shares with every environment that the driver is known not to tell from it.
+    pub fn key(&self) -> Key {
+        let learned = self.learned.read();
+        Key::of(&(self.setting, self.twin_in(&learned).unwrap_or(&self.variables)))
+    }
+
+    /// Finds out whether the driver reads the variables in which this differs from known
+    /// environments. It may take a fraction of a second.
+    pub fn compare(&self) {
+        let learned = self.learned.read();
+        if self.twin_in(&learned).is_some() {
+            return;
+        }
+        let mut questions = BTreeSet::new();
+        for known in &learned.environments {
+            let names = || differences(known, &self.variables);
+            if names().all(|name| self.is_read(&learned, name) != Some(true)) {
+                questions.extend(names().filter(|name| self.is_read(&learned, name).is_none()));
+            }
+        }
+        if questions.is_empty() {
+            return;
+        }
+        let mentioned = mentioned_in(learned.files.keys().map(|it| files::locate(it)), &questions);
+        self.learned.update(|latest| {
+            if latest.is_read.len() > MOST_ANSWERS {
+                latest.is_read.clear();
+            }
+            if latest.files == learned.files {
+                let answers = questions.iter().map(|&name| (name.into(), mentioned.contains(name)));
+                latest.is_read.extend(answers);
+            }
+        });
+    }
+
+    /// Notes that the driver has been verified in this environment, and has loaded these files.
+    pub fn note_verified(&self, loaded: &BTreeMap<PathBuf, FileState>) {
+        self.learned.update(|learned| {
+            // Which libraries a driver loads can depend on its variables, so earlier ones stay.
+            let mut files = learned.files.clone();
+            files.retain(|path, state| FileState::of(path) == *state);
+            files.extend(loaded.clone());
+            files.retain(|path, _| files::locate(path).is_file());
+            if files != learned.files {
+                learned.files = files;
+                learned.is_read.clear();
+            }
+            if self.twin_in(learned).is_none() {
+                if learned.environments.len() == MOST_ENVIRONMENTS {
+                    learned.environments.remove(0);
+                }
+                learned.environments.push(self.variables.clone());
+            }
+        });
+    }
+
+    /// The first known environment that differs only in variables that are known to be unread.
+    fn twin_in<'a>(&self, learned: &'a Learned) -> Option<&'a Variables> {
+        let is_unread = |name: &str| self.is_read(learned, name) == Some(false);
+        learned.environments.iter().find(|known| differences(known, &self.variables).all(is_unread))
+    }
+
+    /// `None` if that has not been looked into.
+    fn is_read(&self, learned: &Learned, name: &str) -> Option<bool> {
+        if has_prefix(name, &self.watched) {
+            return Some(true);
+        }
+        learned.is_read.get(name).copied()
+    }
+}
+
+/// The names that only one of the two has, or that have different values.
+fn differences<'a>(one: &'a Variables, other: &'a Variables) -> impl Iterator<Item = &'a str> {
+    let names = one.keys().chain(other.keys()).map(String::as_str);
+    names.filter(|&name| one.get(name) != other.get(name))
+}
+
+fn has_prefix(name: &str, prefixes: &[String]) -> bool {
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+fn is_never_counted(name: &str) -> bool {
+    NEVER_COUNTED.split(' ').any(|listed| match listed.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix),
+        None => name == listed,
+    })
 }

@@ -1,6 +1,8 @@
 //! Verifying drivers in workers, and remembering the verdicts.
 
-pub mod environment;
+mod environment;
+mod files;
+mod mentions;
 mod retry;
 pub mod store;
 mod verdict;
@@ -13,10 +15,11 @@ use gpuhost_plugin_api::{ActionKind, DeviceInfo, Error, ErrorKind};
 use gpuhost_settings::{Candidate, DenyRule, Settings};
 use gpuhost_system::identity;
 
+pub use self::environment::Environment;
 pub use self::retry::Retry;
 pub use self::verdict::DriverVerdict;
 pub use self::verification::verify;
-use crate::cache::Key;
+use crate::cache::{Cache, Key};
 use crate::plugins::Running;
 use crate::text::clean;
 
@@ -25,15 +28,22 @@ use crate::text::clean;
 pub struct NamedDriver {
     pub plugin: Arc<Running>,
     pub driver: Driver,
-    /// Of what its verdict depends on besides files.
-    pub key: Key,
+    environment: Arc<Environment>,
+    /// Of what its verdict depends on besides files and ordinary variables.
+    circumstances: Key,
 }
 
 impl NamedDriver {
-    pub fn new(plugin: Arc<Running>, driver: Driver) -> Self {
-        let (file, variables) = (plugin.file.key(), environment::key(&driver, true));
-        let key = Key::of(&(file, &driver, variables, identity::groups(), identity::boot_id()));
-        NamedDriver { key, plugin, driver }
+    pub fn new(cache: &Cache, plugin: Arc<Running>, driver: Driver) -> Self {
+        let environment = Arc::new(Environment::now(cache, &plugin, &driver));
+        let process = (identity::groups(), identity::boot_id());
+        let circumstances = Key::of(&(&driver, environment.masks, process));
+        NamedDriver { plugin, driver, environment, circumstances }
+    }
+
+    /// Of all that its verdict depends on besides files.
+    fn key(&self) -> Key {
+        Key::of(&(self.circumstances, self.environment.key()))
     }
 
     /// Its name, made fit to show.

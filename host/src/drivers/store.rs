@@ -1,14 +1,15 @@
 //! Which verdicts the cache keeps, who believes them, and for how long.
 //!
 //! A success holds for all of the user's applications. A failure may be the moment's or the
-//! process's fault, so only processes with the same limits believe it, and it is tried again.
+//! process's fault, so only processes with the same limits and search paths believe it, and
+//! it is tried again.
 
 use std::time::SystemTime;
 
 use gpuhost_plugin_api::ErrorKind;
 use gpuhost_settings::Settings;
 
-use super::{DriverVerdict, NamedDriver, Retry};
+use super::{DriverVerdict, NamedDriver, Retry, files};
 use crate::cache::{Cache, Key, SMALL_SECTION, Section};
 use crate::history::Fault;
 use crate::runtime::Runtime;
@@ -44,7 +45,7 @@ pub fn remembered(cache: &Cache, driver: &NamedDriver, settings: &Settings) -> O
     let read = |key| {
         cache.read::<DriverVerdict>(Section::Verdicts, key).filter(|it| it.holds(driver, settings))
     };
-    read(driver.key).map(|success| (success, None)).or_else(|| {
+    read(driver.key()).map(|success| (success, None)).or_else(|| {
         let key = failure_key(driver, settings);
         let long_ago = || Retry::after(None, SystemTime::UNIX_EPOCH);
         Some((read(key)?, Some(cache.read(Section::Retries, key).unwrap_or_else(long_ago))))
@@ -59,7 +60,8 @@ pub fn verified(
     occasion: Occasion,
 ) -> Outcome {
     let (cache, timeout) = (&runtime.cache, settings.verify_timeout);
-    let _lock = cache.lock(Section::Verdicts, driver.key, timeout.saturating_mul(2));
+    let _lock = cache.lock(Section::Verdicts, driver.circumstances, timeout.saturating_mul(2));
+    driver.environment.compare();
     let is_believed = |(_, retry): &Outcome| match occasion {
         Occasion::Unknown | Occasion::Change => true,
         Occasion::Rescan => false,
@@ -68,10 +70,9 @@ pub fn verified(
     if let Some(outcome) = remembered(cache, driver, settings).filter(is_believed) {
         return outcome;
     }
-    let failure_key = failure_key(driver, settings);
     let schedule = || {
         let retry = occasion.next_retry();
-        cache.write(Section::Retries, failure_key, &retry, SMALL_SECTION);
+        cache.write(Section::Retries, failure_key(driver, settings), &retry, SMALL_SECTION);
         retry
     };
     // A retry counts even if this process ends before it does.
@@ -81,18 +82,20 @@ pub fn verified(
 
     let verdict =
         super::verify(&runtime.workers, driver, timeout, |it| driver.denial(settings, Some(it)));
+    driver.environment.note_verified(&verdict.inputs);
+    let failure_key = failure_key(driver, settings);
     let has = |kinds: &[ErrorKind]| verdict.failures().find(|it| kinds.contains(&it.kind()));
     if let Some(fault) = has(&[ErrorKind::Crashed, ErrorKind::Hung, ErrorKind::WrongAnswer]) {
         let fault = Fault::now(&runtime.application, &driver.driver.name, None, fault);
         runtime.history.update(|history| history.add(fault.clone()));
     }
     if verdict.failures().all(|failure| failure.kind() == ErrorKind::Denied) {
-        cache.write(Section::Verdicts, driver.key, &verdict, SMALL_SECTION);
+        cache.write(Section::Verdicts, driver.key(), &verdict, SMALL_SECTION);
         cache.remove(Section::Verdicts, failure_key);
         return (verdict, None);
     }
     if matches!(occasion, Occasion::Rescan) {
-        cache.remove(Section::Verdicts, driver.key);
+        cache.remove(Section::Verdicts, driver.key());
     }
     // A panic in `verify` is the plugin's fault, and says nothing of the driver.
     if verdict.is_transient() || has(&[ErrorKind::Plugin, ErrorKind::Panicked]).is_some() {
@@ -105,7 +108,7 @@ pub fn verified(
 
 /// Has the next process verify the driver again.
 pub fn forget(cache: &Cache, driver: &NamedDriver, settings: &Settings) {
-    cache.remove(Section::Verdicts, driver.key);
+    cache.remove(Section::Verdicts, driver.key());
     cache.remove(Section::Verdicts, failure_key(driver, settings));
 }
 
@@ -115,7 +118,7 @@ pub fn forget_others<'a>(
     drivers: impl Iterator<Item = &'a NamedDriver>,
     settings: &Settings,
 ) {
-    let keys = drivers.flat_map(|driver| [driver.key, failure_key(driver, settings)]);
+    let keys = drivers.flat_map(|driver| [driver.key(), failure_key(driver, settings)]);
     let own: Vec<_> = keys.map(|key| cache.path(Section::Verdicts, key)).collect();
     let others =
         cache.records(Section::Verdicts).into_iter().filter(|(.., path)| !own.contains(path));
@@ -123,5 +126,6 @@ pub fn forget_others<'a>(
 }
 
 fn failure_key(driver: &NamedDriver, settings: &Settings) -> Key {
-    Key::of(&(driver.key, gpuhost_system::identity::limits(), settings.verify_timeout))
+    let process = (gpuhost_system::identity::limits(), files::search_paths());
+    Key::of(&(driver.key(), process, settings.verify_timeout))
 }

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use gpuhost_plugin_api::backend::{Command, Findings, Verdict};
 use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind};
 use gpuhost_settings::Settings;
-use gpuhost_system::files::Stamp;
 use serde::{Deserialize, Serialize};
 
 use super::NamedDriver;
+use super::files::FileState;
 use crate::cache::Key;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,11 +22,11 @@ pub struct DriverVerdict {
     /// are keyed by it, since an update need not change the driver's version.
     pub fingerprint: Key,
     /// Those libraries, as they were.
-    pub(super) libraries: Vec<(PathBuf, Option<Stamp>)>,
+    pub(super) libraries: Vec<(PathBuf, FileState)>,
     /// What each device that has one is sent when a context opens, by its place in `devices`.
     pub(super) known_answers: BTreeMap<usize, Vec<u8>>,
     /// The files that it depends on, as they were.
-    pub(super) inputs: BTreeMap<PathBuf, Option<Stamp>>,
+    pub(super) inputs: BTreeMap<PathBuf, FileState>,
 }
 
 impl DriverVerdict {
@@ -57,12 +57,12 @@ impl DriverVerdict {
     }
 
     pub fn has_same_inputs(&self) -> bool {
-        self.inputs.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
+        self.inputs.iter().all(|(path, state)| FileState::of(path) == *state)
     }
 
     /// Whether the driver's libraries are still the ones that were verified.
     pub fn has_same_libraries(&self) -> bool {
-        self.libraries.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
+        self.libraries.iter().all(|(path, state)| FileState::of(path) == *state)
     }
 
     /// The first command of each context on a device, if its back end has one.
@@ -85,7 +85,7 @@ impl DriverVerdict {
 
     pub(super) fn depend_on(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         for path in paths {
-            self.inputs.entry(path).or_insert_with_key(|path| Stamp::of(path));
+            self.inputs.entry(path).or_insert_with_key(|path| FileState::of(path));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a back end's `verify` in a worker, and makes a verdict of however that ends.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use gpuhost_plugin_api::backend::{Findings, Verdict};
@@ -9,7 +9,7 @@ use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, Result};
 use gpuhost_system::{Deadline, process};
 use gpuhost_worker::protocol::{Report, Task};
 
-use super::{DriverVerdict, NamedDriver};
+use super::{DriverVerdict, NamedDriver, files};
 use crate::cache::Key;
 use crate::text::clean;
 use crate::workers::{Workers, unexpected_report};
@@ -96,6 +96,7 @@ impl Verification<'_> {
         loop {
             let report = worker.receive(&mut deadline, &doing)?;
             let libraries = process::libraries(worker.pid());
+            let libraries: BTreeSet<_> = libraries.into_iter().map(files::lasting_name).collect();
             self.verdict.depend_on(libraries.iter().cloned());
             match report {
                 Report::Stage(stage) => {
@@ -113,10 +114,10 @@ impl Verification<'_> {
                 }
                 Report::Listed(devices) if !*in_check => {
                     if !std::mem::replace(listed, true) {
-                        let stamps: Vec<_> =
+                        let states: Vec<_> =
                             libraries.iter().map(|path| self.verdict.inputs[path]).collect();
-                        self.verdict.fingerprint = Key::of(&stamps);
-                        self.verdict.libraries = libraries.into_iter().zip(stamps).collect();
+                        self.verdict.fingerprint = Key::of(&states);
+                        self.verdict.libraries = libraries.into_iter().zip(states).collect();
                         self.take_listing(&devices, skip);
                     }
                     worker.send(&self.places_in(&devices)?, None)?;

@@ -63,10 +63,11 @@ impl Job {
             let Some(profile) = timings.devices.get_mut(&self.device) else { return };
             start_up.into_iter().for_each(|time| profile.add_start_up(time));
             let work = timings.work(id, *revision);
-            work.account.add(self.basis, *size, total);
+            let mut circumstances = work.account.add(self.basis, *size, total);
+            circumstances.may_compile = !self.device.is_software();
             let sample = Sample { size: *size, time: total - start_up.unwrap_or(0.0) };
             let curve = work.curves.entry(self.device.clone()).or_default();
-            curve.add(sample, work.account.jobs, !self.device.is_software());
+            curve.add(sample, circumstances);
         });
         self.reason.clone()
     }

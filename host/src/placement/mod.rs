@@ -1,6 +1,7 @@
 //! Sends named work where it will finish first: joins the policy to devices, leases and the clock.
 
 mod curve;
+mod forecast;
 mod job;
 mod learner;
 mod policy;
@@ -17,10 +18,11 @@ use gpuhost_plugin_api::{DeviceId, DeviceKind, Error, ErrorKind, Lease, Request,
 use gpuhost_settings::{Choice, Settings};
 
 use self::curve::{Curve, Seconds};
+use self::forecast::Candidate;
 pub use self::job::SizedWork;
 use self::job::{Booked, Job};
 pub use self::learner::Learner;
-use self::policy::{Basis, Candidate, Decision, decide};
+use self::policy::{Basis, Decision, decide};
 use self::reason::{Place, reason};
 use self::timings::Profile;
 pub use self::timings::{Timings, Work, WorkId};
@@ -207,6 +209,7 @@ impl Placing<'_> {
             let candidate = |(device, &is_warm): (&Device, &bool)| Candidate {
                 curve: curves.get(&device.id).unwrap_or(Curve::UNMEASURED),
                 usual_speed: usual_speed(device),
+                peak_speed: peak_speed(device),
                 delay: wait(device)
                     + if counts_start_up && !is_warm { start_up(device) } else { 0.0 },
             };
@@ -306,6 +309,16 @@ fn usual_speed(device: &Device) -> f64 {
         _ if device.info.integrated => 4.0,
         _ => 16.0,
     }
+}
+
+/// How many times as fast as software a device can be at most, unless it is software itself.
+fn peak_speed(device: &Device) -> Option<f64> {
+    const GFLOPS_OF_A_CORE: f64 = 50.0;
+    let by_hardware = match device.info.estimated_gflops {
+        0 => f64::INFINITY,
+        gflops => gflops as f64 / GFLOPS_OF_A_CORE,
+    };
+    (!device.id.is_software()).then_some(by_hardware.max(usual_speed(device)))
 }
 
 /// A wait of `time`, unless the caller has set a shorter one.

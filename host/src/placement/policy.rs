@@ -1,36 +1,28 @@
 //! Where a job should go. A pure function of what each candidate has taken before.
 //!
-//! The *safe* candidate is the one whose upper bound is lowest. Another gets the job as a *trial* if
-//! it may be faster, or has not been measured for long, and if what that may lose can be afforded.
+//! The *safe* candidate is the one that has proved fastest. Another gets the job as a *trial* if it
+//! may be faster, or has not been measured for long. Trials are paid for from an [`Account`], so they
+//! never lose more than a small share of the time.
 
 use serde::{Deserialize, Serialize};
 
-use super::curve::{Bounds, Curve, JobNumber, NOISE, Sample, Seconds};
+use super::curve::{Circumstances, Curve, JobNumber, Seconds};
+use super::forecast::{Candidate, Forecast, forecasts};
 
-/// The most that a job of no size is taken to need in software. It grows with a device's speed,
-/// since a wide device takes as long for a small job as for one that fills it.
-const FIXED: Seconds = 0.005;
-/// A candidate is not tried for a smaller gain than this.
+/// A candidate that would gain less than this at best is only measured again now and then.
 const WORTH_TRYING: f64 = 0.8;
-/// What a trial of a candidate that may be faster can always be expected to lose.
+/// What trials may lose before the work has earned anything.
 const ALLOWANCE: Seconds = 0.3;
 /// The share of all time that further trials may lose.
 const TRIAL_SHARE: f64 = 0.04;
-/// At worst, a candidate is this many times as slow as devices of its kind usually are.
-const SURPRISE: f64 = 20.0;
 /// Even at worst, no trial takes this much longer than twice the safe candidate's time.
 pub const LARGEST_LOSS: Seconds = 30.0;
-/// A candidate that is known to be slower is not measured again for at least this many jobs.
-const RECHECK_AFTER: f64 = 16.0;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Candidate<'a> {
-    pub curve: &'a Curve,
-    /// How fast its kind usually is, against software.
-    pub usual_speed: f64,
-    /// Its start-up, and the wait until it is free.
-    pub delay: Seconds,
-}
+/// A slower candidate is measured again after this many jobs, and twice as many each time it loses.
+const RECHECK_AFTER: JobNumber = 16;
+const MOST_DOUBLINGS: u32 = 8;
+/// Once a work has had a few jobs, one that is this short tries a candidate that has had none.
+const SHORT_JOB: Seconds = 1.0;
+const FEW_JOBS: JobNumber = 3;
 
 /// What one kind of work has done so far.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +30,8 @@ pub struct Account {
     pub jobs: JobNumber,
     /// What trials may lose, for each range of sizes, or those of small jobs would use it all.
     credits: [Seconds; 32],
+    /// What trials have lost beyond that.
+    debt: Seconds,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,15 +53,40 @@ pub struct Decision {
 }
 
 impl Account {
-    /// Notes a job that took `time` in all.
-    pub fn add(&mut self, basis: Basis, size: f64, time: Seconds) {
+    /// Notes a job that took `time` in all, and returns what its curve needs to know of it.
+    pub fn add(&mut self, basis: Basis, size: f64, time: Seconds) -> Circumstances {
         self.jobs += 1;
-        let change = match basis {
-            Basis::Trial(safe) if time > safe => safe - time,
-            _ => TRIAL_SHARE * time,
-        };
         let credit = &mut self.credits[range_of(size)];
-        *credit = (*credit + change).clamp(-LARGEST_LOSS, LARGEST_LOSS);
+        let loss = match basis {
+            Basis::Trial(safe_time) => time - safe_time,
+            _ => 0.0,
+        };
+        if loss > 0.0 {
+            let paid = loss.min(*credit);
+            *credit -= paid;
+            self.debt += loss - paid;
+        } else {
+            *credit += TRIAL_SHARE * time;
+            // What a trial gains pays off what earlier ones have lost.
+            self.debt = (self.debt + loss).max(0.0);
+        }
+        Circumstances { job: self.jobs, may_compile: false, is_a_lost_trial: loss > 0.0 }
+    }
+
+    /// Whether a candidate other than the safe one is due a job of this size, and that can be afforded.
+    fn allows_trial(&self, other: &Forecast, safe_time: Seconds, size: f64) -> bool {
+        let own_credit = self.credits[range_of(size)];
+        let balance = self.credits.iter().sum::<Seconds>() - self.debt;
+        // A first trial is needed only once, and can gain most.
+        let budget = if other.measured_at.is_none() { 5.0 * balance.max(0.0) } else { balance };
+        let may_win = other.at_best < WORTH_TRYING * safe_time;
+        if may_win && other.likely - safe_time <= own_credit.max(ALLOWANCE + budget) {
+            return true;
+        }
+        // It seems slower, but machines change, and its timings may be of a bad spell.
+        let age = self.jobs.saturating_sub(other.measured_at.unwrap_or(0));
+        let gap = RECHECK_AFTER << other.lost_trials.min(MOST_DOUBLINGS);
+        age >= gap && other.recheck - safe_time <= own_credit
     }
 }
 
@@ -78,65 +97,34 @@ fn range_of(size: f64) -> usize {
 
 /// Chooses among `candidates`, which are ranked, for a job of this size.
 pub fn decide(candidates: &[Candidate<'_>], size: f64, account: &Account) -> Decision {
-    let bounds: Vec<Bounds> =
-        candidates.iter().map(|it| it.curve.bounds(size, FIXED * it.usual_speed)).collect();
-    let at_most = |index: usize| bounds[index].high + candidates[index].delay;
-    let safe = (0..candidates.len()).min_by(|&a, &b| at_most(a).total_cmp(&at_most(b)));
-    let Some(safe) = safe.filter(|&it| at_most(it).is_finite()) else {
-        return Decision {
-            chosen: 0,
-            basis: Basis::Unmeasured,
-            expected: vec![None; bounds.len()],
-        };
+    let Some((forecasts, safe)) = forecasts(candidates, size) else {
+        let expected = vec![None; candidates.len()];
+        return Decision { chosen: 0, basis: Basis::Unmeasured, expected };
     };
-    let safe_time = at_most(safe);
-    // When a candidate finishes if it is `slowness` times as slow as its kind usually is.
-    let by_kind = |index: usize, slowness: f64| {
-        let usual =
-            bounds[safe].high * candidates[safe].usual_speed / candidates[index].usual_speed;
-        bounds[index].low + usual * slowness
-    };
-    let likely = |index: usize| {
-        let Bounds { low, high, largest, measured_at, .. } = bounds[index];
-        // One that has been measured and is not the safe one has given reason for doubt.
-        let by_kind = by_kind(index, if measured_at.is_some() { SURPRISE.sqrt() } else { 1.0 });
-        let growth = |from: Sample| bounds[safe].high / candidates[safe].curve.at_most(from.size);
-        let in_step = largest.filter(|_| index != safe).map_or(high, |it| it.time * growth(it));
-        let time = if index == safe { high } else { by_kind.min(in_step).clamp(low, high) };
-        time + candidates[index].delay
-    };
-    let worst = |index: usize| {
-        let Bounds { high, largest, .. } = bounds[index];
-        let if_quadratic = largest.map_or(high, |it| high.max(it.time * (size / it.size).powi(2)));
-        by_kind(index, SURPRISE).min(NOISE * if_quadratic) + candidates[index].delay
-    };
-    let deserves_trial = |&index: &usize| {
-        let (Bounds { low, measured_at, is_confirmed, .. }, likely) =
-            (bounds[index], likely(index));
-        let may_win = low + candidates[index].delay < WORTH_TRYING * safe_time;
-        let age = account.jobs.saturating_sub(measured_at.unwrap_or(0));
-        let (loss, credit) = (likely - safe_time, account.credits[range_of(size)]);
-        let all_credit = || account.credits.iter().sum::<f64>().max(0.0);
-        let is_affordable = || match (may_win, measured_at) {
-            // A first trial is needed only once, and can gain most.
-            (true, None) => loss <= ALLOWANCE + 5.0 * all_credit(),
-            (true, _) => loss <= ALLOWANCE + all_credit(),
-            // A single timing may well have been noise, and a machine seldom changes by much.
-            _ => {
-                let (ratio, loss) = (at_most(index) / safe_time, at_most(index) - safe_time);
-                let (doubt, rarity) =
-                    if is_confirmed { (1.0, ratio * ratio) } else { (2.0, ratio) };
-                age as f64 >= RECHECK_AFTER * rarity && loss <= doubt * credit
-            }
-        };
-        index != safe && is_affordable() && worst(index) <= 2.0 * safe_time + LARGEST_LOSS
-    };
-    let trials = (0..candidates.len()).filter(deserves_trial);
-    let trial = trials.min_by(|&a, &b| likely(a).total_cmp(&likely(b)));
-    let expected = |index| at_most(index).is_finite().then(|| likely(index));
-    Decision {
-        chosen: trial.unwrap_or(safe),
-        basis: trial.map_or(Basis::Fastest, |_| Basis::Trial(safe_time)),
-        expected: (0..candidates.len()).map(expected).collect(),
+    let safe_time = forecasts[safe].proven;
+    let is_a_cheap_chance = account.jobs >= FEW_JOBS
+        && safe_time < SHORT_JOB
+        && is_among_the_smallest(size, candidates[safe].curve);
+
+    let mut trials = Vec::new();
+    for (index, other) in forecasts.iter().enumerate() {
+        if index == safe || other.at_worst > 2.0 * safe_time + LARGEST_LOSS {
+            continue;
+        }
+        let is_untried = other.proven.is_infinite() && other.at_best < safe_time;
+        if (is_untried && is_a_cheap_chance) || account.allows_trial(other, safe_time, size) {
+            trials.push((index, other.likely));
+        }
     }
+    let (chosen, basis) = match trials.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
+        Some((index, _)) => (index, Basis::Trial(safe_time)),
+        None => (safe, Basis::Fastest),
+    };
+    let expected = forecasts.iter().map(|it| it.proven.is_finite().then_some(it.likely)).collect();
+    Decision { chosen, basis, expected }
+}
+
+/// Whether the work has had no much smaller job, in which a trial would cost less.
+fn is_among_the_smallest(size: f64, curve: &Curve) -> bool {
+    curve.samples().next().is_some_and(|smallest| size < 4.0 * smallest.size)
 }

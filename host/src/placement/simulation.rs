@@ -3,7 +3,8 @@
 use fastrand::Rng;
 
 use super::curve::{Curve, Sample, Seconds};
-use super::policy::{Account, Basis, Candidate, LARGEST_LOSS, decide};
+use super::forecast::Candidate;
+use super::policy::{Account, Basis, LARGEST_LOSS, decide};
 
 const DEVICE: usize = 0;
 const SOFTWARE: usize = 1;
@@ -18,6 +19,53 @@ struct Cost {
     /// Paid by every job, as in a short process.
     start_up: Seconds,
     usual_speed: f64,
+    unevenness: Unevenness,
+}
+
+/// Which of a work's jobs would take many times as long as the others.
+#[derive(Clone, Copy, Debug)]
+enum Unevenness {
+    None,
+    /// Each job with this chance, as beside another program.
+    ByChance { chance: f64, factor: f64 },
+    /// The first `length` jobs of every `period`, but for the very first.
+    Stalls { period: u64, length: u64, factor: f64 },
+}
+
+impl Unevenness {
+    fn random(random: &mut Rng) -> Self {
+        match random.u8(..3) {
+            0 => Unevenness::None,
+            1 => {
+                let chance = between(random, 0.05, 0.5);
+                Unevenness::ByChance { chance, factor: between(random, 3.0, 60.0) }
+            }
+            _ => {
+                let (period, length) = (random.u64(50..1000), random.u64(1..6));
+                Unevenness::Stalls { period, length, factor: between(random, 10.0, 120.0) }
+            }
+        }
+    }
+
+    fn factor(self, job: u64, random: &mut Rng) -> f64 {
+        match self {
+            Unevenness::ByChance { chance, factor } if random.f64() < chance => factor,
+            Unevenness::Stalls { period, length, factor } if job >= period => {
+                if job % period < length { factor } else { 1.0 }
+            }
+            _ => 1.0,
+        }
+    }
+
+    fn mean_factor(self) -> f64 {
+        match self {
+            Unevenness::None => 1.0,
+            Unevenness::ByChance { chance, factor } => 1.0 + chance * (factor - 1.0),
+            Unevenness::Stalls { period, length, factor } => {
+                1.0 + length as f64 / period as f64 * (factor - 1.0)
+            }
+        }
+    }
 }
 
 impl Cost {
@@ -34,6 +82,7 @@ struct Machine {
     curves: [Curve; 2],
     account: Account,
     is_noisy: bool,
+    peak_speed: f64,
 }
 
 fn between(random: &mut Rng, low: f64, high: f64) -> f64 {
@@ -43,7 +92,8 @@ fn between(random: &mut Rng, low: f64, high: f64) -> f64 {
 impl Machine {
     fn new(seed: u64, costs: [Cost; 2]) -> Self {
         let (curves, account) = Default::default();
-        Machine { random: Rng::with_seed(seed), costs, curves, account, is_noisy: true }
+        let peak_speed = 10.0 * costs[DEVICE].usual_speed;
+        Machine { random: Rng::with_seed(seed), costs, curves, account, is_noisy: true, peak_speed }
     }
 
     /// A card, an integrated GPU or a driver on the CPU, up to ten times off its kind's usual speed.
@@ -52,19 +102,22 @@ impl Machine {
         let (usual_speed, power) =
             ([16.0, 4.0, 0.5][random.usize(..3)], 1.0 + random.f64().powi(3));
         let growth = between(random, 0.2, 20.0);
-        let software = Cost { fixed: 1e-6, growth, power, start_up: 0.0, usual_speed: 1.0 };
+        let unevenness = Unevenness::None;
+        let software =
+            Cost { fixed: 1e-6, growth, power, start_up: 0.0, usual_speed: 1.0, unevenness };
         let device = Cost {
             fixed: between(random, 3e-5, 3e-3),
             growth: growth / usual_speed * between(random, 0.1, 10.0),
             start_up: if random.bool() { between(random, 0.03, 0.5) } else { 0.0 },
             usual_speed,
             power,
+            unevenness,
         };
         Machine::new(seed, [device, software])
     }
 
     fn plain(device: Seconds, software: Seconds, usual_speed: f64) -> Self {
-        let cost = |growth| Cost { fixed: 1e-4, growth, power: 1.0, start_up: 0.0, usual_speed };
+        let cost = |growth| Cost { fixed: 1e-4, growth, power: 1.0, start_up: 0.0, usual_speed, unevenness: Unevenness::None };
         let costs = [cost(device), Cost { usual_speed: 1.0, ..cost(software) }];
         Machine { is_noisy: false, ..Machine::new(1, costs) }
     }
@@ -74,6 +127,7 @@ impl Machine {
         let candidates = [DEVICE, SOFTWARE].map(|it| Candidate {
             curve: &self.curves[it],
             usual_speed: self.costs[it].usual_speed,
+            peak_speed: (it == DEVICE).then_some(self.peak_speed),
             delay: self.costs[it].start_up,
         });
         let decision = decide(&candidates, size, &self.account);
@@ -84,19 +138,25 @@ impl Machine {
             _ => between(&mut self.random, 1.0, 1.3),
         };
         let compilation = if self.account.jobs == 0 { 0.8 } else { 0.0 };
-        let time = cost.of(size) * noise + compilation;
-        self.account.add(decision.basis, size, time + cost.start_up);
-        self.curves[chosen].add(Sample { size, time }, self.account.jobs, chosen == DEVICE);
-        (chosen, decision.basis, self.costs.map(|it| it.of(size) + it.start_up))
+        let job = self.account.jobs;
+        let times = self.costs.map(|it| it.of(size) * it.unevenness.factor(job, &mut self.random));
+        let time = times[chosen] * noise + compilation;
+        let mut circumstances = self.account.add(decision.basis, size, time + cost.start_up);
+        circumstances.may_compile = chosen == DEVICE;
+        self.curves[chosen].add(Sample { size, time }, circumstances);
+        (chosen, decision.basis, [DEVICE, SOFTWARE].map(|it| times[it] + self.costs[it].start_up))
     }
 
-    /// The time of these jobs against the best in hindsight.
+    /// The time of these jobs, against sending each size where its mean time is shortest.
     fn ratio(&mut self, jobs: usize, size: impl Fn(&mut Rng) -> f64) -> f64 {
         let (mut taken, mut best) = (0.0, 0.0);
         for _ in 0..jobs {
             let size = size(&mut self.random);
+            let means = self.costs.map(|it| it.of(size) * it.unevenness.mean_factor() + it.start_up);
+            let better = if means[DEVICE] < means[SOFTWARE] { DEVICE } else { SOFTWARE };
             let (chosen, _, times) = self.run(size);
-            (taken, best) = (taken + times[chosen], best + times[0].min(times[1]));
+            taken += times[chosen];
+            best += times[better];
         }
         taken / best
     }
@@ -113,6 +173,60 @@ fn over_many_cost_curves_learning_costs_little_against_hindsight() {
     let [median, most, worst] = [200, 360, 399].map(|it| ratios[it]);
     // The worst give a slow device its huge first jobs, or have too little work to pay for a trial.
     assert!(median < 1.06 && most < 1.2 && worst < 2.5, "{median} {most} {worst}");
+}
+
+/// The median, the ninth decile and the worst of 200 machines on which either side may be uneven.
+fn ratios_with_uneven_times(size: fn(&mut Rng) -> f64) -> [f64; 3] {
+    let ratio = |seed| {
+        let mut machine = Machine::random(seed);
+        for cost in &mut machine.costs {
+            cost.unevenness = Unevenness::random(&mut machine.random);
+        }
+        machine.ratio(2000, size)
+    };
+    let mut ratios: Vec<f64> = (0..200).map(ratio).collect();
+    ratios.sort_by(f64::total_cmp);
+    [100, 180, 199].map(|rank| ratios[rank])
+}
+
+#[test]
+fn uneven_times_and_stalls_cost_little_more() {
+    let [median, most, worst] = ratios_with_uneven_times(any_size);
+    assert!(median < 1.07 && most < 1.3 && worst < 2.0, "{median} {most} {worst}");
+
+    // At one small size the worst have less work in all than a device's first two starts take.
+    let [median, most, _] = ratios_with_uneven_times(|_| LARGEST / 100.0);
+    assert!(median < 1.07 && most < 1.3, "{median} {most}");
+}
+
+#[test]
+fn a_steady_side_beats_one_that_is_faster_only_every_other_time() {
+    let mut machine = Machine::plain(0.001, 0.008, 0.5);
+    machine.costs[DEVICE].unevenness = Unevenness::Stalls { period: 2, length: 1, factor: 60.0 };
+    let ratio = machine.ratio(300, |_| LARGEST);
+    assert!(ratio < 1.3, "{ratio}");
+}
+
+#[test]
+fn a_short_stall_is_soon_forgotten() {
+    for period in [10, 50, 500] {
+        let mut machine = Machine::plain(0.0005, 0.004, 0.5);
+        let stall = Unevenness::Stalls { period, length: 3, factor: 120.0 };
+        machine.costs[DEVICE].unevenness = stall;
+        machine.ratio(period as usize + 3, |_| LARGEST);
+        machine.costs[DEVICE].unevenness = Unevenness::None;
+        let in_software = (0..2000).filter(|_| machine.run(LARGEST).0 == SOFTWARE).count();
+        assert!(in_software < 200, "{in_software} jobs after a stall at job {period}");
+    }
+}
+
+#[test]
+fn a_short_job_tries_software_beside_a_modest_card_and_not_beside_a_large_one() {
+    for (peak_speed, fifth) in [(30.0, SOFTWARE), (1000.0, DEVICE)] {
+        let mut machine = Machine { peak_speed, ..Machine::plain(0.5, 0.07, 16.0) };
+        machine.ratio(4, |_| LARGEST);
+        assert_eq!(machine.run(LARGEST).0, fifth);
+    }
 }
 
 #[test]
@@ -164,7 +278,7 @@ fn a_long_job_is_never_a_trial_of_what_may_be_far_slower() {
             let size = any_size(&mut machine.random);
             if let (chosen, Basis::Trial(safe), times) = machine.run(size) {
                 assert!(
-                    times[chosen] <= 2.0 * safe + LARGEST_LOSS,
+                    times[chosen] <= 2.0 * safe.max(times[1 - chosen]) + LARGEST_LOSS,
                     "{size}, {safe}: {times:?} with {:?}",
                     machine.costs
                 );

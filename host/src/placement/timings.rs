@@ -11,7 +11,7 @@ use super::policy::Account;
 use crate::cache::{Cache, Key, SMALL_SECTION, Section};
 
 /// Applications built from different releases share the cache, so the name holds the format.
-const FORMAT: &str = "timings 1";
+const FORMAT: &str = "timings 2";
 /// Past this many, the least recently used is dropped.
 const MOST_WORKS: usize = 128;
 const MOST_DEVICES: usize = 16;
@@ -167,7 +167,7 @@ mod tests {
         for name in names {
             let work = timings.work(&(String::new(), name.to_string()), 0);
             let curve = work.curves.entry(card.clone()).or_default();
-            curve.add(Sample { size: 1.0, time: 1.0 }, 1, false);
+            curve.add(Sample { size: 1.0, time: 1.0 }, Default::default());
         }
         timings
     }

@@ -58,8 +58,9 @@ impl Drivers {
                     Error::new(ErrorKind::Plugin, "it gives two drivers one name"),
                 ));
             }
-            drivers
-                .extend(named.into_iter().map(|driver| NamedDriver::new(plugin.clone(), driver)));
+            for driver in named {
+                drivers.push(NamedDriver::new(&self.core.runtime.cache, plugin.clone(), driver));
+            }
         }
 
         (self.scan, self.diagnosed, state.first_gpu) = (self.scan + 1, false, None);

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use gpuhost_worker::protocol::LOG_MARK;
+
 use crate::text::clean;
 
 /// How much of what one worker prints reaches the log, and the longest line.
@@ -44,7 +46,11 @@ impl Output {
             if line.starts_with(|c: char| c.is_ascii_digit()) && line.ends_with(" generated.") {
                 continue;
             }
-            self.sink.iter().for_each(|sink| sink(line));
+            let own_event = line.strip_prefix(LOG_MARK);
+            if let (Some(sink), None) = (&self.sink, own_event) {
+                sink(line);
+            }
+            let line = own_event.unwrap_or(line);
             if line.trim().is_empty() {
                 continue;
             }

@@ -95,7 +95,7 @@ impl LogSink for Stderr {
     }
 
     fn log(&self, record: &LogRecord) -> Result<()> {
-        let _ = writeln!(io::stderr(), "{}: {}", record.target, record.text);
+        let _ = writeln!(io::stderr(), "{}{}: {}", protocol::LOG_MARK, record.target, record.text);
         Ok(())
     }
 }

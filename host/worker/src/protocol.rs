@@ -15,6 +15,9 @@ use serde::{Deserialize, Serialize};
 /// The most bytes in one message. The largest are compiled programs.
 pub const MAX_MESSAGE: usize = 256 << 20;
 
+/// Starts each line that a worker prints for its plugin's log, to tell it from a driver's output.
+pub const LOG_MARK: &str = "[plugin] ";
+
 /// The first message on the socket.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Start {

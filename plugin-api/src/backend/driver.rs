@@ -25,7 +25,7 @@ pub struct Driver {
     /// libraries that the worker had mapped.
     pub watched_files: Vec<PathBuf>,
     /// Prefixes of environment variables whose change does the same, and voids compiled programs
-    /// too. The host watches every variable but those of shells, terminals and schedulers anyway.
+    /// too. The host also watches any variable whose name occurs in the driver's libraries.
     pub watched_variables: Vec<String>,
     /// Prefixes of the variables that only choose among cards. They void no compiled program.
     pub mask_variables: Vec<String>,

@@ -92,7 +92,7 @@ where
 
     fn run(mut self, mut request: Request) -> Result<Done<T>> {
         let work = CheckedWork::new(self.host, &request)?;
-        let mut fell_back = work.avoid_bars(&mut request)?;
+        let mut fell_back: Option<Error> = None;
         let mut passed_over = Vec::new();
         loop {
             let mut done = self.attempt(request.clone())?;

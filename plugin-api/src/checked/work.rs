@@ -13,12 +13,40 @@ crate::interface! {
     pub trait CheckRecords {
         /// The devices that the work is barred from, and the reason if it would have gone to one.
         fn bars(&self, request: &Request) -> Result<(Vec<DeviceId>, Option<Error>)>;
+        /// Notes how a job's try on a device ended.
+        fn ran(&self, request: &Request, device: &DeviceId, failure: Option<Error>) -> Result<()>;
         /// Counts a job that took `seconds`, and returns whether it is to be compared.
         fn is_due(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<bool>;
         /// Notes a comparison that took `seconds` and found a match.
         fn matched(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<()>;
         /// Notes a result that failed its check. Returns the reason if that bars the work.
         fn mismatched(&self, request: &Request, device: &DeviceId) -> Result<Option<Error>>;
+    }
+}
+
+impl Services {
+    /// Has a request pass over the devices that its work is barred from. Returns the reason if it
+    /// would have gone to one of them, which for a request for that device alone is an error.
+    pub(crate) fn avoid_bars(&self, request: &mut Request) -> Result<Option<Error>> {
+        let Some(records) = self.records_of(request) else { return Ok(None) };
+        let (devices, reason) = records.bars(request)?;
+        request.needs.except.extend(devices);
+        match reason {
+            Some(reason) if request.exact_device().is_some() => Err(reason),
+            reason => Ok(reason),
+        }
+    }
+
+    /// Tells the host how a job's try on a device ended, if its work has a name.
+    pub(crate) fn note_try(&self, request: &Request, device: &DeviceId, failure: Option<&Error>) {
+        if let Some(records) = self.records_of(request) {
+            let _ = records.ran(request, device, failure.cloned());
+        }
+    }
+
+    fn records_of(&self, request: &Request) -> Option<Arc<dyn CheckRecords>> {
+        request.needs.work()?;
+        self.check_records()
     }
 }
 
@@ -44,18 +72,6 @@ impl CheckedWork {
         };
         let name = work.name.into();
         Ok(CheckedWork { records: host.check_records(), request: request.clone(), name })
-    }
-
-    /// Has `request` pass over the devices that the work is barred from. Returns the reason if it
-    /// would have gone to one of them, which for a request for that device alone is an error.
-    pub fn avoid_bars(&self, request: &mut Request) -> Result<Option<Error>> {
-        let Some(records) = &self.records else { return Ok(None) };
-        let (devices, reason) = records.bars(&self.request)?;
-        request.needs.except.extend(devices);
-        match reason {
-            Some(reason) if request.exact_device().is_some() => Err(reason),
-            reason => Ok(reason),
-        }
     }
 
     /// Checks a result that took `time`, given how its test came out and a way to compare it.

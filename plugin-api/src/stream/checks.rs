@@ -44,8 +44,8 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
     }
 
     pub(super) fn avoid_bars(&mut self) -> Result<()> {
-        if let Some(work) = self.checked_work()? {
-            let reason = work.avoid_bars(&mut self.request)?;
+        if self.checked_work()?.is_some() {
+            let reason = self.host.avoid_bars(&mut self.request)?;
             self.fell_back = self.fell_back.take().or(reason);
         }
         Ok(())

@@ -32,6 +32,11 @@ const MASK_VARIABLES: &[&str] = &[
     "SLURM_STEP_GPUS",
 ];
 
+/// Prefixes of the variables of loaders and drivers. The host finds most names in their libraries,
+/// but some are put together at run time, or read by a library that is loaded only later.
+const DRIVERS_VARIABLES: &str = "LD_ OCL OPENCL_ CL_ POCL_ CUDA_ __NV __GL NVIDIA_ AMD_ GPU_ HSA_ \
+    ROC HIP_ IGC_ NEO ZE_ MESA_ RUSTICL_ GALLIUM_ LP_";
+
 /// One look at the machine, from which its drivers are named and later its checks are made.
 pub struct Survey {
     pub machine: Machine,
@@ -115,6 +120,7 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
         driver.hiding_environment =
             hiding.map(|(name, value)| (name.into(), value.into())).collect();
         driver.describes_programs = true;
+        driver.watched_variables = DRIVERS_VARIABLES.split(' ').map(String::from).collect();
         driver.mask_variables = MASK_VARIABLES.iter().map(|&prefix| prefix.into()).collect();
         true
     });

@@ -4,6 +4,7 @@
 mod checking;
 mod children;
 mod frames;
+mod grids;
 mod kernels;
 mod latency;
 mod launches;
@@ -47,7 +48,7 @@ struct Arguments {
     /// Also write the results to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// The largest transfer
+    /// The largest transfer, and the largest grid's data
     #[arg(long, default_value_t = 4096)]
     max_mib: usize,
     #[arg(long, hide = true)]
@@ -58,6 +59,7 @@ struct Arguments {
 enum Group {
     Startup,
     Launches,
+    Grids,
     Transfers,
     Frames,
     Streams,
@@ -120,6 +122,7 @@ fn main() -> Result {
         match group {
             Group::Startup => startup::measure_builds(&mut bench),
             Group::Launches => launches::measure(&mut bench),
+            Group::Grids => grids::measure(&mut bench, arguments.max_mib << 20),
             Group::Transfers => transfers::measure(&mut bench, arguments.max_mib << 20),
             Group::Frames => frames::measure(&mut bench),
             Group::Streams => streams::measure(&mut bench, arguments.max_mib << 20),

@@ -83,6 +83,10 @@ impl Plain {
     }
 
     pub fn launch(&self, kernel: &Kernel, global: &[usize]) -> Result {
+        self.launch_in(kernel, global, None)
+    }
+
+    pub fn launch_in(&self, kernel: &Kernel, global: &[usize], group: Option<&[usize]>) -> Result {
         let (none, dimensions) = (std::ptr::null(), global.len() as u32);
         // SAFETY: the arguments are set, and the benchmark's grids stay within its buffers.
         Ok(unsafe {
@@ -91,7 +95,7 @@ impl Plain {
                 dimensions,
                 none,
                 global.as_ptr(),
-                none,
+                group.map_or(none, <[usize]>::as_ptr),
                 &[],
             )
         }

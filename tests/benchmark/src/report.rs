@@ -42,6 +42,7 @@ pub enum Unit {
     PercentOfCore,
     Mebibytes,
     Count,
+    Ratio,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -76,6 +77,7 @@ impl Spread {
             Unit::Seconds => (1e3, " ms"),
             Unit::PercentOfCore => (1.0, "%"),
             Unit::Mebibytes => (1.0, " MiB"),
+            Unit::Ratio => (1.0, " times"),
             Unit::Count => return self.median.to_string(),
         };
         let digits =

@@ -28,9 +28,16 @@ pub fn measure_processes(device: &Device, report: &mut Report) -> Result {
     )?;
     report.times("list devices, whole process (`clinfo -l`)", samples);
 
-    let first = |role, device: &str| {
+    let samples = in_turns(
+        (15, 4),
+        || list(as_an_appimage(&mut crate::command("clinfo")).arg("-l")),
+        || list(as_an_appimage(&mut crate::command(&gpuhost)).arg("devices")),
+    )?;
+    report.times("list devices, with other variables at each start", samples);
+
+    let first = |command: &mut Command| {
         let start = Instant::now();
-        let mut child = children::command(role, device)?.stdout(Stdio::piped()).spawn()?;
+        let mut child = command.stdout(Stdio::piped()).spawn()?;
         let line = BufReader::new(child.stdout.take().ok_or("no output")?).lines().next();
         let elapsed = start.elapsed().as_secs_f64();
         check(child.wait()?.success() && line.is_some(), "a first result")?;
@@ -38,10 +45,27 @@ pub fn measure_processes(device: &Device, report: &mut Report) -> Result {
         std::thread::sleep(std::time::Duration::from_millis(300));
         Ok(elapsed)
     };
-    let samples =
-        in_turns((11, 1), || first(Role::FirstPlain, name), || first(Role::First, id.as_str()))?;
+    let plain = || children::command(Role::FirstPlain, name);
+    let ours = || children::command(Role::First, id.as_str());
+    let samples = in_turns((11, 1), || first(&mut plain()?), || first(&mut ours()?))?;
     report.times("process start to first result", samples);
+    let samples = in_turns(
+        (11, 1),
+        || first(as_an_appimage(&mut plain()?)),
+        || first(as_an_appimage(&mut ours()?)),
+    )?;
+    report.times("process start to first result, with other variables at each start", samples);
     Ok(())
+}
+
+/// Gives a command the variables of an application that is mounted somewhere else each time.
+fn as_an_appimage(command: &mut Command) -> &mut Command {
+    let mount = format!("/tmp/.mount_{}", fastrand::u32(..));
+    let mut library_path = format!("{mount}/usr/lib");
+    if let Ok(inherited) = std::env::var("LD_LIBRARY_PATH") {
+        library_path = format!("{library_path}:{inherited}");
+    }
+    command.env("APPDIR", mount).env("LD_LIBRARY_PATH", library_path)
 }
 
 pub fn measure_builds(bench: &mut Bench) -> Result {

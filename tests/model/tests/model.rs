@@ -45,7 +45,7 @@ fn every_ok_equals_the_model_on_a_card() {
 
 #[test]
 fn every_ok_equals_the_model_on_an_integrated_gpu() {
-    every_ok_equals_the_model(Device::integrated_gpu("Alpha"), 1_000_000);
+    every_ok_equals_the_model(Device::integrated_gpu("Alpha").vendor_id(0x8086), 1_000_000);
 }
 
 #[test]

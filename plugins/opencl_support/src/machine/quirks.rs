@@ -28,8 +28,11 @@ pub fn correct(info: &mut DeviceInfo, vendor: Option<Vendor>) -> Option<Vendor> 
         info.estimated_gflops = gflops(info, vendor);
     }
     info.integrated |= AMD_INTEGRATED.contains(&architecture(info));
-    // Oclgrind checks bounds, and rusticl keeps a copy of the host's memory.
-    info.shares_memory = info.integrated && !["Oclgrind", "rusticl"].contains(&&*info.platform);
+    // Intel documents that its GPUs use the host's memory in place. Arm's and AMD's drivers copy it,
+    // as does rusticl, and Oclgrind checks bounds.
+    let uses_it_in_place = info.kind == DeviceKind::Cpu || vendor == Some(Vendor::Intel);
+    info.shares_memory =
+        info.integrated && uses_it_in_place && !["Oclgrind", "rusticl"].contains(&&*info.platform);
     info.coherent = info.kind == DeviceKind::Cpu && info.platform == "Portable Computing Language";
 
     // The slices of a card have one address, and are leased one by one.

@@ -19,6 +19,8 @@ use crate::machine::Vendor;
 pub struct Program {
     pub kernels: Vec<Kernel>,
     pub description: Description,
+    /// Whether the compiler has shown that no kernel can tell how a launch is divided.
+    pub ignores_the_grid: bool,
     pub handle: Handle,
 }
 
@@ -27,6 +29,10 @@ pub struct Kernel {
     pub handle: Handle,
     /// Those that the driver has. No id is used twice, so an equal one names the same memory.
     pub arguments: Vec<Argument>,
+    /// The most items in one of its work-groups, once that has been asked.
+    pub group_limit: Option<usize>,
+    /// Whether the log has said that it would gain from a padded grid.
+    pub was_advised_on: bool,
 }
 
 /// Shared memory, with the mapped buffer over it that makes a driver pin it. The buffer goes first.
@@ -67,7 +73,8 @@ pub struct OpenDevice {
     /// Released buffers with their sizes, the oldest first.
     pub spares: Vec<(usize, Handle)>,
     pub pinned: BTreeMap<ResourceId, Pinned>,
-    pub timers: BTreeMap<ResourceId, Handle>,
+    /// The events of each timed launch's parts.
+    pub timers: BTreeMap<ResourceId, Vec<Handle>>,
     pub samplers: HashMap<Sampler, Handle>,
     /// Profiling slows every command, so timed launches have a queue of their own.
     pub timing_queue: Option<Handle>,

@@ -133,7 +133,7 @@ impl Device for Queue {
                 (id, program, Reply::Built(built))
             }
             Command::Load { id, binary, options, kernels } => {
-                (id, compiler().load(binary, options, kernels)?, Reply::Done)
+                (id, compiler().load_saved(binary, options, kernels)?, Reply::Done)
             }
             _ => return self.lock().submit(command),
         };

@@ -17,9 +17,63 @@ use gpuhost_plugin_api::{Error, ErrorKind, Result, Sampler};
 
 use super::context::{Kernel, OpenDevice, unknown};
 use super::events::Label;
+use super::grid::Part;
 use super::handle::Handle;
+use super::signature::work_group_limit;
 use super::{codes, formats};
 use crate::machine::Vendor;
+
+/// The log names a kernel that runs in this many times as many work-groups as it needs.
+const WORTH_ADVICE: usize = 8;
+
+/// A kernel whose arguments are set, and the parts of its grid.
+struct Run {
+    kernel: cl_kernel,
+    dimensions: u32,
+    first: Option<Part>,
+    last: Part,
+}
+
+impl Run {
+    /// Queues every part. The queue is in order, so the last part's event stands for all.
+    fn enqueue(&self, queue: cl_command_queue, wants_event: bool) -> Result<cl_event, cl_int> {
+        if let Some(first) = &self.first {
+            self.enqueue_part(queue, first, &[], false)?;
+        }
+        self.enqueue_part(queue, &self.last, &[], wants_event)
+    }
+
+    /// `cl3`'s own function always makes an event.
+    fn enqueue_part(
+        &self,
+        queue: cl_command_queue,
+        part: &Part,
+        after: &[cl_event],
+        wants_event: bool,
+    ) -> Result<cl_event, cl_int> {
+        let library = cl3::load_library().as_ref().map_err(|_| DLOPEN_RUNTIME_LOAD_FAILED)?;
+        let mut event = null_mut();
+        let code = library.clEnqueueNDRangeKernel(
+            queue,
+            self.kernel,
+            self.dimensions,
+            part.offset.as_ptr(),
+            part.global.as_ptr(),
+            part.local.as_ref().map_or(null(), |local| local.as_ptr()),
+            after.len() as u32,
+            after.first().map_or(null(), std::ptr::from_ref),
+            if wants_event { &raw mut event } else { null_mut() },
+        );
+        if code == Some(CL_SUCCESS) {
+            return Ok(event);
+        }
+        if self.first.is_some() {
+            // The launch counts as over once it has failed, so no part of it may still be running.
+            let _ = queue::finish(queue);
+        }
+        Err(code.unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE))
+    }
+}
 
 impl OpenDevice {
     pub fn launch(&mut self, launch: &Launch) -> Result<Reply> {
@@ -29,26 +83,12 @@ impl OpenDevice {
         if is_huge && self.vendor == Some(Vendor::Amd) {
             return Err(codes::failed(label, CL_INVALID_GLOBAL_WORK_SIZE));
         }
-        // `cl3`'s own function always makes an event.
-        let enqueue = |queue, after: &[cl_event], wants_event: bool| {
-            let (offset, global) = (launch.offset.as_ptr(), launch.global.as_ptr());
-            let local = launch.local.as_ref().map_or(null(), |local| local.as_ptr());
-            let (count, list) =
-                (after.len() as u32, after.first().map_or(null(), std::ptr::from_ref));
-            let (dimensions, mut event) = (launch.dimensions.min(3) as u32, null_mut());
-            let place = if wants_event { &raw mut event } else { null_mut() };
-            let library = cl3::load_library().as_ref().map_err(|_| DLOPEN_RUNTIME_LOAD_FAILED)?;
-            match library.clEnqueueNDRangeKernel(
-                queue, kernel, dimensions, offset, global, local, count, list, place,
-            ) {
-                Some(CL_SUCCESS) => Ok(event),
-                code => Err(code.unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE)),
-            }
-        };
+        let (first, last) = self.parts(launch)?;
+        let run = Run { kernel, dimensions: launch.dimensions.min(3) as u32, first, last };
         let event = match launch.timer {
-            Some(timer) => self.timed(timer, |queue, after| enqueue(queue, after, true)),
-            None if !self.events().can_skip() => enqueue(self.queue(), &[], true),
-            None => match enqueue(self.queue(), &[], false) {
+            Some(timer) => self.timed(timer, &run),
+            None if !self.events().can_skip() => run.enqueue(self.queue(), true),
+            None => match run.enqueue(self.queue(), false) {
                 Ok(_) => return Ok(self.events().skip(label)),
                 failure => failure,
             },
@@ -64,6 +104,36 @@ impl OpenDevice {
             self.flush()?;
         }
         Ok(reply)
+    }
+
+    /// The parts in which a launch is queued: the first, if it has two, and the last.
+    fn parts(&mut self, launch: &Launch) -> Result<(Option<Part>, Part)> {
+        let whole = Part { global: launch.global, offset: launch.offset, local: launch.local };
+        if whole.is_plainly_good() {
+            return Ok((None, whole));
+        }
+        let program =
+            self.programs.get_mut(&launch.program).ok_or_else(|| unknown(launch.program))?;
+        let kernel = &mut program.kernels[launch.kernel];
+        let ask_the_driver = || work_group_limit(kernel.handle.raw(), self.device.id());
+        let group_limit = *kernel.group_limit.get_or_insert_with(ask_the_driver);
+        let Some(split) = whole.split(group_limit, &self.info.max_work_item_sizes) else {
+            return Ok((None, whole));
+        };
+        if program.ignores_the_grid {
+            let [bulk, rest] = split.parts;
+            return Ok((Some(bulk), rest));
+        }
+        if split.gain >= WORTH_ADVICE && !kernel.was_advised_on {
+            kernel.was_advised_on = true;
+            tracing::info!(
+                "no good work-group divides the grid {:?}, so `{}` may run many times as long as \
+                 it needs to. Have it skip the items past its data, and launch it on a padded grid.",
+                &launch.global[..launch.dimensions.min(3)],
+                kernel.name,
+            );
+        }
+        Ok((None, whole))
     }
 
     /// The launch's kernel, after setting the arguments that differ from those of its last.
@@ -92,13 +162,9 @@ impl OpenDevice {
     }
 
     /// Runs a launch on the timing queue, in its place among the commands of the main one.
-    fn timed(
-        &mut self,
-        timer: ResourceId,
-        enqueue: impl FnOnce(cl_command_queue, &[cl_event]) -> Result<cl_event, cl_int>,
-    ) -> Result<cl_event, cl_int> {
+    fn timed(&mut self, timer: ResourceId, run: &Run) -> Result<cl_event, cl_int> {
         let (context, device, main) = (self.context.raw(), self.device.id(), self.queue());
-        // SAFETY: the device is the context's, each object is new, and `timers` keeps the event.
+        // SAFETY: the device is the context's, each object is new, and `timers` keeps the events.
         unsafe {
             if self.timing_queue.is_none() {
                 let made = queue::create_command_queue(context, device, CL_QUEUE_PROFILING_ENABLE)?;
@@ -110,29 +176,30 @@ impl OpenDevice {
             let before = Handle::new(before, event::release_event);
             // A queue must be flushed before another waits for its events.
             queue::flush(main)?;
-            let event = enqueue(timing, &[before.raw()])?;
-            self.timers.insert(timer, Handle::new(event, event::release_event));
+            let mut events = Vec::new();
+            for part in run.first.iter().chain([&run.last]) {
+                let event = run.enqueue_part(timing, part, &[before.raw()], true)?;
+                events.push(Handle::new(event, event::release_event));
+            }
+            let last = events[events.len() - 1].raw();
+            self.timers.insert(timer, events);
             queue::flush(timing)?;
-            queue::enqueue_barrier_with_wait_list(main, 1, &event)
+            queue::enqueue_barrier_with_wait_list(main, 1, &last)
         }
     }
 
     pub fn elapsed(&self, timer: ResourceId) -> Result<Duration> {
-        let event = self
-            .timers
-            .get(&timer)
-            .ok_or_else(|| Error::invalid("the timed launch did not run"))?
-            .raw();
-        let time = |what| {
-            // Only the barrier behind it was seen to finish, and queues may report separately.
-            let done = event::wait_for_events(&[event]);
-            let time = done.and_then(|()| event::get_event_profiling_info(event, what));
-            time.map(|time| time.to_ulong())
-                .map_err(|code| codes::failed("reading a launch's time", code))
+        let events = self.timers.get(&timer).map_or(&[][..], Vec::as_slice);
+        let (Some(first), Some(last)) = (events.first(), events.last()) else {
+            return Err(Error::invalid("the timed launch did not run"));
         };
-        Ok(Duration::from_nanos(
-            time(CL_PROFILING_COMMAND_END)?.saturating_sub(time(CL_PROFILING_COMMAND_START)?),
-        ))
+        let failed = |code| codes::failed("reading a launch's time", code);
+        // Only the barrier behind it was seen to finish, and queues may report separately.
+        event::wait_for_events(&[last.raw()]).map_err(failed)?;
+        let time = |event: &Handle, what| event::get_event_profiling_info(event.raw(), what);
+        let start = time(first, CL_PROFILING_COMMAND_START).map_err(failed)?.to_ulong();
+        let end = time(last, CL_PROFILING_COMMAND_END).map_err(failed)?.to_ulong();
+        Ok(Duration::from_nanos(end.saturating_sub(start)))
     }
 
     fn set_argument(&mut self, kernel: cl_kernel, index: u32, argument: &Argument) -> Result<()> {

@@ -10,6 +10,7 @@ mod context;
 mod device;
 mod events;
 mod formats;
+mod grid;
 mod handle;
 mod known_answer;
 mod launch;
@@ -21,6 +22,7 @@ mod one_driver;
 mod pinned;
 mod program;
 mod properties;
+mod signature;
 mod transfers;
 mod types;
 

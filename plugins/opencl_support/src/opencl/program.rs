@@ -1,19 +1,21 @@
-//! Compiling programs, loading them from binaries, and reading their kernels' signatures.
+//! Compiling programs, and loading them from binaries.
 
 use std::ffi::CString;
 
-use cl3::error_codes::{CL_OUT_OF_RESOURCES, CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
-use cl3::kernel::{self, *};
+use cl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_OUT_OF_RESOURCES, CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
+use cl3::kernel;
 use cl3::program::{self, CL_PROGRAM_BINARIES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
-use cl3::types::{cl_context, cl_device_id, cl_int, cl_kernel, cl_program};
+use cl3::types::{cl_context, cl_device_id, cl_int, cl_program};
 use gpuhost_plugin_api::backend::{Built, Compilation, Description, ResourceId};
-use gpuhost_plugin_api::{Error, ErrorKind, Parameter, ParameterKind, Result, Signature, TypeInfo};
+use gpuhost_plugin_api::bytemuck::cast_slice;
+use gpuhost_plugin_api::{Error, ErrorKind, Result, Signature, TypeInfo};
 
 use super::context::{Kernel, OpenDevice, Program, unknown};
 use super::handle::Handle;
 use super::types::{self, Probe};
-use super::{codes, number, sizes, text};
-use crate::source::{Plan, Unit};
+use super::signature::{is_read_only, signature};
+use super::{codes, number, text};
+use crate::source::{Plan, Unit, grid_words};
 
 const MAX_LOG: usize = 1 << 20;
 /// Makes a device whose doubles are wrong refuse them, as one without any does.
@@ -25,7 +27,6 @@ const WITHOUT_FP64: &str = "#undef cl_khr_fp64
 #define double4 double
 #define double8 double
 #define double16 double
-#line 1
 ";
 
 /// How a call of the compiler came out.
@@ -33,6 +34,8 @@ struct Attempt {
     program: Handle,
     status: cl_int,
     log: String,
+    /// Whether the compiler has shown that no kernel can tell how a launch is divided.
+    ignores_the_grid: bool,
 }
 
 /// Builds programs in a device's context, without the device itself.
@@ -40,8 +43,8 @@ pub struct Compiler<'a> {
     context: cl_context,
     pub device: cl_device_id,
     fp64: bool,
-    /// What comes before every text.
-    prelude: &'static [u8],
+    /// What comes before every source of the application's.
+    prelude: &'static str,
     is_oclgrind: bool,
     is_rusticl: bool,
     /// Whether the device is still there.
@@ -56,7 +59,7 @@ impl OpenDevice {
             context: self.context.raw(),
             device: self.device.id(),
             fp64: self.info.fp64 && !has_lost_fp64,
-            prelude: if has_lost_fp64 { WITHOUT_FP64.as_bytes() } else { &[] },
+            prelude: if has_lost_fp64 { WITHOUT_FP64 } else { "" },
             is_oclgrind: self.info.platform == "Oclgrind",
             is_rusticl: self.info.platform == "rusticl",
             works,
@@ -71,45 +74,70 @@ impl OpenDevice {
 impl Compiler<'_> {
     pub fn compile(&self, source: &Compilation) -> Result<(Program, Built)> {
         let plan = Plan::of(source)?;
-        let compile = |unit: &Unit| {
-            let mut attempt = match gpuhost_plugin_api::bytemuck::cast_slice(plan.spirv()) {
-                [] => self.attempt_text(&unit.text, &unit.options)?,
-                // SAFETY: the program is new.
-                module => unsafe {
-                    self.attempt(
-                        program::create_program_with_il(self.context, module),
-                        &unit.options,
-                    )
-                }?,
-            };
-            attempt.log = unit.names.restore(&attempt.log);
-            let (program, log) = self.judge(attempt, &source.options)?;
-            let mut program = Program::with_all_kernels(program)?;
-            let kernels =
-                program.kernels.iter().map(|it| self.signature(&it.name, it.handle.raw()));
-            let mut kernels: Vec<_> = kernels
-                .collect::<Result<_, _>>()
-                .map_err(|code| codes::failed("describing a kernel", code))?;
-            self.correct_local_memory(&mut kernels);
-            let description = &mut program.description;
-            description.types = match plan.spirv() {
-                [] => self.probe_types(&kernels, unit),
-                _ => types::without_signs(&mut kernels),
-            };
-            description.types.extend(types::images(&kernels));
-            let inputs = |(kernel, signature): (&Kernel, &Signature)| {
-                (0..)
-                    .zip(&signature.parameters)
-                    .map(|(index, it)| is_read_only(kernel.handle.raw(), index, it))
-                    .collect()
-            };
-            description.read_only = program.kernels.iter().zip(&kernels).map(inputs).collect();
-            Ok((program, kernels, log))
-        };
-        let ((mut program, kernels, log), is_reusable) = plan.compile(compile)?;
+        let ((mut program, mut built), is_reusable) =
+            plan.compile(|unit| self.compile_unit(unit, plan.spirv(), &source.options))?;
         program.description.single_use = !is_reusable;
-        let binary = if is_reusable { program.binary() } else { None };
-        Ok((program, Built { binary: binary.unwrap_or_default(), log, kernels }))
+        if is_reusable && let Some(binary) = program.binary().filter(|bytes| !bytes.is_empty()) {
+            built.binary = [&[u8::from(program.ignores_the_grid)], &binary[..]].concat();
+        }
+        Ok((program, built))
+    }
+
+    /// Makes a program from what [`Compiler::compile`] saved: one byte that says whether it ignores
+    /// the grid, and then the driver's binary.
+    pub fn load_saved(&self, saved: &[u8], options: &str, kernels: &[String]) -> Result<Program> {
+        let (&mark, binary) = saved.split_first().ok_or_else(|| Error::invalid("no binary"))?;
+        Ok(Program { ignores_the_grid: mark == 1, ..self.load(binary, options, kernels)? })
+    }
+
+    /// Compiles `spirv`, or the unit's text if that is empty. `options` are the user's.
+    fn compile_unit(&self, unit: &Unit, spirv: &[u32], options: &str) -> Result<(Program, Built)> {
+        let attempt = if spirv.is_empty() {
+            self.attempt_unit(unit)?
+        } else {
+            let made = program::create_program_with_il(self.context, cast_slice(spirv));
+            // SAFETY: the program is new.
+            unsafe { self.attempt(made, &unit.options) }?
+        };
+        let ignores_the_grid = attempt.ignores_the_grid;
+        let (handle, log) = self.judge(attempt, options)?;
+        let mut program = Program { ignores_the_grid, ..Program::with_all_kernels(handle)? };
+
+        let mut kernels = Vec::new();
+        for kernel in &program.kernels {
+            let raw = kernel.handle.raw();
+            let signature = signature(&kernel.name, raw, self.device)
+                .map_err(|code| codes::failed("describing a kernel", code))?;
+            let parameters = (0..).zip(&signature.parameters);
+            let read_only = parameters.map(|(index, it)| is_read_only(raw, index, it)).collect();
+            program.description.read_only.push(read_only);
+            kernels.push(signature);
+        }
+        self.correct_local_memory(&mut kernels);
+        program.description.types = if spirv.is_empty() {
+            self.probe_types(&kernels, unit)
+        } else {
+            types::without_signs(&mut kernels)
+        };
+        program.description.types.extend(types::images(&kernels));
+        Ok((program, Built { binary: Vec::new(), log, kernels }))
+    }
+
+    /// Compiles a unit's text, first with every way to see the grid forbidden if that may succeed.
+    fn attempt_unit(&self, unit: &Unit) -> Result<Attempt> {
+        let attempt_after = |prelude: &str| -> Result<Attempt> {
+            let text = [prelude.as_bytes(), &unit.text].concat();
+            let attempt = self.attempt_text(&text, &unit.options)?;
+            Ok(Attempt { log: unit.names.restore(&attempt.log, prelude), ..attempt })
+        };
+        // Oclgrind looks for races within one launch.
+        if !unit.may_see_the_grid && !self.is_oclgrind {
+            let attempt = attempt_after(&(grid_words::prelude() + self.prelude))?;
+            if attempt.status != CL_BUILD_PROGRAM_FAILURE {
+                return Ok(Attempt { ignores_the_grid: true, ..attempt });
+            }
+        }
+        attempt_after(self.prelude)
     }
 
     /// Compiles a text that includes nothing.
@@ -138,7 +166,7 @@ impl Compiler<'_> {
         }
         let Ok(probe) = self.compile_text(PROBE) else { return };
         let signature =
-            probe.kernels.first().and_then(|it| self.signature("", it.handle.raw()).ok());
+            probe.kernels.first().and_then(|it| signature("", it.handle.raw(), self.device).ok());
         if signature.is_some_and(|signature| signature.local_memory_bytes >= 2 * 1024) {
             for kernel in kernels {
                 kernel.local_memory_bytes /= 2;
@@ -150,14 +178,13 @@ impl Compiler<'_> {
         let Some(probe) = Probe::of(kernels) else { return Vec::new() };
         // Oclgrind would report a build that fails as a mistake of the application's.
         let questions = probe.text(self.fp64, self.is_oclgrind);
-        let attempt =
-            self.attempt_text(&[&unit.text, questions.as_bytes()].concat(), &unit.options);
+        let text = [self.prelude.as_bytes(), &unit.text, questions.as_bytes()].concat();
+        let attempt = self.attempt_text(&text, &unit.options);
         attempt.map_or(Vec::new(), |attempt| probe.answers(&attempt.log))
     }
 
     /// `text` is not empty. It need not be UTF-8, which `cl3`'s own function would demand.
     fn attempt_text(&self, text: &[u8], options: &str) -> Result<Attempt> {
-        let text = [self.prelude, text].concat();
         let (start, len, mut code) =
             (text.as_ptr().cast(), text.len(), DLOPEN_FUNCTION_NOT_AVAILABLE);
         let made = cl3::load_library().as_ref().ok().and_then(|library| {
@@ -182,7 +209,7 @@ impl Compiler<'_> {
         let log =
             program::get_program_build_data(made, device, CL_PROGRAM_BUILD_LOG).unwrap_or_default();
         let log = text(&log[..log.len().min(MAX_LOG)]).trim().into();
-        Ok(Attempt { program, status: status.unwrap_or(CL_SUCCESS), log })
+        Ok(Attempt { program, status: status.unwrap_or(CL_SUCCESS), log, ignores_the_grid: false })
     }
 
     /// The program and its log, or why there is none. `options` are the user's.
@@ -199,20 +226,6 @@ impl Compiler<'_> {
             code => codes::failed(doing, code),
         };
         Err(if attempt.log.is_empty() { error } else { error.with_log(attempt.log) })
-    }
-
-    fn signature(&self, name: &str, kernel: cl_kernel) -> Result<Signature, cl_int> {
-        let group = |what| get_kernel_work_group_data(kernel, self.device, what);
-        let count = number(&get_kernel_data(kernel, CL_KERNEL_NUM_ARGS)?) as u32;
-        let required =
-            sizes(&group(CL_KERNEL_COMPILE_WORK_GROUP_SIZE).unwrap_or_default()).try_into().ok();
-        Ok(Signature {
-            name: name.into(),
-            parameters: (0..count).map(|index| parameter(kernel, index)).collect(),
-            work_group_limit: number(&group(CL_KERNEL_WORK_GROUP_SIZE)?) as usize,
-            required_work_group: required.filter(|sizes: &[usize; 3]| !sizes.contains(&0)),
-            local_memory_bytes: number(&group(CL_KERNEL_LOCAL_MEM_SIZE).unwrap_or_default()),
-        })
     }
 }
 
@@ -246,41 +259,10 @@ impl Program {
             })?;
             // SAFETY: the kernel is new.
             let handle = unsafe { Handle::new(made, kernel::release_kernel) };
-            Ok(Kernel { name: name.into(), handle, arguments: Vec::new() })
+            Ok(Kernel { name: name.into(), handle, arguments: Vec::new(), group_limit: None, was_advised_on: false })
         };
         let kernels = names.map(make).collect::<Result<_>>()?;
-        Ok(Program { kernels, description: Description::default(), handle: program })
-    }
-}
-
-fn parameter(kernel: cl_kernel, index: u32) -> Parameter {
-    let query = |what| get_kernel_arg_data(kernel, index, what).unwrap_or_default();
-    let type_name = text(&query(CL_KERNEL_ARG_TYPE_NAME));
-    let element = types::element(type_name.trim_end_matches(['*', ' ']));
-    let has_access = (CL_KERNEL_ARG_ACCESS_READ_ONLY..=CL_KERNEL_ARG_ACCESS_READ_WRITE)
-        .contains(&(number(&query(CL_KERNEL_ARG_ACCESS_QUALIFIER)) as u32));
-    let kind = match number(&query(CL_KERNEL_ARG_ADDRESS_QUALIFIER)) as u32 {
-        _ if type_name == "sampler_t" => ParameterKind::Sampler,
-        _ if has_access && !type_name.ends_with('*') && element.is_none() => ParameterKind::Image,
-        CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT => ParameterKind::Buffer,
-        CL_KERNEL_ARG_ADDRESS_LOCAL => ParameterKind::Local,
-        CL_KERNEL_ARG_ADDRESS_PRIVATE => ParameterKind::Value,
-        _ => ParameterKind::Unknown,
-    };
-    Parameter { name: text(&query(CL_KERNEL_ARG_NAME)), type_name, kind, element }
-}
-
-fn is_read_only(kernel: cl_kernel, index: u32, parameter: &Parameter) -> bool {
-    let query = |what| number(&get_kernel_arg_data(kernel, index, what).unwrap_or_default());
-    match parameter.kind {
-        ParameterKind::Image => {
-            query(CL_KERNEL_ARG_ACCESS_QUALIFIER) == u64::from(CL_KERNEL_ARG_ACCESS_READ_ONLY)
-        }
-        ParameterKind::Buffer => {
-            query(CL_KERNEL_ARG_TYPE_QUALIFIER) & u64::from(CL_KERNEL_ARG_TYPE_CONST) != 0
-                || query(CL_KERNEL_ARG_ADDRESS_QUALIFIER)
-                    == u64::from(CL_KERNEL_ARG_ADDRESS_CONSTANT)
-        }
-        _ => false,
+        let description = Description::default();
+        Ok(Program { kernels, description, ignores_the_grid: false, handle: program })
     }
 }

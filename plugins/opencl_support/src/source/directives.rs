@@ -26,6 +26,18 @@ pub fn directives(file: &[u8]) -> Vec<Directive> {
     found
 }
 
+/// The file as the preprocessor reads it: its lines joined where they are continued, and no comments.
+pub fn without_comments(file: &[u8]) -> Vec<u8> {
+    let mut reader = Reader { file, at: 0 };
+    let mut code = Vec::new();
+    while reader.at < file.len() {
+        reader.line(&mut code);
+        code.push(b'\n');
+        reader.at += 1;
+    }
+    code
+}
+
 struct Reader<'a> {
     file: &'a [u8],
     at: usize,

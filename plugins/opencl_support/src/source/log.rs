@@ -30,7 +30,9 @@ impl Names {
         text.extend(part.iter().chain(b"\n\n"));
     }
 
-    pub fn restore(&self, log: &str) -> String {
+    /// `prelude` is what the compiler was given before the text.
+    pub fn restore(&self, log: &str, prelude: &str) -> String {
+        let prelude_lines = prelude.lines().count();
         let mut log = log.to_owned();
         // Where one of the user's parts has such a name, the log may be right as it is.
         let is_free = |label: &&str| !self.parts.iter().any(|(_, it)| format!("{it}:") == *label);
@@ -39,7 +41,7 @@ impl Names {
             let first = pieces.next().unwrap_or_default().to_owned();
             log = pieces.fold(first, |done, piece| {
                 let is_longer_name = done.ends_with(|c: char| !c.is_whitespace());
-                let own = self.position(piece).filter(|_| !is_longer_name);
+                let own = self.position(piece, prelude_lines).filter(|_| !is_longer_name);
                 done + &own.unwrap_or_else(|| format!("{label}{piece}"))
             });
         }
@@ -49,9 +51,10 @@ impl Names {
     }
 
     /// `text`, which starts with a line number in the whole text, from the part's name on.
-    fn position(&self, text: &str) -> Option<String> {
+    fn position(&self, text: &str, prelude_lines: usize) -> Option<String> {
         let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
         let line: usize = text[..text.len() - rest.len()].parse().ok()?;
+        let line = line.checked_sub(prelude_lines)?;
         let (before, name) = self.parts.iter().rfind(|(before, _)| *before < line)?;
         Some(format!("{name}:{}{rest}", line - before))
     }

@@ -4,6 +4,7 @@
 //! look for, and puts their digest in the key.
 
 mod directives;
+pub mod grid_words;
 mod inputs;
 mod log;
 mod macros;

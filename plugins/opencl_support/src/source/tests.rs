@@ -140,7 +140,7 @@ fn positions_in_the_whole_text_become_the_users_own() {
         let (first, second) = (line("first"), line("second"));
         Ok(unit
             .names
-            .restore(&format!("<kernel>:{first}:3: x\nmy_input.cl:9:\ninput.cl:{second}:")))
+            .restore(&format!("<kernel>:{first}:3: x\nmy_input.cl:9:\ninput.cl:{second}:"), ""))
     });
     assert_eq!(restored.unwrap().0, "a.cl:2:3: x\nmy_input.cl:9:\nb.cl:1:");
 }

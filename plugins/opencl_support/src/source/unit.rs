@@ -13,6 +13,7 @@ use gpuhost_system::files::plain_name;
 use gpuhost_system::paths::canonicalize;
 use tempfile::TempDir;
 
+use super::grid_words::may_see_the_grid;
 use super::inputs::{Input, Inputs, Origin};
 use super::log::Names;
 use super::options::Options;
@@ -22,12 +23,16 @@ pub struct Unit {
     pub text: Vec<u8>,
     pub options: String,
     pub names: Names,
+    /// Whether its text alone shows, or leaves open, that a kernel can tell how a launch is divided.
+    pub may_see_the_grid: bool,
     folder: Option<TempDir>,
 }
 
 impl Unit {
     pub(super) fn new(inputs: &Inputs<'_>, options: &Options) -> Result<Self> {
         let mut unit = Unit { options: options.rest.clone(), ..Unit::default() };
+        unit.may_see_the_grid = inputs.digest().is_none()
+            || inputs.files.iter().any(|file| may_see_the_grid(&file.bytes));
         unit.lay_out(inputs).map_err(|cause| {
             Error::new(ErrorKind::BuildFailed, format!("cannot write a header's copy: {cause}"))
                 .with_advice("Set TMPDIR, or on Windows TMP, to a folder that can be written.")

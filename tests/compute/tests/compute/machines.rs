@@ -46,6 +46,11 @@ pub fn simulating(scenario: impl FnOnce(&Machine) -> Scenario) -> Machine {
     machine
 }
 
+/// An integrated GPU that uses the application's memory in place.
+pub fn intels_gpu(name: &str) -> Device {
+    Device::integrated_gpu(name).vendor_id(0x8086)
+}
+
 /// One GPU, Alpha, whose `fault` strikes while the machine has a file called `armed`.
 pub fn with_fault(fault: Fault) -> Machine {
     simulating(|machine| {

@@ -15,6 +15,7 @@ mod faults;
 mod flaws;
 #[cfg(unix)]
 mod forks;
+mod grids;
 mod images;
 mod in_process;
 mod includes;

@@ -16,7 +16,7 @@ const LEN: usize = 1 << 17;
 
 #[test]
 fn random_commands_take_effect_in_order_in_a_cards_memory_in_shared_memory_and_in_process() {
-    let devices = || [Device::gpu("Alpha"), Device::integrated_gpu("Beta"), Device::cpu("Gamma")];
+    let devices = || [Device::gpu("Alpha"), intels_gpu("Beta"), Device::cpu("Gamma")];
     Machine::inside(
         || simulating(|_| Scenario::with_devices(devices())),
         |_| {

@@ -329,3 +329,38 @@ fn mandelbrot_leaves_a_device_that_is_slow_to_start_by_its_fourth_run() {
     assert!(device["start_up_milliseconds"].as_f64() > Some(1500.0), "{timings}");
     assert_eq!(software["fastest_cold_at"].as_array().unwrap().len(), 1, "{timings}");
 }
+
+#[test]
+fn work_that_never_builds_is_soon_left_in_software_with_its_error_and_other_work_is_not() {
+    Machine::inside(
+        || learning(alpha()),
+        |_| {
+            let tries = std::cell::Cell::new(0);
+            let job = |host: &Host, request: Request, source: &str| {
+                let on_device = |gpu: &Lease| {
+                    tries.set(tries.get() + 1);
+                    gpu.build(source).map(drop)
+                };
+                host.run(request, on_device, || ())
+            };
+            const BROKEN: &str = "kernel void k() { nonsense }";
+            let first = host();
+            for source in [BROKEN, BROKEN, ADD, BROKEN, BROKEN, BROKEN] {
+                job(&first, blur(1), source).unwrap();
+            }
+            assert_eq!(tries.take(), 6, "a success starts the count anew");
+
+            let later = host();
+            let reason = job(&later, blur(1), BROKEN).unwrap().fell_back.unwrap();
+            assert_eq!((tries.get(), reason.kind()), (0, ErrorKind::BuildFailed));
+            assert!(reason.log().unwrap().contains("nonsense"));
+            assert_eq!(later.barred_work()[0].work, "blur");
+
+            let on_alpha = Request::device(later.find_device("alpha").unwrap().id);
+            for request in [Request::any().work("other", 1), on_alpha.work("blur", 1)] {
+                assert!(!job(&later, request, ADD).unwrap().device.is_software());
+            }
+            assert!(later.barred_work().is_empty());
+        },
+    );
+}

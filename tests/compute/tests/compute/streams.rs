@@ -58,7 +58,7 @@ fn frames_under_way_at_a_fault_are_done_again_on_the_next_device_and_then_in_sof
     let two_faulty_cards = |machine: &Machine| {
         let fault =
             |action| Fault::at(LAUNCH, action).while_exists(machine.path("armed")).from_call(6);
-        Scenario::with_devices([Device::gpu("Alpha"), Device::integrated_gpu("Beta")])
+        Scenario::with_devices([Device::gpu("Alpha"), intels_gpu("Beta")])
             .fault(fault(Action::Segfault).on_device(0))
             .fault(fault(Action::Reset).on_device(1))
     };
@@ -97,7 +97,7 @@ fn an_error_of_the_software_closure_ends_the_stream() {
 
 #[test]
 fn a_stream_can_keep_its_previous_output_on_every_kind_of_device() {
-    let devices = || [Device::gpu("Alpha"), Device::integrated_gpu("Beta"), Device::cpu("Gamma")];
+    let devices = || [Device::gpu("Alpha"), intels_gpu("Beta"), Device::cpu("Gamma")];
     Machine::inside(
         || simulating(|_| Scenario::with_devices(devices())),
         |_| {

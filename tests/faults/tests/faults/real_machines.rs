@@ -41,21 +41,65 @@ fn a_loaders_own_vendors_folder_is_read_so_that_a_bad_driver_fails_alone() {
 }
 
 #[test]
-fn a_verdict_is_kept_for_another_terminal_and_not_for_an_unknown_variable() {
+fn a_verdict_is_kept_when_a_variable_changes_unless_the_driver_can_read_it() {
     let (mut machine, driver) = machine_with(&gpu("Alpha"));
+    let library = [fs::read(driver.library()).unwrap(), b"ACME_TURBO\0KNOB_\0".into()].concat();
+    fs::write(driver.library(), library).unwrap();
     machine.devices();
     for (name, is_asked_again) in [
-        ("WINDOWID", false),
-        ("SLURM_JOB_ID", false),
+        ("APPIMAGE_MOUNT_POINT", false),
         ("TMPDIR", false),
         ("SLURM_JOB_GPUS", true),
         ("ROC_ENABLE_PRE_VEGA", true),
+        ("ACME_TURBO", true),
+        ("KNOB_SEVEN", true),
     ] {
         driver.clear_journal().unwrap();
         machine.set(name, "/tmp");
         machine.devices();
         assert_eq!(driver.count("load").unwrap() > 0, is_asked_again, "{name}");
     }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_library_path_counts_by_the_libraries_that_it_leads_to() {
+    let (mut machine, driver) = machine_with(&gpu("Alpha"));
+    machine.write("k.cl", "kernel void k(global int *o) { *o = 1; }");
+    let mut loader = fs::read("/usr/lib/x86_64-linux-gnu/libOpenCL.so.1").unwrap();
+    let mut mounts = 0;
+    // As an AppImage that brings its own loader. Returns whether anything was compiled.
+    let mut launch = |loader: &[u8], other_file: &str| {
+        mounts += 1;
+        let folder = format!("mount{mounts}");
+        let library = machine.write(&format!("{folder}/libOpenCL.so.1"), loader);
+        fs::File::open(library).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        machine.write(&format!("{folder}/{other_file}"), "");
+        for name in ["APPDIR", "LD_LIBRARY_PATH"] {
+            machine.set(name, machine.path(&folder));
+        }
+        driver.clear_journal().unwrap();
+        machine.gpuhost("run k.cl --kernel k --global 1 --out o=o.npy").exits(0);
+        fs::remove_dir_all(machine.path(&folder)).unwrap();
+        driver.count("clCreateProgramWithSource").unwrap() > 0
+    };
+    assert!(launch(&loader, "icon.png"));
+    assert!(!launch(&loader, "icon.png") && !launch(&loader, "another.png"));
+    assert!(launch(&loader, "libnew.so"), "a driver may look for any library");
+    loader.push(0);
+    assert!(launch(&loader, "icon.png"), "a library that the driver loads has changed");
+}
+
+#[test]
+fn only_intels_integrated_gpus_work_in_the_applications_memory() {
+    Machine::inside(Machine::default, |machine| {
+        let vendors = [("Iris", 0x8086), ("Radeon", 0x1002), ("Mali", 0x13b5)];
+        let devices = vendors.map(|(name, id)| Device::integrated_gpu(name).vendor_id(id));
+        machine.add_driver("acme", &Scenario::with_devices(devices));
+        let host = start();
+        let shares = vendors.map(|(name, _)| host.find_device(name).unwrap().info.shares_memory);
+        assert_eq!(shares, [true, false, false]);
+    });
 }
 
 #[test]

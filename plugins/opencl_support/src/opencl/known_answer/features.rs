@@ -1,10 +1,9 @@
 //! The wider known answer, whose parts each show one flaw. `features.cl` is the device's side.
 
-use cl3::kernel::{CL_KERNEL_WORK_GROUP_SIZE, get_kernel_work_group_data};
 use gpuhost_plugin_api::{DeviceInfo, ErrorKind, Flaw, Result};
 
 use super::tester::{Tester, only_kernel};
-use crate::opencl::number;
+use crate::opencl::signature::work_group_limit;
 
 /// The most items in the work-group, which is more than one warp or wavefront of most cards.
 const ROW: usize = 64;
@@ -34,13 +33,11 @@ impl Tester {
         let program =
             self.compiler.compile_text(&[defines, include_str!("features.cl")].concat())?;
         let kernel = only_kernel(&program)?;
-        let device = self.compiler.device;
-        let limit = get_kernel_work_group_data(kernel, device, CL_KERNEL_WORK_GROUP_SIZE);
-        let limit = number(&limit.unwrap_or_default()) as usize;
+        let limit = work_group_limit(kernel, self.compiler.device);
         let items = limit.min(info.max_work_item_sizes.first().copied().unwrap_or(1)).clamp(1, ROW);
 
         let buffer = self.upload(input)?;
-        self.launch(kernel, &[&buffer], TURNS, items, Some(items))?;
+        self.launch(kernel, &[&buffer], TURNS, 0..items, Some(items))?;
         Ok((self.download(&buffer, input.len())?, items))
     }
 }

@@ -17,6 +17,8 @@ use crate::machine::Vendor;
 
 const ARITHMETIC: &str = include_str!("arithmetic.cl");
 const ITEMS: usize = 256;
+/// The launch skips this many, since launches that are split rely on a driver's offsets.
+const OFFSET: usize = 32;
 const SALT: u32 = 0x5bd1_e995;
 
 /// The check that a device passes before it is lent.
@@ -73,7 +75,7 @@ impl Tester {
         let input: Vec<_> = (0..ITEMS as u32).map(|i| i.wrapping_mul(0x9e37_79b9)).collect();
         let buffer = self.upload(&input)?;
         let kernel = tester::only_kernel(program)?;
-        self.launch(kernel, &[&buffer], SALT, ITEMS, None)?;
+        self.launch(kernel, &[&buffer], SALT, OFFSET..ITEMS, None)?;
         let output = self.download(&buffer, ITEMS)?;
 
         let wrong = (0..ITEMS).filter(|&i| output[i] != expected(i as u32, input[i])).count();
@@ -88,6 +90,9 @@ impl Tester {
 }
 
 fn expected(i: u32, value: u32) -> u32 {
+    if (i as usize) < OFFSET {
+        return value;
+    }
     let mixed = (value ^ SALT).wrapping_mul(2_654_435_761);
     (mixed >> 7) + (mixed & 1023).pow(2) / 2 + i / 4
 }

@@ -53,7 +53,7 @@ impl Tester {
             _ => return Ok(false),
         };
         let (seen, read_as) = (self.upload(&[0; 4 * WIDTH])?, read_as(format.channel_type));
-        self.launch(kernel, &[&from.image, &to.image, &seen], read_as as u32, WIDTH, None)?;
+        self.launch(kernel, &[&from.image, &to.image, &seen], read_as as u32, 0..WIDTH, None)?;
         let seen = self.download(&seen, 4 * WIDTH)?;
 
         let is_read_rightly = samples.iter().enumerate().all(|(index, &(_, expected))| {

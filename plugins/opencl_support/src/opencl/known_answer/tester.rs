@@ -1,5 +1,6 @@
 //! The few blocking calls that the known answers are made of.
 
+use std::ops::Range;
 use std::ptr::{null, null_mut};
 
 use cl3::command_queue as queue;
@@ -134,7 +135,7 @@ impl Tester {
         kernel: cl_kernel,
         memory: &[&Handle],
         number: u32,
-        items: usize,
+        items: Range<usize>,
         group: Option<usize>,
     ) -> Result<()> {
         let failed = |code| codes::failed("setting the test's arguments", code);
@@ -152,8 +153,8 @@ impl Tester {
                 self.queue,
                 kernel,
                 1,
-                null(),
-                &items,
+                &items.start,
+                &items.len(),
                 group,
                 0,
                 null(),

@@ -1,0 +1,83 @@
+//! Searches a driver's libraries for the names of environment variables.
+//!
+//! To read a variable, code must hold its name, or a prefix that it completes or looks for. When in
+//! doubt the answer is yes, which costs only a verification.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use memchr::memmem::Finder;
+
+/// Small enough to stay in the processor's cache while each pattern is looked for.
+const CHUNK: u64 = 256 << 10;
+
+/// Those of `names` that any of the files mentions. A file that cannot be read mentions them all.
+pub fn mentioned_in<'a>(
+    files: impl Iterator<Item = PathBuf>,
+    names: &BTreeSet<&'a str>,
+) -> BTreeSet<&'a str> {
+    let all_patterns: BTreeSet<_> = names.iter().flat_map(|name| patterns(name)).collect();
+    let mut unseen: Vec<_> = all_patterns.iter().map(Finder::new).collect();
+    for file in files {
+        if remove_those_in(&file, &mut unseen).is_err() {
+            return names.clone();
+        }
+    }
+    let is_seen = |pattern: &Vec<u8>| unseen.iter().all(|finder| finder.needle() != pattern);
+    names.iter().copied().filter(|name| patterns(name).iter().any(is_seen)).collect()
+}
+
+/// For `ACME_JIT_LEVEL`: that name, and `ACME_` and `ACME_JIT_` as whole strings or in formats.
+fn patterns(name: &str) -> Vec<Vec<u8>> {
+    let mut texts = vec![name.to_owned()];
+    for (at, _) in name.match_indices('_').filter(|&(at, _)| at > 1) {
+        texts.extend(["\0", "%"].map(|end| format!("{}{end}", &name[..=at])));
+    }
+    let mut patterns = Vec::new();
+    for text in texts {
+        if cfg!(windows) {
+            // Names have no case there, and may be in UTF-16.
+            let text = text.to_ascii_uppercase();
+            patterns.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
+            patterns.push(text.into_bytes());
+        } else {
+            patterns.push(text.into_bytes());
+        }
+    }
+    patterns
+}
+
+fn remove_those_in(path: &Path, patterns: &mut Vec<Finder<'_>>) -> io::Result<()> {
+    let longest = patterns.iter().map(|finder| finder.needle().len()).max().unwrap_or(0);
+    let file = File::open(path)?;
+    let mut bytes = Vec::new();
+    while !patterns.is_empty() && (&file).take(CHUNK).read_to_end(&mut bytes)? > 0 {
+        if cfg!(windows) {
+            bytes.make_ascii_uppercase();
+        }
+        patterns.retain(|finder| finder.find(&bytes).is_none());
+        // A pattern may lie across two chunks.
+        bytes.drain(..bytes.len().saturating_sub(longest));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_found_whole_across_chunks_or_by_a_prefix_that_stands_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let library = folder.path().join("libacme.so");
+        let strings = b"ACME_DEBUG\0TUNE_\0CARD_%d_CLOCK\0SSH_AGENT_PID\0";
+        std::fs::write(&library, [&vec![0; CHUNK as usize - 4][..], strings].concat()).unwrap();
+
+        let names = ["ACME_DEBUG", "APPDIR", "CARD_2_CLOCK", "SSH_TTY", "TUNE_WIDTH"].into();
+        let mentioned = mentioned_in([library].into_iter(), &names);
+        assert_eq!(mentioned, ["ACME_DEBUG", "CARD_2_CLOCK", "TUNE_WIDTH"].into());
+        assert_eq!(mentioned_in([folder.path().join("gone")].into_iter(), &names), names);
+    }
+}
