@@ -19,6 +19,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// As a launch's flag: round the grid up to whole work-groups, and choose a good one unless the grid does.
+// The kernel must skip the extra items.
+#define GPUHOST_LAUNCH_PADDED 1
+
+// As a launch's flag: have the device time it, for `gpuhost_task_seconds`.
+#define GPUHOST_LAUNCH_TIMED 2
+
 // Interpolate between pixels.
 #define GPUHOST_SAMPLE_LINEAR 1
 
@@ -42,6 +49,9 @@
 
 // Memory on a device. Its sizes and offsets count bytes.
 typedef struct gpuhost_buffer gpuhost_buffer;
+
+// Builds that go on in the background.
+typedef struct gpuhost_builds gpuhost_builds;
 
 // Cancels requests from another thread.
 typedef struct gpuhost_cancel gpuhost_cancel;
@@ -68,11 +78,56 @@ typedef struct gpuhost_kernel gpuhost_kernel;
 // The right to use a device.
 typedef struct gpuhost_lease gpuhost_lease;
 
+// A buffer that you reach through pinned memory, with no copy by the CPU. It pays for data that moves often.
+typedef struct gpuhost_pinned gpuhost_pinned;
+
 // Compiled kernels.
 typedef struct gpuhost_program gpuhost_program;
 
+// Runs one job on frame after frame. It holds a lease from its first frame until it is freed.
+typedef struct gpuhost_stream gpuhost_stream;
+
+// A call that has returned at once. Each function that starts one says what it gives.
+typedef struct gpuhost_task gpuhost_task;
+
+// A three-dimensional image, or an array of two-dimensional ones.
+typedef struct gpuhost_volume gpuhost_volume;
+
 // How a call ended. Later releases may add values.
 typedef int32_t gpuhost_status;
+
+// The type of a value, or of a buffer's values, which a launch checks against the kernel's.
+typedef uint32_t gpuhost_type;
+
+// A rectangle. This struct never grows.
+typedef struct gpuhost_area {
+  // Its first column.
+  size_t x;
+  // Its first row.
+  size_t y;
+  // Its width.
+  size_t width;
+  // Its height.
+  size_t height;
+} gpuhost_area;
+
+// What a program is built from: any of the text and the files, or else SPIR-V.
+typedef struct gpuhost_source {
+  // `sizeof` this struct.
+  size_t size;
+  // Source text, in any encoding.
+  const char *text;
+  // Paths of source files, and then NULL.
+  const char *const *files;
+  // Names that `#include` finds and their texts in turn, and then NULL.
+  const char *const *headers;
+  // The compiler's options, `-D` and `-I` among them.
+  const char *options;
+  // A SPIR-V module.
+  const void *spirv;
+  // Its size in bytes.
+  size_t spirv_size;
+} gpuhost_source;
 
 // A step that fixes a problem, to draw as a button.
 typedef struct gpuhost_action {
@@ -83,6 +138,16 @@ typedef struct gpuhost_action {
   // The device, driver, plugin or `plugin.setting` that it acts on, or empty.
   const char *target;
 } gpuhost_action;
+
+// One part of a message or a remedy, to translate. docs/messages.md lists the keys.
+typedef struct gpuhost_phrase {
+  // A key that never changes, such as `driver.hung`. Show `text` for one that you do not know.
+  const char *key;
+  // The names of its values and those values in turn, and then NULL.
+  const char *const *values;
+  // The phrase in English.
+  const char *text;
+} gpuhost_phrase;
 
 // What went wrong, and what to do about it.
 typedef struct gpuhost_error {
@@ -98,7 +163,29 @@ typedef struct gpuhost_error {
   const char *remedy;
   // Steps that your application can take. Like every list here, it ends with NULL.
   const struct gpuhost_action *const *actions;
+  // The parts of the message. A colon and a space go between two.
+  const struct gpuhost_phrase *const *message_phrases;
+  // The parts of the remedy. A space goes between two.
+  const struct gpuhost_phrase *const *remedy_phrases;
 } gpuhost_error;
+
+// How a build on one device went.
+typedef struct gpuhost_build_report {
+  // The device's id.
+  const char *device;
+  // Why it cannot run the program, or NULL.
+  const struct gpuhost_error *failure;
+  // The compiler's output.
+  const char *log;
+  // How many devices the program is being built on.
+  size_t total;
+  // Whether nothing had to be compiled.
+  bool was_cached;
+} gpuhost_build_report;
+
+// Says that a task has finished, or that there is an event. It runs on any thread, so it must only post
+// a message to your main loop, and never call gpuhost. It is not called once its handle is freed.
+typedef void (*gpuhost_wake_fn)(void *user);
 
 // Something that has happened. A new `gpuhost_state` has the details.
 typedef struct gpuhost_event {
@@ -110,6 +197,10 @@ typedef struct gpuhost_event {
   // Why a context is lost, or NULL.
   const struct gpuhost_error *reason;
 } gpuhost_event;
+
+// Takes a line that a kernel's `printf` or an open device's driver prints, whole and as it is. It runs on
+// any thread, one call at a time, and must not call gpuhost. It is not called once the host is freed.
+typedef void (*gpuhost_output_fn)(const char *line, void *user);
 
 // How a host starts.
 typedef struct gpuhost_options {
@@ -126,6 +217,13 @@ typedef struct gpuhost_options {
   bool in_process;
   // Room for later switches. Leave it zero.
   uint8_t reserved[6];
+  // Keeps the user's choices in memory, and touches no settings file of theirs. It is the
+  // `own_settings` of a `gpuhost_state` that you have saved, or empty.
+  const char *own_settings;
+  // What hears of kernels' and drivers' output. The log has only the first 64 KiB of that.
+  gpuhost_output_fn output;
+  // What that is given.
+  void *user;
 } gpuhost_options;
 
 // What `gpuhost doctor` would say.
@@ -137,6 +235,20 @@ typedef struct gpuhost_diagnosis {
   // Whether a device is ready.
   bool is_healthy;
 } gpuhost_diagnosis;
+
+// The channels of a pixel.
+typedef uint32_t gpuhost_channels;
+
+// How a channel is stored.
+typedef uint32_t gpuhost_channel_type;
+
+// A part of a volume. This struct never grows.
+typedef struct gpuhost_box {
+  // Its first column, row and slice.
+  size_t origin[3];
+  // How many of each it has.
+  size_t size[3];
+} gpuhost_box;
 
 // What a device must be, and how long to wait for it. NULL asks for the best that there is.
 typedef struct gpuhost_request {
@@ -175,6 +287,21 @@ typedef struct gpuhost_request {
   // The same, and ends a kernel that still runs a second later, with its context. A request has
   // at most one of the two.
   const struct gpuhost_cancel *stop;
+  // Room for later switches. Leave it zero.
+  uint8_t reserved[7];
+  // It takes a permit of its own, even if this thread holds a suitable lease.
+  bool is_separate;
+  // The id of a device, or `software`, that you keep as the user's choice. If that cannot serve,
+  // another does, and the outcome says why. A choice in gpuhost's settings comes first.
+  const char *preferred_device;
+  // The ids of devices to pass over, and then NULL.
+  const char *const *except;
+  // The sort of hardware that it needs: `gpu`, `accelerator` or `cpu`.
+  const char *kind;
+  // The source language that the device must take, such as `spir-v`.
+  const char *language;
+  // The size of the largest buffer that it needs.
+  uint64_t largest_buffer_bytes;
 } gpuhost_request;
 
 // Hears how much of a job is done. It is called on any thread, while the job runs.
@@ -198,9 +325,17 @@ typedef struct gpuhost_job_run {
   uint8_t reserved[7];
 } gpuhost_job_run;
 
+// A device that work was tried on in vain.
+typedef struct gpuhost_attempt {
+  // Its id.
+  const char *device;
+  // What went wrong there.
+  const struct gpuhost_error *error;
+} gpuhost_attempt;
+
 // Where work ran, and why.
 typedef struct gpuhost_outcome {
-  // The id of the device that finished it, which may be `software`.
+  // The id of the device that finished it, which may be `software`. This text is never freed.
   const char *device;
   // Why that is not where it would have run on a healthy, idle machine, or NULL.
   const struct gpuhost_error *fell_back;
@@ -208,31 +343,21 @@ typedef struct gpuhost_outcome {
   const char *choice;
   // What a job did, or empty.
   const char *summary;
-  // How long a job's work took.
+  // How long the work took, without the wait for its first device.
   double seconds;
   // A PNG file that a sample run has made, or NULL.
   const uint8_t *picture;
   // Its size.
   size_t picture_size;
+  // Each device that was tried before, in order, with its error.
+  const struct gpuhost_attempt *const *passed_over;
+  // Whether the result is the one that software has made.
+  bool is_software;
+  // Whether it has passed the work's test.
+  bool was_tested;
+  // Whether it has matched software's.
+  bool was_compared;
 } gpuhost_outcome;
-
-// What a program is built from: any of the text and the files, or else SPIR-V.
-typedef struct gpuhost_source {
-  // `sizeof` this struct.
-  size_t size;
-  // Source text.
-  const char *text;
-  // Paths of source files, and then NULL.
-  const char *const *files;
-  // Names that `#include` finds and their texts in turn, and then NULL.
-  const char *const *headers;
-  // The compiler's options, `-D` and `-I` among them.
-  const char *options;
-  // A SPIR-V module.
-  const void *spirv;
-  // Its size in bytes.
-  size_t spirv_size;
-} gpuhost_source;
 
 // The work-items of a launch. This struct never grows.
 typedef struct gpuhost_grid {
@@ -261,13 +386,13 @@ typedef struct gpuhost_argument {
   size_t size;
 } gpuhost_argument;
 
-// Does work on a device. The context belongs to the call.
-typedef gpuhost_status (*gpuhost_device_fn)(const struct gpuhost_context *gpu, void *user);
+// Leases that were taken together.
+typedef struct gpuhost_leases {
+  // Each, and then NULL. They belong to this.
+  const struct gpuhost_lease *const *list;
+} gpuhost_leases;
 
-// Does the same work in software.
-typedef gpuhost_status (*gpuhost_software_fn)(void *user);
-
-// OpenCL's own handles. They belong to the context, and its queue is in order.
+// OpenCL's own handles. They belong to the context. Its queue is in order, and has profiling enabled.
 typedef struct gpuhost_native {
   // `sizeof` this struct.
   size_t size;
@@ -279,26 +404,49 @@ typedef struct gpuhost_native {
   void *queue;
 } gpuhost_native;
 
-// The type of a value, or of a buffer's values, which a launch checks against the kernel's.
-typedef uint32_t gpuhost_type;
+// How much a line of the log matters.
+typedef uint32_t gpuhost_log_level;
 
-// The channels of a pixel.
-typedef uint32_t gpuhost_channels;
+// Takes a line of the log. `target` is the part that it comes from, such as `gpuhost::driver`. It runs
+// on any thread, one call at a time, and must not call gpuhost.
+typedef void (*gpuhost_log_fn)(gpuhost_log_level level, const char *target, const char *line, void *user);
 
-// How a channel is stored.
-typedef uint32_t gpuhost_channel_type;
+// Writes `size` bytes at `data`.
+typedef void (*gpuhost_fill_fn)(void *data, size_t size, void *user);
 
-// A rectangle of pixels. This struct never grows.
-typedef struct gpuhost_area {
-  // Its first column.
-  size_t x;
-  // Its first row.
-  size_t y;
-  // Its width.
-  size_t width;
-  // Its height.
-  size_t height;
-} gpuhost_area;
+// One of these constants, or OpenCL's own `CL_DEVICE_` or `CL_KERNEL_` code.
+typedef uint32_t gpuhost_property;
+
+// Does work on a device. The context belongs to the call.
+typedef gpuhost_status (*gpuhost_device_fn)(const struct gpuhost_context *gpu, void *user);
+
+// Does the same work in software.
+typedef gpuhost_status (*gpuhost_software_fn)(void *user);
+
+// Answers a question about the results that the other callbacks have left with `user`.
+typedef bool (*gpuhost_check_fn)(void *user);
+
+// Frees `user`.
+typedef void (*gpuhost_release_fn)(void *user);
+
+// One job. With `matches` or `passes` it is checked, and its request must name the work. Both versions
+// may then run, so each keeps its result in a place of its own, and the outcome says which to use.
+typedef struct gpuhost_work {
+  // `sizeof` this struct.
+  size_t size;
+  // The version for a device. It may be called several times.
+  gpuhost_device_fn on_device;
+  // The version in software. It is called at most once.
+  gpuhost_software_fn in_software;
+  // Whether the device's result is close enough to software's. It is asked for some jobs.
+  gpuhost_check_fn matches;
+  // Whether the device's result passes a cheap test. It is asked for every job.
+  gpuhost_check_fn passes;
+  // Called last, once, on any thread, even if the call fails, unless this struct's size is wrong.
+  gpuhost_release_fn release;
+  // What each of them is given.
+  void *user;
+} gpuhost_work;
 
 // A device. Software is one, and the last.
 typedef struct gpuhost_device {
@@ -342,6 +490,12 @@ typedef struct gpuhost_device {
   bool is_enabled;
   // Whether the next job would get it on an idle machine.
   bool is_selected;
+  // Its extensions.
+  const char *const *extensions;
+  // The local memory of a work-group.
+  uint64_t local_memory_bytes;
+  // The most items in a work-group.
+  size_t max_work_group_size;
 } gpuhost_device;
 
 // A driver.
@@ -446,7 +600,7 @@ typedef struct gpuhost_timing {
 
 // A host at one moment.
 typedef struct gpuhost_state {
-  // Where choices are saved.
+  // Where choices are saved. Empty if you keep them yourself.
   const char *settings_file;
   // The id of the device that the user chose, or NULL for automatic.
   const char *chosen;
@@ -476,7 +630,51 @@ typedef struct gpuhost_state {
   bool is_accelerated;
   // Whether drivers are still being verified.
   bool is_detecting;
+  // The user's choices as a text to save, if the host was started with `own_settings`, or else NULL.
+  const char *own_settings;
 } gpuhost_state;
+
+// Queues one frame's launches. The output starts as zeroes. All three handles belong to the call.
+typedef gpuhost_status (*gpuhost_frame_device_fn)(const struct gpuhost_context *gpu,
+                                                  const struct gpuhost_buffer *input,
+                                                  const struct gpuhost_buffer *output,
+                                                  void *user);
+
+// Computes one frame in software.
+typedef gpuhost_status (*gpuhost_frame_software_fn)(const void *input,
+                                                    size_t input_size,
+                                                    void *output,
+                                                    size_t output_size,
+                                                    void *user);
+
+// Answers a question about two runs of bytes.
+typedef bool (*gpuhost_frame_check_fn)(const void *first,
+                                       size_t first_size,
+                                       const void *second,
+                                       size_t second_size,
+                                       void *user);
+
+// What a stream does with each frame. Its callbacks run inside the stream's functions.
+typedef struct gpuhost_stream_work {
+  // `sizeof` this struct.
+  size_t size;
+  // The type of an input's values.
+  gpuhost_type input_type;
+  // The type of an output's values.
+  gpuhost_type output_type;
+  // The version for a device. After a fault, the frames that are not out yet are done again.
+  gpuhost_frame_device_fn on_device;
+  // The version in software.
+  gpuhost_frame_software_fn in_software;
+  // Whether the device's output, the first, is close enough to software's. The work must have a name.
+  gpuhost_frame_check_fn matches;
+  // Whether a frame's input, the first, and its output pass a cheap test. The work must have a name.
+  gpuhost_frame_check_fn passes;
+  // What each of them is given. It must outlive the stream.
+  void *user;
+  // How many frames may be under way, or 0 for 4.
+  size_t depth;
+} gpuhost_stream_work;
 
 // It succeeded.
 #define GPUHOST_OK 0
@@ -559,6 +757,39 @@ typedef struct gpuhost_state {
 // A null pointer in place of a buffer.
 #define GPUHOST_NULL 5
 
+// `data` is a `gpuhost_volume`.
+#define GPUHOST_VOLUME 6
+
+// Something has failed.
+#define GPUHOST_LOG_ERROR 1
+
+// Something may need attention.
+#define GPUHOST_LOG_WARNING 2
+
+// Devices, fallbacks, and what drivers and kernels print.
+#define GPUHOST_LOG_INFO 3
+
+// Details for finding a bug.
+#define GPUHOST_LOG_DEBUG 4
+
+// The most items in a work-group, of a device or of a kernel.
+#define GPUHOST_WORK_GROUP_LIMIT 1
+
+// Of a kernel: the number that its work-groups had best be a multiple of.
+#define GPUHOST_WORK_GROUP_MULTIPLE 2
+
+// The bytes of local memory that a device has, or that a kernel uses.
+#define GPUHOST_LOCAL_MEMORY 3
+
+// Of a kernel: the bytes of private memory that each item uses.
+#define GPUHOST_PRIVATE_MEMORY 4
+
+// Of a device: the bytes that the start of a view must be a multiple of.
+#define GPUHOST_VIEW_ALIGNMENT 5
+
+// Of a device: how many more bytes this context may allocate.
+#define GPUHOST_AVAILABLE_MEMORY 6
+
 // Anything else, such as vectors or structs. Only a value's size is checked.
 #define GPUHOST_BYTES 0
 
@@ -591,6 +822,10 @@ typedef struct gpuhost_state {
 
 // `double`.
 #define GPUHOST_F64 10
+
+// Added to one of those: a vector, an array or a complex number that is made of such numbers. It passes as
+// GPUHOST_BYTES does, unless the kernel would read floats as another type, or another type as floats.
+#define GPUHOST_MADE_OF 256
 
 // Red, green, blue and alpha.
 #define GPUHOST_RGBA 0
@@ -644,6 +879,107 @@ typedef struct gpuhost_state {
 extern "C" {
 #endif // __cplusplus
 
+// Makes a buffer of `size` bytes: a copy of `data`, or zeroes for NULL. Any thread.
+gpuhost_status gpuhost_buffer_new(const struct gpuhost_context *gpu,
+                                  gpuhost_type value_type,
+                                  const void *data,
+                                  size_t size,
+                                  struct gpuhost_buffer **buffer);
+
+// Gives another handle on the same memory, whose values have another type. Any thread.
+gpuhost_status gpuhost_buffer_cast(const struct gpuhost_buffer *buffer,
+                                   gpuhost_type value_type,
+                                   struct gpuhost_buffer **cast);
+
+// Gives a part of it as a buffer. `offset` must be a multiple of GPUHOST_VIEW_ALIGNMENT's value. Any thread.
+gpuhost_status gpuhost_buffer_view(const struct gpuhost_buffer *buffer,
+                                   size_t offset,
+                                   size_t size,
+                                   struct gpuhost_buffer **view);
+
+// Its size; 0 for NULL. Any thread.
+size_t gpuhost_buffer_size(const struct gpuhost_buffer *buffer);
+
+// Frees it. Queued work keeps what it needs. Any thread.
+void gpuhost_buffer_free(struct gpuhost_buffer *it);
+
+// Copies `data` into it, and returns once `data` is free again. Any thread.
+gpuhost_status gpuhost_buffer_write(const struct gpuhost_buffer *buffer,
+                                    size_t offset,
+                                    const void *data,
+                                    size_t size);
+
+// Fills `data` from it, after the commands that write to it. Any thread.
+gpuhost_status gpuhost_buffer_read(const struct gpuhost_buffer *buffer,
+                                   size_t offset,
+                                   void *data,
+                                   size_t size);
+
+// Copies part of another buffer into it. Any thread.
+gpuhost_status gpuhost_buffer_copy(const struct gpuhost_buffer *buffer,
+                                   size_t offset,
+                                   const struct gpuhost_buffer *source,
+                                   size_t source_offset,
+                                   size_t size);
+
+// Repeats a value of `value_size` bytes over a part of it that holds a whole number of them. Any thread.
+gpuhost_status gpuhost_buffer_fill(const struct gpuhost_buffer *buffer,
+                                   size_t offset,
+                                   size_t size,
+                                   const void *value,
+                                   size_t value_size);
+
+// Copies `data`, whose rows are unpadded, into an area of rows that have `row_size` bytes. The area's `x`
+// and `width` count bytes. Any thread.
+gpuhost_status gpuhost_buffer_write_area(const struct gpuhost_buffer *buffer,
+                                         const struct gpuhost_area *area,
+                                         size_t row_size,
+                                         const void *data,
+                                         size_t size);
+
+// Fills `data` from such an area, which has exactly its size. Any thread.
+gpuhost_status gpuhost_buffer_read_area(const struct gpuhost_buffer *buffer,
+                                        const struct gpuhost_area *area,
+                                        size_t row_size,
+                                        void *data,
+                                        size_t size);
+
+// Copies such an area of `source` to the byte `x` of the row `y`. Any thread.
+gpuhost_status gpuhost_buffer_copy_area(const struct gpuhost_buffer *buffer,
+                                        size_t x,
+                                        size_t y,
+                                        size_t row_size,
+                                        const struct gpuhost_buffer *source,
+                                        const struct gpuhost_area *area,
+                                        size_t source_row_size);
+
+// Starts to read it as it is after the commands queued so far, and returns at once. Any thread.
+gpuhost_status gpuhost_buffer_download(const struct gpuhost_buffer *buffer,
+                                       size_t offset,
+                                       size_t size,
+                                       struct gpuhost_download **started);
+
+// Sets `memory` to its `cl_mem`, which belongs to it, if the host was started `in_process`. Any thread.
+gpuhost_status gpuhost_buffer_native(const struct gpuhost_buffer *buffer, void **memory);
+
+// Starts to build a program on every enabled device, without a lease, so that later builds come from the cache.
+// Any thread.
+gpuhost_status gpuhost_build_everywhere(const struct gpuhost_host *host,
+                                        const struct gpuhost_source *source,
+                                        struct gpuhost_builds **builds);
+
+// Sets `report` to the next one, which lasts until the next call. It is NULL if all have come or, without
+// `waits`, if none is there yet. One thread at a time.
+gpuhost_status gpuhost_builds_next(struct gpuhost_builds *builds,
+                                   bool waits,
+                                   const struct gpuhost_build_report **report);
+
+// Whether every report has been taken, as for NULL. One thread at a time.
+bool gpuhost_builds_are_finished(const struct gpuhost_builds *builds);
+
+// Frees it, and lets the builds finish unwatched. Any thread.
+void gpuhost_builds_free(struct gpuhost_builds *it);
+
 // Sets the master switch. Like each choice, it is saved at once. Any thread.
 gpuhost_status gpuhost_set_acceleration(const struct gpuhost_host *host, bool on);
 
@@ -668,11 +1004,28 @@ gpuhost_status gpuhost_set_plugin_setting(const struct gpuhost_host *host,
 // Verifies every driver afresh, and waits for that. Any thread.
 gpuhost_status gpuhost_rescan(const struct gpuhost_host *host);
 
+// The same, without waiting. Events tell how it goes. Any thread.
+gpuhost_status gpuhost_start_rescan(const struct gpuhost_host *host);
+
 // Empties the cache of compiled programs. Any thread.
 gpuhost_status gpuhost_clear_kernel_cache(const struct gpuhost_host *host);
 
 // Forgets where named work has proved fastest. Any thread.
 gpuhost_status gpuhost_forget_timings(const struct gpuhost_host *host);
+
+// Whether `gpuhost_download_wait` would return at once, as it does for NULL. One thread at a time.
+bool gpuhost_download_is_done(const struct gpuhost_download *download);
+
+// Has `wake` called once it is done, or at once if it is. One thread at a time.
+gpuhost_status gpuhost_download_when_done(struct gpuhost_download *download,
+                                          gpuhost_wake_fn wake,
+                                          void *user);
+
+// Waits for it, and copies its bytes to `data`, which has exactly their size. One thread at a time.
+gpuhost_status gpuhost_download_wait(struct gpuhost_download *download, void *data, size_t size);
+
+// Frees it. That does not wait. Any thread.
+void gpuhost_download_free(struct gpuhost_download *it);
 
 // The error of this thread's last call that failed, or NULL if none has. It lasts until the next one
 // fails. Any thread.
@@ -684,6 +1037,12 @@ gpuhost_status gpuhost_fail(gpuhost_status status, const char *message);
 
 // Subscribes to what happens from now on. One that falls 1,024 events behind misses some. Any thread.
 gpuhost_status gpuhost_subscribe(const struct gpuhost_host *host, struct gpuhost_events **events);
+
+// The same, and calls `wake` after each event, so that your main loop need not poll. Any thread.
+gpuhost_status gpuhost_subscribe_waking(const struct gpuhost_host *host,
+                                        gpuhost_wake_fn wake,
+                                        void *user,
+                                        struct gpuhost_events **events);
 
 // Sets `event` to the next one, or to NULL if none comes in time. It belongs to `events`, until the
 // next call. Once the host and all that it made are freed, this is GPUHOST_CANCELLED. One thread at a time.
@@ -716,139 +1075,11 @@ void gpuhost_diagnosis_free(struct gpuhost_diagnosis *it);
 // Copies beside `gpuhost.dll` are used as they are, so they can be signed. Any thread.
 gpuhost_status gpuhost_write_carried_files(const char *folder);
 
-// Runs a plugin's job. `run` and `outcome` may be NULL. Any thread, and the job runs on it.
-gpuhost_status gpuhost_run_job(const struct gpuhost_host *host,
-                               const char *name,
-                               const struct gpuhost_job_run *run,
-                               struct gpuhost_outcome **outcome);
-
-// Builds OpenCL C. A program that was built before comes from the cache. Any thread.
-gpuhost_status gpuhost_build(const struct gpuhost_context *gpu,
-                             const char *source,
-                             struct gpuhost_program **program);
-
-// The same, with files, headers and options. Any thread.
-gpuhost_status gpuhost_build_from(const struct gpuhost_context *gpu,
-                                  const struct gpuhost_source *source,
-                                  struct gpuhost_program **program);
-
-// The compiler's warnings, which belong to the program; NULL for NULL. Any thread.
-const char *gpuhost_program_log(const struct gpuhost_program *program);
-
-// Frees it. Its kernels keep what they need. Any thread.
-void gpuhost_program_free(struct gpuhost_program *it);
-
-// Finds one of a program's kernels. Any thread.
-gpuhost_status gpuhost_kernel_new(const struct gpuhost_program *program,
-                                  const char *name,
-                                  struct gpuhost_kernel **kernel);
-
-// How many items one of its work-groups can be sure to have; 0 for NULL. Any thread.
-size_t gpuhost_kernel_work_group_limit(const struct gpuhost_kernel *kernel);
-
-// Frees it. Any thread.
-void gpuhost_kernel_free(struct gpuhost_kernel *it);
-
-// Queues a run of a kernel, and returns without waiting. The arguments are checked against its
-// parameters. An error of the run itself comes from the next read or `gpuhost_finish`. Any thread.
-gpuhost_status gpuhost_launch(const struct gpuhost_kernel *kernel,
-                              const struct gpuhost_grid *grid,
-                              const struct gpuhost_argument *arguments,
-                              size_t count);
-
-// Calls `on_device` on the best device, again on the next if that one fails, and `in_software` if
-// none is left. A callback returns the status of its first call that failed. Those that fail the
-// device are DEVICE_LOST, HUNG, CRASHED, DRIVER_ERROR, BUSY, BUILD_FAILED, OUT_OF_MEMORY and
-// UNSUPPORTED; any other ends the run. `outcome` says why it fell back, and may be NULL.
-// Any thread, and the callbacks run on it.
-gpuhost_status gpuhost_run(const struct gpuhost_host *host,
-                           const struct gpuhost_request *request,
-                           gpuhost_device_fn on_device,
-                           gpuhost_software_fn in_software,
-                           void *user,
-                           struct gpuhost_outcome **outcome);
-
-// Frees it. Any thread.
-void gpuhost_outcome_free(struct gpuhost_outcome *it);
-
-// Takes a lease on the best free device that can serve the request. Any thread.
-gpuhost_status gpuhost_take_lease(const struct gpuhost_host *host,
-                                  const struct gpuhost_request *request,
-                                  struct gpuhost_lease **lease);
-
-// The lease's context, which belongs to it; NULL for NULL. Any thread.
-const struct gpuhost_context *gpuhost_lease_context(const struct gpuhost_lease *lease);
-
-// Frees it. That waits for its queued work. Any thread.
-void gpuhost_lease_free(struct gpuhost_lease *it);
-
-// Makes a handle of your own on a context, to `prefer` it in a later request. Any thread.
-gpuhost_status gpuhost_context_keep(const struct gpuhost_context *gpu, struct gpuhost_context **kept);
-
-// Frees it. Any thread.
-void gpuhost_context_free(struct gpuhost_context *it);
-
-// The id of its device; NULL for NULL. Any thread.
-const char *gpuhost_context_device(const struct gpuhost_context *gpu);
-
-// Whether two handles are of one context, so that what was made in one serves the other. Any thread.
-bool gpuhost_context_equals(const struct gpuhost_context *a, const struct gpuhost_context *b);
-
-// Waits for all queued work, and returns its first error. Any thread.
-gpuhost_status gpuhost_finish(const struct gpuhost_context *gpu);
-
-// Drops the lease's launches that have not started. Any thread.
-gpuhost_status gpuhost_cancel_launches(const struct gpuhost_context *gpu);
-
-// Fills in OpenCL's own handles, if the host was started `in_process`. Any thread.
-gpuhost_status gpuhost_context_native(const struct gpuhost_context *gpu, struct gpuhost_native *native);
-
-// Makes something to cancel requests with. Any thread.
-gpuhost_status gpuhost_cancel_new(struct gpuhost_cancel **cancel);
-
-// Cancels its requests, for good. Any thread.
-gpuhost_status gpuhost_cancel_now(const struct gpuhost_cancel *cancel);
-
-// Frees it. Any thread.
-void gpuhost_cancel_free(struct gpuhost_cancel *it);
-
-// Makes a buffer of `size` bytes: a copy of `data`, or zeroes for NULL. Any thread.
-gpuhost_status gpuhost_buffer_new(const struct gpuhost_context *gpu,
-                                  gpuhost_type value_type,
-                                  const void *data,
-                                  size_t size,
-                                  struct gpuhost_buffer **buffer);
-
-// Frees it. Queued work keeps what it needs. Any thread.
-void gpuhost_buffer_free(struct gpuhost_buffer *it);
-
-// Copies `data` into it, and returns once `data` is free again. Any thread.
-gpuhost_status gpuhost_buffer_write(const struct gpuhost_buffer *buffer,
-                                    size_t offset,
-                                    const void *data,
-                                    size_t size);
-
-// Fills `data` from it, after the commands that write to it. Any thread.
-gpuhost_status gpuhost_buffer_read(const struct gpuhost_buffer *buffer,
-                                   size_t offset,
-                                   void *data,
-                                   size_t size);
-
-// Copies part of another buffer into it. Any thread.
-gpuhost_status gpuhost_buffer_copy(const struct gpuhost_buffer *buffer,
-                                   size_t offset,
-                                   const struct gpuhost_buffer *source,
-                                   size_t source_offset,
-                                   size_t size);
-
-// Starts to read it as it is after the commands queued so far, and returns at once. Any thread.
-gpuhost_status gpuhost_buffer_download(const struct gpuhost_buffer *buffer,
-                                       size_t offset,
-                                       size_t size,
-                                       struct gpuhost_download **started);
-
-// Sets `memory` to its `cl_mem`, which belongs to it, if the host was started `in_process`. Any thread.
-gpuhost_status gpuhost_buffer_native(const struct gpuhost_buffer *buffer, void **memory);
+// Sets `has` to whether its images can have this format. Any thread.
+gpuhost_status gpuhost_context_has_format(const struct gpuhost_context *gpu,
+                                          gpuhost_channels channels,
+                                          gpuhost_channel_type channel_type,
+                                          bool *has);
 
 // Makes an image of zeroes. Any thread.
 gpuhost_status gpuhost_image_new(const struct gpuhost_context *gpu,
@@ -882,14 +1113,275 @@ gpuhost_status gpuhost_image_download(const struct gpuhost_image *image, struct 
 // Sets `memory` to its `cl_mem`, as for a buffer. Any thread.
 gpuhost_status gpuhost_image_native(const struct gpuhost_image *image, void **memory);
 
-// Whether `gpuhost_download_wait` would return at once, as it does for NULL. One thread at a time.
-bool gpuhost_download_is_done(const struct gpuhost_download *download);
+// Copies an area of `source`, or for NULL all of it, to the column `x` and the row `y`. Any thread.
+gpuhost_status gpuhost_image_copy(const struct gpuhost_image *image,
+                                  size_t x,
+                                  size_t y,
+                                  const struct gpuhost_image *source,
+                                  const struct gpuhost_area *area);
 
-// Waits for it, and copies its bytes to `data`, which has exactly their size. One thread at a time.
-gpuhost_status gpuhost_download_wait(struct gpuhost_download *download, void *data, size_t size);
+// Fills an area of it with the unpadded pixels at `offset` of a buffer. Any thread.
+gpuhost_status gpuhost_image_copy_from_buffer(const struct gpuhost_image *image,
+                                              const struct gpuhost_area *area,
+                                              const struct gpuhost_buffer *buffer,
+                                              size_t offset);
 
-// Frees it. That does not wait. Any thread.
-void gpuhost_download_free(struct gpuhost_download *it);
+// Copies an area of it, unpadded, to `offset` of a buffer. Any thread.
+gpuhost_status gpuhost_image_copy_to_buffer(const struct gpuhost_image *image,
+                                            const struct gpuhost_area *area,
+                                            const struct gpuhost_buffer *buffer,
+                                            size_t offset);
+
+// Makes a volume of zeroes. `size` points to its width, height and depth. Any thread.
+gpuhost_status gpuhost_volume_new(const struct gpuhost_context *gpu,
+                                  gpuhost_channels channels,
+                                  gpuhost_channel_type channel_type,
+                                  const size_t *size,
+                                  bool is_array,
+                                  struct gpuhost_volume **volume);
+
+// Frees it. Queued work keeps what it needs. Any thread.
+void gpuhost_volume_free(struct gpuhost_volume *it);
+
+// Copies unpadded pixels into a part of it, or for NULL into all of it. Any thread.
+gpuhost_status gpuhost_volume_write(const struct gpuhost_volume *volume,
+                                    const struct gpuhost_box *part,
+                                    const void *data,
+                                    size_t size);
+
+// Fills `data`, which has exactly its size, with all of it. Any thread.
+gpuhost_status gpuhost_volume_read(const struct gpuhost_volume *volume, void *data, size_t size);
+
+// Fills a part of it with the pixels at `offset` of a buffer. Any thread.
+gpuhost_status gpuhost_volume_copy_from_buffer(const struct gpuhost_volume *volume,
+                                               const struct gpuhost_box *part,
+                                               const struct gpuhost_buffer *buffer,
+                                               size_t offset);
+
+// Copies a part of it to `offset` of a buffer. Any thread.
+gpuhost_status gpuhost_volume_copy_to_buffer(const struct gpuhost_volume *volume,
+                                             const struct gpuhost_box *part,
+                                             const struct gpuhost_buffer *buffer,
+                                             size_t offset);
+
+// Runs a plugin's job. `run` and `outcome` may be NULL. Any thread, and the job runs on it.
+gpuhost_status gpuhost_run_job(const struct gpuhost_host *host,
+                               const char *name,
+                               const struct gpuhost_job_run *run,
+                               struct gpuhost_outcome **outcome);
+
+// Queues a run of a kernel, and returns without waiting. The arguments are checked against its
+// parameters. An error of the run itself comes from the next read or `gpuhost_finish`. Any thread.
+gpuhost_status gpuhost_launch(const struct gpuhost_kernel *kernel,
+                              const struct gpuhost_grid *grid,
+                              const struct gpuhost_argument *arguments,
+                              size_t count);
+
+// The same, with `GPUHOST_LAUNCH_` flags. Unless `task` is NULL, it gives one that ends with the launch.
+// Any thread.
+gpuhost_status gpuhost_launch_with(const struct gpuhost_kernel *kernel,
+                                   const struct gpuhost_grid *grid,
+                                   const struct gpuhost_argument *arguments,
+                                   size_t count,
+                                   uint32_t flags,
+                                   struct gpuhost_task **task);
+
+// Takes a lease on the best free device that can serve the request. Any thread.
+gpuhost_status gpuhost_take_lease(const struct gpuhost_host *host,
+                                  const struct gpuhost_request *request,
+                                  struct gpuhost_lease **lease);
+
+// The same, without waiting. The task gives `gpuhost_task_lease`. Any thread.
+gpuhost_status gpuhost_take_lease_async(const struct gpuhost_host *host,
+                                        const struct gpuhost_request *request,
+                                        struct gpuhost_task **task);
+
+// Takes `count` different cards, or for 0 every device that can serve the request, all or nothing. It gives
+// a list of leases, the best first. Any thread.
+gpuhost_status gpuhost_take_leases(const struct gpuhost_host *host,
+                                   const struct gpuhost_request *request,
+                                   size_t count,
+                                   struct gpuhost_leases **leases);
+
+// Frees them. That waits for their queued work. Any thread.
+void gpuhost_leases_free(struct gpuhost_leases *it);
+
+// The lease's context, which belongs to it; NULL for NULL. Any thread.
+const struct gpuhost_context *gpuhost_lease_context(const struct gpuhost_lease *lease);
+
+// Fails with the reason if its device is not the one that was chosen or preferred. The lease is good all the
+// same. Any thread.
+gpuhost_status gpuhost_lease_detour(const struct gpuhost_lease *lease);
+
+// Frees it. That waits for its queued work. Any thread.
+void gpuhost_lease_free(struct gpuhost_lease *it);
+
+// Frees a lease without waiting. The task ends when its queued work has, with that work's first error.
+// Any thread.
+gpuhost_status gpuhost_lease_release_async(struct gpuhost_lease *lease, struct gpuhost_task **task);
+
+// Makes a handle of your own on a context, to `prefer` it in a later request. Any thread.
+gpuhost_status gpuhost_context_keep(const struct gpuhost_context *gpu, struct gpuhost_context **kept);
+
+// Frees it. Any thread.
+void gpuhost_context_free(struct gpuhost_context *it);
+
+// The id of its device; NULL for NULL. Any thread.
+const char *gpuhost_context_device(const struct gpuhost_context *gpu);
+
+// Whether two handles are of one context, so that what was made in one serves the other. Any thread.
+bool gpuhost_context_equals(const struct gpuhost_context *a, const struct gpuhost_context *b);
+
+// Waits for all queued work, and returns its first error. Any thread.
+gpuhost_status gpuhost_finish(const struct gpuhost_context *gpu);
+
+// Whether it is gone, with all that it held, as NULL is. Any thread.
+bool gpuhost_context_is_lost(const struct gpuhost_context *gpu);
+
+// Drops the lease's launches that have not started, and WAITS for the others, which may take seconds.
+// Any thread.
+gpuhost_status gpuhost_cancel_launches(const struct gpuhost_context *gpu);
+
+// The same, without waiting. A read of what they would have written is GPUHOST_CANCELLED. Any thread.
+gpuhost_status gpuhost_cancel_launches_async(const struct gpuhost_context *gpu, struct gpuhost_task **task);
+
+// Fills in OpenCL's own handles, if the host was started `in_process`. Any thread.
+gpuhost_status gpuhost_context_native(const struct gpuhost_context *gpu, struct gpuhost_native *native);
+
+// Sends the lines of all hosts up to `level` to `log`, or for NULL nowhere. The callback that it replaces
+// is not called after this returns. Any thread.
+void gpuhost_set_log(gpuhost_log_level level, gpuhost_log_fn log, void *user);
+
+// Makes one of `size` zeroes. One that `is_shared` is the device's own memory where that is the host's. In
+// return, a fill must write every value, and it is not filled or read while it has a `gpuhost_buffer`. Any thread.
+gpuhost_status gpuhost_pinned_new(const struct gpuhost_context *gpu,
+                                  gpuhost_type value_type,
+                                  size_t size,
+                                  bool is_shared,
+                                  struct gpuhost_pinned **pinned);
+
+// Gives a handle on it as a buffer, for launches and copies. One thread at a time.
+gpuhost_status gpuhost_pinned_buffer(const struct gpuhost_pinned *pinned, struct gpuhost_buffer **buffer);
+
+// Lets `fill` write it in place, and queues its transfer to the device. One thread at a time.
+gpuhost_status gpuhost_pinned_fill(struct gpuhost_pinned *pinned, gpuhost_fill_fn fill, void *user);
+
+// Waits for the commands that write to it, and sets `data` to what the device then holds. That lasts until the
+// next call with `pinned`. One thread at a time.
+gpuhost_status gpuhost_pinned_read(struct gpuhost_pinned *pinned,
+                                   const void **data);
+
+// Starts its transfer from the device. Once the task is done, `gpuhost_pinned_fetched` does not wait.
+// One thread at a time.
+gpuhost_status gpuhost_pinned_fetch(struct gpuhost_pinned *pinned, struct gpuhost_task **task);
+
+// As `gpuhost_pinned_read`, for what the last fetch has brought. One thread at a time.
+gpuhost_status gpuhost_pinned_fetched(struct gpuhost_pinned *pinned, const void **data);
+
+// Frees it. Queued work keeps what it needs. Any thread.
+void gpuhost_pinned_free(struct gpuhost_pinned *it);
+
+// Builds OpenCL C. A program that was built before comes from the cache. Any thread.
+gpuhost_status gpuhost_build(const struct gpuhost_context *gpu,
+                             const char *source,
+                             struct gpuhost_program **program);
+
+// The same, with files, headers and options. Any thread.
+gpuhost_status gpuhost_build_from(const struct gpuhost_context *gpu,
+                                  const struct gpuhost_source *source,
+                                  struct gpuhost_program **program);
+
+// The same, without waiting. The task gives `gpuhost_task_program`. Any thread.
+gpuhost_status gpuhost_build_async(const struct gpuhost_context *gpu,
+                                   const struct gpuhost_source *source,
+                                   struct gpuhost_task **task);
+
+// Whether it came from the cache, so that nothing was compiled; false for NULL. Any thread.
+bool gpuhost_program_was_cached(const struct gpuhost_program *program);
+
+// The compiler's warnings, which belong to the program; NULL for NULL. Any thread.
+const char *gpuhost_program_log(const struct gpuhost_program *program);
+
+// Frees it. Its kernels keep what they need. Any thread.
+void gpuhost_program_free(struct gpuhost_program *it);
+
+// Finds one of a program's kernels. Any thread.
+gpuhost_status gpuhost_kernel_new(const struct gpuhost_program *program,
+                                  const char *name,
+                                  struct gpuhost_kernel **kernel);
+
+// How many items one of its work-groups can be sure to have; 0 for NULL. Any thread.
+size_t gpuhost_kernel_work_group_limit(const struct gpuhost_kernel *kernel);
+
+// Frees it. Any thread.
+void gpuhost_kernel_free(struct gpuhost_kernel *it);
+
+// Sets `value` to a property of its device that is a number. Any thread.
+gpuhost_status gpuhost_context_property(const struct gpuhost_context *gpu,
+                                        gpuhost_property property,
+                                        uint64_t *value);
+
+// Copies up to `room` bytes of a property that OpenCL's code names, such as a text, and sets `size` to how
+// many it has. Any thread.
+gpuhost_status gpuhost_context_property_bytes(const struct gpuhost_context *gpu,
+                                              gpuhost_property property,
+                                              void *data,
+                                              size_t room,
+                                              size_t *size);
+
+// Sets `value` to a property of it that is a number. Any thread.
+gpuhost_status gpuhost_kernel_property(const struct gpuhost_kernel *kernel,
+                                       gpuhost_property property,
+                                       uint64_t *value);
+
+// As `gpuhost_context_property_bytes`, for a kernel. Any thread.
+gpuhost_status gpuhost_kernel_property_bytes(const struct gpuhost_kernel *kernel,
+                                             gpuhost_property property,
+                                             void *data,
+                                             size_t room,
+                                             size_t *size);
+
+// Makes something to cancel requests with. Any thread.
+gpuhost_status gpuhost_cancel_new(struct gpuhost_cancel **cancel);
+
+// Cancels its requests, for good. Any thread.
+gpuhost_status gpuhost_cancel_now(const struct gpuhost_cancel *cancel);
+
+// Whether it has been cancelled, which long work in software should ask now and then; false for NULL.
+// Any thread.
+bool gpuhost_cancel_is_set(const struct gpuhost_cancel *cancel);
+
+// Frees it. Any thread.
+void gpuhost_cancel_free(struct gpuhost_cancel *it);
+
+// Calls `on_device` on the best device, again on the next if that one fails, and `in_software` if
+// none is left. A callback returns the status of its first call that failed. Those that fail the
+// device are DEVICE_LOST, HUNG, CRASHED, DRIVER_ERROR, BUSY, BUILD_FAILED, OUT_OF_MEMORY and
+// UNSUPPORTED; any other ends the run. `outcome` says why it fell back, and may be NULL.
+// Any thread, and the callbacks run on it.
+gpuhost_status gpuhost_run(const struct gpuhost_host *host,
+                           const struct gpuhost_request *request,
+                           gpuhost_device_fn on_device,
+                           gpuhost_software_fn in_software,
+                           void *user,
+                           struct gpuhost_outcome **outcome);
+
+// The same, for work that may be checked. A result that fails its check is never the one to use. Any
+// thread, and the callbacks run on it.
+gpuhost_status gpuhost_run_work(const struct gpuhost_host *host,
+                                const struct gpuhost_request *request,
+                                const struct gpuhost_work *work,
+                                struct gpuhost_outcome **outcome);
+
+// The same, without waiting. The callbacks run on a thread of the host's, perhaps after the task is freed,
+// so free `user` in `release`. The task gives `gpuhost_task_outcome`. Any thread.
+gpuhost_status gpuhost_run_async(const struct gpuhost_host *host,
+                                 const struct gpuhost_request *request,
+                                 const struct gpuhost_work *work,
+                                 struct gpuhost_task **task);
+
+// Frees it. Any thread.
+void gpuhost_outcome_free(struct gpuhost_outcome *it);
 
 // Takes the host's state. With `waits` every driver has its verdict first, and without it this
 // returns at once, as a window's thread needs. Any thread.
@@ -897,6 +1389,73 @@ gpuhost_status gpuhost_get_state(const struct gpuhost_host *host, bool waits, st
 
 // Frees it. Any thread.
 void gpuhost_state_free(struct gpuhost_state *it);
+
+// Makes a stream. After an error that no other device would avoid, each of its calls returns that error.
+// Any thread.
+gpuhost_status gpuhost_stream_new(const struct gpuhost_host *host,
+                                  const struct gpuhost_request *request,
+                                  const struct gpuhost_stream_work *work,
+                                  struct gpuhost_stream **stream);
+
+// Adds a frame whose result has `output_size` bytes. In software it is computed at once. One thread at a time.
+gpuhost_status gpuhost_stream_push(struct gpuhost_stream *stream,
+                                   const void *data,
+                                   size_t size,
+                                   size_t output_size);
+
+// The same without a copy: `fill` writes all of the frame in place. One thread at a time.
+gpuhost_status gpuhost_stream_push_with(struct gpuhost_stream *stream,
+                                        size_t size,
+                                        size_t output_size,
+                                        gpuhost_fill_fn fill,
+                                        void *user);
+
+// Waits for the oldest frame's result, and sets `data` and `size` to it. It lasts until the next push or pop.
+// `data` is NULL if no frame is under way. One thread at a time.
+gpuhost_status gpuhost_stream_pop(struct gpuhost_stream *stream, const void **data, size_t *size);
+
+// The same, into `data`, which has exactly the result's size. It sets `popped` to whether there was a frame.
+// One thread at a time.
+gpuhost_status gpuhost_stream_pop_into(struct gpuhost_stream *stream, void *data, size_t size, bool *popped);
+
+// Whether a result has to be popped before another frame is pushed; false for NULL. One thread at a time.
+bool gpuhost_stream_is_full(const struct gpuhost_stream *stream);
+
+// Sets `is_ready` to whether a pop would find a result, or an error, without waiting. One thread at a time.
+gpuhost_status gpuhost_stream_is_ready(struct gpuhost_stream *stream, bool *is_ready);
+
+// Gives where its frames go now, and why that is a fallback if it is. It needs a first frame. One thread at a time.
+gpuhost_status gpuhost_stream_outcome(const struct gpuhost_stream *stream,
+                                      struct gpuhost_outcome **outcome);
+
+// Frees it. That waits for its queued work. Any thread.
+void gpuhost_stream_free(struct gpuhost_stream *it);
+
+// Whether a wait for it would return at once, as it does for NULL. One thread at a time.
+bool gpuhost_task_is_done(const struct gpuhost_task *task);
+
+// Has `wake` called once it is done, or at once if it is. One thread at a time.
+gpuhost_status gpuhost_task_when_done(struct gpuhost_task *task, gpuhost_wake_fn wake, void *user);
+
+// Waits for it, and returns its status. One thread at a time.
+gpuhost_status gpuhost_task_wait(struct gpuhost_task *task);
+
+// Waits for it, and gives where its work ran. One thread at a time.
+gpuhost_status gpuhost_task_outcome(struct gpuhost_task *task, struct gpuhost_outcome **outcome);
+
+// Waits for it, and gives its lease, once. One thread at a time.
+gpuhost_status gpuhost_task_lease(struct gpuhost_task *task, struct gpuhost_lease **lease);
+
+// Waits for it, and gives its program. One thread at a time.
+gpuhost_status gpuhost_task_program(struct gpuhost_task *task, struct gpuhost_program **program);
+
+// Waits for a timed launch, and sets `seconds` to how long it ran by the device's clock. One thread at a time.
+gpuhost_status gpuhost_task_seconds(struct gpuhost_task *task,
+                                    double *seconds);
+
+// Frees it, without waiting. A request that still waits for a device is given up, unless it has a `cancel`
+// or `stop` of its own, and other work runs to its end. Any thread.
+void gpuhost_task_free(struct gpuhost_task *it);
 
 #ifdef __cplusplus
 }  // extern "C"

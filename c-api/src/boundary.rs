@@ -19,6 +19,14 @@ pub unsafe fn get<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
     pointer.as_ref().ok_or_else(|| is_null(name))
 }
 
+fn non_null<T>(pointer: *const T, name: &str) -> Result<*const T> {
+    if pointer.is_null() { Err(is_null(name)) } else { Ok(pointer) }
+}
+
+pub unsafe fn get_mut<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut T> {
+    pointer.as_mut().ok_or_else(|| is_null(name))
+}
+
 pub unsafe fn set<T>(pointer: *mut T, name: &str, value: T) -> Result<()> {
     (!pointer.is_null()).then(|| pointer.write(value)).ok_or_else(|| is_null(name))
 }
@@ -60,6 +68,16 @@ pub unsafe fn bytes_mut<'a>(start: *mut c_void, len: usize, name: &str) -> Resul
     Ok(std::slice::from_raw_parts_mut(checked(start.cast(), len, name)?, len))
 }
 
+/// Copies `bytes` to `data`, which must have exactly their size.
+pub unsafe fn copy_out(bytes: &[u8], data: *mut c_void, size: usize) -> Result<()> {
+    if bytes.len() != size {
+        let message = format!("the download has {} bytes, and not {size}", bytes.len());
+        return Err(Error::invalid(message));
+    }
+    bytes_mut(data, size, "data")?.copy_from_slice(bytes);
+    Ok(())
+}
+
 fn checked<T>(start: *mut T, len: usize, name: &str) -> Result<*mut T> {
     match len {
         0 => Ok(std::ptr::dangling_mut()),
@@ -72,19 +90,52 @@ fn checked<T>(start: *mut T, len: usize, name: &str) -> Result<*mut T> {
 }
 
 /// A copy of a struct that starts with its size, and is valid when all zeroes, as null makes it.
-/// One from a later header will do while it uses none of its new fields. When a struct grows, this
-/// must take its first size too.
+/// One from a later header will do while it uses none of its new fields.
 pub unsafe fn sized<T>(given: *const T, name: &str) -> Result<T> {
-    let Some(&size) = given.cast::<usize>().as_ref() else { return Ok(std::mem::zeroed()) };
-    if !(size_of::<T>()..=LARGEST_STRUCT).contains(&size) {
-        return Err(Error::invalid(format!(
-            "`{name}` has the size {size}, and not {}",
-            size_of::<T>()
-        ))
-        .with_advice("Set its first field to `sizeof` the struct, and the rest to zero."));
+    grown(given, size_of::<T>(), name)
+}
+
+/// The same for a struct that had `first_size` bytes when it was first released.
+pub unsafe fn grown<T>(given: *const T, first_size: usize, name: &str) -> Result<T> {
+    let mut copy: T = std::mem::zeroed();
+    let Some(&size) = given.cast::<usize>().as_ref() else { return Ok(copy) };
+    if !(first_size..=LARGEST_STRUCT).contains(&size) || !size.is_multiple_of(align_of::<T>()) {
+        let message = format!("`{name}` has the size {size}, and not {}", size_of::<T>());
+        return Err(Error::invalid(message)
+            .with_advice("Set its first field to `sizeof` the struct, and the rest to zero."));
     }
-    unused(&slice(given.cast::<u8>(), size, name)?[size_of::<T>()..], name)?;
-    Ok(given.read())
+    let known = size.min(size_of::<T>());
+    unused(&slice(given.cast::<u8>(), size, name)?[known..], name)?;
+    given.cast::<u8>().copy_to_nonoverlapping((&raw mut copy).cast(), known);
+    Ok(copy)
+}
+
+/// Source text in any encoding. A byte that is not UTF-8 becomes an octal escape, which means the
+/// same in a literal, and nothing in a comment.
+pub unsafe fn source_text(text: *const c_char, name: &str) -> Result<String> {
+    let mut escaped = String::new();
+    for chunk in CStr::from_ptr(non_null(text, name)?).to_bytes().utf8_chunks() {
+        escaped += chunk.valid();
+        escaped.extend(chunk.invalid().iter().map(|byte| format!("\\{byte:o}")));
+    }
+    Ok(escaped)
+}
+
+/// What a caller gives to its callbacks. It says itself on which threads they may run.
+#[derive(Clone, Copy)]
+pub struct User(*mut c_void);
+
+unsafe impl Send for User {}
+unsafe impl Sync for User {}
+
+impl User {
+    pub fn new(pointer: *mut c_void) -> Self {
+        User(pointer)
+    }
+
+    pub fn pointer(self) -> *mut c_void {
+        self.0
+    }
 }
 
 /// Checks bytes of a struct that only a later release may give a meaning.
@@ -129,6 +180,11 @@ pub unsafe fn show_if_wanted<V, T>(
         true => guard(|| make().map(drop)),
         false => show(made, |arena| Ok(convert(arena, make()?))),
     }
+}
+
+/// Sets `place` to what `find` returns.
+pub unsafe fn tell<T>(place: *mut T, find: impl FnOnce() -> Result<T>) -> gpuhost_status {
+    guard(|| set(place, "the last parameter", find()?))
 }
 
 pub unsafe fn free<T>(given: *mut T) {

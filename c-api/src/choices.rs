@@ -78,6 +78,12 @@ pub unsafe extern "C" fn gpuhost_rescan(host: *const gpuhost_host) -> gpuhost_st
     guard(|| get(host, "host").map(|host| host.0.rescan()))
 }
 
+/// The same, without waiting. Events tell how it goes. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_start_rescan(host: *const gpuhost_host) -> gpuhost_status {
+    guard(|| get(host, "host").map(|host| host.0.start_rescan()))
+}
+
 /// Empties the cache of compiled programs. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_clear_kernel_cache(host: *const gpuhost_host) -> gpuhost_status {

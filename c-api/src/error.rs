@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null;
 
-use gpuhost::{ActionKind, Error, ErrorKind, Remedy, Result};
+use gpuhost::{ActionKind, Error, ErrorKind, Phrase, Remedy, Result};
 
 use crate::boundary::{Arena, Shown};
 
@@ -89,6 +89,17 @@ pub struct gpuhost_action {
     pub target: *const c_char,
 }
 
+/// One part of a message or a remedy, to translate. docs/messages.md lists the keys.
+#[repr(C)]
+pub struct gpuhost_phrase {
+    /// A key that never changes, such as `driver.hung`. Show `text` for one that you do not know.
+    pub key: *const c_char,
+    /// The names of its values and those values in turn, and then NULL.
+    pub values: *const *const c_char,
+    /// The phrase in English.
+    pub text: *const c_char,
+}
+
 /// What went wrong, and what to do about it.
 #[repr(C)]
 pub struct gpuhost_error {
@@ -104,6 +115,10 @@ pub struct gpuhost_error {
     pub remedy: *const c_char,
     /// Steps that your application can take. Like every list here, it ends with NULL.
     pub actions: *const *const gpuhost_action,
+    /// The parts of the message. A colon and a space go between two.
+    pub message_phrases: *const *const gpuhost_phrase,
+    /// The parts of the remedy. A space goes between two.
+    pub remedy_phrases: *const *const gpuhost_phrase,
 }
 
 thread_local! {
@@ -120,6 +135,8 @@ const TOO_LATE: &gpuhost_error = &gpuhost_error {
     log: null(),
     remedy: c"".as_ptr(),
     actions: &null(),
+    message_phrases: &null(),
+    remedy_phrases: &null(),
 };
 
 impl gpuhost_error {
@@ -148,11 +165,21 @@ impl gpuhost_error {
                 kind: arena.text(word(it.kind)),
                 target: arena.text(it.target),
             }),
+            message_phrases: arena.phrases(&error.phrases()),
+            remedy_phrases: arena.phrases(&remedy.phrases),
         }
     }
 }
 
 impl Arena {
+    pub fn phrases(&mut self, phrases: &[Phrase]) -> *const *const gpuhost_phrase {
+        self.list(phrases, |arena, phrase| gpuhost_phrase {
+            key: arena.text(&phrase.key),
+            values: arena.texts(phrase.values.iter().flat_map(|(name, value)| [name, value])),
+            text: arena.text(&phrase.text),
+        })
+    }
+
     pub fn error(&mut self, error: Option<&Error>) -> *const gpuhost_error {
         let shown = error.map(|error| gpuhost_error::new(self, error, error.remedy()));
         shown.map_or(null(), |shown| self.keep(vec![shown]))

@@ -1,6 +1,6 @@
 //! What happens in a host.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::ptr::null;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
@@ -10,9 +10,11 @@ use gpuhost::{Error, ErrorKind, Event};
 use crate::boundary::{Shown, free, get, give, set};
 use crate::error::{gpuhost_error, gpuhost_status, guard};
 use crate::host::gpuhost_host;
+use crate::wake::{Wake, gpuhost_wake_fn};
 
 /// A subscription to a host's events.
 pub struct gpuhost_events {
+    _wake: Wake,
     receiver: Receiver<Event>,
     latest: std::cell::RefCell<Option<Shown<gpuhost_event>>>,
 }
@@ -35,8 +37,21 @@ pub unsafe extern "C" fn gpuhost_subscribe(
     host: *const gpuhost_host,
     events: *mut *mut gpuhost_events,
 ) -> gpuhost_status {
+    gpuhost_subscribe_waking(host, None, std::ptr::null_mut(), events)
+}
+
+/// The same, and calls `wake` after each event, so that your main loop need not poll. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_subscribe_waking(
+    host: *const gpuhost_host,
+    wake: gpuhost_wake_fn,
+    user: *mut c_void,
+    events: *mut *mut gpuhost_events,
+) -> gpuhost_status {
     give(events, || {
-        Ok(gpuhost_events { receiver: get(host, "host")?.0.events(), latest: None.into() })
+        let callback = Wake::default();
+        let receiver = get(host, "host")?.0.events_waking(callback.set(wake, user));
+        Ok(gpuhost_events { _wake: callback, receiver, latest: None.into() })
     })
 }
 

@@ -1,14 +1,30 @@
 //! Starting a host.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
+use std::mem::offset_of;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use gpuhost::{Builder, Host, Result};
+use gpuhost::{Host, Result};
 
-use crate::boundary::{Shown, free, get, give, optional_text, show, sized, text, unused};
+use crate::boundary::{
+    Arena, Shown, User, free, get, give, grown, optional_text, show, text, unused,
+};
 use crate::error::{gpuhost_status, guard};
 
 /// Loads plugins, knows the devices, and lends them out.
-pub struct gpuhost_host(pub(crate) Host);
+pub struct gpuhost_host(pub(crate) Host, OutputCallback);
+
+/// Takes a line that a kernel's `printf` or an open device's driver prints, whole and as it is. It runs on
+/// any thread, one call at a time, and must not call gpuhost. It is not called once the host is freed.
+pub type gpuhost_output_fn = Option<unsafe extern "C" fn(line: *const c_char, user: *mut c_void)>;
+
+type OutputCallback = Arc<Mutex<gpuhost_output_fn>>;
+
+impl Drop for gpuhost_host {
+    fn drop(&mut self) {
+        *self.1.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}
 
 /// How a host starts.
 #[repr(C)]
@@ -26,18 +42,48 @@ pub struct gpuhost_options {
     pub in_process: bool,
     /// Room for later switches. Leave it zero.
     pub reserved: [u8; 6],
+    /// Keeps the user's choices in memory, and touches no settings file of theirs. It is the
+    /// `own_settings` of a `gpuhost_state` that you have saved, or empty.
+    pub own_settings: *const c_char,
+    /// What hears of kernels' and drivers' output. The log has only the first 64 KiB of that.
+    pub output: gpuhost_output_fn,
+    /// What that is given.
+    pub user: *mut c_void,
 }
 
-unsafe fn builder(application: *const c_char, options: *const gpuhost_options) -> Result<Builder> {
-    let (mut builder, options) =
-        (Host::builder(text(application, "application")?), sized(options, "options")?);
+unsafe fn start(
+    application: *const c_char,
+    options: *const gpuhost_options,
+) -> Result<gpuhost_host> {
+    let mut builder = Host::builder(text(application, "application")?);
+    let options = grown(options, offset_of!(gpuhost_options, own_settings), "options")?;
     unused(&options.reserved, "options")?;
-    builder = optional_text(options.home, "home")?.into_iter().fold(builder, Builder::home);
-    builder = optional_text(options.plugin_folder, "plugin_folder")?
-        .into_iter()
-        .fold(builder, Builder::plugin_folder);
-    builder = if options.on_demand { builder.on_demand() } else { builder };
-    Ok(if options.in_process { builder.in_process() } else { builder })
+    if let Some(home) = optional_text(options.home, "home")? {
+        builder = builder.home(home);
+    }
+    if let Some(folder) = optional_text(options.plugin_folder, "plugin_folder")? {
+        builder = builder.plugin_folder(folder);
+    }
+    if let Some(saved) = optional_text(options.own_settings, "own_settings")? {
+        builder = builder.own_settings(saved);
+    }
+    if options.on_demand {
+        builder = builder.on_demand();
+    }
+    if options.in_process {
+        builder = builder.in_process();
+    }
+    let output = OutputCallback::new(options.output.into());
+    if options.output.is_some() {
+        let (output, user) = (output.clone(), User::new(options.user));
+        builder = builder.on_device_output(move |line| {
+            let output = output.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some(output) = *output {
+                output(Arena::default().text(line), user.pointer());
+            }
+        });
+    }
+    Ok(gpuhost_host(builder.start()?, output))
 }
 
 /// The library's version, such as `1.1.0`. Any thread.
@@ -54,7 +100,7 @@ pub unsafe extern "C" fn gpuhost_start(
     options: *const gpuhost_options,
     host: *mut *mut gpuhost_host,
 ) -> gpuhost_status {
-    give(host, || builder(application, options)?.start().map(gpuhost_host))
+    give(host, || start(application, options))
 }
 
 /// Frees it. That stops its plugins, and saves what it has learned. Any thread.

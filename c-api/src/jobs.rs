@@ -4,10 +4,11 @@ use std::ffi::{c_char, c_void};
 
 use gpuhost::JobRun;
 
-use crate::boundary::{get, pairs, show_if_wanted, sized, text, unused};
+use crate::boundary::{User, get, pairs, show_if_wanted, sized, text, unused};
 use crate::error::gpuhost_status;
 use crate::host::gpuhost_host;
-use crate::leases::{gpuhost_outcome, gpuhost_request, request_of};
+use crate::requests::{gpuhost_request, request_of};
+use crate::run::gpuhost_outcome;
 
 /// Hears how much of a job is done. It is called on any thread, while the job runs.
 pub type gpuhost_progress_fn =
@@ -48,10 +49,8 @@ pub unsafe extern "C" fn gpuhost_run_job(
             run = run.argument(name, value);
         }
         if let Some(progress) = given.progress {
-            let user = given.user.expose_provenance();
-            run = run.on_progress(move |done, total| {
-                progress(done, total, std::ptr::with_exposed_provenance_mut(user))
-            });
+            let user = User::new(given.user);
+            run = run.on_progress(move |done, total| progress(done, total, user.pointer()));
         }
         run = run.request(request_of(given.request)?);
         get(host, "host")?.0.run_job(if given.is_sample { run.sample() } else { run })

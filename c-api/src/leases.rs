@@ -1,25 +1,21 @@
-//! Requests, leases, contexts, and `run`.
+//! Leases and contexts.
 
 use std::ffi::{CString, c_char, c_void};
 use std::ptr::null;
-use std::time::Duration;
 
-use gpuhost::{Cancel, Context, Error, JobReport, Lease, Priority, Request, Result, Wait};
+use gpuhost::{Context, Error, Lease};
 
-use crate::boundary::{Arena, Shown, free, get, give, optional_text, set, show_if_wanted, sized};
-use crate::error::{call_back, gpuhost_error, gpuhost_status, guard};
+use crate::boundary::{Shown, free, get, give, set, show, sized};
+use crate::error::{gpuhost_status, guard};
 use crate::host::gpuhost_host;
-
-/// As a request's wait: give up at once.
-pub const GPUHOST_NO_WAIT: i64 = -1;
-/// As a request's wait or timeout: no limit.
-pub const GPUHOST_FOREVER: i64 = -2;
+use crate::requests::{gpuhost_request, request_of};
+use crate::tasks::{Yield, gpuhost_task};
 
 /// The right to use a device.
 pub struct gpuhost_lease {
     /// It borrows from the lease, which is boxed so that it stays where it is.
     context: gpuhost_context,
-    _lease: Box<Lease>,
+    lease: Box<Lease>,
 }
 
 /// An open device, which builds programs and holds buffers. Work that it is given after its lease has
@@ -35,77 +31,16 @@ enum ContextSource {
     Kept(Context),
 }
 
-/// Cancels requests from another thread.
-pub struct gpuhost_cancel(Cancel);
-
-/// What a device must be, and how long to wait for it. NULL asks for the best that there is.
-#[repr(C)]
-pub struct gpuhost_request {
-    /// `sizeof` this struct.
-    pub size: usize,
-    /// This device or an error, and never another or a fallback.
-    pub device: *const c_char,
-    /// The work's name, so that `gpuhost_run` learns where it is fastest, and goes there.
-    pub work: *const c_char,
-    /// A count that the work's cost grows with, such as pixels.
-    pub work_size: u64,
-    /// Raise it when a change to the work changes its speed.
-    pub work_revision: u32,
-    /// It needs double precision.
-    pub needs_fp64: bool,
-    /// It needs images.
-    pub needs_images: bool,
-    /// None of the user's other applications gets the card meanwhile.
-    pub books_whole_card: bool,
-    /// Interactive requests go first.
-    pub is_background: bool,
-    /// The extensions that it needs, with spaces between them.
-    pub extensions: *const c_char,
-    /// The memory that the device must have.
-    pub min_memory_bytes: u64,
-    /// Memory to book among all of the user's applications.
-    pub booked_bytes: u64,
-    /// How long to wait for a device. With 0, `gpuhost_run` waits for about 2 s and a lease for ever.
-    pub wait_ms: i64,
-    /// After how long without progress the device is taken as hung, if not as the settings say.
-    pub hang_timeout_ms: i64,
-    /// A context that holds your data, to be lent again if it is alive.
-    pub prefer: *const gpuhost_context,
-    /// What ends the wait.
-    pub cancel: *const gpuhost_cancel,
-    /// The same, and ends a kernel that still runs a second later, with its context. A request has
-    /// at most one of the two.
-    pub stop: *const gpuhost_cancel,
+impl gpuhost_lease {
+    pub(crate) fn new(lease: Lease) -> Self {
+        let lease = Box::new(lease);
+        gpuhost_lease { context: gpuhost_context::of(&lease), lease }
+    }
 }
-
-/// Where work ran, and why.
-#[repr(C)]
-pub struct gpuhost_outcome {
-    /// The id of the device that finished it, which may be `software`.
-    pub device: *const c_char,
-    /// Why that is not where it would have run on a healthy, idle machine, or NULL.
-    pub fell_back: *const gpuhost_error,
-    /// Why named work was placed there, or NULL.
-    pub choice: *const c_char,
-    /// What a job did, or empty.
-    pub summary: *const c_char,
-    /// How long a job's work took.
-    pub seconds: f64,
-    /// A PNG file that a sample run has made, or NULL.
-    pub picture: *const u8,
-    /// Its size.
-    pub picture_size: usize,
-}
-
-/// Does work on a device. The context belongs to the call.
-pub type gpuhost_device_fn =
-    Option<unsafe extern "C" fn(gpu: *const gpuhost_context, user: *mut c_void) -> gpuhost_status>;
-/// Does the same work in software.
-pub type gpuhost_software_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> gpuhost_status>;
 
 impl gpuhost_context {
     /// The lease must outlive it.
-    fn of(lease: &Lease) -> Self {
+    pub(crate) fn of(lease: &Lease) -> Self {
         Self::new(lease, ContextSource::Borrowed(lease.context()))
     }
 
@@ -124,95 +59,6 @@ impl gpuhost_context {
     }
 }
 
-impl gpuhost_outcome {
-    pub(crate) fn of(arena: &mut Arena, report: &JobReport, picture: Option<Vec<u8>>) -> Self {
-        gpuhost_outcome {
-            device: arena.text(report.ran_on.last().map_or("software", |it| it.as_str())),
-            fell_back: arena.error(report.fell_back.as_ref()),
-            choice: arena.optional(report.choice.as_ref()),
-            summary: arena.text(&report.summary),
-            seconds: report.elapsed.as_secs_f64(),
-            picture_size: picture.as_ref().map_or(0, Vec::len),
-            picture: picture.map_or(null(), |it| arena.keep(it)),
-        }
-    }
-}
-
-pub(crate) unsafe fn request_of(given: *const gpuhost_request) -> Result<Request> {
-    let given = sized(given, "request")?;
-    let time = |milliseconds: i64, name| match milliseconds {
-        GPUHOST_FOREVER => Ok(Duration::MAX),
-        0.. => Ok(Duration::from_millis(milliseconds as u64)),
-        _ => Err(Error::invalid(format!("{milliseconds} is no value of `{name}`"))),
-    };
-    let mut request =
-        optional_text(given.device, "device")?.map_or_else(Request::any, Request::device);
-    if let Some(name) = optional_text(given.work, "work")? {
-        request = request.work(name, given.work_size).work_revision(given.work_revision);
-    }
-    let extensions = optional_text(given.extensions, "extensions")?.unwrap_or_default();
-    request = extensions.split_whitespace().fold(request, Request::extension);
-    request =
-        given.prefer.as_ref().into_iter().fold(request, |request, it| request.prefer(it.get()));
-    request = match (given.cancel.as_ref(), given.stop.as_ref()) {
-        (None, None) => request,
-        (Some(cancel), None) => request.cancelled_by(&cancel.0),
-        (None, Some(stop)) => request.stopped_by(&stop.0),
-        _ => return Err(Error::invalid("a request has `cancel` or `stop`, not both")),
-    };
-    request = match given.wait_ms {
-        0 => request,
-        GPUHOST_NO_WAIT => request.wait(Wait::Never),
-        GPUHOST_FOREVER => request.wait(Wait::Forever),
-        limit => request.wait(Wait::For(time(limit, "wait_ms")?)),
-    };
-    let hang_timeout = time(given.hang_timeout_ms, "hang_timeout_ms")?;
-    let changes: [(bool, &dyn Fn(Request) -> Request); 6] = [
-        (given.needs_fp64, &Request::fp64),
-        (given.needs_images, &Request::images),
-        (given.booked_bytes > 0, &|it| it.book_memory(given.booked_bytes)),
-        (given.books_whole_card, &Request::whole_card),
-        (given.is_background, &|it| it.priority(Priority::Background)),
-        (!hang_timeout.is_zero(), &|it| it.hang_timeout(hang_timeout)),
-    ];
-    let request = request.min_memory(given.min_memory_bytes);
-    Ok(changes.iter().filter(|it| it.0).fold(request, |request, (_, change)| change(request)))
-}
-
-/// Calls `on_device` on the best device, again on the next if that one fails, and `in_software` if
-/// none is left. A callback returns the status of its first call that failed. Those that fail the
-/// device are DEVICE_LOST, HUNG, CRASHED, DRIVER_ERROR, BUSY, BUILD_FAILED, OUT_OF_MEMORY and
-/// UNSUPPORTED; any other ends the run. `outcome` says why it fell back, and may be NULL.
-/// Any thread, and the callbacks run on it.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpuhost_run(
-    host: *const gpuhost_host,
-    request: *const gpuhost_request,
-    on_device: gpuhost_device_fn,
-    in_software: gpuhost_software_fn,
-    user: *mut c_void,
-    outcome: *mut *mut gpuhost_outcome,
-) -> gpuhost_status {
-    let run = || {
-        let (on_device, in_software) =
-            on_device.zip(in_software).ok_or_else(|| Error::invalid("a callback is null"))?;
-        get(host, "host")?.0.try_run(
-            request_of(request)?,
-            |gpu| call_back(|| on_device(&gpuhost_context::of(gpu), user)),
-            || call_back(|| in_software(user)),
-        )
-    };
-    show_if_wanted(outcome, run, |arena, done| {
-        gpuhost_outcome::of(arena, &done.report("", Duration::ZERO), None)
-    })
-}
-
-/// Frees it. Any thread.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpuhost_outcome_free(it: *mut gpuhost_outcome) {
-    free(it.cast::<Shown<gpuhost_outcome>>());
-}
-
 /// Takes a lease on the best free device that can serve the request. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_take_lease(
@@ -220,10 +66,50 @@ pub unsafe extern "C" fn gpuhost_take_lease(
     request: *const gpuhost_request,
     lease: *mut *mut gpuhost_lease,
 ) -> gpuhost_status {
-    give(lease, || {
-        let lease = Box::new(get(host, "host")?.0.lease(request_of(request)?)?);
-        Ok(gpuhost_lease { context: gpuhost_context::of(&lease), _lease: lease })
+    give(lease, || get(host, "host")?.0.lease(request_of(request)?).map(gpuhost_lease::new))
+}
+
+/// The same, without waiting. The task gives `gpuhost_task_lease`. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_take_lease_async(
+    host: *const gpuhost_host,
+    request: *const gpuhost_request,
+    task: *mut *mut gpuhost_task,
+) -> gpuhost_status {
+    give(task, || {
+        let started = get(host, "host")?.0.lease_async(request_of(request)?);
+        Ok(gpuhost_task::new(started, |lease| Ok(Yield::Lease(lease))))
     })
+}
+
+/// Takes `count` different cards, or for 0 every device that can serve the request, all or nothing. It gives
+/// a list of leases, the best first. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_take_leases(
+    host: *const gpuhost_host,
+    request: *const gpuhost_request,
+    count: usize,
+    leases: *mut *mut gpuhost_leases,
+) -> gpuhost_status {
+    show(leases, |arena| {
+        let (host, request) = (&get(host, "host")?.0, request_of(request)?);
+        let taken =
+            if count == 0 { host.lease_all(request)? } else { host.lease_several(request, count)? };
+        Ok(gpuhost_leases { list: arena.list(taken, |_, lease| gpuhost_lease::new(lease)) })
+    })
+}
+
+/// Leases that were taken together.
+#[repr(C)]
+pub struct gpuhost_leases {
+    /// Each, and then NULL. They belong to this.
+    pub list: *const *const gpuhost_lease,
+}
+
+/// Frees them. That waits for their queued work. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_leases_free(it: *mut gpuhost_leases) {
+    free(it.cast::<Shown<gpuhost_leases>>());
 }
 
 /// The lease's context, which belongs to it; NULL for NULL. Any thread.
@@ -234,10 +120,31 @@ pub unsafe extern "C" fn gpuhost_lease_context(
     lease.as_ref().map_or(null(), |lease| &lease.context)
 }
 
+/// Fails with the reason if its device is not the one that was chosen or preferred. The lease is good all the
+/// same. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_lease_detour(lease: *const gpuhost_lease) -> gpuhost_status {
+    guard(|| get(lease, "lease")?.lease.detour().map_or(Ok(()), Err))
+}
+
 /// Frees it. That waits for its queued work. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_lease_free(it: *mut gpuhost_lease) {
     free(it);
+}
+
+/// Frees a lease without waiting. The task ends when its queued work has, with that work's first error.
+/// Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_lease_release_async(
+    lease: *mut gpuhost_lease,
+    task: *mut *mut gpuhost_task,
+) -> gpuhost_status {
+    let owned = (!lease.is_null()).then(|| Box::from_raw(lease));
+    give(task, || {
+        let owned = owned.ok_or_else(|| Error::invalid("`lease` is null"))?;
+        Ok(gpuhost_task::without_result(owned.lease.release_async()))
+    })
 }
 
 /// Makes a handle of your own on a context, to `prefer` it in a later request. Any thread.
@@ -279,13 +186,29 @@ pub unsafe extern "C" fn gpuhost_finish(gpu: *const gpuhost_context) -> gpuhost_
     guard(|| get(gpu, "gpu")?.get().finish())
 }
 
-/// Drops the lease's launches that have not started. Any thread.
+/// Whether it is gone, with all that it held, as NULL is. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_context_is_lost(gpu: *const gpuhost_context) -> bool {
+    gpu.as_ref().is_none_or(|gpu| gpu.get().is_lost())
+}
+
+/// Drops the lease's launches that have not started, and WAITS for the others, which may take seconds.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_cancel_launches(gpu: *const gpuhost_context) -> gpuhost_status {
     guard(|| get(gpu, "gpu")?.get().cancel())
 }
 
-/// OpenCL's own handles. They belong to the context, and its queue is in order.
+/// The same, without waiting. A read of what they would have written is GPUHOST_CANCELLED. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_cancel_launches_async(
+    gpu: *const gpuhost_context,
+    task: *mut *mut gpuhost_task,
+) -> gpuhost_status {
+    give(task, || Ok(gpuhost_task::without_result(get(gpu, "gpu")?.get().cancel_async())))
+}
+
+/// OpenCL's own handles. They belong to the context. Its queue is in order, and has profiling enabled.
 #[repr(C)]
 pub struct gpuhost_native {
     /// `sizeof` this struct.
@@ -312,22 +235,4 @@ pub unsafe extern "C" fn gpuhost_context_native(
             gpuhost_native { size, context: it.context, device: it.device, queue: it.queue },
         )
     })
-}
-
-/// Makes something to cancel requests with. Any thread.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpuhost_cancel_new(cancel: *mut *mut gpuhost_cancel) -> gpuhost_status {
-    give(cancel, || Ok(gpuhost_cancel(Cancel::default())))
-}
-
-/// Cancels its requests, for good. Any thread.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpuhost_cancel_now(cancel: *const gpuhost_cancel) -> gpuhost_status {
-    guard(|| get(cancel, "cancel").map(|it| it.0.cancel()))
-}
-
-/// Frees it. Any thread.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpuhost_cancel_free(it: *mut gpuhost_cancel) {
-    free(it);
 }

@@ -7,14 +7,26 @@
 #![allow(clippy::missing_safety_doc, clippy::undocumented_unsafe_blocks)]
 
 mod boundary;
+pub mod buffers;
+pub mod builds;
 pub mod choices;
+pub mod downloads;
 pub mod error;
 pub mod events;
 pub mod host;
+pub mod images;
 pub mod jobs;
-pub mod kernels;
+pub mod launches;
 pub mod leases;
-pub mod memory;
+pub mod log;
+pub mod pinned;
 pub mod plugins;
+pub mod programs;
+pub mod properties;
+pub mod requests;
+pub mod run;
 pub mod state;
+pub mod streams;
+pub mod tasks;
 pub mod types;
+pub mod wake;

@@ -52,6 +52,12 @@ pub struct gpuhost_device {
     pub is_enabled: bool,
     /// Whether the next job would get it on an idle machine.
     pub is_selected: bool,
+    /// Its extensions.
+    pub extensions: *const *const c_char,
+    /// The local memory of a work-group.
+    pub local_memory_bytes: u64,
+    /// The most items in a work-group.
+    pub max_work_group_size: usize,
 }
 
 /// A driver.
@@ -98,7 +104,7 @@ pub struct gpuhost_timing {
 /// A host at one moment.
 #[repr(C)]
 pub struct gpuhost_state {
-    /// Where choices are saved.
+    /// Where choices are saved. Empty if you keep them yourself.
     pub settings_file: *const c_char,
     /// The id of the device that the user chose, or NULL for automatic.
     pub chosen: *const c_char,
@@ -128,6 +134,8 @@ pub struct gpuhost_state {
     pub is_accelerated: bool,
     /// Whether drivers are still being verified.
     pub is_detecting: bool,
+    /// The user's choices as a text to save, if the host was started with `own_settings`, or else NULL.
+    pub own_settings: *const c_char,
 }
 
 /// Takes the host's state. With `waits` every driver has its verdict first, and without it this
@@ -160,6 +168,7 @@ pub unsafe extern "C" fn gpuhost_get_state(
             kernel_cache_limit_bytes: cache.limit_bytes,
             is_accelerated: status.acceleration,
             is_detecting: status.detecting,
+            own_settings: arena.optional(host.own_settings()),
         })
     })
 }
@@ -198,6 +207,9 @@ fn device(arena: &mut Arena, device: &Device, leases: &[LeaseStatus]) -> gpuhost
         has_fp64: info.fp64,
         is_enabled: device.enabled,
         is_selected: device.selected,
+        extensions: arena.texts(&info.extensions),
+        local_memory_bytes: info.local_memory_bytes,
+        max_work_group_size: info.max_work_group_size,
     }
 }
 
@@ -214,7 +226,8 @@ fn driver(arena: &mut Arena, driver: &DriverStatus) -> gpuhost_driver {
 
 fn problem(arena: &mut Arena, problem: &Problem) -> gpuhost_problem {
     let error = Error::new(problem.kind, &problem.message).with_advice(&problem.advice);
-    let error = gpuhost_error::new(arena, &error, problem.remedy.clone());
+    let mut error = gpuhost_error::new(arena, &error, problem.remedy.clone());
+    error.message_phrases = arena.phrases(&problem.phrases);
     gpuhost_problem { source: arena.text(&problem.source), error: arena.keep(vec![error]) }
 }
 

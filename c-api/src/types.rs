@@ -1,6 +1,6 @@
 //! The types of values and of pixels.
 
-use gpuhost::{ChannelType, Channels, Format, Result};
+use gpuhost::{ChannelType, Channels, Format, Result, Scalar};
 
 use crate::boundary::listed;
 
@@ -28,6 +28,24 @@ pub const GPUHOST_U64: gpuhost_type = 8;
 pub const GPUHOST_F32: gpuhost_type = 9;
 /// `double`.
 pub const GPUHOST_F64: gpuhost_type = 10;
+/// Added to one of those: a vector, an array or a complex number that is made of such numbers. It passes as
+/// GPUHOST_BYTES does, unless the kernel would read floats as another type, or another type as floats.
+pub const GPUHOST_MADE_OF: gpuhost_type = 256;
+
+/// Whether Rust gets a value of this type as plain bytes.
+pub(crate) fn is_untyped(value_type: gpuhost_type) -> bool {
+    value_type == GPUHOST_BYTES || value_type & GPUHOST_MADE_OF != 0
+}
+
+/// The numbers that a value of this type is made of, if the type has `GPUHOST_MADE_OF`.
+pub(crate) fn part_of(value_type: gpuhost_type) -> Result<Option<Scalar>> {
+    use Scalar::*;
+    if value_type & GPUHOST_MADE_OF == 0 {
+        return Ok(None);
+    }
+    let scalars = [I8, U8, I16, U16, I32, U32, I64, U64, F32, F64].map(Some);
+    listed(&[&[None], &scalars[..]].concat(), value_type - GPUHOST_MADE_OF, "type")
+}
 
 /// The channels of a pixel.
 pub type gpuhost_channels = u32;

@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use gpuhost_plugin_api::Error;
+use gpuhost_plugin_api::{Error, phrase};
 use gpuhost_settings::files::{self, Lock};
 use gpuhost_system::files::{check_size, create_private_folder, open_to_touch};
 use gpuhost_system::paths;
@@ -224,7 +224,7 @@ impl Cache {
         self.trouble.get_or_init(|| {
             let error = Error::io(format_args!("write to the cache in {}", self.folder.display()), cause);
             tracing::warn!("{error}");
-            error.with_advice("Work goes on, but starts and builds are slower. Check its permissions and free space.")
+            error.advised([phrase!("fix.cache_folder", "Work goes on, but starts and builds are slower. Check its permissions and free space.")])
         });
     }
 }

@@ -33,12 +33,13 @@ pub struct Setup {
     pub application: String,
     pub folders: Folders,
     pub on_output: Option<OutputSink>,
+    pub own_settings: Option<String>,
     pub in_process: bool,
 }
 
 impl Core {
     pub fn new(setup: Setup, make_state: impl FnOnce(Arc<Runtime>) -> State) -> Arc<Self> {
-        let Setup { application, folders, on_output, in_process } = setup;
+        let Setup { application, folders, on_output, own_settings, in_process } = setup;
         let cache = Cache::new(folders.cache.clone());
         let runtime = Arc::new(Runtime {
             bars: Bars::new(cache.clone(), &application),
@@ -46,7 +47,7 @@ impl Core {
             workers: Workers::new(cache.folder(Section::Programs), on_output),
             history: crate::history::file(cache.clone()),
             cache,
-            settings: SettingsFiles::new(&folders),
+            settings: SettingsFiles::new(&folders, own_settings.as_deref()),
             events: Default::default(),
             in_process,
         });

@@ -55,14 +55,38 @@ pub enum Event {
 }
 
 #[derive(Default)]
-pub struct Events(Mutex<Vec<SyncSender<Event>>>);
+pub struct Events(Mutex<Vec<Subscriber>>);
+
+/// Called after events have been sent to a subscriber.
+pub type Wake = Box<dyn Fn() + Send>;
+
+struct Subscriber {
+    sender: SyncSender<Event>,
+    wake: Wake,
+}
+
+impl Subscriber {
+    /// Returns whether it is still there.
+    fn send(&self, event: Event) -> bool {
+        match self.sender.try_send(event) {
+            Ok(()) => (self.wake)(),
+            Err(TrySendError::Full(_)) => {}
+            Err(TrySendError::Disconnected(_)) => return false,
+        }
+        true
+    }
+}
 
 impl Events {
     /// A receiver that starts with `so_far`, and misses no change after those.
-    pub fn subscribe(&self, so_far: impl FnOnce() -> Vec<Event>) -> Receiver<Event> {
-        let ((sender, receiver), mut senders) = (sync_channel(BACKLOG), self.0.lock());
-        so_far().into_iter().for_each(|event| drop(sender.try_send(event)));
-        senders.push(sender);
+    pub fn subscribe(&self, wake: Wake, so_far: impl FnOnce() -> Vec<Event>) -> Receiver<Event> {
+        let (sender, receiver) = sync_channel(BACKLOG);
+        let subscriber = Subscriber { sender, wake };
+        let mut subscribers = self.0.lock();
+        for event in so_far() {
+            subscriber.send(event);
+        }
+        subscribers.push(subscriber);
         receiver
     }
 
@@ -72,11 +96,9 @@ impl Events {
 
     /// Makes a change and emits its events, with no new subscriber in between.
     pub fn announce<I: IntoIterator<Item = Event>>(&self, change: impl FnOnce() -> I) {
-        let mut senders = self.0.lock();
+        let mut subscribers = self.0.lock();
         for event in change() {
-            senders.retain(|sender| {
-                !matches!(sender.try_send(event.clone()), Err(TrySendError::Disconnected(_)))
-            });
+            subscribers.retain(|subscriber| subscriber.send(event.clone()));
         }
     }
 

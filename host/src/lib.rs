@@ -79,7 +79,7 @@ pub use gpuhost_plugin_api::{
     Checker, Context, Dependency, DeviceId, DeviceInfo, DeviceKind, Done, Element, Error,
     ErrorKind, Field, FieldKind, Filtering, Flaw, Format, Grid, HostBuffer, Image, ImageKind, Job,
     JobReport, Kernel, KernelArg, KernelArgs, Lease, Local, Manifest, NativeHandles, Null,
-    Nullable, Parameter, ParameterKind, Pending, Permit, Pod, Priority, Program, Property,
+    Nullable, Parameter, ParameterKind, Pending, Permit, Phrase, Pod, Priority, Program, Property,
     Published, Remedy, Request, Result, Sample, Sampler, Scalar, Scope, Services, Signature,
     Source, SourceFile, Stream, Task, Timed, Tolerance, TypeInfo, Volume, Wait, Zeroable, bytemuck,
     interface, record,

@@ -79,7 +79,7 @@ impl Queued {
         LineKey {
             is_job: self.is_job,
             depth: self.caller.depth + usize::from(self.is_nested),
-            needs: postcard::to_stdvec(&(needs, work)).unwrap_or_default(),
+            needs: postcard::to_stdvec(&(needs, work, own.preferred_device())).unwrap_or_default(),
         }
     }
 

@@ -2,10 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result};
-use gpuhost_settings::{Change, LiveSettings, Loaded, SettingsError, Store};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result, phrase};
+use gpuhost_settings::{Change, InMemory, LiveSettings, Loaded, SettingsError, Store};
 
 use crate::folders::Folders;
+
+/// What errors call the settings that the application keeps itself.
+const OWN: &str = "the application's own settings";
 
 pub struct SettingsFiles {
     live: LiveSettings,
@@ -13,14 +16,15 @@ pub struct SettingsFiles {
 }
 
 impl SettingsFiles {
-    pub fn new(folders: &Folders) -> Self {
+    pub fn new(folders: &Folders, own_text: Option<&str>) -> Self {
         let ours = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             let name = name.into_string().ok().filter(|name| name.starts_with("GPUHOST_"))?;
             Some((name, value.to_string_lossy().into_owned()))
         };
         let store = Store {
             machine_file: folders.machine_settings_file.clone(),
-            user_file: folders.settings_file.clone(),
+            user_file: if own_text.is_some() { OWN.into() } else { folders.settings_file.clone() },
+            in_memory: own_text.map(InMemory::new),
             variables: std::env::vars_os().filter_map(ours).collect(),
         };
         SettingsFiles { live: LiveSettings::new(store), trouble: OnceLock::new() }
@@ -29,6 +33,11 @@ impl SettingsFiles {
     /// The settings to decide by. While a file is being saved, this waits a moment for its end.
     pub fn settled(&self) -> Arc<Loaded> {
         self.live.settled()
+    }
+
+    /// The text of the user's choices, if the application keeps that itself.
+    pub fn own_text(&self) -> Option<String> {
+        self.live.store().in_memory.as_ref().map(InMemory::text)
     }
 
     /// The settings to show.
@@ -42,11 +51,16 @@ impl SettingsFiles {
         if let Some((key, variable)) =
             changes.iter().find_map(|change| loaded.fixed.get_key_value(&change.key()?))
         {
-            return Err(Error::new(
+            return Err(Error::phrased(
                 ErrorKind::Settings,
-                format!("`{key}` is fixed by the variable {variable}"),
+                phrase!(
+                    "settings.fixed",
+                    "`{key}` is fixed by the variable {variable}",
+                    key,
+                    variable
+                ),
             )
-            .with_advice(format!("Unset {variable} first.")));
+            .advised([phrase!("fix.unset_first", "Unset {variable} first.", variable)]));
         }
         self.live.store().change(changes).map_err(|error| to_error(&error))
     }
@@ -67,6 +81,14 @@ impl SettingsFiles {
     }
 }
 
+/// Refuses an application's own settings if they are broken, since no user could mend them.
+pub fn check_own(text: &str) -> Result<()> {
+    let (machine_file, variables) = Default::default();
+    let in_memory = Some(InMemory::new(text));
+    let store = Store { machine_file, user_file: OWN.into(), in_memory, variables };
+    unreadable(&store.load()).map_or(Ok(()), Err)
+}
+
 /// Why a file cannot be read, if one cannot.
 pub fn unreadable(loaded: &Loaded) -> Option<Error> {
     loaded.error.as_ref().map(to_error)
@@ -75,9 +97,14 @@ pub fn unreadable(loaded: &Loaded) -> Option<Error> {
 /// Why no driver may be loaded, if none may.
 pub fn switched_off(loaded: &Loaded) -> Option<Error> {
     let off = || {
-        let off = Error::new(ErrorKind::Denied, "acceleration is switched off");
+        let off = Error::phrased(
+            ErrorKind::Denied,
+            phrase!("settings.acceleration_off", "acceleration is switched off"),
+        );
         match loaded.fixed.get("enabled") {
-            Some(variable) => off.with_advice(format!("Unset {variable} to use it.")),
+            Some(variable) => {
+                off.advised([phrase!("fix.unset_to_use", "Unset {variable} to use it.", variable)])
+            }
             None => off.with_action(ActionKind::EnableAcceleration),
         }
     };
@@ -85,5 +112,6 @@ pub fn switched_off(loaded: &Loaded) -> Option<Error> {
 }
 
 fn to_error(error: &SettingsError) -> Error {
-    Error::new(ErrorKind::Settings, error.to_string()).with_advice(error.advice())
+    Error::phrased(ErrorKind::Settings, phrase!("settings.unusable", "{detail}", detail = error))
+        .advised([phrase!("fix.settings", "{detail}", detail = error.advice())])
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Remedy};
+use crate::{Action, Phrase, Remedy};
 
 /// The result of anything in gpuhost that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -72,6 +72,8 @@ struct Parts {
     advice: Option<String>,
     log: Option<String>,
     remedy: Option<Remedy>,
+    /// The parts of the message. Empty if it is one text with no key.
+    phrases: Vec<Phrase>,
     #[serde(skip)]
     own: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -84,6 +86,13 @@ impl Error {
         Error(Box::new(Parts { kind, message: message.into(), ..Parts::default() }))
     }
 
+    /// An error that an end user may see, and so has a [`phrase!`](crate::phrase!) as its message.
+    pub fn phrased(kind: ErrorKind, phrase: Phrase) -> Self {
+        let mut error = Self::new(kind, &phrase.text);
+        error.0.phrases.push(phrase);
+        error
+    }
+
     /// An error of the kind [`ErrorKind::Invalid`].
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message)
@@ -91,7 +100,8 @@ impl Error {
 
     /// An error of the kind [`ErrorKind::Io`], which reads "cannot `action`: `cause`".
     pub fn io(action: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))
+        let detail = format!("{action}: {cause}");
+        Self::phrased(ErrorKind::Io, crate::phrase!("io", "cannot {detail}", detail))
     }
 
     /// The error for a handle that a forked child has of its parent's.
@@ -113,6 +123,16 @@ impl Error {
     #[must_use]
     pub fn with_advice(mut self, advice: impl Into<String>) -> Self {
         (self.0.advice, self.0.remedy) = (Some(advice.into()), None);
+        self
+    }
+
+    /// As [`Error::with_advice`], for advice that an end user may see.
+    #[must_use]
+    pub fn advised(mut self, sentences: impl IntoIterator<Item = Phrase>) -> Self {
+        let phrases: Vec<_> = sentences.into_iter().collect();
+        let text = phrases.iter().map(|phrase| &*phrase.text).collect::<Vec<_>>().join(" ");
+        self.0.advice = Some(text.clone());
+        self.0.remedy = Some(Remedy { text, actions: Vec::new(), phrases });
         self
     }
 
@@ -142,8 +162,24 @@ impl Error {
 
     /// Puts "`subject`: " before the message.
     #[must_use]
-    pub fn about(mut self, subject: impl fmt::Display) -> Self {
-        self.0.message = format!("{subject}: {}", self.0.message);
+    pub fn about(self, subject: impl fmt::Display) -> Self {
+        self.after(Phrase::verbatim(&subject.to_string()))
+    }
+
+    /// As [`Error::about`], for words that an end user may see.
+    #[must_use]
+    pub fn after(mut self, subject: Phrase) -> Self {
+        let rest = self.phrases();
+        self.0.message = format!("{}: {}", subject.text, self.0.message);
+        self.0.phrases = [subject].into_iter().chain(rest).collect();
+        self
+    }
+
+    /// Puts ": " and the message of `cause` after its own.
+    #[must_use]
+    pub fn because(mut self, cause: &Error) -> Self {
+        self.0.phrases = [self.phrases(), cause.phrases()].concat();
+        self.0.message = format!("{}: {}", self.0.message, cause.message());
         self
     }
 
@@ -162,6 +198,11 @@ impl Error {
         &self.0.message
     }
 
+    /// The parts of its message, to translate. A colon and a space go between two.
+    pub fn phrases(&self) -> Vec<Phrase> {
+        Phrase::or_verbatim(&self.0.phrases, &self.0.message)
+    }
+
     /// What to do about it.
     pub fn advice(&self) -> Option<&str> {
         self.0.advice.as_deref()
@@ -169,8 +210,11 @@ impl Error {
 
     /// Its advice as data.
     pub fn remedy(&self) -> Remedy {
-        let text = || self.advice().unwrap_or_default().into();
-        self.0.remedy.clone().unwrap_or_else(|| Remedy { text: text(), actions: Vec::new() })
+        let of_advice =
+            || Remedy { text: self.advice().unwrap_or_default().into(), ..Remedy::default() };
+        let mut remedy = self.0.remedy.clone().unwrap_or_else(of_advice);
+        remedy.phrases = Phrase::or_verbatim(&remedy.phrases, &remedy.text);
+        remedy
     }
 
     /// The compiler's output, after a failed build.

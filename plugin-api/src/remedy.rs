@@ -11,6 +11,8 @@ pub struct Remedy {
     pub text: String,
     /// What gpuhost can do itself, when asked to.
     pub actions: Vec<Action>,
+    /// The sentences of `text`, to translate. A space goes between two.
+    pub phrases: Vec<crate::Phrase>,
 }
 
 /// A step that gpuhost can take.

@@ -32,6 +32,7 @@ const USUAL_WAIT: Wait = Wait::For(Duration::from_secs(2));
 const EXPLICIT_WAIT: &str = "explicit_wait";
 const HAS_FALLBACK: &str = "has_fallback";
 const IN_THREAD_POOL: &str = "in_thread_pool";
+const PREFERRED_DEVICE: &str = "preferred_device";
 const SCOPED: &str = "scoped";
 const STOPPABLE: &str = "stoppable";
 const WORK: &str = "work";
@@ -127,6 +128,11 @@ impl Needs {
         self.hints.contains_key(STOPPABLE)
     }
 
+    /// See [`Request::prefer_device`].
+    pub fn preferred_device(&self) -> Option<&str> {
+        self.hints.get(PREFERRED_DEVICE).map(String::as_str)
+    }
+
     /// See [`Request::work`].
     pub fn work(&self) -> Option<NamedWork<'_>> {
         let number = |hint| self.hints.get(hint).and_then(|it| it.parse().ok());
@@ -180,6 +186,14 @@ impl Request {
     /// Prefers the device of `context`, and lends that very context if it is still alive.
     pub fn prefer(self, context: &Context) -> Self {
         self.with(|needs| needs.context = Some(context.serial()))
+    }
+
+    /// Takes this device, which may be `software`, if it can serve. If not, another does, and
+    /// [`Done::fell_back`](crate::Done::fell_back) says why.
+    ///
+    /// It is for a choice that the application keeps itself. One in gpuhost's settings comes first.
+    pub fn prefer_device(self, id: impl Into<DeviceId>) -> Self {
+        self.hint_of(PREFERRED_DEVICE, id.into().as_str().into())
     }
 
     /// Names the work, so that [`run`](crate::Services::run) learns what it takes on each device and

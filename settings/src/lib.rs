@@ -7,6 +7,7 @@ mod change;
 mod deny;
 mod error;
 pub mod files;
+mod in_memory;
 mod layer;
 mod live;
 mod merge;
@@ -18,9 +19,10 @@ mod values;
 pub use change::{Change, PluginValue};
 pub use deny::{Candidate, DenyRule};
 pub use error::{SettingsError, Warning};
+pub use in_memory::InMemory;
 pub use live::LiveSettings;
 pub use schema::nearest;
-pub use store::{Loaded, Store};
+pub use store::{Loaded, Stamps, Store};
 pub use values::{Choice, DeviceSettings, PluginSettings, Settings};
 
 /// The version of the format that this release reads and writes.

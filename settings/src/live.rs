@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use gpuhost_system::Deadline;
-use gpuhost_system::files::Stamp;
 
 use crate::saving::Progress;
+use crate::store::Stamps;
 use crate::{Loaded, Store};
 
 /// How long a decision waits for a save to end, before it goes by the last good settings.
@@ -25,7 +25,7 @@ pub struct LiveSettings {
 
 struct Seen {
     /// `None` if the files have to be read again whatever they look like.
-    stamps: Option<[Option<Stamp>; 2]>,
+    stamps: Option<Stamps>,
     loaded: Arc<Loaded>,
     /// Whether `loaded` has settings that were once read whole.
     is_good: bool,
@@ -87,7 +87,7 @@ impl LiveSettings {
 }
 
 impl Seen {
-    fn after(last: Option<Seen>, mut loaded: Loaded, stamps: [Option<Stamp>; 2]) -> Self {
+    fn after(last: Option<Seen>, mut loaded: Loaded, stamps: Stamps) -> Self {
         let last_good = last.as_ref().filter(|last| last.is_good);
         let is_good = loaded.error.is_none() || last_good.is_some();
         if let Some(last) = last_good.filter(|_| loaded.error.is_some()) {

@@ -14,7 +14,7 @@ use toml_edit::DocumentMut;
 use crate::files::{self, Lock};
 use crate::layer::Layer;
 use crate::saving::{self, Progress};
-use crate::{Change, Settings, SettingsError, VERSION, Warning, merge};
+use crate::{Change, InMemory, Settings, SettingsError, VERSION, Warning, merge};
 
 const MAX_BYTES: u64 = 1 << 20;
 /// How long a change waits for the lock, and for an editor.
@@ -28,10 +28,20 @@ const BOM: &str = "\u{feff}";
 pub struct Store {
     /// The machine-wide file, which is only read.
     pub machine_file: PathBuf,
-    /// The user's file.
+    /// The user's file. With `in_memory` it is never touched, and only names that in errors.
     pub user_file: PathBuf,
+    /// What takes the place of the user's file, if anything does.
+    pub in_memory: Option<InMemory>,
     /// The environment. Names that are not gpuhost's are ignored.
     pub variables: Vec<(String, String)>,
+}
+
+/// What changes when the settings may have.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stamps {
+    machine_file: Option<Stamp>,
+    user_file: Option<Stamp>,
+    revision_in_memory: u64,
 }
 
 /// The result of reading every layer.
@@ -62,13 +72,20 @@ impl Store {
     }
 
     /// Differs from an earlier result when [`Store::load`] might.
-    pub fn stamp(&self) -> [Option<Stamp>; 2] {
-        [Stamp::of(&self.machine_file), Stamp::of(&self.user_file)]
+    pub fn stamp(&self) -> Stamps {
+        let (user_file, revision_in_memory) = match &self.in_memory {
+            Some(in_memory) => (None, in_memory.revision()),
+            None => (Stamp::of(&self.user_file), 0),
+        };
+        Stamps { machine_file: Stamp::of(&self.machine_file), user_file, revision_in_memory }
     }
 
     /// Saves changes to the user's file, all or none, keeping its comments, unknown keys, line
     /// ends and permissions. A file that does not parse, or is of a later version, is left alone.
     pub fn change(&self, changes: &[Change]) -> Result<(), SettingsError> {
+        if let Some(in_memory) = &self.in_memory {
+            return in_memory.edit(|old| edit(&self.user_file, old, changes));
+        }
         let is_saved = self.write(CHANGE_TIMEOUT, |path, stamp, old| {
             let new = edit(&self.user_file, old, changes)?;
             Ok(new == old || files::replace(path, stamp, new.as_bytes()).map_err(self.unsaved())?)
@@ -82,6 +99,9 @@ impl Store {
         let record =
             |(id, name): &(String, String)| Change::Record { id: id.clone(), name: name.clone() };
         let changes: Vec<_> = devices.iter().map(record).collect();
+        if self.in_memory.is_some() {
+            return self.change(&changes);
+        }
         let written = self.write(RECORD_TIMEOUT, |path, stamp, old| {
             let new = edit(&self.user_file, old, &changes)?;
             let Some(stamp) = stamp else {
@@ -146,7 +166,11 @@ impl Store {
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        saving::progress(&self.machine_file).max(saving::progress(&self.user_file))
+        let of_machine = saving::progress(&self.machine_file);
+        match self.in_memory {
+            Some(_) => of_machine,
+            None => of_machine.max(saving::progress(&self.user_file)),
+        }
     }
 
     pub(crate) fn being_saved(&self) -> SettingsError {
@@ -158,9 +182,13 @@ impl Store {
     }
 
     fn try_load(&self) -> Result<Loaded, SettingsError> {
-        let file = |path| Layer::from_text(path, &plain(&read(path)?));
         let (variables, fixed) = Layer::from_variables(&self.variables)?;
-        let layers = [file(&self.machine_file)?, file(&self.user_file)?, variables];
+        let machine = Layer::from_text(&self.machine_file, &plain(&read(&self.machine_file)?))?;
+        let users_text = match &self.in_memory {
+            Some(in_memory) => in_memory.text(),
+            None => read(&self.user_file)?,
+        };
+        let layers = [machine, Layer::from_text(&self.user_file, &plain(&users_text))?, variables];
         let settings = merge::merge(&layers).map_err(|cause| invalid(&self.user_file, cause))?;
         let warnings = layers.into_iter().flat_map(|layer| layer.warnings).collect();
         Ok(Loaded { settings, error: None, warnings, fixed: fixed.into_iter().collect() })

@@ -13,6 +13,7 @@ fn store(machine: &str, user: &str, variables: &[(&str, &str)]) -> (TempDir, Sto
     let store = Store {
         machine_file: folder.path().join("machine.toml"),
         user_file: folder.path().join("settings.toml"),
+        in_memory: None,
         variables: variables.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
     };
     fs::write(&store.machine_file, machine).unwrap();

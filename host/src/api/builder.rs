@@ -28,6 +28,7 @@ pub struct Builder {
     carried: Vec<&'static Carried>,
     preparations: Vec<Preparation>,
     on_output: Option<OutputSink>,
+    own_settings: Option<String>,
     on_demand: bool,
     in_process: bool,
 }
@@ -48,6 +49,7 @@ impl Builder {
             carried: vec![&carried::OPENCL_SUPPORT],
             preparations,
             on_output: None,
+            own_settings: None,
             on_demand,
             in_process,
         }
@@ -56,6 +58,17 @@ impl Builder {
     /// Keeps settings, plugins, the cache and leases in one folder, as `GPUHOST_HOME` does.
     pub fn home(self, folder: impl Into<PathBuf>) -> Self {
         Builder { home: Some(folder.into()), ..self }
+    }
+
+    /// Keeps the user's choices in memory, for an application that has a store of its own.
+    ///
+    /// `saved` is what [`Host::own_settings`] gave last time, or empty. Save that again at each
+    /// [`Event::SettingsChanged`](crate::Event::SettingsChanged). The user's settings file is never
+    /// read or written. The machine-wide one and the variables still hold.
+    ///
+    /// If `saved` is not such a text, starting the host fails.
+    pub fn own_settings(self, saved: &str) -> Self {
+        Builder { own_settings: Some(saved.into()), ..self }
     }
 
     /// Adds a folder of plugins, or one plugin's file. It is searched after `GPUHOST_PLUGIN_PATH`
@@ -98,7 +111,7 @@ impl Builder {
     /// can hand their objects to other libraries.
     ///
     /// Drivers are still verified in workers. The API's loader loads every driver at once, so no
-    /// device is lent while one of them has crashed, hung or been ruled out.
+    /// device is lent while one of them is ruled out, or crashes or hangs as it lists its devices.
     ///
     /// # Safety
     ///
@@ -127,9 +140,18 @@ impl Builder {
     /// Starts the host; see [`Host::start`].
     pub fn start(self) -> Result<Host> {
         gpuhost_system::process::stay_loaded();
-        let folders = Folders::new(&self.name, self.home, self.plugin_folders)?;
-        let (on_output, in_process) = (self.on_output, self.in_process);
-        let setup = Setup { application: self.name, folders, on_output, in_process };
+        let mut folders = Folders::new(&self.name, self.home, self.plugin_folders)?;
+        if let Some(text) = &self.own_settings {
+            crate::settings::check_own(text)?;
+            folders.settings_file.clear();
+        }
+        let setup = Setup {
+            application: self.name,
+            folders,
+            on_output: self.on_output,
+            own_settings: self.own_settings,
+            in_process: self.in_process,
+        };
         let core = Core::new(setup.clone(), State::new);
         let own = PluginServices::new(&core, APPLICATION, Default::default());
         let services = Services::direct(own.clone());

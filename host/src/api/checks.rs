@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuhost_plugin_api::backend::Check;
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, phrase};
 use gpuhost_settings::{Loaded, nearest};
 
 use super::{DriverState, Status};
@@ -62,7 +62,10 @@ fn plugin(plugin: &PluginStatus) -> Check {
         PluginState::Failed(reason) => Check::failure(subject, &reason.clone().about(place)),
         PluginState::Shadowed(reason) => Check::note(subject, &reason.clone().about(place)),
         PluginState::Disabled => {
-            let off = Error::new(ErrorKind::Denied, "it is switched off in the settings");
+            let off = Error::phrased(
+                ErrorKind::Denied,
+                phrase!("plugin.off", "it is switched off in the settings"),
+            );
             Check::note(subject, &off.with_action(ActionKind::EnablePlugin.on(&plugin.manifest.id)))
         }
     }
@@ -72,17 +75,24 @@ fn plugin(plugin: &PluginStatus) -> Check {
 fn fault(fault: &Fault, snapshot: &Snapshot) -> Option<Check> {
     let Fault { application, driver, message, .. } = fault;
     let time = humantime::format_rfc3339_seconds(fault.time);
-    let finding = Error::new(
-        fault.kind,
-        format!("at {time}, in {application}, with the driver {driver}: {message}"),
+    let finding = phrase!(
+        "driver.fault",
+        "at {time}, in {application}, with the driver {driver}: {detail}",
+        time,
+        application,
+        driver,
+        detail = message
     );
+    let finding = Error::phrased(fault.kind, finding);
     let device = fault.device.as_ref().and_then(|id| snapshot.listing.device(id));
     let is_latest = |it: &Device| snapshot.inputs.history.unresolved(&it.id) == Some(fault);
     match device.filter(|it| it.enabled && it.state == DeviceState::Ready && is_latest(it)) {
         Some(device) => {
-            let advice = "The device is tried again with the next job. If it keeps happening, update its driver, or report it to the application's author.";
-            let finding =
-                finding.with_advice(advice).with_action(ActionKind::DisableDriver.on(driver));
+            let advice = [phrase!(
+                "fix.after_fault",
+                "The device is tried again with the next job. If it keeps happening, update its driver, or report it to the application's author."
+            )];
+            let finding = finding.advised(advice).with_action(ActionKind::DisableDriver.on(driver));
             Some(Check::failure(format!("device {}", device.id), &finding))
         }
         None => (fault.time.elapsed().unwrap_or_default() < RECENT)
@@ -119,11 +129,21 @@ fn flaws(device: &Device) -> impl Iterator<Item = Check> {
 
 fn settings(loaded: &Loaded, status: &Status) -> Vec<Check> {
     let failure = |message: String, advice: String| {
-        Check::failure("settings", &Error::new(ErrorKind::Settings, message).with_advice(advice))
+        let finding = Error::phrased(
+            ErrorKind::Settings,
+            phrase!("settings.ignored", "{detail}", detail = message),
+        );
+        Check::failure(
+            "settings",
+            &finding.advised([phrase!("fix.settings", "{detail}", detail = advice)]),
+        )
     };
     let mut checks = vec![match (unreadable(loaded), switched_off(loaded)) {
         (Some(unreadable), _) => Check::failure("settings", &unreadable),
         (_, Some(off)) => Check::note("settings", &off),
+        _ if status.settings_file.as_os_str().is_empty() => {
+            Check::ok("settings", "kept by the application")
+        }
         _ => Check::ok("settings", status.settings_file.display().to_string()),
     }];
     checks.extend(
@@ -165,10 +185,13 @@ fn settings(loaded: &Loaded, status: &Status) -> Vec<Check> {
         .as_ref()
         .filter(|id| status.acceleration && !status.detecting && !is_in_use(id))
     {
-        let message = format!(
-            "the chosen device {chosen} cannot be used now, so the choice is automatic until it can"
+        let message = phrase!(
+            "choice.replaced",
+            "the chosen device {device} cannot be used now, so the choice is automatic until it can",
+            device = chosen
         );
-        let finding = Error::new(ErrorKind::Settings, message).with_advice("Enable or fix it.");
+        let finding = Error::phrased(ErrorKind::Settings, message)
+            .advised([phrase!("fix.enable_choice", "Enable or fix it.")]);
         checks.push(Check::failure(
             "settings",
             &finding.with_action(ActionKind::ChooseAutomatically),

@@ -63,6 +63,11 @@ impl Host {
         self.save(&[Change::Plugin { id: plugin.into(), key: key.into(), value }])
     }
 
+    /// The user's choices as a text to save, if the host has [`own_settings`](crate::Builder::own_settings).
+    pub fn own_settings(&self) -> Option<String> {
+        self.core().runtime.settings.own_text()
+    }
+
     /// Why a settings file cannot be read, if one cannot. The host then goes by the last settings
     /// that it could read, or without any, runs in software.
     pub fn settings_error(&self) -> Option<Error> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use gpuhost_plugin_api::backend::{Check, Severity};
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Remedy};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Phrase, Remedy};
 use serde::Serialize;
 
 use super::Host;
@@ -23,6 +23,8 @@ pub struct Problem {
     pub advice: String,
     /// The same as data.
     pub remedy: Remedy,
+    /// The parts of the message, as [`Error::phrases`] gives them.
+    pub phrases: Vec<Phrase>,
 }
 
 /// The result of [`Host::diagnose`].
@@ -100,7 +102,11 @@ pub(super) fn problems(checks: &[Check]) -> Vec<Problem> {
             None => (usual.advice().unwrap_or_default().into(), usual.remedy()),
         };
         let (source, message) = (check.subject.clone(), check.message.clone());
-        Problem { source, kind: check.kind.unwrap_or_default(), message, advice, remedy }
+        let mut phrases = check.phrases.clone();
+        if phrases.is_empty() {
+            phrases = Error::invalid(&message).phrases();
+        }
+        Problem { source, kind: check.kind.unwrap_or_default(), message, advice, remedy, phrases }
     };
     checks
         .iter()

@@ -141,6 +141,7 @@ impl Host {
             let machine = Store {
                 machine_file: machine_file.clone(),
                 user_file: Default::default(),
+                in_memory: None,
                 variables: Vec::new(),
             };
             match others.find(|it| it.named.rules(settings, None).contains(rule)) {

@@ -78,8 +78,17 @@ impl Host {
     ///
     /// A receiver that falls 1,024 events behind misses the next ones.
     pub fn events(&self) -> Receiver<Event> {
+        self.events_waking(|| ())
+    }
+
+    /// As [`Host::events`], and calls `wake` after each, so that a main loop need not poll.
+    ///
+    /// `wake` runs on whichever thread makes the event, while the host is locked. It must only post a
+    /// message, and never call the host.
+    pub fn events_waking(&self, wake: impl Fn() + Send + 'static) -> Receiver<Event> {
         let Core { runtime, state, .. } = &**self.core();
-        let events = runtime.events.subscribe(|| state.published().events_since(None));
+        let events =
+            runtime.events.subscribe(Box::new(wake), || state.published().events_since(None));
         state.snapshot(Need::Plugins);
         state.send(Message::Refresh);
         if self.0.core.original().is_none() {
@@ -92,11 +101,18 @@ impl Host {
     /// waits for the result. Leases and contexts on devices that are unchanged go on. The user's
     /// other running applications follow.
     pub fn rescan(&self) {
+        self.start_rescan();
         let state = &self.core().state;
-        state.send(Message::Rescan);
         // Asking for devices any sooner would verify the drivers twice.
         state.started(Need::Plugins);
         state.settled();
+    }
+
+    /// As [`Host::rescan`], without waiting. [Events](Host::events) tell how it goes.
+    pub fn start_rescan(&self) {
+        let state = &self.core().state;
+        state.send(Message::Rescan);
+        state.snapshot(Need::Plugins);
     }
 
     fn core(&self) -> &Arc<Core> {

@@ -20,6 +20,7 @@ pub struct Status {
     /// The application's name.
     pub application: String,
     /// The user's settings file, which need not exist yet.
+    /// It is empty if the application [keeps them itself](crate::Builder::own_settings).
     pub settings_file: PathBuf,
     /// The master switch.
     pub acceleration: bool,

@@ -9,7 +9,7 @@ mod unbuilt;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use gpuhost_plugin_api::{ActionKind, DeviceId, Error, ErrorKind, Result};
+use gpuhost_plugin_api::{ActionKind, DeviceId, Error, ErrorKind, Result, phrase};
 use gpuhost_system::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -235,19 +235,29 @@ fn entry_id(work: &SizedWork, target: &Target) -> EntryId {
 fn reason_for_bar((owner, name): &WorkId, target: &Target) -> Error {
     let device = target.name();
     if owner == PROGRAM_OWNER {
-        let message =
-            format!("{name} is barred from {device} after {FAILURES_TO_BAR} faults in a row");
+        let message = phrase!(
+            "work.barred_for_faults",
+            "{name} is barred from {device} after {count} faults in a row",
+            name,
+            device,
+            count = FAILURES_TO_BAR
+        );
         // `Crashed` is a kind for which `run` goes on elsewhere.
-        return Error::new(ErrorKind::Crashed, message)
-            .with_advice(
-                "It is tried again by itself, ever more rarely. Other programs keep the device.",
-            )
+        return Error::phrased(ErrorKind::Crashed, message)
+            .advised([phrase!(
+                "fix.program_retried",
+                "It is tried again by itself, ever more rarely. Other programs keep the device."
+            )])
             .with_action(ActionKind::ForgetTimings);
     }
-    let message = format!("{name} is barred from {device}: two results did not pass their check");
-    Error::new(ErrorKind::WrongAnswer, message)
-        .with_advice(
-            "This work runs elsewhere until the driver or the work changes. Other work keeps the device.",
+    let message = phrase!(
+        "work.barred_for_results",
+        "{name} is barred from {device}: two results did not pass their check",
+        name,
+        device
+    );
+    Error::phrased(ErrorKind::WrongAnswer, message)
+        .advised([phrase!("fix.work_elsewhere", "This work runs elsewhere until the driver or the work changes. Other work keeps the device.")],
         )
         .with_action(ActionKind::ForgetTimings)
 }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, phrase};
 use gpuhost_system::files::Stamp;
 use gpuhost_system::process::own_file;
 use serde::{Deserialize, Serialize};
@@ -41,10 +41,19 @@ impl Unbuilt {
     /// The last error, for the jobs that no longer meet it themselves.
     pub fn reason(&self, work: &str) -> Error {
         let Unbuilt { failures, message, log, .. } = self;
-        let message = format!("{message}, for the last {} jobs of {work}", failures.count);
-        Error::new(ErrorKind::BuildFailed, message)
+        let message = phrase!(
+            "work.never_builds",
+            "{detail}, for the last {count} jobs of {name}",
+            detail = message,
+            count = failures.count,
+            name = work
+        );
+        Error::phrased(ErrorKind::BuildFailed, message)
             .with_log(log)
-            .with_advice("It is tried again by itself, ever more rarely. Other work keeps the device.")
+            .advised([phrase!(
+                "fix.work_retried",
+                "It is tried again by itself, ever more rarely. Other work keeps the device."
+            )])
             .with_action(ActionKind::ForgetTimings)
     }
 }

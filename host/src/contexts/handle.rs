@@ -97,11 +97,11 @@ impl ContextHandle {
         Err(report.error)
     }
 
-    /// Drops launches. With `is_own`, those of this thread are its own to drop.
-    pub(super) fn cancel_launches(&self, is_own: bool) -> Result<()> {
+    /// Drops the launches up to a ticket. With `is_own`, those of this thread are its own to drop.
+    pub(super) fn cancel_launches(&self, up_to: Ticket, is_own: bool) -> Result<()> {
         let connection = &self.context()?.connection;
         let Some(link) = connection.opened() else { return connection.alive() };
-        let (thread, up_to) = (this_thread(), link.last());
+        let (thread, up_to) = (this_thread(), up_to.min(link.last()));
         let lease = connection.watchdog.accounts().cancelled_lease(self.lease, thread);
         if is_own {
             connection.watchdog.ledger().note_own_cancel(Owner { lease, thread }, up_to);
@@ -257,7 +257,7 @@ impl ContextApi for ContextHandle {
     }
 
     fn cancel(&self) -> Result<()> {
-        self.cancel_launches(true)
+        self.cancel_launches(Ticket::MAX, true)
     }
 
     fn extension(&self, name: &str, revision: u32) -> Result<Option<Object>> {

@@ -7,7 +7,7 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
-use gpuhost_plugin_api::{ActionKind, DeviceKind, Error, ErrorKind, Result};
+use gpuhost_plugin_api::{ActionKind, DeviceKind, Error, ErrorKind, Phrase, Result, phrase};
 use gpuhost_system::sync::Mutex;
 
 use super::Target;
@@ -84,14 +84,19 @@ impl Observer for ContextObserver {
         self.health.note_fault(cause, lost, suspects);
     }
 
-    fn advice(&self) -> &'static str {
+    fn advice(&self) -> Phrase {
         if self.health.target.raw.kind == DeviceKind::Cpu {
-            "The next lease starts afresh. If it keeps happening, check the kernel's indices, and its \
-             private memory: a CPU driver keeps that of a whole work-group on one thread's stack, so \
-             large private arrays need a smaller work-group."
-        } else {
-            "The next lease starts afresh. If it keeps happening, check the kernel's indices."
+            return phrase!(
+                "fix.lost_cpu",
+                "The next lease starts afresh. If it keeps happening, check the kernel's indices, and \
+                 its private memory: a CPU driver keeps that of a whole work-group on one thread's \
+                 stack, so large private arrays need a smaller work-group."
+            );
         }
+        phrase!(
+            "fix.lost",
+            "The next lease starts afresh. If it keeps happening, check the kernel's indices."
+        )
     }
 
     fn lost(&self, lost: &Error) {
@@ -225,8 +230,11 @@ impl Health {
             store::forget(&runtime.cache, &target.named, &runtime.settings.latest().settings);
         }
         (self.on_change)(Change::OtherDriver);
-        Err(Error::new(ErrorKind::Busy, "its driver has changed, and is being verified again")
-            .with_advice("Try again shortly."))
+        Err(Error::phrased(
+            ErrorKind::Busy,
+            phrase!("device.driver_changed", "its driver has changed, and is being verified again"),
+        )
+        .advised([phrase!("fix.try_again", "Try again shortly.")]))
     }
 
     /// After a fault, the known-answer check tells a kernel's own bug from a device that is broken.
@@ -250,13 +258,18 @@ impl Health {
         let other = || Error::new(ErrorKind::Denied, "it is another device");
         let verdict =
             verify(&self.runtime.workers, named, timeout, |it| (!it.is_same_as(raw)).then(other));
-        let gone = Error::new(ErrorKind::NoDevice, "its driver no longer lists it");
+        let gone = Error::phrased(
+            ErrorKind::NoDevice,
+            phrase!("device.gone", "its driver no longer lists it"),
+        );
         let failure = match verdict.devices.iter().find(|it| it.device.is_same_as(raw)) {
             Some(listed) => listed.failure.clone(),
             None => verdict.failure.clone().or(Some(gone)),
         };
         let Some(failure) = failure else { return Ok(()) };
-        let failure = named.explain(failure).about("it failed its check after a fault");
+        let failure = named
+            .explain(failure)
+            .after(phrase!("device.failed_recheck", "it failed its check after a fault"));
         Err(FailedCheck { failure, is_transient: verdict.is_transient() })
     }
 
@@ -280,11 +293,14 @@ impl Health {
         }
         if record.faults.len() == FAULTS_TO_REST {
             drop(record);
-            let last = lost.message();
-            let message =
-                format!("it rests after {FAULTS_TO_REST} faults in a row; the last: {last}");
-            let reason = Error::new(ErrorKind::DeviceLost, message)
-                .with_advice("It is tried again by itself, ever more rarely.")
+            let message = phrase!(
+                "device.rests",
+                "it rests after {count} faults in a row; the last",
+                count = FAULTS_TO_REST
+            );
+            let reason = Error::phrased(ErrorKind::DeviceLost, message)
+                .because(lost)
+                .advised([phrase!("fix.retried", "It is tried again by itself, ever more rarely.")])
                 .with_action(ActionKind::Rescan)
                 .with_action(ActionKind::DisableDriver.on(target.named.name()));
             self.rest(reason, Retry::after(None, SystemTime::now()));

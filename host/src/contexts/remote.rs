@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, SharedMemory};
-use gpuhost_plugin_api::{DeviceKind, Error, ErrorKind, Result};
+use gpuhost_plugin_api::{DeviceKind, Error, ErrorKind, Result, phrase};
 use gpuhost_system::sync::{Mutex, MutexGuard};
 use gpuhost_system::{Deadline, Handle};
 use gpuhost_worker::channel::{Cancellation, Channel, Inbox, Spin};
@@ -48,9 +48,13 @@ impl Remote {
         let watched = armed.clone();
         let ended = move |ending: &Ending| {
             if let Some((watchdog, channel)) = watched.get() {
-                watchdog.fail(&Error::new(
+                watchdog.fail(&Error::phrased(
                     ending.kind(),
-                    format!("its worker {ending}{}", ending.last_words()),
+                    phrase!(
+                        "worker.ended",
+                        "its worker {detail}",
+                        detail = format!("{ending}{}", ending.last_words())
+                    ),
                 ));
                 channel.host().notify();
             }
@@ -71,9 +75,13 @@ impl Remote {
         }
         armed.get_or_init(|| (watchdog.clone(), channel.clone()));
         if worker.has_ended() {
-            return Err(Error::new(
+            return Err(Error::phrased(
                 ErrorKind::Crashed,
-                "its worker ended as soon as it had opened the device",
+                phrase!(
+                    "worker.ended",
+                    "its worker {detail}",
+                    detail = "ended as soon as it had opened the device"
+                ),
             ));
         }
         let spin = Spin::suited(target.raw.kind == DeviceKind::Cpu);

@@ -63,7 +63,7 @@ impl ContextTasks for ContextHandle {
         threads.add(work).map_err(|(_, error)| error)
     }
 
-    fn cancel_for_another(&self) -> Result<()> {
-        self.cancel_launches(false)
+    fn cancel_for_another(&self, up_to: u64) -> Result<()> {
+        self.cancel_launches(up_to, false)
     }
 }

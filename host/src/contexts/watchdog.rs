@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Phrase, Result, phrase};
 use gpuhost_system::Deadline;
 use gpuhost_system::sync::{Mutex, MutexGuard};
 use gpuhost_worker::protocol::{LeaseId, Ticket};
@@ -20,7 +20,7 @@ pub trait Observer: Send + Sync {
     /// The device or one of the `suspects`, the programs in use, is at fault. No call has failed yet.
     fn faulted(&self, cause: ErrorKind, lost: &Error, suspects: &[Key]);
     /// What to do about a loss whose cause has no advice.
-    fn advice(&self) -> &'static str;
+    fn advice(&self) -> Phrase;
     /// Every call fails from now on.
     fn lost(&self, lost: &Error);
 }
@@ -96,11 +96,11 @@ impl Watchdog {
 
     /// Loses the context, unless it is lost already, and returns the error for calls from now on.
     pub fn fail(&self, cause: &Error) -> Error {
-        let message = format!("device lost on {}: {}", self.name, cause.message());
-        let lost = Error::new(ErrorKind::DeviceLost, message);
+        let message = phrase!("device.lost", "device lost on {device}", device = self.name);
+        let lost = Error::phrased(ErrorKind::DeviceLost, message).because(cause);
         let lost = match cause.advice() {
             Some(_) => lost.with_advice_of(cause),
-            None => lost.with_advice(self.observer.advice()).with_action(ActionKind::Diagnose),
+            None => lost.advised([self.observer.advice()]).with_action(ActionKind::Diagnose),
         };
         let mut is_first = false;
         let lost = self.end.get_or_init(|| {
@@ -184,12 +184,12 @@ impl Watchdog {
         drop(clock);
         let cause = match (until_hung, until_stopped) {
             (Some(hung), Some(stopped)) => return Ok(hung.min(stopped)),
-            (_, None) => Error::new(ErrorKind::Cancelled, "its work was stopped"),
+            (_, None) => Error::phrased(ErrorKind::Cancelled, phrase!("device.stopped", "its work was stopped")),
             (None, _) if is_overlong => overlong_build(build_timeout),
             (None, _) if kind == CallKind::Build => stalled_build(timeout),
             (None, _) => {
-                Error::new(ErrorKind::Hung, format!("it made no progress for {}", crate::text::time(timeout)))
-                    .with_advice("If a kernel needs that long, split it, or raise `hang_timeout` in the settings or the request.")
+                Error::phrased(ErrorKind::Hung, phrase!("device.hung", "it made no progress for {time}", time = crate::text::time(timeout)))
+                    .advised([phrase!("fix.long_kernel", "If a kernel needs that long, split it, or raise `hang_timeout` in the settings or the request.")])
             }
         };
         self.fail(&cause);
@@ -198,15 +198,27 @@ impl Watchdog {
 }
 
 fn overlong_build(limit: Duration) -> Error {
-    let message = format!("its compiler was still at work after {}", crate::text::time(limit));
-    Error::new(ErrorKind::Hung, message)
-        .with_advice("If the program needs that long, raise `build_timeout` in the settings.")
+    let message = phrase!(
+        "compiler.overlong",
+        "its compiler was still at work after {time}",
+        time = crate::text::time(limit)
+    );
+    Error::phrased(ErrorKind::Hung, message).advised([phrase!(
+        "fix.long_build",
+        "If the program needs that long, raise `build_timeout` in the settings."
+    )])
 }
 
 fn stalled_build(limit: Duration) -> Error {
-    let message = format!("its compiler made no progress for {}", crate::text::time(limit));
-    Error::new(ErrorKind::Hung, message)
-        .with_advice("Update the driver. If it was only slow, raise `hang_timeout`.")
+    let message = phrase!(
+        "compiler.hung",
+        "its compiler made no progress for {time}",
+        time = crate::text::time(limit)
+    );
+    Error::phrased(ErrorKind::Hung, message).advised([phrase!(
+        "fix.hung_compiler",
+        "Update the driver. If it was only slow, raise `hang_timeout`."
+    )])
 }
 
 fn unlimited() -> Deadline {

@@ -11,7 +11,7 @@ mod verification;
 use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::Driver;
-use gpuhost_plugin_api::{ActionKind, DeviceInfo, Error, ErrorKind};
+use gpuhost_plugin_api::{ActionKind, DeviceInfo, Error, ErrorKind, phrase};
 use gpuhost_settings::{Candidate, DenyRule, Settings};
 use gpuhost_system::identity;
 
@@ -69,15 +69,19 @@ impl NamedDriver {
     /// What the first of those rules says.
     pub fn denial(&self, settings: &Settings, device: Option<&DeviceInfo>) -> Option<Error> {
         let rule = *self.rules(settings, device).first()?;
-        let denied = |message: &str| Error::new(ErrorKind::Denied, message);
+        let denied = |message| Error::phrased(ErrorKind::Denied, message);
         if rule.is_switch() {
-            let what = if device.is_some() { "its driver" } else { "it" };
-            let enable = ActionKind::EnableDriver.on(self.name());
-            return Some(denied(&format!("{what} is switched off")).with_action(enable));
+            let message = match device {
+                Some(_) => phrase!("device.driver_off", "its driver is switched off"),
+                None => phrase!("driver.off", "it is switched off"),
+            };
+            return Some(denied(message).with_action(ActionKind::EnableDriver.on(self.name())));
         }
-        let reason = rule.reason.as_ref().map(|reason| format!(": {}", clean(reason, 300)));
-        let message = format!("a rule in the settings denies it{}", reason.unwrap_or_default());
-        Some(denied(&message).with_advice("Remove the [[deny]] rule to use it."))
+        let mut denial = denied(phrase!("settings.denied", "a rule in the settings denies it"));
+        if let Some(reason) = &rule.reason {
+            denial = denial.because(&Error::invalid(clean(reason, 300)));
+        }
+        Some(denial.advised([phrase!("fix.remove_rule", "Remove the [[deny]] rule to use it.")]))
     }
 
     /// A failure in the back end's words, with the steps that gpuhost can take about it.

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use gpuhost_plugin_api::wire::{Cards, Needs};
-use gpuhost_plugin_api::{Error, ErrorKind, Request, Result};
+use gpuhost_plugin_api::{Error, ErrorKind, Request, Result, phrase};
 use gpuhost_settings::Choice;
 
 use super::Leases;
 use super::limit::WaitLimit;
-use crate::registry::{Device, DriverEntry, Selection, Stage, select};
+use crate::registry::{Device, DriverEntry, Selection, Stage, choice, select};
 use crate::state::{Need, Snapshot};
 
 /// How long `auto` waits for a slower driver once a GPU is ready.
@@ -40,7 +40,9 @@ impl Leases {
             let is_software = needs
                 .device
                 .as_ref()
-                .map_or(loaded.settings.device == Choice::Software, |it| it.is_software());
+                .map_or(*choice(&loaded.settings, needs) == Choice::Software, |it| {
+                    it.is_software()
+                });
             let needs_driver = loaded.settings.enabled && !is_software;
             let snapshot = self
                 .state
@@ -85,7 +87,8 @@ impl Leases {
     ) -> bool {
         let is_pending = snapshot.drivers().iter().any(DriverEntry::is_unknown);
         let is_retried = |it: &DriverEntry| it.stage == Stage::Retrying && it.is_awaited();
-        let is_chosen = matches!(snapshot.inputs.loaded.settings.device, Choice::Device(_));
+        let is_chosen =
+            matches!(*choice(&snapshot.inputs.loaded.settings, needs), Choice::Device(_));
         match selection {
             _ if is_pending && self.runtime.in_process => true,
             Ok(it) if needs.device.is_some() || (is_chosen && cards == Cards::ONE) => {
@@ -109,27 +112,33 @@ impl Leases {
 
 pub fn still_detecting(snapshot: &Snapshot) -> Error {
     let message = match snapshot.drivers().iter().find(|it| it.is_awaited()) {
-        Some(driver) => format!("the driver {} is still being verified", driver.named.name()),
-        None => "the plugins are still starting".into(),
+        Some(entry) => phrase!(
+            "driver.checking",
+            "the driver {driver} is still being verified",
+            driver = entry.named.name()
+        ),
+        None => phrase!("plugin.starting", "the plugins are still starting"),
     };
-    Error::new(ErrorKind::Busy, message).with_advice("Try again shortly, or wait for longer.")
+    Error::phrased(ErrorKind::Busy, message)
+        .advised([phrase!("fix.wait_longer", "Try again shortly, or wait for longer.")])
 }
 
 /// In the application's own process the API's loader loads every driver, not only the one wanted.
 fn safe_in_process(snapshot: &Snapshot) -> Result<()> {
     for driver in snapshot.drivers() {
-        let Some(verdict) = &driver.verdict else { continue };
-        let is_fatal =
-            |failure: &&Error| matches!(failure.kind(), ErrorKind::Crashed | ErrorKind::Hung);
-        let is_ruled_out = |failure: &&Error| failure.kind() == ErrorKind::Denied;
-        if let Some(failure) =
-            verdict.failures().find(is_fatal).or(verdict.failure.as_ref().filter(is_ruled_out))
-        {
+        // A driver that fails only once a device of its own is opened does no harm to the others.
+        let Some(failure) = driver.verdict.as_ref().and_then(|it| it.failure.as_ref()) else {
+            continue;
+        };
+        if matches!(failure.kind(), ErrorKind::Crashed | ErrorKind::Hung | ErrorKind::Denied) {
             let name = driver.named.name();
-            let message =
-                format!("in-process mode would also load the driver {name}: {}", failure.message());
-            return Err(Error::new(ErrorKind::Denied, message)
-                .with_advice("Remove that driver, use the default mode, or start the program with `gpuhost exec`."));
+            let message = phrase!(
+                "driver.in_the_way",
+                "in-process mode would also load the driver {driver}",
+                driver = name
+            );
+            return Err(Error::phrased(ErrorKind::Denied, message).because(failure)
+                .advised([phrase!("fix.in_process", "Remove that driver, use the default mode, or start the program with `gpuhost exec`.")]));
         }
     }
     Ok(())

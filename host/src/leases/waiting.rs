@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuhost_plugin_api::wire::Needs;
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Priority, Result};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Priority, Result, phrase};
 
 use super::limit::{Progress, WaitLimit};
 use super::plan::Plan;
@@ -115,5 +115,6 @@ fn busy(demand: &Demand) -> Error {
         _ if demand.count > 1 => "too many devices are".into(),
         _ => "every suitable device is".to_owned(),
     };
-    Error::new(ErrorKind::Busy, format!("{what} busy")).with_action(ActionKind::ShowLeases)
+    Error::phrased(ErrorKind::Busy, phrase!("device.busy", "{detail} busy", detail = what))
+        .with_action(ActionKind::ShowLeases)
 }

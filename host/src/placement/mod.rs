@@ -47,7 +47,9 @@ pub fn place(core: &Arc<Core>, owner: &str, request: &Request) -> Result<Placed>
     let (needs, work) = (&request.needs, sized_work(owner, request)?);
     let published = core.state.published();
     let has_data = |serial| published.registry.contexts().any(|it| it.has(serial));
-    let has_its_device = needs.device.is_some() || needs.context.is_some_and(has_data);
+    let has_its_device = needs.device.is_some()
+        || needs.preferred_device().is_some()
+        || needs.context.is_some_and(has_data);
     if has_its_device || core.leases.is_bound() || request.is_cancelled() {
         return by_rank();
     }

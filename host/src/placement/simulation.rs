@@ -27,9 +27,16 @@ struct Cost {
 enum Unevenness {
     None,
     /// Each job with this chance, as beside another program.
-    ByChance { chance: f64, factor: f64 },
+    ByChance {
+        chance: f64,
+        factor: f64,
+    },
     /// The first `length` jobs of every `period`, but for the very first.
-    Stalls { period: u64, length: u64, factor: f64 },
+    Stalls {
+        period: u64,
+        length: u64,
+        factor: f64,
+    },
 }
 
 impl Unevenness {
@@ -50,9 +57,7 @@ impl Unevenness {
     fn factor(self, job: u64, random: &mut Rng) -> f64 {
         match self {
             Unevenness::ByChance { chance, factor } if random.f64() < chance => factor,
-            Unevenness::Stalls { period, length, factor } if job >= period => {
-                if job % period < length { factor } else { 1.0 }
-            }
+            Unevenness::Stalls { period, length, factor } if job >= period && job % period < length => factor,
             _ => 1.0,
         }
     }
@@ -117,7 +122,14 @@ impl Machine {
     }
 
     fn plain(device: Seconds, software: Seconds, usual_speed: f64) -> Self {
-        let cost = |growth| Cost { fixed: 1e-4, growth, power: 1.0, start_up: 0.0, usual_speed, unevenness: Unevenness::None };
+        let cost = |growth| Cost {
+            fixed: 1e-4,
+            growth,
+            power: 1.0,
+            start_up: 0.0,
+            usual_speed,
+            unevenness: Unevenness::None,
+        };
         let costs = [cost(device), Cost { usual_speed: 1.0, ..cost(software) }];
         Machine { is_noisy: false, ..Machine::new(1, costs) }
     }
@@ -152,7 +164,8 @@ impl Machine {
         let (mut taken, mut best) = (0.0, 0.0);
         for _ in 0..jobs {
             let size = size(&mut self.random);
-            let means = self.costs.map(|it| it.of(size) * it.unevenness.mean_factor() + it.start_up);
+            let means =
+                self.costs.map(|it| it.of(size) * it.unevenness.mean_factor() + it.start_up);
             let better = if means[DEVICE] < means[SOFTWARE] { DEVICE } else { SOFTWARE };
             let (chosen, _, times) = self.run(size);
             taken += times[chosen];

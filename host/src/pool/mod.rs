@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_plugin_api::{Error, ErrorKind, Phrase, Result, phrase};
 use gpuhost_system::files::is_out_of_descriptors;
 use gpuhost_system::identity::{now, table_id};
 use gpuhost_system::{Inherited, LockFile, PrivateFile};
@@ -117,25 +117,29 @@ impl Pool {
     fn go_private(&self, cause: &io::Error) -> (io::Result<PrivateFile>, Error) {
         let error = self.unusable(cause);
         tracing::warn!("{error}");
-        let advice = format!(
-            "Work goes on, but other processes do not see this one's leases. {CHECK_FOLDER}"
+        let goes_on = phrase!(
+            "fix.leases_unshared",
+            "Work goes on, but other processes do not see this one's leases."
         );
-        (PrivateFile::new(), error.with_advice(advice))
+        (PrivateFile::new(), error.advised([goes_on, check_folder()]))
     }
 }
 
-const CHECK_FOLDER: &str = "Check the folder's owner, permissions and free space.";
+fn check_folder() -> Phrase {
+    phrase!("fix.check_folder", "Check the folder's owner, permissions and free space.")
+}
 
 fn not_exclusive(why: &Error) -> Error {
-    why.clone().about("other processes would not see the booking").with_advice(CHECK_FOLDER)
+    why.clone().about("other processes would not see the booking").advised([check_folder()])
 }
 
 fn failed(cause: io::Error) -> Error {
     match cause.kind() {
-        io::ErrorKind::TimedOut => {
-            Error::new(ErrorKind::Busy, "a stopped process has the table of leases locked")
-                .with_advice("Resume or end the program that was suspended.")
-        }
+        io::ErrorKind::TimedOut => Error::phrased(
+            ErrorKind::Busy,
+            phrase!("leases.locked", "a stopped process has the table of leases locked"),
+        )
+        .advised([phrase!("fix.resume_program", "Resume or end the program that was suspended.")]),
         _ => Error::io("use the table of leases", cause),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind, Flaw};
+use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind, Flaw, phrase};
 
 /// Whether a device can be lent, and why not.
 #[derive(Clone, Debug, PartialEq)]
@@ -125,9 +125,16 @@ pub fn unavoidable_flaw(info: &DeviceInfo) -> Option<Error> {
 /// A flaw, with what follows from it.
 pub fn explain_flaw(info: &DeviceInfo, flaw: &Flaw) -> Error {
     let consequence = match &flaw.feature {
-        Some(feature) => format!("It is used without {feature}."),
-        None => "Its results may be wrong, so it gets only work that names it or has nowhere else to go.".into(),
+        Some(feature) => phrase!("fix.used_without", "It is used without {feature}.", feature),
+        None => phrase!(
+            "fix.used_rarely",
+            "Its results may be wrong, so it gets only work that names it or has nowhere else to go."
+        ),
     };
-    Error::new(ErrorKind::WrongAnswer, format!("{}: {}", info.label(), flaw.message))
-        .with_advice(format!("{consequence} A newer driver may mend that."))
+    Error::phrased(
+        ErrorKind::WrongAnswer,
+        phrase!("device.flaw", "{detail}", detail = flaw.message),
+    )
+    .about(info.label())
+    .advised([consequence, phrase!("fix.newer_driver", "A newer driver may mend that.")])
 }

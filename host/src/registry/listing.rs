@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuhost_plugin_api::wire::{Cards, Needs};
-use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind};
+use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind, Phrase, phrase};
 use gpuhost_settings::Loaded;
 
 use super::{Device, DeviceState, DriverEntry, Registry, select};
@@ -85,9 +85,15 @@ fn unlisted(
     let failure = own.and_then(DriverEntry::failure).filter(|it| it.kind() != ErrorKind::NoDevice);
     let state = match (denied.and_then(|it| it.named.denial(settings, Some(&info))), failure) {
         (Some(denial), _) => DeviceState::Denied(denial),
-        (None, Some(_)) => DeviceState::Absent(unseen("its driver does not work now")),
+        (None, Some(_)) => DeviceState::Absent(unseen(phrase!(
+            "device.driver_broken",
+            "it was seen before, and its driver does not work now"
+        ))),
         _ if settings.enabled && registry.drivers.is_empty() => {
-            DeviceState::Absent(unseen("no running plugin has a driver for it"))
+            DeviceState::Absent(unseen(phrase!(
+                "device.no_plugin",
+                "it was seen before, and no running plugin has a driver for it"
+            )))
         }
         _ => DeviceState::Absent(absence(loaded)),
     };
@@ -97,14 +103,21 @@ fn unlisted(
     }
 }
 
-fn unseen(cause: &str) -> Error {
-    Error::new(ErrorKind::NoDevice, format!("it was seen before, and {cause}"))
-        .with_advice("Its settings are kept.")
+fn unseen(message: Phrase) -> Error {
+    Error::phrased(ErrorKind::NoDevice, message).advised([settings_are_kept()])
 }
 
 fn absence(loaded: &Loaded) -> Error {
     switched_off(loaded).unwrap_or_else(|| {
-        unseen("no driver lists it now")
-            .with_advice("Its settings are kept. If it should be here, check its driver and the variables that hide cards.")
+        let check = phrase!(
+            "fix.check_absent",
+            "If it should be here, check its driver and the variables that hide cards."
+        );
+        unseen(phrase!("device.absent", "it was seen before, and no driver lists it now"))
+            .advised([settings_are_kept(), check])
     })
+}
+
+fn settings_are_kept() -> Phrase {
+    phrase!("fix.settings_kept", "Its settings are kept.")
 }

@@ -9,13 +9,13 @@ mod selection;
 use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::Verdict;
-use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind};
+use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, phrase};
 
 pub use self::device::{Device, DeviceState, explain_flaw, unavoidable_flaw};
 use self::identity::Card;
 pub use self::listing::Listing;
 pub use self::lookup::{find_device, find_driver};
-pub use self::selection::{Selection, bookable, obstacle, select};
+pub use self::selection::{Selection, bookable, choice, obstacle, select};
 use crate::contexts::{DeviceContexts, Target};
 use crate::drivers::{DriverVerdict, NamedDriver, Retry};
 use crate::text::clean;
@@ -71,7 +71,11 @@ impl DriverEntry {
         Some(if is_general {
             failure
         } else {
-            failure.about(format_args!("the driver {}", self.named.name()))
+            failure.after(phrase!(
+                "driver.named",
+                "the driver {driver}",
+                driver = self.named.name()
+            ))
         })
     }
 }

@@ -1,8 +1,10 @@
 //! Which devices a request may have. A pure function of the listing, the choice and the request.
 
+use std::borrow::Cow;
+
 use bytesize::ByteSize;
 use gpuhost_plugin_api::wire::{Booking, Cards, Needs};
-use gpuhost_plugin_api::{ActionKind, DeviceKind, Error, ErrorKind, Result};
+use gpuhost_plugin_api::{ActionKind, DeviceKind, Error, ErrorKind, Result, phrase};
 use gpuhost_settings::{Choice, Settings};
 
 use super::{Device, DeviceState, explain_flaw};
@@ -16,6 +18,14 @@ pub struct Selection<'a> {
     pub detour: Option<Error>,
 }
 
+/// The device that is chosen for a request: by the user, or else by the application.
+pub fn choice<'a>(settings: &'a Settings, needs: &Needs) -> Cow<'a, Choice> {
+    match (&settings.device, needs.preferred_device()) {
+        (Choice::Auto, Some(preferred)) => Cow::Owned(Choice::from_word(preferred)),
+        (chosen, _) => Cow::Borrowed(chosen),
+    }
+}
+
 /// Selects among `listing`, which is ranked. `nothing_ready` explains a machine on which no device works.
 pub fn select<'a>(
     listing: &'a [Device],
@@ -26,22 +36,29 @@ pub fn select<'a>(
 ) -> Result<Selection<'a>> {
     let named = |id: &str| {
         let absent = || {
-            Error::new(ErrorKind::NoDevice, format!("there is no device {id}"))
-                .with_advice("`gpuhost devices` lists them.")
+            Error::phrased(
+                ErrorKind::NoDevice,
+                phrase!("device.unknown", "there is no device {id}", id),
+            )
+            .with_advice("`gpuhost devices` lists them.")
         };
         let device = listing.iter().find(|device| device.id.as_str() == id).ok_or_else(absent)?;
         obstacle(device, settings, needs)
             .map_or(Ok(Selection { devices: vec![device], detour: None }), Err)
     };
     let mut detour = None;
-    match (&needs.device, &settings.device) {
+    match (&needs.device, &*choice(settings, needs)) {
         (Some(id), _) if id.is_software() => return Ok(Selection::default()),
         _ if !settings.enabled => return Err(nothing_ready()),
         (Some(id), _) => return named(id.as_str()),
         (None, Choice::Software) => return Ok(Selection::default()),
         (None, Choice::Device(id)) if wanted == Cards::ONE => match named(id) {
             Ok(chosen) => return Ok(chosen),
-            Err(reason) => detour = Some(reason.about("the chosen device cannot be used")),
+            Err(reason) => {
+                detour = Some(
+                    reason.after(phrase!("choice.unusable", "the chosen device cannot be used")),
+                )
+            }
         },
         (None, _) => {}
     }
@@ -111,8 +128,11 @@ pub fn obstacle(device: &Device, settings: &Settings, needs: &Needs) -> Option<E
     if let Some(reason) = device.state.reason() {
         return Some(reason.clone().about(info.label()));
     }
-    let lack =
-        |what: String| Some(Error::new(ErrorKind::NoDevice, format!("{} {what}", info.label())));
+    let lack = |detail: String| {
+        let message =
+            phrase!("device.unsuitable", "{device} {detail}", device = info.label(), detail);
+        Some(Error::phrased(ErrorKind::NoDevice, message))
+    };
     let over = |what, wanted, limit| {
         lack(format!("{what} {}, and the request needs {}", ByteSize(limit), ByteSize(wanted)))
     };
@@ -123,7 +143,11 @@ pub fn obstacle(device: &Device, settings: &Settings, needs: &Needs) -> Option<E
     };
     let booked = if let Booking::Memory(bytes) = needs.booking { bytes } else { 0 };
     if !device.enabled {
-        lack("is disabled".into()).map(|error| error.with_action(ActionKind::EnableDevice.on(id)))
+        let message = phrase!("device.disabled", "{device} is disabled", device = info.label());
+        Some(
+            Error::phrased(ErrorKind::NoDevice, message)
+                .with_action(ActionKind::EnableDevice.on(id)),
+        )
     } else if needs.except.contains(id) {
         lack("was passed over".into())
     } else if let Some(kind) = needs.kind.filter(|&kind| kind != info.kind) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use gpuhost_plugin_api::backend::Check;
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, phrase};
 use gpuhost_settings::Loaded;
 
 use crate::drivers::Retry;
@@ -169,15 +169,15 @@ impl Snapshot {
             return reason.clone();
         }
         if !gpuhost_system::IS_SUPPORTED {
-            return Error::new(
+            return Error::phrased(
                 ErrorKind::NoDevice,
-                "gpuhost drives GPUs only on Linux and Windows",
+                phrase!("machine.unsupported", "gpuhost drives GPUs only on Linux and Windows"),
             )
             .with_advice(gpuhost_system::CARRIED_ADVICE);
         }
-        let error = |but: String| {
-            Error::new(ErrorKind::NoDevice, format!("no running plugin offers a device{but}"))
-        };
+        let message = phrase!("plugin.no_back_end", "no running plugin offers a device");
+        let error = Error::phrased(ErrorKind::NoDevice, message);
+        let cause = |message| Error::phrased(ErrorKind::Plugin, message);
         // A manifest does not say whether its plugin is a back end, but one with jobs seldom is.
         let stopped = self
             .plugins
@@ -185,12 +185,14 @@ impl Snapshot {
             .filter(|it| matches!(it.state, PluginState::Disabled | PluginState::Failed(_)));
         let likeliest = stopped.min_by_key(|it| (!it.manifest.jobs.is_empty(), it.path.is_some()));
         match likeliest.map(|it| (&it.manifest.id, it.state.reason())) {
-            Some((id, None)) => error(format!(": the plugin {id} is switched off"))
+            Some((id, None)) => error
+                .because(&cause(phrase!("plugin.named_off", "the plugin {id} is switched off", id)))
                 .with_action(ActionKind::EnablePlugin.on(id)),
-            Some((id, Some(reason))) => {
-                error(format!(": {id} has failed: {}", reason.message())).with_advice_of(reason)
-            }
-            None => error(String::new()).with_action(ActionKind::Diagnose),
+            Some((id, Some(reason))) => error
+                .because(&cause(phrase!("plugin.failed", "{id} has failed", id)))
+                .because(reason)
+                .with_advice_of(reason),
+            None => error.with_action(ActionKind::Diagnose),
         }
     }
 

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_plugin_api::{Error, ErrorKind, Result, phrase};
 use gpuhost_system::files::Stamp;
 use gpuhost_system::sync::Mutex;
 use gpuhost_system::{Child, Deadline, Handle};
@@ -177,20 +177,33 @@ impl Worker {
             _ if self.0.was_dismissed() => dismissed(),
             io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => {
                 let timeout = crate::text::time(timeout);
-                Error::new(
+                Error::phrased(
                     ErrorKind::Hung,
-                    format!("it did not answer for {timeout} while {doing}, and was ended"),
+                    phrase!(
+                        "driver.hung",
+                        "it did not answer for {time} while {detail}, and was ended",
+                        time = timeout,
+                        detail = doing
+                    ),
                 )
             }
-            io::ErrorKind::InvalidData => Error::new(
+            io::ErrorKind::InvalidData => Error::phrased(
                 ErrorKind::Crashed,
-                format!("it garbled its worker's reply while {doing}"),
+                phrase!(
+                    "driver.crashed",
+                    "it {detail}",
+                    detail = format!("garbled its worker's reply while {doing}")
+                ),
             ),
             _ => {
                 let ending = self.end_and_wait();
-                Error::new(
+                Error::phrased(
                     ending.kind(),
-                    format!("it {ending} while {doing}{}", ending.last_words()),
+                    phrase!(
+                        "driver.crashed",
+                        "it {detail}",
+                        detail = format!("{ending} while {doing}{}", ending.last_words())
+                    ),
                 )
             }
         }

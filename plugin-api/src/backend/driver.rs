@@ -76,6 +76,8 @@ pub struct Check {
     pub advice: Option<String>,
     /// The same as data.
     pub remedy: Remedy,
+    /// The parts of the message of a check that has not passed, as [`Error::phrases`] gives them.
+    pub phrases: Vec<crate::Phrase>,
 }
 
 crate::__record!("record"; Driver, Check);
@@ -98,6 +100,7 @@ impl Check {
             kind: Some(finding.kind()),
             advice: finding.advice().map(str::to_owned),
             remedy: finding.remedy(),
+            phrases: finding.phrases(),
             ..Self::ok(subject, finding.message())
         }
     }

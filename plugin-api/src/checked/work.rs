@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Checked;
-use crate::{DeviceId, Error, ErrorKind, Request, Result, Services};
+use crate::{DeviceId, Error, ErrorKind, Request, Result, Services, phrase};
 
 crate::interface! {
     name = "gpuhost.check_records", revision = 1;
@@ -114,8 +114,13 @@ impl CheckedWork {
             bar = note();
         }
         let reason = bar.unwrap_or_else(|| {
-            let message = format!("a result of {} on {device} did not pass its check", self.name);
-            Error::new(ErrorKind::WrongAnswer, message)
+            let message = phrase!(
+                "work.wrong_result",
+                "a result of {name} on {device} did not pass its check",
+                device,
+                name = self.name
+            );
+            Error::phrased(ErrorKind::WrongAnswer, message)
         });
         tracing::warn!(target: "gpuhost", "{reason}");
         reason

@@ -90,7 +90,7 @@ crate::interface! {
         fn when_finished(&self, ticket: u64, and_earlier: bool, work: Arc<dyn Work>) -> Result<()>;
         /// Runs `work` on a thread of the context's. Builds have threads of their own.
         fn in_background(&self, is_build: bool, work: Arc<dyn Work>) -> Result<()>;
-        /// As [`ContextApi::cancel`], by someone other than whoever queued the launches.
-        fn cancel_for_another(&self) -> Result<()>;
+        /// As [`ContextApi::cancel`], for the launches up to a ticket, by someone who did not queue them.
+        fn cancel_for_another(&self, up_to: u64) -> Result<()>;
     }
 }

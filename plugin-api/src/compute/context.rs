@@ -120,8 +120,18 @@ impl Context {
         if self.gives_work.load(Relaxed) {
             self.api().cancel()
         } else {
-            self.tasks().cancel_for_another()
+            self.tasks().cancel_for_another(u64::MAX)
         }
+    }
+
+    /// As [`Context::cancel`] through a clone, without waiting for the launches that have started.
+    pub fn cancel_async(&self) -> crate::Task<()> {
+        let context = self.clone();
+        crate::Task::start(|promise| {
+            let up_to = self.tasks().latest()?;
+            let cancel = move || context.tasks().cancel_for_another(up_to);
+            self.tasks().in_background(false, promise.work(cancel))
+        })
     }
 
     /// The API's own handles, valid while this context lives. In-process mode only.

@@ -41,7 +41,12 @@ impl<const N: usize> From<[usize; N]> for Grid {
         const { assert!(N >= 1 && N <= 3, "a grid has one to three dimensions") };
         let mut values = [0; 3];
         values[..N].copy_from_slice(&items);
-        Grid { global: Sizes { dimensions: N, values }, local: None, offset: None, is_padded: false }
+        Grid {
+            global: Sizes { dimensions: N, values },
+            local: None,
+            offset: None,
+            is_padded: false,
+        }
     }
 }
 

@@ -28,7 +28,7 @@ impl ContextTasks for ThreadForEach {
         on_a_new_thread(move || drop(work.run()))
     }
 
-    fn cancel_for_another(&self) -> Result<()> {
+    fn cancel_for_another(&self, _up_to: u64) -> Result<()> {
         self.0.cancel()
     }
 }

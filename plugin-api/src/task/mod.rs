@@ -44,6 +44,14 @@ enum State<T> {
     Taken,
 }
 
+struct Callback<F>(F);
+
+impl<F: Fn()> task::Wake for Callback<F> {
+    fn wake(self: Arc<Self>) {
+        (self.0)();
+    }
+}
+
 impl<T> Shared<T> {
     fn lock(&self) -> MutexGuard<'_, State<T>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
@@ -108,6 +116,20 @@ impl<T> Task<T> {
     /// Whether it has finished, so that [`Task::wait`] returns at once. Never blocks.
     pub fn is_done(&self) -> bool {
         self.check_process().is_err() || !matches!(*self.shared.lock(), State::Running(_))
+    }
+
+    /// Calls `wake` once it has finished, or at once if it has. That suits a main loop with no executor.
+    ///
+    /// `wake` may run on a thread of the host's, so it should only post a message. A later call, or
+    /// awaiting the task, replaces it.
+    pub fn when_done(&self, wake: impl Fn() + Send + Sync + 'static) {
+        if self.check_process().is_ok()
+            && let State::Running(waker) = &mut *self.shared.lock()
+        {
+            *waker = Some(Arc::new(Callback(wake)).into());
+            return;
+        }
+        wake();
     }
 
     /// Waits for its result.

@@ -1,7 +1,7 @@
 //! The checks that explain why a card is missing, from files and variables alone.
 
 use gpuhost_plugin_api::backend::{Check, Driver};
-use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind};
+use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, phrase};
 use gpuhost_system::files::{group_with_access, may_open};
 
 use crate::advice;
@@ -34,11 +34,15 @@ pub fn unknown_platform(wanted: &str, devices: &[DeviceInfo]) -> Check {
     names.sort();
     names.dedup();
     let names = if names.is_empty() { "none".into() } else { names.join(", ") };
-    let message =
-        format!("there is no platform {wanted:?} with a device; this machine has {names}");
+    let message = phrase!(
+        "settings.no_such_platform",
+        "there is no platform {wanted} with a device; this machine has {names}",
+        names,
+        wanted = format!("{wanted:?}")
+    );
     Check::failure(
         "platform setting",
-        &Error::new(ErrorKind::Settings, message).with_action(crate::every_platform()),
+        &Error::phrased(ErrorKind::Settings, message).with_action(crate::every_platform()),
     )
 }
 
@@ -75,14 +79,18 @@ fn nodes(machine: &Machine) -> Vec<Check> {
     let failures: Vec<_> = closed
         .map(|node| {
             let advice = match group_with_access(node) {
-                Some(group) => {
-                    let group = machine.group_name(group);
-                    format!("Join the group {group} with `sudo usermod -aG {group} $USER`, then log in again.")
-                }
-                _ => "Ask the administrator for access, or give the container or job this device.".into(),
+                Some(group) => phrase!(
+                    "fix.join_group",
+                    "Join the group {group} with `sudo usermod -aG {group} $USER`, then log in again.",
+                    group = machine.group_name(group)
+                ),
+                None => phrase!(
+                    "fix.ask_for_access",
+                    "Ask the administrator for access, or give the container or job this device."
+                ),
             };
-            let message = format!("this user may not open {}", node.display());
-            Check::failure("device node", &Error::new(ErrorKind::NoDevice, message).with_advice(advice))
+            let message = phrase!("machine.node_closed", "this user may not open {path}", path = node.display());
+            Check::failure("device node", &Error::phrased(ErrorKind::NoDevice, message).advised([advice]))
         })
         .collect();
     match (failures.is_empty(), nodes.len()) {
@@ -95,19 +103,25 @@ fn nodes(machine: &Machine) -> Vec<Check> {
 /// NVIDIA's driver makes the node itself where it may, so its absence counts only without a device.
 fn missing_nodes(survey: &Survey, devices: &[DeviceInfo]) -> Option<Check> {
     let is_unserved = !devices.iter().any(|device| Vendor::Nvidia.made(device));
-    let message =
-        format!("{NVIDIA_UVM} is missing, and NVIDIA's driver computes nothing without it");
-    let missing = Error::new(ErrorKind::NoDevice, message).with_advice(advice::LOAD_UVM);
+    let message = phrase!(
+        "machine.uvm_missing",
+        "{path} is missing, and NVIDIA's driver computes nothing without it",
+        path = NVIDIA_UVM
+    );
+    let missing = Error::phrased(ErrorKind::NoDevice, message).advised([advice::load_uvm()]);
     (is_unserved && advice::lacks_uvm(survey)).then(|| Check::failure("device node", &missing))
 }
 
 fn cards(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
     let gpus = survey.machine.pci_gpus();
     if survey.machine.is_wsl() {
-        let unserved = Error::new(ErrorKind::NoDriver, "no driver offers the GPU at /dev/dxg");
+        let unserved = Error::phrased(
+            ErrorKind::NoDriver,
+            phrase!("machine.wsl_gpu_unserved", "no driver offers the GPU at /dev/dxg"),
+        );
         return vec![match devices.iter().any(|device| device.kind != DeviceKind::Cpu) {
             true => Check::ok("WSL", "the GPU at /dev/dxg has a driver"),
-            false => Check::failure("WSL", &unserved.with_advice(advice::for_wsl(survey))),
+            false => Check::failure("WSL", &unserved.advised(advice::for_wsl(survey))),
         }];
     } else if gpus.is_empty() {
         return vec![Check::ok("PCI bus", "no NVIDIA, AMD or Intel GPU")];
@@ -119,7 +133,15 @@ fn cards(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
         if siblings.any(|device| device.pci_address.as_ref().is_none_or(|at| *at == gpu.address)) {
             return Check::ok("PCI bus", format!("{card} has a driver"));
         }
-        let unserved = Error::new(ErrorKind::NoDriver, format!("no driver offers {card}"));
+        let unserved = Error::phrased(
+            ErrorKind::NoDriver,
+            phrase!(
+                "machine.gpu_unserved",
+                "no driver offers the {vendor} GPU at {address}",
+                vendor = gpu.vendor.name(),
+                address = gpu.address
+            ),
+        );
         let masked = survey.has_driver_of(gpu.vendor)
             && MASKS.iter().any(|&(name, of)| of == gpu.vendor && std::env::var_os(name).is_some());
         if has_driver || masked || discovery::is_narrowed() {
@@ -127,7 +149,7 @@ fn cards(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
             return Check::note("PCI bus", &unserved.with_advice(advice));
         }
         let advice = advice::for_card(survey, gpu.vendor, Some(gpu));
-        Check::failure("PCI bus", &unserved.with_advice(advice))
+        Check::failure("PCI bus", &unserved.advised(advice))
     };
     gpus.iter().map(check).collect()
 }

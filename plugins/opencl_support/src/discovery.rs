@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use gpuhost_plugin_api::backend::Driver;
-use gpuhost_plugin_api::{Error, ErrorKind};
+use gpuhost_plugin_api::{Error, ErrorKind, phrase};
 
 use crate::machine::{MASKS, Machine, NO_CARD, Vendor, entries, file_name, variable};
 
@@ -91,7 +91,12 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
         // It tells a missing library from a missing driver, and some systems' library is the driver.
         let mut loader = Driver::new("opencl", LOADER);
         // Windows's would load the very drivers that the user has left out.
-        let none = || Error::new(ErrorKind::NoDriver, "OCL_ICD_VENDORS names no driver");
+        let none = || {
+            Error::phrased(
+                ErrorKind::NoDriver,
+                phrase!("machine.vendors_empty", "OCL_ICD_VENDORS names no driver"),
+            )
+        };
         loader.defect = (cfg!(windows) && is_narrowed()).then(none);
         drivers.push(loader);
     }
@@ -186,9 +191,15 @@ fn preloaded_oclgrind() -> Option<Driver> {
 /// The error for a driver in whose worker the loader finds no platform.
 pub fn nothing_found(driver: &Driver) -> Error {
     if driver.environment.is_empty() {
-        Error::new(ErrorKind::NoDriver, "the OpenCL library is installed, but no driver is")
+        Error::phrased(
+            ErrorKind::NoDriver,
+            phrase!("machine.no_driver", "the OpenCL library is installed, but no driver is"),
+        )
     } else {
-        Error::new(ErrorKind::NoDevice, "it is installed, but offers no platform")
+        Error::phrased(
+            ErrorKind::NoDevice,
+            phrase!("driver.no_platform", "it is installed, but offers no platform"),
+        )
     }
 }
 
@@ -215,10 +226,19 @@ fn from_file(path: &Path) -> Driver {
         }
         _ => return driver,
     };
-    let defect = Error::new(ErrorKind::NoDriver, format!("{} {cause}", path.display()));
-    driver.defect = Some(
-        defect.with_advice("Reinstall the package that the file belongs to, or remove the file."),
+    let defect = Error::phrased(
+        ErrorKind::NoDriver,
+        phrase!(
+            "driver.bad_registration",
+            "{path} {detail}",
+            path = path.display(),
+            detail = cause
+        ),
     );
+    driver.defect = Some(defect.advised([phrase!(
+        "fix.reinstall_package",
+        "Reinstall the package that the file belongs to, or remove the file."
+    )]));
     driver
 }
 

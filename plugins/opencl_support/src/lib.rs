@@ -17,7 +17,7 @@ use gpuhost_plugin_api::backend::{
 };
 use gpuhost_plugin_api::{
     Action, ActionKind, DeviceInfo, Error, ErrorKind, Field, FieldKind, Manifest, Plugin, Result,
-    Services, Source, export_plugin,
+    Services, Source, export_plugin, phrase,
 };
 
 use crate::discovery::Survey;
@@ -78,9 +78,13 @@ impl Backend for OpenCl {
     fn register(&self, host: &Registrar, driver: &Driver, mut devices: Vec<Verdict>) -> Result<()> {
         if let Some(wanted) = wanted_platform(host)? {
             for other in devices.iter_mut().filter(|it| !is_on(&it.device, &wanted)) {
-                let message = format!("the settings allow the platform {wanted:?} only");
+                let message = phrase!(
+                    "device.other_platform",
+                    "the settings allow the platform {platform} only",
+                    platform = format!("{wanted:?}")
+                );
                 other.failure =
-                    Some(Error::new(ErrorKind::Denied, message).with_action(every_platform()));
+                    Some(Error::phrased(ErrorKind::Denied, message).with_action(every_platform()));
             }
         }
         let ids = host.register_devices(driver, &devices)?;

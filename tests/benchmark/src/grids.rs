@@ -48,7 +48,8 @@ pub fn measure(bench: &mut Bench, most_bytes: usize) -> Result {
 /// For each shape, the time of plain OpenCL and of gpuhost over the yardstick's.
 fn against_padded(bench: &Bench, data: &[u32], shapes: &[Vec<usize>]) -> Result<[Vec<f64>; 2]> {
     let (plain, gpu) = (&bench.plain, bench.lease()?);
-    let (as_written, guarded) = (plain.kernel(GAMMA, "as_written")?, plain.kernel(GAMMA, "guarded")?);
+    let (as_written, guarded) =
+        (plain.kernel(GAMMA, "as_written")?, plain.kernel(GAMMA, "guarded")?);
     let (their_input, their_output) = (plain.upload(data)?, plain.buffer(data.len())?);
     let kernel = gpu.build(GAMMA)?.kernel("as_written")?;
     let (input, output) = (gpu.upload(data)?, gpu.buffer::<u32>(data.len())?);
@@ -60,7 +61,8 @@ fn against_padded(bench: &Bench, data: &[u32], shapes: &[Vec<usize>]) -> Result<
             1 => (width.into(), &[256]),
             _ => ([width, height].into(), &[32, 8]),
         };
-        let padded: Vec<_> = shape.iter().zip(group).map(|(n, &by)| n.next_multiple_of(by)).collect();
+        let padded: Vec<_> =
+            shape.iter().zip(group).map(|(n, &by)| n.next_multiple_of(by)).collect();
         set_arguments!(as_written, their_input, their_output, width as u32, height as u32);
         set_arguments!(guarded, their_input, their_output, width as u32, height as u32);
         let batch = |launch: &dyn Fn() -> Result, finish: &dyn Fn() -> Result| {
@@ -70,7 +72,8 @@ fn against_padded(bench: &Bench, data: &[u32], shapes: &[Vec<usize>]) -> Result<
             || batch(&|| plain.launch_in(&guarded, &padded, Some(group)), &|| plain.finish());
         let theirs = || batch(&|| plain.launch(&as_written, shape), &|| plain.finish());
         let arguments = (&input, &output, width as u32, height as u32);
-        let ours = || batch(&|| Ok(kernel.launch(grid, arguments).map(drop)?), &|| Ok(gpu.finish()?));
+        let ours =
+            || batch(&|| Ok(kernel.launch(grid, arguments).map(drop)?), &|| Ok(gpu.finish()?));
 
         let samples = [in_turns((1, 1), yardstick, theirs)?, in_turns((3, 3), yardstick, ours)?];
         for (ratios, [yardstick, measured]) in ratios.iter_mut().zip(samples) {

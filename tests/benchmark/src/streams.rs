@@ -1,27 +1,50 @@
 //! A stream of 4K frames, and a large upload, beside tuned OpenCL.
 
-use gpuhost::{DeviceKind, Error, Request, Stream};
+use gpuhost::{Device, DeviceKind, Error, Request, Stream};
 
 use crate::kernels::{MIX, mix};
 use crate::report::{Unit, in_turns, time};
 use crate::tuned::{DEPTH, Tuned};
-use crate::{Bench, Result, check, random};
+use crate::{Bench, Result, beside_this_program, check, random};
 
 const PIXELS: usize = 3840 * 2160;
 
 pub fn measure(bench: &mut Bench, max_bytes: usize) -> Result {
-    frames(bench, "stream of 4K frames, pinned (tuned)", false)?;
+    let in_rust = frames(bench, "stream of 4K frames, pinned (tuned)", false)?;
+    through_cpp(bench, in_rust)?;
     frames(bench, "stream of 4K frames, slices (tuned)", true)?;
     upload(bench, max_bytes.min(512 << 20))
 }
 
-/// In pinned memory a frame is one value written and one read, as if a decoder had done the rest.
+/// How many rounds the kernel has, and how many frames a run.
+fn effort(device: &Device) -> (u32, usize) {
+    if device.info.kind == DeviceKind::Cpu { (1, 8) } else { (300, 60) }
+}
+
+/// The pinned stream again in `stream.cpp`, if that has been built beside this program.
+fn through_cpp(bench: &mut Bench, in_rust: Vec<f64>) -> Result {
+    let program = beside_this_program("stream-cpp")?;
+    if !program.exists() {
+        eprintln!("stream-cpp is not built, so it is not measured");
+        return Ok(());
+    }
+    let (rounds, count) = effort(&bench.device);
+    let numbers = [rounds as usize, count, mix(1, rounds) as usize].map(|it| it.to_string());
+    let ran = crate::command(program).args([bench.device.id.as_str(), MIX]).args(numbers).output()?;
+    check(ran.status.success(), &String::from_utf8_lossy(&ran.stderr))?;
+    let in_cpp = String::from_utf8(ran.stdout)?.lines().flat_map(str::parse).collect();
+    bench.report.times("stream of 4K frames through C++ (plain: through Rust)", [in_rust, in_cpp]);
+    Ok(())
+}
+
+/// Returns gpuhost's times. In pinned memory a frame is one value written and one read, as if a decoder had done the rest.
 fn frames(
     Bench { host, device, plain, report }: &mut Bench,
     name: &str,
     are_slices: bool,
-) -> Result {
-    let (rounds, count) = if device.info.kind == DeviceKind::Cpu { (1, 8) } else { (300u32, 60) };
+) -> Result<Vec<f64>> {
+    let (rounds, count) = effort(device);
+    let mut our_times = Vec::new();
     let (data, their_kernel) = (random(PIXELS), plain.kernel(MIX, "mix_values")?);
     let used = if are_slices { PIXELS } else { 1 };
     let (mut theirs, mut ours) = (vec![0; used], vec![0; used]);
@@ -55,14 +78,15 @@ fn frames(
                 .run((&their_kernel, rounds), count, fill, |it| theirs.copy_from_slice(&it[..used]))
         };
         let each = |seconds| seconds / count as f64;
-        report.times(
-            name,
-            in_turns((7, 1), || time(&mut their_run).map(each), || time(&mut our_run).map(each))?,
-        );
+        let samples =
+            in_turns((7, 1), || time(&mut their_run).map(each), || time(&mut our_run).map(each))?;
+        our_times.clone_from(&samples[1]);
+        report.times(name, samples);
         Ok(())
     })?;
     let is_right = (0..used).step_by(997).all(|at| ours[at] == mix(data[at], rounds));
-    check(is_right && ours == theirs, "a stream")
+    check(is_right && ours == theirs, "a stream")?;
+    Ok(our_times)
 }
 
 fn upload(bench: &mut Bench, bytes: usize) -> Result {

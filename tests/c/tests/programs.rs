@@ -109,3 +109,69 @@ fn the_packaged_command_renders_on_a_device() {
     let words = ["mandelbrot", "--size", "64x36", "--device", "pocl"];
     Ran::of(program(&machine, "gpuhost").args(words)).exits(0).says("wrote mandelbrot.png");
 }
+
+#[test]
+fn cpp_has_tasks_checks_streams_and_every_kind_of_memory_and_keeps_its_own_settings() {
+    let machine = Machine::with_pocl();
+    Ran::of(program(&machine, "whole_library").env("GPUHOST__LEARN_TIMINGS", "false")).exits(0);
+    assert!(!machine.path("home/apps").exists());
+}
+
+#[cfg(unix)]
+mod viewer {
+    use std::time::Duration;
+
+    use super::*;
+
+    const LAUNCH: &str = "clEnqueueNDRangeKernel";
+
+    fn drive(machine: &Machine, steps: &str) -> Ran {
+        let mut command = program(machine, "drive_viewer");
+        // Fontconfig's own leaks would count.
+        command.env("QT_QPA_PLATFORM", "offscreen").env("ASAN_OPTIONS", "detect_leaks=0");
+        Ran::of(command.args(steps.split(' '))).exits(0)
+    }
+
+    fn with_fault(fault: Fault) -> Machine {
+        let machine = Machine::default();
+        machine.add_driver("acme", &Scenario::with_devices([Device::gpu("Alpha")]).fault(fault));
+        machine
+    }
+
+    #[test]
+    fn it_renders_on_pocl_and_keeps_a_switch_in_its_own_settings() {
+        let machine = Machine::with_pocl();
+        drive(&machine, "render page switch")
+            .says("Finished on portable-cl")
+            .says("16 bands are right")
+            .says("device: In use")
+            .says("registered a device");
+        drive(&machine, "page render").says("device: Switched off").says("Finished on software");
+        assert!(machine.read("config/gpuhost/viewer.conf").contains("enabled = false"));
+        assert!(!machine.path("home/apps").exists());
+    }
+
+    #[test]
+    fn it_renders_with_no_driver_and_says_why() {
+        drive(&Machine::default(), "render page")
+            .says("Finished on software. Fell back: ")
+            .says("16 bands are right")
+            .says("problems: OCL_ICD_VENDORS");
+    }
+
+    #[test]
+    fn it_finishes_a_render_whose_driver_crashes_half_way() {
+        let machine = with_fault(Fault::at(LAUNCH, Action::Segfault).from_call(10));
+        drive(&machine, "render page")
+            .says("Fell back: device lost on Alpha")
+            .says("16 bands are right")
+            .says("passing over a device");
+    }
+
+    #[test]
+    fn its_cancel_button_ends_a_render() {
+        let slow = Fault::at(LAUNCH, Action::Delay(Duration::from_millis(300))).from_call(3);
+        let ran = drive(&with_fault(slow), "cancel").says("Cancelled.");
+        assert!(!ran.out.contains("16 bands"), "{}", ran.out);
+    }
+}

@@ -34,7 +34,7 @@ function page({ host, connected, toast }) {
       host && h("p", null, "Settings for ", h("b", null, host.application), ". Changes are saved as you make them.")),
     h("div", { id: "gone", role: "alert" }, !connected && notice("This page is no longer connected", GONE)),
     host && h("main", { inert: !connected }, overview(host), problems(host), devices(host), timings(host), drivers(host), plugins(host), upkeep(host)),
-    host && h("footer", null, `gpuhost ${host.version} · Saved in `, h("code", null, host.settings_file)),
+    host && h("footer", null, `gpuhost ${host.version} · Saved `, host.settings_file ? ["in ", h("code", null, host.settings_file)] : "by the application"),
     toasts(toast ?? {}));
 }
 

@@ -1,5 +1,6 @@
 //! What Windows records of its display adapters and OpenCL drivers, and advice for them.
 
+use gpuhost_plugin_api::{Phrase, phrase};
 use gpuhost_system::registry::{self, Hardware};
 
 use super::{PciGpu, Vendor};
@@ -44,20 +45,33 @@ pub fn watchdog_seconds() -> Option<u32> {
 }
 
 /// How to get a card going that no driver offers.
-pub fn advice(vendor: Vendor, has_basic_driver: bool, has_own_driver: bool) -> String {
-    let (name, site) = match vendor {
+pub fn advice(vendor: Vendor, has_basic_driver: bool, has_own_driver: bool) -> Vec<Phrase> {
+    let (vendor, site) = match vendor {
         Vendor::Nvidia => ("NVIDIA", "nvidia.com/drivers"),
         Vendor::Amd => ("AMD", "amd.com/support"),
         Vendor::Intel => ("Intel", "intel.com/support"),
     };
-    let state = match () {
-        () if has_basic_driver => {
+    let state = if has_basic_driver {
+        phrase!(
+            "fix.basic_adapter",
             "It runs as Microsoft Basic Display Adapter, which has no OpenCL."
-        }
-        () if has_own_driver => {
+        )
+    } else if has_own_driver {
+        phrase!(
+            "fix.check_adapter",
             "Its driver is installed: check in Device Manager that it is enabled and shows no error."
-        }
-        () => "A graphics driver from Windows Update can lack OpenCL.",
+        )
+    } else {
+        phrase!(
+            "fix.windows_update_driver",
+            "A graphics driver from Windows Update can lack OpenCL."
+        )
     };
-    format!("{state} Install {name}'s own latest driver from {site}, and restart.")
+    let install = phrase!(
+        "fix.install_from_vendor",
+        "Install {vendor}'s own latest driver from {site}, and restart.",
+        vendor,
+        site
+    );
+    vec![state, install]
 }

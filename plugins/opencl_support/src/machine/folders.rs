@@ -3,27 +3,37 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use gpuhost_plugin_api::{Phrase, phrase};
+
 use super::{Machine, variable};
 
 impl Machine {
     /// What to do if the driver with this library's name cannot use its folder.
-    pub fn folder_advice(&self, library: &str) -> Option<String> {
-        let (driver, folder, setting) = match library {
+    pub fn folder_advice(&self, library: &str) -> Option<Phrase> {
+        let (driver, folder, variable) = match library {
             _ if cfg!(windows) => return None,
             "pocl" => ("PoCL", pocl_cache()?, "POCL_CACHE_DIR"),
             "amdocl64" => ("ROCm", std::env::temp_dir(), "TMPDIR"),
             _ => return None,
         };
-        let trouble = if !is_writable(&folder) {
-            "cannot be written"
-        } else if library == "pocl" && self.is_mounted_noexec(&folder) {
-            "is mounted `noexec`"
-        } else {
+        if !is_writable(&folder) {
+            return Some(phrase!(
+                "fix.folder_read_only",
+                "{driver} compiles in {folder}, which cannot be written. Name another folder in {variable}.",
+                driver,
+                folder = folder.display(),
+                variable
+            ));
+        }
+        if library != "pocl" || !self.is_mounted_noexec(&folder) {
             return None;
-        };
-        let folder = folder.display();
-        Some(format!(
-            "{driver} compiles in {folder}, which {trouble}. Name another folder in {setting}."
+        }
+        Some(phrase!(
+            "fix.folder_noexec",
+            "{driver} compiles in {folder}, which is mounted `noexec`. Name another folder in {variable}.",
+            driver,
+            folder = folder.display(),
+            variable
         ))
     }
 

@@ -1,5 +1,7 @@
 //! What each driver is called on each distribution, and which cards it serves.
 
+use gpuhost_plugin_api::{Phrase, phrase};
+
 use super::Vendor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,70 +72,102 @@ impl Distribution {
     }
 
     /// How to get a card going for which no driver of its vendor's is installed.
-    pub fn without_driver(self, vendor: Vendor, model: Option<u32>, has_rusticl: bool) -> String {
-        let install = |names| format!("Install its driver with {}", self.install(names));
-        let rocm = "rocm-opencl-icd";
+    pub fn without_driver(
+        self,
+        vendor: Vendor,
+        model: Option<u32>,
+        has_rusticl: bool,
+    ) -> Vec<Phrase> {
         let support = IntelSupport::of(model);
         let has_old_intel = self.is_up_to(Family::Debian, 12) || self.is_up_to(Family::Ubuntu, 24);
-        let own = match (vendor, self.family) {
-            (Vendor::Nvidia, family) => {
-                let ubuntu = "libnvidia-compute-<driver version>";
-                let names =
-                    ["nvidia-opencl-icd", ubuntu, "xorg-x11-drv-nvidia-cuda", "opencl-nvidia"];
-                let from = match family {
-                    Family::Debian => ", from non-free",
-                    Family::Fedora => ", from RPM Fusion",
-                    _ => "",
-                };
-                return format!("{}{from}.", install(names));
+        let own = match vendor {
+            Vendor::Nvidia => return vec![self.nvidia_driver()],
+            Vendor::Amd if self.is_up_to(Family::Debian, 12) => {
+                return vec![phrase!(
+                    "fix.debian_lacks_rocm",
+                    "This Debian has no ROCm OpenCL package, and its Mesa has no OpenCL for Radeon \
+                     cards. Install ROCm from AMD's own repository, or move to Debian 13."
+                )];
             }
-            (Vendor::Amd, _) if self.is_up_to(Family::Debian, 12) => {
-                return "This Debian has no ROCm OpenCL package, and its Mesa has no OpenCL for \
-                    Radeon cards. Install ROCm from AMD's own repository, or move to Debian 13."
-                    .into();
+            Vendor::Amd if self.is_up_to(Family::Ubuntu, 23) => {
+                phrase!("fix.install_rocm", "Install ROCm from AMD's own repository.")
             }
-            (Vendor::Amd, Family::Ubuntu) if self.is_up_to(Family::Ubuntu, 23) => {
-                "Install ROCm from AMD's own repository".into()
+            Vendor::Amd => {
+                let rocm = "rocm-opencl-icd";
+                self.install_driver([rocm, rocm, "rocm-opencl", "rocm-opencl-runtime"])
             }
-            (Vendor::Amd, _) => install([rocm, rocm, "rocm-opencl", "rocm-opencl-runtime"]),
-            (Vendor::Intel, _) if support == IntelSupport::None => return TOO_OLD.into(),
-            (Vendor::Intel, _) if support == IntelSupport::Legacy && !has_old_intel => {
-                LEGACY.into()
-            }
-            (Vendor::Intel, _) => self.intel_driver(),
+            Vendor::Intel if support == IntelSupport::None => return vec![too_old()],
+            Vendor::Intel if support == IntelSupport::Legacy && !has_old_intel => legacy(),
+            Vendor::Intel => self.intel_driver(),
         };
-        let enable =
+        let variable =
             format!("RUSTICL_ENABLE={}", if vendor == Vendor::Amd { "radeonsi" } else { "iris" });
         if has_rusticl {
-            return format!(
-                "Mesa's rusticl is installed, and offers it only with {enable} set. Or: {own}."
+            let enable = phrase!(
+                "fix.enable_rusticl",
+                "Mesa's rusticl is installed, and offers it only with {variable} set. Or:",
+                variable
             );
+            return vec![enable, own];
         }
-        let mesa = ["mesa-opencl-icd", "mesa-opencl-icd", "mesa-libOpenCL", "opencl-mesa"];
-        format!("{own}. Or use Mesa's: {}, and set {enable}.", self.install(mesa))
+        let command =
+            self.install(["mesa-opencl-icd", "mesa-opencl-icd", "mesa-libOpenCL", "opencl-mesa"]);
+        let mesa = phrase!(
+            "fix.or_mesa",
+            "Or use Mesa's: {command}, and set {variable}.",
+            command,
+            variable
+        );
+        vec![own, mesa]
+    }
+
+    fn nvidia_driver(self) -> Phrase {
+        let ubuntu = "libnvidia-compute-<driver version>";
+        let names = ["nvidia-opencl-icd", ubuntu, "xorg-x11-drv-nvidia-cuda", "opencl-nvidia"];
+        let repository = match self.family {
+            Family::Debian => "non-free",
+            Family::Fedora => "RPM Fusion",
+            _ => return self.install_driver(names),
+        };
+        phrase!(
+            "fix.install_driver_from",
+            "Install its driver with {command}, from {repository}.",
+            command = self.install(names),
+            repository
+        )
     }
 
     /// How to install Intel's current driver.
-    pub fn intel_driver(self) -> String {
-        let intel = "intel-opencl-icd";
+    pub fn intel_driver(self) -> Phrase {
         if self.family == Family::Debian && self.release == Some(13) {
-            return format!(
-                "This Debian has no driver for it. Install {intel} from Intel's releases"
+            return phrase!(
+                "fix.debian_lacks_intel",
+                "This Debian has no driver for it. Install intel-opencl-icd from Intel's releases."
             );
         }
-        let names = [intel, intel, "intel-opencl", "intel-compute-runtime"];
-        format!("Install its driver with {}", self.install(names))
+        let intel = "intel-opencl-icd";
+        self.install_driver([intel, intel, "intel-opencl", "intel-compute-runtime"])
     }
 
     /// What to do about a card that its vendor's installed driver does not offer.
-    pub fn despite_driver(self, vendor: Vendor, model: Option<u32>) -> String {
+    pub fn despite_driver(self, vendor: Vendor, model: Option<u32>) -> Phrase {
         match (vendor, IntelSupport::of(model)) {
-            (Vendor::Intel, IntelSupport::None) => TOO_OLD.into(),
-            (Vendor::Intel, IntelSupport::Legacy) => format!("{LEGACY}."),
-            _ => "Its driver is installed. Check that the kernel module is loaded and of the same \
-                version, and that this release of the driver supports the card."
-                .into(),
+            (Vendor::Intel, IntelSupport::None) => too_old(),
+            (Vendor::Intel, IntelSupport::Legacy) => legacy(),
+            _ => phrase!(
+                "fix.check_installed_driver",
+                "Its driver is installed. Check that the kernel module is loaded and of the same \
+                 version, and that this release of the driver supports the card."
+            ),
         }
+    }
+
+    fn install_driver(self, names: [&str; 4]) -> Phrase {
+        phrase!(
+            "fix.install_driver",
+            "Install its driver with {command}.",
+            command = self.install(names)
+        )
     }
 
     fn is_up_to(self, family: Family, release: u32) -> bool {
@@ -151,6 +185,17 @@ impl Distribution {
     }
 }
 
-const LEGACY: &str = "Intel's packages since version 24.35 leave out Broadwell to Ice Lake. Install \
-    intel-opencl-icd-legacy1 from Intel's compute-runtime releases";
-const TOO_OLD: &str = "No maintained OpenCL driver serves Intel's GPUs from before Broadwell.";
+fn legacy() -> Phrase {
+    phrase!(
+        "fix.intel_legacy",
+        "Intel's packages since version 24.35 leave out Broadwell to Ice Lake. Install \
+         intel-opencl-icd-legacy1 from Intel's compute-runtime releases."
+    )
+}
+
+fn too_old() -> Phrase {
+    phrase!(
+        "fix.intel_too_old",
+        "No maintained OpenCL driver serves Intel's GPUs from before Broadwell."
+    )
+}

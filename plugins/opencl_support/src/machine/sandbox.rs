@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use gpuhost_plugin_api::{Phrase, phrase};
+
 use super::{Machine, Vendor, variable};
 
 #[derive(Clone, Copy)]
@@ -24,28 +26,34 @@ impl Machine {
 
 impl Sandbox {
     /// How to get a driver inside it, for a card of this vendor if one is known.
-    pub fn advice(self, vendor: Option<Vendor>) -> String {
-        match self {
-            Sandbox::Flatpak => {
-                let driver = match vendor {
-                    Some(Vendor::Nvidia) => {
-                        "Run `flatpak update`, which installs the org.freedesktop.Platform.GL.nvidia \
-                         extension that matches the system's driver."
-                    }
-                    _ => {
-                        "It needs a driver from its runtime, such as Mesa's rusticl with \
-                         RUSTICL_ENABLE=radeonsi or iris, or one that the application brings."
-                    }
-                };
-                format!(
-                    "This application is a Flatpak, which cannot use the system's OpenCL packages. \
-                     {driver} It also needs the permission `--device=dri`."
-                )
-            }
-            Sandbox::Snap => "This application is a Snap, which cannot use the system's OpenCL \
-                packages, except for NVIDIA's driver. Check with `snap connections` that its `opengl` \
-                interface is connected. Any other driver has to come with the snap."
-                .into(),
+    pub fn advice(self, vendor: Option<Vendor>) -> Vec<Phrase> {
+        if let Sandbox::Snap = self {
+            return vec![phrase!(
+                "fix.snap",
+                "This application is a Snap, which cannot use the system's OpenCL packages, except \
+                 for NVIDIA's driver. Check with `snap connections` that its `opengl` interface is \
+                 connected. Any other driver has to come with the snap."
+            )];
         }
+        let driver = match vendor {
+            Some(Vendor::Nvidia) => phrase!(
+                "fix.flatpak_nvidia",
+                "Run `flatpak update`, which installs the org.freedesktop.Platform.GL.nvidia \
+                 extension that matches the system's driver."
+            ),
+            _ => phrase!(
+                "fix.flatpak_driver",
+                "It needs a driver from its runtime, such as Mesa's rusticl with \
+                 RUSTICL_ENABLE=radeonsi or iris, or one that the application brings."
+            ),
+        };
+        vec![
+            phrase!(
+                "fix.flatpak",
+                "This application is a Flatpak, which cannot use the system's OpenCL packages."
+            ),
+            driver,
+            phrase!("fix.flatpak_permission", "It also needs the permission `--device=dri`."),
+        ]
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use cl3::error_codes::*;
 use cl3::types::cl_int;
-use gpuhost_plugin_api::{Error, ErrorKind};
+use gpuhost_plugin_api::{Error, ErrorKind, phrase};
 
 /// "`doing` failed: what it means (`NAME`, code)".
 pub fn failed(doing: impl Display, code: cl_int) -> Error {
@@ -45,10 +45,9 @@ pub fn opening_failed(code: cl_int) -> Error {
         // No kernel has run yet. NVIDIA's driver says 999 when its kernel module has lost the card.
         1.. => {
             let meaning = "the driver is in a state in which it cannot use the card";
-            described(ErrorKind::DriverError, doing, meaning, code).with_advice(
-                "That is common after a suspend or an update, and it is tried again by itself. If it \
+            described(ErrorKind::DriverError, doing, meaning, code).advised([phrase!("fix.after_suspend", "That is common after a suspend or an update, and it is tried again by itself. If it \
                  lasts, restart the machine, or reload NVIDIA's module with \
-                 `sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm`.",
+                 `sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm`.")],
             )
         }
         _ => failed_as(ErrorKind::DriverError, doing, code),
@@ -58,14 +57,14 @@ pub fn opening_failed(code: cl_int) -> Error {
 /// The error for a queue that ROCm does not make. It gives this one code for every cause.
 pub fn rocm_has_no_queue() -> Error {
     let meaning = "ROCm cannot use the card, and does not say why";
-    described(ErrorKind::DriverError, "making a queue", meaning, CL_OUT_OF_HOST_MEMORY).with_advice(
-        "Unless the card's memory is full, reinstall ROCm with its compiler library (comgr), in a \
-         release that supports this card.",
+    described(ErrorKind::DriverError, "making a queue", meaning, CL_OUT_OF_HOST_MEMORY).advised([phrase!("fix.reinstall_rocm", "Unless the card's memory is full, reinstall ROCm with its compiler library (comgr), in a \
+         release that supports this card.")],
     )
 }
 
 fn described(kind: ErrorKind, doing: impl Display, meaning: &str, code: cl_int) -> Error {
-    Error::new(kind, format!("{doing} failed: {meaning} ({}, {code})", error_text(code)))
+    let (detail, name) = (format!("{doing} failed: {meaning}"), error_text(code));
+    Error::phrased(kind, phrase!("driver.error", "{detail} ({name}, {code})", detail, name, code))
 }
 
 fn meaning(code: cl_int) -> (ErrorKind, &'static str) {

@@ -61,6 +61,8 @@ struct CommandQueue {
     /// Made at its first use, but for the first queue's.
     handle: Option<Handle>,
     unflushed: bool,
+    /// Whether the application has its handle.
+    is_lent: bool,
 }
 
 /// Fields are dropped in order, so the context goes last.
@@ -108,7 +110,12 @@ impl OpenDevice {
         let handles = [Some(queue)].into_iter().chain((1..queues).map(|_| None));
         Ok(OpenDevice {
             queues: handles
-                .map(|handle| CommandQueue { events: events(), handle, unflushed: false })
+                .map(|handle| CommandQueue {
+                    events: events(),
+                    handle,
+                    unflushed: false,
+                    is_lent: false,
+                })
                 .collect(),
             active: 0,
             programs: BTreeMap::new(),
@@ -141,6 +148,25 @@ impl OpenDevice {
         }
         self.queues[self.active].unflushed = true;
         self.raw_queue(self.active)
+    }
+
+    /// Replaces the active queue by one that times its commands, before the application first gets
+    /// it. Timing slows every command, but code that was written for OpenCL may rely on it.
+    pub fn profile_the_queue(&mut self) {
+        if std::mem::replace(&mut self.queues[self.active].is_lent, true) {
+            return;
+        }
+        let (context, device) = (self.context.raw(), self.device.id());
+        // SAFETY: the device is the context's, and the queue is new.
+        let made = unsafe {
+            queue::create_command_queue(context, device, queue::CL_QUEUE_PROFILING_ENABLE)
+                .map(|made| Handle::new(made, queue::release_command_queue))
+        };
+        if let Ok(made) = made
+            && queue::finish(self.queue()).is_ok()
+        {
+            self.queues[self.active].handle = Some(made);
+        }
     }
 
     fn raw_queue(&self, index: usize) -> cl_command_queue {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cl3::command_queue as queue;
 use gpuhost_plugin_api::backend::{Command, Device, Reply, ResourceId, SharedMemory};
-use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, ImageKind, Result};
+use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, ImageKind, Result, phrase};
 
 use super::context::OpenDevice;
 use super::events::Label;
@@ -14,7 +14,12 @@ use super::transfers::Direction;
 
 /// The device that `wanted` describes, wherever the driver lists it this time, with its flaws.
 pub fn find(wanted: &DeviceInfo) -> Result<Found> {
-    let gone = || Error::new(ErrorKind::DeviceLost, "the driver no longer lists the device");
+    let gone = || {
+        Error::phrased(
+            ErrorKind::DeviceLost,
+            phrase!("device.no_longer_listed", "the driver no longer lists the device"),
+        )
+    };
     let found = list(gone)?.into_iter().find(|it| it.info.is_same_as(wanted));
     let mut found = found.ok_or_else(gone)?;
     found.info.flaws.clone_from(&wanted.flaws);
@@ -63,6 +68,7 @@ impl OpenDevice {
                 Ok(Reply::Handles(vec![self.mem(id)?.expose_provenance()]))
             }
             Command::Native(None) => {
+                self.profile_the_queue();
                 let handles = [self.context.raw(), self.device.id(), self.queue()];
                 Ok(Reply::Handles(handles.map(|handle| handle.expose_provenance()).into()))
             }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use cl3::event::{self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS};
 use cl3::types::{cl_command_queue, cl_event, cl_int};
 use gpuhost_plugin_api::backend::Reply;
-use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_plugin_api::{Error, ErrorKind, Result, phrase};
 
 use super::codes;
 use super::handle::Handle;
@@ -219,11 +219,12 @@ impl Running {
 
     fn wait_if_slow(&mut self) -> Result<()> {
         if let Some(waiter) = &self.waiter {
-            let advice = "The GPU was probably reset, as happens when one launch runs for several \
-                seconds. Split long kernels into shorter launches.";
-            return waiter
-                .try_recv()
-                .map_or(Ok(()), |code| Err(self.lost(code).with_advice(advice)));
+            let advice = phrase!(
+                "fix.gpu_was_reset",
+                "The GPU was probably reset, as happens when one launch runs for several seconds. \
+                 Split long kernels into shorter launches."
+            );
+            return waiter.try_recv().map_or(Ok(()), |code| Err(self.lost(code).advised([advice])));
         }
         // SAFETY: the event is alive, and the handle gets the reference that is added.
         let retained = || unsafe {

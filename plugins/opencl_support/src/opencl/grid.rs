@@ -31,7 +31,8 @@ impl Part {
     /// Whether a driver is likely to do well with it as it is. It is the quick test of every launch.
     pub fn is_plainly_good(&self) -> bool {
         let items: usize = self.global.iter().product();
-        let is_round = self.global[0].is_multiple_of(GOOD_ROW) && items.is_multiple_of(GOOD_GROUP / 2);
+        let is_round =
+            self.global[0].is_multiple_of(GOOD_ROW) && items.is_multiple_of(GOOD_GROUP / 2);
         self.local.is_some() || items < MANY_GROUPS || is_round
     }
 

@@ -3,7 +3,7 @@
 use cl3::device::*;
 use cl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
 use cl3::platform::{CL_PLATFORM_NAME, get_platform_data};
-use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
+use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result, phrase};
 use opencl3::device::Device;
 
 use super::{codes, number, sizes, text};
@@ -45,7 +45,12 @@ pub fn list(no_platform: impl FnOnce() -> Error) -> Result<Vec<Found>> {
         let alike = found[..index].iter().filter(|other| other.info.is_like(&found[index].info));
         found[index].info.ordinal = alike.count() as u32;
     }
-    let none = || Error::new(ErrorKind::NoDevice, "it is installed, but finds no device");
+    let none = || {
+        Error::phrased(
+            ErrorKind::NoDevice,
+            phrase!("driver.no_device", "it is installed, but finds no device"),
+        )
+    };
     if found.is_empty() { Err(failure.unwrap_or_else(none)) } else { Ok(found) }
 }
 
@@ -108,12 +113,15 @@ fn describe(device: Device, platform: &str) -> Found {
     let essentials = [CL_DEVICE_TYPE, CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE];
     let defect = match essentials.into_iter().find_map(|what| query(what).err()) {
         Some(code) => Some(codes::failed_as(ErrorKind::DriverError, "describing the device", code)),
-        None if info.memory_bytes.min(info.max_buffer_bytes) == 0 => Some(Error::new(
+        None if info.memory_bytes.min(info.max_buffer_bytes) == 0 => Some(Error::phrased(
             ErrorKind::DriverError,
-            "the driver says that the device has no memory",
+            phrase!("device.no_memory", "the driver says that the device has no memory"),
         )),
         None if query(CL_DEVICE_AVAILABLE).is_ok_and(|bytes| bytes == [0; 4]) => {
-            Some(Error::new(ErrorKind::Busy, "the driver says that the device is not available"))
+            Some(Error::phrased(
+                ErrorKind::Busy,
+                phrase!("device.unavailable", "the driver says that the device is not available"),
+            ))
         }
         None => None,
     };

@@ -1,6 +1,6 @@
 //! Opening the OpenCL library, and in a worker its one driver.
 
-use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_plugin_api::{Error, ErrorKind, Result, phrase};
 use gpuhost_system::process::open_driver;
 
 use crate::discovery::LOADER;
@@ -23,8 +23,12 @@ pub fn load_loader() -> Result<()> {
     let is_chosen = || crate::machine::variable("OPENCL_DYLIB_PATH").is_some();
     let is_installed = || crate::machine::Machine::current().find_library(LOADER).is_some();
     if (cfg!(windows) && !is_installed() && !is_chosen()) || !cl3::is_opencl_runtime_available() {
-        let message = format!("the OpenCL library ({LOADER}) is not installed");
-        return Err(Error::new(ErrorKind::NoLibrary, message));
+        let message = phrase!(
+            "machine.no_library",
+            "the OpenCL library ({library}) is not installed",
+            library = LOADER
+        );
+        return Err(Error::phrased(ErrorKind::NoLibrary, message));
     }
     Ok(())
 }
@@ -36,19 +40,21 @@ fn open(driver: &str) -> Result<&'static libloading::Library> {
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
         // Windows catches a crash in a library's start-up code, and reports it as this error.
         if cause.contains("(os error 998)") {
-            let message = "it crashed with 0xC0000005 (STATUS_ACCESS_VIOLATION) while loading";
-            return Error::new(ErrorKind::Crashed, message);
+            let message = phrase!("driver.crashed", "it {detail}", detail = "crashed with 0xC0000005 (STATUS_ACCESS_VIOLATION) while loading");
+            return Error::phrased(ErrorKind::Crashed, message);
         }
         let bits = match cause.as_str() {
             it if it.contains("ELFCLASS32") => " (it is a 32-bit library)",
             it if it.contains("(os error 193)") => " (it is a 32-bit library, or damaged)",
             _ => "",
         };
-        let trace = if cfg!(windows) { "registry value" } else { ".icd file" };
-        Error::new(ErrorKind::NoDriver, format!("its library cannot be loaded: {cause}{bits}"))
-            .with_advice(format!(
-                "Reinstall the driver, or remove the {trace} that a removed driver left behind."
-            ))
+        let advice = if cfg!(windows) {
+            phrase!("fix.stale_registry_value", "Reinstall the driver, or remove the registry value that a removed driver left behind.")
+        } else {
+            phrase!("fix.stale_icd_file", "Reinstall the driver, or remove the .icd file that a removed driver left behind.")
+        };
+        Error::phrased(ErrorKind::NoDriver, phrase!("driver.not_loadable", "its library cannot be loaded: {detail}", detail = cause + bits))
+            .advised([advice])
     })?;
     Ok(Box::leak(Box::new(library)))
 }

@@ -2,7 +2,9 @@
 
 use std::ffi::CString;
 
-use cl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_OUT_OF_RESOURCES, CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE};
+use cl3::error_codes::{
+    CL_BUILD_PROGRAM_FAILURE, CL_OUT_OF_RESOURCES, CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE,
+};
 use cl3::kernel;
 use cl3::program::{self, CL_PROGRAM_BINARIES, CL_PROGRAM_BUILD_LOG, CL_PROGRAM_KERNEL_NAMES};
 use cl3::types::{cl_context, cl_device_id, cl_int, cl_program};
@@ -12,8 +14,8 @@ use gpuhost_plugin_api::{Error, ErrorKind, Result, Signature, TypeInfo};
 
 use super::context::{Kernel, OpenDevice, Program, unknown};
 use super::handle::Handle;
-use super::types::{self, Probe};
 use super::signature::{is_read_only, signature};
+use super::types::{self, Probe};
 use super::{codes, number, text};
 use crate::source::{Plan, Unit, grid_words};
 
@@ -259,7 +261,13 @@ impl Program {
             })?;
             // SAFETY: the kernel is new.
             let handle = unsafe { Handle::new(made, kernel::release_kernel) };
-            Ok(Kernel { name: name.into(), handle, arguments: Vec::new(), group_limit: None, was_advised_on: false })
+            Ok(Kernel {
+                name: name.into(),
+                handle,
+                arguments: Vec::new(),
+                group_limit: None,
+                was_advised_on: false,
+            })
         };
         let kernels = names.map(make).collect::<Result<_>>()?;
         let description = Description::default();

@@ -6,19 +6,19 @@ use gpuhost_plugin_api::{Parameter, ParameterKind, Signature};
 
 use super::{number, sizes, text, types};
 
-    pub fn signature(name: &str, kernel: cl_kernel, device: cl_device_id) -> Result<Signature, cl_int> {
-        let group = |what| get_kernel_work_group_data(kernel, device, what);
-        let count = number(&get_kernel_data(kernel, CL_KERNEL_NUM_ARGS)?) as u32;
-        let required =
-            sizes(&group(CL_KERNEL_COMPILE_WORK_GROUP_SIZE).unwrap_or_default()).try_into().ok();
-        Ok(Signature {
-            name: name.into(),
-            parameters: (0..count).map(|index| parameter(kernel, index)).collect(),
-            work_group_limit: number(&group(CL_KERNEL_WORK_GROUP_SIZE)?) as usize,
-            required_work_group: required.filter(|sizes: &[usize; 3]| !sizes.contains(&0)),
-            local_memory_bytes: number(&group(CL_KERNEL_LOCAL_MEM_SIZE).unwrap_or_default()),
-        })
-    }
+pub fn signature(name: &str, kernel: cl_kernel, device: cl_device_id) -> Result<Signature, cl_int> {
+    let group = |what| get_kernel_work_group_data(kernel, device, what);
+    let count = number(&get_kernel_data(kernel, CL_KERNEL_NUM_ARGS)?) as u32;
+    let required =
+        sizes(&group(CL_KERNEL_COMPILE_WORK_GROUP_SIZE).unwrap_or_default()).try_into().ok();
+    Ok(Signature {
+        name: name.into(),
+        parameters: (0..count).map(|index| parameter(kernel, index)).collect(),
+        work_group_limit: number(&group(CL_KERNEL_WORK_GROUP_SIZE)?) as usize,
+        required_work_group: required.filter(|sizes: &[usize; 3]| !sizes.contains(&0)),
+        local_memory_bytes: number(&group(CL_KERNEL_LOCAL_MEM_SIZE).unwrap_or_default()),
+    })
+}
 
 /// The most items that a work-group of this kernel is sure to take, or 0 if the driver does not say.
 pub fn work_group_limit(kernel: cl_kernel, device: cl_device_id) -> usize {

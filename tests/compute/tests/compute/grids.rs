@@ -18,7 +18,13 @@ const STAMP: &str = "kernel void stamp(global uint *x, uint4 first, uint4 size) 
         x[(at.z * size.y + at.y) * size.x + at.x] += id.x * 31 + id.y * 977 + id.z * 65537 + get_work_dim();
 }";
 
-fn stamp(gpu: &Lease, kernel: &Kernel, grid: Grid, first: [usize; 3], size: [usize; 3]) -> Vec<u32> {
+fn stamp(
+    gpu: &Lease,
+    kernel: &Kernel,
+    grid: Grid,
+    first: [usize; 3],
+    size: [usize; 3],
+) -> Vec<u32> {
     let x = gpu.buffer::<u32>(size.iter().product()).unwrap();
     let vector = |[x, y, z]: [usize; 3]| [x as u32, y as u32, z as u32, 0];
     kernel.launch(grid, (&x, vector(first), vector(size))).unwrap();
@@ -60,7 +66,8 @@ fn any_grid_gives_the_result_of_one_plain_launch() {
             let plain = grid.local(single_items[(case % 4).min(2)]);
             let expected = stamp(&gpu, &kernel, plain, first, size);
             assert!(!expected.contains(&0));
-            let check = |grid| assert!(stamp(&gpu, &kernel, grid, first, size) == expected, "{grid:?}");
+            let check =
+                |grid| assert!(stamp(&gpu, &kernel, grid, first, size) == expected, "{grid:?}");
             split += launches(&driver, || check(grid)) - 1;
             assert_eq!(launches(&driver, || check(grid.padded())), 1);
         }
@@ -85,7 +92,8 @@ fn a_kernel_that_can_see_the_grid_gets_one_launch_however_it_asks_and_the_log_sa
         let printed = Arc::new(Mutex::new(String::new()));
         let sink = printed.clone();
         let driver = alpha(machine);
-        let builder = Host::builder("test").on_device_output(move |line| *sink.lock().unwrap() += line);
+        let builder =
+            Host::builder("test").on_device_output(move |line| *sink.lock().unwrap() += line);
         let host = builder.start().unwrap();
         let gpu = lease(&host, "alpha");
         machine.write("size.h", "#define SIZE get_global_size(0)\n");

@@ -23,6 +23,7 @@ mod interfaces;
 mod launches;
 mod machines;
 mod overlap;
+mod own_choices;
 mod placement;
 mod programs;
 #[cfg(unix)]

@@ -89,6 +89,8 @@ fn kills_during_writes_leave_every_file_readable_and_lose_no_acknowledged_change
         let found = saved.next().expect("the settings are readable");
         // The last write may have landed without being acknowledged.
         assert!((acknowledged..=acknowledged + 1).contains(&found), "{found} after {acknowledged}");
+        // However slow the machine is, one run gets far enough to acknowledge a change.
+        let found = if kill == 0 { saved.next().expect("a change is saved") } else { found };
         let (start, time) = (Instant::now(), Duration::from_micros(random(kill, 40_000) as u64));
         let is_whole = || {
             fs::read(&verdict).is_ok_and(|now| now == whole)

@@ -5,9 +5,11 @@
 
 mod backends;
 mod c_interface;
+mod capabilities;
 mod guide;
 mod layers;
 mod manual;
+mod messages;
 mod packages;
 mod snapshots;
 mod version_1;
@@ -19,6 +21,20 @@ use gpuhost_harness::{Machine, built};
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// The text of every file under a folder of the repository whose name has this ending.
+fn sources(folder: &str, ending: &str) -> Vec<String> {
+    let mut texts = Vec::new();
+    for entry in std::fs::read_dir(repository(folder)).unwrap() {
+        let path = format!("{folder}/{}", entry.unwrap().file_name().to_str().unwrap());
+        if repository(&path).is_dir() {
+            texts.extend(sources(&path, ending));
+        } else if path.ends_with(ending) {
+            texts.push(std::fs::read_to_string(repository(&path)).unwrap());
+        }
+    }
+    texts
 }
 
 /// A page's examples in one language. Their number is fixed, so that a new one needs a test.

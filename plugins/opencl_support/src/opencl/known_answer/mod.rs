@@ -8,7 +8,7 @@ mod pixels;
 mod tester;
 
 use gpuhost_plugin_api::backend::{Findings, Verification};
-use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_plugin_api::{Error, ErrorKind, Result, phrase};
 
 pub use self::tester::Tester;
 use super::context::{OpenDevice, Program};
@@ -80,10 +80,13 @@ impl Tester {
 
         let wrong = (0..ITEMS).filter(|&i| output[i] != expected(i as u32, input[i])).count();
         if wrong > 0 {
-            let message = format!(
-                "it reported success, and got {wrong} of {ITEMS} values of a known answer wrong"
+            let message = phrase!(
+                "device.wrong_answer",
+                "it reported success, and got {wrong} of {total} values of a known answer wrong",
+                wrong,
+                total = ITEMS
             );
-            return Err(Error::new(ErrorKind::WrongAnswer, message));
+            return Err(Error::phrased(ErrorKind::WrongAnswer, message));
         }
         Ok(())
     }
