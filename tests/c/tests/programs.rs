@@ -156,7 +156,7 @@ mod viewer {
         drive(&Machine::default(), "render page")
             .says("Finished on software. Fell back: ")
             .says("16 bands are right")
-            .says("problems: OCL_ICD_VENDORS");
+            .says("problems: the OpenCL library is installed");
     }
 
     #[test]

@@ -109,7 +109,8 @@ impl OpenDevice {
     /// The parts in which a launch is queued: the first, if it has two, and the last.
     fn parts(&mut self, launch: &Launch) -> Result<(Option<Part>, Part)> {
         let whole = Part { global: launch.global, offset: launch.offset, local: launch.local };
-        if whole.is_plainly_good() {
+        // Oclgrind is a simulator, in which speed is of no concern.
+        if whole.is_plainly_good() || self.info.platform == "Oclgrind" {
             return Ok((None, whole));
         }
         let program =

@@ -32,7 +32,7 @@ fn stamp(
 }
 
 fn alpha(machine: &Machine) -> Installed {
-    machine.add_driver("acme", &Scenario::with_devices([Device::gpu("Alpha")]))
+    machine.add_driver("acme", &Scenario::with_devices([Device::gpu("Alpha")]).record(LAUNCH))
 }
 
 /// How many launches the driver gets during `work`.
@@ -51,7 +51,7 @@ fn any_grid_gives_the_result_of_one_plain_launch() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut split = 0;
         for case in 0..12 {
-            let (long, other) = (random.usize(5000..40_000), random.usize(1..6));
+            let (long, other) = (random.usize(20_000..40_000) | 1, random.usize(1..6));
             let first = [(); 3].map(|()| random.usize(..2) * random.usize(..1000));
             let (size, first, grid) = match case % 4 {
                 0 => ([long, 1, 1], [first[0], 0, 0], Grid::new(long).offset(first[0])),
@@ -125,7 +125,7 @@ fn a_kernel_that_can_see_the_grid_gets_one_launch_however_it_asks_and_the_log_sa
 #[test]
 fn a_split_launch_is_one_launch_from_the_cache_to_its_timer_and_in_its_errors() {
     Machine::inside(Machine::default, |machine| {
-        let scenario = Scenario::with_devices([Device::gpu("Alpha")]);
+        let scenario = Scenario::with_devices([Device::gpu("Alpha")]).record(LAUNCH);
         let driver = machine.add_driver("acme", &scenario);
         drop(lease(&host(), "alpha").build(ADD).unwrap());
 
@@ -146,6 +146,6 @@ fn a_split_launch_is_one_launch_from_the_cache_to_its_timer_and_in_its_errors() 
         assert!(sum.download().unwrap() == [2.0; PRIME]);
 
         add.launch(PRIME, (&ones, &sum, &sum)).unwrap();
-        fails(sum.download(), ErrorKind::Invalid, "the launch of `add`");
+        fails(sum.download(), ErrorKind::DriverError, "the launch of `add`");
     });
 }

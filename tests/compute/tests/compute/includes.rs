@@ -118,7 +118,8 @@ fn a_program_is_cached_for_its_own_variables_whatever_the_terminal_job_or_mask()
         machine.set(name, "7");
     }
     assert_eq!(result(&machine), (3, true));
-    machine.set("OverrideDefaultFP64Settings", "1");
+    // No prefix of PoCL's gives this one away, but its compiler reads it.
+    machine.set("LLVM_OVERRIDE_PRODUCER", "1");
     assert_eq!(result(&machine), (3, false));
 
     fs::remove_file(machine.path("n.h")).unwrap();

@@ -11,6 +11,8 @@ use gpuhost_harness::{Machine, Signal, eventually, signal, workers_of};
 use crate::stage::{machine_with, random, run, size, start};
 
 const JOBS_PER_STRIKE: u32 = 100;
+/// The allocator counts the freed blocks in each thread's cache as still in use.
+const NO_THREAD_CACHES: &str = "glibc.malloc.tcache_count=0";
 
 #[derive(Debug, PartialEq)]
 struct Holdings {
@@ -79,6 +81,7 @@ fn jobs_whose_workers_are_killed_and_stopped_give_right_answers_and_leak_nothing
     let make = || {
         let (mut machine, _) = machine_with(&Scenario::with_devices(["A", "B"].map(Device::gpu)));
         machine.set("GPUHOST_SOAK_JOBS", jobs.to_string());
+        machine.set("GLIBC_TUNABLES", NO_THREAD_CACHES);
         machine.write("home/settings.toml", "idle_timeout = '1s'\nverify_timeout = '15s'");
         machine
     };
@@ -86,6 +89,8 @@ fn jobs_whose_workers_are_killed_and_stopped_give_right_answers_and_leak_nothing
         let host = start();
         assert_eq!(run(&host, Request::any(), 0).fell_back, None);
         storm(&host, JOBS_PER_STRIKE);
+        // From its first rescan on, a host holds two copies of each known-answer program.
+        host.rescan();
         let mut counts = [0; 2];
         assert_no_leak("soak.txt", || {
             counts = storm(&host, jobs);
@@ -131,6 +136,7 @@ fn a_card_that_is_lost_unplugged_and_upgraded_comes_back_each_time_and_nothing_l
     let make = || {
         let mut machine = Machine::default();
         machine.set("GPUHOST_SOAK_OUTAGES", outages.to_string());
+        machine.set("GLIBC_TUNABLES", NO_THREAD_CACHES);
         machine.write("home/settings.toml", "idle_timeout = '1s'");
         machine
     };
