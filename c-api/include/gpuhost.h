@@ -132,8 +132,8 @@ typedef struct gpuhost_source {
 // A step that fixes a problem, to draw as a button.
 typedef struct gpuhost_action {
   // `rescan`, `enable_acceleration`, `choose_automatically`, `enable_device`, `enable_driver`,
-  // `disable_driver`, `enable_plugin`, `clear_setting`, `show_leases`, `diagnose` or
-  // `forget_timings`. Skip any other.
+  // `disable_driver`, `enable_plugin`, `clear_setting`, `show_leases`, `diagnose`,
+  // `forget_timings` or `disable_device`. Skip any other.
   const char *kind;
   // The device, driver, plugin or `plugin.setting` that it acts on, or empty.
   const char *target;
@@ -302,6 +302,12 @@ typedef struct gpuhost_request {
   const char *language;
   // The size of the largest buffer that it needs.
   uint64_t largest_buffer_bytes;
+  // The work's name for people, such as `Gaussian blur`.
+  const char *work_title;
+  // The unit in which people are shown its sizes, such as `megapixels`.
+  const char *work_unit;
+  // The size that makes one such unit.
+  uint64_t work_unit_size;
 } gpuhost_request;
 
 // Hears how much of a job is done. It is called on any thread, while the job runs.
@@ -598,6 +604,18 @@ typedef struct gpuhost_timing {
   bool is_cold;
 } gpuhost_timing;
 
+// Where the next job of one named work will go, if it is like the last.
+typedef struct gpuhost_outlook {
+  // The work's name.
+  const char *work;
+  // Its title, or else its name.
+  const char *title;
+  // The id of the device, or `software`.
+  const char *device;
+  // Where and why, in a sentence for people.
+  const char *sentence;
+} gpuhost_outlook;
+
 // A host at one moment.
 typedef struct gpuhost_state {
   // Where choices are saved. Empty if you keep them yourself.
@@ -632,6 +650,10 @@ typedef struct gpuhost_state {
   bool is_detecting;
   // The user's choices as a text to save, if the host was started with `own_settings`, or else NULL.
   const char *own_settings;
+  // Where each named work goes, which need not be `next_device`.
+  const struct gpuhost_outlook *const *outlooks;
+  // Whether named work is timed, and goes where it has proved fastest.
+  bool is_learning;
 } gpuhost_state;
 
 // Queues one frame's launches. The output starts as zeroes. All three handles belong to the call.
@@ -982,6 +1004,9 @@ void gpuhost_builds_free(struct gpuhost_builds *it);
 
 // Sets the master switch. Like each choice, it is saved at once. Any thread.
 gpuhost_status gpuhost_set_acceleration(const struct gpuhost_host *host, bool on);
+
+// Sets whether named work is timed, and goes where it has proved fastest. Any thread.
+gpuhost_status gpuhost_set_learning(const struct gpuhost_host *host, bool on);
 
 // Chooses where work goes: a device's id, `software`, or NULL for automatic. Any thread.
 gpuhost_status gpuhost_choose_device(const struct gpuhost_host *host, const char *id);

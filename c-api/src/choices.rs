@@ -17,6 +17,15 @@ pub unsafe extern "C" fn gpuhost_set_acceleration(
     guard(|| get(host, "host")?.0.set_acceleration(on))
 }
 
+/// Sets whether named work is timed, and goes where it has proved fastest. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuhost_set_learning(
+    host: *const gpuhost_host,
+    on: bool,
+) -> gpuhost_status {
+    guard(|| get(host, "host")?.0.set_learning(on))
+}
+
 /// Chooses where work goes: a device's id, `software`, or NULL for automatic. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_choose_device(

@@ -82,8 +82,8 @@ const KINDS: [(gpuhost_status, ErrorKind); 20] = [
 #[repr(C)]
 pub struct gpuhost_action {
     /// `rescan`, `enable_acceleration`, `choose_automatically`, `enable_device`, `enable_driver`,
-    /// `disable_driver`, `enable_plugin`, `clear_setting`, `show_leases`, `diagnose` or
-    /// `forget_timings`. Skip any other.
+    /// `disable_driver`, `enable_plugin`, `clear_setting`, `show_leases`, `diagnose`,
+    /// `forget_timings` or `disable_device`. Skip any other.
     pub kind: *const c_char,
     /// The device, driver, plugin or `plugin.setting` that it acts on, or empty.
     pub target: *const c_char,
@@ -152,6 +152,7 @@ impl gpuhost_error {
             ActionKind::ClearSetting => "clear_setting",
             ActionKind::ShowLeases => "show_leases",
             ActionKind::Diagnose => "diagnose",
+            ActionKind::DisableDevice => "disable_device",
             ActionKind::ForgetTimings => "forget_timings",
             _ => "other",
         };

@@ -71,6 +71,12 @@ pub struct gpuhost_request {
     pub language: *const c_char,
     /// The size of the largest buffer that it needs.
     pub largest_buffer_bytes: u64,
+    /// The work's name for people, such as `Gaussian blur`.
+    pub work_title: *const c_char,
+    /// The unit in which people are shown its sizes, such as `megapixels`.
+    pub work_unit: *const c_char,
+    /// The size that makes one such unit.
+    pub work_unit_size: u64,
 }
 
 pub(crate) unsafe fn request_of(given: *const gpuhost_request) -> Result<Request> {
@@ -79,6 +85,12 @@ pub(crate) unsafe fn request_of(given: *const gpuhost_request) -> Result<Request
     let mut request = with_needs(which_device(&given)?, &given)?;
     if let Some(name) = optional_text(given.work, "work")? {
         request = request.work(name, given.work_size).work_revision(given.work_revision);
+    }
+    if let Some(title) = optional_text(given.work_title, "work_title")? {
+        request = request.work_title(title);
+    }
+    if let Some(unit) = optional_text(given.work_unit, "work_unit")? {
+        request = request.work_unit(unit, given.work_unit_size);
     }
     with_terms(request, &given)
 }

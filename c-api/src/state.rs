@@ -2,7 +2,9 @@
 
 use std::ffi::c_char;
 
-use gpuhost::{Device, DeviceId, DriverStatus, Error, LeaseStatus, Problem, WorkTimings};
+use gpuhost::{
+    Device, DeviceId, DriverStatus, Error, LeaseStatus, Problem, WorkOutlook, WorkTimings,
+};
 
 use crate::boundary::{Arena, Shown, free, get, show};
 use crate::error::{gpuhost_error, gpuhost_status};
@@ -101,6 +103,19 @@ pub struct gpuhost_timing {
     pub is_cold: bool,
 }
 
+/// Where the next job of one named work will go, if it is like the last.
+#[repr(C)]
+pub struct gpuhost_outlook {
+    /// The work's name.
+    pub work: *const c_char,
+    /// Its title, or else its name.
+    pub title: *const c_char,
+    /// The id of the device, or `software`.
+    pub device: *const c_char,
+    /// Where and why, in a sentence for people.
+    pub sentence: *const c_char,
+}
+
 /// A host at one moment.
 #[repr(C)]
 pub struct gpuhost_state {
@@ -136,6 +151,10 @@ pub struct gpuhost_state {
     pub is_detecting: bool,
     /// The user's choices as a text to save, if the host was started with `own_settings`, or else NULL.
     pub own_settings: *const c_char,
+    /// Where each named work goes, which need not be `next_device`.
+    pub outlooks: *const *const gpuhost_outlook,
+    /// Whether named work is timed, and goes where it has proved fastest.
+    pub is_learning: bool,
 }
 
 /// Takes the host's state. With `waits` every driver has its verdict first, and without it this
@@ -169,6 +188,8 @@ pub unsafe extern "C" fn gpuhost_get_state(
             is_accelerated: status.acceleration,
             is_detecting: status.detecting,
             own_settings: arena.optional(host.own_settings()),
+            outlooks: arena.list(&status.work, outlook),
+            is_learning: status.learning,
         })
     })
 }
@@ -229,6 +250,15 @@ fn problem(arena: &mut Arena, problem: &Problem) -> gpuhost_problem {
     let mut error = gpuhost_error::new(arena, &error, problem.remedy.clone());
     error.message_phrases = arena.phrases(&problem.phrases);
     gpuhost_problem { source: arena.text(&problem.source), error: arena.keep(vec![error]) }
+}
+
+fn outlook(arena: &mut Arena, outlook: &WorkOutlook) -> gpuhost_outlook {
+    gpuhost_outlook {
+        work: arena.text(&outlook.work),
+        title: arena.text(&outlook.title),
+        device: arena.text(outlook.device.as_str()),
+        sentence: arena.text(outlook.to_string()),
+    }
 }
 
 fn ranges(arena: &mut Arena, timings: &WorkTimings) -> Vec<gpuhost_timing> {

@@ -6,7 +6,7 @@ use crate::bars::Bars;
 use crate::cache::{Cache, Section};
 use crate::folders::Folders;
 use crate::leases::Leases;
-use crate::placement::Learner;
+use crate::placement::Placement;
 use crate::pool::Pool;
 use crate::publications::Publications;
 use crate::registration::Registration;
@@ -24,7 +24,7 @@ pub struct Core {
     pub registration: Registration,
     pub leases: Arc<Leases>,
     pub requests: Arc<RequestQueue>,
-    pub learner: Arc<Learner>,
+    pub placement: Placement,
 }
 
 /// What a core is made from.
@@ -58,7 +58,7 @@ impl Core {
             Arc::new(Leases::new(pool, runtime.clone(), state.clone(), publications.clone()));
         Arc::new(Core {
             requests: RequestQueue::new(leases.clone(), state.clone()),
-            learner: Learner::new(runtime.cache.clone(), &runtime.application),
+            placement: Placement::new(runtime.clone(), state.clone(), leases.clone()),
             registration: Registration::default(),
             runtime,
             folders,

@@ -88,5 +88,6 @@ pub use history::Fault;
 pub use leases::Loan;
 #[cfg(feature = "page")]
 pub use page::SettingsPage;
+pub use placement::{Standing, WorkOutlook, WorkPlace};
 pub use plugins::{PluginState, PluginStatus};
 pub use registry::{Device, DeviceState};

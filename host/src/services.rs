@@ -17,7 +17,7 @@ use crate::bars::Bars;
 use crate::contexts::Target;
 use crate::core::Core;
 use crate::leases::WaitLimit;
-use crate::placement::{SizedWork, sized_work};
+use crate::placement::SizedWork;
 use crate::publications::NamedResource;
 use crate::state::{Need, shut_down};
 
@@ -82,7 +82,7 @@ impl PluginServices {
         device: &DeviceId,
         with: impl FnOnce(&Bars, &SizedWork, &Target) -> T,
     ) -> Result<T> {
-        let (core, work) = (self.core()?, sized_work(&self.owner, request)?);
+        let (core, work) = (self.core()?, SizedWork::of(&self.owner, request)?);
         let snapshot = core.state.published();
         let gone = || Error::new(ErrorKind::NoDevice, format!("there is no device {device}"));
         let contexts = snapshot.listing.contexts.get(device).ok_or_else(gone)?;
@@ -119,13 +119,13 @@ impl Placer for PluginServices {
         if self.is_software_in_a_child(request) {
             return Ok((None, None));
         }
-        crate::placement::place(&self.core()?, &self.owner, request)
+        self.core()?.placement.place(&self.owner, request)
     }
 }
 
 impl CheckRecords for PluginServices {
     fn bars(&self, request: &Request) -> Result<(Vec<DeviceId>, Option<Error>)> {
-        let work = sized_work(&self.owner, request)?;
+        let work = SizedWork::of(&self.owner, request)?;
         // Without a host there is no device to bar, and the request will hear why.
         let Ok(core) = self.core() else { return Ok((Vec::new(), None)) };
         let mut devices = core.runtime.bars.ever_barred(&work);

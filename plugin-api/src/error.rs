@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::remedy::advice_in_application;
 use crate::{Action, Phrase, Remedy};
 
 /// The result of anything in gpuhost that can fail.
@@ -180,6 +181,14 @@ impl Error {
     pub fn because(mut self, cause: &Error) -> Self {
         self.0.phrases = [self.phrases(), cause.phrases()].concat();
         self.0.message = format!("{}: {}", self.0.message, cause.message());
+        self
+    }
+
+    /// Has the commands in its advice act on the settings of this application.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn in_application(mut self, application: &str) -> Self {
+        self.0.advice = self.advice().map(|advice| advice_in_application(advice, application));
         self
     }
 

@@ -86,6 +86,7 @@ pub mod wire {
     pub use crate::lease::LeaseApi;
     pub use crate::logging::{LogRecord, LogSink};
     pub use crate::placement::{Placed, Placer, Stopwatch};
+    pub use crate::remedy::advice_in_application;
     pub use crate::request::{Booking, NamedWork, Needs};
     pub use crate::services::{Cards, HostApi};
     pub use crate::task::{QueuedRequest, Receipt, RequestWork, Scheduler, Work};

@@ -53,6 +53,8 @@ pub enum ActionKind {
     Diagnose,
     /// Forget what was learned of named work, which lifts its bars too.
     ForgetTimings,
+    /// Switch off the device with this id.
+    DisableDevice,
     /// One from a later release, which cannot be offered.
     #[default]
     #[serde(other)]
@@ -75,10 +77,7 @@ impl From<ActionKind> for Action {
 impl Action {
     /// How to take the step in a terminal.
     pub(crate) fn sentence(&self) -> String {
-        // A driver is named after its file, which may hold anything.
-        let is_plain = self.target.chars().all(|c| c.is_alphanumeric() || "._-+".contains(c));
-        let quoted = || format!("'{}'", self.target.replace('\'', r"'\''"));
-        let target = if is_plain { self.target.clone() } else { quoted() };
+        let target = shell_word(&self.target);
         match self.kind {
             ActionKind::Rescan => "Run `gpuhost rescan` to check again.".into(),
             ActionKind::EnableAcceleration => "Run `gpuhost acceleration on` to use it.".into(),
@@ -97,7 +96,33 @@ impl Action {
             ActionKind::ShowLeases => "`gpuhost leases` shows who holds and who waits.".into(),
             ActionKind::Diagnose => "Run `gpuhost doctor` for a diagnosis.".into(),
             ActionKind::ForgetTimings => "Run `gpuhost timings forget` to try it again.".into(),
+            ActionKind::DisableDevice => {
+                format!("To do without it, run `gpuhost disable {target}`.")
+            }
             ActionKind::Other => String::new(),
         }
+    }
+}
+
+/// Puts `--app` into each of gpuhost's commands in `advice`, so that it works as pasted.
+pub fn advice_in_application(advice: &str, application: &str) -> String {
+    if application == "gpuhost" || advice.contains("`gpuhost --app") {
+        return advice.into();
+    }
+    // A name that starts with a hyphen would be taken for a flag.
+    let joint = if application.starts_with('-') { '=' } else { ' ' };
+    advice.replace("`gpuhost ", &format!("`gpuhost --app{joint}{} ", shell_word(application)))
+}
+
+/// `text` as one word of a command. A driver is named after its file, which may hold anything.
+fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "._-+".contains(c);
+    if text.chars().all(is_plain) {
+        text.into()
+    } else if text.chars().all(|c| is_plain(c) || c == ' ') {
+        // Windows' shells take only these quotes.
+        format!("\"{text}\"")
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
     }
 }

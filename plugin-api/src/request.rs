@@ -38,6 +38,9 @@ const STOPPABLE: &str = "stoppable";
 const WORK: &str = "work";
 const WORK_SIZE: &str = "work_size";
 const WORK_REVISION: &str = "work_revision";
+const WORK_TITLE: &str = "work_title";
+const WORK_UNIT: &str = "work_unit";
+const WORK_UNIT_SIZE: &str = "work_unit_size";
 
 /// Who goes first among waiters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,13 +138,20 @@ impl Needs {
 
     /// See [`Request::work`].
     pub fn work(&self) -> Option<NamedWork<'_>> {
-        let number = |hint| self.hints.get(hint).and_then(|it| it.parse().ok());
-        let name = self.hints.get(WORK)?;
-        Some(NamedWork { name, size: number(WORK_SIZE), revision: number(WORK_REVISION) })
+        let text = |hint| self.hints.get(hint).map(String::as_str);
+        let number = |hint| text(hint)?.parse().ok();
+        Some(NamedWork {
+            name: text(WORK)?,
+            size: number(WORK_SIZE),
+            revision: number(WORK_REVISION),
+            title: text(WORK_TITLE),
+            unit: text(WORK_UNIT),
+            unit_size: number(WORK_UNIT_SIZE),
+        })
     }
 }
 
-/// What [`Request::work`] and [`Request::work_revision`] were given.
+/// What [`Request::work`] and the methods beside it were given.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct NamedWork<'a> {
@@ -149,6 +159,9 @@ pub struct NamedWork<'a> {
     /// `None` if it is no `u64`.
     pub size: Option<u64>,
     pub revision: Option<u64>,
+    pub title: Option<&'a str>,
+    pub unit: Option<&'a str>,
+    pub unit_size: Option<u64>,
 }
 
 /// A request for a device.
@@ -210,6 +223,17 @@ impl Request {
     /// change to the kernel or the software changes their speed or their results.
     pub fn work_revision(self, revision: u32) -> Self {
         self.hint_of(WORK_REVISION, revision.to_string())
+    }
+
+    /// Names the [work](Request::work) for people, as the settings page shows it: `Gaussian blur`.
+    pub fn work_title(self, title: &str) -> Self {
+        self.hint_of(WORK_TITLE, title.into())
+    }
+
+    /// Gives the unit in which people are shown the [work](Request::work)'s sizes, and the size that
+    /// makes one: `work_unit("megapixels", 1_000_000)`.
+    pub fn work_unit(self, unit: &str, size: u64) -> Self {
+        self.hint_of(WORK_UNIT, unit.into()).hint_of(WORK_UNIT_SIZE, size.to_string())
     }
 
     /// Passes over a device.

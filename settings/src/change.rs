@@ -11,6 +11,8 @@ use crate::deny::{DEVICE_KEYS, SWITCHED_OFF};
 pub enum Change {
     /// Sets `enabled`.
     Enabled(bool),
+    /// Sets `learn_timings`.
+    LearnTimings(bool),
     /// Sets `device`.
     Choose(Choice),
     /// Adds the device `id`, called `name` and enabled, unless the file has it.
@@ -40,6 +42,7 @@ impl Change {
     pub fn key(&self) -> Option<String> {
         match self {
             Change::Enabled(_) => Some("enabled".into()),
+            Change::LearnTimings(_) => Some("learn_timings".into()),
             Change::Choose(_) => Some("device".into()),
             Change::Plugin { id, key, .. } => Some(format!("plugins.{id}.{key}")),
             _ => None,
@@ -50,6 +53,7 @@ impl Change {
     pub(crate) fn apply(&self, document: &mut DocumentMut) {
         match self {
             Change::Enabled(enabled) => set(document.as_table_mut(), "enabled", (*enabled).into()),
+            Change::LearnTimings(on) => set(document.as_table_mut(), "learn_timings", (*on).into()),
             Change::Choose(choice) => {
                 set(document.as_table_mut(), "device", choice.as_str().into())
             }

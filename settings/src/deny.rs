@@ -33,13 +33,12 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self, String> {
-        let count = |bracket| text.matches(bracket).count();
-        let may_be_a_name = count('(') == count(')') && count('[') == count(']');
         match RegexBuilder::new(text).case_insensitive(true).size_limit(1 << 18).build() {
-            Err(cause) if !may_be_a_name || text.contains(['\\', '^', '$', '*', '|']) => {
-                Err(format!("is not a regular expression: {cause}"))
+            Ok(regex) => Ok(Pattern { text: text.into(), regex: Some(regex) }),
+            Err(_) if may_be_a_name(text) || is_a_windows_path(text) => {
+                Ok(Pattern { text: text.into(), regex: None })
             }
-            regex => Ok(Pattern { text: text.into(), regex: regex.ok() }),
+            Err(cause) => Err(format!("is not a regular expression: {cause}")),
         }
     }
 
@@ -49,6 +48,21 @@ impl Pattern {
         self.regex.as_ref().is_some_and(|regex| regex.is_match(text))
             || (self.text.trim() == self.text && plain(text).contains(&plain(&self.text)))
     }
+}
+
+fn may_be_a_name(text: &str) -> bool {
+    let count = |bracket| text.matches(bracket).count();
+    count('(') == count(')')
+        && count('[') == count(']')
+        && !text.contains(['\\', '^', '$', '*', '|'])
+}
+
+/// Such as `C:\Windows\acme.dll`, or its end.
+fn is_a_windows_path(text: &str) -> bool {
+    let lower = text.to_lowercase();
+    let has_a_drive = lower.get(1..3) == Some(":\\");
+    (has_a_drive || lower.starts_with(r"\\") || lower.ends_with(".dll"))
+        && !text.contains(['^', '*', '|'])
 }
 
 impl PartialEq for Pattern {

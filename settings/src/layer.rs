@@ -28,7 +28,7 @@ impl Layer {
     pub fn from_text(path: &Path, text: &str) -> Result<Self, SettingsError> {
         let newlines = text.match_indices('\n').map(|(at, _)| at).collect();
         let mut reader = Reader { path, newlines, warnings: Vec::new() };
-        let document = Document::parse(text).map_err(|e| reader.invalid(e.span(), e.message()))?;
+        let document = Document::parse(text).map_err(|error| reader.unparsed(text, &error))?;
         let root = document.as_table();
         let mut layer = Layer { top: reader.table(root, schema::TOP, &LISTS)?, ..Self::default() };
         for (span, table) in reader.list(root, "devices")? {
@@ -124,6 +124,16 @@ impl Reader<'_> {
         let line = span.map(|span| self.newlines.partition_point(|&at| at < span.start) + 1);
         let line = line.map_or(String::new(), |line| format!(", line {line}"));
         format!("{}{line}", self.path.display())
+    }
+
+    fn unparsed(&self, text: &str, error: &toml_edit::TomlError) -> SettingsError {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        let mut cause = error.message().to_owned();
+        if line.contains('"') && line.contains('\\') {
+            cause += "; put a path with backslashes between single quotes";
+        }
+        self.invalid(error.span(), &cause)
     }
 
     fn invalid(&self, span: Span, cause: &str) -> SettingsError {

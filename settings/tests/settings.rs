@@ -166,3 +166,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_windows_path_pasted_into_a_rule_denies_that_driver() {
+    for path in [
+        r"C:\Program Files (x86)\Intel\OpenCL\igdrcl64.dll",
+        r"\\server\gpu\ocl.dll",
+        r"FileRepository\u01\amdocl.dll",
+    ] {
+        let loaded = store("", &format!("[[deny]]\ndriver = '{path}'"), &[]).1.load();
+        let denies = |library: &str| {
+            loaded.settings.deny[0].matches(Candidate { driver: ["x", library], device: None })
+        };
+        assert!(denies(&path.to_uppercase()) && !denies(r"C:\Windows\other.dll"), "{path}");
+    }
+    let loaded = store("", "[[deny]]\ndriver = \"C:\\Windows\\acme.dll\"", &[]).1.load();
+    assert!(loaded.error.unwrap().to_string().contains("between single quotes"));
+}

@@ -77,6 +77,7 @@ public:
     // Saves a device's id, "software", or `nullptr` for automatic.
     void choose_device(const char *id) const { check(gpuhost_choose_device(get(), id)); }
     void set_acceleration(bool on) const { check(gpuhost_set_acceleration(get(), on)); }
+    void set_learning(bool on) const { check(gpuhost_set_learning(get(), on)); }
     void set_device_enabled(const char *id, bool on) const { check(gpuhost_set_device_enabled(get(), id, on)); }
     void set_driver_enabled(const char *name, bool on) const { check(gpuhost_set_driver_enabled(get(), name, on)); }
     void start_rescan() const { check(gpuhost_start_rescan(get())); }

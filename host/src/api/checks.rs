@@ -6,7 +6,7 @@ use gpuhost_plugin_api::backend::Check;
 use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, phrase};
 use gpuhost_settings::{Loaded, nearest};
 
-use super::{DriverState, Status};
+use super::{DriverState, DriverStatus, Status};
 use crate::core::Core;
 use crate::history::Fault;
 use crate::plugins::{PluginState, PluginStatus};
@@ -20,18 +20,8 @@ const RECENT: Duration = Duration::from_secs(7 * 24 * 3600);
 pub(super) fn all(core: &Core, snapshot: &Snapshot, status: &Status) -> Vec<Check> {
     let loaded = &snapshot.inputs.loaded;
     let mut checks: Vec<_> = status.plugins.iter().map(plugin).collect();
-    for driver in status.drivers.iter().filter(|_| status.acceleration) {
-        let subject = format!("driver {}", driver.name);
-        checks.push(match (&driver.failure, driver.state) {
-            (_, DriverState::Checking) => continue,
-            (None, _) => Check::ok(subject, &driver.library),
-            (Some(denial), DriverState::Denied) => Check::note(subject, denial),
-            // A driver for a card that the machine lacks is common, and harmless beside one that works.
-            (Some(idle), DriverState::Idle) if status.no_device.is_none() => {
-                Check::note(subject, idle)
-            }
-            (Some(failure), _) => Check::failure(subject, failure),
-        });
+    if status.acceleration {
+        checks.extend(status.drivers.iter().filter_map(|it| driver(it, status)));
     }
     checks.extend(status.devices.iter().filter(|it| !it.id.is_software()).map(device));
     checks.extend(status.devices.iter().flat_map(flaws));
@@ -52,6 +42,28 @@ pub(super) fn all(core: &Core, snapshot: &Snapshot, status: &Status) -> Vec<Chec
         None => Check::ok(subject, folder.display().to_string()),
     }));
     checks
+}
+
+/// `None` while it has no verdict.
+fn driver(driver: &DriverStatus, status: &Status) -> Option<Check> {
+    let subject = format!("driver {}", driver.name);
+    let mut own = status.devices.iter().filter(|it| it.driver.as_ref() == Some(&driver.name));
+    let failed = own.find(|device| matches!(device.state, DeviceState::Failed(_)));
+    Some(match (&driver.failure, driver.state, failed) {
+        (_, DriverState::Checking, _) => return None,
+        (None, _, None) => Check::ok(subject, &driver.library),
+        // The device's own check is the failure.
+        (None, _, Some(device)) => {
+            let finding = format!("{}: {} does not work", driver.library, device.info.label());
+            Check::note(subject, &Error::invalid(finding))
+        }
+        (Some(denial), DriverState::Denied, _) => Check::note(subject, denial),
+        // A driver for a card that the machine lacks is common, and harmless beside one that works.
+        (Some(idle), DriverState::Idle, _) if status.no_device.is_none() => {
+            Check::note(subject, idle)
+        }
+        (Some(failure), ..) => Check::failure(subject, failure),
+    })
 }
 
 fn plugin(plugin: &PluginStatus) -> Check {
@@ -106,8 +118,10 @@ fn device(device: &Device) -> Check {
         DeviceState::Ready => {
             Check::ok(subject, format!("{name}{}", if device.enabled { "" } else { ", disabled" }))
         }
-        DeviceState::Failed(reason) => Check::failure(subject, &reason.clone().about(name)),
-        DeviceState::Denied(reason) | DeviceState::Absent(reason) => {
+        DeviceState::Failed(reason) if device.enabled => {
+            Check::failure(subject, &reason.clone().about(name))
+        }
+        DeviceState::Failed(reason) | DeviceState::Denied(reason) | DeviceState::Absent(reason) => {
             Check::note(subject, &reason.clone().about(name))
         }
     }

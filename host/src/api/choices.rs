@@ -15,6 +15,12 @@ impl Host {
         self.save(&[Change::Enabled(on)])
     }
 
+    /// Sets whether named work is timed, and goes where it has proved fastest. While that is off, it
+    /// goes to the best device, and what was learned is kept.
+    pub fn set_learning(&self, on: bool) -> Result<()> {
+        self.save(&[Change::LearnTimings(on)])
+    }
+
     /// Switches a device on or off. One that is in use finishes its lease, and gets no other.
     pub fn set_device_enabled(&self, id: &DeviceId, enabled: bool) -> Result<()> {
         if id.is_software() {

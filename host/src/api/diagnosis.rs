@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use gpuhost_plugin_api::backend::{Check, Severity};
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Phrase, Remedy};
+use gpuhost_plugin_api::{ActionKind, DeviceId, Error, ErrorKind, Phrase, Remedy};
 use serde::Serialize;
 
-use super::Host;
-use crate::registry::DeviceState;
+use super::{Host, Status};
+use crate::registry::{Device, DeviceState};
 
 /// Something that is wrong, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -47,7 +47,7 @@ impl Host {
         core.runtime.cache.probe();
         let _ = core.leases.pool.entries();
         let status = self.settled_status();
-        let mut checks = status.checks;
+        let mut checks = status.checks.clone();
         checks.extend(core.folders.named_plugins.iter().filter_map(|path| dead_end(path)));
         // A problem's message stands alone, but here each is shown after its subject.
         for check in &mut checks {
@@ -55,34 +55,34 @@ impl Host {
                 check.message = rest.into();
             }
         }
-        let ready = status
-            .devices
-            .iter()
-            .filter(|it| it.state == DeviceState::Ready && !it.id.is_software())
-            .count();
-        let selected = status
-            .devices
-            .iter()
-            .find(|device| device.id == status.next_device)
-            .map_or(String::new(), |device| device.info.label());
-        let counted = |count: usize, noun: &str| {
-            format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-        };
-        let verdict = match (&status.no_device, status.problems.len()) {
-            (Some(reason), _) => {
-                format!("No device is ready, so work runs in software: {}.", reason.message())
-            }
-            (None, 0) => {
-                format!("{} ready, no problems. Work goes to {selected}.", counted(ready, "device"))
-            }
-            (None, found) => format!(
-                "{} ready, {}. Work goes to {selected}.",
-                counted(ready, "device"),
-                counted(found, "problem")
-            ),
-        };
+        let is_ready = |it: &&Device| it.state == DeviceState::Ready && !it.id.is_software();
+        let ready = status.devices.iter().filter(is_ready).count();
+        let verdict = verdict(&status, ready);
         Diagnosis { checks, healthy: ready > 0, verdict }
     }
+}
+
+fn verdict(status: &Status, ready: usize) -> String {
+    if let Some(reason) = &status.no_device {
+        return format!("No device is ready, so work runs in software: {}.", reason.message());
+    }
+    let problems = match status.problems.len() {
+        0 => "no problems".into(),
+        count => counted(count, "problem"),
+    };
+    let name = |id: &DeviceId| {
+        let device = status.devices.iter().find(|device| device.id == *id);
+        device.map(|device| device.info.label()).unwrap_or_default()
+    };
+    let mut places = name(&status.next_device);
+    for work in status.work.iter().filter(|work| work.device != status.next_device) {
+        places += &format!(", and {} to {}", work.title, name(&work.device));
+    }
+    format!("{} ready, {problems}. Work goes to {places}.", counted(ready, "device"))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub(super) fn problems(checks: &[Check]) -> Vec<Problem> {

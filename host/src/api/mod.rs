@@ -145,8 +145,8 @@ fn wait_while(state: &State, timeout: Duration, goes_on: impl Fn(&Snapshot) -> b
 impl Drop for Owner {
     fn drop(&mut self) {
         let Some(core) = self.core.original() else { return };
-        let Core { runtime, state, leases, learner, .. } = &**core;
-        learner.save();
+        let Core { runtime, state, leases, placement, .. } = &**core;
+        placement.learner.save();
         let is_wanted = |stage| {
             stage == Stage::Retrying || (stage == Stage::Verifying && leases.has_given_up())
         };

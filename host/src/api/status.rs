@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use gpuhost_plugin_api::backend::Check;
+use gpuhost_plugin_api::wire::{Needs, advice_in_application};
 use gpuhost_plugin_api::{DeviceId, Error, Result};
 use gpuhost_settings::Choice;
 
 use super::{BarredWork, DriverStatus, Host, Problem, checks, diagnosis};
 use crate::history::Fault;
+use crate::placement::WorkOutlook;
 use crate::plugins::PluginStatus;
 use crate::registry::{self, Device, DeviceState};
+use crate::settings::unreadable;
 use crate::state::{Need, Snapshot};
 
 /// Everything that a settings page shows, at one moment.
@@ -22,6 +25,8 @@ pub struct Status {
     /// The user's settings file, which need not exist yet.
     /// It is empty if the application [keeps them itself](crate::Builder::own_settings).
     pub settings_file: PathBuf,
+    /// Why a settings file cannot be read, as [`Host::settings_error`] gives it.
+    pub settings_error: Option<Error>,
     /// The master switch.
     pub acceleration: bool,
     /// The device that the user chose, which may be software; `None` for automatic.
@@ -34,9 +39,13 @@ pub struct Status {
     pub drivers: Vec<DriverStatus>,
     /// The registry, the best first and software last.
     pub devices: Vec<Device>,
-    /// Where the next job would go now. Unlike [`Device::selected`], it allows for the cards that
-    /// other programs have taken.
+    /// Where the next job of work without a name would go now. Unlike [`Device::selected`], it
+    /// allows for the cards that other programs have taken.
     pub next_device: DeviceId,
+    /// Where each named work's next job will go, which need not be `next_device`.
+    pub work: Vec<WorkOutlook>,
+    /// Whether named work is timed, and goes where it has proved fastest.
+    pub learning: bool,
     /// The recent faults of drivers, the latest first, in any of the user's applications.
     pub faults: Vec<Fault>,
     /// The application's checked work that stays off a device.
@@ -53,6 +62,23 @@ pub struct Status {
     pub problems: Vec<Problem>,
 }
 
+impl Status {
+    /// Without `--app`, a command that is pasted would change another application's settings.
+    fn name_application_in_advice(&mut self) {
+        let application = &self.application;
+        let of_devices = self.devices.iter_mut().filter_map(|device| device.state.reason_mut());
+        let of_drivers = self.drivers.iter_mut().flat_map(|it| [&mut it.failure, &mut it.reason]);
+        for error in of_devices.chain(of_drivers.flatten()).chain(&mut self.no_device) {
+            *error = error.clone().in_application(application);
+        }
+        let of_checks = self.checks.iter_mut().filter_map(|check| check.advice.as_mut());
+        let of_problems = self.problems.iter_mut().map(|problem| &mut problem.advice);
+        for advice in of_checks.chain(of_problems) {
+            *advice = advice_in_application(advice, application);
+        }
+    }
+}
+
 impl Host {
     /// The host as it is now. It waits for nothing, so it is usable while a driver hangs.
     pub fn status(&self) -> Status {
@@ -65,22 +91,26 @@ impl Host {
     }
 
     fn status_of(&self, snapshot: &Snapshot) -> Status {
-        let (core, loaded, devices) =
-            (self.core(), &snapshot.inputs.loaded, &snapshot.listing.devices);
+        let core = self.core();
+        let loaded = &snapshot.inputs.loaded;
+        let settings = &loaded.settings;
+        let devices = &snapshot.listing.devices;
         let is_ready =
             devices.iter().any(|it| it.state == DeviceState::Ready && !it.id.is_software());
-        let settings = &loaded.settings;
         let bars = core.runtime.bars.in_force(&snapshot.listing);
         let mut status = Status {
             application: core.runtime.application.clone(),
             settings_file: core.folders.settings_file.clone(),
+            settings_error: unreadable(loaded),
             acceleration: settings.enabled,
             chosen: (settings.device != Choice::Auto).then(|| settings.device.as_str().into()),
             fixed: loaded.fixed.clone(),
             detecting: snapshot.is_detecting(),
             drivers: snapshot.drivers().iter().map(|it| DriverStatus::of(it, snapshot)).collect(),
             devices: devices.clone(),
-            next_device: core.leases.next_device(snapshot),
+            next_device: core.leases.next_device(snapshot, &Needs::of_a_job()),
+            work: core.placement.outlooks(snapshot, &bars),
+            learning: settings.learn_timings,
             faults: snapshot.inputs.history.faults.clone(),
             barred_work: bars.into_iter().map(BarredWork::of).collect(),
             no_device: (!is_ready && !snapshot.is_detecting()).then(|| snapshot.nothing_ready()),
@@ -95,6 +125,7 @@ impl Host {
         };
         status.checks = checks::all(core, snapshot, &status);
         status.problems = diagnosis::problems(&status.checks);
+        status.name_application_in_advice();
         status
     }
 

@@ -97,7 +97,7 @@ impl Host {
 
     /// What this application's processes have learned of its named work.
     pub fn timings(&self) -> Vec<WorkTimings> {
-        let timings = self.core().learner.latest();
+        let timings = self.core().placement.learner.latest();
         let timed = timings.works.iter().filter(|(_, work)| !work.curves.is_empty());
         timed
             .map(|((owner, name), work)| WorkTimings {
@@ -112,7 +112,7 @@ impl Host {
     /// Forgets all of [`Host::timings`] and [`Host::barred_work`]. The application's other running
     /// processes follow within five seconds of their next job.
     pub fn forget_timings(&self) {
-        self.core().learner.forget();
+        self.core().placement.learner.forget();
         self.core().runtime.bars.forget();
     }
 }

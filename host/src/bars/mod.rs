@@ -31,6 +31,7 @@ const PROGRAM_OWNER: &str = "";
 type EntryId = (WorkId, DeviceId);
 
 pub struct Bars {
+    application: String,
     entries: SharedRecord<BTreeMap<EntryId, Entry>>,
     countdowns: Mutex<BTreeMap<EntryId, Countdown>>,
 }
@@ -57,7 +58,7 @@ pub struct Bar {
 impl Bars {
     pub fn new(cache: Cache, application: &str) -> Self {
         let entries = SharedRecord::new(cache, &format!("{FORMAT} {application}"));
-        Bars { entries, countdowns: Mutex::default() }
+        Bars { application: application.into(), entries, countdowns: Mutex::default() }
     }
 
     /// The devices from which a work was barred, whether or not their drivers have changed since.
@@ -87,11 +88,22 @@ impl Bars {
                     Some(unbuilt) if is_for_its_build => unbuilt.reason(&work.1),
                     _ => reason_for_bar(work, &contexts.target),
                 };
-                let (work, device) = (work.clone(), device.clone());
-                bars.push(Bar { work, revision: entry.revision, device, reason, is_for_its_build });
+                bars.push(Bar {
+                    work: work.clone(),
+                    revision: entry.revision,
+                    device: device.clone(),
+                    reason: reason.in_application(&self.application),
+                    is_for_its_build,
+                });
             }
         }
         bars
+    }
+
+    /// Whether the last comparison of a work's results on a device has matched.
+    pub fn has_matched(&self, work: &WorkId, revision: u64, target: &Target) -> bool {
+        let work = SizedWork { id: work.clone(), revision, size: 0.0 };
+        !self.trust(&work, target).demands_comparison(0)
     }
 
     /// Counts a job that took `seconds`, and returns whether it is to be compared.
@@ -116,7 +128,9 @@ impl Bars {
     pub fn note_mismatch(&self, work: &SizedWork, target: &Target) -> Option<Error> {
         let now = SystemTime::now();
         let trust = self.change(work, target, |trust| trust.note_mismatch(now));
-        trust.is_barred(now).then(|| reason_for_bar(&work.id, target))
+        trust
+            .is_barred(now)
+            .then(|| reason_for_bar(&work.id, target).in_application(&self.application))
     }
 
     pub fn note_failed_build(&self, work: &SizedWork, target: &Target, error: &Error) {
@@ -139,7 +153,7 @@ impl Bars {
         let work = as_work(program);
         let trust = self.trust(&work, target);
         if trust.is_barred(SystemTime::now()) {
-            return Err(reason_for_bar(&work.id, target));
+            return Err(reason_for_bar(&work.id, target).in_application(&self.application));
         }
         Ok(trust.faults.count > 0)
     }

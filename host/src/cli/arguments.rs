@@ -76,7 +76,11 @@ pub enum Command {
         no_open: bool,
     },
     /// Check everything afresh and say how to fix it; exits with 1 if no device is ready
-    Doctor,
+    Doctor {
+        /// Also exit with 1 if any card or driver fails, or no card is ready
+        #[arg(long)]
+        strict: bool,
+    },
     /// Verify every driver afresh
     Rescan,
     /// Compile a program on every enabled device
@@ -88,7 +92,7 @@ pub enum Command {
         #[arg(ignore_case = true)]
         action: Option<CacheAction>,
     },
-    /// Show or forget where each kind of work has proved fastest
+    /// Show where each kind of work goes and why, forget its timings, or switch learning on or off
     Timings {
         #[arg(ignore_case = true)]
         action: Option<TimingsAction>,
@@ -125,6 +129,8 @@ pub enum CacheAction {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum TimingsAction {
     Forget,
+    On,
+    Off,
 }
 
 #[derive(Args, Default)]

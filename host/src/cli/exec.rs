@@ -16,7 +16,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 pub fn exec(host: Host, exec: &Exec) -> Result<ExitCode> {
     let (program, arguments) =
         exec.command.split_first().ok_or_else(|| Error::invalid("no command is given"))?;
-    let mut command = Command::new(program);
+    let mut command = Command::new(gpuhost_system::process::find_program(program));
     let _loan = match request(&host, exec).and_then(|it| host.lend(command.args(arguments), it)) {
         Err(busy) if busy.kind() == ErrorKind::Busy => {
             complain("no lease in time", &busy);

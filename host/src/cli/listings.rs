@@ -4,11 +4,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use gpuhost::{Check, Device, Error, Host, LeaseStatus, PluginStatus, Problem, Result, Status};
+use gpuhost::{Device, DeviceState, Error, Host, LeaseStatus, PluginStatus, Result, Status};
 use serde_json::{Value, json};
 
 use crate::arguments::Filter;
-use crate::drivers;
 use crate::output::{Output, table, with_advice};
 
 pub fn overview(host: &Host, out: Output) -> Result<ExitCode> {
@@ -67,28 +66,6 @@ pub fn plugins(host: &Host, out: Output) -> Result<ExitCode> {
     )
 }
 
-pub fn doctor(host: &Host, out: Output) -> Result<ExitCode> {
-    host.rescan();
-    let diagnosis = host.diagnose();
-    let report = || {
-        let status = host.settled_status();
-        let mut report = overview_json(&status);
-        report["drivers"] = drivers::all_json(&status);
-        report["faults"] = status.faults.iter().map(drivers::fault_json).collect();
-        let kernel = gpuhost_system::identity::kernel_release();
-        report["system"] = json!({"gpuhost": env!("CARGO_PKG_VERSION"), "kernel": kernel, "architecture": std::env::consts::ARCH});
-        (report["checks"], report["healthy"], report["verdict"]) =
-            (json!(diagnosis.checks), json!(diagnosis.healthy), json!(diagnosis.verdict));
-        report
-    };
-    out.judge(diagnosis.healthy, report, || {
-        sections([
-            diagnosis.checks.iter().map(Check::to_string).collect::<Vec<_>>().join("\n"),
-            diagnosis.verdict.clone(),
-        ])
-    })
-}
-
 pub fn leases(host: &Host, out: Output) -> Result<ExitCode> {
     let leases = host.leases()?;
     let state = |lease: &LeaseStatus| if lease.held { "holding" } else { "waiting" };
@@ -137,50 +114,60 @@ fn sections(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
-fn overview_json(status: &Status) -> Value {
+pub fn overview_json(status: &Status) -> Value {
     let (plugins, devices) =
         (status.plugins.iter().map(plugin_json), status.devices.iter().map(device_json));
-    json!({"plugins": plugins.collect::<Value>(), "devices": devices.collect::<Value>(), "next_device": status.next_device, "problems": status.problems})
+    json!({"plugins": plugins.collect::<Value>(), "devices": devices.collect::<Value>(), "next_device": status.next_device, "work": status.work, "problems": status.problems})
 }
 
 /// Where work goes, why the devices that are no problem are unavailable, and the problems.
 fn remarks(host: &Host, status: &Status, devices: &[Device]) -> String {
-    let next = status.devices.iter().find(|it| it.id == status.next_device);
-    let next = next.map(|it| it.info.label()).unwrap_or_default();
-    let how = match status.devices.iter().find(|device| device.selected) {
-        _ if !status.acceleration => "acceleration is off".into(),
-        Some(taken) if taken.id != status.next_device => {
-            let leases = host.leases().unwrap_or_default();
-            let holder = leases.iter().find(|it| it.devices.contains(&taken.id));
-            format!(
-                "{} is taken by {}",
-                taken.info.label(),
-                holder.map_or("another program", LeaseStatus::name)
-            )
+    let mut lines = where_work_goes(host, status);
+    if status.acceleration {
+        // With no driver at all, no device and no problem says why.
+        if let Some(cause) = status.no_device.as_ref().filter(|_| status.drivers.is_empty()) {
+            lines.push(with_advice(&format!("note: {cause}"), cause.advice()));
         }
-        _ if status.chosen.as_ref() == Some(&status.next_device) => "your choice".into(),
-        _ => "automatic".to_owned(),
-    };
-    let unavailable =
-        devices.iter().filter(|device| status.acceleration && device.state.word() != "failed");
-    let unavailable = unavailable.filter_map(|device| {
-        Some(with_advice(
-            &format!("note: {}: {}", device.id, device.state.reason()?),
-            device.state.reason()?.advice(),
-        ))
-    });
-    let problem = |problem: &Problem| {
-        with_advice(&format!("problem: {}", problem.message), Some(&problem.advice))
-    };
-    // With no driver at all, no device and no problem says why.
-    let cause =
-        status.no_device.iter().filter(|_| status.acceleration && status.drivers.is_empty());
-    let lines = [format!("* Work goes to {next} ({how}).")]
-        .into_iter()
-        .chain(cause.map(|it| with_advice(&format!("note: {it}"), it.advice())))
-        .chain(unavailable)
-        .chain(status.problems.iter().map(problem));
-    lines.collect::<Vec<_>>().join("\n")
+        for device in devices {
+            let is_a_problem = device.enabled && matches!(device.state, DeviceState::Failed(_));
+            if let Some(reason) = device.state.reason().filter(|_| !is_a_problem) {
+                lines.push(with_advice(&format!("note: {}: {reason}", device.id), reason.advice()));
+            }
+        }
+    }
+    for problem in &status.problems {
+        lines.push(with_advice(&format!("problem: {}", problem.message), Some(&problem.advice)));
+    }
+    lines.join("\n")
+}
+
+/// A line for work in general, and one for each named work that goes elsewhere.
+pub fn where_work_goes(host: &Host, status: &Status) -> Vec<String> {
+    let next = status.devices.iter().find(|device| device.id == status.next_device);
+    let next = next.map(|device| device.info.label()).unwrap_or_default();
+    let why = why_the_next_device(host, status);
+    let elsewhere = status.work.iter().filter(|work| work.device != status.next_device);
+    let mut lines: Vec<_> = elsewhere.map(|work| format!("{}: {work}", work.title)).collect();
+    let subject = if lines.is_empty() { "Work" } else { "Other work" };
+    lines.push(format!("* {subject} goes to {next} ({why})."));
+    lines
+}
+
+fn why_the_next_device(host: &Host, status: &Status) -> String {
+    if !status.acceleration {
+        let is_broken = status.settings_error.is_some();
+        return if is_broken { "the settings cannot be read" } else { "acceleration is off" }
+            .into();
+    }
+    let selected = status.devices.iter().find(|device| device.selected);
+    if let Some(taken) = selected.filter(|device| device.id != status.next_device) {
+        let leases = host.leases().unwrap_or_default();
+        let holder = leases.iter().find(|lease| lease.devices.contains(&taken.id));
+        let holder = holder.map_or("another program", LeaseStatus::name);
+        return format!("{} is taken by {holder}", taken.info.label());
+    }
+    let is_chosen = status.chosen.as_ref() == Some(&status.next_device);
+    if is_chosen { "your choice" } else { "automatic" }.into()
 }
 
 fn device_table(status: &Status, devices: &[Device]) -> String {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod choices;
+mod doctor;
 mod drivers;
 mod exec;
 mod jobs;
@@ -19,7 +20,7 @@ use clap::{CommandFactory, FromArgMatches};
 use gpuhost::{Error, Host, Result};
 use tracing_subscriber::EnvFilter;
 
-use crate::arguments::{Arguments, CacheAction, Command, DriverAction, Switch, TimingsAction};
+use crate::arguments::{Arguments, CacheAction, Command, DriverAction, Switch};
 use crate::output::Output;
 
 fn main() -> ExitCode {
@@ -34,7 +35,10 @@ fn main() -> ExitCode {
     let (application, json) = arguments::global_flags();
     let builder = Host::builder(&application).with_mandelbrot().on_demand();
     let started = builder.on_device_output(run::show_output).start();
-    started.and_then(dispatch).unwrap_or_else(|error| Output { json }.failure(&error))
+    match started.and_then(dispatch) {
+        Ok(code) => code,
+        Err(error) => Output { json }.failure(&error.in_application(&application)),
+    }
 }
 
 fn dispatch(host: Host) -> Result<ExitCode> {
@@ -74,7 +78,7 @@ fn dispatch(host: Host) -> Result<ExitCode> {
         Some(Command::Settings { port, no_open }) => {
             settings::serve(&host, port.unwrap_or(0), !no_open, out)
         }
-        Some(Command::Doctor) => listings::doctor(&host, out),
+        Some(Command::Doctor { strict }) => doctor::doctor(&host, strict, out),
         Some(Command::Rescan) => {
             host.rescan();
             listings::devices(&host, &Default::default(), out)
@@ -84,9 +88,7 @@ fn dispatch(host: Host) -> Result<ExitCode> {
         Some(Command::Cache { action }) => {
             kernels::cache(&host, action == Some(CacheAction::Clear), out)
         }
-        Some(Command::Timings { action }) => {
-            timings::timings(&host, action == Some(TimingsAction::Forget), out)
-        }
+        Some(Command::Timings { action }) => timings::timings(&host, action, out),
         Some(Command::Exec(exec)) => exec::exec(host, &exec),
         Some(Command::Leases) => listings::leases(&host, out),
         Some(Command::Completions { shell }) => {

@@ -1,64 +1,87 @@
 //! The command `timings`.
 
-use std::ops::RangeInclusive;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use gpuhost::{DeviceTimings, Host, Result, WorkTimings};
+use gpuhost::{DeviceTimings, Host, Result, Standing, Status, WorkOutlook, WorkPlace, WorkTimings};
 use serde_json::json;
 
+use crate::arguments::TimingsAction;
+use crate::listings::where_work_goes;
 use crate::output::{Output, table, with_advice};
 
-pub fn timings(host: &Host, forget: bool, out: Output) -> Result<ExitCode> {
-    if forget {
-        host.forget_timings();
+pub fn timings(host: &Host, action: Option<TimingsAction>, out: Output) -> Result<ExitCode> {
+    match action {
+        Some(TimingsAction::Forget) => host.forget_timings(),
+        Some(TimingsAction::On) => host.set_learning(true)?,
+        Some(TimingsAction::Off) => host.set_learning(false)?,
+        None => {}
     }
-    let (works, barred) = (host.timings(), host.barred_work());
+    let status = host.settled_status();
+    let timings = host.timings();
+    let json = || {
+        json!({
+            "learning": status.learning,
+            "work": status.work,
+            "timings": timings,
+            "barred_work": status.barred_work,
+        })
+    };
     let text = || {
-        let mut parts: Vec<_> = works.iter().map(work).collect();
-        if parts.is_empty() {
-            parts.push("no work has been timed".into());
+        let learning = if status.learning { "on" } else { "off" };
+        let mut parts = vec![format!("Learning is {learning}.")];
+        parts.extend(status.work.iter().map(|outlook| work(outlook, &timings, &status)));
+        if status.work.is_empty() {
+            parts[0] += " So far no work has been timed.";
+            parts.extend(where_work_goes(host, &status));
         }
-        parts.extend(barred.iter().map(|it| with_advice(it.reason.message(), it.reason.advice())));
+        for barred in &status.barred_work {
+            parts.push(with_advice(barred.reason.message(), barred.reason.advice()));
+        }
         parts.join("\n\n")
     };
-    out.report(|| json!({"timings": works, "barred_work": barred}), text)
+    out.report(json, text)
 }
 
-fn work(timings: &WorkTimings) -> String {
-    let WorkTimings { work, owner, jobs, devices, .. } = timings;
-    let heading = ["DEVICE", "START-UP", "TIMES", "FASTEST AT", "WITH START-UP"];
-    let plural = if *jobs == 1 { "" } else { "s" };
-    format!("{work} ({owner}), {jobs} job{plural}\n{}", table(&heading, devices.iter().map(row)))
-}
-
-fn row(device: &DeviceTimings) -> Vec<String> {
-    let mut ends: Vec<_> = device.times.first().into_iter().chain(device.times.last()).collect();
-    ends.dedup();
-    let times: Vec<_> = ends.iter().map(|it| format!("{} at {}", time(it.1), size(it.0))).collect();
-    vec![
-        device.name.clone(),
-        if device.start_up.is_zero() { "-".into() } else { time(device.start_up) },
-        times.join(", "),
-        sizes(&device.fastest_at),
-        sizes(&device.fastest_cold_at),
-    ]
-}
-
-fn sizes(ranges: &[RangeInclusive<u64>]) -> String {
-    let range = |it: &RangeInclusive<u64>| match [it.start(), it.end()].map(|it| size(*it)) {
-        [start, end] if start == end => start,
-        [start, end] => format!("{start} to {end}"),
+fn work(outlook: &WorkOutlook, all: &[WorkTimings], status: &Status) -> String {
+    let own = all.iter().find(|it| it.work == outlook.work && it.owner == outlook.owner);
+    let row = |place: &WorkPlace| {
+        let device = status.devices.iter().find(|device| device.id == place.device);
+        let name = device.map(|device| device.info.label()).unwrap_or_default();
+        let mark = if place.device == outlook.device { '*' } else { ' ' };
+        let timed = own.and_then(|own| own.devices.iter().find(|it| it.device == place.device));
+        let start_up = timed.map(|timed| timed.start_up).filter(|time| !time.is_zero());
+        vec![
+            format!("{mark} {name}"),
+            standing(place).into(),
+            start_up.map_or("-".into(), time),
+            timed.map_or("-".into(), |timed| smallest_and_largest(timed, outlook)),
+        ]
     };
-    if ranges.is_empty() {
-        "-".into()
-    } else {
-        ranges.iter().map(range).collect::<Vec<_>>().join(", ")
+    let rows = table(&["  DEVICE", "STATE", "START-UP", "TIMES"], outlook.places.iter().map(row));
+    let jobs = own.map_or(0, |own| own.jobs);
+    let plural = if jobs == 1 { "" } else { "s" };
+    format!("{} ({}), {jobs} job{plural}\n{outlook}\n{rows}", outlook.title, outlook.owner)
+}
+
+fn standing(place: &WorkPlace) -> &'static str {
+    match place.standing {
+        Standing::Timed if place.device.is_software() => "timed",
+        Standing::Timed if place.is_checked => "timed, results checked",
+        Standing::Timed => "timed, results not compared",
+        Standing::Untried => "not tried yet",
+        Standing::SwitchedOff => "switched off",
+        Standing::Barred => "barred",
+        _ => "cannot run it",
     }
 }
 
-fn size(size: u64) -> String {
-    if size < 100_000 { size.to_string() } else { format!("{:.1e}", size as f64) }
+fn smallest_and_largest(timed: &DeviceTimings, outlook: &WorkOutlook) -> String {
+    let mut ends: Vec<_> = timed.times.first().into_iter().chain(timed.times.last()).collect();
+    ends.dedup();
+    let point =
+        |&(size, taken): &(u64, Duration)| format!("{} for {}", time(taken), outlook.amount(size));
+    ends.into_iter().map(point).collect::<Vec<_>>().join(", ")
 }
 
 fn time(time: Duration) -> String {

@@ -17,12 +17,14 @@ use super::Target;
 use super::accounts::CallKind;
 use super::ledger::{Ledger, Owner};
 use super::link::Link;
-use super::watchdog::Watchdog;
+use super::watchdog::{Watchdog, stopped_work};
 use crate::runtime::Runtime;
 use crate::workers::{Ending, Worker, unexpected_report};
 
 /// The worker can overwrite the notifier, so no sleep relies on it for longer.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
+/// How often the opening of a device looks whether its lease has been stopped.
+const STOP_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Remote {
     worker: Worker,
@@ -68,11 +70,7 @@ impl Remote {
             ended,
         )?;
         worker.send(&(), Some(&handle))?;
-        let mut deadline = Deadline::after(runtime.settings.latest().settings.verify_timeout);
-        match worker.receive(&mut deadline, "opening the device")? {
-            Report::Finished(failure) => failure.map_or(Ok(()), Err)?,
-            _ => return Err(unexpected_report()),
-        }
+        await_opening(&worker, &watchdog, runtime.settings.latest().settings.verify_timeout)?;
         armed.get_or_init(|| (watchdog.clone(), channel.clone()));
         if worker.has_ended() {
             return Err(Error::phrased(
@@ -203,6 +201,27 @@ impl Remote {
         self.watchdog.fail(fault);
         self.worker.end();
         self.channel.host().notify();
+    }
+}
+
+/// Waits until the worker has opened its device, unless the lease that needs it is stopped.
+fn await_opening(worker: &Worker, watchdog: &Watchdog, timeout: Duration) -> Result<()> {
+    let mut is_stopped = false;
+    let end_if_stopped = || {
+        if watchdog.accounts().stopped_lease(0).is_some() {
+            is_stopped = true;
+            worker.end();
+        }
+    };
+    let deadline = &mut Deadline::after(timeout);
+    let report = worker.receive_with(deadline, "opening the device", STOP_INTERVAL, end_if_stopped);
+    if is_stopped {
+        return Err(stopped_work());
+    }
+    match report? {
+        Report::Finished(None) => Ok(()),
+        Report::Finished(Some(failure)) => Err(failure),
+        _ => Err(unexpected_report()),
     }
 }
 

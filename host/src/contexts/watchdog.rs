@@ -184,7 +184,7 @@ impl Watchdog {
         drop(clock);
         let cause = match (until_hung, until_stopped) {
             (Some(hung), Some(stopped)) => return Ok(hung.min(stopped)),
-            (_, None) => Error::phrased(ErrorKind::Cancelled, phrase!("device.stopped", "its work was stopped")),
+            (_, None) => stopped_work(),
             (None, _) if is_overlong => overlong_build(build_timeout),
             (None, _) if kind == CallKind::Build => stalled_build(timeout),
             (None, _) => {
@@ -195,6 +195,10 @@ impl Watchdog {
         self.fail(&cause);
         Err(cause.about(&self.name))
     }
+}
+
+pub fn stopped_work() -> Error {
+    Error::phrased(ErrorKind::Cancelled, phrase!("device.stopped", "its work was stopped"))
 }
 
 fn overlong_build(limit: Duration) -> Error {

@@ -75,9 +75,12 @@ pub fn verified(
         cache.write(Section::Retries, failure_key(driver, settings), &retry, SMALL_SECTION);
         retry
     };
-    // A retry counts even if this process ends before it does.
-    if matches!(occasion, Occasion::Retry(_)) {
-        schedule();
+    match occasion {
+        // A retry counts even if this process ends before it does.
+        Occasion::Retry(_) => _ = schedule(),
+        // Nobody may believe the old success while the driver may be hanging.
+        Occasion::Rescan => cache.remove(Section::Verdicts, driver.key()),
+        Occasion::Unknown | Occasion::Change => {}
     }
 
     let verdict =
@@ -93,9 +96,6 @@ pub fn verified(
         cache.write(Section::Verdicts, driver.key(), &verdict, SMALL_SECTION);
         cache.remove(Section::Verdicts, failure_key);
         return (verdict, None);
-    }
-    if matches!(occasion, Occasion::Rescan) {
-        cache.remove(Section::Verdicts, driver.key());
     }
     // A panic in `verify` is the plugin's fault, and says nothing of the driver.
     if verdict.is_transient() || has(&[ErrorKind::Plugin, ErrorKind::Panicked]).is_some() {

@@ -83,6 +83,17 @@ impl DriverVerdict {
         self.known_answers.extend(findings.known_answer.map(|program| (index, program)));
     }
 
+    /// Takes what another verdict, of the same listing, says of some of the devices.
+    pub(super) fn adopt(&mut self, mut other: DriverVerdict, devices: &[usize]) {
+        for &index in devices {
+            self.devices[index] = other.devices[index].clone();
+            self.known_answers.extend(other.known_answers.remove_entry(&index));
+        }
+        for (path, state) in other.inputs {
+            self.inputs.entry(path).or_insert(state);
+        }
+    }
+
     pub(super) fn depend_on(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         for path in paths {
             self.inputs.entry(path).or_insert_with_key(|path| FileState::of(path));

@@ -147,10 +147,10 @@ impl Leases {
         Ok(Arc::new(PermitHandle(ProcessLocal::new(permit))))
     }
 
-    /// Where a plain request would go now: a device that no other host has taken, or software.
-    pub fn next_device(&self, snapshot: &Snapshot) -> DeviceId {
-        let (settings, needs) = (&snapshot.inputs.loaded.settings, Needs::of_a_job());
-        let selection = select(&snapshot.listing.devices, settings, &needs, Cards::ONE, shut_down);
+    /// Where a request would go now: a device that no other host has taken, or software.
+    pub fn next_device(&self, snapshot: &Snapshot, needs: &Needs) -> DeviceId {
+        let settings = &snapshot.inputs.loaded.settings;
+        let selection = select(&snapshot.listing.devices, settings, needs, Cards::ONE, shut_down);
         let devices = selection.unwrap_or_default().devices;
         if devices.is_empty() {
             return DeviceId::software();
@@ -159,7 +159,7 @@ impl Leases {
         }
         // Under a token of its own, it waits for none of this host's slots.
         let offers =
-            devices.iter().flat_map(|it| claims::offer(unique(), it, settings, &needs, None));
+            devices.iter().flat_map(|it| claims::offer(unique(), it, settings, needs, None));
         let demand = Demand { offers: offers.collect(), count: 1, ..Demand::default() };
         let mut entries = self.pool.glance();
         entries.push(Entry { demand, since: now(), ..Entry::default() });

@@ -69,12 +69,13 @@ impl Leases {
                 }
                 _ => {}
             }
-            let Selection { devices, detour } = selection?;
+            let for_user = |error: Error| error.in_application(&self.runtime.application);
+            let Selection { devices, detour } = selection.map_err(for_user)?;
             if self.runtime.in_process && !devices.is_empty() {
                 safe_in_process(&snapshot)?;
             }
             let devices = devices.into_iter().cloned().collect();
-            return Ok(Plan { devices, detour, snapshot });
+            return Ok(Plan { devices, detour: detour.map(for_user), snapshot });
         }
     }
 

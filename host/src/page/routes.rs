@@ -30,7 +30,7 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
     "text/css": "page.css";
     "image/svg+xml": "icon.svg";
     "text/javascript": "main.js", "dom.js", "store.js", "words.js", "widgets.js", "overview.js",
-        "devices.js", "trials.js", "timings.js", "drivers.js", "plugins.js", "upkeep.js";
+        "devices.js", "trials.js", "runs.js", "timings.js", "chart.js", "drivers.js", "plugins.js", "upkeep.js";
 };
 
 type Server = State<(Host, Trials)>;
@@ -69,6 +69,7 @@ async fn diagnosis(State((host, _)): Server) -> Response {
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
 enum Change {
     SetAcceleration { enabled: bool },
+    SetLearning { enabled: bool },
     ChooseDevice { device: String },
     SetDeviceEnabled { device: String, enabled: bool },
     SetDriverEnabled { driver: String, enabled: bool },
@@ -83,6 +84,7 @@ impl Change {
     fn apply(self, host: &Host) -> Result<()> {
         match self {
             Change::SetAcceleration { enabled } => host.set_acceleration(enabled),
+            Change::SetLearning { enabled } => host.set_learning(enabled),
             Change::ChooseDevice { device } => {
                 let id = DeviceId::from(device.as_str());
                 host.choose_device(Some(&id).filter(|id| id.as_str() != "auto"))

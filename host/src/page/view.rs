@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::trials::Trials;
 use crate::{
     Check, Device, DeviceId, DeviceState, DriverStatus, Fault, Field, Host, JobOutcome,
-    LeaseStatus, PluginState, PluginStatus, Status,
+    LeaseStatus, PluginState, PluginStatus, Status, WorkOutlook,
 };
 
 /// Everything that the page shows. It waits for no driver and no plugin.
@@ -20,7 +20,9 @@ pub fn state(host: &Host, trials: &Trials) -> Value {
         "application": status.application,
         "version": env!("CARGO_PKG_VERSION"),
         "settings_file": status.settings_file.to_string_lossy(),
+        "settings_error": status.settings_error,
         "acceleration": status.acceleration,
+        "learning": status.learning,
         "chosen": status.chosen.as_ref().map_or("auto", DeviceId::as_str),
         "fixed": status.fixed,
         "detecting": status.detecting,
@@ -31,6 +33,7 @@ pub fn state(host: &Host, trials: &Trials) -> Value {
         "problems": status.problems,
         "plugins": status.plugins.iter().map(|it| plugin(it, &status)).collect::<Value>(),
         "jobs": jobs(&status),
+        "work": status.work.iter().map(work).collect::<Value>(),
         "timings": host.timings(),
         "barred_work": status.barred_work,
         "kernel_cache":
@@ -68,6 +71,12 @@ pub fn diagnosis(host: &Host) -> String {
         status.application,
         checks.iter().map(line).collect::<String>()
     )
+}
+
+fn work(outlook: &WorkOutlook) -> Value {
+    let mut work = json!(outlook);
+    work["sentence"] = outlook.to_string().into();
+    work
 }
 
 fn driver(driver: &DriverStatus) -> Value {

@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use gpuhost_plugin_api::wire::Stopwatch;
-use gpuhost_plugin_api::{DeviceId, Error, Result};
+use gpuhost_plugin_api::{DeviceId, Error, Request, Result};
 use gpuhost_system::fork::ProcessLocal;
 
 use super::curve::Sample;
 use super::learner::Learner;
 use super::policy::Basis;
-use super::timings::WorkId;
+use super::timings::{LastJob, Timings, WorkId};
 use crate::contexts::Opening;
 
+/// The work that a request names, with the size of this job.
 #[derive(Clone)]
 pub struct SizedWork {
     pub id: WorkId,
@@ -20,18 +21,60 @@ pub struct SizedWork {
     pub size: f64,
 }
 
+impl SizedWork {
+    pub fn of(owner: &str, request: &Request) -> Result<Self> {
+        let Some(work) = request.needs.work() else {
+            return Err(Error::invalid("the request names no work"));
+        };
+        let texts = [("name", Some(work.name)), ("title", work.title), ("unit", work.unit)];
+        for (what, text) in texts {
+            if text.is_some_and(|text| !is_a_short_line(text)) {
+                let message =
+                    format!("a work's {what} is 1 to 100 bytes, with no control character");
+                return Err(Error::invalid(message));
+            }
+        }
+        let Some(size) = work.size else {
+            return Err(Error::invalid(format!("the size of the work {} is no u64", work.name)));
+        };
+        Ok(SizedWork {
+            id: (owner.into(), work.name.into()),
+            revision: work.revision.unwrap_or(0),
+            size: size as f64,
+        })
+    }
+}
+
+fn is_a_short_line(text: &str) -> bool {
+    (1..=100).contains(&text.len()) && !text.contains(char::is_control)
+}
+
 /// A job's part in its device's load, until this is dropped.
-pub struct Booked(pub Arc<Learner>, pub DeviceId);
+pub struct Booked {
+    learner: Arc<Learner>,
+    device: DeviceId,
+}
+
+impl Booked {
+    /// The caller has added the job to the load.
+    pub fn new(learner: &Arc<Learner>, device: &DeviceId) -> Self {
+        Booked { learner: learner.clone(), device: device.clone() }
+    }
+}
 
 impl Drop for Booked {
     fn drop(&mut self) {
-        self.0.state().loads.entry(self.1.clone()).and_modify(|load| load.jobs -= 1);
+        if let Some(load) = self.learner.learned().loads.get_mut(&self.device) {
+            load.jobs -= 1;
+        }
     }
 }
 
 pub struct Job {
     pub learner: Arc<Learner>,
     pub work: SizedWork,
+    /// What is remembered of it, until the work's next job.
+    pub last: LastJob,
     pub device: DeviceId,
     pub basis: Basis,
     pub reason: String,
@@ -46,7 +89,10 @@ struct JobHandle(ProcessLocal<Job>);
 
 impl Stopwatch for JobHandle {
     fn stop(&self) -> Result<String> {
-        self.0.get().map(Job::stop).ok_or_else(|| Error::inherited("job"))
+        let job = self.0.get().ok_or_else(|| Error::inherited("job"))?;
+        let total = job.began_at.elapsed().as_secs_f64();
+        job.learner.record(|timings| job.add_to(timings, total));
+        Ok(job.reason.clone())
     }
 }
 
@@ -55,20 +101,22 @@ impl Job {
         Some(Arc::new(JobHandle(ProcessLocal::new(self))))
     }
 
-    fn stop(&self) -> String {
-        let (total, SizedWork { id, revision, size }) =
-            (self.began_at.elapsed().as_secs_f64(), &self.work);
-        let start_up = self.opening.as_ref().and_then(Opening::time).map(|it| it.as_secs_f64());
-        self.learner.record(|timings| {
-            let Some(profile) = timings.devices.get_mut(&self.device) else { return };
-            start_up.into_iter().for_each(|time| profile.add_start_up(time));
-            let work = timings.work(id, *revision);
-            let mut circumstances = work.account.add(self.basis, *size, total);
-            circumstances.may_compile = !self.device.is_software();
-            let sample = Sample { size: *size, time: total - start_up.unwrap_or(0.0) };
-            let curve = work.curves.entry(self.device.clone()).or_default();
-            curve.add(sample, circumstances);
-        });
-        self.reason.clone()
+    fn add_to(&self, timings: &mut Timings, total: f64) {
+        // The user has had the timings forgotten while it ran.
+        if !timings.devices.contains_key(&self.device) {
+            return;
+        }
+        let mut time = total;
+        if let Some(start_up) = self.opening.as_ref().and_then(Opening::time) {
+            timings.add_start_up(&self.device, start_up.as_secs_f64());
+            time -= start_up.as_secs_f64();
+        }
+        let SizedWork { id, revision, size } = &self.work;
+        let work = timings.work(id, *revision);
+        work.last = self.last.clone();
+        let mut circumstances = work.account.add(self.basis, *size, total);
+        circumstances.may_compile = !self.device.is_software();
+        let curve = work.curves.entry(self.device.clone()).or_default();
+        curve.add(Sample { size: *size, time }, circumstances);
     }
 }

@@ -16,13 +16,13 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Learner {
     file: TimingsFile,
     /// Read at its first use.
-    state: OnceLock<Mutex<State>>,
-    /// Taken before `state`.
+    learned: OnceLock<Mutex<Learned>>,
+    /// Taken before `learned`.
     saving: Mutex<()>,
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct Learned {
     pub timings: Timings,
     pub loads: BTreeMap<DeviceId, Load>,
     pub last_job_at: Option<Instant>,
@@ -42,44 +42,56 @@ pub struct Load {
 impl Load {
     /// How long a new job would wait.
     pub fn wait(&self, slots: u64, now: Instant) -> Seconds {
-        let done_at = self.done_at.filter(|_| self.jobs >= slots);
-        done_at.map_or(0.0, |it| (it - now).as_secs_f64() / slots as f64)
+        match self.done_at {
+            Some(done_at) if self.jobs >= slots => (done_at - now).as_secs_f64() / slots as f64,
+            _ => 0.0,
+        }
     }
 
+    /// Adds a job that should take `time`.
     pub fn add(&mut self, time: Seconds, now: Instant) {
-        let start = self.done_at.filter(|_| self.jobs > 0).map_or(now, |it| it.max(now));
+        let start = match self.done_at {
+            Some(done_at) if self.jobs > 0 => done_at.max(now),
+            _ => now,
+        };
+        self.jobs += 1;
         let time = Duration::try_from_secs_f64(time).ok();
-        (self.jobs, self.done_at) = (self.jobs + 1, time.and_then(|it| start.checked_add(it)));
+        self.done_at = time.and_then(|time| start.checked_add(time));
     }
 }
 
 impl Learner {
     pub fn new(cache: Cache, application: &str) -> Arc<Self> {
-        let (state, saving) = Default::default();
-        Arc::new(Learner { file: TimingsFile::new(cache, application), state, saving })
+        let file = TimingsFile::new(cache, application);
+        Arc::new(Learner { file, learned: OnceLock::new(), saving: Mutex::new(()) })
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        let read = || State { timings: self.file.read().unwrap_or_default(), ..State::default() };
-        self.state.get_or_init(|| Mutex::new(read())).lock()
+    pub fn learned(&self) -> MutexGuard<'_, Learned> {
+        let read =
+            || Learned { timings: self.file.read().unwrap_or_default(), ..Learned::default() };
+        self.learned.get_or_init(|| Mutex::new(read())).lock()
     }
 
     /// Changes the timings. Now and then they are saved, on another thread.
     pub fn record(self: &Arc<Self>, change: impl FnOnce(&mut Timings)) {
-        let mut state = self.state();
-        change(&mut state.timings);
-        state.is_unsaved = true;
-        if state.saved_at.is_none_or(|it| it.elapsed() > SAVE_INTERVAL) {
-            state.saved_at = Some(Instant::now());
-            drop(state);
-            let (learner, thread) = (self.clone(), std::thread::Builder::new());
-            let _ = thread.name("gpuhost-timings".into()).spawn(move || learner.save());
+        let mut learned = self.learned();
+        change(&mut learned.timings);
+        learned.is_unsaved = true;
+        if learned.saved_at.is_some_and(|time| time.elapsed() <= SAVE_INTERVAL) {
+            return;
         }
+        learned.saved_at = Some(Instant::now());
+        drop(learned);
+        let learner = self.clone();
+        let thread = std::thread::Builder::new().name("gpuhost-timings".into());
+        let _ = thread.spawn(move || learner.save());
     }
 
     pub fn save(&self) {
         let _saving = self.saving.lock();
-        if self.state.get().is_some_and(|it| std::mem::take(&mut it.lock().is_unsaved)) {
+        let Some(learned) = self.learned.get() else { return };
+        let was_unsaved = std::mem::take(&mut learned.lock().is_unsaved);
+        if was_unsaved {
             self.file.write(&self.merged());
         }
     }
@@ -93,12 +105,15 @@ impl Learner {
     pub fn forget(&self) {
         let _saving = self.saving.lock();
         let empty = self.file.clear();
-        self.state().timings = empty;
+        self.learned().timings = empty;
     }
 
     fn merged(&self) -> Timings {
-        let (saved, mut state) = (self.file.read(), self.state());
-        saved.into_iter().for_each(|saved| state.timings.merge(saved));
-        state.timings.clone()
+        let saved = self.file.read();
+        let mut learned = self.learned();
+        if let Some(saved) = saved {
+            learned.timings.merge(saved);
+        }
+        learned.timings.clone()
     }
 }

@@ -57,7 +57,11 @@ impl Unevenness {
     fn factor(self, job: u64, random: &mut Rng) -> f64 {
         match self {
             Unevenness::ByChance { chance, factor } if random.f64() < chance => factor,
-            Unevenness::Stalls { period, length, factor } if job >= period && job % period < length => factor,
+            Unevenness::Stalls { period, length, factor }
+                if job >= period && job % period < length =>
+            {
+                factor
+            }
             _ => 1.0,
         }
     }

@@ -1,9 +1,11 @@
 //! What an application has learned, and its record in the cache.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use gpuhost_plugin_api::DeviceId;
+use gpuhost_plugin_api::wire::Needs;
 use serde::{Deserialize, Serialize};
 
 use super::curve::{Curve, Seconds};
@@ -29,10 +31,45 @@ pub struct Timings {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Work {
-    revision: u64,
+    pub revision: u64,
     used_at: Option<SystemTime>,
     pub account: Account,
     pub curves: BTreeMap<DeviceId, Curve>,
+    pub last: LastJob,
+}
+
+impl Work {
+    /// What a job takes in software at most, if software has had one.
+    pub fn time_in_software(&self, size: f64) -> Option<Seconds> {
+        Some(self.curves.get(&DeviceId::software())?.at_most(size))
+    }
+}
+
+/// A work's latest job. The outlook is for another like it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LastJob {
+    pub needs: Arc<Needs>,
+    pub moment: Moment,
+}
+
+impl LastJob {
+    pub fn new(needs: &Needs, moment: Moment) -> Self {
+        // The devices that it passed over had failed or were barred, which may be over by now.
+        let needs = Needs { except: Vec::new(), ..needs.clone() };
+        LastJob { needs: Arc::new(needs), moment }
+    }
+}
+
+/// When in the life of its process a job came.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Moment {
+    /// At its start, as that of a command does.
+    BeforeDetection,
+    /// After a time without jobs, so no device was open.
+    #[default]
+    Alone,
+    /// Soon after another job.
+    InSeries,
 }
 
 /// What holds of a device, or of software, for all work.
@@ -48,18 +85,11 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(fingerprint: Key, name: String) -> Self {
-        let (seen_at, start_ups) = (SystemTime::now(), Vec::new());
-        Profile { fingerprint, seen_at, name, start_ups }
+        Profile { fingerprint, seen_at: SystemTime::now(), name, start_ups: Vec::new() }
     }
 
     pub fn start_up(&self) -> Option<Seconds> {
         self.start_ups.iter().copied().min_by(f64::total_cmp)
-    }
-
-    pub fn add_start_up(&mut self, time: Seconds) {
-        self.start_ups.truncate(2);
-        self.start_ups.insert(0, time);
-        self.seen_at = SystemTime::now();
     }
 }
 
@@ -70,6 +100,13 @@ impl Timings {
             self.drop_device(id);
             self.devices.insert(id.clone(), new());
         }
+    }
+
+    pub fn add_start_up(&mut self, device: &DeviceId, time: Seconds) {
+        let Some(profile) = self.devices.get_mut(device) else { return };
+        profile.start_ups.truncate(2);
+        profile.start_ups.insert(0, time);
+        profile.seen_at = SystemTime::now();
     }
 
     /// A work that is being used. It is new if its revision is.

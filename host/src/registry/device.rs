@@ -39,6 +39,15 @@ impl DeviceState {
         }
     }
 
+    pub(crate) fn reason_mut(&mut self) -> Option<&mut Error> {
+        match self {
+            DeviceState::Ready => None,
+            DeviceState::Failed(reason)
+            | DeviceState::Denied(reason)
+            | DeviceState::Absent(reason) => Some(reason),
+        }
+    }
+
     pub(crate) fn after(failure: Option<Error>) -> Self {
         match failure {
             None => DeviceState::Ready,

@@ -4,11 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuhost_plugin_api::wire::{Cards, Needs};
-use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind, Phrase, phrase};
+use gpuhost_plugin_api::{
+    ActionKind, DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind, Phrase, phrase,
+};
 use gpuhost_settings::Loaded;
 
 use super::{Device, DeviceState, DriverEntry, Registry, select};
 use crate::contexts::{DeviceContexts, Target};
+use crate::drivers::NamedDriver;
 use crate::history::History;
 use crate::settings::switched_off;
 use crate::text::clean;
@@ -22,22 +25,24 @@ pub struct Listing {
 
 impl Listing {
     pub fn new(registry: &Registry, loaded: &Loaded, history: &History, software: &Device) -> Self {
-        let (settings, mut devices, mut present) = (&loaded.settings, Vec::new(), HashMap::new());
+        let settings = &loaded.settings;
+        let known: HashMap<_, _> = settings.devices.iter().map(|it| (it.id.as_str(), it)).collect();
+        let mut devices = Vec::new();
+        let mut present = HashMap::new();
         let verdicts = registry.drivers.iter().flat_map(|driver| driver.devices.iter());
         for ((contexts, card), verdict) in registry.devices.iter().zip(verdicts) {
             let Target { named, shown, .. } = &*contexts.target;
+            let (id, info) = &**shown;
+            let is_enabled = known.get(id.as_str()).is_none_or(|known| known.enabled);
+            let failed_check =
+                verdict.failure.clone().map(|it| with_switch(it, id, is_enabled, named));
             let denial = named.denial(settings, Some(&verdict.device));
-            let failure = denial.or(verdict.failure.clone()).or_else(|| contexts.health.resting());
-            let device = Device::new(
-                shown.0.clone(),
-                Arc::new(shown.1.clone()),
-                DeviceState::after(failure),
-            );
-            present.insert(device.id.clone(), contexts.clone());
+            let failure = denial.or(failed_check).or_else(|| contexts.health.resting());
+            present.insert(id.clone(), contexts.clone());
             devices.push(Device {
                 driver: Some(named.driver.name.clone()),
                 card: card.clone(),
-                ..device
+                ..Device::new(id.clone(), Arc::new(info.clone()), DeviceState::after(failure))
             });
         }
         for known in &settings.devices {
@@ -46,11 +51,10 @@ impl Listing {
                 devices.push(unlisted(id, &known.name, registry, loaded, history));
             }
         }
-        let known: HashMap<_, _> = settings.devices.iter().map(|it| (it.id.as_str(), it)).collect();
         for device in &mut devices {
             if let Some(known) = known.get(device.id.as_str()) {
-                (device.enabled, device.slots) =
-                    (known.enabled, if device.info.exclusive { 1 } else { known.slots });
+                device.enabled = known.enabled;
+                device.slots = if device.info.exclusive { 1 } else { known.slots };
             }
         }
         devices.push(software.clone());
@@ -66,6 +70,23 @@ impl Listing {
     pub fn device(&self, id: &DeviceId) -> Option<&Device> {
         self.devices.iter().find(|device| device.id == *id)
     }
+}
+
+/// Adds to the failure of a device's check how to be rid of it.
+///
+/// A verdict serves all of the user's applications, so it covers the devices that one has switched off.
+fn with_switch(failure: Error, id: &DeviceId, is_enabled: bool, named: &NamedDriver) -> Error {
+    if matches!(failure.kind(), ErrorKind::Denied | ErrorKind::Busy | ErrorKind::OutOfMemory) {
+        return failure;
+    }
+    if is_enabled {
+        return failure.with_action(ActionKind::DisableDevice.on(id));
+    }
+    let advice = phrase!(
+        "fix.still_checked",
+        "It is switched off and gets no work, but it is still checked with its driver. Only the driver's switch stops that."
+    );
+    failure.advised([advice]).with_action(ActionKind::DisableDriver.on(named.name()))
 }
 
 /// A device that the settings know and no driver lists, maybe because its driver is denied.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -152,6 +153,29 @@ impl Worker {
     pub fn receive(&self, deadline: &mut Deadline, doing: &str) -> Result<Report> {
         let received = protocol::receive(&self.0.socket, deadline);
         received.map(|(report, _)| report).map_err(|it| self.failure(&it, deadline.limit(), doing))
+    }
+
+    /// As [`Worker::receive`]. After each `interval` without a report, another thread calls `meanwhile`.
+    pub fn receive_with(
+        &self,
+        deadline: &mut Deadline,
+        doing: &str,
+        interval: Duration,
+        mut meanwhile: impl FnMut() + Send,
+    ) -> Result<Report> {
+        let (is_waiting, timer) = mpsc::channel::<()>();
+        let repeat = move || {
+            while timer.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                meanwhile();
+            }
+        };
+        std::thread::scope(|scope| {
+            // Without the thread, the deadline still ends the wait.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, repeat);
+            let report = self.receive(deadline, doing);
+            drop(is_waiting);
+            report
+        })
     }
 
     /// Whether it has ended, or is about to.

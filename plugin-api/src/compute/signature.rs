@@ -47,6 +47,8 @@ pub struct TypeInfo {
     pub name: String,
     /// The size in bytes of the type, or of the one that it points to. Zero for an image.
     pub size: usize,
+    /// Its alignment in bytes, or zero if that is not known.
+    pub alignment: usize,
     /// The scalar or vector that a typedef stands for.
     pub element: Option<Element>,
     /// Which images it takes, if it is an image.

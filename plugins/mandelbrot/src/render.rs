@@ -73,8 +73,12 @@ impl Render<'_> {
         // The first is made beforehand, so that it counts for no device's time.
         let first = Cell::new(Some(Picture::blank(view)?));
         let blank = || first.take().map_or_else(|| Picture::blank(view), Ok);
+        let request = request
+            .work("mandelbrot", software::cost(view))
+            .work_title("Mandelbrot picture")
+            .work_unit("megapixels at usual detail", software::COST_OF_A_MEGAPIXEL);
         let done = self.host.run_checked(
-            request.work("mandelbrot", software::cost(view)),
+            request,
             |gpu| self.on_device(gpu, blank()?),
             || self.on_devices_then_software(Vec::new(), blank()?),
             Checker::testing(|picture: &Picture<T>| picture.passes_check(view)),

@@ -35,6 +35,9 @@ pub fn render<T: Count>(view: &View, bands: &Bands<'_, T>) -> Result<()> {
     })
 }
 
+/// The [`cost`] of a million pixels of the default view.
+pub const COST_OF_A_MEGAPIXEL: u64 = 72_000_000;
+
 /// About how many steps the view takes, from a few of its pixels. A pixel itself counts as some.
 pub fn cost(view: &View) -> u64 {
     const PER_PIXEL: u64 = 40;

@@ -82,6 +82,11 @@ pub fn cpu_time<T>(thread: &JoinHandle<T>) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// What to start for a command's name. Here starting it does the search that a shell would.
+pub fn find_program(name: &std::ffi::OsStr) -> std::path::PathBuf {
+    name.into()
+}
+
 /// Becomes the program that `command` runs, or returns why that failed.
 pub fn replace_with(command: &mut Command) -> io::Error {
     command.exec()

@@ -89,6 +89,10 @@ pub mod process {
         std::time::Duration::ZERO
     }
 
+    pub fn find_program(name: &std::ffi::OsStr) -> std::path::PathBuf {
+        name.into()
+    }
+
     pub fn replace_with(command: &mut Command) -> io::Error {
         command.status().map_or_else(|cause| cause, |it| std::process::exit(it.code().unwrap_or(1)))
     }

@@ -1,7 +1,7 @@
 //! Libraries in a process, and other programs.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::windows::ffi::OsStringExt;
 use std::os::windows::io::AsRawHandle;
@@ -116,6 +116,26 @@ fn path(read: impl FnOnce(*mut u16, u32) -> u32) -> io::Result<PathBuf> {
     let mut buffer = vec![0; 32768];
     let len = read(buffer.as_mut_ptr(), buffer.len() as u32);
     check(len as i32).map(|()| OsString::from_wide(&buffer[..len as usize]).into())
+}
+
+/// What to start for a command's name. Rust would look only for an `.exe`, and not in the working
+/// directory, where the shell also finds a `.cmd` or a `.bat`.
+pub fn find_program(name: &OsStr) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_bare = Path::new(name).components().count() == 1;
+    let on_path = std::env::split_paths(&path).filter(|_| is_bare);
+    for folder in on_path.chain([PathBuf::from(".")]) {
+        for ending in ["", ".com", ".exe", ".bat", ".cmd"] {
+            let mut file = folder.join(name).into_os_string();
+            file.push(ending);
+            let file = PathBuf::from(file);
+            let kind = file.extension().unwrap_or_default().to_ascii_lowercase();
+            if ["com", "exe", "bat", "cmd"].iter().any(|known| kind == *known) && file.is_file() {
+                return file;
+            }
+        }
+    }
+    name.into()
 }
 
 /// Runs `command` and ends this process with its code, or returns why it did not start. The program

@@ -30,7 +30,8 @@ fn through_cpp(bench: &mut Bench, in_rust: Vec<f64>) -> Result {
     }
     let (rounds, count) = effort(&bench.device);
     let numbers = [rounds as usize, count, mix(1, rounds) as usize].map(|it| it.to_string());
-    let ran = crate::command(program).args([bench.device.id.as_str(), MIX]).args(numbers).output()?;
+    let ran =
+        crate::command(program).args([bench.device.id.as_str(), MIX]).args(numbers).output()?;
     check(ran.status.success(), &String::from_utf8_lossy(&ran.stderr))?;
     let in_cpp = String::from_utf8(ran.stdout)?.lines().flat_map(str::parse).collect();
     bench.report.times("stream of 4K frames through C++ (plain: through Rust)", [in_rust, in_cpp]);

@@ -5,12 +5,12 @@
 use std::ffi::CString;
 use std::ptr::{null, null_mut};
 
+use gpuhost_c::buffers::{gpuhost_buffer_new, gpuhost_buffer_read};
 use gpuhost_c::host::gpuhost_start;
 use gpuhost_c::launches::*;
+use gpuhost_c::leases::*;
 use gpuhost_c::programs::*;
 use gpuhost_c::requests::gpuhost_request;
-use gpuhost_c::leases::*;
-use gpuhost_c::buffers::{gpuhost_buffer_new, gpuhost_buffer_read};
 use gpuhost_c::types::GPUHOST_U32;
 
 use crate::kernels::BUMP;

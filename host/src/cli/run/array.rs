@@ -7,12 +7,14 @@ use std::path::Path;
 
 use gpuhost::{Error, Result};
 use gpuhost_system::Draft;
-use npyz::{NpyHeader, Order};
+use npyz::Order;
 use zip::ZipArchive;
 
+use super::header::{self, Header};
 use super::item::Item;
 
-const MAX_HEADER: u64 = 1 << 20;
+/// What a ZIP archive, and so a `.npz` file, starts with.
+const ARCHIVE_MAGIC: &[u8] = b"PK";
 
 /// The type and shape of an array.
 #[derive(Clone)]
@@ -33,17 +35,34 @@ impl Form {
         let description = &self.item.description;
         let header =
             format!("{{'descr': {description}, 'fortran_order': False, 'shape': ({shape})}}");
-        // Version 1 has Latin-1 text and a length of two bytes, and version 3 UTF-8 and four.
-        let (version, width) =
-            if header.is_ascii() && header.len() < 60_000 { (1, 2) } else { (3, 4) };
-        let len = (header.len() + 9 + width).next_multiple_of(64) - 8 - width;
-        let padding = " ".repeat(len - 1 - header.len());
-        let start = [b"\x93NUMPY", &[version, 0][..], &len.to_le_bytes()[..width]].concat();
         self.item.swap(&mut bytes);
         let mut draft = new_draft(path)?;
-        let parts = [&start, header.as_bytes(), padding.as_bytes(), b"\n", &bytes];
-        let written = parts.iter().try_for_each(|part| draft.write_all(part));
-        written.map(|()| draft).map_err(|cause| unwritable(path, &cause))
+        for part in [header::frame(&header), bytes] {
+            draft.write_all(&part).map_err(|cause| unwritable(path, &cause))?;
+        }
+        Ok(draft)
+    }
+}
+
+/// An output is one bare array, so in an archive's place it would lose the other arrays.
+pub fn refuse_an_archive(path: &str) -> Result<()> {
+    let mut start = [0; ARCHIVE_MAGIC.len()];
+    // Opening a pipe would wait for its writer.
+    if Path::new(path).is_file() {
+        let _ = File::open(path).and_then(|mut file| file.read_exact(&mut start));
+    }
+    if start == ARCHIVE_MAGIC || split_member(path).1.is_some() {
+        return Err(Error::invalid(format!("{path} is an archive, and `run` saves single arrays"))
+            .with_advice("Give --out a .npy file."));
+    }
+    Ok(())
+}
+
+/// Splits `FILE.npz:ARRAY`. The array's name may have colons too.
+fn split_member(name: &str) -> (&str, Option<&str>) {
+    match name.to_ascii_lowercase().find(".npz:") {
+        Some(at) if !Path::new(name).is_file() => (&name[..at + 4], Some(&name[at + 5..])),
+        _ => (name, None),
     }
 }
 
@@ -74,27 +93,35 @@ enum Place {
 impl Input {
     /// Opens `FILE.npy`, `FILE.npz` or `FILE.npz:ARRAY` for the parameter of this name.
     pub fn open(name: &str, parameter: &str) -> Result<Self> {
-        let split = name.rsplit_once(':').filter(|_| !Path::new(name).exists());
-        let split = split.filter(|(path, _)| path.to_lowercase().ends_with(".npz"));
-        let (path, member) = split.map_or((name, None), |(path, member)| (path, Some(member)));
+        let (path, member) = split_member(name);
         let unreadable = |cause| Error::io(format_args!("read {path}"), cause);
         let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
-        let (header, place) = if file.fill_buf().map_err(unreadable)?.starts_with(b"PK") {
+        let (header, place) = if file.fill_buf().map_err(unreadable)?.starts_with(ARCHIVE_MAGIC) {
             let mut archive = ZipArchive::new(file).map_err(|cause| damaged(name, cause))?;
             let member = choose(&archive, path, member, parameter)?;
             let stream = archive.by_name(&member).map_err(|cause| damaged(name, cause))?;
-            (header(stream, name)?, Place::Archive(archive, member))
+            (Header::read(stream, name)?, Place::Archive(archive, member))
         } else {
-            (header(&mut file, name)?, Place::File(file))
+            (Header::read(&mut file, name)?, Place::File(file))
         };
-        let item = Item::of(&header.dtype()).ok_or_else(|| {
+        let Header { parsed: header, record } = header;
+        let mut item = Item::of(&header.dtype()).ok_or_else(|| {
             let held = header.dtype().descr();
             Error::invalid(format!("{name} holds {held}, which a kernel cannot take"))
                 .with_advice("Convert it with `.astype(...)`, or `.view(...)` it as numbers.")
         })?;
+        if let Some(record) = record {
+            item.description = record;
+        }
         let form = Form { item, shape: header.shape().iter().map(|&it| it as usize).collect() };
-        let (order, place, values) = (header.order(), place.into(), OnceCell::new());
-        Ok(Input { name: name.into(), form, order, place, values })
+        if form.bytes() == 0 {
+            return Err(Error::invalid(format!("{name} is empty: its shape is {:?}", form.shape))
+                .with_advice(format!(
+                    "If the kernel does not read it, give --scratch {parameter}=4."
+                )));
+        }
+        let order = header.order();
+        Ok(Input { name: name.into(), form, order, place: place.into(), values: OnceCell::new() })
     }
 
     /// Its values in C order and this machine's byte order, however its file has them.
@@ -110,8 +137,8 @@ impl Input {
             Place::Archive(archive, member) => {
                 let mut stream = archive.by_name(member).map_err(|cause| damaged(name, cause))?;
                 // An archive's checksum is compared only when a read reaches the end.
-                header(&mut stream, name)
-                    .map(|_| stream.take(wanted as u64 + 1).read_to_end(&mut bytes))?
+                Header::read(&mut stream, name)?;
+                stream.take(wanted as u64 + 1).read_to_end(&mut bytes)
             }
         };
         read.map_err(|cause| Error::io(format_args!("read {name}"), cause))?;
@@ -126,13 +153,6 @@ impl Input {
         let is_fortran = self.order == Order::Fortran;
         Ok(if is_fortran { to_c_order(&bytes, shape, form.item.size) } else { bytes })
     }
-}
-
-fn header(stream: impl Read, name: &str) -> Result<NpyHeader> {
-    NpyHeader::from_reader(stream.take(MAX_HEADER)).map_err(|cause| {
-        Error::invalid(format!("{name} is not a .npy file: {cause}"))
-            .with_advice("Save the array with `np.save` or `np.savez`.")
-    })
 }
 
 fn damaged(name: &str, cause: zip::result::ZipError) -> Error {

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use bytesize::ByteSize;
 use gpuhost::{Element, Error, Format, Kernel, Parameter, ParameterKind, Result, Sampler, Scalar};
 
-use super::array::{Form, Input, new_draft};
+use super::array::{Form, Input, new_draft, refuse_an_archive};
 use super::buffers::{Declared, Layout};
 use super::item::Item;
+use super::pixel_calls::{Evidence, PixelCalls};
 use super::{images, scalars};
 use crate::arguments::Run;
 use crate::output::note;
@@ -26,6 +27,7 @@ struct Given {
 pub struct Bindings {
     given: BTreeMap<String, Given>,
     global: Vec<usize>,
+    pixel_calls: PixelCalls,
 }
 
 /// One argument.
@@ -58,41 +60,44 @@ impl Bindings {
             ("--set", &run.values),
             ("--scratch", &run.scratch),
         ];
-        let (mut all, mut seen, mut written) =
-            (BTreeMap::<String, Given>::new(), HashSet::new(), HashSet::new());
-        for (flag, text) in
-            flags.into_iter().flat_map(|(flag, texts)| texts.iter().map(move |text| (flag, text)))
-        {
+        let mut all = BTreeMap::<String, Given>::new();
+        let mut seen = HashSet::new();
+        let mut written = HashSet::new();
+        let pairs =
+            flags.iter().flat_map(|(flag, texts)| texts.iter().map(move |text| (*flag, text)));
+        for (flag, text) in pairs {
             let wrong = |cause: &str| Error::invalid(format!("{flag} {text}: {cause}"));
             let (name, value) =
                 text.split_once('=').ok_or_else(|| wrong("give the parameter's name, then `=`"))?;
-            let (name, scalar) =
-                name.split_once(':').map_or((name, None), |(name, scalar)| (name, Some(scalar)));
-            if !seen.insert((flag, name.trim())) {
+            let (name, scalar) = match name.split_once(':') {
+                Some((name, scalar)) => (name.trim(), Some(scalars::named(scalar)?)),
+                None => (name.trim(), None),
+            };
+            if !seen.insert((flag, name)) {
                 return Err(wrong("that parameter is given twice"));
             }
-            let given = all.entry(name.trim().into()).or_default();
-            given.scalar = scalar.map(scalars::named).transpose()?.or(given.scalar);
+            let given = all.entry(name.into()).or_default();
+            given.scalar = scalar.or(given.scalar);
             match flag {
-                "--in" => given.input = Some(Input::open(value, name.trim())?),
-                "--out" if !written.insert(new_draft(value)?.target().to_owned()) => {
-                    return Err(wrong("that file is written twice"));
+                "--in" => given.input = Some(Input::open(value, name)?),
+                "--out" => {
+                    refuse_an_archive(value)?;
+                    if !written.insert(new_draft(value)?.target().to_owned()) {
+                        return Err(wrong("that file is written twice"));
+                    }
+                    given.output = Some(value.into());
                 }
-                "--out" => given.output = Some(value.into()),
                 "--shape" => given.shape = Some(scalars::sizes(flag, value)?),
                 "--set" => given.value = Some(value.into()),
                 _ => {
-                    given.scratch = Some(
-                        value
-                            .trim()
-                            .parse::<ByteSize>()
-                            .map_err(|_| wrong("give a size such as 4096 or 16KiB"))?
-                            .0 as usize,
-                    )
+                    let size = value.trim().parse::<ByteSize>();
+                    let size = size.map_err(|_| wrong("give a size such as 4096 or 16KiB"))?;
+                    given.scratch = Some(size.0 as usize);
                 }
             }
         }
-        Ok(Bindings { given: all, global })
+        let pixel_calls = PixelCalls::new(&run.program.files, &run.kernel);
+        Ok(Bindings { given: all, global, pixel_calls })
     }
 
     pub fn bind(&self, compiled: &Kernel) -> Result<Vec<Bound<'_>>> {
@@ -116,9 +121,10 @@ impl Bindings {
             let info = compiled.type_of(parameter);
             let element = parameter.element.or_else(|| info?.element);
             let size = element.map(|element| element.size()).or(info.map(|info| info.size));
-            let declared = Declared { element, size, is_typedef: info.is_some() };
+            let alignment = info.map_or(0, |info| info.alignment);
+            let declared = Declared { element, size, alignment, is_typedef: info.is_some() };
             let bound = match self.given.get(&parameter.name) {
-                Some(given) => given.bind(parameter, declared, &self.global),
+                Some(given) => given.bind(parameter, declared, self),
                 None => Err(needs(parameter, "it is missing")),
             };
             bound.map_err(|error| {
@@ -148,12 +154,8 @@ fn needs(parameter: &Parameter, trouble: &str) -> Error {
 }
 
 impl Given {
-    fn bind(
-        &self,
-        parameter: &Parameter,
-        declared: Declared,
-        global: &[usize],
-    ) -> Result<Bound<'_>> {
+    fn bind(&self, parameter: &Parameter, declared: Declared, all: &Bindings) -> Result<Bound<'_>> {
+        let global = &all.global[..];
         let own = declared.element.map(|element| element.scalar);
         if let Some((own, given)) =
             own.zip(self.scalar).filter(|(_, given)| !declared.takes(*given))
@@ -182,27 +184,7 @@ impl Given {
                 };
                 self.buffer(form, scalar, declared, global)
             }
-            (ParameterKind::Image, true, None, None) => {
-                let form = match (&self.input, self.scalar, &self.shape) {
-                    (Some(input), _, None) => input.form.clone(),
-                    (None, Some(scalar), shape) => {
-                        let usual = || global.iter().rev().copied().chain([4]).collect();
-                        Form {
-                            item: Item::number(scalar),
-                            shape: shape.clone().unwrap_or_else(usual),
-                        }
-                    }
-                    (Some(_), ..) => {
-                        return Err(Error::invalid("an image keeps its input's shape"));
-                    }
-                    (None, ..) => {
-                        return Err(needs(parameter, "the type of its channels is needed"));
-                    }
-                };
-                let (format, size) = images::layout(&form, self.scalar)?;
-                let output = self.output.as_deref().map(|path| (path, form));
-                Ok(Bound::Image { format, size, input: self.input.as_ref(), output })
-            }
+            (ParameterKind::Image, true, None, None) => self.image(parameter, all),
             (ParameterKind::Sampler, false, Some(words), None) => {
                 images::sampler(words).map(Bound::Sampler)
             }
@@ -230,6 +212,43 @@ impl Given {
         }
     }
 
+    fn image(&self, parameter: &Parameter, all: &Bindings) -> Result<Bound<'_>> {
+        let form = match (&self.input, self.scalar, &self.shape) {
+            (Some(input), _, None) => input.form.clone(),
+            (Some(_), ..) => return Err(Error::invalid("an image keeps its input's shape")),
+            (None, Some(scalar), shape) => {
+                let usual = || all.global.iter().rev().copied().chain([4]).collect();
+                Form { item: Item::number(scalar), shape: shape.clone().unwrap_or_else(usual) }
+            }
+            (None, None, _) => return Err(needs(parameter, "the type of its channels is needed")),
+        };
+        let name = &parameter.name;
+        let mut seen_as = self.scalar;
+        if self.input.is_some() {
+            // The user has said how it is read, or the type of its floats does.
+            if let Evidence::Direct(read) = all.pixel_calls.of("read", name) {
+                images::layout(&form, Some(read))?;
+                seen_as = seen_as.and(Some(read));
+            }
+        } else {
+            match all.pixel_calls.of("write", name) {
+                Evidence::Direct(written) => seen_as = Some(written),
+                Evidence::Indirect(written) if images::layout(&form, Some(written)).is_ok() => {
+                    seen_as = Some(written);
+                }
+                Evidence::Mixed if !matches!(seen_as, Some(Scalar::F16 | Scalar::F32)) => {
+                    note(&format!(
+                        "warning: `{name}` is taken to be written as integers; for write_imagef give {name}:f32"
+                    ))
+                }
+                _ => {}
+            }
+        }
+        let (format, size) = images::layout(&form, seen_as)?;
+        let output = self.output.as_deref().map(|path| (path, form));
+        Ok(Bound::Image { format, size, input: self.input.as_ref(), output })
+    }
+
     /// `form` is that of the input, or that of an output with a value for each work-item.
     fn buffer(
         &self,
@@ -255,6 +274,9 @@ impl Given {
                     Declared { element, ..declared }.layout(&form, name, work_items)?;
                 }
                 let layout = declared.layout(&form, name, work_items)?;
+                if scalar.is_none() {
+                    declared.check_fields(&form.item, name)?;
+                }
                 let values = layout.bytes / declared.size.unwrap_or(form.item.size);
                 if values < work_items {
                     note(&format!(

@@ -7,6 +7,7 @@ use gpuhost::{Element, Error, Result, Scalar};
 use super::array::Form;
 use super::item::Item;
 use super::scalars::numpy_name;
+use crate::output::note;
 
 /// A parameter's type, or the one that it points to, as far as the compiler tells.
 #[derive(Clone, Copy)]
@@ -14,6 +15,8 @@ pub struct Declared {
     /// `None` for a struct.
     pub element: Option<Element>,
     pub size: Option<usize>,
+    /// Zero if it is not known.
+    pub alignment: usize,
     pub is_typedef: bool,
 }
 
@@ -36,6 +39,30 @@ impl Declared {
                 scalar.size() == given.size() && !is_float(scalar) && !is_float(given);
             scalar == given || (may_differ_in_sign && differs_in_sign)
         })
+    }
+
+    /// Checks an input against a struct, of whose fields the compiler tells only the alignment.
+    pub fn check_fields(self, item: &Item, name: &str) -> Result<()> {
+        let widest = item.fields.iter().map(|field| field.scalar).max_by_key(|it| it.size());
+        let Some(widest) = widest else { return Ok(()) };
+        // A packed struct has the alignment 1, whatever its fields are.
+        if self.alignment > 1 && widest.size() > self.alignment {
+            let message = format!(
+                "no field of it has over {} bytes, and {name} holds {}",
+                self.alignment,
+                numpy_name(widest)
+            );
+            return Err(Error::invalid(message)
+                .with_advice("Save the array with the type of the struct's fields."));
+        }
+        if !item.description.starts_with('[') {
+            note(&format!(
+                "warning: the struct's fields are taken to be {}, as {name} has them; \
+                 put `:{widest}` after the parameter's name to say so",
+                numpy_name(widest)
+            ));
+        }
+        Ok(())
     }
 
     /// An output with one value for each work-item.

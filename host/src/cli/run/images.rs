@@ -41,7 +41,9 @@ pub fn layout(form: &Form, seen_as: Option<Scalar>) -> Result<(Format, [usize; 2
         _ => {
             let held = &form.item.description;
             return Err(match seen_as {
-                Some(seen_as) => Error::invalid(format!("no image of {held} is read as {seen_as}")),
+                Some(seen_as) => Error::invalid(format!(
+                    "no image of {held} is read as {seen_as}, or written so"
+                )),
                 None => {
                     Error::invalid(format!("it is not known how the kernel reads pixels of {held}"))
                 }

@@ -3,8 +3,10 @@
 mod array;
 mod bindings;
 mod buffers;
+mod header;
 mod images;
 mod item;
+mod pixel_calls;
 mod scalars;
 
 use std::process::ExitCode;

@@ -1,13 +1,15 @@
 // A card for each device.
 
 import { h } from "./dom.js";
-import { rescan, samples, store } from "./store.js";
+import { samples } from "./runs.js";
+import { rescan, store } from "./store.js";
 import { canRun, speedTest, trial } from "./trials.js";
 import { badge, button, explanation, icon, section, toggle } from "./widgets.js";
-import { clock, faultOf, kindOf, list, nameOf, size, userOf } from "./words.js";
+import { clock, faultOf, isUnreadable, kindOf, list, nameOf, size, userOf } from "./words.js";
 
 // The tone and words of a device's state, and whether its reason is worth reading.
 function condition(device, host) {
+  if (device.state === "absent" && isUnreadable(host)) return ["quiet", "Not loaded"];
   if (device.state === "absent" && !host.acceleration) return ["quiet", "Acceleration is off"];
   if (device.state === "absent" && host.detecting) return ["quiet", "Looking for it…"];
   if (device.state === "absent") return ["quiet", "Not found", true];
@@ -44,6 +46,7 @@ function remarkOn(device, host) {
   if (device.kind === "software") return "Needs no driver, and takes over whenever no other device can do the work.";
   const isFinishing = device.holders.some(({ application }) => application === host.application);
   if (isFinishing && !(device.enabled && host.acceleration)) return "Work in progress will finish, and no more will start.";
+  if (isUnreadable(host)) return "No driver is loaded until the settings file can be read.";
   return !host.acceleration && "No driver is loaded while acceleration is off.";
 }
 
@@ -75,14 +78,23 @@ function card(device, host, sample) {
     sample && trial(device, name, sample));
 }
 
+// Those that can be tried stand side by side, and those with a problem follow. Once detection is over
+// a card keeps its place, or it would move away under the pointer that has just switched it.
+function inOrder(host) {
+  const isPlaced = host.devices.every(({ id }) => store.cardOrder.includes(id));
+  if (isPlaced) return host.devices.toSorted((a, b) => store.cardOrder.indexOf(a.id) - store.cardOrder.indexOf(b.id));
+
+  const isTroubled = (device) => Number(condition(device, host)[2] ?? false);
+  const ordered = host.devices.toSorted((a, b) => isTroubled(a) - isTroubled(b));
+  store.cardOrder = host.detecting ? [] : ordered.map(({ id }) => id);
+  return ordered;
+}
+
 export function devices(host) {
   const isLooking = host.detecting || store.rescanning;
   const again = { id: "rescan", off: isLooking || !host.acceleration, onclick: rescan };
-  // Those that can be tried stand side by side, and those with a problem follow.
-  const isTroubled = (device) => Number(condition(device, host)[2] ?? false);
-  const ordered = [...host.devices].sort((a, b) => isTroubled(a) - isTroubled(b));
   return section("devices", "Devices",
     button(again, icon(isLooking ? "spinner" : "again"), isLooking ? "Scanning…" : "Rescan"),
-    h("ul", { class: "cards" }, ordered.map((device) => card(device, host, samples().picked))),
+    h("ul", { class: "cards" }, inOrder(host).map((device) => card(device, host, samples().picked))),
     speedTest(host));
 }

@@ -1,6 +1,8 @@
 // Describes elements as plain data, and brings the document in line with a description. Elements
 // that stay are kept, and so are focus and typing. A string only ever becomes a text node.
 
+const SVG_TAGS = ["svg", "path", "line", "circle", "text"];
+
 const drawn = new WeakMap();
 
 // An element. Children may be nested in arrays, and those that are false, null or empty are left out.
@@ -10,8 +12,20 @@ export function h(tag, props, ...children) {
   return { tag, props: props ?? {}, children: kept.map(asNode) };
 }
 
+// As `draw`. An element that is moved keeps the focus, one that goes hands it on, and nothing scrolls.
+export function drawKeepingFocus(parent, node) {
+  const focused = document.activeElement;
+  const before = [...parent.querySelectorAll("button, select, input")];
+  draw(parent, node);
+  if (!before.includes(focused) || document.activeElement === focused) return;
+
+  const successor = document.getElementById(focused.dataset.successor);
+  const earlier = before.slice(0, before.indexOf(focused)).reverse();
+  [focused, successor, ...earlier].find((element) => element?.isConnected)?.focus({ preventScroll: true });
+}
+
 // Makes `parent`'s children those of `node`. A child is recognised by its tag and its key, id or class.
-export function draw(parent, node) {
+function draw(parent, node) {
   const identity = ({ tag, props }) => `${tag} ${props.key ?? props.id ?? props.class?.split(" ")[0]}`;
   const old = new Map();
   for (const element of parent.childNodes) {
@@ -28,7 +42,7 @@ export function draw(parent, node) {
 
 function create({ tag }) {
   if (tag === "#text") return document.createTextNode("");
-  if (tag === "svg" || tag === "path") return document.createElementNS("http://www.w3.org/2000/svg", tag);
+  if (SVG_TAGS.includes(tag)) return document.createElementNS("http://www.w3.org/2000/svg", tag);
   return document.createElement(tag);
 }
 

@@ -3,9 +3,16 @@
 import { h } from "./dom.js";
 import { store } from "./store.js";
 import { badge, explanation, section, toggle } from "./widgets.js";
-import { isMissing, list, moment, sentence, verdictOf } from "./words.js";
+import { hasAction, hasFailed, isMissing, list, moment, sentence, verdictOf } from "./words.js";
 
 const TONES = { ready: "good", checking: "active", failed: "bad" };
+
+// The tone and words of a driver's badge.
+function condition(driver, devices) {
+  if (devices.some((device) => device.fault)) return ["bad", "had a fault"];
+  if (driver.state === "ready" && devices.some(hasFailed)) return ["caution", "a device has failed"];
+  return [TONES[driver.state] ?? "quiet", verdictOf(driver)];
+}
 
 function entry(driver, host) {
   const { name, library, reason, last_fault: fault } = driver;
@@ -17,10 +24,9 @@ function entry(driver, host) {
   };
   const devices = host.devices.filter((device) => device.driver === name);
   const seconds = Math.floor((Date.now() - store.checkingSince.get(name)) / 1000);
-  const hasFault = devices.some((device) => device.fault);
-  const [tone, state] = hasFault ? ["bad", "had a fault"] : [TONES[driver.state] ?? "quiet", verdictOf(driver)];
+  const [tone, state] = condition(driver, devices);
   // A failure is explained under Problems, and a switch explains itself.
-  const isRuledOut = !driver.enabled && !reason.remedy;
+  const isRuledOut = !driver.enabled && !hasAction(reason, "enable_driver");
   return h("li", { class: "entry", id: `driver-${name}` },
     h("div", { class: "row" },
       h("div", { class: "text" },

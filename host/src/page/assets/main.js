@@ -1,7 +1,7 @@
 // Puts the sections together, and redraws them whenever the store changes.
 
 import { devices } from "./devices.js";
-import { draw, h } from "./dom.js";
+import { drawKeepingFocus, h } from "./dom.js";
 import { drivers } from "./drivers.js";
 import { notice, overview, problems } from "./overview.js";
 import { plugins } from "./plugins.js";
@@ -10,11 +10,13 @@ import { timings } from "./timings.js";
 import { upkeep } from "./upkeep.js";
 import { button, explanation, icon } from "./widgets.js";
 
-const GONE = {
-  message: "the application does not answer, so nothing here can be changed",
-  advice: "What you changed before is saved. If it is suspended, the page comes back with it. " +
-    "If it has ended, open the settings again from the application.",
-};
+function gone({ saving }) {
+  const unsaved = saving.size > 0 ? "Your last change is not saved yet. " : "";
+  return notice("This page is no longer connected", {
+    message: "the application does not answer, so nothing here can be changed",
+    advice: `${unsaved}If the application is suspended, the page comes back with it. If it has ended, open the settings again from there.`,
+  });
+}
 
 // Both regions are always there, since a screen reader announces only changes inside one.
 function toasts({ text, isWell, title, reason }) {
@@ -32,7 +34,7 @@ function page({ host, connected, toast }) {
     h("header", null,
       h("h1", null, "GPU acceleration"),
       host && h("p", null, "Settings for ", h("b", null, host.application), ". Changes are saved as you make them.")),
-    h("div", { id: "gone", role: "alert" }, !connected && notice("This page is no longer connected", GONE)),
+    h("div", { id: "gone", role: "alert" }, !connected && gone(store)),
     host && h("main", { inert: !connected }, overview(host), problems(host), devices(host), timings(host), drivers(host), plugins(host), upkeep(host)),
     host && h("footer", null, `gpuhost ${host.version} · Saved `, host.settings_file ? ["in ", h("code", null, host.settings_file)] : "by the application"),
     toasts(toast ?? {}));
@@ -42,5 +44,5 @@ document.addEventListener("keydown", (event) => event.key === "Escape" && set({ 
 
 follow(() => {
   if (store.host) document.title = `GPU acceleration · ${store.host.application}`;
-  draw(document.getElementById("page"), page(store));
+  drawKeepingFocus(document.getElementById("page"), page(store));
 });

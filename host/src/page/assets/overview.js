@@ -3,12 +3,26 @@
 import { h } from "./dom.js";
 import { shown } from "./store.js";
 import { explanation, fixedNote, icon, menu, option, row, toggle } from "./widgets.js";
-import { faultOf, heading, nameOf, userOf } from "./words.js";
+import { faultOf, hasFailed, heading, isUnreadable, list, nameOf, userOf } from "./words.js";
+
+// The overview has room for this many kinds of work. "Where work goes" has them all.
+const MOST_WORKS = 3;
+
+// The named work that goes to another place than the rest.
+const elsewhere = (host) => host.work.filter(({ device }) => device !== host.next_device);
+
+function exceptions(host) {
+  const line = ({ work, owner, title, choice }) =>
+    h("p", { key: `${owner} ${work}` }, h("b", null, title), ` runs ${choice}.`);
+  const more = elsewhere(host).length - MOST_WORKS;
+  return [elsewhere(host).slice(0, MOST_WORKS).map(line), more > 0 && h("p", { key: "more" }, `And ${more} more, below.`)];
+}
 
 // The tone, the icon, the headline and the line under it.
 function situation(host) {
   const selected = host.devices.find((device) => device.selected);
   const inSoftware = "Everything still works, on your processor, but may be slower.";
+  if (isUnreadable(host)) return ["caution", "warning", "The settings file cannot be read", `${inSoftware} See ${host.settings_file}.`];
   if (!host.acceleration) return ["quiet", "power", "Acceleration is off", inSoftware];
   if (host.next_device !== selected.id) {
     const next = host.devices.find(({ id }) => id === host.next_device) ?? selected;
@@ -18,6 +32,10 @@ function situation(host) {
   }
   if (selected.kind !== "software") {
     const using = `Using ${nameOf(selected, host.devices)}`;
+    const failed = host.devices.filter(hasFailed).map((device) => nameOf(device, host.devices));
+    const ready = elsewhere(host).length > 0 && `${nameOf(selected, host.devices)} is ready, but not all work goes to it.`;
+    if (failed.length > 0) return ["caution", "warning", "Acceleration is on", `${ready || `${using}.`} Not working: ${list(failed)}.`];
+    if (ready) return ["good", "bolt", "Acceleration is on", ready];
     if (host.chosen === selected.id) return ["good", "bolt", "Acceleration is on", `${using}, as you chose.`];
     if (selected.kind === "cpu" && !host.detecting) return ["caution", "processor", "No GPU can be used", `${using}, your processor.`];
     if (host.chosen === "auto") return ["good", "bolt", "Acceleration is on", `${using}, the best device available.`];
@@ -60,7 +78,7 @@ export function overview(host) {
   return h("section", { class: "panel", id: "overview", "aria-label": "Overview" },
     h("div", { class: "hero" },
       h("span", { class: `tile ${tone}` }, icon(symbol)),
-      h("div", { class: "text", role: "status" }, h("h2", null, headline), h("p", null, detail), fixedNote(master)),
+      h("div", { class: "text", role: "status" }, h("h2", null, headline), h("p", null, detail), exceptions(host), fixedNote(master)),
       h("span", { class: "position", "aria-hidden": true }, shown(master.id, master.value) ? "On" : "Off"),
       toggle(master)),
     choice(host));
@@ -72,8 +90,9 @@ export const notice = (title, reason) =>
     h("div", { class: "text" }, h("h3", null, title), explanation(reason)));
 
 export function problems(host) {
-  // A device's or a plugin's problem is shown in its own place, and only a fault here as well.
-  const found = host.problems.filter(({ source }) => !/^(device|plugin) /.test(source));
+  // A plugin's problem is shown in its own place, and a device's fault with its time.
+  const failed = host.devices.filter(hasFailed).map(({ id }) => `device ${id}`);
+  const found = host.problems.filter(({ source }) => failed.includes(source) || !/^(device|plugin) /.test(source));
   found.push(...host.devices.filter(({ fault }) => fault).map(({ fault }) => faultOf(fault)));
   const cause = host.acceleration && host.no_device;
   const reasons = [...host.problems, ...host.devices.map((device) => device.reason)].filter(Boolean);

@@ -3,13 +3,9 @@
 import { scanOf } from "./words.js";
 
 // Other processes' leases raise no event in this host, so the page asks and is not told.
-const POLL_MS = 400;
+export const POLL_MS = 400;
 // A suspended server takes connections and never answers.
 const SILENCE_MS = 3000;
-// Runs take turns, so that they do not slow each other down, but none holds up the next for longer.
-const TURN_MS = 3000;
-// A browser has six connections to a server, and the page needs some for itself.
-const MOST_RUNS = 4;
 
 export const store = {
   // The last answer of `state`.
@@ -22,6 +18,8 @@ export const store = {
   rescanning: false,
   // When each driver that is being checked was first seen so.
   checkingSince: new Map(),
+  // The devices' ids in the order of their cards.
+  cardOrder: [],
   // The key of the sample that the user picked.
   sample: null,
   // By sample, then by device: { stop } until it ends, with `since` once it runs, then { result } or
@@ -39,9 +37,9 @@ export function set(changes) {
   redraw();
 }
 
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-async function ask(route, body, signal) {
+export async function ask(route, body, signal) {
   const post = { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
   let response, answer;
   try {
@@ -106,13 +104,12 @@ async function change(body, done, failed) {
 }
 
 // Runs tasks one after another.
-function queue() {
+export function queue() {
   let last = Promise.resolve();
   return (task) => (last = last.then(task));
 }
 
 const saves = queue();
-const runs = queue();
 
 // What a control shows: the value on its way to the host, else the host's.
 export const shown = (control, value) => (store.saving.has(control) ? store.saving.get(control).value : value);
@@ -142,8 +139,6 @@ export async function clearCache() {
 
 export async function forgetTimings() {
   await change({ action: "forget_timings" }, () => ["Timings forgotten"], "The timings were not forgotten");
-  // The button goes with its section.
-  document.getElementById("choice")?.focus();
   redraw();
 }
 
@@ -155,51 +150,4 @@ export async function copyDiagnosis() {
   } catch (reason) {
     set({ toast: { title: "There is no diagnosis", reason } });
   }
-}
-
-// Every sample that a running plugin offers, and the one that is picked.
-export function samples() {
-  const of = (job) => job.samples.map((label) => ({ job, label, key: `${job.name}/${label}` }));
-  const all = store.host.jobs.flatMap(of);
-  return { all, picked: all.find(({ key }) => key === store.sample) ?? all[0] };
-}
-
-export function trialsOf(sample) {
-  if (!store.trials.has(sample.key)) store.trials.set(sample.key, new Map());
-  return store.trials.get(sample.key);
-}
-
-let running = 0;
-
-export function tryOn(device, sample) {
-  const trials = trialsOf(sample);
-  const note = (trial) => {
-    trials.set(device.id, trial);
-    redraw();
-  };
-  const before = trials.get(device.id) ?? {};
-  if (before.stop) return;
-  const { name: job, samples, fp64_samples } = sample.job;
-  const suits = (label) => device.fp64 || !fp64_samples.includes(label);
-  const instead = suits(sample.label) ? undefined : samples.find(suits);
-  const stopper = new AbortController();
-  const { signal } = stopper;
-  const stop = () => {
-    stopper.abort();
-    note({ result: before.result, instead });
-  };
-  note({ stop, result: before.result, instead });
-  runs(async () => {
-    while (running >= MOST_RUNS && !signal.aborted) await sleep(POLL_MS);
-    if (signal.aborted) return;
-    running += 1;
-    note({ stop, since: Date.now(), result: before.result, instead });
-    const run = ask("try", { job, sample: instead ?? sample.label, device: device.id }, signal)
-      .then((result) => ({ result, instead }), (reason) => ({ reason }))
-      .then((trial) => signal.aborted || note(trial))
-      .finally(() => (running -= 1));
-    await Promise.race([run, sleep(TURN_MS)]);
-  });
-  // A time means little until there is software's to compare it with.
-  if (!trials.has("software")) tryOn(store.host.devices.find(({ id }) => id === "software"), sample);
 }

@@ -1,7 +1,7 @@
 // Sample runs: each device's Try and Stop, and the chart that compares them.
 
 import { h } from "./dom.js";
-import { samples, set, store, trialsOf, tryOn } from "./store.js";
+import { pickSample, samples, trialsOf, tryOn } from "./runs.js";
 import { badge, button, explanation, icon, option, spoken } from "./widgets.js";
 import { capital, comparison, list, nameOf, time } from "./words.js";
 
@@ -18,7 +18,7 @@ function caption(device, trials) {
   const { stop, since, result, reason, instead } = trials.get(device.id) ?? {};
   if (stop) return since ? "Running…" : "Waiting for its turn…";
   if (!result) return reason && reason.kind !== "busy" ? "The test failed" : "Speed not tested";
-  if (instead) return `Ran “${instead}”, since it has no double precision`;
+  if (instead) return `Ran “${instead}”, since it has no double precision. Its time cannot be compared.`;
   if (!comparable(device, trials)) return `Ran on ${list(result.ran_on)}`;
   const software = device.kind !== "software" && trials.get("software")?.result;
   return (software && comparison(result.milliseconds, software.milliseconds)) || capital(result.summary);
@@ -38,7 +38,7 @@ export function trial(device, name, sample) {
     since && h("div", { class: "progress" }, h("progress", { value: device.progress, "aria-label": `Progress of ${name}` }), `${seconds} s`),
     h("div", { class: "foot" },
       h("p", { class: "time", role: "status" },
-        spoken(`${name}: `), result && h("b", null, time(result.milliseconds)), " ", h("span", null, caption(device, trials))),
+        spoken(`${name}: `), comparable(device, trials) && h("b", null, time(result.milliseconds)), " ", h("span", null, caption(device, trials))),
       button(run, icon(stop ? "stop" : "play"), stop ? "Stop" : "Try", spoken(` ${name}`))));
 }
 
@@ -71,7 +71,7 @@ export function speedTest(host) {
         h("label", { for: "sample" }, "Compare speed"),
         h("p", { class: "help" }, "Run the same job on each device, and see how long it takes.")),
       h("div", { class: "controls" },
-        h("select", { id: "sample", value: picked.key, onchange: (event) => set({ sample: event.target.value }) },
+        h("select", { id: "sample", value: picked.key, onchange: (event) => pickSample(event.target.value) },
           groups.map((job) => h("optgroup", { key: job.name, label: job.about || job.name }, offers(job)))),
         button(tryAll, icon("play"), "Try all"))),
     chart(host, trialsOf(picked)));

@@ -39,10 +39,11 @@ export function prose(text) {
 const ACTIONS = {
   rescan: () => ["Rescan", "rescan", rescan],
   diagnose: () => ["Copy diagnosis", "copy", copyDiagnosis],
-  forget_timings: () => ["Forget, and try it again", "choice", forgetTimings],
+  forget_timings: () => ["Forget, and try it again", "forget", forgetTimings],
   enable_acceleration: () => ["Switch acceleration on", "acceleration", { action: "set_acceleration", enabled: true }],
   choose_automatically: () => ["Choose automatically", "choice", { action: "choose_device", device: "auto" }],
   enable_device: (device) => ["Switch it on", `enable-${device}`, { action: "set_device_enabled", device, enabled: true }],
+  disable_device: (device) => ["Switch this device off", `enable-${device}`, { action: "set_device_enabled", device, enabled: false }],
   enable_driver: (driver) => [`Switch on ${driver}`, `load-${driver}`, { action: "set_driver_enabled", driver, enabled: true }],
   disable_driver: (driver) => [`Switch off ${driver}`, `load-${driver}`, { action: "set_driver_enabled", driver, enabled: false }],
   enable_plugin: (plugin) => ["Switch the plugin on", `run-${plugin}`, { action: "set_plugin_enabled", plugin, enabled: true }],
@@ -55,12 +56,9 @@ const ACTIONS = {
 function remedyButton({ kind, target }) {
   if (!ACTIONS[kind]) return null;
   const [words, control, step] = ACTIONS[kind](target);
-  const onclick = () => {
-    // The button goes with its problem, so the focus moves to the control that undoes it.
-    document.getElementById(control)?.focus();
-    step.action ? save(control, step.enabled ?? step.device ?? "", step) : step();
-  };
-  return button({ class: `button ${kind}`, onclick }, words);
+  const onclick = () => (step.action ? save(control, step.enabled ?? step.device ?? "", step) : step());
+  // The button goes with its problem, and the focus then moves to the control that undoes it.
+  return button({ class: `button ${kind}`, "data-successor": control, onclick }, words);
 }
 
 // What happened, what to do, and any log.
@@ -88,10 +86,13 @@ function labelled(setting) {
   return { id: setting.id, "aria-label": setting.label, "aria-describedby": notes.filter(Boolean).join(" ") || null };
 }
 
+// A change that was on its way when the application stopped answering.
+const unsavedMark = ({ id }) => !store.connected && store.saving.has(id) && badge("caution", "Not saved");
+
 export function toggle(setting) {
   const on = shown(setting.id, setting.value);
   const state = { "aria-checked": on, off: variableOf(setting), onclick: () => saveAs(setting, !on) };
-  return button({ class: "switch", role: "switch", ...labelled(setting), ...state });
+  return [unsavedMark(setting), button({ class: "switch", role: "switch", ...labelled(setting), ...state })];
 }
 
 function field(setting) {
@@ -101,8 +102,8 @@ function field(setting) {
 }
 
 export const option = (value, text, disabled) => h("option", { key: value, value, disabled }, text);
-export const menu = (setting, options) => h("select", field(setting), options);
-export const textBox = (setting, props) => h("input", { ...field(setting), spellcheck: "false", ...props });
+export const menu = (setting, options) => [unsavedMark(setting), h("select", field(setting), options)];
+export const textBox = (setting, props) => [unsavedMark(setting), h("input", { ...field(setting), spellcheck: "false", ...props })];
 
 export function fixedNote(setting) {
   const variable = variableOf(setting);

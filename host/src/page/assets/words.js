@@ -5,9 +5,13 @@ const rounded = (value) => number(value, value < 10 ? 1 : 0);
 
 export const count = (amount, noun) => `${number(amount, 0)} ${noun}${amount === 1 ? "" : "s"}`;
 export const clock = (mhz) => (mhz < 1000 ? `${mhz} MHz` : `${number(mhz / 1000, 2)} GHz`);
-export const time = (ms) => (ms < 1000 ? `${rounded(ms)} ms` : `${number(ms / 1000, 2)} s`);
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const list = (items) => new Intl.ListFormat("en").format(items);
+
+export function time(ms) {
+  if (ms < 0.1) return `${rounded(ms * 1000)} µs`;
+  return ms < 1000 ? `${rounded(ms)} ms` : `${number(ms / 1000, 2)} s`;
+}
 
 // In powers of two and under the names that are printed on a graphics card's box.
 export function size(bytes) {
@@ -75,20 +79,30 @@ const HEADINGS = {
 
 export const heading = (kind) => HEADINGS[kind] ?? "Something needs attention";
 
+export const hasAction = (reason, kind) => reason.remedy?.actions.some((action) => action.kind === kind);
+
+// Whether a broken settings file keeps every driver from being loaded.
+export const isUnreadable = (host) => Boolean(host.settings_error) && !host.acceleration;
+
+export const hasFailed = (device) => device.state === "failed" && device.enabled;
+
 export function verdictOf({ state, enabled, reason, devices }) {
-  if (!enabled) return reason.remedy ? "switched off" : "blocked";
+  if (!enabled) return hasAction(reason, "enable_driver") ? "switched off" : "blocked";
   if (state === "checking") return state;
   if (!reason) return count(devices, "device");
-  const verdicts = { crashed: "crashed", hung: "no answer", denied: "not loaded", no_device: "no device" };
+  const verdicts = { crashed: "crashed", hung: "no answer", denied: "not loaded", settings: "not loaded", no_device: "no device" };
   return verdicts[reason.kind] ?? (isMissing(reason) ? "not installed" : "failed");
 }
 
 // What a rescan came to: its words, and whether all is well.
-export function scanOf({ drivers }) {
-  const others = drivers.filter(({ state }) => state !== "ready" && state !== "idle");
+export function scanOf({ drivers, devices }) {
   if (drivers.length === 0) return ["No driver was checked", false];
-  if (others.length === 0) return ["Every driver was checked", true];
-  return [`Rescan finished. ${others.map((driver) => `${driver.name}: ${verdictOf(driver)}`).join("; ")}`, false];
+  const unwell = drivers.filter(({ state }) => state !== "ready" && state !== "idle");
+  const findings = [
+    ...unwell.map((driver) => `${driver.name}: ${verdictOf(driver)}`),
+    ...devices.filter(hasFailed).map((device) => `${nameOf(device, devices)}: not working`),
+  ];
+  return findings.length > 0 ? [`Rescan finished. ${findings.join("; ")}`, false] : ["Every driver was checked", true];
 }
 
 export const isMissing = (reason) => reason.kind === "no_driver" || reason.kind === "no_library";

@@ -97,11 +97,16 @@ impl<'a> Probe<'a> {
                 let terms = candidates.iter().map(|(_, it)| term(format!("gpuhost_t{it}"), *it));
                 (format!("sizeof({subject})"), terms.collect())
             };
+            let alignment = if kind == ParameterKind::Image {
+                "1".into()
+            } else {
+                format!("__alignof__({subject})")
+            };
             let target = if must_compile { "int *" } else { "struct gpuhost_type " };
             let _ = writeln!(
                 text,
                 "void gpuhost_probe{number}(void) {{ {target}a = (struct gpuhost_type (*)\n\
-                 [{number} + 1][{size}][1 {terms}]) 0; }}",
+                 [{number} + 1][{size}][1 {terms}][{alignment}]) 0; }}",
             );
         }
         text
@@ -122,7 +127,9 @@ impl<'a> Probe<'a> {
                 info.image = Some(image_kind(place?));
             } else {
                 let element = place.and_then(|place| built_ins().nth(place));
-                (info.size, info.element) = (size, element.map(|(_, element)| element));
+                info.size = size;
+                info.alignment = next()?;
+                info.element = element.map(|(_, element)| element);
             }
             Some(info)
         };

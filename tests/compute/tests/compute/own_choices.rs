@@ -9,7 +9,8 @@ use gpuhost_harness::simulated::{Device, Scenario};
 use crate::machines::*;
 
 fn two_cards() -> Machine {
-    let machine = simulating(|_| Scenario::with_devices([Device::gpu("Alpha"), Device::gpu("Beta")]));
+    let machine =
+        simulating(|_| Scenario::with_devices([Device::gpu("Alpha"), Device::gpu("Beta")]));
     machine.write("home/apps/test/settings.toml", "not read = ");
     machine
 }
@@ -34,7 +35,11 @@ fn choices_in_memory_wake_the_application_and_hold_for_its_next_host() {
         assert_eq!(second.lease(Request::any()).unwrap().device().name, "Beta");
         assert_eq!(second.problems(), []);
         assert_eq!(machine.read("home/apps/test/settings.toml"), "not read = ");
-        fails(with_own_settings("enabled = "), ErrorKind::Settings, "the application's own settings");
+        fails(
+            with_own_settings("enabled = "),
+            ErrorKind::Settings,
+            "the application's own settings",
+        );
     });
 }
 

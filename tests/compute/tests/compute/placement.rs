@@ -281,6 +281,13 @@ fn timings_are_each_applications_own_and_go_with_the_revision_the_driver_or_on_r
                 .exits(0)
                 .says("blur (application)")
                 .says("Software");
+            let titled = blur(1500).work_title("Gaussian blur").work_unit("kilopixels", 1000);
+            run(&updated, titled, [0, 0]);
+            let outlook = updated.status().work.remove(0);
+            assert_eq!(outlook.title, "Gaussian blur");
+            assert!(
+                outlook.to_string().starts_with("A job like the last (1.5 kilopixels) will run ")
+            );
             machine.gpuhost("timings forget --app test").exits(0).says("no work has been timed");
             assert_eq!(updated.timings(), []);
             drop(updated);

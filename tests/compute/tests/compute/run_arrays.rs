@@ -8,6 +8,8 @@ use crate::run_command::numpy;
 const KERNELS: &str = "
     typedef double real;
     typedef struct { char tag; float weight; } item;
+    typedef struct { float re, im; } pair;
+    kernel void structs(global pair *v) { v[get_global_id(0)].re += 1; }
     struct incomplete;
     kernel void unknown(global struct incomplete *v) {}
     kernel void triples(global float3 *v) { v[get_global_id(0)] += (float3)(1, 2, 3); }
@@ -44,6 +46,10 @@ np.save('xyz', rows.view([(it, 'f4') for it in 'xyz']).astype([(it, '>f4') for i
 np.save('complex', np.array([1 + 2j] * 4, 'c8'))
 np.save('items', np.array([(2, 0.5)] * 4, np.dtype([('tag', 'i1'), ('weight', 'f4')], align=True)))
 np.save('text', np.array(b'HAL0')); np.save('flags', np.array([True, False] * 2))
+np.save('titled', np.array([(1, 2)] * 4, [(('x', 's0'), 'f4'), (('y', 's1'), 'f4')]))
+np.save('latin', np.array([(1, 2)] * 4, [('gr\\xf6\\xdfe', 'f4'), ('b', 'f4')]))
+np.save('greek', np.array([(1, 2)] * 4, [('\\u03b1', 'f4'), ('\\u03b2', 'f4')]))
+np.savez('weights', **{'dense/kernel:0': rows, 'dense/bias:0': rows + 1})
 np.savez('one', rows); np.savez_compressed('many', v=rows, w=rows + 1)",
     );
     let rows = "np.array_equal(out, np.load('rows.npy') + [1, 2, 3])";
@@ -55,6 +61,11 @@ np.savez('one', rows); np.savez_compressed('many', v=rows, w=rows + 1)",
         ("triples", "--in v=many.npz:w", "out[3].tolist() == [11, 13, 15]"),
         ("triples", "--in v=padded.npy", "out[3, :3].tolist() == [13, 15, 17]"),
         ("triples", "--in v=xyz.npy", "out['z'].ravel().tolist() == [5, 8, 11, 14]"),
+        ("triples", "--in v=weights.npz:dense/kernel:0", rows),
+        ("pairs", "--in v=titled.npy", "out['x'][0] == 2 and out['s1'][0] == 1"),
+        ("pairs", "--in v=latin.npy", r"out['gr\xf6\xdfe'][0] == 2"),
+        ("pairs", "--in v=greek.npy", r"out['\u03b1'][0] == 2"),
+        ("structs", "--in v:f32=complex.npy", "out.tolist() == [2 + 2j] * 4"),
         ("pairs", "--in v=complex.npy", "out.tolist() == [2 + 1j] * 4"),
         ("items", "--in v=items.npy", "out['weight'].tolist() == [2.5] * 4"),
         ("bytes", "--in v=text.npy", "out.item() == b'IBM1'"),
@@ -71,6 +82,7 @@ fn what_a_kernel_would_misread_is_refused() {
     let machine = prepared(
         "
 np.save('flat', x.ravel()[:12]); np.save('wide', np.zeros(4, 'c16'))
+np.save('empty', np.zeros((0, 2), 'f4')); np.save('doubles', np.zeros(4, [('a', 'f8')]))
 np.save('packed', np.zeros(8, [('tag', 'i1'), ('weight', 'f4')]))
 np.save('xyz', np.zeros(4, [(it, 'f4') for it in 'xyz']))",
     );
@@ -79,12 +91,29 @@ np.save('xyz', np.zeros(4, [(it, 'f4') for it in 'xyz']))",
         ("triples", "--shape v=12", "a vector of three takes the room of four"),
         ("pairs", "--in v=wide.npy", "it takes float32, and wide.npy holds '<c16'"),
         ("pairs", "--in v=xyz.npy", "it takes [f32; 2], and xyz.npy holds"),
+        ("pairs", "--in v=empty.npy", "empty.npy is empty"),
+        (
+            "structs",
+            "--in v=wide.npy",
+            "no field of it has over 4 bytes, and wide.npy holds float64",
+        ),
+        ("structs", "--in v=doubles.npy", "no field of it has over 4 bytes"),
         ("items", "--in v=packed.npy", "each value takes 8 bytes, and packed.npy has 5"),
         ("reals", "--set x:f32=2.5", "it is of the type f64, not f32"),
         ("reals", "--set x=1 --in v=flat.npy", "it takes float64, and flat.npy holds float32"),
     ] {
         run(&machine, kernel, flags).exits(2).says(words);
     }
+}
+
+#[test]
+fn an_archive_is_never_replaced_by_one_array() {
+    let machine = prepared("np.savez('d', v=np.ones(8, 'f4'), labels=np.arange(9))");
+    for output in ["d.npz", "d.npz:v"] {
+        let words = format!("run k.cl --kernel pairs --global 4 --in v=d.npz --out v={output}");
+        machine.gpuhost(&words).exits(2).says("is an archive");
+    }
+    numpy(&machine, "assert np.load('d.npz').files == ['v', 'labels']");
 }
 
 #[test]
@@ -149,6 +178,10 @@ np.save('rgb', rgba[..., :3]); np.save('grey', rgba[..., 0].astype('>f4'))",
             "out.tolist() == [[4, 8, 0], [16, 20, 0]]",
         ),
         (
+            "floats --in from:f32=rgba.npy --set s=clamp --out v:u8=out.npy",
+            "np.array_equal(out, np.load('rgba.npy')[:, [1, 2, 2]])",
+        ),
+        (
             "integers --in from:u32=rgba.npy --out v:u8=out.npy",
             "out.dtype == 'u1' and (out == np.load('rgba.npy') + 1).all()",
         ),
@@ -159,6 +192,8 @@ np.save('rgb', rgba[..., :3]); np.save('grey', rgba[..., 0].astype('>f4'))",
     for (flags, words) in [
         ("integers --in from=rgba.npy --out v:u8=out.npy", "`:u32` for read_imageui"),
         ("integers --in from:u32=grey.npy --out v:u8=out.npy", "is read as u32"),
+        ("integers --in from=grey.npy --out v:u8=out.npy", "is read as u32"),
+        ("integers --in from:u32=rgba.npy --out v:f32=out.npy", "or written so"),
         ("integers --in from:u32=rgb.npy --out v:u8=out.npy", "fourth channel"),
         ("integers --in from:u32=rgba.npy --out v=out.npy", "--out v:TYPE="),
         (

@@ -1,7 +1,7 @@
 //! What `gpuhost doctor` prints, and how it exits.
 
 use gpuhost_harness::Machine;
-use gpuhost_harness::simulated::{Action, Fault, Scenario};
+use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
 
 use crate::stage::{gpu, machine_with};
 
@@ -67,4 +67,25 @@ fn input_over_a_limit_is_refused_with_the_limit() {
     says("mandelbrot --size 65537x1", "at most 65536 a side");
     machine.write("home/settings.toml", vec![b'#'; (1 << 20) + 1]);
     says("doctor", "over the limit of 1 MiB");
+}
+
+#[test]
+fn strict_doctor_fails_for_one_card_of_several_and_names_it() {
+    let cards = Scenario::with_devices(["Alpha", "Beta"].map(Device::gpu));
+    let (machine, driver) = machine_with(&cards);
+    machine.gpuhost("doctor --strict").exits(0);
+    driver.replace_silently(&cards.fault(Fault::wrong_numbers().on_device(1))).unwrap();
+    machine.gpuhost("doctor").exits(0);
+    let report = machine.gpuhost("doctor --strict --json").exits(1).json();
+    assert!(report["verdict"].as_str().unwrap().contains(&machine.id_of("Beta")), "{report}");
+}
+
+#[test]
+fn cards_behind_one_that_hangs_are_checked_beside_it() {
+    let hang = |device| Fault::at("clCreateContext", Action::Hang).on_device(device);
+    let cards = Scenario::with_devices(["A", "B", "C", "Good"].map(Device::gpu));
+    let (machine, _) = machine_with(&cards.fault(hang(0)).fault(hang(1)).fault(hang(2)));
+    machine.write("home/settings.toml", "verify_timeout = '9s'");
+    // One after another, the second hang would have ended the checks.
+    machine.gpuhost("doctor").exits(0).says("1 device ready, 3 problems. Work goes to Good.");
 }

@@ -121,3 +121,14 @@ fn files_are_kept_in_the_known_folders_and_a_list_of_paths_has_semicolons() {
         .says(r"AppData\Roaming\gpuhost\config\apps\known-folders")
         .says(r"AppData\Local\gpuhost\cache");
 }
+
+#[test]
+fn exec_finds_a_script_as_the_shell_does() {
+    let (mut machine, _) = machine_with(&gpu("Alpha"));
+    machine.write("bin/greet.cmd", "@echo on %GPUHOST_DEVICE%\r\n");
+    machine.write("local.bat", "@exit 7\r\n");
+    let path = std::env::var("PATH").unwrap();
+    machine.set("PATH", format!("{};{path}", machine.path("bin").display()));
+    machine.gpuhost("exec -- greet").exits(0).says("on alpha");
+    machine.gpuhost("exec -- local").exits(7);
+}

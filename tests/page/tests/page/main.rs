@@ -9,11 +9,17 @@ mod browser;
 mod in_the_browser;
 mod requests;
 mod running_hosts;
+#[cfg(unix)]
+mod sample_runs;
+#[cfg(unix)]
+mod scene;
 mod server;
 #[cfg(unix)]
 mod what_is_shown;
 #[cfg(unix)]
 mod when_things_go_wrong;
+#[cfg(unix)]
+mod where_work_goes;
 
 use gpuhost_harness::Machine;
 use gpuhost_harness::simulated::{Device, Scenario};

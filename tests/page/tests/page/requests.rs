@@ -111,7 +111,11 @@ fn the_manual_names_every_key_of_the_state() {
     fn keys(value: &Value) -> Vec<String> {
         match value {
             Value::Array(items) => items.iter().flat_map(keys).collect(),
-            Value::Object(map) => map.keys().cloned().chain(map.values().flat_map(keys)).collect(),
+            Value::Object(map) => {
+                // The names of a phrase's values are in the manual's list of messages.
+                let inner = map.iter().filter(|(key, _)| *key != "values").map(|(_, value)| value);
+                map.keys().cloned().chain(inner.flat_map(keys)).collect()
+            }
             _ => Vec::new(),
         }
     }

@@ -2,56 +2,13 @@
 
 use std::process::Stdio;
 
-use gpuhost_harness::simulated::{Action, Device, Fault, Installed, LOAD, Scenario};
+use gpuhost_harness::simulated::{Action, Device, Fault, LOAD, Scenario};
 use gpuhost_harness::{Machine, Signal, eventually, json, signal, workers_of};
 
-use crate::browser::{Browser, ENTER, TAB};
+use crate::browser::{Browser, ENTER};
+use crate::scene::*;
 use crate::server::{Process, Server};
 use crate::{alpha_and_beta, two_gpus};
-
-const LAUNCH: &str = "clEnqueueNDRangeKernel";
-
-/// A machine's page, once detection is over.
-struct Page {
-    browser: Browser,
-    server: Server,
-    machine: Machine,
-}
-
-impl Page {
-    fn of(machine: Machine) -> Self {
-        let server = Server::on(&machine);
-        let browser = Browser::at(&server);
-        browser.until("#rescan", "it.ariaDisabled === 'false'");
-        Page { browser, server, machine }
-    }
-
-    /// Alpha and Beta, of which Alpha meets `fault` for as long as the file `armed` stays.
-    fn with_fault(fault: Fault) -> (Self, Installed) {
-        let machine = Machine::default();
-        let fault = fault.on_device(0).while_exists(machine.path("armed"));
-        let driver = machine.add_driver("acme", &alpha_and_beta().fault(fault));
-        let page = Page::of(machine);
-        page.machine.write("armed", "");
-        (page, driver)
-    }
-
-    fn disarm(&self) {
-        std::fs::remove_file(self.machine.path("armed")).unwrap();
-    }
-
-    fn tab_to(&self, selector: &str) {
-        let is_reached = |_| {
-            self.browser.press(TAB);
-            self.browser.evaluate(selector, "it === document.activeElement") == true
-        };
-        assert!((0..40).any(is_reached), "{selector} cannot be reached");
-    }
-}
-
-const ALPHA: &str = "[id^=device-][id*=alpha]";
-const TRY_ALPHA: &str = "[id^=try-][id*=alpha]";
-const TRY_BETA: &str = "[id^=try-][id*=beta]";
 
 #[test]
 fn a_crash_during_try_is_shown_and_in_the_diagnosis_until_a_later_success() {
@@ -96,45 +53,16 @@ fn a_rescan_in_a_terminal_reaches_the_page() {
 }
 
 #[test]
-fn the_error_of_a_try_goes_with_a_rescan() {
-    let (page, _) = Page::with_fault(Fault::at(LAUNCH, Action::Error(-54)).from_call(2));
-    page.browser.click(TRY_ALPHA);
-    page.browser.shows(ALPHA, "CL_INVALID_WORK_GROUP_SIZE");
-    page.disarm();
-    page.browser.click("#rescan");
-    page.browser.shows("#done", "Every driver was checked");
-    page.browser.shows(ALPHA, "Speed not tested");
-}
-
-#[test]
-fn a_try_that_hangs_shows_progress_blocks_no_other_and_can_be_stopped() {
-    let (page, _) = Page::with_fault(Fault::at(LAUNCH, Action::NeverComplete));
-    let browser = &page.browser;
-    browser.click(TRY_ALPHA);
-    browser.click(TRY_BETA);
-    browser.until("#chart", "it.children.length === 2");
-    browser.shows("#chart li:first-child", "Fastest");
-    browser.shows("#chart", "Software");
-    assert!(browser.has(&format!("{ALPHA} progress")));
-    browser.screenshots("trying");
-
-    browser.shows(TRY_ALPHA, "Stop");
-    browser.click(TRY_ALPHA);
-    browser.shows(ALPHA, "In use by\nNobody");
-    page.disarm();
-    browser.click(TRY_ALPHA);
-    browser.until("#chart", "it.children.length === 3");
-    assert!(!browser.has("#problems") && !page.machine.gpuhost("doctor").out.contains("fault"));
-}
-
-#[test]
 fn a_suspended_server_is_noticed_and_the_page_comes_back_with_it() {
     let Page { browser, server, .. } = &Page::of(two_gpus());
     signal(server.process.0.id(), Signal::STOP);
-    browser.shows("#gone", "does not answer");
+    browser.click("#acceleration");
+    browser.shows("#gone", "Your last change is not saved yet");
+    browser.shows("#overview", "Not saved");
     browser.screenshots("suspended");
     signal(server.process.0.id(), Signal::CONT);
     browser.until("main", "!it.inert && !document.querySelector('#gone *')");
+    browser.shows("#overview", "Acceleration is off");
 }
 
 #[test]
@@ -186,18 +114,6 @@ fn switching_acceleration_off_ends_an_idle_worker() {
 }
 
 #[test]
-fn a_device_without_double_precision_runs_a_sample_that_it_can() {
-    let machine = Machine::default();
-    machine.add_driver("acme", &Scenario::with_devices([Device::gpu("Alpha").fp64(false)]));
-    let Page { browser, .. } = &Page::of(machine);
-    browser.click("#sample option:nth-child(2)");
-    browser.click(TRY_ALPHA);
-    browser.shows(ALPHA, "Ran “Whole set, 1,000 steps”, since it has no double precision");
-    browser.until("#device-software img", "it.alt.includes('Seahorse')");
-    assert!(!browser.has("#chart") && !browser.has(".bad"));
-}
-
-#[test]
 fn a_crashing_driver_is_switched_off_and_on_again_by_keyboard_and_by_mouse() {
     let machine = two_gpus();
     let shaky = machine.add_driver("shaky", &Scenario::with_devices([Device::gpu("Gamma")]));
@@ -225,19 +141,88 @@ fn a_crashing_driver_is_switched_off_and_on_again_by_keyboard_and_by_mouse() {
 }
 
 #[test]
-fn what_was_learned_is_shown_and_can_be_forgotten() {
-    let mut machine = Machine::default();
-    machine.add_driver("acme", &alpha_and_beta());
-    machine.unset("GPUHOST__LEARN_TIMINGS");
-    let Page { browser, machine, server: _server } = Page::of(machine);
-    assert!(!browser.has("#timings"));
-    let render = || machine.gpuhost("mandelbrot --size 64x36 --json").exits(0).json();
-    eventually("software is tried", || (render()["ran_on"][0] == "software").then_some(()));
-    browser.shows("#timings", "jobs timed");
-    browser.shows("#timings", "Software is fastest at");
-    browser.shows("#timings", "to start");
-    browser.screenshots("timings");
-    browser.click("#forget");
-    browser.until("main", "!it.querySelector('#timings')");
-    machine.gpuhost("timings").says("no work has been timed");
+fn a_driver_whose_rescan_hangs_is_not_ready_again_by_a_switch() {
+    let machine = two_gpus();
+    let hang = Fault::at_load(Action::Hang).while_exists(machine.path("armed"));
+    machine.add_driver("shaky", &Scenario::with_devices([Device::gpu("Gamma")]).fault(hang));
+    machine.write("home/settings.toml", "verify_timeout = '8s'");
+    let Page { browser, machine, .. } = &Page::of(machine);
+    machine.write("armed", "");
+    browser.click("#rescan");
+    for (switch, when_off) in [("#acceleration", "not loaded"), ("#load-shaky", "switched off")] {
+        browser.shows("#driver-shaky", "checking");
+        browser.click(switch);
+        browser.shows("#driver-shaky", when_off);
+        browser.click(switch);
+    }
+    browser.shows("#problems", "A driver stopped responding");
+    browser.shows("#driver-shaky", "no answer");
+}
+
+#[test]
+fn a_device_that_crashes_in_its_check_is_a_problem_with_its_switch() {
+    let (page, _) = Page::with_fault(Fault::at(LAUNCH, Action::Segfault));
+    let Page { browser, machine, .. } = &page;
+    browser.click("#rescan");
+    browser.shows("#done", "Alpha: not working");
+    browser.shows("#overview", "Using Beta. Not working: Alpha.");
+    browser.shows("#problems", "Alpha: it crashed");
+    browser.screenshots("failed-device");
+    machine.gpuhost("doctor").says("note  driver acme: ").says("FAIL  device ");
+
+    browser.click("#problems .disable_device");
+    browser.until("main", "!it.querySelector('#problems')");
+    browser.shows(ALPHA, "Only the driver's switch stops that");
+    machine.gpuhost("rescan").says("Only the driver's switch stops that");
+}
+
+#[test]
+fn the_advice_in_another_applications_diagnosis_works_as_pasted() {
+    let machine = two_gpus();
+    machine.gpuhost("--app lab drivers disable acme").exits(0);
+    let server = Server::run(&mut machine.gpuhost_command("--app lab settings --no-open"));
+    let browser = Browser::at(&server);
+    browser.shows("#driver-acme", "switched off");
+    browser.devtools("Browser.grantPermissions", json!({"permissions": []}));
+    browser.click("#copy");
+    browser.shows(".report", "`gpuhost --app lab drivers enable acme`");
+    machine.gpuhost("--app lab drivers enable acme").exits(0);
+    browser.shows("#overview", "Using Alpha");
+}
+
+#[test]
+fn a_broken_settings_file_is_named_and_nothing_else_is_blamed() {
+    let machine = two_gpus();
+    machine.write("home/settings.toml", "device = ");
+    let server = Server::on(&machine);
+    let browser = Browser::at(&server);
+    browser.shows("#overview", "The settings file cannot be read");
+    browser.shows("#problems", "settings.toml");
+    browser.shows("#driver-acme", "not loaded");
+    browser.screenshots("broken-settings");
+    assert_eq!(browser.evaluate("main", "/failed|acceleration is off/i.test(it.innerText)"), false);
+    machine.gpuhost("devices").says("(the settings cannot be read)").says("settings.toml");
+}
+
+#[test]
+fn the_focus_and_the_cards_stay_where_they_are() {
+    let machine = two_gpus();
+    machine.add_driver("shaky", &Scenario::new().fault(Fault::at_load(Action::Segfault)));
+    let page = Page::of(machine);
+    let browser = &page.browser;
+    let short = json!({"width": 1000, "height": 600, "deviceScaleFactor": 1, "mobile": false});
+    browser.devtools("Emulation.setDeviceMetricsOverride", short);
+    browser.click("#problems .disable_driver");
+    browser.until("main", "!it.querySelector('#problems')");
+    assert_eq!(
+        browser.evaluate("body", "[scrollY, document.activeElement.id]"),
+        json!([0, "load-shaky"])
+    );
+
+    let order = || browser.evaluate(".cards", "[...it.children].map((card) => card.id)");
+    let before = order();
+    browser.click("#load-acme");
+    browser.shows(ALPHA, "Blocked");
+    assert_eq!(order(), before);
+    assert_eq!(browser.evaluate("body", "document.activeElement.id"), "load-acme");
 }

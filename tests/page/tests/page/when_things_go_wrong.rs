@@ -148,6 +148,7 @@ fn flaws_and_barred_work_are_shown_and_a_bar_can_be_lifted() {
     browser.shows(&beta, "Has a flaw");
     browser.shows(&beta, "cuts long loops short");
     browser.shows("#problems", "is barred from Alpha");
+    browser.shows("#timings", "is barred from Alpha");
     browser.screenshots("barred");
     browser.click("#problems .forget_timings");
     browser.until("#problems", "!it.textContent.includes('barred')");

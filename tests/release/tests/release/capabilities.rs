@@ -19,7 +19,9 @@ fn public_methods() -> BTreeSet<String> {
     let block = Regex::new(r"(?ms)^impl(?:<[^\n]*?>)? (\w+)(?:<[^\n]*>)? \{$(.*?)^\}$").unwrap();
     let method = Regex::new(r"(?m)^    ///.*\n(?:    #\[(?:must|cfg|allow|depr).*\n)*    pub (?:const |unsafe )?fn (\w+)").unwrap();
     let mut methods = BTreeSet::new();
-    for text in ["plugin-api/src", "host/src/api", "host/src/page"].map(|it| sources(it, ".rs")).concat() {
+    for text in
+        ["plugin-api/src", "host/src/api", "host/src/page"].map(|it| sources(it, ".rs")).concat()
+    {
         for found in block.captures_iter(&text).filter(|found| exported.contains(&found[1])) {
             let names = method.captures_iter(&found[2]);
             methods.extend(names.map(|name| format!("{}::{}", &found[1], &name[1])));
@@ -59,7 +61,8 @@ fn each_public_method_has_its_c_and_cpp_names_or_a_reason() {
     let (methods, listed) = (public_methods(), listed_methods());
     assert!(methods.contains("Stream::pop") && methods.contains("Host::rescan"));
     let with_all = |method: &str| format!("{}::*", method.split("::").next().unwrap());
-    let is_missing = |method: &&String| !listed.contains(*method) && !listed.contains(&with_all(method));
+    let is_missing =
+        |method: &&String| !listed.contains(*method) && !listed.contains(&with_all(method));
     let missing: Vec<_> = methods.iter().filter(is_missing).collect();
     assert!(missing.is_empty(), "add these to docs/c.md: {missing:?}");
     let stale: Vec<_> = listed.difference(&methods).filter(|name| !name.ends_with('*')).collect();

@@ -73,7 +73,7 @@ fn the_sharing_pages_scripts_run_under_leases_and_drain_a_broken_node() {
         ran.replace("DEVICE", machine.devices()[0]["id"].as_str().unwrap())
     );
 
-    let health = health.replace("PATH=/usr/bin:/bin", "").replace("/var/lib/", "./");
+    let health = health.replace("PATH=/usr/local/bin:/usr/bin:/bin", "").replace("/var/lib/", "./");
     machine.set("SLURMD_NODENAME", "node1");
     run(&machine, &health);
     assert!(!machine.read("ran").contains("scontrol"));

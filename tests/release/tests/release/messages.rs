@@ -41,7 +41,8 @@ fn the_manual_lists_every_key_and_each_keeps_its_values() {
         let template = templates.get(key).unwrap_or_else(|| panic!("the key {key} is gone"));
         assert_eq!(values(template), values(listed), "{key}");
     }
-    let rows: String = templates.iter().map(|(key, text)| format!("| `{key}` | {text} |\n")).collect();
+    let rows: String =
+        templates.iter().map(|(key, text)| format!("| `{key}` | {text} |\n")).collect();
     if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
         fs::write(repository(PAGE), [introduction, HEAD, &rows].concat()).unwrap();
     } else {

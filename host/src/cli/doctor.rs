@@ -1,0 +1,64 @@
+//! The command `doctor`.
+
+use std::process::ExitCode;
+
+use gpuhost::{Check, Device, DeviceKind, DeviceState, DriverState, Host, Result, Status};
+use serde_json::json;
+
+use crate::output::Output;
+use crate::{drivers, listings};
+
+pub fn doctor(host: &Host, is_strict: bool, out: Output) -> Result<ExitCode> {
+    host.rescan();
+    let mut diagnosis = host.diagnose();
+    let status = host.settled_status();
+    if is_strict
+        && diagnosis.healthy
+        && let Some(objection) = strict_objection(&status)
+    {
+        diagnosis.healthy = false;
+        diagnosis.verdict = objection;
+    }
+
+    let json = || {
+        let mut report = listings::overview_json(&status);
+        report["drivers"] = drivers::all_json(&status);
+        report["faults"] = status.faults.iter().map(drivers::fault_json).collect();
+        report["system"] = json!({
+            "gpuhost": env!("CARGO_PKG_VERSION"),
+            "kernel": gpuhost_system::identity::kernel_release(),
+            "architecture": std::env::consts::ARCH,
+        });
+        report["checks"] = json!(diagnosis.checks);
+        report["healthy"] = json!(diagnosis.healthy);
+        report["verdict"] = json!(diagnosis.verdict);
+        report
+    };
+    let text = || {
+        let checks: Vec<_> = diagnosis.checks.iter().map(Check::to_string).collect();
+        format!("{}\n\n{}", checks.join("\n"), diagnosis.verdict)
+    };
+    out.judge(diagnosis.healthy, json, text)
+}
+
+/// Why a machine with a ready device is still not fit for a cluster's jobs, if it is not.
+fn strict_objection(status: &Status) -> Option<String> {
+    for device in status.devices.iter().filter(|device| device.enabled) {
+        if let DeviceState::Failed(reason) = &device.state {
+            return Some(format!("The device {} has failed: {}.", device.id, reason.message()));
+        }
+    }
+    // A driver that lists nothing hides how many cards it has lost.
+    let failed = status.drivers.iter().filter(|driver| driver.state == DriverState::Failed);
+    if let Some(failure) = failed.filter_map(|driver| driver.failure.as_ref()).next() {
+        return Some(format!("A driver has failed: {}.", failure.message()));
+    }
+    let is_a_ready_card = |device: &Device| {
+        device.state == DeviceState::Ready
+            && matches!(device.info.kind, DeviceKind::Gpu | DeviceKind::Accelerator)
+    };
+    if !status.devices.iter().any(is_a_ready_card) {
+        return Some("No card is ready, only a driver on the CPU.".into());
+    }
+    None
+}

@@ -1,0 +1,170 @@
+//! Chooses a place for one job from what has been learned.
+//!
+//! Both the jobs themselves and the outlook that people are shown go through here, so the two cannot
+//! disagree.
+
+use gpuhost_plugin_api::{DeviceId, DeviceKind};
+
+use super::curve::{Curve, Seconds};
+use super::forecast::Candidate;
+use super::policy::{Basis, Decision, decide};
+use super::reason::{Place, reason};
+use super::timings::{Profile, Timings, Work};
+use crate::cache::Key;
+use crate::contexts::DeviceContexts;
+use crate::registry::Device;
+use crate::text::clean;
+
+/// What a device is taken to need until it has been seen to start.
+const USUAL_START_UP: Seconds = 0.3;
+/// One job in this many waits for detection. Otherwise short processes would never notice a new
+/// driver, or try a device again.
+const DETECTION_INTERVAL: u64 = 16;
+
+/// A device or software, as a job finds it.
+#[derive(Clone, Copy)]
+pub struct Contender<'a> {
+    pub device: &'a Device,
+    /// Of its driver. Timings that were taken with another are dropped.
+    driver: Key,
+    /// Whether it is open, and so has no start-up.
+    pub is_warm: bool,
+    /// How long until it is free of this host's other jobs.
+    pub wait: Seconds,
+}
+
+impl<'a> Contender<'a> {
+    pub fn device(device: &'a Device, contexts: &DeviceContexts) -> Self {
+        let driver = contexts.target.verdict.fingerprint;
+        Contender { device, driver, is_warm: contexts.is_warm(), wait: 0.0 }
+    }
+
+    pub fn software(device: &'a Device) -> Self {
+        Contender { device, driver: Key::default(), is_warm: true, wait: 0.0 }
+    }
+
+    /// Gives it a profile in `timings`, which [`Contest`] needs.
+    pub fn introduce_to(&self, timings: &mut Timings) {
+        let info = &self.device.info;
+        // Software is far slower in a debug build.
+        let key = self.driver.with(info.compute_units).with(u32::from(cfg!(debug_assertions)));
+        timings.introduce(&self.device.id, key, || Profile::new(key, clean(&info.label(), 100)));
+    }
+}
+
+/// One job, and the places that could have it.
+pub struct Contest<'a> {
+    pub timings: &'a Timings,
+    pub work: &'a Work,
+    pub size: f64,
+    /// The best first, and software last.
+    pub contenders: &'a [Contender<'a>],
+}
+
+impl Contest<'_> {
+    pub fn decide(&self) -> Decision {
+        self.decide_with(|contender| contender.wait + self.start_up(contender))
+    }
+
+    /// The decision if every device were open.
+    pub fn decide_if_warm(&self) -> Decision {
+        self.decide_with(|contender| contender.wait)
+    }
+
+    /// What the job would spend on opening it.
+    pub fn start_up(&self, contender: &Contender<'_>) -> Seconds {
+        if contender.is_warm {
+            return 0.0;
+        }
+        self.profile(contender).start_up().unwrap_or(USUAL_START_UP)
+    }
+
+    /// A decision in words.
+    pub fn reason(&self, decision: &Decision) -> String {
+        let mut places = Vec::new();
+        for contender in self.contenders {
+            let is_software = contender.device.id.is_software();
+            places.push(Place {
+                device: if is_software { None } else { Some(&self.profile(contender).name) },
+                is_cold: !contender.is_warm,
+                is_busy: contender.wait > 0.0,
+            });
+        }
+        reason(decision, &places)
+    }
+
+    fn decide_with(&self, delay: impl Fn(&Contender<'_>) -> Seconds) -> Decision {
+        let candidate = |contender: &Contender<'_>| Candidate {
+            curve: self.work.curves.get(&contender.device.id).unwrap_or(Curve::UNMEASURED),
+            usual_speed: usual_speed(contender.device),
+            peak_speed: peak_speed(contender.device),
+            delay: delay(contender),
+        };
+        let candidates: Vec<_> = self.contenders.iter().map(candidate).collect();
+        decide(&candidates, self.size, &self.work.account)
+    }
+
+    fn profile(&self, contender: &Contender<'_>) -> &Profile {
+        &self.timings.devices[&contender.device.id]
+    }
+}
+
+/// Why a process's first job need not wait for detection: no device has ever started in the time
+/// that software takes. `None` if it should wait.
+pub fn reason_to_skip_detection(timings: &Timings, work: &Work, size: f64) -> Option<String> {
+    if work.account.jobs.is_multiple_of(DETECTION_INTERVAL) {
+        return None;
+    }
+    let in_software = work.time_in_software(size)?;
+    let started = timings.devices.iter();
+    let started = started.filter_map(|(id, profile)| Some((id, profile, profile.start_up()?)));
+    let (id, profile, start_up) = started.min_by(|a, b| a.2.total_cmp(&b.2))?;
+    if start_up <= in_software {
+        return None;
+    }
+
+    let on_device = work.curves.get(id).map_or(0.0, |curve| curve.bounds(size, f64::MAX).low);
+    let expected = vec![Some(start_up + on_device), Some(in_software)];
+    let places = [
+        Place { device: Some(&profile.name), is_cold: true, is_busy: false },
+        Place { device: None, is_cold: false, is_busy: false },
+    ];
+    Some(reason(&Decision { chosen: 1, basis: Basis::Fastest, expected }, &places))
+}
+
+/// The device that would be chosen by the timings alone.
+pub fn fastest<'a>(
+    timings: &Timings,
+    work: &'a Work,
+    size: f64,
+    is_cold: bool,
+) -> Option<&'a DeviceId> {
+    let time = |id: &DeviceId| {
+        let start_up = timings.devices.get(id).and_then(Profile::start_up).filter(|_| is_cold);
+        work.curves[id].at_most(size) + start_up.unwrap_or(0.0)
+    };
+    work.curves.keys().min_by(|a, b| time(a).total_cmp(&time(b)))
+}
+
+/// How fast a device of this kind usually is, against software.
+fn usual_speed(device: &Device) -> f64 {
+    match device.info.kind {
+        DeviceKind::Software => 1.0,
+        DeviceKind::Cpu => 0.5,
+        _ if device.info.integrated => 4.0,
+        _ => 16.0,
+    }
+}
+
+/// How many times as fast as software a device can be at most, unless it is software itself.
+fn peak_speed(device: &Device) -> Option<f64> {
+    const GFLOPS_OF_A_CORE: f64 = 50.0;
+    if device.id.is_software() {
+        return None;
+    }
+    let by_hardware = match device.info.estimated_gflops {
+        0 => f64::INFINITY,
+        gflops => gflops as f64 / GFLOPS_OF_A_CORE,
+    };
+    Some(by_hardware.max(usual_speed(device)))
+}
