@@ -1,6 +1,7 @@
-"""local_registry.py METADATA PACKAGED REGISTRY: makes a local registry for cargo.
+"""local_registry.py METADATA PACKAGED REGISTRY [PRIVATE]: makes a local registry for cargo.
 
 It gets each .crate file in the folder PACKAGED, and those of the other packages in the output of `cargo metadata`.
+With PRIVATE, the packaged ones go to that second registry, and depend on each other there.
 """
 
 import hashlib
@@ -9,7 +10,9 @@ import shutil
 import sys
 from pathlib import Path
 
-metadata, packaged, registry = map(Path, sys.argv[1:])
+PUBLIC_INDEX = "https://github.com/rust-lang/crates.io-index"
+
+metadata, packaged, public, *private = map(Path, sys.argv[1:])
 
 for package in json.loads(metadata.read_text())["packages"]:
     name, source = package["name"], Path(package["manifest_path"]).parent
@@ -17,6 +20,8 @@ for package in json.loads(metadata.read_text())["packages"]:
     crate = cache / f"{name}-{package['version']}.crate"
     if not package["source"] and not crate.exists():
         continue
+    is_private = bool(private) and not package["source"]
+    registry = private[0] if is_private else public
     entry = {
         "name": name,
         "vers": package["version"],
@@ -27,6 +32,7 @@ for package in json.loads(metadata.read_text())["packages"]:
             {
                 "name": it["rename"] or it["name"],
                 "package": it["name"],
+                "registry": PUBLIC_INDEX if is_private and it["source"] else None,
                 "kind": it["kind"] or "normal",
                 "default_features": it["uses_default_features"],
                 **{key: it[key] for key in ("req", "features", "optional", "target")},

@@ -29,6 +29,7 @@ pub enum Wait {
 /// How [`Wait::Usual`] crosses, as it did in version 1.0. A request that spells that time out says
 /// so in a hint.
 const USUAL_WAIT: Wait = Wait::For(Duration::from_secs(2));
+const CHECKED: &str = "checked";
 const EXPLICIT_WAIT: &str = "explicit_wait";
 const HAS_FALLBACK: &str = "has_fallback";
 const IN_THREAD_POOL: &str = "in_thread_pool";
@@ -124,6 +125,11 @@ impl Needs {
     /// Whether it comes from a thread of a rayon pool, which the holder of a lease may be waiting for.
     pub fn is_from_thread_pool(&self) -> bool {
         self.hints.contains_key(IN_THREAD_POOL)
+    }
+
+    /// Whether its results are checked.
+    pub fn is_checked(&self) -> bool {
+        self.hints.contains_key(CHECKED)
     }
 
     /// See [`Request::stopped_by`].
@@ -302,6 +308,11 @@ impl Request {
     /// The request as `run` makes it.
     pub(crate) fn for_run(self) -> Self {
         self.with_usual_wait().hint(SCOPED)
+    }
+
+    /// The request, for work whose results are checked.
+    pub(crate) fn checked(self) -> Self {
+        self.hint(CHECKED)
     }
 
     /// The request as a stream makes it.

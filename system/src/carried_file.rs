@@ -75,7 +75,11 @@ impl CarriedFile {
 }
 
 fn open(path: PathBuf) -> io::Result<CarriedFile> {
-    let (file, stamp) = (files::open_unchanging(&path)?, Stamp::of(&path));
+    // Windows redirects a packaged application's files under AppData when it opens them, but not
+    // when it starts them. So this finds where the file really is.
+    let path = paths::canonicalize(path)?;
+    let file = files::open_unchanging(&path)?;
+    let stamp = Stamp::of(&path);
     Ok(CarriedFile::Disk(file, path, stamp))
 }
 
@@ -108,6 +112,18 @@ fn unpack(bytes: &[u8], folder: &Path, name: &str) -> io::Result<CarriedFile> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// A link stands in for the redirection.
+    #[test]
+    #[cfg(unix)]
+    fn a_redirected_file_is_started_from_where_it_really_is() {
+        let folder = tempfile::tempdir().unwrap();
+        let real = paths::canonicalize(folder.path()).unwrap().join("package");
+        fs::create_dir(&real).unwrap();
+        std::os::unix::fs::symlink(&real, folder.path().join("AppData")).unwrap();
+        let unpacked = unpack(b"program", &folder.path().join("AppData/cache"), "worker").unwrap();
+        assert_eq!(unpacked.path(), real.join("cache/worker"));
+    }
 
     #[test]
     fn racing_unpackers_all_get_the_file_and_an_altered_one_is_replaced() {

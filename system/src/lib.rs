@@ -1,22 +1,25 @@
 //! The operating system's calls behind gpuhost, and timeouts that allow for a stopped process.
 //!
-//! No other part of the product calls the system except through `std`. There is a module for Linux,
-//! one for Windows and one for any other system, each with the same items.
+//! No other part of the product calls the system except through `std`. There is a module for Linux
+//! with glibc, one for Windows and one for any other system, each with the same items.
 
 mod carried_file;
 mod deadline;
 mod draft;
 pub mod fork;
-#[cfg(any(not(target_os = "linux"), feature = "other-system"))]
+#[cfg(any(not(all(target_os = "linux", target_env = "gnu")), feature = "other-system"))]
 mod not_linux;
 pub mod paths;
 pub mod registry;
 pub mod sync;
 
-#[cfg_attr(all(target_os = "linux", not(feature = "other-system")), path = "linux/mod.rs")]
+#[cfg_attr(
+    all(target_os = "linux", target_env = "gnu", not(feature = "other-system")),
+    path = "linux/mod.rs"
+)]
 #[cfg_attr(all(windows, not(feature = "other-system")), path = "windows/mod.rs")]
 #[cfg_attr(
-    any(not(any(target_os = "linux", windows)), feature = "other-system"),
+    any(not(any(all(target_os = "linux", target_env = "gnu"), windows)), feature = "other-system"),
     path = "other/mod.rs"
 )]
 mod this_system;

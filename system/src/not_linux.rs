@@ -41,6 +41,12 @@ pub fn is_out_of_descriptors(_error: &io::Error) -> bool {
     false
 }
 
+/// Whether the error is the system's refusal to run a file. Policies and virus scanners have many
+/// codes for that, so any counts but a lack of memory.
+pub fn is_refusal_to_run(error: &io::Error) -> bool {
+    error.kind() != io::ErrorKind::OutOfMemory
+}
+
 /// There are no device nodes to be refused.
 pub fn may_open(_node: &Path) -> bool {
     true

@@ -11,6 +11,8 @@ pub struct Hardware {
     pub service: String,
     /// Its bus, and its place on that.
     pub address: [u32; 2],
+    /// Whether its driver has changed, and may not be used until Windows has restarted.
+    pub awaits_restart: bool,
     /// The texts of the value that was asked for.
     pub texts: Vec<String>,
 }

@@ -100,12 +100,6 @@ impl Bars {
         bars
     }
 
-    /// Whether the last comparison of a work's results on a device has matched.
-    pub fn has_matched(&self, work: &WorkId, revision: u64, target: &Target) -> bool {
-        let work = SizedWork { id: work.clone(), revision, size: 0.0 };
-        !self.trust(&work, target).demands_comparison(0)
-    }
-
     /// Counts a job that took `seconds`, and returns whether it is to be compared.
     pub fn is_due(&self, work: &SizedWork, target: &Target, seconds: f64) -> bool {
         // The job has read the record as it began, when it looked for bars.

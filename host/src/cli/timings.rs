@@ -68,7 +68,7 @@ fn standing(place: &WorkPlace) -> &'static str {
     match place.standing {
         Standing::Timed if place.device.is_software() => "timed",
         Standing::Timed if place.is_checked => "timed, results checked",
-        Standing::Timed => "timed, results not compared",
+        Standing::Timed => "timed, results unchecked",
         Standing::Untried => "not tried yet",
         Standing::SwitchedOff => "switched off",
         Standing::Barred => "barred",

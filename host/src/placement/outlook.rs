@@ -50,7 +50,7 @@ pub struct WorkPlace {
     pub device: DeviceId,
     /// Whether it can have the work, and has had it.
     pub standing: Standing,
-    /// Whether its results for this work have matched software's, the last time they were compared.
+    /// Whether the work is [checked](crate::Services::run_checked), and has passed on this device.
     pub is_checked: bool,
 }
 
@@ -250,9 +250,8 @@ impl NextJob<'_> {
         } else {
             Standing::Untried
         };
-        let bars = &self.host.runtime.bars;
         let is_checked =
-            contexts.is_some_and(|it| bars.has_matched(self.id, self.work.revision, &it.target));
+            self.needs.is_checked() && standing == Standing::Timed && contexts.is_some();
         WorkPlace { device: device.id.clone(), standing, is_checked }
     }
 }

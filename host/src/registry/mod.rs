@@ -67,7 +67,8 @@ impl DriverEntry {
     pub fn failure(&self) -> Option<Error> {
         let failure = self.verdict.as_ref()?.failure.clone()?;
         let is_general = failure.kind() == ErrorKind::NoLibrary
-            || (failure.kind() == ErrorKind::NoDriver && self.named.driver.environment.is_empty());
+            || (failure.kind() == ErrorKind::NoDriver
+                && self.named.driver.environment.values().all(Option::is_none));
         Some(if is_general {
             failure
         } else {

@@ -171,7 +171,10 @@ impl Snapshot {
         if !gpuhost_system::IS_SUPPORTED {
             return Error::phrased(
                 ErrorKind::NoDevice,
-                phrase!("machine.unsupported", "gpuhost drives GPUs only on Linux and Windows"),
+                phrase!(
+                    "machine.unsupported",
+                    "gpuhost drives GPUs only on Windows, and on Linux with glibc"
+                ),
             )
             .with_advice(gpuhost_system::CARRIED_ADVICE);
         }

@@ -12,9 +12,9 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::{Error, ErrorKind, Result, phrase};
-use gpuhost_system::files::Stamp;
+use gpuhost_system::files::{self, Stamp};
 use gpuhost_system::sync::Mutex;
-use gpuhost_system::{Child, Deadline, Handle};
+use gpuhost_system::{CARRIED_ADVICE, Child, Deadline, Handle};
 use gpuhost_worker::protocol::{self, Report, Start, Task};
 
 pub use self::monitor::Ending;
@@ -86,7 +86,7 @@ impl Workers {
         let failed = |cause| Error::io("start a worker", cause);
         let mut command = Command::new(carried::WORKER.file(&self.programs)?.path());
         set_variables(command.arg(name), environment);
-        let (child, socket) = Child::spawn(command, "gpuhost-worker").map_err(failed)?;
+        let (child, socket) = Child::spawn(command, "gpuhost-worker").map_err(not_started)?;
         let serves = matches!(task, Task::Serve(_));
         let output = Output::new(name, self.on_output.clone().filter(|_| serves));
         let worker = Worker(Process::watch(child, socket, output, ended).map_err(failed)?);
@@ -248,6 +248,11 @@ pub fn set_variables(command: &mut Command, variables: &BTreeMap<String, Option<
             None => command.env_remove(name),
         };
     }
+}
+
+fn not_started(cause: io::Error) -> Error {
+    let error = Error::io("start a worker", &cause);
+    if files::is_refusal_to_run(&cause) { error.with_advice(CARRIED_ADVICE) } else { error }
 }
 
 fn dismissed() -> Error {

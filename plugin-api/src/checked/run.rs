@@ -25,7 +25,7 @@ impl Services {
     ) -> Result<Done<T>> {
         let mut receipts = Vec::new();
         let job = CheckedJob::new(self, on_device, in_software, checker, &mut receipts);
-        let done = job.run(request.for_run());
+        let done = job.run(request.for_run().checked());
         sign(receipts);
         done
     }
@@ -38,7 +38,7 @@ impl Services {
         in_software: impl FnOnce() -> Result<T> + Send + 'static,
         checker: Checker<'static, T>,
     ) -> Task<Done<T>> {
-        self.later(request.for_run(), true, |host, request, receipts| {
+        self.later(request.for_run().checked(), true, |host, request, receipts| {
             CheckedJob::new(&host, on_device, in_software, checker, receipts).run(request)
         })
     }

@@ -1,5 +1,7 @@
 //! A job that renders the Mandelbrot set on whatever device the host lends it, or in software.
 
+#![cfg(feature = "plugin")]
+
 mod bands;
 mod check;
 mod device;

@@ -42,7 +42,7 @@ pub const COST_OF_A_MEGAPIXEL: u64 = 72_000_000;
 pub fn cost(view: &View) -> u64 {
     const PER_PIXEL: u64 = 40;
     let (pixels, limit) = (view.width * view.height, view.iterations.min(10_000));
-    let samples = (pixels / 4096).clamp(1, 256);
+    let samples = (pixels / 4096).clamp(32, 256);
     let steps = |sample: usize| {
         // The golden ratio spreads them evenly, and on no line of the set's symmetry.
         let x = (sample as f64 * 0.618_034 + 0.5).fract() * view.width as f64;

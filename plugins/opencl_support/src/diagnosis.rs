@@ -6,7 +6,7 @@ use gpuhost_system::files::{group_with_access, may_open};
 
 use crate::advice;
 use crate::discovery::{self, LOADER, Survey};
-use crate::machine::{Machine, NVIDIA_UVM, Vendor, adapters, variable};
+use crate::machine::{Machine, NVIDIA_UVM, Vendor, adapters, trusted_variable, variable};
 
 /// The variables that hide cards from OpenCL, and whose cards each hides.
 const MASKS: [(&str, Vendor); 4] = [
@@ -21,6 +21,7 @@ pub fn checks(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
     let mut checks = vec![loader(machine)];
     checks.extend(if cfg!(windows) { vec![watchdog(devices)] } else { nodes(machine) });
     checks.extend(missing_nodes(survey, devices));
+    checks.extend(machine.adapters_that_await_a_restart().map(restart));
     checks.extend(cards(survey, devices));
     checks.extend(registrations(survey, devices));
     checks.extend(rusticl(survey));
@@ -48,7 +49,7 @@ pub fn unknown_platform(wanted: &str, devices: &[DeviceInfo]) -> Check {
 
 /// Only a note when it is not found: the drivers' verdicts say for certain whether it loads.
 fn loader(machine: &Machine) -> Check {
-    let chosen = variable("OPENCL_DYLIB_PATH").unwrap_or_default();
+    let chosen = trusted_variable("OPENCL_DYLIB_PATH").unwrap_or_default();
     let missing =
         |message| Check::note("OpenCL loader", &Error::new(ErrorKind::NoLibrary, message));
     match (discovery::chosen_loader(machine), machine.find_library(LOADER)) {
@@ -60,6 +61,17 @@ fn loader(machine: &Machine) -> Check {
         }
         (None, None) => missing(format!("{LOADER} is in none of the usual folders")),
     }
+}
+
+fn restart(adapter: &str) -> Check {
+    let message = phrase!(
+        "machine.awaits_restart",
+        "the driver of {adapter} has changed, and is not in use yet",
+        adapter
+    );
+    let finding = Error::phrased(ErrorKind::NoDriver, message)
+        .advised([phrase!("fix.restart", "Restart the computer.")]);
+    Check::failure("display adapter", &finding)
 }
 
 fn watchdog(devices: &[DeviceInfo]) -> Check {

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use gpuhost_plugin_api::backend::Driver;
 use gpuhost_plugin_api::{Error, ErrorKind, phrase};
 
-use crate::machine::{MASKS, Machine, NO_CARD, Vendor, entries, file_name, variable};
+use crate::machine::{
+    MASKS, Machine, NO_CARD, Vendor, entries, file_name, trusted_variable, variable,
+};
 
 /// The OpenCL library, which finds drivers and passes calls to them.
 pub const LOADER: &str = if cfg!(windows) { "OpenCL.dll" } else { "libOpenCL.so.1" };
@@ -67,7 +69,7 @@ impl Survey {
 
 /// The `drivers` of files and those that are found in other ways, with what their verdicts watch.
 fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
-    let filenames = variable("OCL_ICD_FILENAMES").unwrap_or_default();
+    let filenames = trusted_variable("OCL_ICD_FILENAMES").unwrap_or_default();
     let filenames = std::env::split_paths(&filenames).filter(|it| !it.as_os_str().is_empty());
     drivers.extend(filenames.map(|name| from_library(&name.to_string_lossy())));
     if !is_narrowed() {
@@ -87,18 +89,10 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
     if let Some(oclgrind) = preloaded_oclgrind() {
         drivers = vec![oclgrind];
     }
-    if drivers.is_empty() {
-        // It tells a missing library from a missing driver, and some systems' library is the driver.
-        let mut loader = Driver::new("opencl", LOADER);
-        // Windows's would load the very drivers that the user has left out.
-        let none = || {
-            Error::phrased(
-                ErrorKind::NoDriver,
-                phrase!("machine.vendors_empty", "OCL_ICD_VENDORS names no driver"),
-            )
-        };
-        loader.defect = (cfg!(windows) && is_narrowed()).then(none);
-        drivers.push(loader);
+    // Windows's loader has ways to drivers that no registry value names.
+    let is_stale = |driver: &Driver| machine.find_library(&driver.library).is_none();
+    if drivers.is_empty() || (cfg!(windows) && !is_narrowed() && drivers.iter().all(is_stale)) {
+        drivers.push(loader());
     }
 
     let mut shared = machine.device_nodes().to_vec();
@@ -116,8 +110,7 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
             .watched_files
             .extend(shared.iter().cloned().chain(file.is_absolute().then_some(file)));
         // No file changes when Windows gets another card, and a verdict depends on the variables.
-        // The loader is known by having none.
-        let adapters = machine.adapter_ids().filter(|_| !driver.environment.is_empty());
+        let adapters = machine.adapter_ids().filter(|_| !is_the_loader(driver));
         driver.environment.extend(adapters.map(|it| (ADAPTERS.into(), Some(it))));
         // Neither loader finds a driver in a folder that does not exist.
         let no_drivers = [("OCL_ICD_VENDORS", "/dev/null/"), ("OCL_ICD_FILENAMES", "")];
@@ -132,18 +125,43 @@ fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
     drivers
 }
 
+/// The OpenCL library itself, as a driver. It tells a missing library from a missing driver, and
+/// some systems' library is the driver.
+fn loader() -> Driver {
+    let mut loader = Driver::new("opencl", LOADER);
+    if !cfg!(windows) {
+        return loader;
+    }
+    // A worker would load what this names in the loader's place.
+    loader.environment.insert("OCL_ICD_FILENAMES".into(), None);
+    if trusted_variable("OPENCL_DYLIB_PATH").is_none() {
+        loader.environment.insert("OPENCL_DYLIB_PATH".into(), None);
+    }
+    // It would load the very drivers that the user has left out.
+    if is_narrowed() {
+        let message = phrase!("machine.vendors_empty", "OCL_ICD_VENDORS names no driver");
+        loader.defect = Some(Error::phrased(ErrorKind::NoDriver, message));
+    }
+    loader
+}
+
+/// Every other driver sets variables, by which it is shown alone.
+pub fn is_the_loader(driver: &Driver) -> bool {
+    driver.environment.values().all(Option::is_none)
+}
+
 /// Whether the user has replaced the machine's list of drivers.
 pub fn is_narrowed() -> bool {
-    variable("OCL_ICD_VENDORS").or(variable("OPENCL_VENDOR_PATH")).is_some()
+    trusted_variable("OCL_ICD_VENDORS").or(trusted_variable("OPENCL_VENDOR_PATH")).is_some()
 }
 
 /// The drivers that `.icd` files name, or that `OCL_ICD_VENDORS` does in their place.
 fn named_in_files(machine: &Machine) -> Vec<Driver> {
     let usual = || {
-        let chosen = variable("OPENCL_VENDOR_PATH").map(PathBuf::from);
+        let chosen = trusted_variable("OPENCL_VENDOR_PATH").map(PathBuf::from);
         chosen.or_else(|| loaders_own_folder(machine)).unwrap_or(machine.path(USUAL_VENDORS))
     };
-    let folder = match variable("OCL_ICD_VENDORS") {
+    let folder = match trusted_variable("OCL_ICD_VENDORS") {
         None if cfg!(windows) && !is_narrowed() => {
             return machine.registered_drivers().iter().map(|it| from_library(it)).collect();
         }
@@ -175,7 +193,7 @@ fn loaders_own_folder(machine: &Machine) -> Option<PathBuf> {
 
 /// The library that the user has put in the loader's place.
 pub fn chosen_loader(machine: &Machine) -> Option<PathBuf> {
-    let paths = variable("OPENCL_DYLIB_PATH")?;
+    let paths = trusted_variable("OPENCL_DYLIB_PATH")?;
     paths.split(';').filter(|path| !path.is_empty()).find_map(|path| machine.find_library(path))
 }
 
@@ -190,7 +208,7 @@ fn preloaded_oclgrind() -> Option<Driver> {
 
 /// The error for a driver in whose worker the loader finds no platform.
 pub fn nothing_found(driver: &Driver) -> Error {
-    if driver.environment.is_empty() {
+    if is_the_loader(driver) {
         Error::phrased(
             ErrorKind::NoDriver,
             phrase!("machine.no_driver", "the OpenCL library is installed, but no driver is"),
@@ -256,8 +274,7 @@ fn from_library(library: &str) -> Driver {
     driver
 }
 
-/// `pocl` for `/usr/lib/libpocl.so.2`.
-/// A library's name, without its folder, `lib` and the ending.
+/// A library's name, without its folder, `lib` and the ending: `pocl` for `/usr/lib/libpocl.so.2`.
 pub fn stem(library: &str) -> String {
     let name = file_name(library.as_ref());
     let name = if cfg!(windows) { name.to_lowercase() } else { name };
@@ -275,6 +292,14 @@ mod tests {
         let drivers = completed(Vec::new(), &Machine::with_adapters(&[CARD]));
         assert_eq!(drivers[0].library, LOADER);
         assert_eq!(nothing_found(&drivers[0]).kind(), ErrorKind::NoDriver);
+    }
+
+    #[test]
+    #[cfg(windows)]
+    fn a_stale_registry_value_does_not_hide_the_loaders_own_drivers() {
+        let stale = vec![from_library(r"C:\gone\acme.dll")];
+        let drivers = completed(stale, &Machine::with_adapters(&[CARD]));
+        assert_eq!(drivers.iter().map(is_the_loader).collect::<Vec<_>>(), [false, true]);
     }
 
     #[test]

@@ -3,6 +3,8 @@
 //! Only `opencl/` calls OpenCL, and only in a worker or after an application has opted in. The
 //! rest runs in the host and works from files, so the plugin loads where OpenCL is not installed.
 
+#![cfg(feature = "plugin")]
+
 mod advice;
 mod diagnosis;
 mod discovery;
@@ -45,7 +47,7 @@ impl Plugin for OpenClSupport {
 
     fn verify(&self, driver: &Driver, report: &Verification) -> Result<()> {
         report.stage("loading");
-        opencl::load((!driver.environment.is_empty()).then_some(&driver.library))?;
+        opencl::load(if discovery::is_the_loader(driver) { None } else { Some(&driver.library) })?;
         report.stage("listing its devices");
         let explain = |failure| advice::blame_folder(driver, failure);
         let found = opencl::list(|| discovery::nothing_found(driver)).map_err(explain)?;

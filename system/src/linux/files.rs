@@ -111,6 +111,11 @@ pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
+/// Whether the error is the system's refusal to run a file, and not a lack of resources.
+pub fn is_refusal_to_run(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied
+}
+
 /// Whether any process is known to have the file open for writing.
 pub fn is_being_written(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| matches!(Exclusion::take(&file, libc::F_RDLCK), Ok(None)))

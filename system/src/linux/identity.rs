@@ -16,6 +16,11 @@ pub fn groups() -> BTreeSet<u32> {
     getgroups().unwrap_or_default().into_iter().chain([getegid()]).map(|it| it.as_raw()).collect()
 }
 
+/// Whether it must distrust its variables. `sudo` has removed those that it should not have.
+pub fn is_elevated() -> bool {
+    false
+}
+
 /// Differs between boots, and between machines that share a home folder.
 pub fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()

@@ -29,6 +29,10 @@ pub mod identity {
         Default::default()
     }
 
+    pub fn is_elevated() -> bool {
+        false
+    }
+
     pub fn boot_id() -> String {
         String::new()
     }

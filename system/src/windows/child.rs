@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use windows_sys::Win32::Foundation::*;
 use windows_sys::Win32::System::JobObjects::*;
-use windows_sys::Win32::System::LibraryLoader::SetDllDirectoryW;
+use windows_sys::Win32::System::LibraryLoader::{AddDllDirectory, SetDllDirectoryW};
 use windows_sys::Win32::System::Threading::*;
 
 use super::event::{Event, inheritable, wait_any};
@@ -22,6 +22,8 @@ use crate::{ChildEvent, Deadline};
 
 /// Holds the values of the handles that a child is given.
 const HANDLES: &str = "GPUHOST_WORKER_HANDLES";
+/// Holds the folder of the parent's program, where a plugin may expect the libraries that it needs.
+const APPLICATION_FOLDER: &str = "GPUHOST_WORKER_APPLICATION_FOLDER";
 
 /// The parent's side.
 pub struct Child {
@@ -48,6 +50,9 @@ impl Child {
         ];
         let handles = inherited.each_ref().map(AsRawHandle::as_raw_handle);
         command.env(HANDLES, format!("{} {}", handles[2].addr(), handles[3].addr()));
+        if let Some(folder) = std::env::current_exe()?.parent() {
+            command.env(APPLICATION_FOLDER, folder);
+        }
         let (process, id) = start(&command, job.as_raw_handle(), &handles)?;
         let socket = Arc::new(Socket::new(ours, Some(process.try_clone()?))?);
         let (output, is_over) = (Some(output), false);
@@ -198,6 +203,10 @@ pub fn become_child(_name: &CStr) -> io::Result<Arc<Socket>> {
     exit::end_at_a_crash();
     // SAFETY: the text ends in a NUL. It takes the working folder out of the search for libraries.
     check(unsafe { SetDllDirectoryW([0].as_ptr()) })?;
+    if let Some(folder) = std::env::var_os(APPLICATION_FOLDER) {
+        // SAFETY: the text ends in a NUL.
+        unsafe { AddDllDirectory(wide(folder).as_ptr()) };
+    }
     print_at_once();
     Ok(Arc::new(socket))
 }

@@ -111,6 +111,7 @@ pub fn hardware(class: u128, value: &str) -> Vec<Hardware> {
                 name,
                 service,
                 address: [SPDRP_BUSNUMBER, SPDRP_ADDRESS].map(number),
+                awaits_restart: awaits_restart(&device),
                 texts,
             })
         };
@@ -118,4 +119,13 @@ pub fn hardware(class: u128, value: &str) -> Vec<Hardware> {
         SetupDiDestroyDeviceInfoList(list);
         found
     }
+}
+
+fn awaits_restart(device: &SP_DEVINFO_DATA) -> bool {
+    let mut status = 0;
+    let mut problem = 0;
+    // SAFETY: each result is one number.
+    unsafe { CM_Get_DevNode_Status(&mut status, &mut problem, device.DevInst, 0) };
+    let is_stopped_for_it = status & DN_HAS_PROBLEM != 0 && problem == CM_PROB_NEED_RESTART;
+    is_stopped_for_it || status & DN_NEED_RESTART != 0
 }

@@ -4,6 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use windows_sys::Win32::Security::{
+    GetTokenInformation, TokenElevationType, TokenElevationTypeFull,
+};
+use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleA, GetProcAddress};
 use windows_sys::Win32::System::Performance::{QueryPerformanceCounter, QueryPerformanceFrequency};
 
 use super::hardware::{number, text};
@@ -11,6 +15,26 @@ use super::hardware::{number, text};
 /// No group decides which cards open.
 pub fn groups() -> BTreeSet<u32> {
     BTreeSet::new()
+}
+
+/// Whether the user has raised this process above their others, which could set its variables.
+pub fn is_elevated() -> bool {
+    /// Stands for the current process's token, and is never closed.
+    const OWN_TOKEN: isize = -4;
+    let mut kind = 0;
+    let mut size = 0;
+    // SAFETY: the result is one number of that size, and both names end in a NUL.
+    let is_wine = unsafe {
+        let result = (&raw mut kind).cast();
+        GetTokenInformation(OWN_TOKEN as _, TokenElevationType, result, 4, &mut size);
+        let system = GetModuleHandleA(c"ntdll.dll".as_ptr().cast());
+        GetProcAddress(system, c"wine_get_version".as_ptr().cast()).is_some()
+    };
+    // Wine calls every process elevated, and keeps none from another.
+    if is_wine && std::env::var_os("GPUHOST_TEST_ELEVATED").is_none() {
+        return false;
+    }
+    kind == TokenElevationTypeFull
 }
 
 /// Differs between boots, and between machines that share a home folder.

@@ -33,7 +33,9 @@ use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE};
 pub const IS_SUPPORTED: bool = true;
 /// What a machine needs for a [`CarriedFile`](crate::CarriedFile) to work.
 pub const CARRIED_ADVICE: &str = "gpuhost needs a cache folder or a temporary folder that can be \
-    written, and from which antivirus software and policies let programs run.";
+    written, and from which antivirus software and policies let programs run. Where a policy such as \
+    AppLocker allows only installed programs, install the application under Program Files, with \
+    gpuhost's worker and plugins beside it.";
 
 /// Text as the system takes it.
 fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {

@@ -23,7 +23,8 @@ impl Header {
                 .with_advice("Save the array with `np.save` or `np.savez`.")
         };
         let text = read_text(stream).map_err(wrong)?;
-        let parsed = NpyHeader::from_reader(&frame(&with_plain_names(text.trim_end()))[..]).map_err(wrong)?;
+        let parsed = NpyHeader::from_reader(&frame(&with_plain_names(text.trim_end()))[..])
+            .map_err(wrong)?;
         let record = text.strip_prefix("{'descr': ").filter(|rest| rest.starts_with('['));
         let record = record.and_then(|rest| rest.rsplit_once(", 'fortran_order'"));
         Ok(Header { parsed, record: record.map(|(record, _)| record.into()) })

@@ -1,3 +1,4 @@
+// @ts-check
 // A small chart of time against size, with a line for each device. Both axes are logarithmic.
 //
 // Coordinates are percentages, so the chart fits any width and its text keeps its size.
@@ -5,9 +6,17 @@
 import { h } from "./dom.js";
 import { time } from "./words.js";
 
+/** @typedef {[size: number, milliseconds: number]} Point */
+/** @typedef {{ look: string, points: Point[] }} Series */
+
+/** @param {number} units */
 const amount = (units) => units.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 2 });
 
-// Round values to label, and a function from a value to its place, from 0 to 1.
+/**
+ * Round values to label, and a function from a value to its place, from 0 to 1.
+ * @param {number[]} values
+ * @returns {{ ticks: number[], place: (value: number) => number }}
+ */
 function axis(values) {
   const positive = values.filter((value) => value > 0);
   const low = Math.floor(Math.log10(Math.min(...positive) / 1.2));
@@ -18,7 +27,11 @@ function axis(values) {
   return { ticks, place: (value) => Math.max(0, (Math.log10(value) - low) / (high - low)) };
 }
 
-// `series` are { look, points }, with points as [size, milliseconds]. `next` is the size to mark.
+/**
+ * @param {Series[]} series
+ * @param {number} next The size to mark.
+ * @param {string} sizeLabel
+ */
 export function chart(series, next, sizeLabel) {
   const points = series.flatMap((one) => one.points);
   if (!points.some(([size, ms]) => size > 0 && ms > 0)) return null;

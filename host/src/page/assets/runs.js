@@ -1,9 +1,15 @@
+// @ts-check
 // Sample runs. They take turns, since two at once would slow each other down.
 //
 // A run that hangs must not hold up the rest, so one that makes no progress is passed by. If it was
 // only slow and does finish, it and those that passed it are run again, one by one.
 
 import { POLL_MS, ask, queue, set, sleep, store } from "./store.js";
+
+/** @typedef {{ id: string, fp64: boolean }} Device */
+/** @typedef {{ name: string, samples: string[], fp64_samples: string[] }} Job */
+/** @typedef {{ job: Job, label: string, key: string }} Sample */
+/** @typedef {{ stop?: () => void, since?: number, result?: object, reason?: object, instead?: string }} Trial */
 
 // How long a run may show no progress before the next one starts.
 const PATIENCE_MS = 3000;
@@ -13,26 +19,35 @@ const STOP_MS = 1200;
 const MOST_RUNS = 4;
 
 const turns = queue();
+/** @type {Set<Run>} */
 const running = new Set();
 
-// Every sample that a running plugin offers, and the one that is picked.
+/**
+ * Every sample that a running plugin offers, and the one that is picked.
+ * @returns {{ all: Sample[], picked: Sample }}
+ */
 export function samples() {
   const of = (job) => job.samples.map((label) => ({ job, label, key: `${job.name}/${label}` }));
   const all = store.host.jobs.flatMap(of);
   return { all, picked: all.find(({ key }) => key === store.sample) ?? all[0] };
 }
 
+/** @type {(sample: Sample) => Map<string, Trial>} */
 export function trialsOf(sample) {
   if (!store.trials.has(sample.key)) store.trials.set(sample.key, new Map());
   return store.trials.get(sample.key);
 }
 
-// Only the picked sample's runs are shown, so the others stop.
+/**
+ * Only the picked sample's runs are shown, so the others stop.
+ * @param {string} key
+ */
 export function pickSample(key) {
   for (const trial of trialsOf(samples().picked).values()) trial.stop?.();
   set({ sample: key });
 }
 
+/** @type {(device: Device, sample: Sample, patience?: number) => void} */
 export function tryOn(device, sample, patience = PATIENCE_MS) {
   const trials = trialsOf(sample);
   if (trials.get(device.id)?.stop) return;
@@ -42,7 +57,10 @@ export function tryOn(device, sample, patience = PATIENCE_MS) {
   if (!trials.has("software")) tryOn(store.host.devices.find(({ id }) => id === "software"), sample);
 }
 
-// The sample to run on a device that cannot run the picked one.
+/**
+ * The sample to run on a device that cannot run the picked one.
+ * @type {(device: Device, sample: Sample) => string | undefined}
+ */
 function standIn(device, { job, label }) {
   const suits = (other) => device.fp64 || !job.fp64_samples.includes(other);
   return suits(label) ? undefined : job.samples.find(suits);
@@ -50,11 +68,19 @@ function standIn(device, { job, label }) {
 
 class Run {
   stopper = new AbortController();
-  // The runs that started while this one made no progress.
+  /** @type {Run[]} Those that started while this one made no progress. */
   passedBy = [];
 
+  /**
+   * @param {Device} device
+   * @param {Sample} sample
+   * @param {number} patience In milliseconds.
+   */
   constructor(device, sample, patience) {
-    Object.assign(this, { device, sample, patience, instead: standIn(device, sample) });
+    this.device = device;
+    this.sample = sample;
+    this.patience = patience;
+    this.instead = standIn(device, sample);
     this.earlierResult = trialsOf(sample).get(device.id)?.result;
     this.show({ stop: this.stop, result: this.earlierResult });
   }
@@ -63,6 +89,7 @@ class Run {
     return this.stopper.signal.aborted;
   }
 
+  /** @param {Trial} trial */
   show(trial) {
     trialsOf(this.sample).set(this.device.id, { ...trial, instead: this.instead });
     set({});
@@ -86,6 +113,7 @@ class Run {
   async perform() {
     const { device, sample, instead, stopper } = this;
     const request = { job: sample.job.name, sample: instead ?? sample.label, device: device.id };
+    /** @type {Trial} */
     const trial = await ask("try", request, stopper.signal).then((result) => ({ result }), (reason) => ({ reason }));
     running.delete(this);
     if (this.isStopped) return;

@@ -14,7 +14,7 @@ const STANDINGS = { untried: "not tried yet", switched_off: "switched off", barr
 function remark({ device, standing, is_checked }) {
   if (standing !== "timed") return STANDINGS[standing] ?? standing;
   if (device === "software") return null;
-  return is_checked ? "results checked" : "results not compared";
+  return is_checked ? "results checked" : "results unchecked";
 }
 
 // A place with its name, the look of its line, and its times as the next job would meet them.
@@ -33,7 +33,7 @@ function legend(places, next) {
   const entry = (place) =>
     h("li", { key: place.device },
       h("span", { class: `swatch ${place.points.length > 0 ? place.look : "none"}` }),
-      h("span", null, place.name, " ", h("span", { class: "help" }, remark(place)), " ", place.device === next && badge("chosen", "Next job")));
+      h("span", null, place.name, " ", remark(place) && h("span", { class: "help" }, `(${remark(place)})`), " ", place.device === next && badge("chosen", "Next job")));
   return h("ul", { class: "legend" }, places.map(entry));
 }
 
@@ -73,11 +73,12 @@ function learning(host) {
 
 export function timings(host) {
   const isEmpty = host.work.length + host.barred_work.length === 0;
+  const next = host.devices.find(({ id }) => id === host.next_device);
   const otherBars = host.barred_work.filter((bar) => !host.work.some(isSameWork(bar)));
   return section("timings", "Where work goes", button({ id: "forget", off: isEmpty, onclick: forgetTimings }, "Forget timings"),
     h("div", { class: "panel" },
       learning(host),
       host.work.map((outlook) => work(outlook, host)),
       otherBars.length > 0 && h("div", { class: "row bars" }, h("div", { class: "text" }, otherBars.map(barNotice))),
-      isEmpty && h("p", { class: "row help" }, "No work has been timed yet.")));
+      isEmpty && h("p", { class: "row help" }, `No work has been timed yet. The next job goes to ${nameOf(next, host.devices)}.`)));
 }

@@ -18,7 +18,9 @@ pub fn adapters() -> Vec<Hardware> {
 /// The drivers' libraries, where the Khronos loader finds them. A value other than 0 disables one.
 pub fn registered_drivers(adapters: &[Hardware]) -> Vec<String> {
     let components = registry::hardware(SOFTWARE_COMPONENTS, DRIVER_NAME);
-    let of_devices = adapters.iter().chain(&components).flat_map(|it| it.texts.clone());
+    // Until the restart, a new library would meet the old kernel driver.
+    let usable = adapters.iter().chain(&components).filter(|device| !device.awaits_restart);
+    let of_devices = usable.flat_map(|device| device.texts.clone());
     let enabled = registry::numbers(VENDORS_KEY).into_iter().filter(|it| it.1 == 0);
     of_devices.chain(enabled.map(|it| it.0)).collect()
 }
@@ -74,4 +76,20 @@ pub fn advice(vendor: Vendor, has_basic_driver: bool, has_own_driver: bool) -> V
         site
     );
     vec![state, install]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_driver_of_an_adapter_that_awaits_a_restart_is_left_out() {
+        let adapter = |library: &str, awaits_restart| Hardware {
+            texts: vec![library.into()],
+            awaits_restart,
+            ..Hardware::default()
+        };
+        let drivers = registered_drivers(&[adapter("new.dll", true), adapter("old.dll", false)]);
+        assert!(drivers.contains(&"old.dll".into()) && !drivers.contains(&"new.dll".into()));
+    }
 }

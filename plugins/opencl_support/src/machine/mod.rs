@@ -49,7 +49,7 @@ pub struct PciGpu {
 
 impl Machine {
     pub fn current() -> Self {
-        let stand_in = variable("GPUHOST_SYSROOT");
+        let stand_in = trusted_variable("GPUHOST_SYSROOT");
         // On Windows, any user may make such a folder as `\etc`.
         let real = if cfg!(windows) { gpuhost_system::identity::NOWHERE } else { "/" };
         let (is_stand_in, root) = (stand_in.is_some(), stand_in.unwrap_or(real.into()).into());
@@ -77,6 +77,11 @@ impl Machine {
         let ids =
             self.adapters().iter().filter(is_card).map(|it| format!("{} {}", it.id, it.service));
         ids.reduce(|all, next| format!("{all};{next}"))
+    }
+
+    /// The names of the display adapters that Windows cannot use until it has restarted.
+    pub fn adapters_that_await_a_restart(&self) -> impl Iterator<Item = &str> {
+        self.adapters().iter().filter(|it| it.awaits_restart).map(|it| it.name.as_str())
     }
 
     /// The libraries that Windows's registry names.
@@ -202,6 +207,12 @@ impl Machine {
 /// An environment variable, unless it is unset or empty.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// A variable that chooses which code is loaded. An elevated process has none, as in Khronos's
+/// loader, since a program without those rights may have set it.
+pub fn trusted_variable(name: &str) -> Option<String> {
+    variable(name).filter(|_| !gpuhost_system::identity::is_elevated())
 }
 
 /// What a folder holds under the names that are `wanted`, sorted; nothing if it cannot be read.

@@ -7,40 +7,81 @@
 #![allow(non_snake_case, clippy::missing_transmute_annotations)]
 #![allow(clippy::useless_transmute, clippy::crosspointer_transmute)]
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::mem::transmute;
 use std::sync::OnceLock;
 
 use cl3::error_codes::{CL_INVALID_OPERATION, CL_PLATFORM_NOT_FOUND_KHR};
 use opencl_sys::cl_icd::cl_icd_dispatch;
 
-type ListPlatforms = unsafe extern "system" fn(u32, Word, Word) -> i32;
 /// Any pointer or `size_t`.
 type Word = *mut c_void;
+type Lookup = unsafe extern "system" fn(*const c_char) -> Word;
+type ListPlatforms = unsafe extern "system" fn(u32, *mut Word, *mut u32) -> i32;
+type FindFunction = unsafe extern "system" fn(Word, *const c_char) -> Word;
+type SetTable = unsafe extern "system" fn(Word, *const cl_icd_dispatch) -> i32;
+
+/// In version 2 of `cl_khr_icd`, an object's table starts with this in place of a function. The loader
+/// then makes a table of its own, which the driver puts second in every object.
+const ICD2_TAG: usize = 0x4F50_454E_434C_3331;
 
 static PLATFORMS: OnceLock<ListPlatforms> = OnceLock::new();
 
 /// Makes `driver` the only one of this process. Call it before any other function of OpenCL.
 pub fn show_only(driver: &libloading::Library) -> std::io::Result<()> {
-    type Lookup = unsafe extern "system" fn(*const c_char) -> Option<ListPlatforms>;
-    let name = c"clIcdGetPlatformIDsKHR";
-    // SAFETY: `cl_khr_icd` gives both signatures, and the driver stays loaded. On Windows any thread
+    // SAFETY: `cl_khr_icd` gives the signatures, and the driver stays loaded. On Windows any thread
     // may set a variable.
     unsafe {
-        let found = driver.get::<Lookup>("clGetExtensionFunctionAddress").ok();
-        let found = found.and_then(|lookup| lookup(name.as_ptr()));
-        let _ = found.or_else(|| driver.get(name).ok().map(|it| *it)).map(|it| PLATFORMS.set(it));
+        let lookup = driver.get::<Lookup>("clGetExtensionFunctionAddress").ok();
+        adopt(|name| {
+            let found = lookup.as_ref().map(|lookup| lookup(name.as_ptr()));
+            let exported = || driver.get::<Word>(name).ok().map(|symbol| *symbol);
+            found.filter(|address| !address.is_null()).or_else(exported)
+        });
         std::env::set_var("OPENCL_DYLIB_PATH", gpuhost_system::process::own_file()?);
     }
     Ok(())
 }
 
+/// Takes over the platforms of a driver, whose functions `find` gives by their names.
+///
+/// # Safety
+///
+/// The functions are those that `cl_khr_icd` describes, and stay loaded.
+unsafe fn adopt(find: impl Fn(&CStr) -> Option<Word>) {
+    let Some(list) = find(c"clIcdGetPlatformIDsKHR") else { return };
+    // SAFETY: the caller's promise. The list has room for as many platforms as are asked for.
+    unsafe {
+        let list: ListPlatforms = transmute(list);
+        let _ = PLATFORMS.set(list);
+        let Some(find_function) = find(c"clIcdGetFunctionAddressForPlatformKHR") else { return };
+        let Some(set_table) = find(c"clIcdSetPlatformDispatchDataKHR") else { return };
+        let set_table: SetTable = transmute(set_table);
+        let mut platforms = [std::ptr::null_mut(); 64];
+        list(platforms.len() as u32, platforms.as_mut_ptr(), &mut 0);
+        for platform in platforms.into_iter().filter(|it| !it.is_null() && has_icd2_tag(*it)) {
+            set_table(platform, Box::leak(Box::new(new_table(platform, transmute(find_function)))));
+        }
+    }
+}
+
+/// # Safety
+///
+/// `object` is a live object of OpenCL's.
+unsafe fn has_icd2_tag(object: Word) -> bool {
+    // SAFETY: every object starts with its table, and no table is empty.
+    unsafe { **object.cast::<*const usize>() == ICD2_TAG }
+}
+
 #[unsafe(no_mangle)]
-unsafe extern "system" fn clGetPlatformIDs(room: u32, platforms: Word, count: Word) -> i32 {
+unsafe extern "system" fn clGetPlatformIDs(
+    room: u32,
+    platforms: *mut Word,
+    count: *mut u32,
+) -> i32 {
+    let Some(list) = PLATFORMS.get() else { return CL_PLATFORM_NOT_FOUND_KHR };
     // SAFETY: the two functions have one contract.
-    PLATFORMS
-        .get()
-        .map_or(CL_PLATFORM_NOT_FOUND_KHR, |list| unsafe { list(room, platforms, count) })
+    unsafe { list(room, platforms, count) }
 }
 
 /// Each entry has the function, its parameters, the object whose table is used if that is not the
@@ -59,7 +100,17 @@ macro_rules! forward {
     (@object $first:ident) => { $first };
     (@object $first:ident $list:ident) => { *$list.cast::<Word>() };
     ($($name:ident($first:ident $(: $first_type:ty)? $(, $rest:ident $(: $type:ty)?)*)
-        $(by $list:ident)? $(=> $error:ident)?;)*) => {$(
+        $(by $list:ident)? $(=> $error:ident)?;)*) => {
+        /// The table for a platform of version 2.
+        unsafe fn new_table(platform: Word, find: FindFunction) -> cl_icd_dispatch {
+            // SAFETY: each entry is a function or nothing, and each name ends in a NUL.
+            unsafe {
+                let mut table: cl_icd_dispatch = std::mem::zeroed();
+                $(table.$name = transmute(find(platform, concat!(stringify!($name), "\0").as_ptr().cast()));)*
+                table
+            }
+        }
+        $(
         #[unsafe(no_mangle)]
         unsafe extern "system" fn $name(
             $first: forward!(@type $($first_type)?),
@@ -67,7 +118,9 @@ macro_rules! forward {
         ) -> forward!(@result $($error)?) {
             // SAFETY: the back end passes live objects, each of which starts with its table.
             unsafe {
-                let table = *forward!(@object $first $($list)?).cast::<*const cl_icd_dispatch>();
+                let object = forward!(@object $first $($list)?);
+                let place = usize::from(has_icd2_tag(object));
+                let table = *object.cast::<*const cl_icd_dispatch>().add(place);
                 match (*table).$name {
                     Some(function) => function(transmute($first), $(transmute($rest),)*),
                     None => forward!(@missing $($error)?),
@@ -140,4 +193,54 @@ forward! {
     clEnqueueCopyBufferToImage(queue, from, to, offset, origin, region, waits: u32, list, event);
     clEnqueueMapBuffer(queue, buffer, blocks: u32, flags: u64, offset, size, waits: u32, list, event, error) => error;
     clEnqueueUnmapMemObject(queue, memory, host, waits: u32, list, event);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use super::*;
+
+    /// A platform of version 2: its tagged table, and room for the loader's.
+    static PLATFORM: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+    static TAGGED_TABLE: [usize; 1] = [ICD2_TAG];
+
+    unsafe extern "system" fn list(_: u32, platforms: *mut Word, _: *mut u32) -> i32 {
+        // SAFETY: both callers have room for one.
+        unsafe { *platforms = PLATFORM.as_ptr() as Word };
+        0
+    }
+
+    extern "system" fn answer(_: Word, name: u32, _: Word, _: Word, _: Word) -> i32 {
+        name as i32 + 1
+    }
+
+    unsafe extern "system" fn find(_: Word, name: *const c_char) -> Word {
+        // SAFETY: the name ends in a NUL.
+        let is_known = unsafe { CStr::from_ptr(name) } == c"clGetPlatformInfo";
+        if is_known { answer as Word } else { std::ptr::null_mut() }
+    }
+
+    extern "system" fn set_table(_: Word, table: Word) -> i32 {
+        PLATFORM[1].store(table as usize, SeqCst);
+        0
+    }
+
+    #[test]
+    fn calls_reach_a_driver_of_version_2_through_the_functions_that_it_names() {
+        PLATFORM[0].store(TAGGED_TABLE.as_ptr() as usize, SeqCst);
+        let none = std::ptr::null_mut();
+        let mut platform = none;
+        // SAFETY: the stand-ins keep the contract, and touch none of the null pointers.
+        unsafe {
+            adopt(|name| match name.to_bytes() {
+                b"clIcdGetPlatformIDsKHR" => Some(list as Word),
+                b"clIcdGetFunctionAddressForPlatformKHR" => Some(find as Word),
+                _ => Some(set_table as Word),
+            });
+            clGetPlatformIDs(1, &mut platform, &mut 0);
+            assert_eq!(clGetPlatformInfo(platform, 41, none, none, none), 42);
+            assert_eq!(clGetDeviceIDs(platform, 0, 0, none, none), CL_INVALID_OPERATION);
+        }
+    }
 }

@@ -132,3 +132,40 @@ fn exec_finds_a_script_as_the_shell_does() {
     machine.gpuhost("exec -- greet").exits(0).says("on alpha");
     machine.gpuhost("exec -- local").exits(7);
 }
+
+#[test]
+fn a_plugin_finds_a_library_that_is_beside_the_application() {
+    let (machine, driver) = machine_with(&gpu("Alpha"));
+    let program = machine.write("app/editor.exe", fs::read(built("gpuhost")).unwrap());
+    machine
+        .write("home/plugins/dependent.dll", fs::read(built("examples/libdependent.so")).unwrap());
+    machine.write("app/beside.dll", fs::read(driver.library()).unwrap());
+    machine.write("app/beside.dll.json", "{}");
+    machine.gpuhost("plugins").exits(0).says("not a library that this machine can load");
+    fs::remove_dir_all(machine.path("home/cache/plugins")).unwrap();
+    let listed = Ran::of(machine.command(program).arg("plugins")).exits(0);
+    assert!(listed.says("dependent").out.matches("running").count() == 3);
+}
+
+#[test]
+fn an_elevated_process_loads_no_driver_that_a_variable_names() {
+    let (mut machine, driver) = machine_with(&gpu("Planted"));
+    machine.set("OCL_ICD_FILENAMES", driver.library());
+    machine.set("GPUHOST_TEST_ELEVATED", "1");
+    assert!(!Listing::of(&machine).ready().contains(&"Planted"));
+    assert_eq!(driver.count(LOAD).unwrap(), 0);
+}
+
+/// A file that is no program stands in for one that a policy forbids.
+#[test]
+fn a_worker_that_may_not_start_gets_advice_for_applocker() {
+    let (machine, _) = machine_with(&gpu("Alpha"));
+    let program = machine.write("app/editor.exe", fs::read(built("gpuhost")).unwrap());
+    let files = gpuhost::Host::builder("editor").write_carried_files(machine.path("app")).unwrap();
+    let worker = files.iter().find(|file| file.extension().unwrap() == "exe").unwrap();
+    fs::write(worker, "forbidden").unwrap();
+    Ran::of(machine.command(program).arg("doctor"))
+        .exits(1)
+        .says("cannot start a worker")
+        .says("AppLocker");
+}

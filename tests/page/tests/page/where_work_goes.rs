@@ -36,7 +36,8 @@ fn each_render_goes_where_it_was_said_to_whatever_the_switches() {
     let (alpha, beta) = (machine.id_of("Alpha"), machine.id_of("Beta"));
     browser.shows("#timings", "No work has been timed yet");
     assert_eq!(render(machine, "64x36"), alpha);
-    browser.shows("#timings", "Software not tried yet");
+    browser.shows("#timings", "Software (not tried yet)");
+    browser.shows("#timings", "Alpha (results checked)");
     eventually("software has won", || {
         render_as_foretold(&page);
         machine.gpuhost("timings").out.contains("in software, which is faster").then_some(())
@@ -53,7 +54,7 @@ fn each_render_goes_where_it_was_said_to_whatever_the_switches() {
     browser.shows("#overview", "Using Alpha");
     assert_eq!(render_as_foretold(&page), alpha);
     browser.click(&format!("#enable-{alpha}"));
-    browser.shows("#timings", "Alpha switched off");
+    browser.shows("#timings", "Alpha (switched off)");
     assert_eq!(render_as_foretold(&page), beta);
     machine.gpuhost("timings on").exits(0).says("Learning is on");
     machine.gpuhost("use Alpha").exits(0);

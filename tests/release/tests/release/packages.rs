@@ -28,4 +28,24 @@ fn the_deb_and_the_tarball_hold_a_command_that_renders_with_its_manual_and_compl
     }
     assert!(machine.read("deb/usr/share/zsh/vendor-completions/_gpuhost").contains("mandelbrot"));
     assert!(machine.read("tar/share/zsh/site-functions/_gpuhost").contains("mandelbrot"));
+
+    let this = env!("CARGO_PKG_VERSION");
+    for (versions, is_found) in [
+        ("1.0".into(), true),
+        ("1.0...<2".into(), true),
+        (format!("1.0...{this}"), true),
+        (format!("1.0...<{this}"), false),
+        ("0.1...1.0".into(), false),
+        ("9".into(), false),
+    ] {
+        let project = format!(
+            "cmake_minimum_required(VERSION 3.19)\nproject(p NONE)\nfind_package(gpuhost {versions} REQUIRED)"
+        );
+        machine.write("project/CMakeLists.txt", project);
+        let mut cmake = machine.command("cmake");
+        cmake
+            .args(["-S", "project", "-B", "project/build"])
+            .env("CMAKE_PREFIX_PATH", machine.path("tar"));
+        assert_eq!(Ran::of(&mut cmake).code == Some(0), is_found, "{versions}");
+    }
 }
