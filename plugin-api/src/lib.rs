@@ -35,6 +35,7 @@ mod compute;
 mod device;
 mod entry;
 mod error;
+mod fallback;
 pub mod interface;
 mod job;
 mod lease;
@@ -78,6 +79,7 @@ pub use task::Task;
 pub mod wire {
     pub use crate::abi::{Object, ROOT_SYMBOL, Raw, RootHeader, instantiate};
     pub use crate::backend::access::Access;
+    pub use crate::backend::spares::Spares;
     pub use crate::backend::verification::{EXCLUSIVE_STAGE, Examiner};
     pub use crate::checked::CheckRecords;
     pub use crate::compute::{BuildOutcome, ContextApi, ContextTasks, Resource, Unread};

@@ -252,7 +252,8 @@ impl Request {
         self.with(|needs| needs.kind = Some(kind))
     }
 
-    /// Needs a device that takes this source language, such as `opencl-c`.
+    /// Needs a device that takes this source language, such as `spir-v`. Unless it is set, a
+    /// machine that has devices for `opencl-c` gives one of those.
     pub fn language(self, language: &str) -> Self {
         self.with(|needs| needs.language = Some(language.into()))
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::fallback::{Fallback, is_the_devices};
 use crate::placement::{Placed, Stopwatch};
 use crate::services::Cards;
 use crate::task::{Receipts, on_a_new_thread, request_work, sign};
@@ -126,51 +127,37 @@ impl Services {
 
     pub(crate) fn run_unsigned<T>(
         &self,
-        mut request: Request,
+        request: Request,
         mut on_device: impl FnMut(&Lease) -> Result<T>,
         in_software: impl FnOnce() -> Result<T>,
         receipts: &mut Receipts,
     ) -> Result<Done<T>> {
-        let exact = request.exact_device().is_some();
-        let mut fell_back = self.avoid_bars(&mut request)?;
-        let mut passed_over = Vec::new();
-        let checked = Checked::No;
-        // After a failure, the job may be partly done and its time says nothing.
-        let choice = |stopwatch: Option<Arc<dyn Stopwatch>>, passed_over: &Vec<_>| {
-            stopwatch.filter(|_| passed_over.is_empty()).and_then(|it| it.stop().ok())
-        };
+        let mut fallback = Fallback::new(request);
+        fallback.avoid_bars(self)?;
         let stopwatch = loop {
-            let (lease, stopwatch) = match self.place(&request) {
+            let (lease, stopwatch) = match self.place(&fallback.request) {
                 Ok((Some(lease), stopwatch)) => (lease, stopwatch),
                 Ok((None, stopwatch)) => break stopwatch,
-                Err(error) if exact || is_the_callers(&error) => return Err(error),
                 Err(error) => {
-                    fell_back.get_or_insert(error);
+                    fallback.after_refusal(error)?;
                     break None;
                 }
             };
             let device = lease.device_id().clone();
             match finished(on_device(&lease), &lease, receipts) {
                 Ok(value) => {
-                    let fell_back = fell_back.or_else(|| lease.detour());
+                    fallback.note_detour(&lease);
                     drop(lease);
-                    let choice = choice(stopwatch, &passed_over);
-                    self.note_try(&request, &device, None);
-                    return Ok(Done { value, device, fell_back, passed_over, choice, checked });
+                    self.note_try(&fallback.request, &device, None);
+                    return Ok(done(value, device, fallback, stopwatch));
                 }
-                Err(error) if exact || !is_the_devices(&error) => return Err(error),
                 Err(error) => {
-                    tracing::info!(target: "gpuhost", %device, "passing over a device: {error}");
-                    self.note_try(&request, &device, Some(&error));
-                    fell_back.get_or_insert_with(|| error.clone());
-                    request = request.except(&device);
-                    passed_over.push((device, error));
+                    fallback.after_failure(&device, error.clone())?;
+                    self.note_try(&fallback.request, &device, Some(&error));
                 }
             }
         };
-        let (value, device) = (in_software()?, DeviceId::software());
-        let choice = choice(stopwatch, &passed_over);
-        Ok(Done { value, device, fell_back, passed_over, choice, checked })
+        Ok(done(in_software()?, DeviceId::software(), fallback, stopwatch))
     }
 
     fn place(&self, request: &Request) -> Result<Placed> {
@@ -194,15 +181,17 @@ fn finished<T>(result: Result<T>, lease: &Lease, receipts: &mut Receipts) -> Res
     result
 }
 
-pub(crate) fn is_the_callers(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Cancelled)
-}
-
-/// Plugins have this list compiled in, so a new fault of a device must take one of these kinds.
-pub(crate) fn is_the_devices(error: &Error) -> bool {
-    use ErrorKind::*;
-    matches!(
-        error.kind(),
-        DeviceLost | Hung | Crashed | DriverError | Busy | BuildFailed | OutOfMemory | Unsupported
-    )
+fn done<T>(
+    value: T,
+    device: DeviceId,
+    way: Fallback,
+    stopwatch: Option<Arc<dyn Stopwatch>>,
+) -> Done<T> {
+    // After a failure, the job may be partly done and its time says nothing.
+    let choice = match stopwatch {
+        Some(stopwatch) if way.passed_over.is_empty() => stopwatch.stop().ok(),
+        _ => None,
+    };
+    let Fallback { reason: fell_back, passed_over, .. } = way;
+    Done { value, device, fell_back, passed_over, choice, checked: Checked::No }
 }

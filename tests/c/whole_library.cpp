@@ -97,7 +97,8 @@ static void tasks(const gpuhost::Host &host) {
     auto numbers = lease.gpu().buffer<int>(1001);
     once_woken(program.kernel("letter").launch_async(1, numbers));
     assert(once_woken(numbers.download_async(0, 1)) == Ints{0xe9});
-    assert(once_woken(program.kernel("count").launch_timed(gpuhost::Grid(1001).padded(), numbers, 1001)) > 0);
+    const auto time = once_woken(program.kernel("count").launch_timed(gpuhost::Grid(1001).padded(), numbers, 1001));
+    assert(time > 0);
     assert(numbers.download() == Ints(1001, 1));
     once_woken(lease.gpu().cancel_launches_async());
     once_woken(lease.release_async());

@@ -20,7 +20,7 @@ pub struct LeaseStatus {
     pub pid: u32,
     /// That process's application.
     pub application: String,
-    /// The program that the lease is for, if it was asked for through [`Host::lend_to`].
+    /// The program that the lease is for, if it was asked for through [`Host::lend`].
     pub program: Option<String>,
     /// Whether it holds; otherwise it waits.
     pub held: bool,
@@ -70,6 +70,7 @@ impl Host {
 
     /// As [`Host::lend`], and returns the device. On Windows a `Command` cannot hold a lease, so
     /// this process keeps it until it ends: a portable program calls `lend`.
+    #[deprecated(since = "1.2.0", note = "use `lend`, which gives the lease back on every system")]
     pub fn lend_to(&self, command: &mut Command, request: Request) -> Result<DeviceId> {
         self.lend(command, request).map(Loan::keep)
     }

@@ -9,6 +9,8 @@ use gpuhost_settings::{Choice, Settings};
 
 use super::{Device, DeviceState, explain_flaw};
 
+const USUAL_LANGUAGE: &str = "opencl-c";
+
 /// Where a request should go.
 #[derive(Debug, Default)]
 pub struct Selection<'a> {
@@ -87,6 +89,14 @@ fn by_rank<'a>(
     wanted: Cards,
     nothing_ready: &impl Fn() -> Error,
 ) -> Result<Vec<&'a Device>> {
+    // A request that names no language has OpenCL kernels, unless no device here takes them.
+    let takes_opencl =
+        |device: &Device| device.info.languages.iter().any(|it| it == USUAL_LANGUAGE);
+    let is_for_opencl = match &needs.language {
+        Some(language) => language == USUAL_LANGUAGE && listing.clone().any(takes_opencl),
+        None => listing.clone().any(takes_opencl),
+    };
+    let listing = listing.filter(move |device| !is_for_opencl || takes_opencl(device));
     // Software beats a driver on the CPU, so that is for machines with no GPU, or for those who ask.
     let takes_cpu = wanted == Cards::All
         || needs.kind == Some(DeviceKind::Cpu)

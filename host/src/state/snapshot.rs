@@ -173,7 +173,7 @@ impl Snapshot {
                 ErrorKind::NoDevice,
                 phrase!(
                     "machine.unsupported",
-                    "gpuhost drives GPUs only on Windows, and on Linux with glibc"
+                    "gpuhost drives GPUs only on Linux and Windows, and on Linux only with glibc"
                 ),
             )
             .with_advice(gpuhost_system::CARRIED_ADVICE);

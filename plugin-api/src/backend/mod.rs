@@ -10,6 +10,7 @@ mod command;
 mod driver;
 mod registrar;
 mod shared_memory;
+pub(crate) mod spares;
 pub(crate) mod verification;
 
 use std::sync::Arc;

@@ -43,14 +43,6 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
         self
     }
 
-    pub(super) fn avoid_bars(&mut self) -> Result<()> {
-        if self.checked_work()?.is_some() {
-            let reason = self.host.avoid_bars(&mut self.request)?;
-            self.fell_back = self.fell_back.take().or(reason);
-        }
-        Ok(())
-    }
-
     /// Waits until the oldest frame, if there is one, has a result that passes its check.
     pub(super) fn await_checked_oldest(&mut self) -> Result<()> {
         while self.await_oldest(true)? {
@@ -68,20 +60,18 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
                     Ok(Finding::Right(Checked::No))
                 }
             });
-            if self.request.exact_device().is_some() {
-                return Err(reason);
-            }
-            self.pass_over(&device, reason);
+            self.fallback.pass_over(&device, reason)?;
+            self.leave_device();
         }
         Ok(())
     }
 
-    fn checked_work(&self) -> Result<Option<CheckedWork>> {
+    pub(super) fn checked_work(&self) -> Result<Option<CheckedWork>> {
         let FrameChecks { checker, frame_test, .. } = &self.checks;
         if checker.comparison.is_none() && checker.test.is_none() && frame_test.is_none() {
             return Ok(None);
         }
-        CheckedWork::new(&self.host, &self.request).map(Some)
+        CheckedWork::new(&self.host, &self.fallback.request).map(Some)
     }
 
     fn check_oldest(&mut self, work: &CheckedWork, device: &DeviceId) -> Result<Finding> {

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use self::checks::FrameChecks;
 use crate::compute::zeroed;
-use crate::run::{is_the_callers, is_the_devices};
+use crate::fallback::Fallback;
 use crate::services::Cards;
 use crate::{Buffer, DeviceId, Error, HostBuffer, Lease, Request, Result, Services};
 
@@ -26,7 +26,7 @@ type InSoftware<'a, I, O> = dyn FnMut(&[I], &mut [O]) -> Result<()> + Send + 'a;
 /// would avoid, every call returns that error.
 pub struct Stream<'a, I, O> {
     host: Services,
-    request: Request,
+    fallback: Fallback,
     on_device: Box<OnDevice<'a, I, O>>,
     in_software: Box<InSoftware<'a, I, O>>,
     checks: FrameChecks<'a, I, O>,
@@ -38,7 +38,6 @@ pub struct Stream<'a, I, O> {
     popped: Option<Frame<I, O>>,
     spare_inputs: Vec<HostBuffer<I>>,
     spare_outputs: Vec<HostBuffer<O>>,
-    fell_back: Option<Error>,
     failure: Option<Error>,
     /// After the frames, so that its context is free for the next lease.
     place: Place,
@@ -86,7 +85,7 @@ impl Services {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Stream {
             host: self.clone(),
-            request: request.for_stream(),
+            fallback: Fallback::new(request.for_stream()),
             on_device: Box::new(on_device),
             in_software: Box::new(in_software),
             checks: FrameChecks::default(),
@@ -96,7 +95,6 @@ impl Services {
             popped: None,
             spare_inputs: Vec::new(),
             spare_outputs: Vec::new(),
-            fell_back: None,
             failure: None,
             place: Place::Undecided,
         }
@@ -131,7 +129,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
 
     /// Why that is not where they would go on a healthy, idle machine.
     pub fn fell_back(&self) -> Option<&Error> {
-        self.fell_back.as_ref()
+        self.fallback.reason.as_ref()
     }
 
     /// Adds a frame whose result has `output_len` values. In software it is computed at once.
@@ -205,39 +203,45 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         &mut self,
         work: impl Fn(&mut Self, Option<&Lease>) -> Result<T>,
     ) -> Result<T> {
-        let is_exact = self.request.exact_device().is_some();
         loop {
             if let Place::Undecided = self.place {
-                self.avoid_bars()?;
-                self.place = match self.host.acquire(&self.request, Cards::ONE) {
-                    Ok(mut leases) => leases.pop().map_or(Place::Software, Place::Device),
-                    Err(error) if is_exact || is_the_callers(&error) => return Err(error),
-                    Err(error) => {
-                        self.fell_back.get_or_insert(error);
-                        Place::Software
-                    }
-                };
-                if let Place::Device(lease) = &self.place {
-                    self.fell_back = self.fell_back.take().or_else(|| lease.detour());
-                }
+                self.place = self.next_place()?;
             }
             let Place::Device(lease) = &self.place else { return work(self, None) };
             let lease = lease.clone();
-            match work(self, Some(&lease)) {
-                Err(error) if !is_exact && is_the_devices(&error) => {
-                    self.pass_over(lease.device_id(), error);
-                }
-                result => return result,
+            let error = match work(self, Some(&lease)) {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            self.fallback.after_failure(lease.device_id(), error)?;
+            self.leave_device();
+        }
+    }
+
+    fn next_place(&mut self) -> Result<Place> {
+        if self.checked_work()?.is_some() {
+            self.fallback.avoid_bars(&self.host)?;
+        }
+        match self.host.acquire(&self.fallback.request, Cards::ONE).map(|mut leases| leases.pop()) {
+            Ok(Some(lease)) => {
+                self.fallback.note_detour(&lease);
+                Ok(Place::Device(lease))
+            }
+            Ok(None) => Ok(Place::Software),
+            Err(error) => {
+                self.fallback.after_refusal(error)?;
+                Ok(Place::Software)
             }
         }
     }
 
-    /// Leaves a device. The frames that are not out yet will be done again.
-    fn pass_over(&mut self, device: &DeviceId, reason: Error) {
-        self.fell_back.get_or_insert(reason);
-        self.request = self.request.clone().except(device);
-        self.frames.iter_mut().for_each(|frame| frame.output = None);
-        (self.spare_inputs, self.spare_outputs) = Default::default();
+    /// The frames that are not out yet will be done again.
+    fn leave_device(&mut self) {
+        for frame in &mut self.frames {
+            frame.output = None;
+        }
+        self.spare_inputs.clear();
+        self.spare_outputs.clear();
         self.place = Place::Undecided;
     }
 

@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod freshness;
 mod machine;
 mod plugins;
 #[cfg_attr(unix, path = "processes/linux.rs")]
@@ -36,6 +37,7 @@ pub fn built(name: &str) -> PathBuf {
         "{} is missing: run `cargo build --workspace --all-targets` first",
         path.display()
     );
+    freshness::assert_fresh(&path);
     path
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, Span, Staging};
+use gpuhost_plugin_api::wire::Spares;
 use gpuhost_plugin_api::{DeviceInfo, Result};
 use gpuhost_system::sync::Mutex;
 use gpuhost_worker::protocol::Ticket;
@@ -15,15 +16,13 @@ use crate::contexts::link::OwnedLink;
 
 /// Below this, a second copy takes less time than the trip to the worker.
 const LEAST_BYTES: usize = 256 << 10;
-/// A page's first use costs several copies of it, so the memory of freed buffers is used again.
-const SPARE_BYTES: usize = 256 << 20;
 
 pub struct DirectBuffers {
     connection: Arc<Connection>,
     is_coherent: bool,
     live: Mutex<HashMap<ResourceId, Arc<Memory>>>,
-    /// Oldest first, each with the ticket after which the device has let go of it.
-    spares: Mutex<Vec<(Ticket, Arc<Memory>)>>,
+    /// Each with the ticket after which the device has let go of it.
+    spares: Mutex<Spares<(Ticket, Arc<Memory>)>>,
 }
 
 struct Memory {
@@ -42,9 +41,7 @@ impl DirectBuffers {
     pub fn create(&self, id: ResourceId, len: usize, zeroed: bool) -> Option<Reply> {
         let size = len.checked_next_multiple_of(4096).filter(|_| len >= LEAST_BYTES)?;
         let link = self.connection.link().ok()?;
-        let is_free =
-            |(ticket, it): &mut (_, Arc<Memory>)| it.size == size && link.finished() >= *ticket;
-        let spare = self.spares.lock().extract_if(.., is_free).next();
+        let spare = self.spares.lock().take(size, |(ticket, _)| link.finished() >= *ticket);
         let memory = match spare {
             Some((_, memory)) if zeroed => {
                 Some(memory).filter(|it| it.bytes.lock().clear().is_ok())?
@@ -62,12 +59,9 @@ impl DirectBuffers {
 
     /// Call it once the buffer's release is queued.
     pub fn release(&self, id: ResourceId) {
-        let memory = self.live.lock().remove(&id).filter(|it| it.size <= SPARE_BYTES);
-        let Some((link, memory)) = self.connection.opened().zip(memory) else { return };
-        let mut spares = self.spares.lock();
-        spares.push((link.last(), memory));
-        while spares.iter().map(|(_, it)| it.size).sum::<usize>() > SPARE_BYTES {
-            spares.remove(0);
+        let Some(memory) = self.live.lock().remove(&id) else { return };
+        if let Some(link) = self.connection.opened() {
+            self.spares.lock().keep(memory.size, (link.last(), memory));
         }
     }
 

@@ -8,6 +8,7 @@ use cl3::command_queue as queue;
 use cl3::error_codes::CL_OUT_OF_HOST_MEMORY;
 use cl3::types::{cl_command_queue, cl_event, cl_int, cl_mem};
 use gpuhost_plugin_api::backend::{Argument, Description, Reply, ResourceId, SharedMemory};
+use gpuhost_plugin_api::wire::Spares;
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result, Sampler};
 
 use super::codes;
@@ -73,7 +74,7 @@ pub struct OpenDevice {
     pub programs: BTreeMap<ResourceId, Program>,
     pub memory: BTreeMap<ResourceId, Memory>,
     /// Released buffers with their sizes, the oldest first.
-    pub spares: Vec<(usize, Handle)>,
+    pub spares: Spares<Handle>,
     pub pinned: BTreeMap<ResourceId, Pinned>,
     /// The events of each timed launch's parts.
     pub timers: BTreeMap<ResourceId, Vec<Handle>>,
@@ -120,7 +121,7 @@ impl OpenDevice {
             active: 0,
             programs: BTreeMap::new(),
             memory: BTreeMap::new(),
-            spares: Vec::new(),
+            spares: Spares::default(),
             pinned: BTreeMap::new(),
             timers: BTreeMap::new(),
             samplers: HashMap::new(),

@@ -13,10 +13,6 @@ use super::events::Label;
 use super::handle::Handle;
 use super::{codes, formats};
 
-/// How much released memory is kept for the next buffers of the same sizes. Bookings leave as much.
-const SPARE_BYTES: usize = 256 << 20;
-const MOST_SPARES: usize = 64;
-
 /// An area as OpenCL's origin and region.
 pub fn corner(area: Area) -> ([usize; 3], [usize; 3]) {
     ([area.x, area.y, 0], [area.width, area.height, 1])
@@ -24,11 +20,7 @@ pub fn corner(area: Area) -> ([usize; 3], [usize; 3]) {
 
 impl OpenDevice {
     pub fn create_buffer(&mut self, id: ResourceId, len: usize, zeroed: bool) -> Result<Reply> {
-        let spare = self
-            .spares
-            .iter()
-            .rposition(|(size, _)| *size == len)
-            .map(|it| self.spares.remove(it).1);
+        let spare = self.spares.take(len, |_| true);
         let reply = match spare {
             Some(spare) if !zeroed => {
                 self.memory.insert(id, spare.into());
@@ -85,28 +77,18 @@ impl OpenDevice {
         len: usize,
         allocate: impl Fn(&mut Self) -> Result<Reply>,
     ) -> Result<Reply> {
-        self.trim_spares(self.spare_bytes().saturating_sub(len));
-        allocate(self).or_else(|error| {
-            if std::mem::take(&mut self.spares).is_empty() { Err(error) } else { allocate(self) }
-        })
+        self.spares.free(len);
+        let outcome = allocate(self);
+        if outcome.is_err() && self.spares.bytes() > 0 {
+            self.spares.free(usize::MAX);
+            return allocate(self);
+        }
+        outcome
     }
 
     pub fn release_memory(&mut self, id: ResourceId) {
-        if let Some(Memory { handle, reusable_len: Some(len @ ..=SPARE_BYTES), .. }) =
-            self.memory.remove(&id)
-        {
-            self.spares.push((len, handle));
-            self.trim_spares(SPARE_BYTES);
-        }
-    }
-
-    fn spare_bytes(&self) -> usize {
-        self.spares.iter().map(|(len, _)| len).sum()
-    }
-
-    fn trim_spares(&mut self, bytes: usize) {
-        while self.spare_bytes() > bytes || self.spares.len() > MOST_SPARES {
-            self.spares.remove(0);
+        if let Some(Memory { handle, reusable_len: Some(len), .. }) = self.memory.remove(&id) {
+            self.spares.keep(len, handle);
         }
     }
 
@@ -142,7 +124,7 @@ impl OpenDevice {
         memory: ResourceId,
         len: usize,
     ) -> Result<Reply> {
-        self.trim_spares(self.spare_bytes().saturating_sub(len));
+        self.spares.free(len);
         let memory = &self.pinned.get(&memory).ok_or_else(|| unknown(memory))?.memory;
         // Intel's driver keeps a copy of memory of any other size.
         let made = self.buffer_over(memory, len.next_multiple_of(64).min(memory.size()));

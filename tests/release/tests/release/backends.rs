@@ -55,3 +55,20 @@ fn a_job_is_not_given_a_device_that_lacks_its_language() {
     assert_eq!(report["ran_on"][0], "software");
     assert_eq!(report["fell_back"], "Abacus does not take opencl-c");
 }
+
+#[test]
+fn beside_opencl_a_back_end_that_ranks_first_gets_only_the_work_in_its_language() {
+    Machine::inside(
+        || with_plugins(Machine::with_pocl(), &["abacus"]),
+        |machine| {
+            let host = adds_through_the_host("Abacus");
+            assert_eq!(host.devices()[0].info.name, "Abacus");
+            let build = |gpu: &gpuhost::Lease| gpu.build("kernel void nothing() {}").map(drop);
+            let done = host.run(Request::any(), build, || ()).unwrap();
+            assert!(!done.device.is_software() && done.fell_back.is_none(), "{done:?}");
+            assert_eq!(host.status().next_device, done.device);
+            let report = machine.gpuhost("mandelbrot --size 8x8 --json").exits(0).json();
+            assert_eq!(report["ran_on"][0], done.device.as_str());
+        },
+    );
+}
