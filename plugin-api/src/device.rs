@@ -151,32 +151,42 @@ pub struct DeviceInfo {
 pub struct Flaw {
     /// What is wrong, in lower case and without a full stop.
     pub message: String,
-    /// What the device has lost for it: `fp64` or an extension. `None` if any kernel may meet the
-    /// flaw, in which case [`run`](crate::Services::run) passes the device over.
+    /// The feature that the device may not use because of the flaw: `fp64` or an extension. `None`
+    /// if any kernel may meet the flaw, in which case [`run`](crate::Services::run) passes the
+    /// device over.
     pub feature: Option<String>,
 }
 
 impl Flaw {
-    /// A flaw that any kernel may meet or, with a `feature`, only one that uses that.
+    /// A flaw that affects only kernels that use `feature`, or any kernel if that is `None`.
     pub fn new(message: impl Into<String>, feature: Option<&str>) -> Self {
         Flaw { message: message.into(), feature: feature.map(Into::into) }
     }
 }
 
 impl DeviceInfo {
-    /// What to call it in front of people: its product's name, if that is known, and its own.
+    /// What to call it in front of people: its name, after its product's name if that is known.
     pub fn label(&self) -> String {
-        let with_product = |product| format!("{product} ({})", self.name);
-        self.product_name.as_ref().map_or_else(|| self.name.clone(), with_product)
+        match &self.product_name {
+            Some(product) => format!("{product} ({})", self.name),
+            None => self.name.clone(),
+        }
     }
 
-    /// Whether only the ordinal could tell the two apart. Figures such as memory vary between runs.
+    /// Whether only the ordinal could tell the two apart. Figures such as memory vary between runs,
+    /// so they are not compared.
+    ///
+    /// Two identical cards can be alike. To find one particular device, use
+    /// [`DeviceInfo::is_same_as`].
     pub fn is_like(&self, other: &DeviceInfo) -> bool {
-        (&self.platform, &self.name, &self.uuid, &self.pci_address)
-            == (&other.platform, &other.name, &other.uuid, &other.pci_address)
+        self.platform == other.platform
+            && self.name == other.name
+            && self.uuid == other.uuid
+            && self.pci_address == other.pci_address
     }
 
-    /// Whether the two describe one device of one driver.
+    /// Whether the two describe one device of one driver. Unlike [`DeviceInfo::is_like`], this
+    /// compares the ordinals too.
     pub fn is_same_as(&self, other: &DeviceInfo) -> bool {
         self.is_like(other) && self.ordinal == other.ordinal
     }

@@ -38,6 +38,7 @@ impl dyn Entry {
     }
 }
 
+/// Adapts a [`Plugin`] to the interfaces that its host calls.
 struct Exported<P>(Arc<P>);
 
 impl<P: Plugin> Entry for Exported<P> {
@@ -63,21 +64,28 @@ impl<P: Plugin> Entry for Exported<P> {
     }
 
     fn extension(&self, name: &str, revision: u32) -> Result<Option<Object>> {
-        Ok(if (name, revision) == (<dyn Jobs>::NAME, <dyn Jobs>::REVISION) {
-            Some(Object::new::<dyn Jobs>(&(Arc::new(Exported(self.0.clone())) as _)))
-        } else if (name, revision) == (<dyn Backend>::NAME, <dyn Backend>::REVISION) {
+        let object = if is_interface::<dyn Jobs>(name, revision) {
+            let jobs: Arc<dyn Jobs> = Arc::new(Exported(self.0.clone()));
+            Some(Object::new(&jobs))
+        } else if is_interface::<dyn Backend>(name, revision) {
             self.0.backend().as_ref().map(Object::new)
-        } else if (name, revision) == (<dyn Queues>::NAME, <dyn Queues>::REVISION) {
+        } else if is_interface::<dyn Queues>(name, revision) {
             self.0.queues().as_ref().map(Object::new)
         } else {
             None
-        })
+        };
+        Ok(object)
     }
+}
+
+fn is_interface<I: Interface + ?Sized>(name: &str, revision: u32) -> bool {
+    name == I::NAME && revision == I::REVISION
 }
 
 impl<P: Plugin> Jobs for Exported<P> {
     fn run(&self, host: &Services, call: &JobCall) -> Result<JobReport> {
-        // The host stops a plugin whose job panics, but not one that passes another's panic on.
+        // The host stops a plugin whose job panics. A `Panicked` error that the job returns comes
+        // from other code that it called, so the kind is changed to keep this plugin running.
         self.0.run_job(host, call).map_err(|error| match error.kind() {
             ErrorKind::Panicked => error.with_kind(ErrorKind::Plugin),
             _ => error,
@@ -88,16 +96,21 @@ impl<P: Plugin> Jobs for Exported<P> {
 /// What [`export_plugin!`](crate::export_plugin) exports for the plugin `P`.
 #[allow(unsafe_code)]
 pub const fn root_header<P: Plugin>() -> RootHeader {
+    /// Makes an instance of the plugin, whose events go to `log`.
     extern "C" fn create<P: Plugin>(log: Object) -> Raw<'static> {
         IS_IN_PLUGIN.store(true, Relaxed);
         Raw::from_result(contain(|| {
             logging::forward_to(log.cast()?);
-            (Arc::new(Exported(Arc::new(P::default()))) as Arc<dyn Entry>).to_raw()
+            let entry: Arc<dyn Entry> = Arc::new(Exported(Arc::new(P::default())));
+            entry.to_raw()
         }))
     }
+
+    /// Makes the root module when the host first asks for it.
     extern "C" fn root<P: Plugin>() -> RootModuleResult {
         __call_root_module_loader(|| Root { create: create::<P> }.leak_into_prefix())
     }
+
     // SAFETY: `root` returns a `RootRef`, the type that the header declares.
     unsafe { RootHeader::from_constructor::<RootRef>(root::<P>, CheckTypeLayout::Yes) }
 }

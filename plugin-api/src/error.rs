@@ -61,10 +61,22 @@ pub enum ErrorKind {
 }
 
 /// A failure. It displays as its message; the alternate form, `{:#}`, adds the advice.
+///
+/// Branch on its [`kind`](Error::kind), which is stable. The message and the advice are for people.
+///
+/// ```
+/// # use gpuhost_plugin_api::{Error, ErrorKind};
+/// let error = Error::invalid("the radius is negative").with_advice("Give 0 or more.");
+///
+/// assert_eq!(error.kind(), ErrorKind::Invalid);
+/// assert_eq!(format!("{error}"), "the radius is negative");
+/// assert_eq!(format!("{error:#}"), "the radius is negative\nGive 0 or more.");
+/// ```
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Error(Box<Parts>);
 
+/// The contents of an [`Error`]. They are boxed to keep every `Result` small.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Parts {
@@ -73,21 +85,32 @@ struct Parts {
     advice: Option<String>,
     log: Option<String>,
     remedy: Option<Remedy>,
-    /// The parts of the message. Empty if it is one text with no key.
+    /// The parts of the message. Empty if the message is one text with no key.
     phrases: Vec<Phrase>,
+    /// The error given to [`Error::other`]. It does not cross to another library.
     #[serde(skip)]
-    own: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    wrapped: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 crate::__record!("record"; Error);
 
 impl Error {
     /// An error whose message says what happened, in lower case and without a full stop.
+    ///
+    /// If an application should be able to translate the message, use [`Error::phrased`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Error, ErrorKind};
+    /// // Returned from a device's closure, this kind makes `run` try the next device.
+    /// let error = Error::new(ErrorKind::Unsupported, "this filter needs 48 KiB of local memory");
+    /// ```
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Error(Box::new(Parts { kind, message: message.into(), ..Parts::default() }))
     }
 
     /// An error that an end user may see, and so has a [`phrase!`](crate::phrase!) as its message.
+    ///
+    /// For a message that needs no translation, use [`Error::new`].
     pub fn phrased(kind: ErrorKind, phrase: Phrase) -> Self {
         let mut error = Self::new(kind, &phrase.text);
         error.0.phrases.push(phrase);
@@ -105,7 +128,7 @@ impl Error {
         Self::phrased(ErrorKind::Io, crate::phrase!("io", "cannot {detail}", detail))
     }
 
-    /// The error for a handle that a forked child has of its parent's.
+    /// The error for a handle that a forked child has inherited from its parent.
     #[doc(hidden)]
     pub fn inherited(handle: &str) -> Self {
         Self::invalid(format!("this process was forked, and the {handle} belongs to its parent"))
@@ -113,44 +136,63 @@ impl Error {
     }
 
     /// Wraps an error of the caller's own. [`Error::downcast_ref`] gets it back.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::Error;
+    /// # use std::num::ParseIntError;
+    /// let error = "wide".parse::<u32>().map_err(Error::other).unwrap_err();
+    /// assert!(error.downcast_ref::<ParseIntError>().is_some());
+    /// ```
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         let error = error.into();
-        let mut wrapped = Self::new(ErrorKind::Other, error.to_string());
-        wrapped.0.own = Some(error.into());
-        wrapped
+        let mut wrapper = Self::new(ErrorKind::Other, error.to_string());
+        wrapper.0.wrapped = Some(error.into());
+        wrapper
     }
 
-    /// Adds what to do about it, in whole sentences.
+    /// Sets what to do about it, in whole sentences. This replaces any earlier advice and actions.
+    ///
+    /// If an application should be able to translate the advice, use [`Error::advised`].
     #[must_use]
     pub fn with_advice(mut self, advice: impl Into<String>) -> Self {
-        (self.0.advice, self.0.remedy) = (Some(advice.into()), None);
+        self.0.advice = Some(advice.into());
+        self.0.remedy = None;
         self
     }
 
-    /// As [`Error::with_advice`], for advice that an end user may see.
+    /// As [`Error::with_advice`], for advice that an end user may see. Each sentence is a
+    /// [`Phrase`], so that an application can translate it.
     #[must_use]
     pub fn advised(mut self, sentences: impl IntoIterator<Item = Phrase>) -> Self {
         let phrases: Vec<_> = sentences.into_iter().collect();
-        let text = phrases.iter().map(|phrase| &*phrase.text).collect::<Vec<_>>().join(" ");
+        let texts: Vec<_> = phrases.iter().map(|phrase| phrase.text.as_str()).collect();
+        let text = texts.join(" ");
+
+        // The advice is the same text as the remedy's, until an action adds its command.
         self.0.advice = Some(text.clone());
         self.0.remedy = Some(Remedy { text, actions: Vec::new(), phrases });
         self
     }
 
-    /// Adds a step that gpuhost can take, after any advice. The advice gains its command.
+    /// Adds a step that gpuhost can take. A sentence with the step's command is appended to the
+    /// advice, so set any other advice first.
     #[must_use]
     pub fn with_action(mut self, action: impl Into<Action>) -> Self {
-        let (action, mut remedy) = (action.into(), self.remedy());
+        let action: Action = action.into();
         let advice = format!("{} {}", self.advice().unwrap_or_default(), action.sentence());
+        let mut remedy = self.remedy();
         remedy.actions.push(action);
-        (self.0.advice, self.0.remedy) = (Some(advice.trim().into()), Some(remedy));
+
+        self.0.advice = Some(advice.trim().into());
+        self.0.remedy = Some(remedy);
         self
     }
 
-    /// Gives it the advice and the actions of another.
+    /// Replaces its advice and its actions with those of another error.
     #[must_use]
     pub fn with_advice_of(mut self, other: &Error) -> Self {
-        (self.0.advice, self.0.remedy) = (other.0.advice.clone(), other.0.remedy.clone());
+        self.0.advice = other.0.advice.clone();
+        self.0.remedy = other.0.remedy.clone();
         self
     }
 
@@ -162,21 +204,35 @@ impl Error {
     }
 
     /// Puts "`subject`: " before the message.
+    ///
+    /// Use it for a subject that needs no translation, such as a name. For one that does, use
+    /// [`Error::after`]. To add text at the end, use [`Error::because`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::Error;
+    /// let error = Error::invalid("it has no pixels").about("holiday.png");
+    /// assert_eq!(error.message(), "holiday.png: it has no pixels");
+    /// ```
     #[must_use]
     pub fn about(self, subject: impl fmt::Display) -> Self {
         self.after(Phrase::verbatim(&subject.to_string()))
     }
 
-    /// As [`Error::about`], for words that an end user may see.
+    /// As [`Error::about`], for words that an end user may see. The subject is a [`Phrase`], so
+    /// that an application can translate it.
     #[must_use]
     pub fn after(mut self, subject: Phrase) -> Self {
-        let rest = self.phrases();
+        let mut phrases = self.phrases();
         self.0.message = format!("{}: {}", subject.text, self.0.message);
-        self.0.phrases = [subject].into_iter().chain(rest).collect();
+        phrases.insert(0, subject);
+        self.0.phrases = phrases;
         self
     }
 
     /// Puts ": " and the message of `cause` after its own.
+    ///
+    /// The kind and the advice of `cause` are not taken over. To keep those, call [`Error::about`]
+    /// on the cause instead.
     #[must_use]
     pub fn because(mut self, cause: &Error) -> Self {
         self.0.phrases = [self.phrases(), cause.phrases()].concat();
@@ -184,7 +240,7 @@ impl Error {
         self
     }
 
-    /// Has the commands in its advice act on the settings of this application.
+    /// Rewrites the commands in its advice so that they act on the settings of this application.
     #[doc(hidden)]
     #[must_use]
     pub fn in_application(mut self, application: &str) -> Self {
@@ -198,6 +254,17 @@ impl Error {
     }
 
     /// What sort of failure it is.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Context, ErrorKind, Result};
+    /// # fn example(gpu: &Context, len: usize) -> Result<()> {
+    /// let tile = match gpu.buffer::<f32>(len) {
+    ///     Err(error) if error.kind() == ErrorKind::OutOfMemory => gpu.buffer(len / 2)?,
+    ///     result => result?,
+    /// };
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -207,21 +274,24 @@ impl Error {
         &self.0.message
     }
 
-    /// The parts of its message, to translate. A colon and a space go between two.
+    /// The parts of its message, to translate. Join them with a colon and a space.
     pub fn phrases(&self) -> Vec<Phrase> {
         Phrase::or_verbatim(&self.0.phrases, &self.0.message)
     }
 
-    /// What to do about it.
+    /// What to do about it, as text for a terminal or a log.
+    ///
+    /// A user interface that offers buttons or translations uses [`Error::remedy`] instead.
     pub fn advice(&self) -> Option<&str> {
         self.0.advice.as_deref()
     }
 
-    /// Its advice as data.
+    /// Its advice as data, for a user interface. For plain text, use [`Error::advice`].
     pub fn remedy(&self) -> Remedy {
-        let of_advice =
-            || Remedy { text: self.advice().unwrap_or_default().into(), ..Remedy::default() };
-        let mut remedy = self.0.remedy.clone().unwrap_or_else(of_advice);
+        let mut remedy = match &self.0.remedy {
+            Some(remedy) => remedy.clone(),
+            None => Remedy { text: self.advice().unwrap_or_default().into(), ..Remedy::default() },
+        };
         remedy.phrases = Phrase::or_verbatim(&remedy.phrases, &remedy.text);
         remedy
     }
@@ -233,7 +303,7 @@ impl Error {
 
     /// The error given to [`Error::other`], unless it has crossed from another library.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
-        self.0.own.as_deref()?.downcast_ref()
+        self.0.wrapped.as_deref()?.downcast_ref()
     }
 }
 
@@ -243,14 +313,17 @@ impl fmt::Display for Error {
         if let Some(log) = self.log() {
             write!(f, "\n{}", log.trim_end())?;
         }
-        match self.advice() {
-            Some(advice) if f.alternate() => write!(f, "\n{advice}"),
-            _ => Ok(()),
+        if f.alternate()
+            && let Some(advice) = self.advice()
+        {
+            write!(f, "\n{advice}")?;
         }
+        Ok(())
     }
 }
 
-/// Readable, since this is what `main` and `unwrap` print.
+/// `main` and `unwrap` print this form, so it is written for people: the kind, the message and the
+/// advice.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}: {self:#}", self.kind())
@@ -259,8 +332,9 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// Two errors are equal when they have the same kind and the same message.
 impl PartialEq for Error {
     fn eq(&self, other: &Self) -> bool {
-        (self.kind(), self.message()) == (other.kind(), other.message())
+        self.kind() == other.kind() && self.message() == other.message()
     }
 }

@@ -1,12 +1,13 @@
-//! The way of a job or a stream from device to device, and last to software.
+//! How a job or a stream moves from device to device, and last to software.
 //!
-//! A device that has failed is never tried again, so the way always ends. The first reason is the one
-//! that the caller gets, since it says why the work did not run where it should have.
+//! A device that has failed is never tried again, so the search always ends. Only the first reason
+//! for a fallback is kept, because that one says why the work did not run where it should have.
 
 use crate::{DeviceId, Error, ErrorKind, Lease, Request, Result, Services};
 
+/// Which devices one job or stream has left behind, and why.
 pub(crate) struct Fallback {
-    /// It passes over the devices that have failed.
+    /// The caller's request, which also rules out the devices that have failed.
     pub request: Request,
     /// Why the work is not where it would be on a healthy, idle machine.
     pub reason: Option<Error>,
@@ -21,57 +22,64 @@ impl Fallback {
 
     /// Leaves out the devices from which the work is barred.
     pub fn avoid_bars(&mut self, host: &Services) -> Result<()> {
-        let bar = host.avoid_bars(&mut self.request)?;
-        self.note(bar);
+        if let Some(reason) = host.avoid_bars(&mut self.request)? {
+            self.keep_first_reason(reason);
+        }
         Ok(())
     }
 
-    /// Takes the error of a request that got no device. `Ok` means that software is next.
-    pub fn after_refusal(&mut self, error: Error) -> Result<()> {
-        let is_the_callers = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Cancelled);
-        if is_the_callers || self.request.exact_device().is_some() {
+    /// Decides what follows when the request got no device. `Ok` means that software is next, and
+    /// `Err` is the error to return to the caller.
+    pub fn handle_refusal(&mut self, error: Error) -> Result<()> {
+        let is_caused_by_caller = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Cancelled);
+        if is_caused_by_caller || self.request.exact_device().is_some() {
             return Err(error);
         }
-        self.note(Some(error));
+        self.keep_first_reason(error);
         Ok(())
     }
 
-    /// Takes the error of the work on a device. `Ok` means that the next device is to be tried.
-    pub fn after_failure(&mut self, device: &DeviceId, error: Error) -> Result<()> {
-        if !is_the_devices(&error) {
+    /// Decides what follows when the work failed on a device. `Ok` means that the next device is to
+    /// be tried, and `Err` is the error to return to the caller.
+    pub fn handle_failure(&mut self, device: &DeviceId, error: Error) -> Result<()> {
+        if !is_device_failure(&error) {
             return Err(error);
         }
         self.pass_over(device, error)
     }
 
-    /// Leaves a device, unless the request allows no other.
+    /// Rules out a device because of `error`. Returns the error if the request allows no other
+    /// device.
     pub fn pass_over(&mut self, device: &DeviceId, error: Error) -> Result<()> {
         if self.request.exact_device().is_some() {
             return Err(error);
         }
         tracing::info!(target: "gpuhost", %device, "passing over a device: {error}");
-        self.note(Some(error.clone()));
+        self.keep_first_reason(error.clone());
         self.request.needs.except.push(device.clone());
         self.passed_over.push((device.clone(), error));
         Ok(())
     }
 
-    /// Notes it if the lease is not on the device that the user chose.
+    /// If the lease is not on the device that the user chose, keeps the reason for that.
     pub fn note_detour(&mut self, lease: &Lease) {
         if self.reason.is_none() {
             self.reason = lease.detour();
         }
     }
 
-    fn note(&mut self, reason: Option<Error>) {
+    fn keep_first_reason(&mut self, reason: Error) {
         if self.reason.is_none() {
-            self.reason = reason;
+            self.reason = Some(reason);
         }
     }
 }
 
-/// Plugins have this list compiled in, so a new fault of a device must take one of these kinds.
-pub(crate) fn is_the_devices(error: &Error) -> bool {
+/// Whether the device is to blame for `error`, so that another device might succeed.
+///
+/// Released plugins have this list compiled in. So a new way for a device to fail must use one of
+/// these kinds.
+pub(crate) fn is_device_failure(error: &Error) -> bool {
     use ErrorKind::*;
     matches!(
         error.kind(),

@@ -21,7 +21,7 @@ crate::interface! {
 
 crate::interface! {
     name = "gpuhost.job-observer", revision = 1;
-    /// Whoever waits for a job. Any thread, while the job runs.
+    /// The caller that waits for a job. Any thread, while the job runs.
     pub trait JobObserver {
         /// See [`JobCall::progress`].
         fn progress(&self, done: u64, total: u64) -> Result<()>;
@@ -69,14 +69,19 @@ impl JobCall {
         &self.input.name
     }
 
-    /// An argument's text, if it was given or has a default.
+    /// An argument's text, if it was given or has a default. For an argument that is required, or
+    /// that is not text, use [`JobCall::argument`].
     pub fn text(&self, name: &str) -> Option<&str> {
         self.input.arguments.get(name).map(String::as_str)
     }
 
     /// An argument, parsed. The error names the argument, its text and the cause.
+    ///
+    /// A missing argument is an error too. For an optional one, use [`JobCall::text`].
     pub fn argument<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
-        let text = self.text(name).ok_or_else(|| Error::invalid(format!("--{name} is needed")))?;
+        let Some(text) = self.text(name) else {
+            return Err(Error::invalid(format!("--{name} is needed")));
+        };
         text.trim().parse().map_err(|cause| Error::invalid(format!("--{name} {text}: {cause}")))
     }
 

@@ -3,8 +3,8 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::compute::Resource;
-use crate::task::{Receipts, work};
+use crate::compute::{ON_GENERAL_THREAD, Resource, WITH_EARLIER_COMMANDS};
+use crate::task::{Promise, Receipts, work};
 use crate::{Context, Error, Result, Task};
 
 crate::interface! {
@@ -18,11 +18,28 @@ crate::interface! {
 
 /// The right to use a device: the semaphore's permit and the device's [`Context`], as one value.
 ///
-/// Its commands' errors, its cancellations and its timeout are its own, also where it shares a
-/// context. Dropping it waits for its own queued work. It can be sent to another thread.
+/// A lease dereferences to its context, so it has all the methods that build, allocate and wait.
+/// Several leases can share a context, but each has its own errors, cancellations and timeout.
+/// Dropping a lease waits for its own queued work. It can be sent to another thread.
+///
+/// ```
+/// # use gpuhost_plugin_api::{Lease, Request, Result, Services};
+/// # fn example(host: &Services) -> Result<()> {
+/// let gpu: Lease = host.lease(Request::any())?;
+/// println!("running on {}", gpu.device().name);
+///
+/// let values = gpu.upload(&[1u32, 2, 3])?;
+/// assert_eq!(values.download()?, [1, 2, 3]);
+///
+/// // Drop the lease as soon as the work is done, since other requests may be waiting for it.
+/// drop(gpu);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Lease {
-    /// Before the permit, so that the host can tell whether anyone else still uses the context.
+    /// Field order matters: the context must be dropped before the permit, so that the host can
+    /// tell whether anyone else still uses the context.
     context: Context,
     permit: Arc<dyn LeaseApi>,
 }
@@ -36,41 +53,94 @@ crate::__crosses_as!(
 impl Lease {
     #[doc(hidden)]
     pub fn new(permit: Arc<dyn LeaseApi>, context: Context) -> Self {
-        context.note_that_it_gives_work();
+        context.mark_as_submitter();
         Lease { permit, context }
     }
 
     /// The device's context. A clone keeps programs and buffers on the device between leases.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Request, Result, Services};
+    /// # fn example(host: &Services) -> Result<()> {
+    /// let gpu = host.lease(Request::any())?;
+    /// let context = gpu.context().clone();
+    /// drop(gpu);
+    ///
+    /// // Later, ask for the same context again.
+    /// let gpu = host.lease(Request::any().prefer(&context))?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn context(&self) -> &Context {
         &self.context
     }
 
-    /// Drops the lease without waiting. The task ends when the queued work has, with its error.
+    /// Drops the lease without waiting. The task ends when the queued work has ended, and returns
+    /// that work's error if there is one.
+    ///
+    /// Use it in async code, where a plain drop would block the executor's thread.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Buffer, Lease, Result};
+    /// # async fn example(gpu: Lease, values: &Buffer<f32>) -> Result<()> {
+    /// values.fill(.., 0.0)?;
+    /// gpu.release_async().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn release_async(self) -> Task<()> {
         let context = self.context.clone();
         Task::start(|promise| {
-            let latest = context.tasks().latest()?;
-            let (own, failing) = (context.clone(), promise.clone());
-            let release = work(move || {
-                promise.complete_with(move |receipts| self.first_error(latest, receipts));
-            });
-            let finished = move || failing.fail_unless(own.tasks().in_background(false, release));
-            context.tasks().when_finished(latest, true, work(finished))
+            let last_ticket = context.tasks().latest()?;
+            let on_finished = self.release_in_background(last_ticket, promise);
+            context.tasks().when_finished(last_ticket, WITH_EARLIER_COMMANDS, work(on_finished))
         })
     }
 
-    /// As [`Context::finish`], but the error counts as returned only once its receipt is signed.
-    pub(crate) fn finish_unsigned(&self, receipts: &mut Receipts) -> Result<()> {
-        self.first_error(self.tasks().latest()?, receipts)
+    /// Returns a callback that has a background thread drop the lease and then complete `promise`
+    /// with the first error of the commands up to `last_ticket`.
+    ///
+    /// The callback cannot drop the lease itself: it must be quick, and that drop can block.
+    fn release_in_background(
+        self,
+        last_ticket: u64,
+        promise: Promise<()>,
+    ) -> impl FnOnce() + Send + 'static {
+        let context = self.context.clone();
+        let release_promise = promise.clone();
+        let release = work(move || {
+            release_promise.complete_with(move |receipts| self.first_error(last_ticket, receipts));
+        });
+
+        move || {
+            let started = context.tasks().in_background(ON_GENERAL_THREAD, release);
+            promise.fail_on_error(started);
+        }
     }
 
-    fn first_error(&self, up_to: u64, receipts: &mut Receipts) -> Result<()> {
-        let Some((error, receipt)) = self.tasks().outcome(up_to, true)? else { return Ok(()) };
-        receipts.extend(receipt);
-        Err(error)
+    /// As [`Context::finish`], and adds the error's receipt to `receipts`. The error counts as
+    /// returned to a caller only once that receipt is signed.
+    pub(crate) fn finish_collecting_receipts(&self, receipts: &mut Receipts) -> Result<()> {
+        let last_ticket = self.tasks().latest()?;
+        self.first_error(last_ticket, receipts)
+    }
+
+    /// Waits for the commands up to `last_ticket`. Returns this lease's first error among them, and
+    /// adds that error's receipt to `receipts`.
+    fn first_error(&self, last_ticket: u64, receipts: &mut Receipts) -> Result<()> {
+        match self.tasks().outcome(last_ticket, WITH_EARLIER_COMMANDS)? {
+            None => Ok(()),
+            Some((error, receipt)) => {
+                receipts.extend(receipt);
+                Err(error)
+            }
+        }
     }
 
     /// Why this is not the device that the user chose, if it is not.
+    ///
+    /// After `run`, read [`Done::fell_back`](crate::Done::fell_back) instead. It also covers
+    /// devices that were tried and failed.
     pub fn detour(&self) -> Option<Error> {
         self.permit.detour().ok().flatten()
     }
@@ -91,6 +161,9 @@ impl std::fmt::Debug for Lease {
 }
 
 /// A share of a [registered resource](crate::Services::register_resource), given back on drop.
+///
+/// [`Services::take`](crate::Services::take) returns one. The right to use a device is a [`Lease`]
+/// instead.
 pub struct Permit(#[expect(dead_code, reason = "held for its drop")] pub(crate) Arc<dyn Resource>);
 
 opaque_debug!(Permit);

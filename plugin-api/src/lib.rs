@@ -4,6 +4,39 @@
 //! host through [`Services`], and a device through a [`Lease`]. A plugin that drives devices also
 //! implements [`backend::Backend`]. Applications add kinds of their own with [`interface!`].
 //!
+//! # Running a kernel
+//!
+//! 1. Describe the device that you need with a [`Request`].
+//! 2. Pass the request to [`Services::run`], with one closure for a device and one for software.
+//!    The first closure gets a [`Lease`], which dereferences to the device's [`Context`].
+//! 3. Build a [`Program`], and take a [`Kernel`] from it.
+//! 4. Put the data into a [`Buffer`].
+//! 5. Launch the kernel, and download the result.
+//!
+//! ```
+//! # use gpuhost_plugin_api::{Request, Result, Services};
+//! # fn example(host: &Services) -> Result<()> {
+//! const DOUBLE: &str = "kernel void twice(global float *x) { x[get_global_id(0)] *= 2; }";
+//! let input = [1.0f32, 2.0, 3.0];
+//!
+//! let done = host.run(
+//!     Request::any(),
+//!     |gpu| {
+//!         let kernel = gpu.build(DOUBLE)?.kernel("twice")?;
+//!         let values = gpu.upload(&input)?;
+//!         kernel.launch(values.len(), (&values,))?;
+//!         values.download()
+//!     },
+//!     || input.iter().map(|value| value * 2.0).collect(),
+//! )?;
+//! assert_eq!(done.value, [2.0, 4.0, 6.0]);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! In this crate's examples, `host` is a [`Services`], and `gpu` is a [`Lease`] or its [`Context`].
+//! A plugin is given its `Services`. An application's `Host` dereferences to one.
+//!
 //! # The ABI
 //!
 //! A library exports one `abi_stable` root module, whose one function returns an *object*: a
@@ -17,7 +50,7 @@
 //! - Device [commands](backend::Command) cross in the postcard format. Variants are only appended.
 //! - A panic never crosses: it becomes an [`Error`].
 
-/// `Debug` for handles that have nothing to show.
+/// Implements `Debug` for a handle that has nothing to show but its type's name.
 macro_rules! opaque_debug {
     ($type:ident) => {
         impl std::fmt::Debug for $type {
@@ -30,6 +63,7 @@ macro_rules! opaque_debug {
 
 mod abi;
 pub mod backend;
+mod cancel;
 mod checked;
 mod compute;
 mod device;
@@ -52,6 +86,7 @@ mod stream;
 mod task;
 
 pub use bytemuck::{self, Pod, Zeroable};
+pub use cancel::Cancel;
 pub use checked::{Checked, Checker, Tolerance};
 pub use compute::{
     Addressing, Area, Buffer, Bytes, ChannelType, Channels, Context, Element, Filtering, Format,
@@ -67,7 +102,7 @@ pub use manifest::{Dependency, Field, FieldKind, Job, Manifest, Sample};
 pub use phrase::Phrase;
 pub use plugin::Plugin;
 pub use remedy::{Action, ActionKind, Remedy};
-pub use request::{Cancel, Priority, Request, Wait};
+pub use request::{Priority, Request, Wait};
 pub use run::Done;
 pub use services::{Published, Scope, Services};
 pub use stream::Stream;

@@ -44,21 +44,32 @@ pub(crate) fn forward_to(sink: Arc<dyn LogSink>) {
     }
 }
 
+/// The plugin's subscriber. It passes events on to the host, and ignores spans.
 struct Forwarder(Arc<dyn LogSink>);
 
-fn rank(level: &Level) -> u8 {
-    let levels = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG, Level::TRACE];
-    levels.iter().filter(|&other| other <= level).count() as u8
+/// The level as [`LogRecord::level`] numbers it.
+fn level_number(level: &Level) -> u8 {
+    match *level {
+        Level::ERROR => 1,
+        Level::WARN => 2,
+        Level::INFO => 3,
+        Level::DEBUG => 4,
+        Level::TRACE => 5,
+    }
 }
 
 impl Subscriber for Forwarder {
-    // The host's filter can change, and this copy of `tracing` would not hear of it.
+    // The host's filter can change, and this copy of `tracing` would not hear of it. So no answer
+    // is cached, and the host is asked about every event.
     fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
         Interest::sometimes()
     }
 
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && self.0.enabled(rank(metadata.level()), metadata.target()) == Ok(true)
+        if !metadata.is_event() {
+            return false;
+        }
+        self.0.enabled(level_number(metadata.level()), metadata.target()) == Ok(true)
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -67,10 +78,17 @@ impl Subscriber for Forwarder {
             "message" => parts.insert(0, format!("{value:?}")),
             name => parts.push(format!("{name}={value:?}")),
         });
-        let (level, target) = (rank(event.metadata().level()), event.metadata().target().into());
-        let _ = self.0.log(&LogRecord { level, target, text: parts.join(" ") });
+
+        let metadata = event.metadata();
+        let record = LogRecord {
+            level: level_number(metadata.level()),
+            target: metadata.target().into(),
+            text: parts.join(" "),
+        };
+        let _ = self.0.log(&record);
     }
 
+    // Spans are never enabled, so the remaining methods have nothing to do.
     fn new_span(&self, _: &Attributes<'_>) -> Id {
         Id::from_u64(1)
     }

@@ -103,18 +103,15 @@ impl Job {
     /// Adds a sample run.
     #[must_use]
     pub fn sample(mut self, label: &str, arguments: &[(&str, &str)]) -> Self {
-        let arguments = arguments.iter().map(|&(name, value)| (name.into(), value.into()));
-        let (label, arguments) = (label.into(), arguments.collect());
-        self.samples.push(Sample { label, arguments, needs_fp64: false });
+        self.samples.push(Sample::new(label, arguments));
         self
     }
 
     /// Adds a sample run that only a device with double precision can make.
     #[must_use]
-    pub fn fp64_sample(self, label: &str, arguments: &[(&str, &str)]) -> Self {
-        let mut job = self.sample(label, arguments);
-        job.samples.last_mut().into_iter().for_each(|sample| sample.needs_fp64 = true);
-        job
+    pub fn fp64_sample(mut self, label: &str, arguments: &[(&str, &str)]) -> Self {
+        self.samples.push(Sample { needs_fp64: true, ..Sample::new(label, arguments) });
+        self
     }
 }
 
@@ -123,12 +120,19 @@ impl Job {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Sample {
-    /// What people see it as.
+    /// The name that people see.
     pub label: String,
     /// The arguments that differ from their defaults.
     pub arguments: BTreeMap<String, String>,
     /// Whether a device needs double precision for it.
     pub needs_fp64: bool,
+}
+
+impl Sample {
+    fn new(label: &str, arguments: &[(&str, &str)]) -> Self {
+        let arguments = arguments.iter().map(|&(name, value)| (name.into(), value.into()));
+        Sample { label: label.into(), arguments: arguments.collect(), needs_fp64: false }
+    }
 }
 
 /// An argument of a job, or a setting of a plugin. Values reach the plugin as text.
@@ -150,7 +154,8 @@ pub struct Field {
     pub short: Option<char>,
     /// The only values allowed, if there are any.
     pub choices: Vec<String>,
-    /// Whether it names a [platform](crate::DeviceInfo::platform), so that a page offers those seen.
+    /// Whether its value names a [platform](crate::DeviceInfo::platform). A settings page then
+    /// offers the platforms that it has seen.
     pub names_platform: bool,
 }
 

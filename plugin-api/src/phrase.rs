@@ -9,15 +9,16 @@ const VERBATIM: &str = "verbatim";
 
 /// One part of what a person is told: a stable key, the values that go into it, and its English.
 ///
-/// Show your own translation of a key that you know, and `text` for any other. The keys are listed in
-/// the manual. A key keeps its meaning and its values in every later release.
+/// Show your own translation of a key that you know, and `text` for any other. The keys are listed
+/// in the manual. A key keeps its meaning and its values in every later release.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Phrase {
     /// Such as `driver.hung`, or `verbatim` for a text to show as it is.
     pub key: String,
-    /// By their names. One called `detail` is technical English, which a translation may leave out.
+    /// The values that go into it, by name. A value called `detail` is technical English, which a
+    /// translation may leave out.
     pub values: BTreeMap<String, String>,
     /// The phrase in English, with its values.
     pub text: String,
@@ -30,7 +31,8 @@ impl Phrase {
         Phrase { key: key.into(), values, text }
     }
 
-    /// `phrases`, unless there are none: then `text` as it is.
+    /// Returns a copy of `phrases`. If there are none, `text` is the only phrase, unless it is
+    /// empty too.
     pub(crate) fn or_verbatim(phrases: &[Phrase], text: &str) -> Vec<Phrase> {
         if phrases.is_empty() && !text.is_empty() {
             return vec![Phrase::verbatim(text)];
@@ -38,16 +40,18 @@ impl Phrase {
         phrases.to_vec()
     }
 
+    /// A phrase that is shown as it is, in every language.
     pub(crate) fn verbatim(text: &str) -> Self {
         Phrase::new(VERBATIM, text.into(), [])
     }
 }
 
-/// Makes a [`Phrase`] of a key, an English template, and a value for each name in that.
+/// Makes a [`Phrase`] of a key, an English template, and a value for each name in the template.
 ///
 /// ```
+/// # use gpuhost_plugin_api::phrase;
 /// let folder = "/var/cache/acme";
-/// let phrase = gpuhost_plugin_api::phrase!("acme.full", "{folder} is {part}% full", folder, part = 98);
+/// let phrase = phrase!("acme.full", "{folder} is {part}% full", folder, part = 98);
 /// assert_eq!(phrase.text, "/var/cache/acme is 98% full");
 /// assert_eq!(phrase.values["part"], "98");
 /// ```
@@ -57,7 +61,7 @@ macro_rules! phrase {
     (@value $name:ident $value:expr) => { $value };
     ($key:literal, $template:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {{
         $(let $name = $crate::phrase!(@value $name $($value)?).to_string();)*
-        // Through `concat!`, a template cannot take a variable that is not among the values.
+        // `concat!` keeps `format!` from capturing a variable that is not among the values.
         let text = ::std::format!(::std::concat!($template) $(, $name = $name)*);
         $crate::Phrase::new($key, text, [$((::std::stringify!($name), $name)),*])
     }};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::{Lease, Request};
 
-/// A lease, or none for software, and a stopwatch if the host's timings decided.
+/// Where work is to run. The lease is `None` for software. The stopwatch is there if the host's
+/// timings made the choice.
 pub type Placed = (Option<Lease>, Option<Arc<dyn Stopwatch>>);
 
 crate::interface! {
@@ -20,7 +21,7 @@ crate::interface! {
     name = "gpuhost.stopwatch", revision = 1;
     /// Times one job. If it is dropped without a stop, nothing is learned. Any thread.
     pub trait Stopwatch {
-        /// Records the job as done where it was placed, and says why it was placed there.
+        /// Records the job as done where it was placed, and returns why it was placed there.
         fn stop(&self) -> Result<String>;
     }
 }

@@ -8,6 +8,26 @@ use crate::{Error, ErrorKind, JobCall, JobReport, Manifest, Result, Services};
 /// A plugin. Each host, and each worker, makes an instance of its own with `Default`.
 ///
 /// Any method may be called on any thread. A panic in one becomes an error.
+///
+/// ```
+/// use gpuhost_plugin_api::{Job, JobCall, JobReport, Manifest, Plugin, Result, Services};
+///
+/// #[derive(Default)]
+/// struct Hello;
+///
+/// impl Plugin for Hello {
+///     fn manifest(&self) -> Manifest {
+///         Manifest::new("hello", "1.0.0").job(Job::new("greet", "Says hello"))
+///     }
+///
+///     fn run_job(&self, _host: &Services, _call: &JobCall) -> Result<JobReport> {
+///         Ok(JobReport::new("hello"))
+///     }
+/// }
+///
+/// gpuhost_plugin_api::export_plugin!(Hello);
+/// # fn main() {}
+/// ```
 pub trait Plugin: Default + Send + Sync + 'static {
     /// Describes the plugin. Called first, in a worker if the file is new to the host.
     fn manifest(&self) -> Manifest;
@@ -55,7 +75,8 @@ pub trait Plugin: Default + Send + Sync + 'static {
 
 /// Exports a [`Plugin`] from a `cdylib`. Call it once in a library.
 ///
-/// It contains the plugin's panics and sends its `tracing` events to the host's subscriber.
+/// It turns the plugin's panics into errors, and sends its `tracing` events to the host's
+/// subscriber. [`Plugin`] has an example.
 #[macro_export]
 macro_rules! export_plugin {
     ($plugin:ty) => {

@@ -11,7 +11,7 @@ pub struct Remedy {
     pub text: String,
     /// What gpuhost can do itself, when asked to.
     pub actions: Vec<Action>,
-    /// The sentences of `text`, to translate. A space goes between two.
+    /// The sentences of `text`, to translate. Join them with a space.
     pub phrases: Vec<crate::Phrase>,
 }
 
@@ -106,21 +106,27 @@ impl Action {
 
 /// Puts `--app` into each of gpuhost's commands in `advice`, so that it works as pasted.
 pub fn advice_in_application(advice: &str, application: &str) -> String {
-    if application == "gpuhost" || advice.contains("`gpuhost --app") {
+    let is_default_application = application == "gpuhost";
+    let already_names_one = advice.contains("`gpuhost --app");
+    if is_default_application || already_names_one {
         return advice.into();
     }
-    // A name that starts with a hyphen would be taken for a flag.
-    let joint = if application.starts_with('-') { '=' } else { ' ' };
-    advice.replace("`gpuhost ", &format!("`gpuhost --app{joint}{} ", shell_word(application)))
+
+    // After a space, a name that starts with a hyphen would be taken for a flag.
+    let separator = if application.starts_with('-') { '=' } else { ' ' };
+    let command = format!("`gpuhost --app{separator}{} ", shell_word(application));
+    advice.replace("`gpuhost ", &command)
 }
 
-/// `text` as one word of a command. A driver is named after its file, which may hold anything.
+/// Quotes `text` where needed, so that a shell takes it as one word.
+///
+/// A driver is named after its file, so a name may hold any character.
 fn shell_word(text: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "._-+".contains(c);
     if text.chars().all(is_plain) {
         text.into()
     } else if text.chars().all(|c| is_plain(c) || c == ' ') {
-        // Windows' shells take only these quotes.
+        // Windows' shells take only double quotes, so those are used wherever they are safe.
         format!("\"{text}\"")
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))

@@ -1,9 +1,12 @@
 //! Running work on the best device that manages it, and in software last.
+//!
+//! Work on a device counts as done only when the commands that it left queued have succeeded too.
+//! Otherwise a launch that failed late would be reported as a success.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::fallback::{Fallback, is_the_devices};
+use crate::fallback::{Fallback, is_device_failure};
 use crate::placement::{Placed, Stopwatch};
 use crate::services::Cards;
 use crate::task::{Receipts, on_a_new_thread, request_work, sign};
@@ -19,7 +22,7 @@ pub struct Done<T> {
     pub value: T,
     /// The device that produced it, which may be [`DeviceId::software`].
     pub device: DeviceId,
-    /// Why it did not run where it would have on a healthy, idle machine.
+    /// Why the work did not run where it would have on a healthy, idle machine.
     pub fell_back: Option<Error>,
     /// Each device that was tried before, in order, with its error and any compiler's log.
     pub passed_over: Vec<(DeviceId, Error)>,
@@ -33,15 +36,46 @@ pub struct Done<T> {
 impl<T> Done<T> {
     /// A job's report that says where this ran, and why.
     pub fn report(&self, summary: impl Into<String>, elapsed: Duration) -> JobReport {
-        let (ran_on, fell_back) = (vec![self.device.clone()], self.fell_back.clone());
         JobReport {
             summary: summary.into(),
-            ran_on,
-            fell_back,
+            ran_on: vec![self.device.clone()],
+            fell_back: self.fell_back.clone(),
             elapsed,
             choice: self.choice.clone(),
         }
     }
+
+    /// Stops the stopwatch, if the work was timed, and describes how `value` came about.
+    fn conclude(
+        value: T,
+        device: DeviceId,
+        fallback: Fallback,
+        stopwatch: Option<Arc<dyn Stopwatch>>,
+    ) -> Self {
+        // A device that failed may have done part of the job, so the time would be misleading. The
+        // stopwatch is then dropped without a stop, and the host learns nothing from it.
+        let choice = match stopwatch {
+            Some(stopwatch) if fallback.passed_over.is_empty() => stopwatch.stop().ok(),
+            _ => None,
+        };
+        Done {
+            value,
+            device,
+            fell_back: fallback.reason,
+            passed_over: fallback.passed_over,
+            choice,
+            checked: Checked::No,
+        }
+    }
+}
+
+/// What a queued request will do on the host's thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// It runs a whole job, which may block for long.
+    Job,
+    /// It only takes a lease.
+    Lease,
 }
 
 impl Services {
@@ -53,6 +87,36 @@ impl Services {
     /// cancellation and [your own errors](Error::other) are returned at once. A request for one
     /// [device](Request::device) never falls back, and [named work](Request::work) goes where it
     /// has proved fastest.
+    ///
+    /// If the software closure can fail, use [`Services::try_run`]. To return at once, use
+    /// [`Services::run_async`]. To have the device's result checked, use [`Services::run_checked`].
+    /// For a device with no fallback, use [`Services::lease`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Request, Result, Services};
+    /// # fn example(host: &Services) -> Result<()> {
+    /// const SQUARE: &str = "kernel void square(global uint *x) {
+    ///     x[get_global_id(0)] *= x[get_global_id(0)];
+    /// }";
+    /// let input = [2u32, 3];
+    ///
+    /// let done = host.run(
+    ///     Request::any(),
+    ///     |gpu| {
+    ///         let values = gpu.upload(&input)?;
+    ///         gpu.build(SQUARE)?.kernel("square")?.launch(values.len(), (&values,))?;
+    ///         values.download()
+    ///     },
+    ///     || input.iter().map(|value| value * value).collect(),
+    /// )?;
+    ///
+    /// assert_eq!(done.value, [4, 9]);
+    /// if let Some(reason) = &done.fell_back {
+    ///     println!("ran on {}: {reason}", done.device);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn run<T>(
         &self,
         request: Request,
@@ -60,56 +124,6 @@ impl Services {
         in_software: impl FnOnce() -> T,
     ) -> Result<Done<T>> {
         self.try_run(request, on_device, || Ok(in_software()))
-    }
-
-    /// As [`Services::try_run`], on a thread of the host's. Jobs wait their turn without one.
-    pub fn run_async<T: Send + 'static>(
-        &self,
-        request: Request,
-        on_device: impl FnMut(&Lease) -> Result<T> + Send + 'static,
-        in_software: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Task<Done<T>> {
-        self.later(request.for_run(), true, |host, request, receipts| {
-            host.run_unsigned(request, on_device, in_software, receipts)
-        })
-    }
-
-    /// As [`Services::lease`], without waiting.
-    ///
-    /// It takes a permit of its own, so that tasks on one thread wait their turn. Only if whoever
-    /// waits for it holds the lease that is in its way does it share that one's permit.
-    pub fn lease_async(&self, request: Request) -> Task<Lease> {
-        self.later(request, false, |host, request, _| host.lease(request))
-    }
-
-    pub(crate) fn later<T: Send + 'static>(
-        &self,
-        mut request: Request,
-        is_job: bool,
-        body: impl FnOnce(Services, Request, &mut Receipts) -> Result<T> + Send + 'static,
-    ) -> Task<T> {
-        let cancel = (!request.has_cancel()).then(Cancel::default);
-        if let Some(cancel) = &cancel {
-            request = request.cancelled_by(cancel);
-        }
-        let host = self.clone();
-        let mut queued = None;
-        let mut task = Task::start(|promise| {
-            let work = request_work(move |request| {
-                promise.complete_with(|receipts| body(host, request, receipts));
-            });
-            queued =
-                self.scheduler().and_then(|it| it.enqueue(&request, is_job, work.clone()).ok());
-            // An older host has no queue, nor has one that has shut down or been inherited.
-            if queued.is_some() {
-                Ok(())
-            } else {
-                on_a_new_thread(move || drop(work.run(&request)))
-            }
-        });
-        task.request = queued;
-        task.cancel = cancel;
-        task
     }
 
     /// As [`Services::run`], with a software closure that can fail.
@@ -120,12 +134,104 @@ impl Services {
         in_software: impl FnOnce() -> Result<T>,
     ) -> Result<Done<T>> {
         let mut receipts = Vec::new();
-        let done = self.run_unsigned(request.for_run(), on_device, in_software, &mut receipts);
+        let done =
+            self.run_collecting_receipts(request.for_run(), on_device, in_software, &mut receipts);
         sign(receipts);
         done
     }
 
-    pub(crate) fn run_unsigned<T>(
+    /// As [`Services::try_run`], but returns at once and runs the job on one of the host's threads.
+    /// A job that is waiting its turn takes no thread.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Request, Result, Services};
+    /// # fn example(host: &Services) -> Result<()> {
+    /// let task = host.run_async(
+    ///     Request::any(),
+    ///     |gpu| gpu.upload(&[7u8])?.download(),
+    ///     || Ok(vec![7]),
+    /// );
+    /// // Do something else here, and then take the result.
+    /// assert_eq!(task.wait()?.value, [7]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn run_async<T: Send + 'static>(
+        &self,
+        request: Request,
+        on_device: impl FnMut(&Lease) -> Result<T> + Send + 'static,
+        in_software: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Task<Done<T>> {
+        self.spawn_request(request.for_run(), Purpose::Job, |host, request, receipts| {
+            host.run_collecting_receipts(request, on_device, in_software, receipts)
+        })
+    }
+
+    /// As [`Services::lease`], without waiting.
+    ///
+    /// The lease takes a permit of its own, so that tasks on one thread wait their turn. There is
+    /// one exception, which avoids a deadlock: if the caller that waits for the task holds the
+    /// lease that is in the way, the new lease shares that permit.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Request, Result, Services};
+    /// # async fn example(host: &Services) -> Result<()> {
+    /// let gpu = host.lease_async(Request::any()).await?;
+    /// println!("running on {}", gpu.device_id());
+    /// gpu.release_async().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn lease_async(&self, request: Request) -> Task<Lease> {
+        self.spawn_request(request, Purpose::Lease, |host, request, _receipts| host.lease(request))
+    }
+
+    /// Returns a task that calls `body` on another thread, once the turn of `request` has come.
+    pub(crate) fn spawn_request<T: Send + 'static>(
+        &self,
+        mut request: Request,
+        purpose: Purpose,
+        body: impl FnOnce(Services, Request, &mut Receipts) -> Result<T> + Send + 'static,
+    ) -> Task<T> {
+        // Dropping the task gives up the request, by way of a `Cancel`. A caller's own `Cancel` may
+        // serve other requests too, so the task cancels only one that it made itself.
+        let mut cancel_on_drop = None;
+        if !request.has_cancel() {
+            let cancel = Cancel::default();
+            request = request.cancelled_by(&cancel);
+            cancel_on_drop = Some(cancel);
+        }
+
+        let host = self.clone();
+        let mut queued = None;
+        let mut task = Task::start(|promise| {
+            let work = request_work(move |request| {
+                promise.complete_with(|receipts| body(host, request, receipts));
+            });
+            if let Some(scheduler) = self.scheduler() {
+                let is_job = purpose == Purpose::Job;
+                queued = scheduler.enqueue(&request, is_job, work.clone()).ok();
+            }
+            if queued.is_some() {
+                return Ok(());
+            }
+
+            // An older host has no queue. Nor has one that has shut down, or that a forked child
+            // has inherited.
+            on_a_new_thread(move || {
+                let _ = work.run(&request);
+            })
+        });
+        task.request = queued;
+        task.cancel_on_drop = cancel_on_drop;
+        task
+    }
+
+    /// Tries device after device, and then software.
+    ///
+    /// The receipts of queued commands' errors are added to `receipts`. The caller signs them when
+    /// it hands the result over.
+    pub(crate) fn run_collecting_receipts<T>(
         &self,
         request: Request,
         mut on_device: impl FnMut(&Lease) -> Result<T>,
@@ -134,64 +240,62 @@ impl Services {
     ) -> Result<Done<T>> {
         let mut fallback = Fallback::new(request);
         fallback.avoid_bars(self)?;
-        let stopwatch = loop {
+
+        // The loop ends when software is next. Each other round returns, or rules out one device.
+        let software_stopwatch = loop {
             let (lease, stopwatch) = match self.place(&fallback.request) {
                 Ok((Some(lease), stopwatch)) => (lease, stopwatch),
                 Ok((None, stopwatch)) => break stopwatch,
-                Err(error) => {
-                    fallback.after_refusal(error)?;
+                Err(refusal) => {
+                    fallback.handle_refusal(refusal)?;
                     break None;
                 }
             };
+
             let device = lease.device_id().clone();
-            match finished(on_device(&lease), &lease, receipts) {
+            let result = on_device(&lease);
+            match finish_queued_work(result, &lease, receipts) {
                 Ok(value) => {
                     fallback.note_detour(&lease);
                     drop(lease);
-                    self.note_try(&fallback.request, &device, None);
-                    return Ok(done(value, device, fallback, stopwatch));
+                    self.record_attempt(&fallback.request, &device, None);
+                    return Ok(Done::conclude(value, device, fallback, stopwatch));
                 }
                 Err(error) => {
-                    fallback.after_failure(&device, error.clone())?;
-                    self.note_try(&fallback.request, &device, Some(&error));
+                    fallback.handle_failure(&device, error.clone())?;
+                    self.record_attempt(&fallback.request, &device, Some(&error));
                 }
             }
         };
-        Ok(done(in_software()?, DeviceId::software(), fallback, stopwatch))
+
+        let value = in_software()?;
+        Ok(Done::conclude(value, DeviceId::software(), fallback, software_stopwatch))
     }
 
+    /// Takes a lease, or none if software is chosen. Named work goes where it has proved fastest,
+    /// if the host keeps timings.
     fn place(&self, request: &Request) -> Result<Placed> {
-        match request.needs.work().and_then(|_| self.placer()) {
-            Some(placer) => placer.place(&request.as_made_here()),
-            None => Ok((self.acquire(request, Cards::ONE)?.pop(), None)),
+        if request.needs.work().is_some()
+            && let Some(placer) = self.placer()
+        {
+            return placer.place(&request.with_thread_pool_hint());
         }
+        let lease = self.acquire(request, Cards::ONE)?.pop();
+        Ok((lease, None))
     }
 }
 
-/// A device closure's result, once the work that it has left queued has succeeded too.
-fn finished<T>(result: Result<T>, lease: &Lease, receipts: &mut Receipts) -> Result<T> {
+/// Waits for the work that a device's closure has left queued. Returns the closure's `result`,
+/// unless that is a success and the queued work fails.
+fn finish_queued_work<T>(result: Result<T>, lease: &Lease, receipts: &mut Receipts) -> Result<T> {
     match &result {
-        Ok(_) => lease.finish_unsigned(receipts)?,
-        // That error stands for any others of the job, so that all its memory can be written again.
-        Err(error) if is_the_devices(error) || error.kind() == ErrorKind::Cancelled => {
-            let _ = lease.finish_unsigned(receipts);
+        Ok(_) => lease.finish_collecting_receipts(receipts)?,
+        // The closure's error stands for the job's queued errors too. Their receipts are still
+        // collected, so that all of the job's memory can be written again.
+        Err(error) if is_device_failure(error) || error.kind() == ErrorKind::Cancelled => {
+            let _ = lease.finish_collecting_receipts(receipts);
         }
         Err(_) => {}
     }
     result
-}
-
-fn done<T>(
-    value: T,
-    device: DeviceId,
-    way: Fallback,
-    stopwatch: Option<Arc<dyn Stopwatch>>,
-) -> Done<T> {
-    // After a failure, the job may be partly done and its time says nothing.
-    let choice = match stopwatch {
-        Some(stopwatch) if way.passed_over.is_empty() => stopwatch.stop().ok(),
-        _ => None,
-    };
-    let Fallback { reason: fell_back, passed_over, .. } = way;
-    Done { value, device, fell_back, passed_over, choice, checked: Checked::No }
 }

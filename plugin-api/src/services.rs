@@ -38,7 +38,7 @@ crate::interface! {
         fn lookup(&self, name: &str, revision: u32) -> Result<Vec<(String, Object)>>;
         fn register_resource(&self, name: &str, capacity: u64, scope: Scope) -> Result<()>;
         fn take(&self, request: &Request) -> Result<Arc<dyn Resource>>;
-        /// `count` is a [`Cards`] as a number. No lease means that software is chosen.
+        /// `count` is a [`Cards`] as a number. An empty list means that software is chosen.
         fn acquire(&self, request: &Request, count: usize) -> Result<Vec<Lease>>;
         fn register_devices(&self, driver: &Driver, devices: Vec<Verdict>) -> Result<Vec<DeviceId>>;
         fn restore_enabled(&self, devices: Vec<DeviceId>) -> Result<Vec<bool>>;
@@ -54,18 +54,27 @@ pub enum Cards {
     All,
 }
 
+/// The count in [`HostApi::acquire`] that stands for [`Cards::All`].
+const ALL_CARDS: usize = 0;
+
 impl Cards {
     /// The usual request.
     pub const ONE: Self = Cards::Exactly(NonZeroUsize::MIN);
 
     /// What the number in [`HostApi::acquire`] stands for.
     pub fn from_abi(count: usize) -> Self {
-        NonZeroUsize::new(count).map_or(Cards::All, Cards::Exactly)
+        match NonZeroUsize::new(count) {
+            Some(count) => Cards::Exactly(count),
+            None => Cards::All,
+        }
     }
 
     /// The number, unless all are wanted.
     pub fn exactly(self) -> Option<usize> {
-        if let Cards::Exactly(count) = self { Some(count.get()) } else { None }
+        match self {
+            Cards::Exactly(count) => Some(count.get()),
+            Cards::All => None,
+        }
     }
 }
 
@@ -74,7 +83,8 @@ impl Cards {
 pub struct Published<I: ?Sized> {
     /// The id of the plugin that published it, or `application`.
     pub publisher: String,
-    /// The implementation, or how its publisher declares the interface differently.
+    /// The implementation. It is an error, which names the difference, if the publisher declares
+    /// the interface differently.
     pub implementation: Result<Arc<I>>,
 }
 
@@ -87,113 +97,145 @@ impl<I: ?Sized> std::fmt::Debug for Published<I> {
 
 /// A handle on a running host. Clones are cheap, and none keeps the host alive.
 #[derive(Clone)]
-pub struct Services(pub(crate) Arc<dyn HostApi>, Arc<Later>);
+pub struct Services {
+    pub(crate) api: Arc<dyn HostApi>,
+    optional: Arc<OptionalServices>,
+}
 
-/// The services that releases after 1.0 have added. A plugin looks each up at its first use.
+/// The services that releases after 1.0 have added, and that an older host lacks. A plugin looks
+/// each up at its first use.
 #[derive(Default)]
-struct Later {
+struct OptionalServices {
     placer: OnceLock<Option<Arc<dyn Placer>>>,
     scheduler: OnceLock<Option<Arc<dyn Scheduler>>>,
     check_records: OnceLock<Option<Arc<dyn CheckRecords>>>,
 }
 
-crate::__crosses_as!([] Services, "Services", |host| host.0, |api| Ok(Services::new(api)));
+crate::__crosses_as!([] Services, "Services", |host| host.api, |api| Ok(Services::new(api)));
 
 opaque_debug!(Services);
 
 impl Services {
     #[doc(hidden)]
     pub fn new(api: Arc<dyn HostApi>) -> Self {
-        Services(api, Arc::default())
+        Services { api, optional: Arc::default() }
     }
 
     /// For the application, whose calls need not cross the ABI.
     #[doc(hidden)]
     pub fn direct<H: HostApi + Placer + Scheduler + CheckRecords>(host: Arc<H>) -> Self {
-        let placer = Some(host.clone() as Arc<dyn Placer>).into();
-        let scheduler = Some(host.clone() as Arc<dyn Scheduler>).into();
-        let check_records = Some(host.clone() as Arc<dyn CheckRecords>).into();
-        Services(host, Arc::new(Later { placer, scheduler, check_records }))
+        let optional = OptionalServices {
+            placer: OnceLock::from(Some(host.clone() as Arc<dyn Placer>)),
+            scheduler: OnceLock::from(Some(host.clone() as Arc<dyn Scheduler>)),
+            check_records: OnceLock::from(Some(host.clone() as Arc<dyn CheckRecords>)),
+        };
+        Services { api: host, optional: Arc::new(optional) }
     }
 
     /// `None` in a host of release 1.0.
     pub(crate) fn placer(&self) -> Option<&dyn Placer> {
-        self.1.placer.get_or_init(|| self.of_the_host()).as_deref()
+        self.optional.placer.get_or_init(|| self.find_optional()).as_deref()
     }
 
     /// `None` in a host before release 1.2.
     pub(crate) fn scheduler(&self) -> Option<&dyn Scheduler> {
-        self.1.scheduler.get_or_init(|| self.of_the_host()).as_deref()
+        self.optional.scheduler.get_or_init(|| self.find_optional()).as_deref()
     }
 
     /// `None` in a host before release 1.2.
     pub(crate) fn check_records(&self) -> Option<Arc<dyn CheckRecords>> {
-        self.1.check_records.get_or_init(|| self.of_the_host()).clone()
+        self.optional.check_records.get_or_init(|| self.find_optional()).clone()
     }
 
-    fn of_the_host<I: Interface + ?Sized>(&self) -> Option<Arc<I>> {
-        self.lookup::<I>().ok()?.pop()?.implementation.ok()
+    /// Looks up one of the host's own services. `None` if this host does not have it.
+    fn find_optional<I: Interface + ?Sized>(&self) -> Option<Arc<I>> {
+        let newest = self.lookup::<I>().ok()?.pop()?;
+        newest.implementation.ok()
     }
 
     /// The value of one of this plugin's settings, else the default that its manifest gives.
     ///
     /// The host restarts a plugin whose settings change, so reading them in `init` is enough.
     pub fn setting(&self, key: &str) -> Result<Option<String>> {
-        self.0.setting(key)
+        self.api.setting(key)
     }
 
     /// Offers an implementation of an [`interface!`](crate::interface!) until this plugin stops.
     ///
     /// Names that start with `gpuhost.` are kept for the host's own services.
     pub fn publish<I: Interface + ?Sized>(&self, implementation: Arc<I>) -> Result<()> {
-        self.0.publish(I::NAME, I::REVISION, &Object::new(&implementation))
+        self.api.publish(I::NAME, I::REVISION, &Object::new(&implementation))
     }
 
     /// Every published implementation of an interface, oldest first.
     pub fn lookup<I: Interface + ?Sized>(&self) -> Result<Vec<Published<I>>> {
-        let published = |(publisher, object): (String, Object)| Published {
-            publisher,
-            implementation: object.cast(),
-        };
-        Ok(self.0.lookup(I::NAME, I::REVISION)?.into_iter().map(published).collect())
+        let objects = self.api.lookup(I::NAME, I::REVISION)?;
+        let published = objects
+            .into_iter()
+            .map(|(publisher, object)| Published { publisher, implementation: object.cast() });
+        Ok(published.collect())
     }
 
     /// Registers a named semaphore with this many permits, until this plugin stops.
     pub fn register_resource(&self, name: &str, capacity: u64, scope: Scope) -> Result<()> {
-        self.0.register_resource(name, capacity, scope)
+        self.api.register_resource(name, capacity, scope)
     }
 
-    /// Takes permits of a registered resource. [`Request::resource`] takes them with a device.
+    /// Takes permits of a registered resource. To take them together with a device, use
+    /// [`Request::resource`].
     pub fn take(&self, name: &str, amount: u64, wait: Wait) -> Result<Permit> {
-        self.0.take(&Request::any().resource(name, amount).wait(wait)).map(Permit)
+        let request = Request::any().resource(name, amount).wait(wait);
+        self.api.take(&request).map(Permit)
     }
 
     /// Takes a lease on the best free device that can serve the request.
     ///
-    /// The error says why there is none ([`ErrorKind::NoDevice`] and its like) or that all are
-    /// [`ErrorKind::Busy`]. [`Services::run`] goes on to software instead.
+    /// The error says why there is no such device ([`ErrorKind::NoDevice`] and its like) or that
+    /// all are [`ErrorKind::Busy`]. Use [`Services::run`] instead if the work can also be done in
+    /// software.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Request, Result, Services, Wait};
+    /// # fn example(host: &Services) -> Result<()> {
+    /// match host.lease(Request::any().wait(Wait::Never)) {
+    ///     Ok(gpu) => println!("using {}", gpu.device().name),
+    ///     Err(error) => println!("no device: {error:#}"),
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn lease(&self, request: Request) -> Result<Lease> {
         self.acquire(&request, Cards::ONE)?.pop().ok_or_else(software_is_chosen)
     }
 
-    /// Takes `count` different cards, all or nothing.
+    /// Takes `count` different cards, all or nothing. To take however many there are, use
+    /// [`Services::lease_all`].
     pub fn lease_several(&self, request: Request, count: usize) -> Result<Vec<Lease>> {
-        NonZeroUsize::new(count)
-            .map_or(Ok(Vec::new()), |it| self.some(&request, Cards::Exactly(it)))
+        match NonZeroUsize::new(count) {
+            Some(count) => self.acquire_at_least_one(&request, Cards::Exactly(count)),
+            None => Ok(Vec::new()),
+        }
     }
 
-    /// Takes every enabled device that can serve the request, the best first, all or nothing.
+    /// Takes every enabled device that can serve the request, the best first, all or nothing. To
+    /// take a fixed number, use [`Services::lease_several`].
     pub fn lease_all(&self, request: Request) -> Result<Vec<Lease>> {
-        self.some(&request, Cards::All)
+        self.acquire_at_least_one(&request, Cards::All)
     }
 
+    /// Asks the host for leases. An empty list means that software is chosen.
     pub(crate) fn acquire(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
-        self.0.acquire(&request.as_made_here(), cards.exactly().unwrap_or(0))
+        let count = cards.exactly().unwrap_or(ALL_CARDS);
+        self.api.acquire(&request.with_thread_pool_hint(), count)
     }
 
-    fn some(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
+    /// As [`Services::acquire`], for a caller that has no software to fall back on.
+    fn acquire_at_least_one(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
         let leases = self.acquire(request, cards)?;
-        if leases.is_empty() { Err(software_is_chosen()) } else { Ok(leases) }
+        if leases.is_empty() {
+            return Err(software_is_chosen());
+        }
+        Ok(leases)
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ops::Deref;
+use std::path::PathBuf;
 
 pub use gpuhost::{self, JobRun, Request};
 use gpuhost::{Error, Host, PluginState, Result};
@@ -16,6 +17,7 @@ use tempfile::TempDir;
 #[derive(Debug)]
 pub struct TestHost {
     host: Host,
+    /// Field order matters: the host must be dropped before its folder is deleted.
     _home: TempDir,
 }
 
@@ -29,26 +31,25 @@ impl TestHost {
 
     /// As [`TestHost::start`], with `settings` as the text of `settings.toml`.
     pub fn with_settings(package: &str, settings: &str) -> Result<Self> {
-        let name = format!("{DLL_PREFIX}{}{DLL_SUFFIX}", package.replace('-', "_"));
-        let library = std::env::current_exe()
-            .map(|test| test.with_file_name(&name))
-            .map_err(|cause| Error::io("find the running test", cause))?;
-        let home = TempDir::new()
-            .and_then(|home| {
-                std::fs::write(home.path().join("settings.toml"), settings).map(|()| home)
-            })
+        let file_name = format!("{DLL_PREFIX}{}{DLL_SUFFIX}", package.replace('-', "_"));
+        let library = beside_the_running_test(&file_name)?;
+        let home = temporary_home(settings)
             .map_err(|cause| Error::io("make a temporary folder", cause))?;
-        let host = Host::builder("gpuhost").home(home.path()).plugin_folder(&library);
-        let host = host.on_demand().start()?;
-        let plugin = host.plugins().into_iter().find(|it| it.path.as_ref() == Some(&library));
-        match plugin.map(|plugin| plugin.state) {
-            Some(PluginState::Failed(reason)) => Err(reason.about(name)),
-            Some(_) => Ok(TestHost { host, _home: home }),
-            None => Err(Error::invalid(format!("cargo has not built {}", library.display()))
-                .with_advice(
-                    r#"Check the name, and set crate-type = ["cdylib", "rlib"] under [lib]."#,
-                )),
+
+        let builder = Host::builder("gpuhost").home(home.path()).plugin_folder(&library);
+        let host = builder.on_demand().start()?;
+
+        let plugin =
+            host.plugins().into_iter().find(|plugin| plugin.path.as_ref() == Some(&library));
+        let Some(plugin) = plugin else {
+            let message = format!("cargo has not built {}", library.display());
+            let advice = r#"Check the name, and set crate-type = ["cdylib", "rlib"] under [lib]."#;
+            return Err(Error::invalid(message).with_advice(advice));
+        };
+        if let PluginState::Failed(reason) = plugin.state {
+            return Err(reason.about(file_name));
         }
+        Ok(TestHost { host, _home: home })
     }
 }
 
@@ -58,4 +59,18 @@ impl Deref for TestHost {
     fn deref(&self) -> &Host {
         &self.host
     }
+}
+
+/// The path of a file in the test executable's folder, where cargo also puts the plugin's library.
+fn beside_the_running_test(file_name: &str) -> Result<PathBuf> {
+    let test =
+        std::env::current_exe().map_err(|cause| Error::io("find the running test", cause))?;
+    Ok(test.with_file_name(file_name))
+}
+
+/// Makes a temporary folder whose `settings.toml` holds `settings`.
+fn temporary_home(settings: &str) -> std::io::Result<TempDir> {
+    let home = TempDir::new()?;
+    std::fs::write(home.path().join("settings.toml"), settings)?;
+    Ok(home)
 }

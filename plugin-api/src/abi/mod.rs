@@ -9,7 +9,7 @@ mod raw;
 mod root;
 
 pub use object::Object;
-pub(crate) use object::{IS_IN_PLUGIN, contain, panicked};
+pub(crate) use object::{IS_IN_PLUGIN, contain};
 pub use raw::Raw;
 pub use root::{ROOT_SYMBOL, RootHeader, instantiate};
 pub(crate) use root::{Root, RootRef};

@@ -16,6 +16,7 @@ use crate::{Error, ErrorKind, Result};
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct Object {
+    /// Points to an `Arc<Arc<I>>`'s contents. The outer `Arc` makes the pointer thin.
     this: *const (),
     /// The interface's name, revision and methods, as [`Interface::signature`] writes them.
     signature: RStr<'static>,
@@ -32,29 +33,31 @@ unsafe impl Sync for Object {}
 impl Object {
     /// Wraps an implementation. A proxy is unwrapped, so passing it to and fro adds no layers.
     pub fn new<I: Interface + ?Sized>(value: &Arc<I>) -> Self {
-        value.remote().cloned().unwrap_or_else(|| Object {
+        if let Some(object_behind_proxy) = value.remote() {
+            return object_behind_proxy.clone();
+        }
+        Object {
             this: Arc::into_raw(Arc::new(value.clone())).cast(),
             signature: I::signature().into(),
             call: call::<I>,
             retain: retain::<I>,
             release: release::<I>,
-        })
+        }
     }
 
     /// The object as the interface `I`, if both sides declare `I` alike.
     pub fn cast<I: Interface + ?Sized>(self) -> Result<Arc<I>> {
-        let (ours, theirs) = (I::signature(), self.signature.as_str());
+        let ours = I::signature();
+        let theirs = self.signature.as_str();
         if ours == theirs {
             return Ok(I::proxy(self));
         }
-        let lines = |text: &'static str| text.lines().chain(["no further method"]);
-        let (wanted, found) = lines(ours).zip(lines(theirs)).find(|(a, b)| a != b).unzip();
+
+        let (expected, found) = first_difference(ours, theirs).unwrap_or_default();
         let message = format!(
-            "interface {} revision {} is declared in two ways: expected {}, found {}",
+            "interface {} revision {} is declared in two ways: expected {expected}, found {found}",
             I::NAME,
             I::REVISION,
-            wanted.unwrap_or_default(),
-            found.unwrap_or_default(),
         );
         Err(Error::new(ErrorKind::Plugin, message)
             .with_advice("Rebuild the plugin. An interface that changes needs a new revision."))
@@ -63,7 +66,8 @@ impl Object {
     /// Calls the method with this index.
     pub fn call<T: Value>(&self, method: u32, arguments: &mut [Raw<'_>]) -> Result<T> {
         // SAFETY: `call` was made for the type behind `this`, which `self` keeps alive.
-        unsafe { (self.call)(self.this, method, arguments.into()) }.into_result()
+        let result = unsafe { (self.call)(self.this, method, arguments.into()) };
+        result.into_result()
     }
 }
 
@@ -82,18 +86,35 @@ impl Drop for Object {
     }
 }
 
+/// The first pair of lines in which two signatures differ.
+fn first_difference<'a>(ours: &'a str, theirs: &'a str) -> Option<(&'a str, &'a str)> {
+    // The extra line shows the difference when one signature is the start of the other.
+    const END: &str = "no further method";
+    let our_lines = ours.lines().chain([END]);
+    let their_lines = theirs.lines().chain([END]);
+    our_lines.zip(their_lines).find(|(our_line, their_line)| our_line != their_line)
+}
+
 /// Whether this copy of the crate is in a plugin's library, and not in the application.
 pub(crate) static IS_IN_PLUGIN: AtomicBool = AtomicBool::new(false);
 
-/// Runs `body`, turning a panic into an error: unwinding into another library ends the process.
+/// Runs `body`, and turns a panic into an error. A panic that unwound into another library would
+/// end the process.
 pub(crate) fn contain<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(panicked(&*panic)))
 }
 
 /// The error for a panic of this library's code.
-pub(crate) fn panicked(panic: &dyn Any) -> Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+fn panicked(panic: &dyn Any) -> Error {
+    let text = if let Some(formatted) = panic.downcast_ref::<String>() {
+        formatted.as_str()
+    } else if let Some(&literal) = panic.downcast_ref::<&str>() {
+        literal
+    } else {
+        "no message"
+    };
+
+    // The same code runs in plugins and in the application, and must blame the right one.
     if IS_IN_PLUGIN.load(Relaxed) {
         Error::new(ErrorKind::Panicked, format!("the plugin panicked: {text}"))
             .with_advice("This is a bug in the plugin. Report it to the plugin's author.")
@@ -102,6 +123,7 @@ pub(crate) fn panicked(panic: &dyn Any) -> Error {
     }
 }
 
+/// Runs one method of an [`Object`], in the library that made the object.
 unsafe extern "C" fn call<I: Interface + ?Sized>(
     this: *const (),
     method: u32,
@@ -112,13 +134,16 @@ unsafe extern "C" fn call<I: Interface + ?Sized>(
     Raw::from_result(contain(|| this.dispatch(method, &mut arguments)))
 }
 
+/// Adds a reference to an [`Object`].
 unsafe extern "C" fn retain<I: Interface + ?Sized>(this: *const ()) {
     // SAFETY: `Object::new::<I>` made `this` with `Arc::into_raw`, and the caller holds a count.
     unsafe { Arc::increment_strong_count(this.cast::<Arc<I>>()) }
 }
 
+/// Gives up a reference to an [`Object`].
 unsafe extern "C" fn release<I: Interface + ?Sized>(this: *const ()) {
     // SAFETY: `Object::new::<I>` made `this` with `Arc::into_raw`, and the caller gives up a count.
-    let last = unsafe { Arc::from_raw(this.cast::<Arc<I>>()) };
-    let _ = catch_unwind(AssertUnwindSafe(|| drop(last)));
+    let reference = unsafe { Arc::from_raw(this.cast::<Arc<I>>()) };
+    // The last reference runs the implementation's `Drop`, whose panic must not reach the caller.
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(reference)));
 }

@@ -31,23 +31,34 @@ pub enum Raw<'a> {
 }
 
 impl Raw<'_> {
+    /// Encodes a method's result. An error becomes a [`Raw::Failure`].
     pub(crate) fn from_result(result: Result<Self>) -> Self {
-        result.unwrap_or_else(|error| {
-            Raw::Failure(serde_json::to_vec(&error).unwrap_or_default().into())
-        })
+        match result {
+            Ok(value) => value,
+            Err(error) => {
+                let json = serde_json::to_vec(&error).unwrap_or_default();
+                Raw::Failure(json.into())
+            }
+        }
     }
 
+    /// Decodes a method's result. A [`Raw::Failure`] becomes its error.
     pub(crate) fn into_result<T: Value>(self) -> Result<T> {
         match self {
-            Raw::Failure(json) => Err(serde_json::from_slice(&json).map_err(Self::unreadable)?),
+            Raw::Failure(json) => {
+                let error: Error = serde_json::from_slice(&json).map_err(Self::unreadable)?;
+                Err(error)
+            }
             value => T::from_raw(value),
         }
     }
 
+    /// The error for a value that cannot be encoded or decoded.
     pub(crate) fn unreadable(cause: impl std::fmt::Display) -> Error {
         Error::new(ErrorKind::Plugin, format!("a value cannot pass between libraries: {cause}"))
     }
 
+    /// The error for a value that arrives as the wrong variant.
     pub(crate) fn mismatch() -> Error {
         Self::unreadable("it is not of the declared type")
     }

@@ -36,7 +36,8 @@ impl RootModule for RootRef {
 
 /// Checks a library's ABI and makes an instance of its plugin.
 ///
-/// `RootModule::load_from_file` is of no use here: it remembers the first library for good.
+/// `RootModule::load_from_file` cannot do this job. It remembers the first library that it loads,
+/// and would return that one for every later plugin.
 ///
 /// # Safety
 ///
@@ -46,16 +47,20 @@ pub unsafe fn instantiate(header: *const (), log: &Arc<dyn LogSink>) -> Result<A
     let header = unsafe { std::mem::transmute::<*const (), AbiHeaderRef>(header) };
     let root = header.upgrade().and_then(|header| header.init_root_module());
     let root: RootRef = root.map_err(refusal)?;
-    root.create()(Object::new(log)).into_result()
+
+    let create_plugin = root.create();
+    create_plugin(Object::new(log)).into_result()
 }
 
+/// Explains to the user why `abi_stable` has rejected a library.
 fn refusal(error: LibraryError) -> Error {
     let message = match error {
         LibraryError::IncompatibleVersionNumber { expected_version, actual_version, .. } => {
-            let (ours, theirs) = (expected_version, actual_version);
-            format!("it was built for plugin ABI {theirs}, and this host has {ours}")
+            format!(
+                "it was built for plugin ABI {actual_version}, and this host has {expected_version}"
+            )
         }
-        // The whole report runs to thousands of lines.
+        // The whole report runs to thousands of lines, so only its first error is shown.
         LibraryError::AbiInstability(report) => {
             let report = report.to_string();
             let cause = report.lines().find_map(|line| line.trim().strip_prefix("Error:"));

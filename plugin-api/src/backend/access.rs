@@ -1,5 +1,7 @@
-//! What each command reads and writes. The order of commands and the spread of failures both follow
-//! from this one function.
+//! What each command reads and writes.
+//!
+//! The order of commands and the spread of failures both follow from [`Command::accesses`], so the
+//! two cannot disagree.
 
 use super::{Argument, Command, ResourceId, Span};
 
@@ -10,8 +12,8 @@ pub enum Access {
     Reads,
     /// It writes a buffer or an image.
     Writes,
-    /// A kernel has a buffer or an image as this argument. It may write that whatever its parameter
-    /// says, since `const` is a promise that no compiler enforces.
+    /// A kernel has a buffer or an image as the argument with this index. The kernel may write that
+    /// memory whatever its parameter says, since no compiler enforces `const`.
     Argument(usize),
     /// It reads something else: staging memory, a program or a timer.
     ReadsOther,
@@ -32,8 +34,10 @@ impl Span {
     /// The buffer or image that it is part of.
     #[doc(hidden)]
     pub fn memory(&self) -> ResourceId {
-        let (Span::Bytes { buffer: id, .. } | Span::Pixels { image: id, .. }) = *self;
-        id
+        match *self {
+            Span::Bytes { buffer, .. } => buffer,
+            Span::Pixels { image, .. } => image,
+        }
     }
 }
 

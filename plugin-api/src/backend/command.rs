@@ -15,7 +15,8 @@ use crate::{Area, Format, Property, Sampler, Signature, TypeInfo};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ResourceId(pub u64);
 
-/// What [`Backend::prepare`](super::Backend::prepare) makes of a source. Only the back end reads it.
+/// What [`Backend::prepare`](super::Backend::prepare) makes of a source. Only the back end reads
+/// it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Compilation {
     /// The text, or whatever else tells the back end what to compile.
@@ -51,7 +52,8 @@ pub struct Region {
     pub memory: ResourceId,
     /// Its column, row and slice. A buffer's column counts bytes.
     pub origin: [usize; 3],
-    /// For a buffer, the bytes from one row to the next. Beside an image its rows are unpadded.
+    /// For a buffer, the bytes from one row to the next. In a copy to or from an image, the
+    /// buffer's rows are unpadded.
     pub pitch: Option<usize>,
 }
 
@@ -81,13 +83,31 @@ pub enum Argument {
 }
 
 /// One run of a kernel. Dimensions past the last are 1 in sizes and 0 in offsets.
+///
+/// This is what a back end receives. To start a kernel, call
+/// [`Kernel::launch`](crate::Kernel::launch).
+///
+/// ```
+/// use gpuhost_plugin_api::backend::{Argument, Launch};
+///
+/// fn describe(launch: &Launch) {
+///     let grid = &launch.global[..launch.dimensions];
+///     println!("kernel {} runs over {grid:?}", launch.kernel);
+///
+///     for argument in &launch.arguments {
+///         if let Argument::Memory(id) = argument {
+///             println!("it uses the buffer or image {id:?}");
+///         }
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     /// The program.
     pub program: ResourceId,
     /// The kernel's index in [`Built::kernels`].
     pub kernel: usize,
-    /// From 1 to 3.
+    /// How many dimensions the grid has, from 1 to 3.
     pub dimensions: usize,
     /// The number of items, never zero.
     pub global: [usize; 3],
@@ -206,8 +226,9 @@ pub struct Description {
     pub types: Vec<TypeInfo>,
     /// Whether it depends on more than its [`Compilation`], so that the next build compiles again.
     pub single_use: bool,
-    /// For each kernel, which of its parameters it declares as inputs. They can be read again once a
-    /// failed launch has returned its error. The order of commands never relies on this.
+    /// For each kernel, which of its parameters it declares as inputs. Memory given to those can be
+    /// read again once a failed launch has returned its error. The order of commands never relies
+    /// on this.
     pub read_only: Vec<Vec<bool>>,
 }
 
@@ -217,18 +238,24 @@ mod as_json {
     use serde::ser::Error as _;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    pub fn serialize<S: Serializer>(record: &impl Serialize, to: S) -> Result<S::Ok, S::Error> {
-        serde_json::to_string(record).map_err(S::Error::custom)?.serialize(to)
+    pub fn serialize<S: Serializer>(
+        record: &impl Serialize,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        let json = serde_json::to_string(record).map_err(S::Error::custom)?;
+        json.serialize(serializer)
     }
 
     pub fn deserialize<'a, D: Deserializer<'a>, T: DeserializeOwned>(
-        from: D,
+        deserializer: D,
     ) -> Result<T, D::Error> {
-        serde_json::from_str(&String::deserialize(from)?).map_err(D::Error::custom)
+        let json = String::deserialize(deserializer)?;
+        serde_json::from_str(&json).map_err(D::Error::custom)
     }
 }
 
-macro_rules! packed {
+/// Lets these types cross an interface in the postcard format.
+macro_rules! crosses_as_postcard {
     ($($type:ident),*) => {$(
         impl Value for $type {
             fn layout() -> String {
@@ -244,5 +271,5 @@ macro_rules! packed {
         crate::__by_value!([] $type);
     )*};
 }
-packed!(Command, Reply, Span, Compilation);
+crosses_as_postcard!(Command, Reply, Span, Compilation);
 crate::__crosses_as!([] ResourceId, "ResourceId", |id| id.0, |id| Ok(ResourceId(id)));

@@ -24,8 +24,9 @@ pub struct Driver {
     /// Files whose appearance or change makes a remembered verdict void. The host adds the
     /// libraries that the worker had mapped.
     pub watched_files: Vec<PathBuf>,
-    /// Prefixes of environment variables whose change does the same, and voids compiled programs
-    /// too. The host also watches any variable whose name occurs in the driver's libraries.
+    /// Prefixes of environment variables whose change voids a remembered verdict, and compiled
+    /// programs too. The host also watches any variable whose name occurs in the driver's
+    /// libraries.
     pub watched_variables: Vec<String>,
     /// Prefixes of the variables that only choose among cards. They void no compiled program.
     pub mask_variables: Vec<String>,
@@ -74,7 +75,7 @@ pub struct Check {
     pub message: String,
     /// What to do about it.
     pub advice: Option<String>,
-    /// The same as data.
+    /// The advice as data.
     pub remedy: Remedy,
     /// The parts of the message of a check that has not passed, as [`Error::phrases`] gives them.
     pub phrases: Vec<crate::Phrase>,
@@ -115,6 +116,9 @@ impl fmt::Display for Check {
             Severity::Note => "note",
         };
         write!(f, "{mark:<4}  {}: {}", self.subject, self.message)?;
-        self.advice.iter().try_for_each(|advice| write!(f, "\n      help: {advice}"))
+        if let Some(advice) = &self.advice {
+            write!(f, "\n      help: {advice}")?;
+        }
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use crate::{DeviceId, Result, Services};
 #[derive(Debug)]
 pub struct Registrar(Services);
 
-crate::__crosses_as!([] Registrar, "Services", |it| it.0, |host| Ok(Registrar(host)));
+crate::__crosses_as!([] Registrar, "Services", |registrar| registrar.0, |host| Ok(Registrar(host)));
 
 impl Registrar {
     #[doc(hidden)]
@@ -17,16 +17,16 @@ impl Registrar {
         Registrar(host)
     }
 
-    /// Makes `devices` the driver's entries in the GPU registry, and gives those
-    /// that passed their permits in the semaphore. Returns their ids, in order.
+    /// Makes `devices` the driver's entries in the GPU registry. Each device that passed its check
+    /// gets its permits in the semaphore. Returns the devices' ids, in order.
     pub fn register_devices(&self, driver: &Driver, devices: &[Verdict]) -> Result<Vec<DeviceId>> {
-        self.0.0.register_devices(driver, devices.to_vec())
+        self.0.api.register_devices(driver, devices.to_vec())
     }
 
-    /// Whether the user has each device enabled. One that the settings do not know
-    /// yet is recorded there, enabled.
+    /// Returns whether the user has each device enabled. A device that the settings do not know yet
+    /// is recorded there as enabled.
     pub fn restore_enabled(&self, devices: &[DeviceId]) -> Result<Vec<bool>> {
-        self.0.0.restore_enabled(devices.to_vec())
+        self.0.api.restore_enabled(devices.to_vec())
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{Error, Result};
 pub struct SharedMemory {
     address: usize,
     len: usize,
+    /// Keeps the memory mapped.
     owner: Arc<dyn Resource>,
 }
 
@@ -27,6 +28,8 @@ crate::__crosses_as!(
 opaque_debug!(SharedMemory);
 
 impl SharedMemory {
+    /// Wraps memory that `owner` keeps mapped.
+    ///
     /// # Safety
     ///
     /// `start` is page-aligned and valid for reading and writing `len` bytes while `owner` lives.
@@ -42,7 +45,8 @@ impl SharedMemory {
 
     /// The address of `len` bytes at `offset`, to hand to a driver, if they lie within it.
     pub fn address(&self, offset: usize, len: usize) -> Result<*mut u8> {
-        if offset.checked_add(len).is_none_or(|end| end > self.len) {
+        let is_within = offset.checked_add(len).is_some_and(|end| end <= self.len);
+        if !is_within {
             return Err(Error::invalid("a transfer lies outside its shared memory"));
         }
         Ok(std::ptr::with_exposed_provenance_mut(self.address + offset))

@@ -1,14 +1,23 @@
 //! Freed memory that is kept for the next allocation of the same size.
 //!
-//! A frame's scratch buffers are made and freed over and over, and new memory is slow at its first use.
+//! A frame's scratch buffers are made and freed over and over, and new memory is slow at its first
+//! use.
 
-/// How much is kept. Bookings leave this much of a card's memory free.
-const MOST_BYTES: usize = 256 << 20;
-const MOST_BLOCKS: usize = 64;
+/// How many bytes are kept at most. Bookings leave this much of a card's memory free.
+const MAX_BYTES: usize = 256 << 20;
+/// How many blocks are kept at most.
+const MAX_BLOCKS: usize = 64;
 
-/// Blocks of memory with their sizes, the oldest first. It never holds more than its limits.
+/// Freed blocks of memory, the oldest first. It never holds more than its limits.
 #[derive(Debug)]
-pub struct Spares<T>(Vec<(usize, T)>);
+pub struct Spares<T>(Vec<Spare<T>>);
+
+#[derive(Debug)]
+struct Spare<T> {
+    /// The size of the block in bytes.
+    size: usize,
+    block: T,
+}
 
 impl<T> Default for Spares<T> {
     fn default() -> Self {
@@ -17,32 +26,35 @@ impl<T> Default for Spares<T> {
 }
 
 impl<T> Spares<T> {
-    /// Keeps a block, for which the oldest may have to go.
+    /// Keeps a block, and frees the oldest ones if that makes room for it. A block that is over the
+    /// limit by itself is freed at once.
     pub fn keep(&mut self, size: usize, block: T) {
-        if size <= MOST_BYTES {
-            self.0.push((size, block));
-            self.trim_to(MOST_BYTES);
+        if size <= MAX_BYTES {
+            self.0.push(Spare { size, block });
+            self.trim_to(MAX_BYTES);
         }
     }
 
-    /// The latest block of exactly this size that `is_usable`.
+    /// Takes out the newest block of exactly this size that `is_usable`.
     pub fn take(&mut self, size: usize, is_usable: impl Fn(&T) -> bool) -> Option<T> {
-        let index = self.0.iter().rposition(|(own, block)| *own == size && is_usable(block))?;
-        Some(self.0.remove(index).1)
+        let index =
+            self.0.iter().rposition(|spare| spare.size == size && is_usable(&spare.block))?;
+        Some(self.0.remove(index).block)
     }
 
-    /// Frees the oldest blocks, until that makes up `bytes` or none is left.
+    /// Frees the oldest blocks, until at least `bytes` have been freed or none is left.
     pub fn free(&mut self, bytes: usize) {
         self.trim_to(self.bytes().saturating_sub(bytes));
     }
 
     /// The size of all the blocks.
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(|(size, _)| size).sum()
+        self.0.iter().map(|spare| spare.size).sum()
     }
 
-    fn trim_to(&mut self, bytes: usize) {
-        while self.bytes() > bytes || self.0.len() > MOST_BLOCKS {
+    /// Frees the oldest blocks, until the rest fit both `max_bytes` and the limit on their number.
+    fn trim_to(&mut self, max_bytes: usize) {
+        while self.bytes() > max_bytes || self.0.len() > MAX_BLOCKS {
             self.0.remove(0);
         }
     }

@@ -33,10 +33,14 @@ crate::interface! {
     }
 }
 
-/// How [`Verification::exclusive`] crosses, so that a host that does not know it is not disturbed.
+/// The stage that stands for [`Verification::exclusive`].
+///
+/// The interface is frozen, so later reports travel as stages. An older host takes them for
+/// ordinary stages, and is not disturbed.
 pub const EXCLUSIVE_STAGE: &str = "checking a device that admits one context";
 
-/// The same for [`Verification::found`]. Its [`Findings`] follow, as JSON.
+/// The start of the stage that stands for [`Verification::found`]. The [`Findings`] follow it, as
+/// JSON.
 const FINDINGS_STAGE: &str = "ending a check that has found ";
 
 /// What the check of a device has found, besides that it works.
@@ -49,23 +53,28 @@ pub struct Findings {
     /// What to send as [`Command::KnownAnswer`](super::Command::KnownAnswer) whenever a context
     /// opens, such as a compiled program. With `None` that command is not sent.
     pub known_answer: Option<Vec<u8>>,
-    /// Whether the device passes with these findings if the driver crashes before the next are
-    /// reported. That lets a check try something that the device can do without.
+    /// Whether the device still passes, with these findings, if the driver crashes before the next
+    /// findings are reported. That lets a check try something that the device can do without.
     pub survives_a_crash: bool,
 }
 
 impl Findings {
-    /// Those that a stage stands for, if it does.
+    /// The findings that `stage` carries, or `None` if it is an ordinary stage.
     #[doc(hidden)]
     pub fn in_stage(stage: &str) -> Option<Self> {
-        serde_json::from_str(stage.strip_prefix(FINDINGS_STAGE)?).ok()
+        let json = stage.strip_prefix(FINDINGS_STAGE)?;
+        serde_json::from_str(json).ok()
     }
 }
 
 /// Where [`Plugin::verify`](crate::Plugin::verify) reports.
 pub struct Verification(Arc<dyn Examiner>);
 
-crate::__crosses_as!([] Verification, "Verification", |it| it.0, |api| Ok(Verification(api)));
+crate::__crosses_as!(
+    [] Verification, "Verification",
+    |verification| verification.0,
+    |examiner| Ok(Verification(examiner))
+);
 
 opaque_debug!(Verification);
 
@@ -102,6 +111,10 @@ impl Verification {
         mut check: impl FnMut(usize) -> Result<()>,
     ) -> Result<()> {
         let wanted = self.0.listed(devices.to_vec())?;
-        wanted.into_iter().try_for_each(|index| self.0.checked(check(index).err()))
+        for index in wanted {
+            let failure = check(index).err();
+            self.0.checked(failure)?;
+        }
+        Ok(())
     }
 }

@@ -1,12 +1,21 @@
 //! How an application tells a right result from a wrong one.
 
+/// Takes the device's result and then software's, and returns whether they match.
 type Comparison<'a, T> = Box<dyn FnMut(&T, &T) -> bool + Send + 'a>;
+/// Takes the device's result, and returns whether it passes.
 type Test<'a, T> = Box<dyn FnMut(&T) -> bool + Send + 'a>;
 
 /// A way to compare two results, a cheap test of one, or both.
 ///
 /// A comparison runs the software version too, so it is made for some jobs only. A test runs for
 /// every job. See [`Services::run_checked`](crate::Services::run_checked).
+///
+/// ```
+/// # use gpuhost_plugin_api::{Checker, Tolerance};
+/// // Compare with software now and then, and check every result's range.
+/// let checker = Checker::<Vec<f32>>::within::<f32>(Tolerance::new(1e-6, 1e-4))
+///     .and_testing(|pixels| pixels.iter().all(|pixel| (0.0..=1.0).contains(pixel)));
+/// ```
 #[must_use]
 pub struct Checker<'a, T: ?Sized> {
     pub(crate) comparison: Option<Comparison<'a, T>>,
@@ -22,7 +31,8 @@ impl<'a, T: ?Sized> Checker<'a, T> {
         Self::comparing(|device, software| device == software)
     }
 
-    /// Each float of a result must be within `tolerance` of software's.
+    /// Each float of a result must be within `tolerance` of software's. For integers, which must
+    /// match exactly, use [`Checker::equal`].
     pub fn within<F: Copy + Into<f64>>(tolerance: Tolerance) -> Self
     where
         T: AsRef<[F]>,
@@ -32,17 +42,31 @@ impl<'a, T: ?Sized> Checker<'a, T> {
         })
     }
 
-    /// `matches` gets the device's result and then software's.
+    /// A comparison of your own. `matches` gets the device's result and then software's.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::Checker;
+    /// // Rounding may change a count by one.
+    /// let checker = Checker::<u32>::comparing(|device, software| device.abs_diff(*software) <= 1);
+    /// ```
     pub fn comparing(matches: impl FnMut(&T, &T) -> bool + Send + 'a) -> Self {
         Checker { comparison: Some(Box::new(matches)), test: None }
     }
 
     /// Only a test, for work whose software version would take too long to run beside it.
+    ///
+    /// To have a test as well as a comparison, use [`Checker::and_testing`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::Checker;
+    /// let checker = Checker::<Vec<u32>>::testing(|values| values.is_sorted());
+    /// ```
     pub fn testing(passes: impl FnMut(&T) -> bool + Send + 'a) -> Self {
         Checker { comparison: None, test: Some(Box::new(passes)) }
     }
 
-    /// Adds a test to a comparison.
+    /// Adds a test to a comparison, and replaces any earlier test. For a test alone, use
+    /// [`Checker::testing`].
     pub fn and_testing(self, passes: impl FnMut(&T) -> bool + Send + 'a) -> Self {
         Checker { test: Some(Box::new(passes)), ..self }
     }
@@ -55,6 +79,13 @@ impl<T: ?Sized> std::fmt::Debug for Checker<'_, T> {
 }
 
 /// How far a device's float may be from software's.
+///
+/// ```
+/// # use gpuhost_plugin_api::Tolerance;
+/// let one_percent = Tolerance::new(0.0, 0.01);
+/// assert!(one_percent.accepts(&[100.5f32], &[100.0]));
+/// assert!(!one_percent.accepts(&[102.0f32], &[100.0]));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tolerance {
     absolute: f64,
@@ -64,7 +95,7 @@ pub struct Tolerance {
 impl Tolerance {
     /// Allows a difference of `absolute`, plus `relative` times the size of software's value.
     ///
-    /// Values near zero need the first: there, rounding alone can change the sign.
+    /// Values near zero need the absolute part, because rounding alone can change their sign.
     pub const fn new(absolute: f64, relative: f64) -> Self {
         Tolerance { absolute, relative }
     }

@@ -14,11 +14,11 @@ pub(crate) use self::work::{CheckedWork, Finding};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Checked {
-    /// Not at all. Software's own results never are.
+    /// It was not checked. Software's own results never are.
     #[default]
     No,
     /// It passed the application's cheap test.
     Tested,
-    /// It matched the software version's, and passed the test if there is one.
+    /// It matched the software version's result, and passed the test if there is one.
     Compared,
 }

@@ -13,7 +13,7 @@ crate::interface! {
     pub trait CheckRecords {
         /// The devices that the work is barred from, and the reason if it would have gone to one.
         fn bars(&self, request: &Request) -> Result<(Vec<DeviceId>, Option<Error>)>;
-        /// Notes how a job's try on a device ended.
+        /// Notes how a job's attempt on a device ended.
         fn ran(&self, request: &Request, device: &DeviceId, failure: Option<Error>) -> Result<()>;
         /// Counts a job that took `seconds`, and returns whether it is to be compared.
         fn is_due(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<bool>;
@@ -25,10 +25,12 @@ crate::interface! {
 }
 
 impl Services {
-    /// Has a request pass over the devices that its work is barred from. Returns the reason if it
-    /// would have gone to one of them, which for a request for that device alone is an error.
+    /// Makes `request` rule out the devices that its work is barred from.
+    ///
+    /// If the request would have gone to one of them, this returns the reason for the bar. If the
+    /// request allows only that device, the reason is returned as an error.
     pub(crate) fn avoid_bars(&self, request: &mut Request) -> Result<Option<Error>> {
-        let Some(records) = self.records_of(request) else { return Ok(None) };
+        let Some(records) = self.records_if_named(request) else { return Ok(None) };
         let (devices, reason) = records.bars(request)?;
         request.needs.except.extend(devices);
         match reason {
@@ -37,22 +39,32 @@ impl Services {
         }
     }
 
-    /// Tells the host how a job's try on a device ended, if its work has a name.
-    pub(crate) fn note_try(&self, request: &Request, device: &DeviceId, failure: Option<&Error>) {
-        if let Some(records) = self.records_of(request) {
+    /// Tells the host how a job's attempt on a device ended, if its work has a name.
+    pub(crate) fn record_attempt(
+        &self,
+        request: &Request,
+        device: &DeviceId,
+        failure: Option<&Error>,
+    ) {
+        if let Some(records) = self.records_if_named(request) {
             let _ = records.ran(request, device, failure.cloned());
         }
     }
 
-    fn records_of(&self, request: &Request) -> Option<Arc<dyn CheckRecords>> {
-        request.needs.work()?;
-        self.check_records()
+    /// The host's records, if it keeps any and the request names its work.
+    fn records_if_named(&self, request: &Request) -> Option<Arc<dyn CheckRecords>> {
+        match request.needs.work() {
+            Some(_) => self.check_records(),
+            None => None,
+        }
     }
 }
 
 /// How the check of one result came out.
 pub(crate) enum Finding {
+    /// No fault was found. The value says how far the result was checked, which may be not at all.
     Right(Checked),
+    /// The result failed its test, or did not match software's.
     Wrong,
 }
 
@@ -74,7 +86,10 @@ impl CheckedWork {
         Ok(CheckedWork { records: host.check_records(), request: request.clone(), name })
     }
 
-    /// Checks a result that took `time`, given how its test came out and a way to compare it.
+    /// Checks a result that took `time` on `device`.
+    ///
+    /// `has_passed_test` is `None` if there is no test. `compare` returns whether the result
+    /// matches software's, and is called only if a comparison is due.
     pub fn check(
         &self,
         device: &DeviceId,
@@ -82,14 +97,18 @@ impl CheckedWork {
         has_passed_test: Option<bool>,
         compare: Option<impl FnOnce() -> Result<bool>>,
     ) -> Result<Finding> {
-        let so_far = match has_passed_test {
+        let without_comparison = match has_passed_test {
             Some(false) => return Ok(Finding::Wrong),
-            Some(true) => Checked::Tested,
-            None => Checked::No,
+            Some(true) => Finding::Right(Checked::Tested),
+            None => Finding::Right(Checked::No),
         };
-        let Some(compare) = compare.filter(|_| self.is_due(device, time)) else {
-            return Ok(Finding::Right(so_far));
+        let Some(compare) = compare else {
+            return Ok(without_comparison);
         };
+        if !self.is_comparison_due(device, time) {
+            return Ok(without_comparison);
+        }
+
         let start = Instant::now();
         if !compare()? {
             return Ok(Finding::Wrong);
@@ -100,33 +119,44 @@ impl CheckedWork {
         Ok(Finding::Right(Checked::Compared))
     }
 
-    /// Deals with a wrong result, and returns why the device is passed over.
+    /// Reports a wrong result to the host, and returns why the device is passed over.
     ///
-    /// One mismatch may be chance. So unless it bars the work, the job is done once more.
-    pub fn on_mismatch(
+    /// One mismatch may be chance. So unless this one already bars the work, `check_again` does the
+    /// job once more on the same device, and a second mismatch is reported too.
+    pub fn handle_mismatch(
         &self,
         device: &DeviceId,
         check_again: impl FnOnce() -> Result<Finding>,
     ) -> Error {
-        let note = || self.records.as_ref()?.mismatched(&self.request, device).ok()?;
-        let mut bar = note();
+        let mut bar = self.record_mismatch(device);
         if bar.is_none() && matches!(check_again(), Ok(Finding::Wrong)) {
-            bar = note();
+            bar = self.record_mismatch(device);
         }
-        let reason = bar.unwrap_or_else(|| {
-            let message = phrase!(
-                "work.wrong_result",
-                "a result of {name} on {device} did not pass its check",
-                device,
-                name = self.name
-            );
-            Error::phrased(ErrorKind::WrongAnswer, message)
-        });
+
+        let reason = bar.unwrap_or_else(|| self.wrong_result_error(device));
         tracing::warn!(target: "gpuhost", "{reason}");
         reason
     }
 
-    fn is_due(&self, device: &DeviceId, time: Duration) -> bool {
+    /// Tells the host of a mismatch. Returns the reason if the host now bars the work.
+    fn record_mismatch(&self, device: &DeviceId) -> Option<Error> {
+        let records = self.records.as_ref()?;
+        records.mismatched(&self.request, device).ok().flatten()
+    }
+
+    fn wrong_result_error(&self, device: &DeviceId) -> Error {
+        let message = phrase!(
+            "work.wrong_result",
+            "a result of {name} on {device} did not pass its check",
+            device,
+            name = self.name
+        );
+        Error::phrased(ErrorKind::WrongAnswer, message)
+    }
+
+    /// Counts a job that took `time`, and returns whether to compare it. If the host cannot say,
+    /// the job is compared.
+    fn is_comparison_due(&self, device: &DeviceId, time: Duration) -> bool {
         let Some(records) = &self.records else { return true };
         records.is_due(&self.request, device, time.as_secs_f64()).unwrap_or(true)
     }

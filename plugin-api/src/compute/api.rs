@@ -38,8 +38,8 @@ crate::interface! {
     name = "gpuhost.context", revision = 1;
     /// One context on one device. Any thread, at any time; after a fault most calls fail.
     ///
-    /// A *ticket* is a place in the queue. A wait for one returns its command's error, or that of
-    /// the command that spoiled its memory.
+    /// A *ticket* is a command's place in the queue. A wait for a ticket returns that command's
+    /// error, or the error of the command that spoiled its memory.
     pub trait ContextApi {
         /// The device.
         fn device(&self) -> Result<(DeviceId, DeviceInfo)>;
@@ -72,6 +72,21 @@ crate::interface! {
     }
 }
 
+// The interfaces are frozen with `bool` parameters. These constants name the values at each call.
+
+/// For `block`: wait until the command has finished.
+pub const BLOCKING: bool = true;
+/// For `block`: only ask whether the command has finished.
+pub const NON_BLOCKING: bool = false;
+/// For `and_earlier`: the ticket stands for every command up to it.
+pub const WITH_EARLIER_COMMANDS: bool = true;
+/// For `and_earlier`: the ticket stands for its own command alone.
+pub const THIS_COMMAND_ONLY: bool = false;
+/// For `is_build`: the work is a build.
+pub const ON_BUILD_THREAD: bool = true;
+/// For `is_build`: the work is anything else.
+pub const ON_GENERAL_THREAD: bool = false;
+
 /// The error of a queued command. It counts as returned to a caller once its receipt is signed.
 pub type Unread = (Error, Option<Arc<dyn Receipt>>);
 
@@ -84,13 +99,15 @@ crate::interface! {
     pub trait ContextTasks {
         /// A ticket that nothing queued so far comes after.
         fn latest(&self) -> Result<u64>;
-        /// Waits for a ticket, and gives its error or, with `and_earlier`, the lease's first.
+        /// Waits for a ticket, and returns its command's error. With `and_earlier`, it returns the
+        /// lease's first error instead.
         fn outcome(&self, ticket: u64, and_earlier: bool) -> Result<Option<Unread>>;
-        /// Runs `work` as soon as [`ContextTasks::outcome`] would not wait. It must be quick.
+        /// Runs `work` as soon as [`ContextTasks::outcome`] would not wait. `work` must be quick.
         fn when_finished(&self, ticket: u64, and_earlier: bool, work: Arc<dyn Work>) -> Result<()>;
-        /// Runs `work` on a thread of the context's. Builds have threads of their own.
+        /// Runs `work` on one of the context's threads. Builds have threads of their own.
         fn in_background(&self, is_build: bool, work: Arc<dyn Work>) -> Result<()>;
-        /// As [`ContextApi::cancel`], for the launches up to a ticket, by someone who did not queue them.
+        /// As [`ContextApi::cancel`], for the launches up to a ticket, on behalf of a caller that
+        /// did not queue them.
         fn cancel_for_another(&self, up_to: u64) -> Result<()>;
     }
 }

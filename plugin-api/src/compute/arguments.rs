@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::context::Owned;
-use super::type_check::{RustType, Wanted};
+use super::owned::Owned;
+use super::type_check::{ParameterType, RustType};
 use super::{
     Addressing, Buffer, Context, Element, HostBuffer, Image, ImageKind, Parameter, ParameterKind,
     Sampler, TypeInfo, Volume,
@@ -12,6 +12,18 @@ use crate::backend::Argument;
 use crate::{Error, Result};
 
 /// An amount of local memory, as the argument for a `__local` pointer.
+///
+/// The size of a work-group is set with [`Grid::local`](crate::Grid::local) instead.
+///
+/// ```
+/// # use gpuhost_plugin_api::{Buffer, Grid, Kernel, Local, Result};
+/// # fn example(add_up: &Kernel, values: &Buffer<f32>) -> Result<()> {
+/// // kernel void add_up(global float *values, local float *scratch)
+/// let grid = Grid::new(values.len()).local(64);
+/// add_up.launch(grid, (values, Local::of::<f32>(64)))?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Local(usize);
 
@@ -22,11 +34,12 @@ impl Local {
     }
 }
 
-/// A null pointer, as the argument for a buffer.
+/// A null pointer, as the argument for a buffer. For a buffer that may or may not be there, use
+/// [`Nullable`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Null;
 
-/// A buffer, or a null pointer for `None`.
+/// A buffer, or a null pointer for `None`. For a pointer that is always null, use [`Null`].
 #[derive(Clone, Copy)]
 pub struct Nullable<'a, T>(pub Option<&'a Buffer<T>>);
 
@@ -34,12 +47,21 @@ pub struct Nullable<'a, T>(pub Option<&'a Buffer<T>>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bytes<'a>(pub &'a [u8]);
 
-/// An argument before its check.
+/// An argument as the caller gave it, before its check.
 pub enum Given<'a> {
-    Buffer { memory: &'a Owned, len: usize, of: RustType },
+    Buffer {
+        memory: &'a Owned,
+        len: usize,
+        value_type: RustType,
+    },
     Image(&'a Owned, ImageKind),
     Null,
-    Value { bytes: &'a [u8], element: Option<Element> },
+    /// `element` is `None` for a struct, and for [`Bytes`].
+    Value {
+        bytes: &'a [u8],
+        element: Option<Element>,
+    },
+    /// This many bytes of local memory.
     Local(usize),
     Sampler(Sampler),
 }
@@ -75,7 +97,7 @@ impl<T: Pod> KernelArg for &HostBuffer<T> {
 }
 
 fn given_buffer<T: Pod>(buffer: &Buffer<T>) -> Given<'_> {
-    Given::Buffer { memory: &buffer.owned, len: buffer.len(), of: RustType::of::<T>() }
+    Given::Buffer { memory: &buffer.owned, len: buffer.len(), value_type: RustType::of::<T>() }
 }
 
 impl KernelArg for &Image {
@@ -92,7 +114,10 @@ impl KernelArg for &Volume {
 
 impl<T: Pod> KernelArg for Nullable<'_, T> {
     fn given(&self) -> Given<'_> {
-        self.0.map_or(Given::Null, given_buffer)
+        match self.0 {
+            Some(buffer) => given_buffer(buffer),
+            None => Given::Null,
+        }
     }
 }
 
@@ -143,6 +168,8 @@ impl KernelArgs for &[Box<dyn KernelArg + '_>] {
     }
 }
 
+/// Implements [`KernelArgs`] for the tuple of all these type parameters. It then calls itself
+/// without the first, and so covers every shorter tuple down to `()`.
 macro_rules! tuples {
     ($($first:ident $($rest:ident)*)?) => {
         #[allow(non_snake_case)]
@@ -158,14 +185,54 @@ macro_rules! tuples {
 tuples!(A B C D E F G H I J K L M N O P Q R S T U V W X Y Z A2 B2 C2 D2 E2 F2);
 
 impl Given<'_> {
-    /// The argument as a device takes it, if it suits the parameter as far as that is known.
+    /// Checks the argument against all that is known of its parameter, and returns it as a device
+    /// takes it.
+    ///
+    /// `info` is what the compiler says of the parameter's type, where its name does not say it.
     pub(super) fn check(
         self,
         parameter: &Parameter,
         info: Option<&TypeInfo>,
         context: &Context,
     ) -> Result<Argument> {
-        let (kind, what) = match self {
+        self.check_kind(parameter.kind)?;
+        let parameter_type = ParameterType::of(parameter, info);
+
+        match self {
+            Given::Buffer { memory, len, value_type } => {
+                if let Some(parameter_type) = parameter_type {
+                    parameter_type.check_buffer(value_type, len)?;
+                }
+                let id = memory.id_in(context)?;
+                // An empty buffer has nothing on the device.
+                if len == 0 { Ok(Argument::Null) } else { Ok(Argument::Memory(id)) }
+            }
+            Given::Image(image, kind) => {
+                check_image_kind(kind, info)?;
+                Ok(Argument::Memory(image.id_in(context)?))
+            }
+            Given::Null => Ok(Argument::Null),
+            Given::Value { bytes, element } => {
+                let mut bytes = bytes.to_vec();
+                if let Some(parameter_type) = parameter_type {
+                    parameter_type.check_value(element, bytes.len())?;
+                    // On a device, a vector of three lanes takes the room of four.
+                    bytes.resize(parameter_type.size, 0);
+                }
+                Ok(Argument::Bytes(bytes))
+            }
+            // Drivers refuse zero bytes, which a loop over an empty tile may well ask for.
+            Given::Local(bytes) => Ok(Argument::Local(bytes.max(1))),
+            Given::Sampler(sampler) => {
+                check_sampler(sampler)?;
+                Ok(Argument::Sampler(sampler))
+            }
+        }
+    }
+
+    /// Fails if the parameter takes another sort of argument, such as a buffer and not a value.
+    fn check_kind(&self, wanted_kind: ParameterKind) -> Result<()> {
+        let (given_kind, given) = match self {
             Given::Buffer { .. } => (ParameterKind::Buffer, "a buffer"),
             Given::Null => (ParameterKind::Buffer, "null"),
             Given::Image(..) => (ParameterKind::Image, "an image"),
@@ -173,53 +240,42 @@ impl Given<'_> {
             Given::Local(_) => (ParameterKind::Local, "local memory"),
             Given::Sampler(_) => (ParameterKind::Sampler, "a sampler"),
         };
-        if parameter.kind != kind && parameter.kind != ParameterKind::Unknown {
-            let wanted = match parameter.kind {
-                ParameterKind::Buffer => "a buffer",
-                ParameterKind::Image => "an image",
-                ParameterKind::Local => "an amount of local memory",
-                ParameterKind::Sampler => "a sampler",
-                _ => "a value",
-            };
-            return Err(Error::invalid(format!("it takes {wanted}, and was given {what}")));
+        if given_kind == wanted_kind {
+            return Ok(());
         }
-        let wanted = Wanted::of(parameter, info);
-        Ok(match self {
-            Given::Buffer { memory, len, of } => {
-                wanted.map_or(Ok(()), |wanted| wanted.check_buffer(of, len))?;
-                let id = memory.id_in(context)?;
-                if len == 0 { Argument::Null } else { Argument::Memory(id) }
-            }
-            Given::Image(_, kind) if info.and_then(|it| it.image).is_some_and(|it| it != kind) => {
-                let given = match kind {
-                    ImageKind::TwoDimensional => "two-dimensional image",
-                    ImageKind::Array => "array of images",
-                    _ => "three-dimensional image",
-                };
-                return Err(Error::invalid(format!("it takes no {given}, and was given one")));
-            }
-            Given::Image(image, _) => Argument::Memory(image.id_in(context)?),
-            Given::Null => Argument::Null,
-            Given::Value { bytes, element } => {
-                let mut bytes = bytes.to_vec();
-                if let Some(wanted) = wanted {
-                    wanted.check_value(element, bytes.len())?;
-                    bytes.resize(wanted.size, 0);
-                }
-                Argument::Bytes(bytes)
-            }
-            // Drivers refuse zero bytes, which a loop over an empty tile may well ask for.
-            Given::Local(bytes) => Argument::Local(bytes.max(1)),
-            Given::Sampler(Sampler {
-                normalized: false,
-                addressing: Addressing::Repeat | Addressing::Mirror,
-                ..
-            }) => {
-                return Err(Error::invalid(
-                    "a sampler that repeats or mirrors needs normalized coordinates",
-                ));
-            }
-            Given::Sampler(sampler) => Argument::Sampler(sampler),
-        })
+
+        let wanted = match wanted_kind {
+            // The driver does not tell, so any argument is passed on.
+            ParameterKind::Unknown => return Ok(()),
+            ParameterKind::Buffer => "a buffer",
+            ParameterKind::Image => "an image",
+            ParameterKind::Local => "an amount of local memory",
+            ParameterKind::Sampler => "a sampler",
+            ParameterKind::Value => "a value",
+        };
+        Err(Error::invalid(format!("it takes {wanted}, and was given {given}")))
     }
+}
+
+/// Fails if the compiler says that the parameter takes another kind of image.
+fn check_image_kind(given_kind: ImageKind, info: Option<&TypeInfo>) -> Result<()> {
+    let Some(wanted_kind) = info.and_then(|info| info.image) else { return Ok(()) };
+    if given_kind == wanted_kind {
+        return Ok(());
+    }
+    let given = match given_kind {
+        ImageKind::TwoDimensional => "two-dimensional image",
+        ImageKind::Array => "array of images",
+        _ => "three-dimensional image",
+    };
+    Err(Error::invalid(format!("it takes no {given}, and was given one")))
+}
+
+fn check_sampler(sampler: Sampler) -> Result<()> {
+    let tiles_the_image = matches!(sampler.addressing, Addressing::Repeat | Addressing::Mirror);
+    if tiles_the_image && !sampler.normalized {
+        let message = "a sampler that repeats or mirrors needs normalized coordinates";
+        return Err(Error::invalid(message));
+    }
+    Ok(())
 }

@@ -4,8 +4,10 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::older_host::ThreadForEach;
-use super::{ContextApi, ContextTasks, Resource, sizes};
+use super::api::ON_GENERAL_THREAD;
+use super::older_host::ThreadPerTask;
+use super::owned::Owned;
+use super::{ContextApi, ContextTasks, distinct_sizes};
 use crate::backend::{Command, Reply, ResourceId};
 use crate::interface::Interface;
 use crate::{DeviceId, DeviceInfo, Error, ErrorKind, Result};
@@ -14,28 +16,45 @@ use crate::{DeviceId, DeviceInfo, Error, ErrorKind, Result};
 ///
 /// Commands take effect as if they ran in order, and those that share no memory may overlap.
 ///
-/// It comes with a [`Lease`](crate::Lease) and can outlive it: while a clone or anything made from
-/// it exists, the data stays on the device and later leases bring the same context. Give the
-/// device work only while holding a lease. After a fault every call returns
+/// A context comes with a [`Lease`](crate::Lease) and can outlive it. While a clone or anything
+/// made from it exists, the data stays on the device and later leases bring the same context. Give
+/// the device work only while holding a lease. After a fault every call returns
 /// [`ErrorKind::DeviceLost`]; take a new lease and rebuild.
+///
+/// ```
+/// # use gpuhost_plugin_api::{Context, Result};
+/// # fn example(gpu: &Context) -> Result<()> {
+/// let program = gpu.build("kernel void halve(global float *x) { x[get_global_id(0)] /= 2; }")?;
+/// let values = gpu.upload(&[2.0f32, 4.0])?;
+///
+/// program.kernel("halve")?.launch(values.len(), (&values,))?;
+/// assert_eq!(values.download()?, [1.0, 2.0]);
+/// # Ok(())
+/// # }
+/// ```
 ///
 /// # Failures
 ///
-/// A command that fails or is cancelled spoils the memory that it would have written, and a command
-/// that uses spoiled memory spoils what it writes. A read of spoiled memory returns the cause, to
-/// whoever reads it. Once that error has been returned, a command that writes the memory makes it
-/// good again.
+/// A command that fails or is cancelled *spoils* the memory that it would have written. A command
+/// that uses spoiled memory spoils what it writes. A read of spoiled memory returns the original
+/// error, on any thread. Once that error has been returned, a command that writes the memory makes
+/// it good again.
 pub struct Context {
     inner: Arc<Inner>,
-    /// Whether this very value is a lease's, or has built or allocated something. Any other is a
-    /// clone that was handed out, and a cancel through it is not the launcher's own.
-    gives_work: AtomicBool,
+    /// Whether this very handle is a lease's, or has built or allocated something. Clones start
+    /// without the mark. A cancel through an unmarked handle counts as coming from someone other
+    /// than the thread that launched the work.
+    is_submitter: AtomicBool,
 }
 
+/// What the clones of a context share.
 struct Inner {
     api: Arc<dyn ContextApi>,
+    /// A plugin asks the host for this at its first use.
     tasks: OnceLock<Arc<dyn ContextTasks>>,
+    /// The number by which the host knows the context.
     serial: u64,
+    /// A plugin asks the host for this at its first use.
     device: OnceLock<Arc<(DeviceId, DeviceInfo)>>,
 }
 
@@ -44,13 +63,13 @@ crate::__crosses_as!(
     |context| (context.inner.api.clone(), context.inner.serial),
     |(api, serial)| {
         let inner = Inner { api, tasks: OnceLock::new(), serial, device: OnceLock::new() };
-        Ok(Context::of(Arc::new(inner)))
+        Ok(Context::from_inner(Arc::new(inner)))
     }
 );
 
 impl Clone for Context {
     fn clone(&self) -> Self {
-        Context::of(self.inner.clone())
+        Context::from_inner(self.inner.clone())
     }
 }
 
@@ -74,21 +93,35 @@ impl Context {
         device: Arc<(DeviceId, DeviceInfo)>,
     ) -> Self {
         let tasks = OnceLock::from(handle.clone() as Arc<dyn ContextTasks>);
-        Context::of(Arc::new(Inner { api: handle, tasks, serial, device: device.into() }))
+        let inner = Inner { api: handle, tasks, serial, device: OnceLock::from(device) };
+        Context::from_inner(Arc::new(inner))
     }
 
-    fn of(inner: Arc<Inner>) -> Self {
-        Context { inner, gives_work: AtomicBool::new(false) }
+    fn from_inner(inner: Arc<Inner>) -> Self {
+        Context { inner, is_submitter: AtomicBool::new(false) }
     }
 
-    /// The id of its device.
+    /// The id of its device, as requests and settings name it. [`Context::device`] has the name for
+    /// people, and the device's limits.
     pub fn device_id(&self) -> &DeviceId {
-        &self.described().0
+        let (id, _) = self.identity();
+        id
     }
 
-    /// What its device can do.
+    /// What its device is called and what it can do. For the id that a request takes, use
+    /// [`Context::device_id`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Context, Result};
+    /// # fn example(gpu: &Context) -> Result<()> {
+    /// let device = gpu.device();
+    /// println!("{} has {} MiB", device.name, device.memory_bytes >> 20);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn device(&self) -> &DeviceInfo {
-        &self.described().1
+        let (_, info) = self.identity();
+        info
     }
 
     /// Whether a fault has ended it.
@@ -104,6 +137,20 @@ impl Context {
 
     /// Waits for everything queued, and returns the first error of this lease's commands that no
     /// wait or read of the lease has returned yet.
+    ///
+    /// To wait for one launch only, use [`Pending::wait`](crate::Pending::wait). A download needs
+    /// neither: it waits by itself.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Buffer, Context, Kernel, Result};
+    /// # fn example(gpu: &Context, step: &Kernel, state: &Buffer<f32>) -> Result<()> {
+    /// for _ in 0..100 {
+    ///     step.launch(state.len(), (state,))?;
+    /// }
+    /// gpu.finish()?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn finish(&self) -> Result<()> {
         self.api().finish()
     }
@@ -113,14 +160,32 @@ impl Context {
     /// Buffers and transfers are kept, and this is no fault. A wait for a dropped launch returns
     /// [`ErrorKind::Cancelled`], and so does a read of what it would have written.
     ///
-    /// A thread that cancels its own launches knows of that, so it may read the partial result or
-    /// launch again. That takes the lease itself, or the context that it builds and allocates with:
-    /// a cancel through any other clone is somebody else's.
+    /// A thread that cancels its own launches knows that they are incomplete, so it may read the
+    /// partial result or launch again. For that it must cancel through the lease itself, or through
+    /// the context that it builds and allocates with. A cancel through any other clone counts as
+    /// somebody else's.
+    ///
+    /// To cancel a request that is still waiting for a device, or a whole job, use a
+    /// [`Cancel`](crate::Cancel) instead.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Buffer, Kernel, Lease, Result};
+    /// # fn example(gpu: &Lease, refine: &Kernel, picture: &Buffer<f32>) -> Result<()> {
+    /// for _ in 0..1000 {
+    ///     refine.launch(picture.len(), (picture,))?;
+    /// }
+    /// // The user has seen enough.
+    /// gpu.cancel()?;
+    /// let partial_result = picture.download()?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn cancel(&self) -> Result<()> {
-        if self.gives_work.load(Relaxed) {
+        if self.is_submitter.load(Relaxed) {
             self.api().cancel()
         } else {
-            self.tasks().cancel_for_another(u64::MAX)
+            let up_to_any_ticket = u64::MAX;
+            self.tasks().cancel_for_another(up_to_any_ticket)
         }
     }
 
@@ -130,7 +195,7 @@ impl Context {
         crate::Task::start(|promise| {
             let up_to = self.tasks().latest()?;
             let cancel = move || context.tasks().cancel_for_another(up_to);
-            self.tasks().in_background(false, promise.work(cancel))
+            self.tasks().in_background(ON_GENERAL_THREAD, promise.work(cancel))
         })
     }
 
@@ -140,22 +205,29 @@ impl Context {
         Ok(NativeHandles { context, device, queue })
     }
 
+    /// Asks for the API's `N` handles of a buffer or an image, or with `None` for those of the
+    /// context.
     pub(super) fn native<const N: usize>(
         &self,
-        of: Option<ResourceId>,
+        memory: Option<ResourceId>,
     ) -> Result<[*mut c_void; N]> {
-        let Reply::Handles(handles) = self.api().call(&Command::Native(of))? else {
+        let Reply::Handles(handles) = self.api().call(&Command::Native(memory))? else {
             return Err(wrong_reply());
         };
         let handles: [usize; N] = handles.try_into().map_err(|_| wrong_reply())?;
         Ok(handles.map(std::ptr::with_exposed_provenance_mut))
     }
 
-    /// Fails if the host or the back end is too old to do `this`.
-    pub(super) fn require_commands(&self, this: &str) -> Result<()> {
+    /// Fails if the host or the back end has only the commands of version 1.0. `action` follows
+    /// "cannot" in the message.
+    pub(super) fn require_newer_commands(&self, action: &str) -> Result<()> {
         let DeviceInfo { name, command_set, .. } = self.device();
-        let message = || format!("cannot {this} on {name}: its host or back end is of version 1.0");
-        if *command_set == 0 { Err(Error::new(ErrorKind::Unsupported, message())) } else { Ok(()) }
+        if *command_set == 0 {
+            let message =
+                format!("cannot {action} on {name}: its host or back end is of version 1.0");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok(())
     }
 
     #[doc(hidden)]
@@ -167,24 +239,33 @@ impl Context {
         &*self.inner.api
     }
 
+    /// The host's support for tasks, or a stand-in if the host is too old to have any.
     pub(crate) fn tasks(&self) -> &dyn ContextTasks {
-        let find = || {
-            let (name, revision) = (<dyn ContextTasks>::NAME, <dyn ContextTasks>::REVISION);
-            self.api().extension(name, revision).ok()??.cast().ok()
-        };
-        let fallback = || Arc::new(ThreadForEach(self.inner.api.clone())) as _;
-        &**self.inner.tasks.get_or_init(|| find().unwrap_or_else(fallback))
+        let tasks = self.inner.tasks.get_or_init(|| match self.find_tasks_extension() {
+            Some(tasks) => tasks,
+            None => Arc::new(ThreadPerTask(self.inner.api.clone())),
+        });
+        tasks.as_ref()
     }
 
-    pub(crate) fn note_that_it_gives_work(&self) {
-        self.gives_work.store(true, Relaxed);
+    fn find_tasks_extension(&self) -> Option<Arc<dyn ContextTasks>> {
+        let name = <dyn ContextTasks>::NAME;
+        let revision = <dyn ContextTasks>::REVISION;
+        let object = self.api().extension(name, revision).ok().flatten()?;
+        object.cast().ok()
     }
 
-    fn described(&self) -> &(DeviceId, DeviceInfo) {
+    /// Notes that work is given to the device through this very handle; see [`Context::cancel`].
+    pub(crate) fn mark_as_submitter(&self) {
+        self.is_submitter.store(true, Relaxed);
+    }
+
+    fn identity(&self) -> &(DeviceId, DeviceInfo) {
         self.inner.device.get_or_init(|| Arc::new(self.api().device().unwrap_or_default()))
     }
 
-    /// Books `bytes` under a new id and has the device allocate them.
+    /// Books `bytes` under a new id, and has the device allocate them with the command that
+    /// `create` makes of that id.
     pub(super) fn allocate(
         &self,
         bytes: usize,
@@ -192,13 +273,16 @@ impl Context {
     ) -> Result<Owned> {
         let DeviceInfo { name, max_buffer_bytes: limit, .. } = self.device();
         if bytes as u64 > *limit {
-            let [bytes, limit] = sizes(bytes as u64, *limit);
+            let [bytes, limit] = distinct_sizes(bytes as u64, *limit);
             let message =
                 format!("cannot allocate {bytes} on {name}: its largest buffer is {limit}");
             return Err(Error::new(ErrorKind::OutOfMemory, message)
                 .with_advice("Split the work into smaller pieces."));
         }
-        let owned = Owned::new(self, self.api().reserve(bytes as u64)?)?;
+
+        let reservation = self.api().reserve(bytes as u64)?;
+        let owned = Owned::new(self, reservation)?;
+        // An empty buffer has an id, and nothing on the device.
         if bytes > 0 {
             self.api().call(&create(owned.id))?;
         }
@@ -206,7 +290,8 @@ impl Context {
     }
 }
 
-/// Two are equal when they are the same context, so that what one made the other can use.
+/// Two handles are equal when they refer to the same context. Each can then use what the other has
+/// made.
 impl PartialEq for Context {
     fn eq(&self, other: &Self) -> bool {
         self.serial() == other.serial()
@@ -221,63 +306,7 @@ impl std::fmt::Debug for Context {
     }
 }
 
+/// The error for a reply that does not belong to the command that was sent.
 pub(super) fn wrong_reply() -> Error {
     Error::new(ErrorKind::DriverError, "the back end gave the wrong sort of reply")
-}
-
-/// Something on a device, with the context that it belongs to.
-#[derive(Clone)]
-pub struct Owned {
-    resource: Arc<dyn Resource>,
-    pub(super) id: ResourceId,
-    pub(super) context: Context,
-}
-
-crate::__crosses_as!(
-    [] Owned, "Owned",
-    |owned| (owned.context.clone(), owned.resource.clone()),
-    |(context, resource)| Owned::new(&context, resource)
-);
-
-/// A resource as this library counts it. A plugin's proxy of the host's would be unwrapped on its
-/// way to another library, and the copies there would not count.
-struct Counted(Arc<dyn Resource>);
-
-impl Resource for Counted {
-    fn id(&self) -> Result<ResourceId> {
-        self.0.id()
-    }
-}
-
-impl Owned {
-    pub(super) fn new(context: &Context, resource: Arc<dyn Resource>) -> Result<Self> {
-        let own = context.clone();
-        context.note_that_it_gives_work();
-        own.note_that_it_gives_work();
-        Ok(Owned { id: resource.id()?, resource, context: own })
-    }
-
-    /// The same, for which [`Owned::is_unique`] also counts the copies in other libraries.
-    pub(super) fn counted(self) -> Self {
-        Owned { resource: Arc::new(Counted(self.resource)), ..self }
-    }
-
-    /// Whether nothing else has it, once it is [counted](Owned::counted).
-    pub(super) fn is_unique(&mut self) -> bool {
-        Arc::get_mut(&mut self.resource).is_some()
-    }
-
-    /// Its id, if it can be used with `context`.
-    pub(super) fn id_in(&self, context: &Context) -> Result<ResourceId> {
-        if self.context == *context {
-            return Ok(self.id);
-        }
-        self.context.api().alive()?;
-        context.api().alive()?;
-        let (from, to) = (self.context.device_id(), context.device_id());
-        Err(Error::invalid(format!("it belongs to a context on {from}, not to this one on {to}"))
-            .with_advice(
-                "Copy it with `copy_from`, or ask for its context with `Request::prefer`.",
-            ))
-    }
 }

@@ -2,12 +2,25 @@
 
 use crate::{DeviceInfo, Error, ErrorKind, Result, Signature};
 
-/// The size of a padded grid's work-group, which keeps every GPU's lanes busy.
+/// How many items a padded grid's work-group has at best. That many keep every GPU's lanes busy.
 const GOOD_GROUP: usize = 256;
 /// The width of that work-group in a grid of several rows. Such a row reads memory at full speed.
 const GOOD_ROW: usize = 32;
 
 /// One to three dimensions of work-items. A `usize`, or an array of them, converts into one.
+///
+/// ```
+/// # use gpuhost_plugin_api::{Buffer, Grid, Kernel, Result};
+/// # fn example(kernel: &Kernel, pixels: &Buffer<f32>) -> Result<()> {
+/// // One dimension, and then two. The driver chooses the work-groups.
+/// kernel.launch(pixels.len(), (pixels,))?;
+/// kernel.launch([640, 480], (pixels,))?;
+///
+/// // Work-groups of 16 by 16 items.
+/// kernel.launch(Grid::new([640, 480]).local([16, 16]), (pixels,))?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Grid {
@@ -17,6 +30,7 @@ pub struct Grid {
     is_padded: bool,
 }
 
+/// One number for each dimension of a grid. Only the first `dimensions` of the values count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Sizes {
     dimensions: usize,
@@ -24,6 +38,7 @@ struct Sizes {
 }
 
 impl Sizes {
+    /// All three values, with `filler` for the dimensions that the grid does not have.
     fn filled_with(mut self, filler: usize) -> [usize; 3] {
         self.values[self.dimensions..].fill(filler);
         self.values
@@ -50,8 +65,8 @@ impl<const N: usize> From<[usize; N]> for Grid {
     }
 }
 
-/// A grid that suits its kernel, in the form that a launch takes.
-pub(super) struct Checked {
+/// A grid that suits its kernel, in the form that a [`Launch`](crate::backend::Launch) takes.
+pub(super) struct CheckedGrid {
     pub dimensions: usize,
     pub global: [usize; 3],
     pub offset: [usize; 3],
@@ -65,20 +80,32 @@ impl Grid {
     }
 
     /// Sets the size of a work-group, which must divide the grid. Otherwise the driver chooses.
+    ///
+    /// If it does not divide the grid, add [`Grid::padded`]. Local memory is given with a
+    /// [`Local`](crate::Local) argument instead.
     pub fn local(self, size: impl Into<Grid>) -> Self {
         Grid { local: Some(size.into().global), ..self }
     }
 
     /// Sets the id of the first item.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Buffer, Grid, Kernel, Result};
+    /// # fn example(kernel: &Kernel, values: &Buffer<f32>) -> Result<()> {
+    /// // `get_global_id(0)` runs from 1000 to 1499.
+    /// kernel.launch(Grid::new(500).offset(1000), (values,))?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn offset(self, first: impl Into<Grid>) -> Self {
         Grid { offset: Some(first.into().global), ..self }
     }
 
     /// Rounds the grid up to whole work-groups, and chooses a good one unless [`Grid::local`] does.
     ///
-    /// **The kernel must skip the extra items**, so give it the true size as an argument. It pays
-    /// where a kernel asks for the size of the grid or the work-group, or its program has one that
-    /// does. Other kernels are as fast on any grid.
+    /// **The kernel must skip the extra items**, so give it the true size as an argument. Padding
+    /// pays off for a kernel that asks for the size of the grid or the work-group, and for the
+    /// other kernels in the same program. All other kernels are as fast on any grid.
     ///
     /// ```
     /// # use gpuhost_plugin_api::{Buffer, Grid, Kernel, Result};
@@ -93,45 +120,82 @@ impl Grid {
         Grid { is_padded: true, ..self }
     }
 
-    pub(super) fn check(self, kernel: &Signature, device: &DeviceInfo) -> Result<Checked> {
-        let dimensions = self.global.dimensions;
-        for (what, sizes) in [("work-group size", self.local), ("offset", self.offset)] {
-            if let Some(given) = sizes.map(|sizes| sizes.dimensions).filter(|&n| n != dimensions) {
-                let message =
-                    format!("the grid has {dimensions} dimensions and its {what} {given}");
-                return Err(Error::invalid(message));
-            }
-        }
+    /// Settles the work-group and the padding, and checks them against the kernel and the device.
+    pub(super) fn check(self, kernel: &Signature, device: &DeviceInfo) -> Result<CheckedGrid> {
+        self.check_dimensions("work-group size", self.local)?;
+        self.check_dimensions("offset", self.offset)?;
+
         let mut global = self.global.filled_with(1);
-        let offset = self.offset.map_or([0; 3], |offset| offset.filled_with(0));
-        let mut local = self.local.map(|local| local.filled_with(1)).or(kernel.required_work_group);
+        let offset = match self.offset {
+            Some(offset) => offset.filled_with(0),
+            None => [0; 3],
+        };
+        let mut local = match self.local {
+            Some(local) => Some(local.filled_with(1)),
+            None => kernel.required_work_group,
+        };
+
         if self.is_padded {
-            let local = local.get_or_insert_with(|| good_work_group(global, kernel, device));
-            for (items, &group) in global.iter_mut().zip(&*local) {
-                // A size that cannot be rounded is refused below.
-                *items = items.checked_next_multiple_of(group).unwrap_or(*items);
-            }
+            let group = local.unwrap_or_else(|| good_work_group(global, kernel, device));
+            global = round_up(global, group);
+            local = Some(group);
         }
-        let items =
-            (0..3).try_fold(1usize, |n, i| n.checked_mul(global[i].checked_add(offset[i])?));
-        if items.is_none() {
+
+        if count_items(global, offset).is_none() {
             return Err(Error::invalid("the grid has more items than can be counted"));
         }
         if let Some(local) = local {
             check_work_group(local, global, kernel, device)?;
         }
-        Ok(Checked { dimensions, global, offset, local })
+        Ok(CheckedGrid { dimensions: self.global.dimensions, global, offset, local })
+    }
+
+    /// Fails if `sizes` are given and do not have the grid's dimensions. `name` says what they are.
+    fn check_dimensions(&self, name: &str, sizes: Option<Sizes>) -> Result<()> {
+        let Some(Sizes { dimensions: given, .. }) = sizes else { return Ok(()) };
+        let dimensions = self.global.dimensions;
+        if given != dimensions {
+            let message = format!("the grid has {dimensions} dimensions and its {name} {given}");
+            return Err(Error::invalid(message));
+        }
+        Ok(())
     }
 }
 
-/// Grows a work-group along the first row, then down, then in depth, and then along the row again.
+/// Rounds a grid up to whole work-groups.
+///
+/// A size that cannot be rounded is left as it is, and the later checks refuse it.
+fn round_up(mut global: [usize; 3], group: [usize; 3]) -> [usize; 3] {
+    for (items, group_items) in global.iter_mut().zip(group) {
+        if let Some(rounded) = items.checked_next_multiple_of(group_items) {
+            *items = rounded;
+        }
+    }
+    global
+}
+
+/// How many items lie between the origin and the grid's far corner. `None` if that overflows.
+fn count_items(global: [usize; 3], offset: [usize; 3]) -> Option<usize> {
+    let mut count: usize = 1;
+    for (items, first) in global.into_iter().zip(offset) {
+        let end = items.checked_add(first)?;
+        count = count.checked_mul(end)?;
+    }
+    Some(count)
+}
+
+/// Chooses the work-group of a padded grid.
+///
+/// The group starts as one item and is doubled along the row, then down, then in depth, and then
+/// along the row again. An axis stops growing once it covers the grid or reaches a limit.
 fn good_work_group(global: [usize; 3], kernel: &Signature, device: &DeviceInfo) -> [usize; 3] {
     let group_limit = kernel.work_group_limit.min(GOOD_GROUP);
     let mut local = [1; 3];
-    for (axis, most) in [(0, GOOD_ROW), (1, GOOD_GROUP), (2, GOOD_GROUP), (0, GOOD_GROUP)] {
-        let most = most.min(device.max_work_item_sizes.get(axis).copied().unwrap_or(1));
+    for (axis, target) in [(0, GOOD_ROW), (1, GOOD_GROUP), (2, GOOD_GROUP), (0, GOOD_GROUP)] {
+        let device_limit = device.max_work_item_sizes.get(axis).copied().unwrap_or(1);
+        let axis_limit = target.min(device_limit);
         while local[axis] < global[axis]
-            && 2 * local[axis] <= most
+            && 2 * local[axis] <= axis_limit
             && 2 * local.iter().product::<usize>() <= group_limit
         {
             local[axis] *= 2;
@@ -140,34 +204,47 @@ fn good_work_group(global: [usize; 3], kernel: &Signature, device: &DeviceInfo) 
     local
 }
 
+/// Fails unless a work-group of the size `local` suits the grid, the kernel and the device.
+///
+/// A group that is too large is `Unsupported`, because another device may run it. Any other mistake
+/// is `Invalid`.
 fn check_work_group(
     local: [usize; 3],
     global: [usize; 3],
     kernel: &Signature,
     device: &DeviceInfo,
 ) -> Result<()> {
-    if let Some(required) = kernel.required_work_group.filter(|&required| required != local) {
+    if let Some(required) = kernel.required_work_group
+        && required != local
+    {
         let message = format!("work-group size {local:?} is not the {required:?} that it requires");
         return Err(Error::invalid(message));
     }
-    let over = |message: String| Err(Error::new(ErrorKind::Unsupported, message));
-    let items = local.into_iter().fold(1, usize::saturating_mul);
-    // Up to the device's limit the driver decides, since some run more than they report for a kernel.
+
+    // Some drivers run larger groups than they report for a kernel. So up to the device's limit,
+    // the driver decides.
     let limit = kernel.work_group_limit.max(device.max_work_group_size);
+    let items = local.into_iter().fold(1, usize::saturating_mul);
     if items > limit {
-        return over(format!("work-group size {items} is over this kernel's limit of {limit}"));
+        let message = format!("work-group size {items} is over this kernel's limit of {limit}");
+        return Err(Error::new(ErrorKind::Unsupported, message));
     }
+
     for (axis, (local, global)) in local.into_iter().zip(global).enumerate() {
         if local == 0 || global % local != 0 {
-            return Err(Error::invalid(format!(
+            let message = format!(
                 "work-group size {local} does not divide the grid's {global} in dimension {axis}"
-            ))
-            .with_advice("Round the grid up, and have the kernel skip the extra items."));
+            );
+            let advice = "Round the grid up, and have the kernel skip the extra items.";
+            return Err(Error::invalid(message).with_advice(advice));
         }
-        if let Some(limit) = device.max_work_item_sizes.get(axis).filter(|&&limit| local > limit) {
-            return over(format!(
+        if let Some(&limit) = device.max_work_item_sizes.get(axis)
+            && local > limit
+        {
+            let message = format!(
                 "work-group size {local} is over the device's limit of {limit} in dimension {axis}"
-            ));
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
         }
     }
     Ok(())

@@ -1,4 +1,9 @@
 //! A buffer that the application fills and reads in place.
+//!
+//! The device must never write the host's memory while a slice of it is lent. So a slice borrows
+//! the [`HostBuffer`], which keeps new transfers from being queued, and is lent only after the last
+//! transfer has finished. Where kernels write that memory directly, no clone or view of the buffer
+//! may exist either.
 
 #![allow(unsafe_code)]
 
@@ -7,130 +12,248 @@ use std::ops::Deref;
 use bytemuck::Pod;
 
 use super::{Buffer, Context, Pending};
-use crate::backend::{Command, ResourceId, SharedMemory, Span, Staging};
+use crate::backend::{Command, ResourceId, SharedMemory, Staging};
 use crate::{Error, Result};
+
+/// Shared memory starts at a multiple of this.
+const PAGE_BYTES: usize = 4096;
 
 /// A [`Buffer`] that the application reaches through pinned host memory, with no copy by the CPU.
 ///
-/// Pinning takes about as long as copying a few times: make one for data that moves repeatedly.
+/// Pinning memory takes about as long as copying it a few times, so make a host buffer only for
+/// data that moves repeatedly. It dereferences to its `Buffer`, and a kernel takes it as one.
+///
+/// ```
+/// # use gpuhost_plugin_api::{Context, HostBuffer, Kernel, Result};
+/// # fn example(gpu: &Context, brighten: &Kernel, show: fn(&[f32])) -> Result<()> {
+/// let mut frame: HostBuffer<f32> = gpu.host_buffer(1920 * 1080)?;
+/// for shade in [0.25, 0.5, 0.75] {
+///     frame.fill_with(|pixels| pixels.fill(shade))?;
+///     brighten.launch(frame.len(), (&frame,))?;
+///     show(frame.view()?);
+/// }
+/// # Ok(())
+/// # }
+/// ```
 pub struct HostBuffer<T> {
     buffer: Buffer<T>,
+    /// The host's memory, of which slices are lent.
     memory: SharedMemory,
+    /// How commands name `memory`.
     staging: Staging,
     /// How many values it was made for.
     capacity: usize,
-    /// Whether `memory` is the buffer's own, and not a twin.
-    is_shared: bool,
-    /// The last transfer to or from `memory`. Every earlier one has finished when it has.
-    pub(crate) transfer: Pending,
+    storage: Storage,
+    /// The last transfer to or from `memory`. Once it has finished, every earlier one has too.
+    pub(crate) last_transfer: Pending,
     /// Whether a call has returned that transfer's error.
     has_reported_failure: bool,
 }
 
+/// How the host's memory relates to the buffer that kernels use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Storage {
+    /// They are two copies, and transfers move the values between them.
+    Separate,
+    /// They are the same memory. A transfer should copy nothing, and serves to synchronise.
+    Shared,
+}
+
 impl Context {
-    /// A host-visible buffer of `len` zeroed values.
+    /// A [`HostBuffer`] of `len` zeroed values, which has one copy in pinned host memory and one on
+    /// the device.
+    ///
+    /// This is the usual choice: it behaves alike on every device, and the next frame can be filled
+    /// while kernels use the last. [`Context::shared_buffer`] saves the transfers on a CPU device
+    /// or an integrated GPU, but has stricter rules. For data that moves only once, use
+    /// [`Context::upload`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Context, Result};
+    /// # fn example(gpu: &Context) -> Result<()> {
+    /// let mut samples = gpu.host_buffer::<f32>(3)?;
+    /// samples.fill_with(|values| values[1] = 0.5)?;
+    /// assert_eq!(samples.view()?, [0.0, 0.5, 0.0]);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn host_buffer<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
         let buffer = self.buffer::<T>(len)?;
-        HostBuffer::new(self.api().share(buffer.size().max(1))?, buffer, false)
+        // An empty buffer needs an address too.
+        let (memory_id, memory) = self.api().share(buffer.byte_len().max(1))?;
+        HostBuffer::new(memory_id, memory, buffer, Storage::Separate)
     }
 
-    /// As [`Context::host_buffer`], with no twin where the device's memory is the host's, so that
-    /// nothing is ever copied.
+    /// As [`Context::host_buffer`], but on a device that [shares the host's
+    /// memory](crate::DeviceInfo::shares_memory) there is only one copy of the values, so nothing
+    /// is ever copied. On any other device the two methods are the same.
     ///
     /// In return, [`HostBuffer::fill_with`] must write every value and waits for the kernels that
-    /// use the buffer, and no slice is lent while a clone or a view of the buffer exists.
+    /// use the buffer, and no slice is lent while a clone or a view of the buffer exists. Use
+    /// `host_buffer` if you cannot keep to that.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Context, Kernel, Result};
+    /// # fn example(gpu: &Context, render: &Kernel, show: fn(&[u32])) -> Result<()> {
+    /// let mut picture = gpu.shared_buffer::<u32>(1920 * 1080)?;
+    /// render.launch(picture.len(), (&picture,))?;
+    /// show(picture.view()?);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn shared_buffer<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
-        if !self.device().shares_memory || len == 0 || bytes as u64 > self.device().max_buffer_bytes
-        {
+        let device = self.device();
+        // `host_buffer` also deals with an empty buffer, and has the error for one that is too
+        // large.
+        if !device.shares_memory || len == 0 || bytes as u64 > device.max_buffer_bytes {
             return self.host_buffer(len);
         }
-        let shared = self.api().share(bytes.next_multiple_of(4096))?;
+
+        let (memory_id, memory) = self.api().share(bytes.next_multiple_of(PAGE_BYTES))?;
         let owned =
-            self.allocate(bytes, |id| Command::CreateShared { id, memory: shared.0, len: bytes })?;
-        HostBuffer::new(shared, Buffer::new(owned, len), true)
+            self.allocate(bytes, |id| Command::CreateShared { id, memory: memory_id, len: bytes })?;
+        HostBuffer::new(memory_id, memory, Buffer::new(owned, len), Storage::Shared)
     }
 }
 
 impl<T: Pod> HostBuffer<T> {
     fn new(
-        (id, memory): (ResourceId, SharedMemory),
+        memory_id: ResourceId,
+        memory: SharedMemory,
         buffer: Buffer<T>,
-        is_shared: bool,
+        storage: Storage,
     ) -> Result<Self> {
-        const { assert!(align_of::<T>() <= 4096, "shared memory is aligned to pages") };
-        let (staging, transfer) =
-            (Staging { memory: id, offset: 0 }, Pending::submit(buffer.context(), None)?);
+        const { assert!(align_of::<T>() <= PAGE_BYTES, "shared memory is aligned to pages") };
+        let no_transfer = Pending::submit(buffer.context(), None)?;
         Ok(HostBuffer {
             capacity: buffer.len(),
             buffer: Buffer::new(buffer.owned.clone().counted(), buffer.len()),
             memory,
-            staging,
-            is_shared,
-            transfer,
+            staging: Staging { memory: memory_id, offset: 0 },
+            storage,
+            last_transfer: no_transfer,
             has_reported_failure: false,
         })
     }
 
     /// Lets `fill` write the values in place, then queues their transfer to the device.
     ///
-    /// The slice holds what was last filled in or viewed, not what kernels have written since.
+    /// The slice holds what was last filled in or viewed, not what kernels have written since. To
+    /// set a range to one value, [`Buffer::fill`] does so on the device, with no transfer.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{HostBuffer, Result};
+    /// # fn example(ramp: &mut HostBuffer<f32>) -> Result<()> {
+    /// ramp.fill_with(|values| {
+    ///     for (index, value) in values.iter_mut().enumerate() {
+    ///         *value = index as f32;
+    ///     }
+    /// })?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn fill_with<R>(&mut self, fill: impl FnOnce(&mut [T]) -> R) -> Result<R> {
-        if self.is_shared {
+        if self.storage == Storage::Shared {
             self.require_sole_use()?;
-            // A write waits for every command that uses the memory.
-            self.queue(self.len().min(1), |to, from| Command::Write { to, from })?;
+            // Kernels may still be using this very memory. An upload waits for all of them, so one
+            // of a single value is queued, and `slice_to_fill` waits for that.
+            self.queue_upload(self.len().min(1))?;
         }
         let result = fill(self.slice_to_fill()?);
-        self.queue(self.len(), |to, from| Command::Write { to, from })?;
+        self.queue_upload(self.len())?;
         Ok(result)
     }
 
-    /// Waits for the commands that write to it, and lends the values that the device then holds.
+    /// Waits for the commands that write to the buffer, and lends the values that the device then
+    /// holds.
+    ///
+    /// Use it to read results on the host. [`Buffer::view_of`] is something else: it makes a part
+    /// of a buffer into a buffer for kernels. To do other work during the transfer, use
+    /// [`HostBuffer::fetch`] and [`HostBuffer::fetched`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{HostBuffer, Kernel, Result};
+    /// # fn example(kernel: &Kernel, mut results: HostBuffer<f32>) -> Result<()> {
+    /// kernel.launch(results.len(), (&results,))?;
+    /// let total: f32 = results.view()?.iter().sum();
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn view(&mut self) -> Result<&[T]> {
         self.require_sole_use()?;
         self.fetch()?;
         self.await_transfer()?;
-        self.slice().map(|values| &*values)
+        Ok(self.slice()?)
     }
 
     /// Queues the transfer of the values to the host, and returns at once. When that has finished,
-    /// [`HostBuffer::fetched`] does not wait.
+    /// [`HostBuffer::fetched`] lends them without waiting.
+    ///
+    /// [`HostBuffer::view`] takes both steps in one call.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{HostBuffer, Result};
+    /// # fn example(results: &mut HostBuffer<f32>, draw_a_frame: impl Fn()) -> Result<()> {
+    /// let transfer = results.fetch()?;
+    /// while !transfer.is_done()? {
+    ///     draw_a_frame();
+    /// }
+    /// let values = results.fetched()?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn fetch(&mut self) -> Result<Pending> {
-        self.queue(self.len(), |from, to| Command::Read { from, to })?;
-        Ok(self.transfer.clone())
+        let span = self.buffer.span(0, self.len())?;
+        let download = span.map(|from| Command::Read { from, to: self.staging });
+        self.queue_transfer(download)?;
+        Ok(self.last_transfer.clone())
     }
 
     /// Waits for the last [`HostBuffer::fetch`], and lends the values that it brought. A
-    /// [shared](Context::shared_buffer) buffer may have those of later commands.
+    /// [shared](Context::shared_buffer) buffer may have the values of later commands.
+    ///
+    /// For the values after all the commands queued so far, use [`HostBuffer::view`].
     pub fn fetched(&mut self) -> Result<&[T]> {
-        if self.is_shared {
+        // Kernels that were launched after the fetch write shared memory too, and must finish
+        // first.
+        if self.storage == Storage::Shared {
             return self.view();
         }
         self.await_transfer()?;
-        self.slice().map(|values| &*values)
+        Ok(self.slice()?)
     }
 
-    fn queue(&mut self, len: usize, command: impl FnOnce(Span, Staging) -> Command) -> Result<()> {
-        let command = self.buffer.span(0, len)?.map(|span| command(span, self.staging));
-        self.transfer = Pending::submit(self.context(), command)?;
+    /// Queues the transfer of the first `len` values to the device.
+    fn queue_upload(&mut self, len: usize) -> Result<()> {
+        let span = self.buffer.span(0, len)?;
+        let upload = span.map(|to| Command::Write { to, from: self.staging });
+        self.queue_transfer(upload)
+    }
+
+    /// Queues `transfer`, which is `None` if there are no values to move.
+    fn queue_transfer(&mut self, transfer: Option<Command>) -> Result<()> {
+        self.last_transfer = Pending::submit(self.context(), transfer)?;
         self.has_reported_failure = false;
         Ok(())
     }
 
     fn await_transfer(&mut self) -> Result<()> {
-        let outcome = self.transfer.wait();
+        let outcome = self.last_transfer.wait();
         self.has_reported_failure = outcome.is_err();
         outcome
     }
 
-    /// Whether a command that is queued later could change the host's values.
+    /// Whether a kernel could change the host's values without going through `self`. That is so
+    /// when the memory is shared and a clone or a view of the buffer exists.
     pub(crate) fn is_exposed(&mut self) -> bool {
-        self.is_shared && !self.buffer.owned.is_unique()
+        self.storage == Storage::Shared && !self.buffer.owned.is_unique()
     }
 
-    /// Call it before queuing the transfer that a slice waits for. A clone that was dropped after
-    /// that could have launched a kernel first.
+    /// Fails if the buffer [is exposed](HostBuffer::is_exposed).
+    ///
+    /// Call this before queuing the transfer that a slice waits for. In the other order, a clone
+    /// could launch a kernel after the transfer and be dropped before the check.
     fn require_sole_use(&mut self) -> Result<()> {
         if self.is_exposed() {
             return Err(Error::invalid("a kernel could change a shared buffer while it is lent")
@@ -139,7 +262,8 @@ impl<T: Pod> HostBuffer<T> {
         Ok(())
     }
 
-    /// The same memory for another number of values, if it has room for them.
+    /// Reuses the memory for `len` values. `None` if it has no room for them, or if a clone or a
+    /// view of the buffer exists.
     pub(crate) fn resized(mut self, len: usize) -> Option<Self> {
         if len > self.capacity || !self.buffer.owned.is_unique() {
             return None;
@@ -147,8 +271,9 @@ impl<T: Pod> HostBuffer<T> {
         Some(HostBuffer { buffer: Buffer::new(self.buffer.owned, len), ..self })
     }
 
-    /// The values on the host, to be overwritten. A failed transfer is reported once, so that
-    /// filling the buffer again is a retry.
+    /// Waits for the last transfer, and lends the values on the host to be overwritten.
+    ///
+    /// A failed transfer is reported only once, so that filling the buffer again works as a retry.
     pub(crate) fn slice_to_fill(&mut self) -> Result<&mut [T]> {
         if self.has_reported_failure {
             self.context().api().alive()?;
@@ -158,9 +283,10 @@ impl<T: Pod> HostBuffer<T> {
         self.slice()
     }
 
-    /// Call it only once the last transfer has finished, and while the buffer is not exposed.
+    /// The values on the host. Call this only once the last transfer has finished, and while the
+    /// buffer is not exposed.
     fn slice(&mut self) -> Result<&mut [T]> {
-        let start = self.memory.address(0, self.buffer.size())?.cast();
+        let start = self.memory.address(0, self.buffer.byte_len())?.cast();
         // SAFETY: the memory is page-aligned, long enough and mapped while `self` lives, and any
         // bits are a valid `T`. The last command that names it has finished, and queuing another
         // needs `self`, which the slice borrows.
@@ -168,9 +294,9 @@ impl<T: Pod> HostBuffer<T> {
     }
 
     /// The values on the host, even if the context is lost. No download may be under way.
-    pub(crate) fn unsynchronized(&mut self) -> Result<&[T]> {
+    pub(crate) fn slice_without_waiting(&mut self) -> Result<&[T]> {
         self.require_sole_use()?;
-        let start = self.memory.address(0, self.buffer.size())?.cast_const().cast();
+        let start = self.memory.address(0, self.buffer.byte_len())?.cast_const().cast();
         // SAFETY: as in `slice`. An upload that is under way only reads the memory too.
         Ok(unsafe { std::slice::from_raw_parts(start, self.buffer.len()) })
     }

@@ -3,7 +3,9 @@
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 
-use super::context::{Owned, wrong_reply};
+use super::context::wrong_reply;
+use super::owned::Owned;
+use super::regions::queue_box_copy;
 use super::{Buffer, Context, Format, Pending};
 use crate::backend::{Command, Reply, Span};
 use crate::{Error, ErrorKind, Result, Task};
@@ -21,19 +23,48 @@ pub struct Area {
     pub height: usize,
 }
 
+impl Area {
+    /// Its width, height and depth as a box of one slice.
+    pub(super) fn box_size(self) -> [usize; 3] {
+        [self.width, self.height, 1]
+    }
+
+    /// An area of the same size that starts at this column and row.
+    pub(super) fn moved_to(self, [x, y]: [usize; 2]) -> Self {
+        Area { x, y, ..self }
+    }
+}
+
 /// A 2D image on a device. Clones share it, and it is freed when the last is dropped.
+///
+/// For a 3D image or an array of images, use a [`Volume`](crate::Volume).
+///
+/// ```
+/// # use gpuhost_plugin_api::{Context, Format, Image, Kernel, Result, Sampler};
+/// # fn example(gpu: &Context, blur: &Kernel, pixels: &[[u8; 4]]) -> Result<()> {
+/// let input: Image = gpu.image(Format::RGBA8, 640, 480)?;
+/// let output = gpu.image(Format::RGBA8, 640, 480)?;
+/// input.write(input.area(), pixels, None)?;
+///
+/// // kernel void blur(read_only image2d_t input, write_only image2d_t output, sampler_t sampler)
+/// blur.launch([640, 480], (&input, &output, Sampler::default()))?;
+/// let blurred = output.download::<[u8; 4]>()?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Image {
     pub(super) owned: Owned,
     format: Format,
-    size: (usize, usize),
+    width: usize,
+    height: usize,
 }
 
 crate::__record!("record"; Format);
 crate::__crosses_as!(
     [] Image, "Image",
-    |image| (image.owned.clone(), image.format, image.size),
-    |(owned, format, size)| Ok(Image { owned, format, size })
+    |image| (image.owned.clone(), image.format, (image.width, image.height)),
+    |(owned, format, (width, height))| Ok(Image { owned, format, width, height })
 );
 
 impl Context {
@@ -50,32 +81,60 @@ impl Context {
     }
 
     /// A zeroed image, within the device's [`max_image_size`](crate::DeviceInfo::max_image_size).
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Format, Request, Result, Services};
+    /// # fn example(host: &Services) -> Result<()> {
+    /// // Not every device has images, so ask for one that does.
+    /// let gpu = host.lease(Request::any().images())?;
+    /// let image = gpu.image(Format::RGBA_F32, 640, 480)?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn image(&self, format: Format, width: usize, height: usize) -> Result<Image> {
+        self.check_image_size(width, height)?;
+
+        let bytes = width.saturating_mul(height).saturating_mul(format.pixel_bytes());
+        let owned = self
+            .allocate(bytes, |id| Command::CreateImage { id, format, width, height })
+            .map_err(|cause| self.explain_image_failure(format, cause))?;
+        Ok(Image { owned, format, width, height })
+    }
+
+    fn check_image_size(&self, width: usize, height: usize) -> Result<()> {
         let name = &self.device().name;
-        let unsupported = |message: String| Err(Error::new(ErrorKind::Unsupported, message));
         let Some([max_width, max_height]) = self.device().max_image_size else {
-            return unsupported(format!("{name} has no images"));
+            return Err(Error::new(ErrorKind::Unsupported, format!("{name} has no images")));
         };
         if width > max_width || height > max_height {
-            return unsupported(format!(
-                "cannot make a {width}x{height} image on {name}: its largest is {max_width}x{max_height}"
-            ));
+            let message = format!(
+                "cannot make a {width}x{height} image on {name}: \
+                 its largest is {max_width}x{max_height}"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
         }
         if width == 0 || height == 0 {
             return Err(Error::invalid(format!("an image cannot be {width}x{height}")));
         }
-        let bytes = width.saturating_mul(height).saturating_mul(format.pixel_bytes());
-        match self.allocate(bytes, |id| Command::CreateImage { id, format, width, height }) {
-            Ok(owned) => Ok(Image { owned, format, size: (width, height) }),
-            // Drivers disagree about the code for a format that they lack.
-            Err(cause) if self.image_formats().is_ok_and(|formats| !formats.contains(&format)) => {
-                let Format { channels, channel_type } = format;
-                unsupported(format!(
-                    "{name} has no {channels:?} images of {channel_type:?} ({cause}); `image_formats` lists those it has"
-                ))
-            }
-            Err(error) => Err(error),
+        Ok(())
+    }
+
+    /// The error for an image that could not be allocated.
+    ///
+    /// Drivers disagree about the error code for a format that they lack. So the list of formats
+    /// decides whether the format is to blame.
+    fn explain_image_failure(&self, format: Format, cause: Error) -> Error {
+        let lacks_format = self.image_formats().is_ok_and(|formats| !formats.contains(&format));
+        if !lacks_format {
+            return cause;
         }
+        let name = &self.device().name;
+        let Format { channels, channel_type } = format;
+        let message = format!(
+            "{name} has no {channels:?} images of {channel_type:?} ({cause}); \
+             `image_formats` lists those it has"
+        );
+        Error::new(ErrorKind::Unsupported, message)
     }
 }
 
@@ -85,9 +144,9 @@ impl Image {
         self.format
     }
 
-    /// All of it.
+    /// The area that covers the whole image.
     pub fn area(&self) -> Area {
-        Area { x: 0, y: 0, width: self.size.0, height: self.size.1 }
+        Area { x: 0, y: 0, width: self.width, height: self.height }
     }
 
     /// The context that it belongs to.
@@ -95,18 +154,46 @@ impl Image {
         &self.owned.context
     }
 
-    /// Copies `data` into `area`. Its rows start `row_pitch` bytes apart, or are unpadded.
+    /// Copies `data` into `area`. The rows of `data` start `row_pitch` bytes apart, or with `None`
+    /// are unpadded.
+    ///
+    /// For pixels that are on the device already, use [`Image::copy_from_buffer`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Context, Format, Result};
+    /// # fn example(gpu: &Context) -> Result<()> {
+    /// let image = gpu.image(Format::RGBA8, 2, 2)?;
+    ///
+    /// // Each row has two pixels and one of padding, which makes 12 bytes.
+    /// let padded_rows = [1u32, 2, 0, 3, 4, 0];
+    /// image.write(image.area(), &padded_rows, Some(12))?;
+    /// assert_eq!(image.download::<u32>()?, [1, 2, 3, 4]);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn write<T: Pod>(&self, area: Area, data: &[T], row_pitch: Option<usize>) -> Result<()> {
-        let pitch = self.pitch(area, size_of_val(data), row_pitch)?;
+        let pitch = self.checked_pitch(area, size_of_val(data), row_pitch)?;
         match self.span(area)? {
             Some(span) => self.context().api().write(span, bytemuck::cast_slice(data), pitch),
             None => self.context().api().alive(),
         }
     }
 
-    /// Fills `data` from `area`, after the commands that write to it. Padding between rows is left as it is.
+    /// Fills `data` from `area`, after the commands that write to the image. Padding between rows
+    /// is left as it is.
+    ///
+    /// For the whole image in a new vector, use [`Image::download`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Area, Image, Result};
+    /// # fn example(rgba8_image: &Image) -> Result<()> {
+    /// let mut pixel = [0u8; 4];
+    /// rgba8_image.read(Area { x: 10, y: 20, width: 1, height: 1 }, &mut pixel, None)?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn read<T: Pod>(&self, area: Area, data: &mut [T], row_pitch: Option<usize>) -> Result<()> {
-        let pitch = self.pitch(area, size_of_val(data), row_pitch)?;
+        let pitch = self.checked_pitch(area, size_of_val(data), row_pitch)?;
         match self.span(area)? {
             Some(span) => self.context().api().read(span, bytemuck::cast_slice_mut(data), pitch),
             None => self.context().api().alive(),
@@ -114,81 +201,144 @@ impl Image {
     }
 
     /// All of the image, unpadded, in a new vector of channels or of pixels.
+    ///
+    /// For a part of it, or for padded rows, use [`Image::read`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Context, Format, Result};
+    /// # fn example(gpu: &Context) -> Result<()> {
+    /// let image = gpu.image(Format::RGBA8, 2, 2)?;
+    /// assert_eq!(image.download::<[u8; 4]>()?.len(), 4);
+    /// assert_eq!(image.download::<u8>()?.len(), 16);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn download<T: Pod>(&self) -> Result<Vec<T>> {
-        let (pixel, each) = (self.format.pixel_bytes(), size_of::<T>());
-        if pixel.checked_rem(each) != Some(0) {
-            let message = format!("a pixel of {pixel} bytes is not whole values of {each} bytes");
+        let pixel_bytes = self.format.pixel_bytes();
+        let value_bytes = size_of::<T>();
+        if pixel_bytes.checked_rem(value_bytes) != Some(0) {
+            let message = format!(
+                "a pixel of {pixel_bytes} bytes is not whole values of {value_bytes} bytes"
+            );
             return Err(Error::invalid(message));
         }
-        let mut data = super::zeroed(self.size.0 * self.size.1 * (pixel / each))?;
+
+        let values_per_pixel = pixel_bytes / value_bytes;
+        let mut data = super::zeroed(self.width * self.height * values_per_pixel)?;
         self.read(self.area(), &mut data, None)?;
         Ok(data)
     }
 
     /// As [`Image::download`], without waiting; see [`Buffer::download_async`].
     pub fn download_async<T: Pod + Send>(&self) -> Task<Vec<T>> {
-        let bytes = self.size.0 * self.size.1 * self.format.pixel_bytes();
-        Buffer::download_copy(self.context().unwaited_buffer::<u8>(bytes).and_then(|copy| {
-            let (own, size) = self.region(self.area())?;
-            let ends = [own, copy.pixels(0, size, self.format)?];
-            Ok((copy.cast()?, super::regions::queue(ends, size, self.format.pixel_bytes())?))
-        }))
+        match self.queue_snapshot::<T>() {
+            Ok((snapshot, copying)) => copying.continue_with(move || snapshot.download()),
+            Err(error) => Task::failed(error),
+        }
+    }
+
+    /// Queues a copy of the whole image into a new buffer. Returns that buffer and the queued copy.
+    fn queue_snapshot<T: Pod>(&self) -> Result<(Buffer<T>, Pending)> {
+        let pixel_bytes = self.format.pixel_bytes();
+        let bytes = self.width * self.height * pixel_bytes;
+        let snapshot = self.context().buffer_without_waiting::<u8>(bytes)?;
+
+        let size = self.area().box_size();
+        let from = self.copy_end(self.area())?;
+        let to = snapshot.copy_end_for_pixels(0, size, self.format)?;
+        let typed_snapshot = snapshot.cast()?;
+        let copying = queue_box_copy(from, to, size, pixel_bytes)?;
+        Ok((typed_snapshot, copying))
     }
 
     /// Copies `area` of `source`, which has the same format, to the position `at` (column, row).
     /// Between contexts it goes through the host.
+    ///
+    /// If the source is a buffer, use [`Image::copy_from_buffer`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Image, Result};
+    /// # fn example(canvas: &Image, logo: &Image) -> Result<()> {
+    /// canvas.copy_from([16, 16], logo, logo.area())?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn copy_from(&self, at: [usize; 2], source: &Image, area: Area) -> Result<()> {
         if source.format != self.format {
-            let (from, to) = (source.format, self.format);
-            return Err(Error::invalid(format!(
-                "cannot copy an image of {from:?} to one of {to:?}"
-            )));
+            let message =
+                format!("cannot copy an image of {:?} to one of {:?}", source.format, self.format);
+            return Err(Error::invalid(message));
         }
-        let target = Area { x: at[0], y: at[1], ..area };
-        let spans = source.span(area)?.zip(self.span(target)?);
+        let target = area.moved_to(at);
+        let from = source.span(area)?;
+        let to = self.span(target)?;
+
         if source.context() != self.context() {
-            let mut data =
-                super::zeroed::<u8>(area.width * area.height * self.format.pixel_bytes())?;
+            let bytes = area.width * area.height * self.format.pixel_bytes();
+            let mut data = super::zeroed::<u8>(bytes)?;
             source.read(area, &mut data, None)?;
             return self.write(target, &data, None);
         }
-        let near =
-            target.x.abs_diff(area.x) < area.width && target.y.abs_diff(area.y) < area.height;
-        if near && source.owned.id == self.owned.id {
+
+        let is_same_image = source.owned.id == self.owned.id;
+        let columns_overlap = target.x.abs_diff(area.x) < area.width;
+        let rows_overlap = target.y.abs_diff(area.y) < area.height;
+        if is_same_image && columns_overlap && rows_overlap {
             return Err(Error::invalid("cannot copy between areas of one image that overlap"));
         }
-        Pending::submit(self.context(), spans.map(|(from, to)| Command::Copy { from, to }))
-            .map(drop)
+        Pending::submit_copy(self.context(), from, to)?;
+        Ok(())
     }
 
     /// The API's own handle (a `cl_mem`), valid while the image lives. In-process mode only.
     pub fn native_handle(&self) -> Result<*mut std::ffi::c_void> {
-        self.context().native(Some(self.owned.id)).map(|[handle]| handle)
+        let [handle] = self.context().native(Some(self.owned.id))?;
+        Ok(handle)
     }
 
+    /// The pixels of `area`, or `None` if it is empty. Fails unless it lies within the image.
     pub(super) fn span(&self, area: Area) -> Result<Option<Span>> {
-        let (width, height) = self.size;
-        if area.x.saturating_add(area.width) > width || area.y.saturating_add(area.height) > height
-        {
+        let Image { width, height, .. } = *self;
+        let right = area.x.saturating_add(area.width);
+        let bottom = area.y.saturating_add(area.height);
+        if right > width || bottom > height {
             return Err(Error::invalid(format!("{area:?} is outside a {width}x{height} image")));
         }
-        let (image, pixel_bytes) = (self.owned.id, self.format.pixel_bytes());
-        Ok((area.width > 0 && area.height > 0).then_some(Span::Pixels { image, area, pixel_bytes }))
+        if area.width == 0 || area.height == 0 {
+            return Ok(None);
+        }
+        Ok(Some(Span::Pixels {
+            image: self.owned.id,
+            area,
+            pixel_bytes: self.format.pixel_bytes(),
+        }))
     }
 
-    /// The distance between rows, if `given` bytes hold `area` that way.
-    fn pitch(&self, area: Area, given: usize, row_pitch: Option<usize>) -> Result<usize> {
-        let row = area.width.saturating_mul(self.format.pixel_bytes());
-        let pitch = row_pitch.unwrap_or(row);
-        if pitch < row {
-            return Err(Error::invalid(format!(
-                "a row pitch of {pitch} is under a row's {row} bytes"
-            )));
+    /// The bytes from one row to the next in a caller's slice. Fails unless the slice's
+    /// `given_bytes` hold `area` at that pitch.
+    fn checked_pitch(
+        &self,
+        area: Area,
+        given_bytes: usize,
+        row_pitch: Option<usize>,
+    ) -> Result<usize> {
+        let row_bytes = area.width.saturating_mul(self.format.pixel_bytes());
+        let pitch = row_pitch.unwrap_or(row_bytes);
+        if pitch < row_bytes {
+            let message = format!("a row pitch of {pitch} is under a row's {row_bytes} bytes");
+            return Err(Error::invalid(message));
         }
-        let needed = pitch.saturating_mul(area.height).saturating_sub(pitch - row);
-        if given < needed || (row_pitch.is_none() && given != needed) {
+
+        // The last row needs no padding after it.
+        let padding = pitch - row_bytes;
+        let needed = pitch.saturating_mul(area.height).saturating_sub(padding);
+        let fits = match row_pitch {
+            Some(_) => given_bytes >= needed,
+            None => given_bytes == needed,
+        };
+        if !fits {
             let Area { width, height, .. } = area;
-            let message = format!("{width}x{height} pixels take {needed} bytes, not {given}");
+            let message = format!("{width}x{height} pixels take {needed} bytes, not {given_bytes}");
             return Err(Error::invalid(message));
         }
         Ok(pitch)
@@ -197,6 +347,6 @@ impl Image {
 
 impl std::fmt::Debug for Image {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Image").field(&self.format).field(&self.size).finish()
+        f.debug_tuple("Image").field(&self.format).field(&(self.width, self.height)).finish()
     }
 }

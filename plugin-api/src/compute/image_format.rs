@@ -1,6 +1,8 @@
-//! How an image's pixels are stored and sampled. These types are inside commands, so their
-//! variants may only be appended to. A caller cannot decode one that it does not know, so a new
-//! variant needs a new command to list it.
+//! How an image's pixels are stored and sampled.
+//!
+//! These types are inside commands, so variants may only be appended. An older caller cannot decode
+//! a variant that it does not know. So a new variant must not appear in the reply to an existing
+//! command, and needs a new command to list it.
 
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +64,11 @@ impl Format {
             Unorm16 | Snorm16 | U16 | I16 | F16 => channels * 2,
             U32 | I32 | F32 => channels * 4,
         }
+    }
+
+    /// The bytes that a box of this many pixels takes, unpadded. It saturates on overflow.
+    pub(super) fn box_bytes(self, size: [usize; 3]) -> usize {
+        size.into_iter().fold(self.pixel_bytes(), usize::saturating_mul)
     }
 }
 

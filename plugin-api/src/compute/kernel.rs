@@ -1,14 +1,33 @@
-//! Launching a kernel.
+//! Launching a kernel. The arguments and the grid are checked here, so that a back end can trust
+//! them.
 
-use super::context::Owned;
-use super::{Grid, KernelArgs, Parameter, Pending, Program, Signature, Timed, TypeInfo, sizes};
+use super::owned::Owned;
+use super::{
+    Grid, KernelArgs, Parameter, Pending, Program, Signature, Timed, TypeInfo, distinct_sizes,
+};
 use crate::backend::{Argument, Command, Launch, ResourceId};
 use crate::{Error, ErrorKind, Result};
 
 /// One kernel of a [`Program`]. It holds no arguments, so threads can share it.
+///
+/// ```
+/// # use gpuhost_plugin_api::{Context, Kernel, Result};
+/// # fn example(gpu: &Context) -> Result<()> {
+/// let program = gpu.build(
+///     "kernel void scale(global float *x, float factor) { x[get_global_id(0)] *= factor; }",
+/// )?;
+/// let scale: Kernel = program.kernel("scale")?;
+///
+/// let values = gpu.upload(&[1.0f32, 2.0])?;
+/// scale.launch(values.len(), (&values, 10.0f32))?;
+/// assert_eq!(values.download()?, [10.0, 20.0]);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Kernel {
     pub(super) program: Program,
+    /// Its position in [`Program::kernels`].
     pub(super) index: usize,
 }
 
@@ -18,10 +37,14 @@ impl Kernel {
         &self.program.kernels()[self.index]
     }
 
-    /// What the compiler says of one of its parameters whose type is a typedef, a struct or an image.
+    /// What the compiler says of one of its parameters whose type is a typedef, a struct or an
+    /// image.
     pub fn type_of(&self, parameter: &Parameter) -> Option<&TypeInfo> {
-        let types = &self.program.outcome.types;
-        types.iter().find(|it| parameter.element.is_none() && it.name == parameter.type_name)
+        // The name of a built-in scalar or vector says all that there is to know.
+        if parameter.element.is_some() {
+            return None;
+        }
+        self.program.outcome.types.iter().find(|info| info.name == parameter.type_name)
     }
 
     /// How many items one of its work-groups can be sure to have on this device. Some drivers also
@@ -34,18 +57,46 @@ impl Kernel {
     ///
     /// The number of arguments is always checked. Where the driver describes parameters, so is each
     /// argument's sort, its type if that is a scalar or vector, and its size if it is a struct; the
-    /// same goes for what a pointer points to. Nothing checks a struct's fields or a kernel's indices.
+    /// same goes for what a pointer points to. Nothing checks a struct's fields or a kernel's
+    /// indices.
+    ///
+    /// The arguments are a tuple. Pass buffers and images by reference, and give each number the
+    /// exact type of its parameter.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Buffer, Kernel, Result};
+    /// # fn example(clear: &Kernel, brighten: &Kernel, pixels: &Buffer<f32>) -> Result<()> {
+    /// // kernel void clear(global float *pixels)
+    /// // A tuple of one argument needs its comma.
+    /// clear.launch(pixels.len(), (pixels,))?;
+    ///
+    /// // kernel void brighten(global float *pixels, uint width, float amount)
+    /// brighten.launch([640, 480], (pixels, 640u32, 0.1f32))?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn launch(&self, grid: impl Into<Grid>, arguments: impl KernelArgs) -> Result<Pending> {
-        let launch = self.check(grid.into(), &arguments, None)?;
+        let launch = self.prepare(grid.into(), &arguments, None)?;
         self.submit(launch)
     }
 
     /// As [`Kernel::launch`], and has the device measure how long the kernel runs.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Buffer, Kernel, Result};
+    /// # fn example(kernel: &Kernel, values: &Buffer<f32>) -> Result<()> {
+    /// let timed = kernel.launch_timed(values.len(), (values,))?;
+    /// println!("the kernel ran for {:?}", timed.elapsed()?);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn launch_timed(&self, grid: impl Into<Grid>, arguments: impl KernelArgs) -> Result<Timed> {
         let context = self.program.context();
+        // A timer needs an id, and no memory.
         let timer = Owned::new(context, context.api().reserve(0)?)?;
-        let launch = self.check(grid.into(), &arguments, Some(timer.id))?;
-        let timer = launch.is_some().then_some(timer);
+
+        let launch = self.prepare(grid.into(), &arguments, Some(timer.id))?;
+        let timer = if launch.is_some() { Some(timer) } else { None };
         Ok(Timed { pending: self.submit(launch)?, timer })
     }
 
@@ -53,17 +104,26 @@ impl Kernel {
         Pending::submit(self.program.context(), launch.map(Command::Launch))
     }
 
-    fn check(
+    /// Checks the arguments and the grid, and makes the launch. `None` if the grid is empty.
+    fn prepare(
         &self,
         grid: Grid,
         arguments: &dyn KernelArgs,
         timer: Option<ResourceId>,
     ) -> Result<Option<Launch>> {
-        let (kernel, device) = (self.signature(), self.program.context().device());
-        let named = |error: Error| error.about(format_args!("cannot launch `{}`", kernel.name));
-        let arguments = self.check_arguments(arguments).map_err(named)?;
-        let grid = grid.check(kernel, device).map_err(named)?;
-        Ok((!grid.global.contains(&0)).then_some(Launch {
+        let signature = self.signature();
+        let device = self.program.context().device();
+        let name_the_kernel =
+            |error: Error| error.about(format_args!("cannot launch `{}`", signature.name));
+
+        let arguments = self.check_arguments(arguments).map_err(name_the_kernel)?;
+        self.check_local_memory(&arguments).map_err(name_the_kernel)?;
+        let grid = grid.check(signature, device).map_err(name_the_kernel)?;
+        if grid.global.contains(&0) {
+            return Ok(None);
+        }
+
+        Ok(Some(Launch {
             program: self.program.owned.id,
             kernel: self.index,
             dimensions: grid.dimensions,
@@ -75,35 +135,48 @@ impl Kernel {
         }))
     }
 
+    /// Checks each argument against its parameter, and returns them as a device takes them.
     fn check_arguments(&self, arguments: &dyn KernelArgs) -> Result<Vec<Argument>> {
-        let (kernel, context, given) =
-            (self.signature(), self.program.context(), arguments.given());
-        if given.len() != kernel.parameters.len() {
-            let (wanted, given) = (kernel.parameters.len(), given.len());
+        let parameters = &self.signature().parameters;
+        let arguments = arguments.given();
+        if arguments.len() != parameters.len() {
+            let wanted = parameters.len();
+            let given = arguments.len();
             let plural = if wanted == 1 { "" } else { "s" };
-            return Err(Error::invalid(format!(
-                "it takes {wanted} argument{plural}, and was given {given}"
-            )));
+            let message = format!("it takes {wanted} argument{plural}, and was given {given}");
+            return Err(Error::invalid(message));
         }
-        let mut local_bytes = kernel.local_memory_bytes;
-        let mut checked = Vec::with_capacity(given.len());
-        for (given, parameter) in given.into_iter().zip(&kernel.parameters) {
-            let argument =
-                given.check(parameter, self.type_of(parameter), context).map_err(|error| {
-                    let (number, name) = (checked.len() + 1, &parameter.name);
-                    error.about(format_args!("argument {number} ({} {name})", parameter.type_name))
-                })?;
-            if let Argument::Local(bytes) = argument {
-                local_bytes = local_bytes.saturating_add(bytes as u64);
+
+        let context = self.program.context();
+        let mut checked = Vec::with_capacity(arguments.len());
+        for (index, (given, parameter)) in arguments.into_iter().zip(parameters).enumerate() {
+            match given.check(parameter, self.type_of(parameter), context) {
+                Ok(argument) => checked.push(argument),
+                Err(error) => {
+                    let number = index + 1;
+                    let Parameter { name, type_name, .. } = parameter;
+                    return Err(error.about(format_args!("argument {number} ({type_name} {name})")));
+                }
             }
-            checked.push(argument);
         }
-        let limit = context.device().local_memory_bytes;
-        if local_bytes > limit {
-            let [needed, limit] = sizes(local_bytes, limit);
+        Ok(checked)
+    }
+
+    /// Fails if the kernel's own local memory and that of its arguments exceed the device's.
+    fn check_local_memory(&self, arguments: &[Argument]) -> Result<()> {
+        let mut needed = self.signature().local_memory_bytes;
+        for argument in arguments {
+            if let Argument::Local(bytes) = *argument {
+                needed = needed.saturating_add(bytes as u64);
+            }
+        }
+
+        let limit = self.program.context().device().local_memory_bytes;
+        if needed > limit {
+            let [needed, limit] = distinct_sizes(needed, limit);
             let message = format!("it needs {needed} of local memory, and the device has {limit}");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        Ok(checked)
+        Ok(())
     }
 }

@@ -10,6 +10,7 @@ mod image;
 mod image_format;
 mod kernel;
 mod older_host;
+mod owned;
 mod pending;
 mod program;
 mod property;
@@ -20,6 +21,7 @@ mod type_check;
 mod volume;
 
 pub use api::{BuildOutcome, ContextApi, ContextTasks, Resource, Unread};
+pub(crate) use api::{ON_GENERAL_THREAD, WITH_EARLIER_COMMANDS};
 pub use arguments::{Bytes, KernelArg, KernelArgs, Local, Null, Nullable};
 pub use buffer::Buffer;
 pub use context::{Context, NativeHandles};
@@ -36,24 +38,24 @@ pub use source::{Source, SourceFile};
 pub use volume::Volume;
 
 /// A size as people read it, such as "19.8 GiB".
-fn size(bytes: impl TryInto<u64>) -> bytesize::ByteSize {
+fn readable_size(bytes: impl TryInto<u64>) -> bytesize::ByteSize {
     bytesize::ByteSize(bytes.try_into().unwrap_or(u64::MAX))
 }
 
-/// A request and its limit as people read them, or in bytes where they would read the same.
-fn sizes(request: u64, limit: u64) -> [String; 2] {
-    let rounded = [request, limit].map(|bytes| size(bytes).to_string());
-    if rounded[0] == rounded[1] {
-        [request, limit].map(|bytes| format!("{bytes} bytes"))
-    } else {
-        rounded
+/// A requested size and its limit as people read them. If rounding would make the two read the
+/// same, both are given in bytes.
+fn distinct_sizes(requested: u64, limit: u64) -> [String; 2] {
+    let rounded = [requested, limit].map(|bytes| readable_size(bytes).to_string());
+    if rounded[0] != rounded[1] {
+        return rounded;
     }
+    [requested, limit].map(|bytes| format!("{bytes} bytes"))
 }
 
 /// A vector of zeroes. A length that the application has no memory for is an error, not an abort.
 pub(crate) fn zeroed<T: bytemuck::Pod>(len: usize) -> crate::Result<Vec<T>> {
     bytemuck::allocation::try_zeroed_vec(len).map_err(|()| {
-        let bytes = size(len.saturating_mul(size_of::<T>()));
+        let bytes = readable_size(len.saturating_mul(size_of::<T>()));
         let message = format!("the application has no memory for {bytes}");
         crate::Error::new(crate::ErrorKind::OutOfMemory, message)
     })

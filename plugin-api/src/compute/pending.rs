@@ -3,15 +3,43 @@
 use std::time::Duration;
 
 use super::Context;
-use super::context::{Owned, wrong_reply};
-use crate::backend::{Command, Reply};
+use super::api::{BLOCKING, NON_BLOCKING, ON_GENERAL_THREAD, THIS_COMMAND_ONLY};
+use super::context::wrong_reply;
+use super::owned::Owned;
+use crate::backend::{Command, Reply, Span};
 use crate::task::{Promise, work};
 use crate::{Result, Task};
+
+/// The ticket of work that needs no command. It counts as finished from the start.
+const NO_COMMAND: u64 = 0;
 
 /// A queued command, which can also be awaited.
 ///
 /// Dropping this does not stop it. Its error then comes from a read of what it would have written,
 /// and from [`Context::finish`].
+///
+/// Unlike a [`Task`], it has no value to take, and can be cloned and waited for more than once.
+///
+/// ```
+/// # use gpuhost_plugin_api::{Buffer, Kernel, Pending, Result};
+/// # fn example(kernel: &Kernel, values: &Buffer<f32>, draw_a_frame: impl Fn()) -> Result<()> {
+/// let launch: Pending = kernel.launch(values.len(), (values,))?;
+/// while !launch.is_done()? {
+///     draw_a_frame();
+/// }
+/// # Ok(())
+/// # }
+/// ```
+///
+/// In async code:
+///
+/// ```
+/// # use gpuhost_plugin_api::{Buffer, Kernel, Result};
+/// # async fn example(kernel: &Kernel, values: &Buffer<f32>) -> Result<()> {
+/// kernel.launch(values.len(), (values,))?.await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Pending {
     context: Context,
@@ -19,51 +47,83 @@ pub struct Pending {
 }
 
 impl Pending {
-    /// Queues a command. Empty work has none, and is finished from the start.
+    /// Queues a command. Empty work has no command and is finished from the start, but it still
+    /// fails on a lost context.
     pub(super) fn submit(context: &Context, command: Option<Command>) -> Result<Self> {
         let ticket = match command {
             Some(command) => context.api().submit(&command)?,
-            None => context.api().alive().map(|()| 0)?,
+            None => {
+                context.api().alive()?;
+                NO_COMMAND
+            }
         };
         Ok(Pending { context: context.clone(), ticket })
     }
 
+    /// Queues a copy between two spans of the same size. Both are `None` if the copy is empty.
+    pub(super) fn submit_copy(
+        context: &Context,
+        from: Option<Span>,
+        to: Option<Span>,
+    ) -> Result<Self> {
+        let command = match (from, to) {
+            (Some(from), Some(to)) => Some(Command::Copy { from, to }),
+            _ => None,
+        };
+        Self::submit(context, command)
+    }
+
     /// Whether it has finished. Never blocks, and reports a hung device as a wait would.
     pub fn is_done(&self) -> Result<bool> {
-        self.context.api().wait(self.ticket, false)
+        self.context.api().wait(self.ticket, NON_BLOCKING)
     }
 
-    /// Waits until it has finished, and returns its error, or that of the command that spoiled its
-    /// memory.
+    /// Waits until the command has finished. Returns its error, or the error of the command that
+    /// spoiled its memory.
+    ///
+    /// To wait for everything that is queued, use [`Context::finish`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Buffer, Kernel, Result};
+    /// # fn example(kernel: &Kernel, values: &Buffer<f32>) -> Result<()> {
+    /// kernel.launch(values.len(), (values,))?.wait()?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn wait(&self) -> Result<()> {
-        self.context.api().wait(self.ticket, true).map(drop)
+        self.context.api().wait(self.ticket, BLOCKING)?;
+        Ok(())
     }
 
-    /// Goes on with `next`, on another thread, if it succeeds.
-    pub(super) fn then<T: Send + 'static>(
+    /// A task that runs `next` on a background thread once the command has succeeded. If the
+    /// command fails, so does the task.
+    pub(super) fn continue_with<T: Send + 'static>(
         self,
         next: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Task<T> {
         let context = self.context.clone();
         self.on_success(move |promise| {
-            let started = context.tasks().in_background(false, promise.clone().work(next));
-            promise.fail_unless(started);
+            let next = promise.clone().work(next);
+            let started = context.tasks().in_background(ON_GENERAL_THREAD, next);
+            promise.fail_on_error(started);
         })
     }
 
-    /// A task that fails as the command does. Otherwise `next` completes it, and must be quick.
+    /// A task that fails if the command does. Otherwise `complete` gets the task's promise, and
+    /// must return quickly.
     fn on_success<T: Send + 'static>(
         self,
-        next: impl FnOnce(Promise<T>) + Send + 'static,
+        complete: impl FnOnce(Promise<T>) + Send + 'static,
     ) -> Task<T> {
-        let Pending { context, ticket } = self.clone();
+        let context = self.context.clone();
+        let ticket = self.ticket;
         Task::start(|promise| {
-            let finished = move || match context.tasks().outcome(ticket, false) {
-                Ok(None) => next(promise),
+            let on_finished = move || match context.tasks().outcome(ticket, THIS_COMMAND_ONLY) {
+                Ok(None) => complete(promise),
                 Ok(Some((error, receipt))) => promise.complete(Err(error), Vec::from_iter(receipt)),
-                Err(lost) => promise.complete(Err(lost), Vec::new()),
+                Err(context_lost) => promise.complete(Err(context_lost), Vec::new()),
             };
-            self.context.tasks().when_finished(ticket, false, work(finished))
+            self.context.tasks().when_finished(ticket, THIS_COMMAND_ONLY, work(on_finished))
         })
     }
 }
@@ -77,10 +137,12 @@ impl IntoFuture for Pending {
     }
 }
 
-/// A queued launch that the device is timing.
+/// A queued launch that the device is timing; see
+/// [`Kernel::launch_timed`](crate::Kernel::launch_timed).
 #[derive(Clone)]
 pub struct Timed {
     pub(super) pending: Pending,
+    /// `None` if the grid was empty, so that nothing ran.
     pub(super) timer: Option<Owned>,
 }
 

@@ -19,25 +19,34 @@ pub enum Property {
     LocalMemory,
     /// Of a device: how many lanes its vectors of this type had best have.
     VectorWidth(Scalar),
-    /// Of a device: the bytes that the start of a [view](crate::Buffer::view_of) must be a multiple of.
+    /// Of a device: the bytes that the start of a [view](crate::Buffer::view_of) must be a multiple
+    /// of.
     ViewAlignment,
     /// By the API's own code. For OpenCL, a `cl_device_info` or a `cl_kernel_work_group_info`.
     Native(u32),
 }
 
 impl Context {
-    /// A property of the device that is a number.
+    /// A property of the device that is a number. For any other, use [`Context::property_bytes`].
     pub fn property(&self, property: Property) -> Result<u64> {
-        number(self.property_bytes(property)?, property)
+        let bytes = self.property_bytes(property)?;
+        decode_number(&bytes, property)
     }
 
-    /// A property of the device as the driver gives it, such as a text or an array.
+    /// A property of the device as the driver gives it, such as a text or an array. For a number,
+    /// use [`Context::property`].
     pub fn property_bytes(&self, property: Property) -> Result<Vec<u8>> {
-        self.ask(None, property)
+        self.query_property(None, property)
     }
 
-    fn ask(&self, kernel: Option<(ResourceId, usize)>, property: Property) -> Result<Vec<u8>> {
-        self.require_commands("tell properties")?;
+    /// Asks the driver about a kernel, given its program and its index, or with `None` about the
+    /// device.
+    fn query_property(
+        &self,
+        kernel: Option<(ResourceId, usize)>,
+        property: Property,
+    ) -> Result<Vec<u8>> {
+        self.require_newer_commands("tell properties")?;
         match self.api().call(&Command::Property { kernel, property })? {
             Reply::Bytes(bytes) => Ok(bytes),
             _ => Err(wrong_reply()),
@@ -46,21 +55,28 @@ impl Context {
 }
 
 impl Kernel {
-    /// A property of the kernel on its device that is a number.
+    /// A property of the kernel on its device that is a number. For any other, use
+    /// [`Kernel::property_bytes`].
     pub fn property(&self, property: Property) -> Result<u64> {
-        number(self.property_bytes(property)?, property)
+        let bytes = self.property_bytes(property)?;
+        decode_number(&bytes, property)
     }
 
-    /// A property of the kernel as the driver gives it.
+    /// A property of the kernel as the driver gives it. For a number, use [`Kernel::property`].
     pub fn property_bytes(&self, property: Property) -> Result<Vec<u8>> {
-        self.program.context().ask(Some((self.program.owned.id, self.index)), property)
+        let kernel = (self.program.owned.id, self.index);
+        self.program.context().query_property(Some(kernel), property)
     }
 }
 
-fn number(bytes: Vec<u8>, property: Property) -> Result<u64> {
-    let narrow = || bytes[..].try_into().map(|it| u32::from_ne_bytes(it).into());
-    bytes[..].try_into().map(u64::from_ne_bytes).or_else(|_| narrow()).map_err(|_| {
-        Error::invalid(format!("{property:?} is no number, but {} bytes", bytes.len()))
-            .with_advice("Ask with `property_bytes`.")
-    })
+/// Reads a property's value as a number, which a driver gives in 64 or 32 bits.
+fn decode_number(bytes: &[u8], property: Property) -> Result<u64> {
+    if let Ok(eight_bytes) = bytes.try_into() {
+        return Ok(u64::from_ne_bytes(eight_bytes));
+    }
+    if let Ok(four_bytes) = bytes.try_into() {
+        return Ok(u32::from_ne_bytes(four_bytes).into());
+    }
+    let message = format!("{property:?} is no number, but {} bytes", bytes.len());
+    Err(Error::invalid(message).with_advice("Ask with `property_bytes`."))
 }

@@ -5,45 +5,84 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::context::Owned;
+use super::owned::Owned;
 use super::{Area, Buffer, Format, Image, Pending, Resource};
 use crate::backend::{Command, Region, ResourceId};
 use crate::{Error, Result};
 
-/// A view's own name, and after it the buffer that it keeps.
-struct View(Arc<dyn Resource>, #[expect(dead_code, reason = "held for its drop")] Owned);
+/// The resource behind a view, which keeps the buffer that it is part of alive.
+struct View {
+    /// Field order matters: the view must be released before its buffer.
+    own_id: Arc<dyn Resource>,
+    #[expect(dead_code, reason = "held for its drop")]
+    buffer: Owned,
+}
 
 impl Resource for View {
     fn id(&self) -> Result<ResourceId> {
-        self.0.id()
+        self.own_id.id()
+    }
+}
+
+/// The source or the target of a copy of a box: a buffer or an image, and where in it the box
+/// starts.
+pub(super) struct CopyEnd<'a> {
+    memory: &'a Owned,
+    region: Region,
+}
+
+impl<'a> CopyEnd<'a> {
+    /// [`Region`] explains `origin` and `pitch`.
+    pub fn new(memory: &'a Owned, origin: [usize; 3], pitch: Option<usize>) -> Self {
+        CopyEnd { memory, region: Region { memory: memory.id, origin, pitch } }
     }
 }
 
 impl<T: Pod> Buffer<T> {
     /// A buffer that is this part of this one, and shares its memory.
     ///
+    /// Use it to give a kernel a part of a buffer. It brings nothing to the host: to read values
+    /// there, use [`HostBuffer::view`](crate::HostBuffer::view) or [`Buffer::download_range`].
+    ///
     /// Its start in bytes must be a multiple of [`Property::ViewAlignment`](super::Property), or it
     /// is [`Unsupported`](crate::ErrorKind::Unsupported). Commands keep their order across views.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Context, Property, Result};
+    /// # fn example(gpu: &Context) -> Result<()> {
+    /// let alignment = gpu.property(Property::ViewAlignment)? as usize;
+    /// let bytes = gpu.buffer::<u8>(2 * alignment)?;
+    ///
+    /// let second_half = bytes.view_of(alignment..)?;
+    /// second_half.fill(.., 1)?;
+    /// assert_eq!(bytes.download()?[alignment], 1);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn view_of(&self, range: impl RangeBounds<usize>) -> Result<Buffer<T>> {
-        let (range, context) = (self.resolve(range)?, self.context());
+        let range = self.resolve(range)?;
+        let context = self.context();
         if range.is_empty() {
             return context.buffer(0);
         }
-        context.require_commands("make views")?;
-        let owned =
-            Owned::new(context, Arc::new(View(context.api().reserve(0)?, self.owned.clone())))?;
-        let (offset, len) = (range.start * size_of::<T>(), range.len() * size_of::<T>());
+        context.require_newer_commands("make views")?;
+
+        // A view needs an id, and no memory of its own.
+        let view = View { own_id: context.api().reserve(0)?, buffer: self.owned.clone() };
+        let owned = Owned::new(context, Arc::new(view))?;
         context.api().call(&Command::CreateView {
             id: owned.id,
             buffer: self.owned.id,
-            offset,
-            len,
+            offset: range.start * size_of::<T>(),
+            len: range.len() * size_of::<T>(),
         })?;
         Ok(Buffer::new(owned, range.len()))
     }
 
     /// Copies `area` of `source`, whose rows have `source_width` values, to the column and row `at`
     /// of this buffer, whose rows have `width`.
+    ///
+    /// For values that lie side by side, use [`Buffer::copy_from`].
     pub fn copy_area_from(
         &self,
         at: [usize; 2],
@@ -52,114 +91,133 @@ impl<T: Pod> Buffer<T> {
         area: Area,
         source_width: usize,
     ) -> Result<()> {
-        let target = Area { x: at[0], y: at[1], ..area };
-        let (from, to) = (source.rectangle(area, source_width)?, self.rectangle(target, width)?);
-        copy(
-            [(&source.owned, from), (&self.owned, to)],
-            [area.width, area.height, 1],
-            size_of::<T>(),
-        )
+        let from = source.copy_end_for_area(area, source_width)?;
+        let to = self.copy_end_for_area(area.moved_to(at), width)?;
+        queue_box_copy(from, to, area.box_size(), size_of::<T>())?;
+        Ok(())
     }
 
     /// Copies `data`, whose rows are unpadded, into `area` of rows that have `width` values.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Area, Context, Result};
+    /// # fn example(gpu: &Context) -> Result<()> {
+    /// // Two rows of three values. Write the middle column.
+    /// let grid = gpu.buffer::<u32>(6)?;
+    /// grid.write_area(Area { x: 1, y: 0, width: 1, height: 2 }, 3, &[7, 8])?;
+    /// assert_eq!(grid.download()?, [0, 7, 0, 0, 8, 0]);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn write_area(&self, area: Area, width: usize, data: &[T]) -> Result<()> {
         if Some(data.len()) != area.width.checked_mul(area.height) {
             return Err(Error::invalid(format!("{area:?} does not hold {} values", data.len())));
         }
         let packed = self.context().upload(data)?;
-        self.copy_area_from(
-            [area.x, area.y],
-            width,
-            &packed,
-            Area { x: 0, y: 0, ..area },
-            area.width,
-        )
+        let all_of_packed = area.moved_to([0, 0]);
+        self.copy_area_from([area.x, area.y], width, &packed, all_of_packed, area.width)
     }
 
     /// `area` of rows that have `width` values, unpadded, in a new vector.
     pub fn download_area(&self, area: Area, width: usize) -> Result<Vec<T>> {
-        self.rectangle(area, width)?;
+        self.check_area(area, width)?;
         let packed = self.context().buffer(area.width * area.height)?;
         packed.copy_area_from([0, 0], area.width, self, area, width)?;
         packed.download()
     }
 
-    fn rectangle(&self, area: Area, width: usize) -> Result<Region> {
-        let (right, bottom) =
-            (area.x.saturating_add(area.width), area.y.saturating_add(area.height));
+    /// Fails unless `area` lies within the buffer, taken as rows of `width` values.
+    fn check_area(&self, area: Area, width: usize) -> Result<()> {
+        let right = area.x.saturating_add(area.width);
+        let bottom = area.y.saturating_add(area.height);
         if right > width || bottom.saturating_mul(width) > self.len() {
             let message =
                 format!("{area:?} is outside a buffer of {} values in rows of {width}", self.len());
             return Err(Error::invalid(message));
         }
-        let each = size_of::<T>();
-        Ok(Region {
-            memory: self.owned.id,
-            origin: [area.x.saturating_mul(each), area.y, 0],
-            pitch: Some(width.saturating_mul(each)),
-        })
+        Ok(())
     }
 
-    /// Room from position `at` for this many pixels, unpadded.
-    pub(super) fn pixels(
+    /// `area` of rows that have `width` values, as one end of a copy.
+    fn copy_end_for_area(&self, area: Area, width: usize) -> Result<CopyEnd<'_>> {
+        self.check_area(area, width)?;
+        let column_in_bytes = area.x.saturating_mul(size_of::<T>());
+        let pitch = width.saturating_mul(size_of::<T>());
+        Ok(CopyEnd::new(&self.owned, [column_in_bytes, area.y, 0], Some(pitch)))
+    }
+
+    /// The room from position `at` for an unpadded box of pixels, as one end of a copy.
+    pub(super) fn copy_end_for_pixels(
         &self,
         at: usize,
         size: [usize; 3],
         format: Format,
-    ) -> Result<(&Owned, Region)> {
-        let bytes = size.into_iter().fold(format.pixel_bytes(), usize::saturating_mul);
+    ) -> Result<CopyEnd<'_>> {
+        let [width, height, depth] = size;
+        let bytes = format.box_bytes(size);
         let start = at.saturating_mul(size_of::<T>());
-        if start.saturating_add(bytes) > self.size() {
-            let (left, [width, height, depth]) = (self.size().saturating_sub(start), size);
+        if start.saturating_add(bytes) > self.byte_len() {
+            let available = self.byte_len().saturating_sub(start);
             let message = format!(
-                "{width}x{height}x{depth} pixels take {bytes} bytes, and the buffer has {left} from position {at}"
+                "{width}x{height}x{depth} pixels take {bytes} bytes, \
+                 and the buffer has {available} from position {at}"
             );
             return Err(Error::invalid(message));
         }
-        let pitch = Some(size[0] * format.pixel_bytes());
-        Ok((&self.owned, Region { memory: self.owned.id, origin: [start, 0, 0], pitch }))
+
+        let pitch = width * format.pixel_bytes();
+        Ok(CopyEnd::new(&self.owned, [start, 0, 0], Some(pitch)))
     }
 }
 
 impl Image {
     /// Fills `area` with the unpadded pixels that start at position `at` of `source`. From a
     /// [`HostBuffer`](crate::HostBuffer), this uploads an image with no copy by the CPU.
+    ///
+    /// If the source is an image, use [`Image::copy_from`]. If it is a slice, use [`Image::write`].
     pub fn copy_from_buffer<T: Pod>(
         &self,
         area: Area,
         source: &Buffer<T>,
         at: usize,
     ) -> Result<()> {
-        let (own, size) = self.region(area)?;
-        copy([source.pixels(at, size, self.format())?, own], size, self.format().pixel_bytes())
+        let to = self.copy_end(area)?;
+        let from = source.copy_end_for_pixels(at, area.box_size(), self.format())?;
+        queue_box_copy(from, to, area.box_size(), self.format().pixel_bytes())?;
+        Ok(())
     }
 
     /// Copies `area`, unpadded, to position `at` of `target`.
     pub fn copy_to_buffer<T: Pod>(&self, area: Area, target: &Buffer<T>, at: usize) -> Result<()> {
-        let (own, size) = self.region(area)?;
-        copy([own, target.pixels(at, size, self.format())?], size, self.format().pixel_bytes())
+        let from = self.copy_end(area)?;
+        let to = target.copy_end_for_pixels(at, area.box_size(), self.format())?;
+        queue_box_copy(from, to, area.box_size(), self.format().pixel_bytes())?;
+        Ok(())
     }
 
-    pub(super) fn region(&self, area: Area) -> Result<((&Owned, Region), [usize; 3])> {
+    /// `area` as one end of a copy.
+    pub(super) fn copy_end(&self, area: Area) -> Result<CopyEnd<'_>> {
+        // Making the span checks that the area lies within the image.
         self.span(area)?;
-        let region = Region { memory: self.owned.id, origin: [area.x, area.y, 0], pitch: None };
-        Ok(((&self.owned, region), [area.width, area.height, 1]))
+        Ok(CopyEnd::new(&self.owned, [area.x, area.y, 0], None))
     }
 }
 
-pub(super) fn copy(ends: [(&Owned, Region); 2], size: [usize; 3], unit: usize) -> Result<()> {
-    queue(ends, size, unit).map(drop)
-}
-
-/// Queues a copy of `size` values or pixels, of `unit` bytes each.
-pub(super) fn queue(
-    [(source, from), (target, to)]: [(&Owned, Region); 2],
+/// Queues a copy of a box of `size` values or pixels, of `unit_bytes` each. Both ends must belong
+/// to one context.
+pub(super) fn queue_box_copy(
+    from: CopyEnd<'_>,
+    to: CopyEnd<'_>,
     size: [usize; 3],
-    unit: usize,
+    unit_bytes: usize,
 ) -> Result<Pending> {
-    let context = &target.context;
-    source.id_in(context)?;
-    context.require_commands("copy rectangles, or between buffers and images")?;
-    let command = (!size.contains(&0)).then_some(Command::CopyRegion { from, to, size, unit });
-    Pending::submit(context, command)
+    let context = &to.memory.context;
+    from.memory.id_in(context)?;
+    context.require_newer_commands("copy rectangles, or between buffers and images")?;
+
+    if size.contains(&0) {
+        return Pending::submit(context, None);
+    }
+    let command = Command::CopyRegion { from: from.region, to: to.region, size, unit: unit_bytes };
+    Pending::submit(context, Some(command))
 }

@@ -146,31 +146,44 @@ impl Element {
 
     /// What `T` is, if it is a number or an array of a vector's length.
     pub(crate) fn of<T: 'static>() -> Option<Self> {
-        macro_rules! known {
-            ($($type:ty: $scalar:ident),*) => {$(
-                if [
-                    TypeId::of::<$type>(), TypeId::of::<[$type; 2]>(), TypeId::of::<[$type; 3]>(),
-                    TypeId::of::<[$type; 4]>(), TypeId::of::<[$type; 8]>(), TypeId::of::<[$type; 16]>(),
-                ].contains(&TypeId::of::<T>()) {
-                    let lanes = size_of::<T>() / size_of::<$type>();
+        /// Returns from the function if `T` is one of these numbers, or a vector of one.
+        macro_rules! return_if_made_of {
+            ($($number:ty: $scalar:ident),*) => {$(
+                if is_number_or_vector::<T, $number>() {
+                    let lanes = size_of::<T>() / size_of::<$number>();
                     return Some(Element { scalar: Scalar::$scalar, lanes });
                 }
             )*};
         }
-        known!(f32: F32, u32: U32, i32: I32, f64: F64, u8: U8, i8: I8);
-        known!(u16: U16, i16: I16, u64: U64, i64: I64);
-        // Or a length would pass for a `double`, which has its size.
-        if size_of::<usize>() == 8 {
-            known!(usize: U64, isize: I64);
+        return_if_made_of!(f32: F32, u32: U32, i32: I32, f64: F64, u8: U8, i8: I8);
+        return_if_made_of!(u16: U16, i16: I16, u64: U64, i64: I64);
+        // An unknown type is checked by its size alone, so a `usize` would pass for a `double`.
+        if size_of::<usize>() == size_of::<u64>() {
+            return_if_made_of!(usize: U64, isize: I64);
         }
         None
     }
 
     /// How an interface's signature describes `T`.
     pub(crate) fn layout_of<T: 'static>() -> String {
-        let opaque = || format!("{} bytes aligned to {}", size_of::<T>(), align_of::<T>());
-        Self::of::<T>().map_or_else(opaque, |element| element.to_string())
+        match Self::of::<T>() {
+            Some(element) => element.to_string(),
+            None => format!("{} bytes aligned to {}", size_of::<T>(), align_of::<T>()),
+        }
     }
+}
+
+/// Whether `T` is `Number`, or an array of `Number` with one of the lengths that vectors have.
+fn is_number_or_vector<T: 'static, Number: 'static>() -> bool {
+    let candidates = [
+        TypeId::of::<Number>(),
+        TypeId::of::<[Number; 2]>(),
+        TypeId::of::<[Number; 3]>(),
+        TypeId::of::<[Number; 4]>(),
+        TypeId::of::<[Number; 8]>(),
+        TypeId::of::<[Number; 16]>(),
+    ];
+    candidates.contains(&TypeId::of::<T>())
 }
 
 impl fmt::Display for Element {

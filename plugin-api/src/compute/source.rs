@@ -6,10 +6,31 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::size;
+use super::readable_size;
 use crate::{Error, Result};
 
+/// The first word of a SPIR-V module. It also shows the byte order of the module's words.
+const SPIRV_MAGIC: u32 = 0x0723_0203;
+/// How many words a SPIR-V module has before its first instruction.
+const SPIRV_HEADER_WORDS: usize = 5;
+
 /// The text of a program, with its headers, defines and options. A `&str` converts into one.
+///
+/// ```
+/// # use gpuhost_plugin_api::{Context, Result, Source};
+/// # fn example(gpu: &Context) -> Result<()> {
+/// let main = r#"
+///     #include "gain.h"
+///     kernel void boost(global float *x) { *x = gain(*x); }
+/// "#;
+/// let source = Source::new()
+///     .header("gain.h", "float gain(float x) { return x * GAIN; }")
+///     .text("main.cl", main)
+///     .define("GAIN", "2.0f");
+/// let program = gpu.build(source)?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -50,27 +71,32 @@ impl SourceFile {
     /// Reads a file, and refuses one over [`Source::MAX_BYTES`].
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
+
+        // One byte past the limit is enough to tell that the file is too large.
+        let most_to_read = Source::MAX_BYTES as u64 + 1;
         let mut bytes = Vec::new();
         std::fs::File::open(path)
-            .and_then(|file| file.take(Source::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(most_to_read).read_to_end(&mut bytes))
             .map_err(|cause| Error::io(format_args!("read {name}"), cause))?;
         if bytes.len() > Source::MAX_BYTES {
-            let limit = size(Source::MAX_BYTES);
-            return Err(Error::invalid(format!(
-                "{name} is over the limit of {limit} for a source"
-            )));
+            let limit = readable_size(Source::MAX_BYTES);
+            let message = format!("{name} is over the limit of {limit} for a source");
+            return Err(Error::invalid(message));
         }
+
         let text = String::from_utf8_lossy(&bytes).into_owned();
-        let original = (text.as_bytes() != bytes).then_some(bytes);
+        let is_utf8 = text.as_bytes() == bytes;
+        let original = if is_utf8 { None } else { Some(bytes) };
         Ok(SourceFile { name, text, folder: path.parent().map(Path::to_owned), original })
     }
 
     /// What the compiler gets: the bytes of the file in whatever encoding, or `text` if that has
-    /// been changed since.
+    /// been changed since the file was read.
     pub fn bytes(&self) -> &[u8] {
-        let original = self.original.as_deref();
-        let unchanged = original.filter(|bytes| String::from_utf8_lossy(bytes) == self.text);
-        unchanged.unwrap_or(self.text.as_bytes())
+        match &self.original {
+            Some(original) if String::from_utf8_lossy(original) == self.text => original,
+            _ => self.text.as_bytes(),
+        }
     }
 }
 
@@ -85,24 +111,20 @@ impl Source {
 
     /// A SPIR-V module, for a device whose [languages](crate::DeviceInfo::languages) have `spir-v`.
     pub fn spirv(module: &[u8]) -> Result<Self> {
-        const MAGIC: u32 = 0x0723_0203;
-        let (words, rest) = module.as_chunks();
-        let mut orders = [u32::from_le_bytes, u32::from_be_bytes].into_iter();
-        let order =
-            orders.find(|read| rest.is_empty() && words.len() > 5 && read(words[0]) == MAGIC);
-        match order {
-            _ if module.len() > Self::MAX_BYTES => Err(Error::invalid(format!(
-                "the module is over the limit of {}",
-                size(Self::MAX_BYTES)
-            ))),
-            Some(read) => {
-                Ok(Source { spirv: words.iter().copied().map(read).collect(), ..Self::new() })
-            }
+        if module.len() > Self::MAX_BYTES {
+            let limit = readable_size(Self::MAX_BYTES);
+            return Err(Error::invalid(format!("the module is over the limit of {limit}")));
+        }
+        match spirv_words(module) {
+            Some(words) => Ok(Source { spirv: words, ..Self::new() }),
             None => Err(Error::invalid("it is no SPIR-V module")),
         }
     }
 
     /// Adds text, which the compiler's log will call `name`.
+    ///
+    /// The text is always compiled. For text that counts only where an `#include` names it, use
+    /// [`Source::header`]. To read the text from disk, use [`Source::file`].
     pub fn text(mut self, name: &str, text: &str) -> Self {
         self.files.push(SourceFile {
             name: name.into(),
@@ -113,12 +135,26 @@ impl Source {
     }
 
     /// Adds a file, which is read now. What it includes is read at each build.
+    ///
+    /// For text that is in memory already, use [`Source::text`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Context, Result, Source};
+    /// # fn example(gpu: &Context) -> Result<()> {
+    /// let source = Source::new().file("kernels/blur.cl")?.include_folder("kernels/include");
+    /// let program = gpu.build(source)?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self> {
         self.files.push(SourceFile::read(path.as_ref())?);
         Ok(self)
     }
 
     /// Adds a header that exists only in memory.
+    ///
+    /// It is compiled only where an `#include` names it. For text that is always compiled, use
+    /// [`Source::text`].
     pub fn header(mut self, name: &str, text: &str) -> Self {
         self.headers.insert(name.into(), text.into());
         self
@@ -131,6 +167,15 @@ impl Source {
     }
 
     /// Defines a macro.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Context, Result, Source};
+    /// # fn example(gpu: &Context) -> Result<()> {
+    /// let text = "kernel void fill(global int *x) { x[get_global_id(0)] = VALUE; }";
+    /// let program = gpu.build(Source::from(text).define("VALUE", 42))?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn define(mut self, name: &str, value: impl ToString) -> Self {
         self.defines.push((name.into(), value.to_string()));
         self
@@ -142,18 +187,40 @@ impl Source {
         self
     }
 
-    /// Paths cross between libraries as text.
-    pub(super) fn checked(self) -> Result<Self> {
+    /// Fails if the source mixes SPIR-V and text, or cannot be passed to the host.
+    pub(super) fn validate(&self) -> Result<()> {
         if !self.spirv.is_empty() && !self.files.is_empty() {
             return Err(Error::invalid("a program is either SPIR-V or text, not both"));
         }
-        let mut folders =
-            self.files.iter().flat_map(|file| &file.folder).chain(&self.include_folders);
-        if let Some(folder) = folders.find(|folder| folder.to_str().is_none()) {
-            let message = format!("cannot build from {}: its name is not UTF-8", folder.display());
-            return Err(Error::invalid(message).with_advice("Rename the folder, or link to it."));
+
+        // Paths cross between libraries as text, so they must be UTF-8.
+        let file_folders = self.files.iter().filter_map(|file| file.folder.as_ref());
+        for folder in file_folders.chain(&self.include_folders) {
+            if folder.to_str().is_none() {
+                let message =
+                    format!("cannot build from {}: its name is not UTF-8", folder.display());
+                return Err(
+                    Error::invalid(message).with_advice("Rename the folder, or link to it.")
+                );
+            }
         }
-        Ok(self)
+        Ok(())
+    }
+}
+
+/// Splits a SPIR-V module of either byte order into its words. `None` if it is no such module.
+fn spirv_words(module: &[u8]) -> Option<Vec<u32>> {
+    let (words, rest) = module.as_chunks::<4>();
+    if !rest.is_empty() || words.len() <= SPIRV_HEADER_WORDS {
+        return None;
+    }
+
+    if u32::from_le_bytes(words[0]) == SPIRV_MAGIC {
+        Some(words.iter().copied().map(u32::from_le_bytes).collect())
+    } else if u32::from_be_bytes(words[0]) == SPIRV_MAGIC {
+        Some(words.iter().copied().map(u32::from_be_bytes).collect())
+    } else {
+        None
     }
 }
 

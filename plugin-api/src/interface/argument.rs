@@ -1,4 +1,8 @@
 //! How arguments cross an interface: owned values, and loans that last for one call.
+//!
+//! An argument takes three steps. The caller encodes it with `lend`. The callee decodes it with
+//! `hold`, into a local variable. The method then receives what `get` takes or borrows from that
+//! variable.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,16 +18,26 @@ pub trait Argument<'a>: Sized {
     /// What the callee keeps alive while the method runs.
     #[doc(hidden)]
     type Held<'raw>;
+
+    /// Its part of an interface's signature. The text is part of the ABI.
     #[doc(hidden)]
     fn layout() -> String;
+
+    /// Encodes the argument, on the caller's side.
     #[doc(hidden)]
     fn lend(self) -> Result<Raw<'a>>;
+
+    /// Receives the argument, on the callee's side.
     #[doc(hidden)]
     fn hold(raw: Raw<'_>) -> Result<Self::Held<'_>>;
+
+    /// Makes the method's argument from what the callee holds. Called once.
     #[doc(hidden)]
     fn get<'raw: 'a>(held: &'a mut Self::Held<'raw>) -> Result<Self>;
 }
 
+/// Lets a [`Value`] be passed by value as an [`Argument`]. Any generic parameters go in the
+/// brackets.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __by_value {

@@ -3,15 +3,16 @@
 //! Declare one with [`interface!`](crate::interface!), in a crate that an application and its
 //! plugins share. These types can be arguments and results:
 //!
-//! | Type | Crosses as |
-//! |---|---|
-//! | integers, floats, `bool`, `()`, `String`, `Duration` | a copy |
-//! | `&str`, `&[T]`, `&mut [T]` where `T` is [`Pod`](crate::Pod) (arguments only) | a loan, not copied |
-//! | [`Lease`](crate::Lease), [`Context`](crate::Context), [`Buffer`](crate::Buffer), [`Image`](crate::Image), [`Volume`](crate::Volume) | a handle; device memory is not copied |
-//! | `Vec` of a fixed-size number | a copy of its bytes |
-//! | `Arc<dyn I>` for another interface `I` | a handle |
-//! | a serde type named in [`record!`](crate::record!) | JSON |
-//! | `Option`, `Vec`, pairs and triples of these, and `&` of any | their parts |
+//! - Integers, floats, `bool`, `()`, `String` and `Duration` are copied.
+//! - A `Vec` of a fixed-size number is copied as its bytes.
+//! - `&str`, and `&[T]` and `&mut [T]` where `T` is [`Pod`](crate::Pod), are lent and not copied.
+//!   They can only be arguments.
+//! - [`Lease`](crate::Lease), [`Context`](crate::Context), [`Buffer`](crate::Buffer),
+//!   [`Image`](crate::Image) and [`Volume`](crate::Volume) cross as handles. Device memory is not
+//!   copied.
+//! - `Arc<dyn I>`, for another interface `I`, crosses as a handle.
+//! - A serde type named in [`record!`](crate::record!) crosses as JSON.
+//! - `Option`, `Vec`, pairs and triples of these, and `&` of any, cross as their parts.
 
 mod argument;
 mod value;
@@ -37,10 +38,16 @@ pub trait Interface: Send + Sync + 'static {
     /// A line for the interface, then one for each method, with the layout of every type.
     #[doc(hidden)]
     fn signature() -> &'static str;
+
+    /// Decodes the arguments, calls the method with this index, and encodes its result.
     #[doc(hidden)]
     fn dispatch(&self, method: u32, arguments: &mut [Raw<'_>]) -> Result<Raw<'static>>;
+
+    /// An implementation that forwards every call to `object`.
     #[doc(hidden)]
     fn proxy(object: Object) -> Arc<Self>;
+
+    /// The object that this forwards to, if it is a proxy.
     #[doc(hidden)]
     fn remote(&self) -> Option<&Object>;
 }
@@ -87,7 +94,10 @@ macro_rules! interface {
 
         #[allow(non_camel_case_types, unused_mut, unused_variables)]
         const _: () = {
+            // Numbers the methods in the order of their declaration.
             enum __Method { $($method),* }
+
+            // The caller's side: each method encodes its arguments and calls the object.
             struct __Proxy($crate::wire::Object);
 
             impl $trait for __Proxy {
@@ -109,19 +119,22 @@ macro_rules! interface {
                     if let Some(text) = TEXT.get() {
                         return text;
                     }
-                    // Not inside `get_or_init`, which a fork could leave half done in the child.
-                    let text = [format!("{} {}", $name, $revision) $(, format!(
-                        "{}({}) -> {}",
-                        stringify!($method),
-                        <[String]>::join(
-                            &[$(<$type as $crate::interface::Argument>::layout()),*],
-                            ", ",
-                        ),
-                        <$result as $crate::interface::Value>::layout(),
-                    ))*].join("\n");
+
+                    // A fork in the middle of `get_or_init` would leave the lock half set in the
+                    // child. So the text is made first, and `get_or_init` only stores it.
+                    let mut text = format!("{} {}", $name, $revision);
+                    $(
+                        let arguments: &[String] =
+                            &[$(<$type as $crate::interface::Argument>::layout()),*];
+                        let result = <$result as $crate::interface::Value>::layout();
+                        let name = stringify!($method);
+                        let line = format!("\n{}({}) -> {}", name, arguments.join(", "), result);
+                        text.push_str(&line);
+                    )*
                     TEXT.get_or_init(|| text)
                 }
 
+                // The callee's side: one `if` for each method.
                 fn dispatch(
                     &self,
                     method: u32,
@@ -164,6 +177,7 @@ macro_rules! record {
     };
 }
 
+/// Lets these types cross an interface as JSON, under this name in its signature.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __record {

@@ -15,14 +15,22 @@ pub trait Value: Sized {
     /// Its part of an interface's signature. The text is part of the ABI.
     #[doc(hidden)]
     fn layout() -> String;
+
+    /// Encodes the value.
     #[doc(hidden)]
     fn to_raw<'a>(&self) -> Result<Raw<'a>>;
+
+    /// Decodes a value.
     #[doc(hidden)]
     fn from_raw(raw: Raw<'_>) -> Result<Self>;
+
+    /// Encodes a `Vec` of these values. Fixed-size numbers override this, to cross as plain bytes.
     #[doc(hidden)]
     fn many_to_raw<'a>(values: &[Self]) -> Result<Raw<'a>> {
         to_list(values)
     }
+
+    /// Decodes what `many_to_raw` has encoded.
     #[doc(hidden)]
     fn many_from_raw(raw: Raw<'_>) -> Result<Vec<Self>> {
         from_list(raw)
@@ -38,6 +46,10 @@ fn from_list<T: Value>(raw: Raw<'_>) -> Result<Vec<T>> {
     items.into_iter().map(T::from_raw).collect()
 }
 
+/// Implements [`Value`] for a type that fits into a `u64`.
+///
+/// `$to` and `$from` convert to and from the `u64`. If the type is given again as `$packed`, a
+/// `Vec` of it crosses as plain bytes.
 macro_rules! number {
     ($type:ty, $to:expr, $from:expr $(, $packed:ty)?) => {
         impl Value for $type {
@@ -61,6 +73,7 @@ macro_rules! number {
         }
     };
 }
+
 macro_rules! integers {
     ($($type:ty),*) => { $(number!($type, |n| n as u64, |bits| bits as $type, $type);)* };
 }
@@ -100,6 +113,7 @@ impl Value for String {
     }
 }
 
+// An option crosses as a list of no items or one.
 impl<T: Value> Value for Option<T> {
     fn layout() -> String {
         format!("Option<{}>", T::layout())
@@ -124,6 +138,7 @@ impl<T: Value> Value for Vec<T> {
     }
 }
 
+/// Implements [`Value`] for a tuple, which crosses as a list of its fields.
 macro_rules! tuple {
     ($($type:ident $index:tt),*) => {
         impl<$($type: Value),*> Value for ($($type,)*) {
@@ -170,6 +185,9 @@ impl<I: Interface + ?Sized> Value for Arc<I> {
 }
 
 /// Implements [`Value`] for a type by way of the parts that it crosses as.
+///
+/// The arguments are any generic parameters in brackets, the type, its name in an interface's
+/// signature, a closure that splits a value into its parts, and one that joins the parts again.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __crosses_as {
@@ -192,7 +210,8 @@ macro_rules! __crosses_as {
 
 /// Encodes a record.
 pub fn to_json<'a>(value: &impl Serialize) -> Result<Raw<'a>> {
-    Ok(Raw::Bytes(serde_json::to_vec(value).map_err(Raw::unreadable)?.into()))
+    let json = serde_json::to_vec(value).map_err(Raw::unreadable)?;
+    Ok(Raw::Bytes(json.into()))
 }
 
 /// Decodes a record.
@@ -201,16 +220,21 @@ pub fn from_json<T: DeserializeOwned>(raw: Raw<'_>) -> Result<T> {
     serde_json::from_slice(&bytes).map_err(Raw::unreadable)
 }
 
+/// Encodes a command or a reply.
 pub(crate) fn to_postcard<'a>(value: &impl Serialize) -> Result<Raw<'a>> {
-    // Most commands are short, and this saves growing a vector byte by byte.
-    let bytes = match postcard::to_slice(value, &mut [0; 256]) {
+    // Most commands are short. Encoding those on the stack saves growing a vector byte by byte.
+    const SHORT_BYTES: usize = 256;
+    let bytes = match postcard::to_slice(value, &mut [0; SHORT_BYTES]) {
         Ok(short) => short.to_vec(),
         Err(_) => postcard::to_stdvec(value).map_err(Raw::unreadable)?,
     };
     Ok(Raw::Bytes(bytes.into()))
 }
 
-/// What does not decode is a variant from a later release, so the caller can do without it.
+/// Decodes a command or a reply.
+///
+/// Bytes that do not decode are a variant from a later release. So the error is `Unsupported`,
+/// which tells the caller to do without that command.
 pub(crate) fn from_postcard<T: DeserializeOwned>(raw: Raw<'_>) -> Result<T> {
     let Raw::Bytes(bytes) = raw else { return Err(Raw::mismatch()) };
     postcard::from_bytes(&bytes).map_err(|_| {

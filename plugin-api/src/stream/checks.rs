@@ -4,17 +4,21 @@ use std::time::Instant;
 
 use bytemuck::Pod;
 
-use super::{Frame, Stream};
+use super::Stream;
+use super::frames::Frame;
 use crate::checked::{Checked, CheckedWork, Checker, Finding};
 use crate::compute::zeroed;
 use crate::{DeviceId, Result};
 
+/// Takes a frame's input and its result, and returns whether the result passes.
 type FrameTest<'a, I, O> = Box<dyn FnMut(&[I], &[O]) -> bool + Send + 'a>;
 
+/// The checks that the application has given a stream.
 pub(super) struct FrameChecks<'a, I, O> {
     checker: Checker<'a, [O]>,
     frame_test: Option<FrameTest<'a, I, O>>,
-    /// When the last check ended. Frames overlap, so the time since then counts as a frame's.
+    /// When the last check ended. Frames overlap, so none can be timed alone. The time between two
+    /// checks counts as one frame's time instead.
     checked_at: Instant,
 }
 
@@ -28,8 +32,20 @@ impl<I, O> Default for FrameChecks<'_, I, O> {
 impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
     /// Checks results as they are popped, as [`run_checked`](crate::Services::run_checked) does.
     ///
-    /// The request must name its work. Each result must follow from its own input alone, since the
-    /// software closure then sees only some frames. A pop that compares takes as long as that does.
+    /// The request must name its work. The software closure sees only the frames that are compared,
+    /// so each result must follow from its own input alone. A pop that compares takes as long as
+    /// the software closure does.
+    ///
+    /// The checker sees only results. For a test that also needs the frame's input, use
+    /// [`Stream::tested_by`].
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Checker, Result, Stream};
+    /// # fn example(stream: Stream<'_, u8, u8>) -> Result<()> {
+    /// let stream = stream.checked(Checker::equal());
+    /// # Ok(())
+    /// # }
+    /// ```
     #[must_use]
     pub fn checked(mut self, checker: Checker<'a, [O]>) -> Self {
         self.checks.checker = checker;
@@ -37,6 +53,17 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
     }
 
     /// As [`Stream::checked`], with a cheap test that gets each frame's input and its result.
+    ///
+    /// A stream can have both. A result must then pass both.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Result, Stream};
+    /// # fn example(stream: Stream<'_, u8, u8>) -> Result<()> {
+    /// // An inverted frame must start with the inverse of its input's first byte.
+    /// let stream = stream.tested_by(|input, result| result[0] == !input[0]);
+    /// # Ok(())
+    /// # }
+    /// ```
     #[must_use]
     pub fn tested_by(mut self, passes: impl FnMut(&[I], &[O]) -> bool + Send + 'a) -> Self {
         self.checks.frame_test = Some(Box::new(passes));
@@ -45,27 +72,37 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
 
     /// Waits until the oldest frame, if there is one, has a result that passes its check.
     pub(super) fn await_checked_oldest(&mut self) -> Result<()> {
-        while self.await_oldest(true)? {
-            let (Some(work), Some(device)) = (self.checked_work()?, self.device()) else { break };
+        if self.frames.is_empty() {
+            return Ok(());
+        }
+        // Each wrong result rules out one device, and software's results are never checked.
+        loop {
+            self.await_oldest()?;
+            let Some(work) = self.checked_work()? else { return Ok(()) };
+            let Some(device) = self.device() else { return Ok(()) };
             if let Finding::Right(_) = self.check_oldest(&work, &device)? {
-                break;
+                return Ok(());
             }
-            let reason = work.on_mismatch(&device, || {
-                self.frames[0].output = None;
-                self.await_oldest(true)?;
-                // A fault may have moved the stream meanwhile.
-                if self.device().as_ref() == Some(&device) {
-                    self.check_oldest(&work, &device)
-                } else {
-                    Ok(Finding::Right(Checked::No))
-                }
-            });
+
+            let reason = work.handle_mismatch(&device, || self.repeat_oldest(&work, &device));
             self.fallback.pass_over(&device, reason)?;
             self.leave_device();
         }
-        Ok(())
     }
 
+    /// Computes the oldest frame once more, and checks whether `device` gets it wrong again.
+    fn repeat_oldest(&mut self, work: &CheckedWork, device: &DeviceId) -> Result<Finding> {
+        self.frames[0].output = None;
+        self.await_oldest()?;
+
+        // A fault may have moved the stream meanwhile. The result then says nothing of `device`.
+        if self.device().as_ref() != Some(device) {
+            return Ok(Finding::Right(Checked::No));
+        }
+        self.check_oldest(work, device)
+    }
+
+    /// The stream's named work, or `None` if the stream has no checks.
     pub(super) fn checked_work(&self) -> Result<Option<CheckedWork>> {
         let FrameChecks { checker, frame_test, .. } = &self.checks;
         if checker.comparison.is_none() && checker.test.is_none() && frame_test.is_none() {
@@ -74,20 +111,28 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
         CheckedWork::new(&self.host, &self.fallback.request).map(Some)
     }
 
+    /// Tests the oldest frame's result, and compares it with software's if a comparison is due.
     fn check_oldest(&mut self, work: &CheckedWork, device: &DeviceId) -> Result<Finding> {
-        let Frame { input, output, .. } = &mut self.frames[0];
-        let Some(output) = output.as_mut().filter(|_| !device.is_software()) else {
+        if device.is_software() {
+            return Ok(Finding::Right(Checked::No));
+        }
+        let Frame { input, output: Some(output), .. } = &mut self.frames[0] else {
             return Ok(Finding::Right(Checked::No));
         };
-        let (input, output) = (input.as_slice()?, output.as_slice()?);
+        let input = input.as_slice()?;
+        let output = output.as_slice()?;
         let FrameChecks { checker, frame_test, checked_at } = &mut self.checks;
-        let time = checked_at.elapsed();
+        let frame_time = checked_at.elapsed();
 
-        let tests = [
-            checker.test.as_mut().map(|passes| passes(output)),
-            frame_test.as_mut().map(|passes| passes(input, output)),
-        ];
-        let has_passed_test = tests.into_iter().flatten().reduce(|a, b| a && b);
+        let passed_result_test = checker.test.as_mut().map(|passes| passes(output));
+        let passed_frame_test = frame_test.as_mut().map(|passes| passes(input, output));
+        let has_passed_test = match (passed_result_test, passed_frame_test) {
+            (Some(first), Some(second)) => Some(first && second),
+            (Some(only), None) | (None, Some(only)) => Some(only),
+            (None, None) => None,
+        };
+
+        // This only prepares the comparison. `work` decides whether it runs.
         let in_software = &mut self.in_software;
         let compare = checker.comparison.as_mut().map(|matches| {
             || {
@@ -96,7 +141,8 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
                 Ok(matches(output, &expected))
             }
         });
-        let finding = work.check(device, time, has_passed_test, compare);
+
+        let finding = work.check(device, frame_time, has_passed_test, compare);
         *checked_at = Instant::now();
         finding
     }

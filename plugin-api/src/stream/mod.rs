@@ -1,73 +1,85 @@
 //! Frames or tiles in, results out in order, with transfers and kernels overlapping.
+//!
+//! This file has the public methods, and moves the stream from device to device. `frames` starts
+//! and awaits each frame, and `checks` checks the results.
 
 mod checks;
+mod copy;
+mod frames;
 
 use std::collections::VecDeque;
 
 use bytemuck::Pod;
 
 use self::checks::FrameChecks;
-use crate::compute::zeroed;
+use self::copy::{copy_thread_limit, parallel_copy};
+use self::frames::Frame;
 use crate::fallback::Fallback;
 use crate::services::Cards;
 use crate::{Buffer, DeviceId, Error, HostBuffer, Lease, Request, Result, Services};
 
 /// One frame is uploaded, one computed and one downloaded, while the caller fills the fourth.
 const USUAL_DEPTH: usize = 4;
-const MOST_COPY_THREADS: usize = 8;
-const BYTES_PER_COPY_THREAD: usize = 2 << 20;
 
+/// Queues the launches that compute a frame's output from its input.
 type OnDevice<'a, I, O> = dyn FnMut(&Lease, &Buffer<I>, &Buffer<O>) -> Result<()> + Send + 'a;
+/// Computes a frame's output from its input.
 type InSoftware<'a, I, O> = dyn FnMut(&[I], &mut [O]) -> Result<()> + Send + 'a;
 
-/// Runs one job on frame after frame; see [`Services::stream`].
+/// Runs one job on frame after frame. [`Services::stream`] makes one.
 ///
 /// It holds a lease from its first frame until it is dropped. After an error that no other device
 /// would avoid, every call returns that error.
+///
+/// Keep the stream full, so that transfers and kernels overlap. Pop the remaining results at the
+/// end.
+///
+/// ```
+/// # use gpuhost_plugin_api::{Result, Stream};
+/// # fn example(mut stream: Stream<u8, u8>, frames: &[&[u8]], show: fn(&[u8])) -> Result<()> {
+/// for frame in frames {
+///     if stream.is_full()
+///         && let Some(result) = stream.pop()?
+///     {
+///         show(result);
+///     }
+///     stream.push(frame, frame.len())?;
+/// }
+/// while let Some(result) = stream.pop()? {
+///     show(result);
+/// }
+/// # Ok(())
+/// # }
+/// ```
 pub struct Stream<'a, I, O> {
     host: Services,
     fallback: Fallback,
     on_device: Box<OnDevice<'a, I, O>>,
     in_software: Box<InSoftware<'a, I, O>>,
     checks: FrameChecks<'a, I, O>,
+    /// How many frames may be under way.
     depth: usize,
+    /// How many threads may copy one frame.
     copy_threads: usize,
-    /// The oldest first.
+    /// The frames that are under way, the oldest first.
     frames: VecDeque<Frame<I, O>>,
     /// The frame whose result was lent last.
     popped: Option<Frame<I, O>>,
     spare_inputs: Vec<HostBuffer<I>>,
     spare_outputs: Vec<HostBuffer<O>>,
+    /// The error that has ended the stream.
     failure: Option<Error>,
-    /// After the frames, so that its context is free for the next lease.
+    /// Field order matters: the buffers above must be dropped before the lease, so that its context
+    /// is free for the next lease.
     place: Place,
 }
 
+/// Where frames are computed.
 enum Place {
+    /// The next frame asks the host for a device.
     Undecided,
     Device(Lease),
     Software,
-}
-
-struct Frame<I, O> {
-    /// Kept until the result is there, in case the frame has to be done again.
-    input: Values<I>,
-    output_len: usize,
-    output: Option<Values<O>>,
-}
-
-enum Values<T> {
-    Pinned(HostBuffer<T>),
-    Plain(Vec<T>),
-}
-
-impl<T: Pod> Values<T> {
-    fn as_slice(&mut self) -> Result<&[T]> {
-        match self {
-            Values::Pinned(buffer) => buffer.unsynchronized(),
-            Values::Plain(values) => Ok(values),
-        }
-    }
 }
 
 impl Services {
@@ -76,13 +88,41 @@ impl Services {
     /// `on_device` only queues the frame's launches; the stream moves the data, and overlaps that
     /// with other frames' kernels. Each output starts as zeroes. If a device fails, the frames
     /// whose results are not out yet are done again on the next, and last by `in_software`.
+    ///
+    /// [`Stream`] shows how to feed it.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Request, Result, Services};
+    /// # fn example(host: &Services) -> Result<()> {
+    /// const INVERT: &str = "kernel void invert(global const uchar *from, global uchar *to) {
+    ///     to[get_global_id(0)] = ~from[get_global_id(0)];
+    /// }";
+    ///
+    /// let mut stream = host.stream::<u8, u8>(
+    ///     Request::any(),
+    ///     |gpu, input, output| {
+    ///         let kernel = gpu.build(INVERT)?.kernel("invert")?;
+    ///         kernel.launch(output.len(), (input, output))?;
+    ///         Ok(())
+    ///     },
+    ///     |input, output| {
+    ///         for (to, from) in output.iter_mut().zip(input) {
+    ///             *to = !from;
+    ///         }
+    ///         Ok(())
+    ///     },
+    /// );
+    /// stream.push(&[0, 255], 2)?;
+    /// assert_eq!(stream.pop()?, Some(&[255, 0][..]));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn stream<'a, I: Pod, O: Pod>(
         &self,
         request: Request,
         on_device: impl FnMut(&Lease, &Buffer<I>, &Buffer<O>) -> Result<()> + Send + 'a,
         in_software: impl FnMut(&[I], &mut [O]) -> Result<()> + Send + 'a,
     ) -> Stream<'a, I, O> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Stream {
             host: self.clone(),
             fallback: Fallback::new(request.for_stream()),
@@ -90,7 +130,7 @@ impl Services {
             in_software: Box::new(in_software),
             checks: FrameChecks::default(),
             depth: USUAL_DEPTH,
-            copy_threads: (cores / 2).clamp(1, MOST_COPY_THREADS),
+            copy_threads: copy_thread_limit(),
             frames: VecDeque::new(),
             popped: None,
             spare_inputs: Vec::new(),
@@ -115,7 +155,8 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
 
     /// Whether there is a result, or an error, that a pop would not have to wait for.
     pub fn is_ready(&mut self) -> bool {
-        self.guarded(|stream| stream.await_oldest(false)).unwrap_or(true)
+        // A pop would return an error at once, so an error counts as ready.
+        self.unless_failed(Self::is_oldest_ready).unwrap_or(true)
     }
 
     /// Where frames go now. `None` before the first.
@@ -127,78 +168,115 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         }
     }
 
-    /// Why that is not where they would go on a healthy, idle machine.
+    /// Why frames do not go where they would on a healthy, idle machine.
     pub fn fell_back(&self) -> Option<&Error> {
         self.fallback.reason.as_ref()
     }
 
     /// Adds a frame whose result has `output_len` values. In software it is computed at once.
+    ///
+    /// This copies `input`. If you can produce the values in place, [`Stream::push_with`] saves
+    /// that copy.
     pub fn push(&mut self, input: &[I], output_len: usize) -> Result<()> {
         let threads = self.copy_threads;
-        self.push_with(input.len(), output_len, |values| copy(values, input, threads))
+        self.push_with(input.len(), output_len, |values| parallel_copy(values, input, threads))
     }
 
     /// As [`Stream::push`], without its copy: `fill` writes all `input_len` values in place.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Result, Stream};
+    /// # fn example(mut stream: Stream<'_, f32, f32>) -> Result<()> {
+    /// stream.push_with(1024, 1024, |samples| {
+    ///     for (index, sample) in samples.iter_mut().enumerate() {
+    ///         *sample = (index as f32).sin();
+    ///     }
+    /// })?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn push_with(
         &mut self,
         input_len: usize,
         output_len: usize,
         fill: impl FnOnce(&mut [I]),
     ) -> Result<()> {
+        // Pushing too early does not end the stream. One that has ended returns its own error.
         if self.is_full() && self.failure.is_none() {
             return Err(Error::invalid("the stream is full").with_advice("Pop a result first."));
         }
-        self.guarded(|stream| {
-            stream.recycle();
-            let mut input = stream.with_fallback(|stream, lease| match lease {
-                Some(lease) => {
-                    pinned(&mut stream.spare_inputs, input_len, |len| lease.host_buffer(len))
-                        .map(Values::Pinned)
-                }
-                None => zeroed(input_len).map(Values::Plain),
-            })?;
-            match &mut input {
-                Values::Pinned(buffer) => fill(buffer.slice_to_fill()?),
-                Values::Plain(values) => fill(values),
-            }
+        self.unless_failed(|stream| {
+            stream.recycle_popped();
+            let mut input =
+                stream.with_fallback(|stream, lease| stream.allocate_input(lease, input_len))?;
+            fill(input.slice_to_fill()?);
+
             stream.frames.push_back(Frame { input, output_len, output: None });
             stream.with_fallback(Self::start_frames)
         })
     }
 
     /// Waits for the oldest frame's result, and lends it. `None` if no frame is under way.
+    ///
+    /// This copies nothing, and the slice lasts until the stream is next used. To keep the result
+    /// in memory of your own, use [`Stream::pop_into`].
     pub fn pop(&mut self) -> Result<Option<&[O]>> {
-        self.recycle();
-        self.guarded(Self::await_checked_oldest)?;
+        self.recycle_popped();
+        self.unless_failed(Self::await_checked_oldest)?;
+
         self.popped = self.frames.pop_front();
-        self.popped
-            .as_mut()
-            .and_then(|frame| frame.output.as_mut())
-            .map(Values::as_slice)
-            .transpose()
-    }
-
-    /// As [`Stream::pop`], into a slice of the result's length. Returns whether there was a frame.
-    pub fn pop_into(&mut self, output: &mut [O]) -> Result<bool> {
-        if let Some(len) =
-            self.frames.front().map(|it| it.output_len).filter(|&it| it != output.len())
-        {
-            return Err(Error::invalid(format!(
-                "the result has {len} values, and the slice {}",
-                output.len()
-            )));
+        match &mut self.popped {
+            Some(Frame { output: Some(output), .. }) => Ok(Some(output.as_slice()?)),
+            _ => Ok(None),
         }
+    }
+
+    /// As [`Stream::pop`], but copies the result into a slice of the same length. Returns whether
+    /// there was a frame.
+    ///
+    /// ```
+    /// # use gpuhost_plugin_api::{Result, Stream};
+    /// # fn example(mut stream: Stream<'_, f32, f32>) -> Result<()> {
+    /// let mut result = vec![0.0; 1024];
+    /// while stream.pop_into(&mut result)? {
+    ///     println!("the frame starts with {}", result[0]);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn pop_into(&mut self, output: &mut [O]) -> Result<bool> {
+        if let Some(oldest) = self.frames.front()
+            && oldest.output_len != output.len()
+        {
+            let message = format!(
+                "the result has {} values, and the slice {}",
+                oldest.output_len,
+                output.len()
+            );
+            return Err(Error::invalid(message));
+        }
+
         let threads = self.copy_threads;
-        Ok(self.pop()?.map(|result| copy(output, result, threads)).is_some())
+        let Some(result) = self.pop()? else { return Ok(false) };
+        parallel_copy(output, result, threads);
+        Ok(true)
     }
 
-    /// After an error a frame may be half started, so the stream goes no further.
-    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.failure.clone().map_or(Ok(()), Err)?;
-        work(self).inspect_err(|error| self.failure = Some(error.clone()))
+    /// Does `work`, unless the stream has failed. An error of `work` fails the stream for good,
+    /// because it may have left a frame half started.
+    fn unless_failed<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let result = work(self);
+        if let Err(error) = &result {
+            self.failure = Some(error.clone());
+        }
+        result
     }
 
-    /// Does `work` on the device, or on the next ones until it succeeds, and last in software.
+    /// Does `work` on the current device, or on the next ones until it succeeds, and last in
+    /// software. In software, `work` gets no lease.
     fn with_fallback<T>(
         &mut self,
         work: impl Fn(&mut Self, Option<&Lease>) -> Result<T>,
@@ -208,34 +286,36 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
                 self.place = self.next_place()?;
             }
             let Place::Device(lease) = &self.place else { return work(self, None) };
+
+            // `work` borrows the whole stream, so it needs a lease that is not part of the stream.
             let lease = lease.clone();
             let error = match work(self, Some(&lease)) {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            self.fallback.after_failure(lease.device_id(), error)?;
+            self.fallback.handle_failure(lease.device_id(), error)?;
             self.leave_device();
         }
     }
 
+    /// Takes a lease on the best device that has not been ruled out, or settles on software.
     fn next_place(&mut self) -> Result<Place> {
         if self.checked_work()?.is_some() {
             self.fallback.avoid_bars(&self.host)?;
         }
-        match self.host.acquire(&self.fallback.request, Cards::ONE).map(|mut leases| leases.pop()) {
-            Ok(Some(lease)) => {
-                self.fallback.note_detour(&lease);
-                Ok(Place::Device(lease))
+        let mut leases = match self.host.acquire(&self.fallback.request, Cards::ONE) {
+            Ok(leases) => leases,
+            Err(refusal) => {
+                self.fallback.handle_refusal(refusal)?;
+                return Ok(Place::Software);
             }
-            Ok(None) => Ok(Place::Software),
-            Err(error) => {
-                self.fallback.after_refusal(error)?;
-                Ok(Place::Software)
-            }
-        }
+        };
+        let Some(lease) = leases.pop() else { return Ok(Place::Software) };
+        self.fallback.note_detour(&lease);
+        Ok(Place::Device(lease))
     }
 
-    /// The frames that are not out yet will be done again.
+    /// Gives up the current device. The frames that have not been popped will be done again.
     fn leave_device(&mut self) {
         for frame in &mut self.frames {
             frame.output = None;
@@ -244,93 +324,6 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         self.spare_outputs.clear();
         self.place = Place::Undecided;
     }
-
-    /// Starts every frame that has no output yet.
-    fn start_frames(&mut self, lease: Option<&Lease>) -> Result<()> {
-        for Frame { input, output_len, output } in
-            self.frames.iter_mut().filter(|it| it.output.is_none())
-        {
-            let Some(lease) = lease else {
-                let mut values = zeroed(*output_len)?;
-                (self.in_software)(input.as_slice()?, &mut values)?;
-                *output = Some(Values::Plain(values));
-                continue;
-            };
-            if !matches!(input, Values::Pinned(buffer) if buffer.context() == lease.context()) {
-                let values = input.as_slice()?;
-                let mut moved = lease.host_buffer(values.len())?;
-                copy(moved.slice_to_fill()?, values, self.copy_threads);
-                *input = Values::Pinned(moved);
-            }
-            let mut result =
-                pinned(&mut self.spare_outputs, *output_len, |len| lease.shared_buffer(len))?;
-            if let Values::Pinned(input) = input {
-                input.fill_with(|_| ())?;
-                result.cast::<u8>()?.fill(.., 0)?;
-                (self.on_device)(lease, input, &result)?;
-            }
-            if result.is_exposed() {
-                // The closure has kept it, as a filter over time does, and may change it later.
-                let snapshot = lease.shared_buffer(*output_len)?;
-                snapshot.copy_from(0, &result, ..)?;
-                result = snapshot;
-            }
-            result.fetch()?;
-            *output = Some(Values::Pinned(result));
-        }
-        Ok(())
-    }
-
-    /// Whether the oldest frame's result is there, after waiting for that if `block` is set.
-    fn await_oldest(&mut self, block: bool) -> Result<bool> {
-        if self.frames.is_empty() {
-            return Ok(false);
-        }
-        self.with_fallback(|stream, lease| {
-            stream.start_frames(lease)?;
-            match &stream.frames[0].output {
-                Some(Values::Pinned(result)) if block => result.transfer.wait().map(|()| true),
-                Some(Values::Pinned(result)) => result.transfer.is_done(),
-                _ => Ok(true),
-            }
-        })
-    }
-
-    fn recycle(&mut self) {
-        let Some(Frame { input, output, .. }) = self.popped.take() else { return };
-        if let (Values::Pinned(input), Some(Values::Pinned(output))) = (input, output) {
-            self.spare_inputs.push(input);
-            self.spare_outputs.push(output);
-        }
-    }
-}
-
-/// A spare buffer with room for `len` values, else a new one. No transfer of it is under way.
-fn pinned<T: Pod>(
-    spares: &mut Vec<HostBuffer<T>>,
-    len: usize,
-    new: impl FnOnce(usize) -> Result<HostBuffer<T>>,
-) -> Result<HostBuffer<T>> {
-    let mut buffer =
-        spares.pop().and_then(|spare| spare.resized(len)).map_or_else(|| new(len), Ok)?;
-    buffer.slice_to_fill()?;
-    Ok(buffer)
-}
-
-/// One core copies at a fraction of the speed of a card's link.
-fn copy<T: Pod>(to: &mut [T], from: &[T], most_threads: usize) {
-    let (to, from) = (bytemuck::cast_slice_mut::<T, u8>(to), bytemuck::cast_slice::<T, u8>(from));
-    let threads = (from.len() / BYTES_PER_COPY_THREAD).clamp(1, most_threads);
-    let parts = std::sync::Mutex::new(to.chunks_mut(1 << 20).zip(from.chunks(1 << 20)));
-    let work = || {
-        while let Some((to, from)) = parts.lock().ok().and_then(|mut parts| parts.next()) {
-            to.copy_from_slice(from);
-        }
-    };
-    std::thread::scope(|scope| {
-        (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
-        work();
-    });
 }
 
 impl<I, O> std::fmt::Debug for Stream<'_, I, O> {

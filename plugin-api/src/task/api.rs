@@ -16,6 +16,9 @@ crate::interface! {
 crate::interface! {
     name = "gpuhost.receipt", revision = 1;
     /// Comes with an error that is on its way to a caller. Any thread.
+    ///
+    /// Memory that a failed command has spoiled stays spoiled until a caller has seen the error.
+    /// Signing the receipt tells the host that this has happened.
     pub trait Receipt {
         /// Notes that the caller has the error.
         fn sign(&self) -> Result<()>;
@@ -26,8 +29,8 @@ crate::interface! {
     name = "gpuhost.scheduler", revision = 1;
     /// Found by [`HostApi::lookup`](crate::wire::HostApi::lookup). Any thread.
     pub trait Scheduler {
-        /// Queues work that makes `request`, and runs it on a thread of the host's when its turn
-        /// has come. Unless it `is_job`, it only takes a lease, and does not block otherwise.
+        /// Queues work that makes `request`, and runs it on one of the host's threads when its turn
+        /// has come. If `is_job` is false, the work only takes a lease and blocks on nothing else.
         fn enqueue(
             &self,
             request: &Request,
@@ -41,15 +44,16 @@ crate::interface! {
     name = "gpuhost.request-work", revision = 1;
     /// Work that starts with a request. Any thread, once.
     pub trait RequestWork {
-        /// Does it. This is the request that was queued, less the time that it has waited since.
+        /// Does the work. `request` is the one that was queued, with its wait shortened by the time
+        /// that it has spent in the queue.
         fn run(&self, request: &Request) -> Result<()>;
     }
 }
 
 crate::interface! {
     name = "gpuhost.queued-request", revision = 1;
-    /// Tells the host whom a queued request is for: the calling thread, or with `task` one of an
-    /// executor's tasks.
+    /// Tells the host which caller a queued request is for. That is the calling thread if `task` is
+    /// `None`, and otherwise the executor's task with that id.
     pub trait QueuedRequest {
         /// The caller waits for the result, so the request may share a lease that the caller holds.
         fn awaited(&self, task: Option<u64>) -> Result<()>;
@@ -58,6 +62,7 @@ crate::interface! {
     }
 }
 
+/// Lets an `FnOnce` be called through `&self`. Calls after the first do nothing.
 struct CallOnce<F>(Mutex<Option<F>>);
 
 impl<F> CallOnce<F> {
@@ -84,10 +89,12 @@ impl<F: FnOnce(Request) + Send + 'static> RequestWork for CallOnce<F> {
     }
 }
 
+/// Wraps a closure as [`Work`] that a host can run.
 pub fn work(body: impl FnOnce() + Send + 'static) -> Arc<dyn Work> {
     Arc::new(CallOnce(Mutex::new(Some(body))))
 }
 
+/// Wraps a closure as [`RequestWork`] that a host can queue.
 pub fn request_work(body: impl FnOnce(Request) + Send + 'static) -> Arc<dyn RequestWork> {
     Arc::new(CallOnce(Mutex::new(Some(body))))
 }
