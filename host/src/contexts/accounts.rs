@@ -1,5 +1,8 @@
 //! The leases on one context: their terms, their memory, and which of them a call belongs to.
-//! It is plain data, and calls nothing.
+//! This is plain data, and never calls the device.
+//!
+//! A context's handles go on working after their lease has ended, so a call may belong to another
+//! lease than the one that made its handle, or to none. That is why leases are optional here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
@@ -17,7 +20,7 @@ use crate::caller::ThreadKey;
 pub struct Terms {
     pub hang_timeout: Duration,
     pub booking: Option<MemoryBooking>,
-    /// Whether it lasts for one call on its thread, as that of `run` does.
+    /// Whether the lease lasts for just one call on its thread, as the lease of `run` does.
     pub is_scoped: bool,
     /// The request, if cancelling that stops the lease's work.
     pub stopped_by: Option<Request>,
@@ -30,15 +33,16 @@ pub struct MemoryBooking {
     pub bytes: u64,
 }
 
-/// Why memory cannot be allocated.
+/// A limit on device memory, and how much is held against it.
 #[derive(Debug, PartialEq)]
-pub struct Shortage {
+pub struct MemoryLimit {
     pub held: u64,
     pub limit: u64,
+    /// Whether the limit is the lease's booking, and not the size of the device.
     pub is_booked: bool,
 }
 
-/// What a call under way may be waiting for. Each has a clock of its own.
+/// What a call under way may be waiting for. The watchdog has a clock for each kind.
 #[derive(Clone, Copy, PartialEq)]
 pub enum CallKind {
     Commands,
@@ -48,22 +52,25 @@ pub enum CallKind {
 pub struct Accounts {
     pub programs: ProgramsInUse,
     device_memory: u64,
-    /// For commands that are given while no lease is out.
+    /// The timeout for commands that belong to no lease.
     usual_hang_timeout: Duration,
     next_id: NonZeroU64,
     leases: BTreeMap<LeaseId, Account>,
+    /// The device memory of all the buffers and images in the context.
     held_bytes: u64,
 }
 
+/// One lease that has not ended.
 struct Account {
     terms: Terms,
     taken_by: ThreadKey,
-    /// The thread that last built, allocated or finished on it.
+    /// The thread that last built, allocated or finished under the lease.
     used_by: ThreadKey,
-    /// How many of its calls are under way, by kind.
+    /// How many of its calls are under way, indexed by [`CallKind`].
     calls: [usize; 2],
+    /// A ticket that none of its commands comes after. `None` until it has used the device.
     last_ticket: Option<Ticket>,
-    /// The buffers and images that it has made.
+    /// The buffers and images that it has made, and that still exist.
     made: BTreeSet<ResourceId>,
     made_bytes: u64,
 }
@@ -73,8 +80,10 @@ impl Account {
         thread == self.taken_by || thread == self.used_by
     }
 
+    /// Whether it has a call under way, or a command after `finished`.
     fn is_at_work(&self, finished: Ticket) -> bool {
-        self.calls != [0; 2] || self.last_ticket > Some(finished)
+        let has_call = self.calls.iter().any(|&count| count > 0);
+        has_call || self.last_ticket.is_some_and(|last| last > finished)
     }
 
     fn is_stopped(&self) -> bool {
@@ -84,9 +93,14 @@ impl Account {
 
 impl Accounts {
     pub fn new(device_memory: u64, usual_hang_timeout: Duration) -> Self {
-        let (next_id, leases) = (NonZeroU64::MIN, BTreeMap::new());
-        let programs = ProgramsInUse::default();
-        Accounts { programs, device_memory, usual_hang_timeout, next_id, leases, held_bytes: 0 }
+        Accounts {
+            programs: ProgramsInUse::default(),
+            device_memory,
+            usual_hang_timeout,
+            next_id: NonZeroU64::MIN,
+            leases: BTreeMap::new(),
+            held_bytes: 0,
+        }
     }
 
     pub fn begin_lease(&mut self, terms: Terms, thread: ThreadKey) -> LeaseId {
@@ -105,7 +119,7 @@ impl Accounts {
         id
     }
 
-    /// Returns whether the lease has used the device.
+    /// Closes a lease's account, and returns whether the lease has used the device.
     pub fn end_lease(&mut self, id: LeaseId) -> bool {
         self.leases.remove(&id).is_some_and(|account| account.last_ticket.is_some())
     }
@@ -114,6 +128,7 @@ impl Accounts {
         self.leases.get(&id).is_some_and(|account| account.is_held_by(thread))
     }
 
+    /// Makes `thread` the only thread that holds the lease.
     pub fn pass_to(&mut self, id: LeaseId, thread: ThreadKey) {
         if let Some(account) = self.leases.get_mut(&id) {
             account.taken_by = thread;
@@ -121,113 +136,141 @@ impl Accounts {
         }
     }
 
-    /// The lease of a call on the context of the lease `named`, which may have ended.
-    pub fn lease_of_call(&mut self, named: LeaseId, thread: ThreadKey) -> Option<LeaseId> {
-        let Some(account) = self.leases.get_mut(&named) else {
-            return self.lease_of_command(named, thread, &[]);
+    /// The lease of a call on the context itself, through a handle that `handle_lease` gave out.
+    /// If that lease has not ended, it is the answer, and `thread` becomes one of its holders.
+    pub fn lease_of_call(&mut self, handle_lease: LeaseId, thread: ThreadKey) -> Option<LeaseId> {
+        let Some(account) = self.leases.get_mut(&handle_lease) else {
+            return self.lease_of_command(handle_lease, thread, &[]);
         };
         account.used_by = thread;
-        Some(named)
+        Some(handle_lease)
     }
 
-    /// The lease of a command. Kernels and buffers outlive leases and pass between them, so it is
-    /// the latest that has made some of the `memory`, or the job inside which it is given. Only if
-    /// there is neither does the caller's own lease count, or `named`, which made its handle.
+    /// The lease of a command that uses `memory`. `None` only if the context has no lease.
+    ///
+    /// Kernels and buffers outlive leases and pass between them, so `handle_lease`, which made the
+    /// command's handle, says little. The answer is the latest lease that has made some of the
+    /// memory, or whose job this thread is running. Only if there is none does it count which
+    /// leases the thread holds, and after that which is `handle_lease`.
     pub fn lease_of_command(
         &self,
-        named: LeaseId,
+        handle_lease: LeaseId,
         thread: ThreadKey,
         memory: &[ResourceId],
     ) -> Option<LeaseId> {
-        let has_a_claim = |(_, account): &(&LeaseId, &Account)| {
-            memory.iter().any(|id| account.made.contains(id))
-                || (account.terms.is_scoped && account.taken_by == thread)
-        };
-        let closeness =
-            |&(&id, account): &(&LeaseId, &Account)| (account.is_held_by(thread), id == named);
-        let closest = || self.leases.iter().max_by_key(closeness);
-        self.leases.iter().rfind(has_a_claim).or_else(closest).map(|(&id, _)| id)
+        for (&id, account) in self.leases.iter().rev() {
+            let has_made_memory = memory.iter().any(|used| account.made.contains(used));
+            let is_running_job = account.terms.is_scoped && account.taken_by == thread;
+            if has_made_memory || is_running_job {
+                return Some(id);
+            }
+        }
+
+        // Among equals, `max_by_key` takes the last, which is the latest lease.
+        let (&closest, _) = self
+            .leases
+            .iter()
+            .max_by_key(|&(&id, account)| (account.is_held_by(thread), id == handle_lease))?;
+        Some(closest)
     }
 
-    /// Whose launches a cancellation drops. `None`: a thread without a lease cancels everyone's.
-    pub fn cancelled_lease(&self, named: LeaseId, thread: ThreadKey) -> Option<LeaseId> {
-        if self.leases.contains_key(&named) {
-            return Some(named);
+    /// The lease whose launches a cancellation drops: `handle_lease` or, if that has ended, the
+    /// latest that `thread` holds. `None` means every lease, for a thread that holds none.
+    pub fn cancelled_lease(&self, handle_lease: LeaseId, thread: ThreadKey) -> Option<LeaseId> {
+        if self.leases.contains_key(&handle_lease) {
+            return Some(handle_lease);
         }
         self.leases.keys().copied().rfind(|&id| self.is_held_by(id, thread))
     }
 
     pub fn begin_call(&mut self, lease: Option<LeaseId>, kind: CallKind) {
-        if let Some(account) = self.account(lease) {
+        if let Some(account) = self.account_mut(lease) {
             account.calls[kind as usize] += 1;
         }
     }
 
     /// Notes the end of a call, and a ticket that none of its commands comes after.
     pub fn end_call(&mut self, lease: Option<LeaseId>, kind: CallKind, ticket: Option<Ticket>) {
-        if let Some(account) = self.account(lease) {
+        if let Some(account) = self.account_mut(lease) {
             account.calls[kind as usize] -= 1;
             account.last_ticket = account.last_ticket.max(ticket);
         }
     }
 
-    /// Whether a lease has a call under way, or a command after `finished`.
+    /// Whether any lease has a call under way, or a command after `finished`.
     pub fn is_at_work(&self, finished: Ticket) -> bool {
         self.leases.values().any(|account| account.is_at_work(finished))
     }
 
+    /// Whether the request that stops this lease has been cancelled.
     pub fn is_stopped(&self, lease: Option<LeaseId>) -> bool {
         lease.and_then(|id| self.leases.get(&id)).is_some_and(Account::is_stopped)
     }
 
     /// A lease that has been stopped, and is still at work.
     pub fn stopped_lease(&self, finished: Ticket) -> Option<LeaseId> {
-        let mut leases = self.leases.iter();
-        leases.find(|(_, it)| it.is_at_work(finished) && it.is_stopped()).map(|(&id, _)| id)
+        for (&id, account) in &self.leases {
+            if account.is_at_work(finished) && account.is_stopped() {
+                return Some(id);
+            }
+        }
+        None
     }
 
-    /// A driver that is busy with one command or build reports no other, so the longest timeout
-    /// among the leases with that kind of call counts.
+    /// How long a call of this `kind` may wait without progress.
+    ///
+    /// While a driver is busy with one lease's command or build, the others see no progress either.
+    /// So the longest timeout among the leases with that kind of work counts.
     pub fn hang_timeout(&self, kind: CallKind, finished: Ticket) -> Duration {
-        let takes_part = |account: &&Account| match kind {
+        let has_such_work = |account: &&Account| match kind {
             CallKind::Commands => account.is_at_work(finished),
-            CallKind::Build => account.calls[kind as usize] > 0,
+            CallKind::Build => account.calls[CallKind::Build as usize] > 0,
         };
-        let timeouts = self.leases.values().filter(takes_part).map(|it| it.terms.hang_timeout);
-        timeouts.max().unwrap_or(self.usual_hang_timeout)
+        let working = self.leases.values().filter(has_such_work);
+        let longest = working.map(|account| account.terms.hang_timeout).max();
+        longest.unwrap_or(self.usual_hang_timeout)
     }
 
-    /// The limit that is nearest for a lease. What was made under another booking counts there,
-    /// and whatever else the context holds counts here.
-    pub fn nearest_limit(&self, lease: Option<LeaseId>) -> Shortage {
+    /// The limit that leaves a lease less room: its booking, or the size of the device.
+    pub fn nearest_limit(&self, lease: Option<LeaseId>) -> MemoryLimit {
         let device =
-            Shortage { held: self.held_bytes, limit: self.device_memory, is_booked: false };
-        let own = lease.and_then(|id| self.leases.get(&id)?.terms.booking);
-        let Some(booking) = own else { return device };
-        let others = self.leases.values().filter(|account| account.terms.booking != own);
-        let held = self.held_bytes - others.map(|account| account.made_bytes).sum::<u64>();
-        let booked = Shortage { held, limit: booking.bytes, is_booked: true };
-        std::cmp::min_by_key(booked, device, Shortage::available)
+            MemoryLimit { held: self.held_bytes, limit: self.device_memory, is_booked: false };
+        let account = lease.and_then(|id| self.leases.get(&id));
+        let Some(booking) = account.and_then(|account| account.terms.booking) else {
+            return device;
+        };
+
+        // Everything in the context counts against the booking, even what ended leases have left,
+        // except what the current leases outside this booking have made.
+        let others = self.leases.values().filter(|other| other.terms.booking != Some(booking));
+        let made_by_others: u64 = others.map(|other| other.made_bytes).sum();
+        let held = self.held_bytes - made_by_others;
+        let booked = MemoryLimit { held, limit: booking.bytes, is_booked: true };
+
+        std::cmp::min_by_key(booked, device, MemoryLimit::available)
     }
 
+    /// Counts a new buffer or image. The error is the limit that it would exceed.
     pub fn allocate(
         &mut self,
         lease: Option<LeaseId>,
         id: ResourceId,
         bytes: u64,
-    ) -> Result<(), Shortage> {
+    ) -> Result<(), MemoryLimit> {
         let limit = self.nearest_limit(lease);
         if bytes > limit.available() {
             return Err(limit);
         }
+
         self.held_bytes += bytes;
-        if let Some(account) = self.account(lease) {
+        if let Some(account) = self.account_mut(lease) {
             account.made_bytes += bytes;
             account.made.insert(id);
         }
         Ok(())
     }
 
+    /// Forgets a resource, which was counted as `bytes` of device memory.
     pub fn release(&mut self, id: ResourceId, bytes: u64) {
         self.programs.loaded.remove(&id);
         self.held_bytes -= bytes;
@@ -238,12 +281,13 @@ impl Accounts {
         }
     }
 
-    fn account(&mut self, lease: Option<LeaseId>) -> Option<&mut Account> {
+    fn account_mut(&mut self, lease: Option<LeaseId>) -> Option<&mut Account> {
         self.leases.get_mut(&lease?)
     }
 }
 
-impl Shortage {
+impl MemoryLimit {
+    /// How many more bytes can be allocated.
     pub fn available(&self) -> u64 {
         self.limit.saturating_sub(self.held)
     }
@@ -264,8 +308,9 @@ mod tests {
         });
         assert_eq!(accounts.allocate(large, ResourceId(1), 50), Ok(()));
         assert_eq!(accounts.allocate(small, ResourceId(2), 4), Ok(()));
-        let shortage = Shortage { held: 4, limit: 10, is_booked: true };
-        assert_eq!(accounts.allocate(small, ResourceId(3), 7), Err(shortage));
+        let exceeded = MemoryLimit { held: 4, limit: 10, is_booked: true };
+        assert_eq!(accounts.allocate(small, ResourceId(3), 7), Err(exceeded));
+
         for (lease, ticket) in [(large, 1), (small, 2)] {
             accounts.begin_call(lease, CallKind::Commands);
             accounts.end_call(lease, CallKind::Commands, Some(ticket));

@@ -1,4 +1,7 @@
-//! The few threads on which a context's tasks run, however many there are.
+//! The threads on which a context's tasks run. However many tasks there are, the threads are few.
+//!
+//! Builds and transfers each have a small pool. Tasks that only wait for commands are *followers*,
+//! and one thread waits for all of them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -13,36 +16,41 @@ use super::connection::Connection;
 use super::link::Link;
 use crate::thread_pool::{Job, ThreadPool};
 
-/// So that a build that comes from the cache need not wait for one that compiles.
+/// There are several, so that a build that comes from the cache need not wait for one that
+/// compiles.
 const BUILD_THREADS: usize = 4;
-/// As many downloads can be under way on a context.
+/// This is how many downloads can be under way on a context.
 const TRANSFER_THREADS: usize = 3;
 
 pub struct Background {
     pub builds: ThreadPool<Arc<dyn Work>>,
     pub transfers: ThreadPool<Arc<dyn Work>>,
+    /// The one thread that runs `watch`, for as long as there are followers.
     watcher: ThreadPool<Arc<Watch>>,
     watch: Arc<Watch>,
 }
 
-/// Work that follows a command, or with `and_earlier` all commands up to it.
+/// Work that is to run when commands have finished.
 pub struct Follower {
     pub ticket: Ticket,
+    /// Whether it waits for all commands up to `ticket`, and not only for that one.
     pub and_earlier: bool,
     pub work: Arc<dyn Work>,
 }
 
-/// One thread waits for the commands of all followers.
+/// The job of waiting for the commands of all followers.
 struct Watch {
     connection: Arc<Connection>,
-    /// The followers that the thread has yet to take. `None` while it is not watching.
+    /// The new followers that the job has yet to take. `None` while the job is not running.
     arrivals: Mutex<Option<Vec<Follower>>>,
+    /// Lets the job's wait notice arrivals without taking the lock.
     has_arrivals: AtomicBool,
 }
 
 impl Background {
     pub fn new(connection: Arc<Connection>) -> Self {
-        let watch = Watch { connection, arrivals: Mutex::default(), has_arrivals: false.into() };
+        let watch =
+            Watch { connection, arrivals: Mutex::default(), has_arrivals: AtomicBool::new(false) };
         Background {
             builds: ThreadPool::new(BUILD_THREADS),
             transfers: ThreadPool::new(TRANSFER_THREADS),
@@ -51,25 +59,30 @@ impl Background {
         }
     }
 
-    /// Runs a follower's work once its commands have finished, or the context is lost.
+    /// Runs a follower's work once its commands have finished, or the context is lost. If there is
+    /// nothing to wait for, the work runs at once, on this thread.
     pub fn follow(&self, follower: Follower) -> Result<()> {
-        let Some(link) = self.watch.connection.opened().filter(|&link| !follower.is_due(link))
-        else {
-            return Work::run(&*follower.work);
+        let link = match self.watch.connection.opened() {
+            Some(link) if !follower.is_due(link) => link,
+            _ => return Work::run(&*follower.work),
         };
+
         let mut arrivals = self.watch.arrivals.lock();
-        if arrivals.is_none() {
+        let is_watching = arrivals.is_some();
+        if !is_watching {
             self.watcher.add(self.watch.clone()).map_err(|(_, error)| error)?;
         }
         arrivals.get_or_insert_default().push(follower);
         self.watch.has_arrivals.store(true, SeqCst);
         drop(arrivals);
+
         link.wake();
         Ok(())
     }
 }
 
 impl Follower {
+    /// Whether the commands that it waits for have finished.
     fn is_due(&self, link: &dyn Link) -> bool {
         if self.and_earlier {
             link.finished() >= self.ticket
@@ -80,15 +93,17 @@ impl Follower {
 }
 
 impl Watch {
-    /// Adds the arrivals to `followers`, and returns whether there is anything to watch.
+    /// Moves the arrivals to `followers`, and returns whether there is anything to watch. If not,
+    /// the job counts as ended from here on, so the next follower starts it again.
     fn take_arrivals(&self, followers: &mut Vec<Follower>) -> bool {
         let mut arrivals = self.arrivals.lock();
         self.has_arrivals.store(false, SeqCst);
         followers.extend(arrivals.take().unwrap_or_default());
-        if !followers.is_empty() {
-            *arrivals = Some(Vec::new());
+        if followers.is_empty() {
+            return false;
         }
-        arrivals.is_some()
+        *arrivals = Some(Vec::new());
+        true
     }
 }
 
@@ -97,11 +112,15 @@ impl Job for Arc<Watch> {
         let Some(link) = self.connection.opened() else { return };
         let mut followers = Vec::new();
         while self.take_arrivals(&mut followers) {
-            let mut has_news =
-                || self.has_arrivals.load(SeqCst) || followers.iter().any(|it| it.is_due(link));
+            let mut has_news = || {
+                self.has_arrivals.load(SeqCst)
+                    || followers.iter().any(|follower| follower.is_due(link))
+            };
             let is_lost = link.wait_until(&mut has_news).is_err();
-            for follower in followers.extract_if(.., |it| is_lost || it.is_due(link)) {
-                // The work wakes a task, and an executor that panics must not strand the others.
+
+            for follower in followers.extract_if(.., |follower| is_lost || follower.is_due(link)) {
+                // The work wakes a task. If its executor panics, the other followers must still
+                // run.
                 let _ = catch_unwind(AssertUnwindSafe(|| Job::run(follower.work)));
             }
         }

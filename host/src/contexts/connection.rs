@@ -1,4 +1,7 @@
-//! A link that opens at first use, and the names of what is made through it.
+//! A link that opens at first use, and the ids of the resources that are made through it.
+//!
+//! Taking a lease starts no worker, because a lease that is only handed to another program never
+//! needs one.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -13,35 +16,47 @@ use gpuhost_system::fork::ProcessLocal;
 use gpuhost_worker::memory::{self, Named};
 use gpuhost_worker::protocol::LeaseId;
 
-use super::accounts::Shortage;
+use super::accounts::MemoryLimit;
 use super::ledger::Owner;
 use super::link::Link;
 use super::watchdog::Watchdog;
 use crate::caller::this_thread;
 
+/// Opens the device. It is called at most once.
 type Opener = Box<dyn Fn(Arc<Watchdog>) -> Result<Box<dyn Link>> + Send + Sync>;
 
-/// Taking a lease starts no worker: one that is only handed to another program never needs it.
 pub struct Connection {
     pub watchdog: Arc<Watchdog>,
-    open: Opener,
+    opener: Opener,
+    /// A failure to open is kept too, and is returned to every later caller.
     link: OnceLock<Result<Box<dyn Link>>>,
-    opened_in: OnceLock<Duration>,
+    /// How long it took to open the link, once that has succeeded.
+    time_to_open: OnceLock<Duration>,
     last_id: AtomicU64,
 }
 
 impl Connection {
-    pub fn new(watchdog: Watchdog, open: Opener) -> Arc<Self> {
-        let (link, opened_in, last_id) = Default::default();
-        Arc::new(Connection { watchdog: Arc::new(watchdog), open, link, opened_in, last_id })
+    pub fn new(watchdog: Watchdog, opener: Opener) -> Arc<Self> {
+        Arc::new(Connection {
+            watchdog: Arc::new(watchdog),
+            opener,
+            link: OnceLock::new(),
+            time_to_open: OnceLock::new(),
+            last_id: AtomicU64::new(0),
+        })
     }
 
+    /// The link. The first call opens it, and other callers wait for that.
     pub fn link(&self) -> Result<&dyn Link> {
-        let open = || {
-            let start = Instant::now();
-            (self.open)(self.watchdog.clone()).inspect(|_| _ = self.opened_in.set(start.elapsed()))
-        };
-        self.link.get_or_init(open).as_deref().map_err(Clone::clone)
+        let link = self.link.get_or_init(|| self.open());
+        link.as_deref().map_err(Error::clone)
+    }
+
+    fn open(&self) -> Result<Box<dyn Link>> {
+        let start = Instant::now();
+        let link = (self.opener)(self.watchdog.clone())?;
+        let _ = self.time_to_open.set(start.elapsed());
+        Ok(link)
     }
 
     /// The link, if it has been opened.
@@ -49,41 +64,50 @@ impl Connection {
         self.link.get()?.as_deref().ok()
     }
 
-    /// Fails if it is lost, or could not be opened.
+    /// Fails if the context is lost, or its link could not be opened. This never opens the link.
     pub fn alive(&self) -> Result<()> {
         self.watchdog.alive()?;
-        self.link.get().map_or(Ok(()), |_| self.link().map(drop))
+        if let Some(Err(failure_to_open)) = self.link.get() {
+            return Err(failure_to_open.clone());
+        }
+        Ok(())
     }
 
-    /// A new id that stands for no device memory.
-    pub fn name(self: &Arc<Self>) -> Arc<Held> {
+    /// A new id for a resource that counts as no device memory, such as a program.
+    pub fn new_resource(self: &Arc<Self>) -> Arc<Held> {
         Arc::new(Held { connection: ProcessLocal::new(self.clone()), id: self.new_id(), bytes: 0 })
     }
 
-    /// A new id that stands for `bytes`, if the lease may allocate that much.
+    /// A new id for `bytes` of device memory. The error is the limit that the lease would exceed.
     pub fn reserve(
         self: &Arc<Self>,
         lease: Option<LeaseId>,
         bytes: u64,
-    ) -> Result<Arc<Held>, Shortage> {
+    ) -> Result<Arc<Held>, MemoryLimit> {
         let id = self.new_id();
         self.watchdog.accounts().allocate(lease, id, bytes)?;
         Ok(Arc::new(Held { connection: ProcessLocal::new(self.clone()), id, bytes }))
     }
 
-    /// New memory that both the application and the device reach.
+    /// New memory that both the application and the device can reach.
     pub fn share(self: &Arc<Self>, bytes: usize) -> Result<(ResourceId, SharedMemory)> {
         let failed = |cause| {
-            Error::new(
-                ErrorKind::OutOfMemory,
-                format!("cannot share {} with the device: {cause}", ByteSize(bytes as u64)),
-            )
+            let size = ByteSize(bytes as u64);
+            let message = format!("cannot share {size} with the device: {cause}");
+            Error::new(ErrorKind::OutOfMemory, message)
         };
-        let (handle, name) = (Handle::shared_memory(bytes).map_err(failed)?, self.name());
+        let handle = Handle::shared_memory(bytes).map_err(failed)?;
+        let held = self.new_resource();
+        let id = held.id;
+        let link = self.link()?;
+
         // The device gets a mapping of its own, which does not keep this connection alive.
-        let theirs = || memory::map(&handle, Arc::new(Named(name.id))).map_err(failed);
-        self.link()?.attach(name.id, &handle, &theirs()?)?;
-        Ok((name.id, memory::map(&handle, name).map_err(failed)?))
+        let device_mapping = memory::map(&handle, Arc::new(Named(id))).map_err(failed)?;
+        link.attach(id, &handle, &device_mapping)?;
+        drop(device_mapping);
+
+        let host_mapping = memory::map(&handle, held).map_err(failed)?;
+        Ok((id, host_mapping))
     }
 
     fn new_id(&self) -> ResourceId {
@@ -95,21 +119,23 @@ impl Connection {
 pub struct Opening(pub(super) Arc<Connection>);
 
 impl Opening {
-    /// How long it took, if it has happened.
+    /// How long opening the device took. `None` if it has not been opened.
     pub fn time(&self) -> Option<Duration> {
-        self.0.opened_in.get().copied()
+        self.0.time_to_open.get().copied()
     }
 
-    /// Has it happen now.
+    /// Opens the device now, and returns how long that took. `None` if it cannot be opened.
     pub fn open(&self) -> Option<Duration> {
-        self.0.link().ok().and(self.time())
+        self.0.link().ok()?;
+        self.time()
     }
 }
 
-/// Something on the device, released when this is dropped.
+/// A resource on the device, which is released when this is dropped.
 pub struct Held {
     connection: ProcessLocal<Arc<Connection>>,
     pub id: ResourceId,
+    /// How much device memory the accounts count for it.
     bytes: u64,
 }
 
@@ -121,11 +147,12 @@ impl Resource for Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
+        // A forked child must not release what belongs to its parent.
         let Some(connection) = self.connection.get() else { return };
         connection.watchdog.accounts().release(self.id, self.bytes);
         if let Some(link) = connection.opened() {
-            let nobody = Owner { lease: None, thread: this_thread() };
-            let _ = link.submit(nobody, &Command::Release(self.id));
+            let owner = Owner { lease: None, thread: this_thread() };
+            let _ = link.submit(owner, &Command::Release(self.id));
         }
     }
 }

@@ -18,6 +18,7 @@ use super::transfer::Transfers;
 use crate::runtime::Runtime;
 
 pub struct DeviceContext {
+    /// Tells this context from all others. A request can ask for a context by its serial.
     pub serial: u64,
     pub target: Arc<Target>,
     pub connection: Arc<Connection>,
@@ -25,11 +26,13 @@ pub struct DeviceContext {
     pub formats: Formats,
     pub transfers: Transfers,
     pub background: Background,
-    /// Each handle that the application or a plugin has holds a reference to this.
+    /// Counts the handles of the application and of plugins, each of which holds a clone of this.
+    /// The host's own references to the context are not counted.
     pub users: Arc<()>,
     in_process: bool,
-    /// Whether the application may have queued work that the link knows nothing of.
-    lent_native: AtomicBool,
+    /// Whether the application has been given the driver's native handles. It may then have queued
+    /// work that the link knows nothing of.
+    has_lent_native: AtomicBool,
 }
 
 impl DeviceContext {
@@ -49,11 +52,11 @@ impl DeviceContext {
             connection,
             users,
             in_process: runtime.in_process,
-            lent_native: false.into(),
+            has_lent_native: AtomicBool::new(false),
         }
     }
 
-    /// Whether the application or a plugin has a handle on it.
+    /// Whether the application or a plugin has a handle on the context, and so may have data in it.
     pub fn is_kept(&self) -> bool {
         Arc::strong_count(&self.users) > 1
     }
@@ -62,19 +65,24 @@ impl DeviceContext {
         self.connection.alive().is_ok()
     }
 
+    /// Records that the application is given native handles. It fails if the driver is in a worker.
     pub fn lend_native(&self) -> Result<()> {
         if !self.in_process {
             let message = "native handles are of no use here, since the driver runs in a worker";
-            return Err(
-                Error::invalid(message).with_advice("Start the host with `Builder::in_process`.")
-            );
+            let advice = "Start the host with `Builder::in_process`.";
+            return Err(Error::invalid(message).with_advice(advice));
         }
-        self.lent_native.store(true, Relaxed);
+        self.has_lent_native.store(true, Relaxed);
         Ok(())
     }
 
-    /// The ticket of a new marker, if one is needed to wait for work that was queued natively.
+    /// Work that was queued through native handles has no ticket to wait for. If there may be any,
+    /// this queues a marker behind it, and returns the marker's ticket.
     pub fn mark_native_work(&self, link: &dyn Link, owner: Owner) -> Result<Option<Ticket>> {
-        self.lent_native.load(Relaxed).then(|| link.submit(owner, &Command::Marker)).transpose()
+        if !self.has_lent_native.load(Relaxed) {
+            return Ok(None);
+        }
+        let ticket = link.submit(owner, &Command::Marker)?;
+        Ok(Some(ticket))
     }
 }

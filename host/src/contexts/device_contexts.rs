@@ -14,7 +14,7 @@ use super::context::DeviceContext;
 use super::handle::ContextHandle;
 use super::health::{Health, OnChange};
 use super::ledger::Owner;
-use super::link::Link;
+use super::link::{Link, NO_TICKET};
 use super::watchdog::Watchdog;
 use crate::caller::{ThreadKey, this_thread};
 use crate::runtime::Runtime;
@@ -22,43 +22,114 @@ use crate::runtime::Runtime;
 pub struct DeviceContexts {
     pub target: Arc<Target>,
     pub health: Arc<Health>,
-    /// A context is taken out before it is dropped, since that can wait for a driver.
-    list: Mutex<List>,
+    /// Dropping a context can wait for a driver, so that never happens under this lock.
+    list: Mutex<ContextList>,
 }
 
 #[derive(Default)]
-struct List {
-    entries: Vec<Entry>,
+struct ContextList {
+    entries: Vec<ListedContext>,
     leases_begun: u64,
     leases_ended: u64,
-    /// The activity that was last asked for, and since when that has been the answer.
+    /// What [`DeviceContexts::activity`] last returned, and when it first returned that.
     last_seen: Option<(Activity, Instant)>,
 }
 
-struct Entry {
+struct ListedContext {
     context: Arc<DeviceContext>,
+    /// How many leases are using it.
     leases: usize,
+    /// When it was last known to be in use.
     needed_at: Instant,
 }
 
-/// Which context a lease should get. If there is none such, it gets a new one.
+/// Which context a lease should get. If no living context fits, the lease gets a new one.
 #[derive(Clone, Copy)]
 pub enum Wanted {
-    /// The first of these serials that is alive, else an unleased one, best one that holds data.
+    /// The context with the first of these serials, else the one with the second. Failing both, one
+    /// without a lease, and if possible one that holds the application's data.
     Preferring([Option<u64>; 2]),
-    /// For work that may lose its context: the one with this serial, else one that holds nobody's
-    /// data.
+    /// For work that may lose its context: the one with this serial, else one that has no lease and
+    /// holds nobody's data.
     PreferredOrEmpty(Option<u64>),
+}
+
+/// How well a context fits what is [`Wanted`]. The lowest is the best.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    /// Its serial has this index among those that were asked for.
+    Preferred(usize),
+    /// It has no lease, and the application or a plugin has a handle on it.
+    HoldsData,
+    /// It has no lease, and nobody has a handle on it.
+    Empty,
+}
+
+impl ListedContext {
+    /// `None` if the lease must not get this context.
+    fn fit(&self, wanted: Wanted) -> Option<Fit> {
+        if !self.context.is_alive() {
+            return None;
+        }
+
+        let preferred = match &wanted {
+            Wanted::Preferring(serials) => serials.as_slice(),
+            Wanted::PreferredOrEmpty(serial) => std::slice::from_ref(serial),
+        };
+        let own_serial = Some(self.context.serial);
+        if let Some(index) = preferred.iter().position(|&serial| serial == own_serial) {
+            return Some(Fit::Preferred(index));
+        }
+
+        if self.leases > 0 {
+            return None;
+        }
+        if !self.context.is_kept() {
+            return Some(Fit::Empty);
+        }
+        match wanted {
+            Wanted::Preferring(_) => Some(Fit::HoldsData),
+            Wanted::PreferredOrEmpty(_) => None,
+        }
+    }
+}
+
+impl ContextList {
+    fn with_serial(&self, serial: u64) -> Option<&DeviceContext> {
+        let entry = self.entries.iter().find(|entry| entry.context.serial == serial)?;
+        Some(&entry.context)
+    }
+
+    /// The index of the context that fits best. Among equals, that is the oldest.
+    fn best_fit(&self, wanted: Wanted) -> Option<usize> {
+        let fits = self.entries.iter().enumerate().filter_map(|(index, entry)| {
+            let fit = entry.fit(wanted)?;
+            Some((fit, index))
+        });
+        let (_, index) = fits.min()?;
+        Some(index)
+    }
+
+    /// Records the device's current activity, and returns for how long it has been the same.
+    fn note_activity(&mut self, activity: Activity) -> Duration {
+        let since = match self.last_seen {
+            Some((seen, since)) if seen == activity => since,
+            _ => Instant::now(),
+        };
+        self.last_seen = Some((activity, since));
+        since.elapsed()
+    }
 }
 
 /// What a device has done for this host so far.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Activity {
     pub leases_begun: u64,
-    /// Not counting nested ones, whose end frees nothing.
+    /// Nested leases are not counted, since their end frees nothing.
     pub leases_ended: u64,
-    /// The sum of its contexts' finished tickets.
+    /// The sum of its contexts' finished tickets, which changes whenever the device makes progress.
     pub commands: Ticket,
+    /// Whether a lease has a call under way, or an unfinished command.
     pub is_working: bool,
 }
 
@@ -71,82 +142,107 @@ impl DeviceContexts {
 
     /// Whether the context with this serial is here, and alive.
     pub fn has(&self, serial: u64) -> bool {
-        self.list
-            .lock()
-            .entries
-            .iter()
-            .any(|it| it.context.serial == serial && it.context.is_alive())
+        self.list.lock().with_serial(serial).is_some_and(DeviceContext::is_alive)
     }
 
     /// Whether a context has the device open.
     pub fn is_warm(&self) -> bool {
-        let is_open =
-            |it: &Entry| it.context.connection.opened().is_some() && it.context.is_alive();
+        let is_open = |entry: &ListedContext| {
+            entry.context.connection.opened().is_some() && entry.context.is_alive()
+        };
         self.list.lock().entries.iter().any(is_open)
     }
 
     /// The start-up of the context with this serial, if that is still to come.
     pub fn opening(&self, serial: u64) -> Option<Opening> {
         let list = self.list.lock();
-        let connection =
-            &list.entries.iter().find(|it| it.context.serial == serial)?.context.connection;
-        connection.opened().is_none().then(|| Opening(connection.clone()))
+        let connection = &list.with_serial(serial)?.connection;
+        if connection.opened().is_some() {
+            return None;
+        }
+        Some(Opening(connection.clone()))
     }
 
+    /// Begins a lease for this thread on the context that fits best, or else on a new one.
     pub fn lease(
         self: &Arc<Self>,
         wanted: Wanted,
         terms: Terms,
         usual_hang_timeout: Duration,
     ) -> ContextLease {
-        let rank = |Entry { context, leases, .. }: &Entry| match wanted {
-            _ if !context.is_alive() => None,
-            Wanted::PreferredOrEmpty(serial) if serial == Some(context.serial) => Some((0, false)),
-            Wanted::PreferredOrEmpty(_) => {
-                (*leases == 0 && !context.is_kept()).then_some((1, false))
-            }
-            Wanted::Preferring(serials) => {
-                let place = serials.iter().position(|it| *it == Some(context.serial));
-                place.or((*leases == 0).then_some(serials.len())).map(|it| (it, !context.is_kept()))
+        let mut list = self.list.lock();
+        list.leases_begun += 1;
+
+        let best_fit = list.best_fit(wanted);
+        let index = match best_fit {
+            Some(index) => index,
+            None => {
+                let context = Arc::new(self.health.new_context(usual_hang_timeout));
+                list.entries.push(ListedContext { context, leases: 0, needed_at: Instant::now() });
+                list.entries.len() - 1
             }
         };
-        let List { entries, leases_begun, .. } = &mut *self.list.lock();
-        *leases_begun += 1;
-        let best = entries.iter().enumerate().filter_map(|(at, it)| Some((rank(it)?, at))).min();
-        if best.is_none() {
-            let context = Arc::new(self.health.new_context(usual_hang_timeout));
-            entries.push(Entry { context, leases: 0, needed_at: Instant::now() });
-        }
-        let at = best.map_or(entries.len() - 1, |(_, at)| at);
-        entries[at].leases += 1;
-        let context = entries[at].context.clone();
+        let entry = &mut list.entries[index];
+        entry.leases += 1;
+
+        let context = entry.context.clone();
         let id = context.connection.watchdog.accounts().begin_lease(terms, this_thread());
         context.connection.watchdog.ledger().begin_lease(id);
-        ContextLease { device: self.clone(), context, id, is_new: best.is_none() }
+        ContextLease { device: self.clone(), context, id, is_new: best_fit.is_none() }
     }
 
-    /// What the device has done, and for how long that has been seen not to change.
+    /// Counts the end of a lease on `context`.
+    fn end_lease(&self, context: &Arc<DeviceContext>) {
+        let mut list = self.list.lock();
+        // A lost context may have been taken off the list already.
+        let index = list.entries.iter().position(|entry| Arc::ptr_eq(&entry.context, context));
+        let Some(index) = index else { return };
+
+        let entry = &mut list.entries[index];
+        entry.leases -= 1;
+        entry.needed_at = Instant::now();
+        if entry.leases > 0 {
+            return;
+        }
+        list.leases_ended += 1;
+
+        // An exclusive card admits one context at a time, so an idle worker would keep the next
+        // holder off it.
+        if self.target.raw.exclusive && !context.is_kept() {
+            list.entries.remove(index);
+            drop(list);
+            if let Some(link) = context.connection.opened() {
+                link.close();
+            }
+        }
+    }
+
+    /// What the device has done, and for how long the calls of this have seen no change in that.
     pub fn activity(&self) -> (Activity, Duration) {
         let list = self.list.lock();
-        let contexts: Vec<_> =
-            list.entries.iter().map(|it| it.context.connection.clone()).collect();
-        let List { leases_begun, leases_ended, .. } = *list;
-        let mut activity = Activity { leases_begun, leases_ended, ..Activity::default() };
+        let connections: Vec<_> =
+            list.entries.iter().map(|entry| entry.context.connection.clone()).collect();
+        let mut activity = Activity {
+            leases_begun: list.leases_begun,
+            leases_ended: list.leases_ended,
+            ..Activity::default()
+        };
         drop(list);
-        for connection in contexts.iter().filter(|it| it.alive().is_ok()) {
-            let finished = connection.opened().map_or(0, Link::finished);
+
+        for connection in connections.iter().filter(|connection| connection.alive().is_ok()) {
+            let finished = connection.opened().map_or(NO_TICKET, Link::finished);
             activity.commands += finished;
             activity.is_working |= connection.watchdog.accounts().is_at_work(finished);
         }
-        let last_seen = &mut self.list.lock().last_seen;
-        last_seen.take_if(|(seen, _)| *seen != activity);
-        let (_, since) = last_seen.get_or_insert((activity, Instant::now()));
-        (activity, since.elapsed())
+
+        let unchanged_for = self.list.lock().note_activity(activity);
+        (activity, unchanged_for)
     }
 
-    /// Ends the contexts that nothing has needed for `idle`, and returns whether any is left.
+    /// Ends the contexts that are lost, and those that nothing has needed for `idle`. Returns
+    /// whether any context is left.
     pub fn end_idle(&self, idle: Duration) -> bool {
-        let is_unneeded = |entry: &mut Entry| {
+        let should_end = |entry: &mut ListedContext| {
             let is_used = entry.leases > 0 || entry.context.is_kept();
             if is_used {
                 entry.needed_at = Instant::now();
@@ -154,7 +250,9 @@ impl DeviceContexts {
             let has_expired = entry.needed_at.elapsed() >= idle || self.target.raw.exclusive;
             !entry.context.is_alive() || (!is_used && has_expired)
         };
-        let _ended: Vec<_> = self.list.lock().entries.extract_if(.., is_unneeded).collect();
+
+        // The ended contexts are dropped when this function returns, outside the lock.
+        let _ended: Vec<_> = self.list.lock().entries.extract_if(.., should_end).collect();
         !self.list.lock().entries.is_empty()
     }
 }
@@ -164,30 +262,34 @@ pub struct ContextLease {
     device: Arc<DeviceContexts>,
     context: Arc<DeviceContext>,
     id: LeaseId,
-    /// Whether the context was made for it.
+    /// Whether the context was made for this lease.
     pub is_new: bool,
 }
 
-/// Tells which threads hold a lease, without keeping it.
-pub struct Holder(Arc<Watchdog>, LeaseId);
+/// Tells which threads hold a lease, without keeping the lease from ending.
+pub struct Holder {
+    watchdog: Arc<Watchdog>,
+    lease: LeaseId,
+}
 
 impl Holder {
     pub fn includes(&self, thread: ThreadKey) -> bool {
-        self.0.accounts().is_held_by(self.1, thread)
+        self.watchdog.accounts().is_held_by(self.lease, thread)
     }
 
+    /// Makes `thread` the only thread that holds the lease.
     pub fn pass_to(&self, thread: ThreadKey) {
-        self.0.accounts().pass_to(self.1, thread);
+        self.watchdog.accounts().pass_to(self.lease, thread);
     }
 }
 
 impl ContextLease {
-    /// The context, for the application or a plugin.
+    /// A handle for the application or a plugin. The context is kept for as long as it exists.
     pub fn context(&self) -> Context {
         self.handle(Some(self.context.users.clone()))
     }
 
-    /// The context, for the host itself.
+    /// A handle for the host itself, which does not count as a user of the context.
     pub fn private_context(&self) -> Context {
         self.handle(None)
     }
@@ -201,7 +303,7 @@ impl ContextLease {
     }
 
     pub fn holder(&self) -> Holder {
-        Holder(self.context.connection.watchdog.clone(), self.id)
+        Holder { watchdog: self.context.connection.watchdog.clone(), lease: self.id }
     }
 
     fn handle(&self, user: Option<Arc<()>>) -> Context {
@@ -209,15 +311,20 @@ impl ContextLease {
         Context::new(Arc::new(handle), self.context.serial, self.device.target.shown.clone())
     }
 
-    /// Waits for its own work.
-    fn drain(&self, link: &dyn Link) -> Result<()> {
+    /// Waits for the commands of this lease, which is about to end. It fails if the context is
+    /// lost.
+    fn await_own_work(&self, link: &dyn Link) -> Result<()> {
         let watchdog = &self.context.connection.watchdog;
         let owner = Owner { lease: Some(self.id), thread: this_thread() };
         self.context.mark_native_work(link, owner)?;
         let tickets = watchdog.ledger().tickets_of(self.id);
+
+        // This puts the wait under the lease's own timeout. The call ends with the account.
         watchdog.accounts().begin_call(owner.lease, CallKind::Commands);
-        // The latest first, since the others have mostly finished by then.
-        tickets.into_iter().rev().try_for_each(|ticket| link.wait(ticket))?;
+        // The latest comes first, since the others have mostly finished by the time that it has.
+        for ticket in tickets.into_iter().rev() {
+            link.wait(ticket)?;
+        }
         watchdog.alive()
     }
 }
@@ -225,28 +332,19 @@ impl ContextLease {
 impl Drop for ContextLease {
     fn drop(&mut self) {
         let connection = &self.context.connection;
-        let has_survived = connection.opened().is_some_and(|link| self.drain(link).is_ok());
-        connection.watchdog.ledger().end_lease(self.id);
-        let has_worked = connection.watchdog.accounts().end_lease(self.id);
-        let with_faults = connection.watchdog.accounts().programs.end_lease(self.id);
-        if has_worked && has_survived {
-            self.device.health.note_success(&with_faults);
+        let has_survived = match connection.opened() {
+            Some(link) => self.await_own_work(link).is_ok(),
+            None => false,
+        };
+
+        let watchdog = &connection.watchdog;
+        watchdog.ledger().end_lease(self.id);
+        let has_used_device = watchdog.accounts().end_lease(self.id);
+        let programs_with_faults = watchdog.accounts().programs.end_lease(self.id);
+        if has_used_device && has_survived {
+            self.device.health.note_success(&programs_with_faults);
         }
 
-        let mut list = self.device.list.lock();
-        let Some(at) = list.entries.iter().position(|it| Arc::ptr_eq(&it.context, &self.context))
-        else {
-            return;
-        };
-        let entry = &mut list.entries[at];
-        (entry.leases, entry.needed_at) = (entry.leases - 1, Instant::now());
-        let is_last = entry.leases == 0;
-        list.leases_ended += u64::from(is_last);
-        // Its worker would keep the next holder off the card.
-        if self.device.target.raw.exclusive && is_last && !self.context.is_kept() {
-            list.entries.remove(at);
-            drop(list);
-            connection.opened().into_iter().for_each(Link::close);
-        }
+        self.device.end_lease(&self.context);
     }
 }

@@ -13,17 +13,22 @@ use serde::{Deserialize, Serialize};
 use super::Target;
 use super::link::Link;
 use crate::cache::{Cache, Key, SMALL_SECTION, Section};
+use crate::workers::unexpected_report;
+
+/// The first `DeviceInfo::command_set` whose back ends can check formats.
+const COMMAND_SET_WITH_CHECKS: u32 = 2;
 
 pub struct Formats {
     cache: Cache,
     target: Arc<Target>,
-    /// Read from the cache at its first use.
-    known: Mutex<Option<Known>>,
+    /// The results so far. `None` until they have been read from the cache.
+    known: Mutex<Option<CheckedFormats>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Known {
+struct CheckedFormats {
     checked: Vec<Format>,
+    /// Those of the checked formats that the device gets wrong.
     wrong: Vec<Format>,
 }
 
@@ -41,30 +46,32 @@ impl Formats {
         Ok(())
     }
 
-    /// Those of `formats` that the device does not get wrong.
+    /// Those of `formats` that the device does not get wrong. Any that have not been checked yet
+    /// are checked now.
     pub fn right_among(&self, link: &dyn Link, mut formats: Vec<Format>) -> Result<Vec<Format>> {
-        if self.target.raw.command_set < 2 {
+        if self.target.raw.command_set < COMMAND_SET_WITH_CHECKS {
             return Ok(formats);
         }
+
         let mut known = self.known.lock();
-        let read = || self.cache.read(Section::Verdicts, self.key()).unwrap_or_default();
-        let known = known.get_or_insert_with(read);
+        let read_from_cache = || self.cache.read(Section::Verdicts, self.key()).unwrap_or_default();
+        let known = known.get_or_insert_with(read_from_cache);
 
         let mut unchecked = formats.clone();
         unchecked.retain(|format| !known.checked.contains(format));
         if !unchecked.is_empty() {
-            let Reply::Formats(wrong) = link.call(&Command::CheckFormats(unchecked.clone()))?
-            else {
-                return Err(crate::workers::unexpected_report());
-            };
+            let reply = link.call(&Command::CheckFormats(unchecked.clone()))?;
+            let Reply::Formats(wrong) = reply else { return Err(unexpected_report()) };
             known.checked.extend(unchecked);
             known.wrong.extend(wrong);
             self.cache.write(Section::Verdicts, self.key(), known, SMALL_SECTION);
         }
+
         formats.retain(|format| !known.wrong.contains(format));
         Ok(formats)
     }
 
+    /// The key of the results in the cache. It changes with the back end and with the driver.
     fn key(&self) -> Key {
         let Target { named, raw, .. } = &*self.target;
         Key::of(&("image formats", named.plugin.file.key(), self.target.driver_key(), &raw.name))

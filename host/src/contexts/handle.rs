@@ -12,10 +12,10 @@ use gpuhost_plugin_api::{DeviceId, DeviceInfo, Error, ErrorKind, Result, Source}
 use gpuhost_system::fork::ProcessLocal;
 use gpuhost_worker::protocol::{LeaseId, Ticket};
 
-use super::accounts::{CallKind, Shortage};
+use super::accounts::{CallKind, MemoryLimit};
 use super::connection::Held;
 use super::context::DeviceContext;
-use super::ledger::{Owner, Report};
+use super::ledger::{FailureReport, Owner};
 use super::link::{Link, OwnedLink};
 use crate::caller::this_thread;
 
@@ -27,13 +27,23 @@ pub struct ContextHandle {
     user: Option<Arc<()>>,
 }
 
-/// A call that is under way, and so counts as its lease's work.
-pub(super) struct Call<'a> {
-    pub context: &'a DeviceContext,
-    pub owner: Owner,
+/// Who asks for launches to be cancelled.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Canceller {
+    /// The calling thread, which may then use the partial result of its own launches.
+    ThisThread,
+    /// Someone who did not queue the launches, so that their result is an error for everyone.
+    Another,
+}
+
+/// A call that is under way. Until this is dropped, its lease counts as being at work.
+struct Call<'a> {
+    context: &'a DeviceContext,
+    owner: Owner,
     kind: CallKind,
-    /// A ticket that none of its commands comes after, if one is known before the latest of all.
-    pub last: Option<Ticket>,
+    /// A ticket that none of the call's commands comes after. If it is not set, the context's
+    /// latest ticket is used, which may be another caller's.
+    last: Option<Ticket>,
 }
 
 impl<'a> Call<'a> {
@@ -42,6 +52,7 @@ impl<'a> Call<'a> {
         Call { context, owner, kind, last: None }
     }
 
+    /// The link on which the call queues its commands. This opens the device if need be.
     fn link(&self) -> Result<OwnedLink<'a>> {
         Ok(OwnedLink { link: self.context.connection.link()?, owner: self.owner })
     }
@@ -60,72 +71,111 @@ impl ContextHandle {
         ContextHandle { context: ProcessLocal::new(context), lease, user }
     }
 
+    /// The context. It fails in a forked child, which must not use its parent's worker.
     pub(super) fn context(&self) -> Result<&Arc<DeviceContext>> {
         self.context.get().ok_or_else(|| Error::inherited("device's context"))
     }
 
-    /// Who makes a call on the context itself.
+    /// The owner of a call that this thread makes on the context itself.
     pub(super) fn caller(&self) -> Result<Owner> {
         let thread = this_thread();
-        let lease =
-            self.context()?.connection.watchdog.accounts().lease_of_call(self.lease, thread);
+        let watchdog = &self.context()?.connection.watchdog;
+        let lease = watchdog.accounts().lease_of_call(self.lease, thread);
         Ok(Owner { lease, thread })
     }
 
-    /// A call that is made on the context itself.
-    pub(super) fn begin(&self, kind: CallKind) -> Result<Call<'_>> {
+    /// Begins a call that is made on the context itself.
+    fn begin_call(&self, kind: CallKind) -> Result<Call<'_>> {
         Ok(Call::begin(self.context()?, self.caller()?, kind))
     }
 
-    /// A call that is made through a kernel, a buffer or an image, and names `memory`.
-    fn begin_on(&self, memory: &mut [ResourceId]) -> Result<Call<'_>> {
-        let (context, thread) = (self.context()?, this_thread());
+    /// Begins a call that is made through a kernel, a buffer or an image. Its lease depends on the
+    /// `memory` that it uses, in which each view is replaced with its whole buffer.
+    fn begin_call_on(&self, memory: &mut [ResourceId]) -> Result<Call<'_>> {
+        let context = self.context()?;
         let watchdog = &context.connection.watchdog;
+        let thread = this_thread();
+
         let ledger = watchdog.ledger();
-        for id in &mut *memory {
-            *id = ledger.whole(*id);
+        for id in memory.iter_mut() {
+            *id = ledger.views.whole(*id);
         }
         drop(ledger);
+
         let lease = watchdog.accounts().lease_of_command(self.lease, thread, memory);
         Ok(Call::begin(context, Owner { lease, thread }, CallKind::Commands))
     }
 
-    /// Returns the error of a report, and notes that the caller has it.
-    fn deliver(&self, report: Option<Report>) -> Result<()> {
+    /// Waits for one command, and reports why its result is wrong, if it is.
+    pub(super) fn await_command(&self, ticket: Ticket) -> Result<Option<FailureReport>> {
+        let connection = &self.context()?.connection;
+        let Some(link) = connection.opened() else {
+            connection.alive()?;
+            return Ok(None);
+        };
+
+        link.wait(ticket)?;
+        Ok(connection.watchdog.ledger().report_on(ticket))
+    }
+
+    /// Waits for all commands up to a ticket, and reports the failures of the caller's lease.
+    pub(super) fn await_all_up_to(&self, ticket: Ticket) -> Result<Option<FailureReport>> {
+        let connection = &self.context()?.connection;
+        let Some(link) = connection.opened() else {
+            connection.alive()?;
+            return Ok(None);
+        };
+
+        let mut call = self.begin_call(CallKind::Commands)?;
+        call.last = Some(ticket);
+        link.wait_all(ticket)?;
+        Ok(connection.watchdog.ledger().report_for(call.owner.lease))
+    }
+
+    /// Returns the error of a report, if there is one, and records that the caller has had it.
+    fn deliver(&self, report: Option<FailureReport>) -> Result<()> {
         let Some(report) = report else { return Ok(()) };
         self.context()?.connection.watchdog.ledger().note_returned(&report);
         Err(report.error)
     }
 
-    /// Drops the launches up to a ticket. With `is_own`, those of this thread are its own to drop.
-    pub(super) fn cancel_launches(&self, up_to: Ticket, is_own: bool) -> Result<()> {
+    /// Drops the launches up to a ticket that the driver does not have yet, and waits for the rest.
+    pub(super) fn cancel_launches(&self, up_to: Ticket, canceller: Canceller) -> Result<()> {
         let connection = &self.context()?.connection;
         let Some(link) = connection.opened() else { return connection.alive() };
-        let (thread, up_to) = (this_thread(), up_to.min(link.last()));
+
+        let thread = this_thread();
+        let up_to = up_to.min(link.last());
         let lease = connection.watchdog.accounts().cancelled_lease(self.lease, thread);
-        if is_own {
+        if canceller == Canceller::ThisThread {
             connection.watchdog.ledger().note_own_cancel(Owner { lease, thread }, up_to);
         }
         link.cancel(lease, up_to)
     }
 }
 
-fn out_of_memory(device: &str, bytes: u64, Shortage { held, limit, is_booked }: Shortage) -> Error {
-    let (whose, first) = match is_booked {
-        true => ("that the lease booked", "Book more memory"),
-        false => ("that the device has", "Drop buffers"),
+/// The error for an allocation of `bytes` that would exceed a limit.
+fn out_of_memory(device: &str, bytes: u64, exceeded: MemoryLimit) -> Error {
+    let (which_limit, remedy) = if exceeded.is_booked {
+        ("that the lease booked", "Book more memory")
+    } else {
+        ("that the device has", "Drop buffers")
     };
-    let [bytes, held, limit] = [bytes, held, limit].map(ByteSize);
+    let bytes = ByteSize(bytes);
+    let held = ByteSize(exceeded.held);
+    let limit = ByteSize(exceeded.limit);
+
     let message = format!(
-        "cannot allocate {bytes} on {device}: the context holds {held} of the {limit} {whose}"
+        "cannot allocate {bytes} on {device}: the context holds {held} of the {limit} {which_limit}"
     );
     Error::new(ErrorKind::OutOfMemory, message)
-        .with_advice(format!("{first}, or split the work into smaller pieces."))
+        .with_advice(format!("{remedy}, or split the work into smaller pieces."))
 }
 
-/// Room for a buffer or an image.
+/// The id and the accounted memory of a buffer or an image.
 struct Reserved {
     id: ResourceId,
+    /// It is `None` only while this is being dropped.
     held: Option<Arc<Held>>,
     context: ProcessLocal<Arc<DeviceContext>>,
 }
@@ -138,6 +188,7 @@ impl Resource for Reserved {
 
 impl Drop for Reserved {
     fn drop(&mut self) {
+        // This queues the release, which must happen before the memory is offered for reuse.
         drop(self.held.take());
         if let Some(context) = self.context.get()
             && let Some(direct) = &context.transfers.direct
@@ -159,34 +210,40 @@ impl ContextApi for ContextHandle {
     fn available_memory(&self) -> Result<u64> {
         self.alive()?;
         let lease = self.caller()?.lease;
-        Ok(self.context()?.connection.watchdog.accounts().nearest_limit(lease).available())
+        let limit = self.context()?.connection.watchdog.accounts().nearest_limit(lease);
+        Ok(limit.available())
     }
 
     fn reserve(&self, bytes: u64) -> Result<Arc<dyn Resource>> {
         self.alive()?;
         let context = self.context()?;
-        let reserved = context.connection.reserve(self.caller()?.lease, bytes);
-        let held = reserved.map_err(|it| out_of_memory(&context.target.name(), bytes, it))?;
+        let lease = self.caller()?.lease;
+        let held = context
+            .connection
+            .reserve(lease, bytes)
+            .map_err(|exceeded| out_of_memory(&context.target.name(), bytes, exceeded))?;
+
         let context = ProcessLocal::new(context.clone());
         Ok(Arc::new(Reserved { id: held.id, held: Some(held), context }))
     }
 
     fn share(&self, bytes: usize) -> Result<(ResourceId, SharedMemory)> {
-        let call = self.begin(CallKind::Commands)?;
+        let call = self.begin_call(CallKind::Commands)?;
         call.context.connection.share(bytes)
     }
 
     fn build(&self, source: &Source) -> Result<(Arc<dyn Resource>, BuildOutcome)> {
         self.alive()?;
-        let call = self.begin(CallKind::Build)?;
-        let (program, outcome) = call.context.programs.build(source)?;
-        Ok((program, outcome))
+        let call = self.begin_call(CallKind::Build)?;
+        let program = call.context.programs.build(source)?;
+        Ok((program.held, program.outcome))
     }
 
     fn submit(&self, command: &Command) -> Result<u64> {
         let mut memory = Vec::new();
         command.accesses(|id, _| memory.push(id));
-        let mut call = self.begin_on(&mut memory)?;
+        let mut call = self.begin_call_on(&mut memory)?;
+
         if let Command::Launch(launch) = command {
             let mut accounts = call.context.connection.watchdog.accounts();
             if accounts.is_stopped(call.owner.lease) {
@@ -194,77 +251,96 @@ impl ContextApi for ContextHandle {
             }
             accounts.programs.note_launch(call.owner.lease, launch.program);
         }
+
         let ticket = call.link()?.submit(command)?;
         call.last = Some(ticket);
         Ok(ticket)
     }
 
     fn call(&self, command: &Command) -> Result<Reply> {
-        let call = self.begin_on(&mut [])?;
-        match (command, &call.context.transfers.direct) {
-            (Command::Native(_), _) => call.context.lend_native()?,
-            (&Command::CreateView { id, buffer, .. }, _) => {
-                let mut ledger = call.context.connection.watchdog.ledger();
-                let whole = ledger.whole(buffer);
-                ledger.wholes.insert(id, whole);
+        let call = self.begin_call_on(&mut [])?;
+        let context = call.context;
+
+        // Some commands concern the host too, before they go to the device.
+        match *command {
+            Command::Native(_) => context.lend_native()?,
+            Command::CreateView { id, buffer, .. } => {
+                context.connection.watchdog.ledger().views.add(id, buffer);
             }
-            (&Command::CreateBuffer { id, len, zeroed }, Some(direct)) => {
-                if let Some(reply) = direct.create(id, len, zeroed) {
+            Command::CreateBuffer { id, len, zeroed } => {
+                if let Some(direct) = &context.transfers.direct
+                    && let Some(reply) = direct.create(id, len, zeroed)
+                {
                     return Ok(reply);
                 }
             }
-            (&Command::CreateImage { format, .. } | &Command::CreateVolume { format, .. }, _) => {
-                call.context.formats.require_right(call.link()?.link, format)?;
+            Command::CreateImage { format, .. } | Command::CreateVolume { format, .. } => {
+                context.formats.require_right(context.connection.link()?, format)?;
             }
             _ => {}
         }
-        let link = call.link()?.link;
+
+        let link = context.connection.link()?;
         match link.call(command)? {
-            Reply::Formats(listed) => {
-                call.context.formats.right_among(link, listed).map(Reply::Formats)
-            }
+            // A driver may list formats that it gets wrong.
+            Reply::Formats(listed) => context.formats.right_among(link, listed).map(Reply::Formats),
             reply => Ok(reply),
         }
     }
 
     fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {
-        let mut call = self.begin_on(&mut [to.memory()])?;
-        call.last = Some(call.context.transfers.write(call.link()?, to, data, pitch)?);
+        let mut call = self.begin_call_on(&mut [to.memory()])?;
+        let ticket = call.context.transfers.write(call.link()?, to, data, pitch)?;
+        call.last = Some(ticket);
         Ok(())
     }
 
     fn read(&self, from: Span, data: &mut [u8], pitch: usize) -> Result<()> {
-        let call = self.begin_on(&mut [from.memory()])?;
+        let call = self.begin_call_on(&mut [from.memory()])?;
         let tickets = call.context.transfers.read(call.link()?, from, data, pitch)?;
-        let mut first_error = Ok(());
+
+        // The first error stands for the whole read, so the others count as returned too.
+        let mut outcome = Ok(());
         for ticket in tickets {
             let report = call.context.connection.watchdog.ledger().report_on(ticket);
-            first_error = first_error.and(self.deliver(report));
+            let piece_outcome = self.deliver(report);
+            if outcome.is_ok() {
+                outcome = piece_outcome;
+            }
         }
-        first_error
+        outcome
     }
 
     fn wait(&self, ticket: u64, block: bool) -> Result<bool> {
-        let link = self.context()?.connection.opened();
-        if !block && !link.map_or(Ok(true), |link| link.poll(ticket))? {
-            return Ok(false);
+        let connection = &self.context()?.connection;
+        if !block && let Some(link) = connection.opened() {
+            let has_finished = link.poll(ticket)?;
+            if !has_finished {
+                return Ok(false);
+            }
         }
-        self.deliver(self.report(ticket, false)?).map(|()| true)
+
+        let report = self.await_command(ticket)?;
+        self.deliver(report)?;
+        Ok(true)
     }
 
     fn finish(&self) -> Result<()> {
-        self.deliver(self.report(self.latest()?, true)?)
+        let latest = self.latest()?;
+        let report = self.await_all_up_to(latest)?;
+        self.deliver(report)
     }
 
     fn cancel(&self) -> Result<()> {
-        self.cancel_launches(Ticket::MAX, true)
+        self.cancel_launches(Ticket::MAX, Canceller::ThisThread)
     }
 
     fn extension(&self, name: &str, revision: u32) -> Result<Option<Object>> {
-        if (name, revision) != (<dyn ContextTasks>::NAME, <dyn ContextTasks>::REVISION) {
+        if name != <dyn ContextTasks>::NAME || revision != <dyn ContextTasks>::REVISION {
             return Ok(None);
         }
-        let twin = ContextHandle::new(self.context()?.clone(), self.lease, self.user.clone());
-        Ok(Some(Object::new::<dyn ContextTasks>(&(Arc::new(twin) as _))))
+        let handle = ContextHandle::new(self.context()?.clone(), self.lease, self.user.clone());
+        let tasks: Arc<dyn ContextTasks> = Arc::new(handle);
+        Ok(Some(Object::new::<dyn ContextTasks>(&tasks)))
     }
 }

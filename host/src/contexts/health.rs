@@ -1,45 +1,45 @@
-//! Opening a device, and what its faults lead to.
+//! What a device's faults lead to. `health/open.rs` opens the device.
 //!
-//! A fault is held against the programs that were in use, and then against the device. That count is
-//! the host's own: one application's bad kernels must not take the card from the others. A device
-//! that rests is checked again in the background, at growing intervals.
+//! A fault is held against the programs that were in use, and then against the device. After any
+//! fault, the device is checked before it is opened again. If it fails that check, or faults too
+//! often in a row, it *rests*: it is not lent, and is checked again in the background at growing
+//! intervals.
+//!
+//! Each host keeps its own count of faults, so that one application's bad kernels do not take the
+//! card from the others.
 
-use std::sync::{Arc, Weak};
+mod open;
+
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use gpuhost_plugin_api::{ActionKind, DeviceKind, Error, ErrorKind, Phrase, Result, phrase};
+use gpuhost_plugin_api::{ActionKind, DeviceInfo, Error, ErrorKind, Result, phrase};
 use gpuhost_system::sync::Mutex;
 
 use super::Target;
-use super::accounts::Accounts;
-use super::connection::Connection;
-use super::context::DeviceContext;
-use super::in_process::InProcess;
-use super::link::Link;
-use super::remote::Remote;
-use super::watchdog::{Observer, Watchdog};
 use crate::cache::Key;
 use crate::drivers::{Retry, store, verify};
-use crate::events::Event;
 use crate::history::Fault;
 use crate::registry::unavoidable_flaw;
 use crate::runtime::Runtime;
 
-/// After this many faults in a row a device rests. Those of the same programs count as one.
+/// After this many faults in a row a device rests. Faults of the same programs count as one.
 const FAULTS_TO_REST: usize = 3;
-/// How often a success looks for another application's fault to resolve.
+/// A success marks the device's faults in the shared history as resolved. Another application can
+/// add one at any time, so that is repeated, but no more often than this.
 const HISTORY_INTERVAL: Duration = Duration::from_secs(1);
 
+/// One device's faults, as this host has seen them.
 pub struct Health {
     runtime: Arc<Runtime>,
     target: Arc<Target>,
-    record: Mutex<Record>,
+    record: Mutex<FaultRecord>,
     on_change: OnChange,
 }
 
-/// What the supervisor has to hear of a device.
+/// What the supervisor has to be told about a device.
 pub enum Change {
-    /// It has begun to rest, or has come back.
+    /// The device has begun to rest, or has come back.
     Rest,
     /// Its driver is no longer the one that was verified.
     OtherDriver,
@@ -48,64 +48,45 @@ pub enum Change {
 pub type OnChange = Box<dyn Fn(Change) + Send + Sync>;
 
 #[derive(Default)]
-struct Record {
-    /// The suspects of each fault since the last success.
+struct FaultRecord {
+    /// For each fault since the last success, the programs that were in use.
     faults: Vec<Vec<Key>>,
-    /// Whether there has been a fault since the device was last checked.
-    suspect: bool,
+    /// Whether there has been a fault since the device last passed a check.
+    is_suspect: bool,
+    /// Why the device rests, if it does.
     resting: Option<Error>,
-    /// When a resting device is checked next. It outlasts the rest, so that the next is longer.
+    /// When a resting device is checked next. This is kept until the next success, so that a device
+    /// that comes back and fails again rests for longer.
     retry: Option<Retry>,
     is_being_retried: bool,
-    history_seen_at: Option<Instant>,
+    /// When the device's faults in the shared history were last marked as resolved.
+    history_updated_at: Option<Instant>,
 }
 
-impl Record {
+impl FaultRecord {
     fn is_retry_due(&self) -> bool {
         let is_waiting = self.resting.is_some() && !self.is_being_retried;
         is_waiting && self.retry.is_none_or(|retry| retry.is_due(SystemTime::now()))
+    }
+
+    /// Counts a fault during which these programs were in use.
+    fn add_fault(&mut self, suspects: &[Key]) {
+        self.is_suspect = true;
+        self.history_updated_at = None;
+
+        let is_repeat =
+            !suspects.is_empty() && self.faults.iter().any(|earlier| earlier == suspects);
+        if !is_repeat && self.faults.len() < FAULTS_TO_REST {
+            self.faults.push(suspects.into());
+        }
     }
 }
 
 /// Why a device has not passed its check.
 struct FailedCheck {
     failure: Error,
-    /// Whether that says more of the moment than of the device.
+    /// Whether the cause is a passing condition, which is no reason for the device to rest.
     is_transient: bool,
-}
-
-struct ContextObserver {
-    health: Arc<Health>,
-    users: Weak<()>,
-}
-
-impl Observer for ContextObserver {
-    fn faulted(&self, cause: ErrorKind, lost: &Error, suspects: &[Key]) {
-        self.health.note_fault(cause, lost, suspects);
-    }
-
-    fn advice(&self) -> Phrase {
-        if self.health.target.raw.kind == DeviceKind::Cpu {
-            return phrase!(
-                "fix.lost_cpu",
-                "The next lease starts afresh. If it keeps happening, check the kernel's indices, and \
-                 its private memory: a CPU driver keeps that of a whole work-group on one thread's \
-                 stack, so large private arrays need a smaller work-group."
-            );
-        }
-        phrase!(
-            "fix.lost",
-            "The next lease starts afresh. If it keeps happening, check the kernel's indices."
-        )
-    }
-
-    fn lost(&self, lost: &Error) {
-        // The context itself is the first user.
-        if self.users.strong_count() > 1 {
-            let (device, reason) = (self.health.target.id().clone(), lost.clone());
-            self.health.runtime.events.emit(Event::ContextLost { device, reason });
-        }
-    }
 }
 
 impl Health {
@@ -113,7 +94,7 @@ impl Health {
         Health { runtime, target, record: Mutex::default(), on_change }
     }
 
-    /// Why the device is not lent for now.
+    /// Why the device is not lent for now. `None` if it is not resting.
     pub fn resting(&self) -> Option<Error> {
         self.record.lock().resting.clone()
     }
@@ -128,18 +109,22 @@ impl Health {
         if !record.is_retry_due() {
             return;
         }
-        let (health, thread) = (self.clone(), std::thread::Builder::new());
-        let started = thread.name("gpuhost-retry".into()).spawn(move || health.retry());
+
+        let health = self.clone();
+        let thread = std::thread::Builder::new().name("gpuhost-retry".into());
+        let started = thread.spawn(move || health.retry());
         record.is_being_retried = started.is_ok();
     }
 
+    /// Checks a resting device, and either ends its rest or sets the time of the next check.
     fn retry(&self) {
         let has_passed = self.check().is_ok();
+
         let mut record = self.record.lock();
         record.is_being_retried = false;
         if has_passed {
             record.resting = None;
-            record.suspect = false;
+            record.is_suspect = false;
             drop(record);
             (self.on_change)(Change::Rest);
         } else {
@@ -148,175 +133,159 @@ impl Health {
     }
 
     pub fn clear_faults(&self) {
-        *self.record.lock() = Record::default();
+        *self.record.lock() = FaultRecord::default();
     }
 
-    /// A lease's work has ended without a fault. It has launched these programs, which had some.
+    /// Records that a lease's work has ended without a fault. That also clears `programs`, which
+    /// the lease launched and which had faults held against them.
     pub fn note_success(&self, programs: &[Key]) {
         for &program in programs {
             self.runtime.bars.note_program_success(program, &self.target);
         }
+
         let mut record = self.record.lock();
         record.faults.clear();
         if record.resting.is_none() {
             record.retry = None;
         }
-        if record.history_seen_at.is_none_or(|it| it.elapsed() > HISTORY_INTERVAL) {
-            record.history_seen_at = Some(Instant::now());
+
+        let is_history_due =
+            record.history_updated_at.is_none_or(|time| time.elapsed() > HISTORY_INTERVAL);
+        if is_history_due {
+            record.history_updated_at = Some(Instant::now());
             drop(record);
-            let device = Some(self.target.id());
-            self.runtime.history.update(|history| {
-                let own = history.faults.iter_mut().filter(|it| it.device.as_ref() == device);
-                own.for_each(|fault| fault.resolved = true);
-            });
+            self.resolve_faults_in_history();
         }
     }
 
-    /// A context that opens the device at its first use.
-    pub fn new_context(self: &Arc<Self>, usual_hang_timeout: Duration) -> DeviceContext {
-        let (users, opener) = (Arc::new(()), self.clone());
-        let observer = ContextObserver { health: self.clone(), users: Arc::downgrade(&users) };
-        let accounts = Accounts::new(self.target.raw.memory_bytes, usual_hang_timeout);
-        let build_timeout = self.runtime.settings.latest().settings.build_timeout;
-        let watchdog =
-            Watchdog::new(self.target.name(), accounts, build_timeout, Box::new(observer));
-        let connection = Connection::new(watchdog, Box::new(move |it| opener.open(it)));
-        DeviceContext::new(&self.runtime, self.target.clone(), connection, users)
+    fn resolve_faults_in_history(&self) {
+        self.runtime.history.update(|history| {
+            for fault in history.faults.iter_mut() {
+                if fault.device.as_ref() == Some(self.target.id()) {
+                    fault.resolved = true;
+                }
+            }
+        });
     }
 
-    fn open(&self, watchdog: Arc<Watchdog>) -> Result<Box<dyn Link>> {
-        let Health { runtime, target, .. } = self;
-        let opened: Result<Box<dyn Link>> =
-            self.recheck().and_then(|()| match runtime.in_process {
-                true => InProcess::open(target, watchdog.clone()).map(|it| Box::new(it) as _),
-                false => self.open_worker(watchdog.clone()).map(|it| Box::new(it) as _),
-            });
-        let link = opened.map_err(|error| self.failure_to_open(&watchdog, error))?;
-        if let Some(known_answer) = target.verdict.known_answer(&target.raw) {
-            link.call(&known_answer).map_err(|error| self.failure_to_open(&watchdog, error))?;
-        }
-        if let Some(flaw) = unavoidable_flaw(&target.shown.1) {
+    /// Logs a warning if the device gets something wrong that cannot be worked around.
+    fn warn_of_flaw(&self) {
+        let (_, device) = &*self.target.shown;
+        if let Some(flaw) = unavoidable_flaw(device) {
             tracing::warn!("{flaw:#}");
         }
-        Ok(link)
     }
 
-    fn failure_to_open(&self, watchdog: &Watchdog, error: Error) -> Error {
-        let name = self.target.name();
-        match error.kind() {
-            _ if watchdog.alive().is_err() => error,
-            // `Busy` is the kind for which `run` goes on elsewhere, and the device is not blamed.
-            ErrorKind::Busy | ErrorKind::Io => {
-                Error::new(ErrorKind::Busy, error.message()).with_advice_of(&error).about(name)
-            }
-            ErrorKind::OutOfMemory => error.about(name),
-            ErrorKind::WrongAnswer => watchdog.fail(&self.target.named.explain(error)),
-            _ => watchdog.fail(&error),
-        }
-    }
-
-    /// Starts a worker, and confirms that its driver is the one that the verdict and the `deny` rules
-    /// are about. The look before keeps a new driver from being loaded, and the look after notices
-    /// one that was installed meanwhile.
-    fn open_worker(&self, watchdog: Arc<Watchdog>) -> Result<Remote> {
-        let Health { runtime, target, .. } = self;
-        if target.verdict.has_same_libraries() {
-            let opened = Remote::open(runtime, target, watchdog);
-            // That is how a back end says that the device is no longer described as it was.
-            let is_another = opened.as_ref().is_err_and(|it| it.kind() == ErrorKind::Denied);
-            if !is_another && target.verdict.has_same_libraries() {
-                return opened;
-            }
-            store::forget(&runtime.cache, &target.named, &runtime.settings.latest().settings);
-        }
-        (self.on_change)(Change::OtherDriver);
-        Err(Error::phrased(
-            ErrorKind::Busy,
-            phrase!("device.driver_changed", "its driver has changed, and is being verified again"),
-        )
-        .advised([phrase!("fix.try_again", "Try again shortly.")]))
-    }
-
-    /// After a fault, the known-answer check tells a kernel's own bug from a device that is broken.
-    fn recheck(&self) -> Result<()> {
-        if !self.record.lock().suspect {
+    /// Checks the device if it has had a fault since it last passed. The check's known answer tells
+    /// a kernel's own bug from a device that is broken.
+    fn check_if_suspect(&self) -> Result<()> {
+        if !self.record.lock().is_suspect {
             return Ok(());
         }
-        let Err(FailedCheck { failure, is_transient }) = self.check() else {
-            self.record.lock().suspect = false;
-            return Ok(());
-        };
-        if !is_transient {
-            self.rest(failure.clone(), Retry::soon(SystemTime::now()));
+        match self.check() {
+            Ok(()) => {
+                self.record.lock().is_suspect = false;
+                Ok(())
+            }
+            Err(FailedCheck { failure, is_transient }) => {
+                if !is_transient {
+                    self.begin_rest(failure.clone(), Retry::soon(SystemTime::now()));
+                }
+                Err(failure)
+            }
         }
-        Err(failure)
     }
 
+    /// Verifies the driver in a new worker, for this device alone.
     fn check(&self) -> Result<(), FailedCheck> {
         let Target { named, raw, .. } = &*self.target;
         let timeout = self.runtime.settings.latest().settings.verify_timeout;
-        let other = || Error::new(ErrorKind::Denied, "it is another device");
-        let verdict =
-            verify(&self.runtime.workers, named, timeout, |it| (!it.is_same_as(raw)).then(other));
-        let gone = Error::phrased(
-            ErrorKind::NoDevice,
-            phrase!("device.gone", "its driver no longer lists it"),
-        );
-        let failure = match verdict.devices.iter().find(|it| it.device.is_same_as(raw)) {
+        let reason_to_skip = |device: &DeviceInfo| {
+            if device.is_same_as(raw) {
+                None
+            } else {
+                Some(Error::new(ErrorKind::Denied, "it is another device"))
+            }
+        };
+        let verdict = verify(&self.runtime.workers, named, timeout, reason_to_skip);
+
+        let listed = verdict.devices.iter().find(|listed| listed.device.is_same_as(raw));
+        let failure = match listed {
             Some(listed) => listed.failure.clone(),
-            None => verdict.failure.clone().or(Some(gone)),
+            None => Some(verdict.failure.clone().unwrap_or_else(no_longer_listed)),
         };
         let Some(failure) = failure else { return Ok(()) };
-        let failure = named
-            .explain(failure)
-            .after(phrase!("device.failed_recheck", "it failed its check after a fault"));
+
+        let introduction = phrase!("device.failed_recheck", "it failed its check after a fault");
+        let failure = named.explain(failure).after(introduction);
         Err(FailedCheck { failure, is_transient: verdict.is_transient() })
     }
 
+    /// Holds a fault against the `suspects`, which are the programs in use, and against the device.
     fn note_fault(&self, cause: ErrorKind, lost: &Error, suspects: &[Key]) {
-        let Health { runtime, target, .. } = self;
         tracing::warn!("{lost}");
-        store::forget(&runtime.cache, &target.named, &runtime.settings.latest().settings);
-        let (driver, device) = (&target.named.driver.name, Some(target.id().clone()));
-        let fault = Fault { kind: cause, ..Fault::now(&runtime.application, driver, device, lost) };
-        runtime.history.update(|history| history.add(fault.clone()));
+        self.forget_verdict();
+        self.add_fault_to_history(cause, lost);
         for &program in suspects {
-            runtime.bars.note_program_fault(program, target);
+            self.runtime.bars.note_program_fault(program, &self.target);
         }
 
         let mut record = self.record.lock();
-        record.suspect = true;
-        record.history_seen_at = None;
-        let is_repeat = !suspects.is_empty() && record.faults.iter().any(|it| it == suspects);
-        if !is_repeat && record.faults.len() < FAULTS_TO_REST {
-            record.faults.push(suspects.into());
-        }
-        if record.faults.len() == FAULTS_TO_REST {
-            drop(record);
-            let message = phrase!(
-                "device.rests",
-                "it rests after {count} faults in a row; the last",
-                count = FAULTS_TO_REST
-            );
-            let reason = Error::phrased(ErrorKind::DeviceLost, message)
-                .because(lost)
-                .advised([phrase!("fix.retried", "It is tried again by itself, ever more rarely.")])
-                .with_action(ActionKind::Rescan)
-                .with_action(ActionKind::DisableDriver.on(target.named.name()));
-            self.rest(reason, Retry::after(None, SystemTime::now()));
+        record.add_fault(suspects);
+        let must_rest = record.faults.len() == FAULTS_TO_REST;
+        drop(record);
+
+        if must_rest {
+            self.begin_rest(self.too_many_faults(lost), Retry::after(None, SystemTime::now()));
         }
     }
 
-    /// `first` is its retry, unless it has rested before with no success since.
-    fn rest(&self, reason: Error, first: Retry) {
+    /// Removes the driver's verdict from the cache, so that later processes verify it again.
+    fn forget_verdict(&self) {
+        let runtime = &self.runtime;
+        store::forget(&runtime.cache, &self.target.named, &runtime.settings.latest().settings);
+    }
+
+    fn add_fault_to_history(&self, cause: ErrorKind, lost: &Error) {
+        let driver = &self.target.named.driver.name;
+        let device = Some(self.target.id().clone());
+        let mut fault = Fault::now(&self.runtime.application, driver, device, lost);
+        fault.kind = cause;
+        self.runtime.history.update(|history| history.add(fault.clone()));
+    }
+
+    /// The reason for a rest after [`FAULTS_TO_REST`] faults in a row.
+    fn too_many_faults(&self, last_fault: &Error) -> Error {
+        let message = phrase!(
+            "device.rests",
+            "it rests after {count} faults in a row; the last",
+            count = FAULTS_TO_REST
+        );
+        Error::phrased(ErrorKind::DeviceLost, message)
+            .because(last_fault)
+            .advised([phrase!("fix.retried", "It is tried again by itself, ever more rarely.")])
+            .with_action(ActionKind::Rescan)
+            .with_action(ActionKind::DisableDriver.on(self.target.named.name()))
+    }
+
+    /// Stops lending the device, unless it rests already. It is checked again at `first_retry`, or
+    /// later if it has rested before with no success since.
+    fn begin_rest(&self, reason: Error, first_retry: Retry) {
         let mut record = self.record.lock();
         if record.resting.is_some() {
             return;
         }
         record.resting = Some(reason);
-        let later = |previous| Retry::after(Some(previous), SystemTime::now());
-        record.retry = Some(record.retry.map_or(first, later));
+        record.retry = match record.retry {
+            Some(previous) => Some(Retry::after(Some(previous), SystemTime::now())),
+            None => Some(first_retry),
+        };
         drop(record);
+
         (self.on_change)(Change::Rest);
     }
+}
+
+fn no_longer_listed() -> Error {
+    Error::phrased(ErrorKind::NoDevice, phrase!("device.gone", "its driver no longer lists it"))
 }

@@ -1,4 +1,7 @@
-//! Which of the commands given to a device in this process have finished.
+//! Tracks which of the commands given to a device in this process have finished.
+//!
+//! The device runs its commands in order, and only tells how many are unfinished. This turns that
+//! count into a ticket.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,24 +9,25 @@ use std::time::Duration;
 
 use gpuhost_plugin_api::Result;
 use gpuhost_plugin_api::backend::{Command, Device, Reply};
+use gpuhost_worker::protocol::Ticket;
 
 /// A device, and the tickets of its unfinished commands.
-pub struct Queue {
-    /// The device.
+pub struct InOrderQueue {
     pub device: Arc<dyn Device>,
-    /// For each unfinished command, the ticket before its own.
-    running: VecDeque<u64>,
-    last: u64,
+    /// For each unfinished command, the ticket before its own. The first is thus the ticket up to
+    /// which everything has finished.
+    running: VecDeque<Ticket>,
+    last: Ticket,
 }
 
-impl Queue {
-    /// A queue that has been given nothing.
+impl InOrderQueue {
     pub fn new(device: Arc<dyn Device>) -> Self {
-        Queue { device, running: VecDeque::new(), last: 0 }
+        InOrderQueue { device, running: VecDeque::new(), last: 0 }
     }
 
-    /// Gives the device a command. Tickets rise from call to call.
-    pub fn submit(&mut self, ticket: u64, command: &Command) -> Result<Reply> {
+    /// Gives the device a command. Tickets must rise from call to call.
+    pub fn submit(&mut self, ticket: Ticket, command: &Command) -> Result<Reply> {
+        debug_assert!(ticket > self.last);
         let reply = self.device.submit(command);
         if matches!(reply, Ok(Reply::Queued)) {
             self.running.push_back(self.last);
@@ -32,12 +36,14 @@ impl Queue {
         reply
     }
 
-    /// Asks the device what has finished.
+    /// Asks the device what has finished. The device may block for up to `timeout`.
     pub fn poll(&mut self, timeout: Duration) -> Result<()> {
-        if !self.running.is_empty() {
-            let finished = self.running.len().saturating_sub(self.device.unfinished(timeout)?);
-            self.running.drain(..finished);
+        if self.running.is_empty() {
+            return Ok(());
         }
+        let still_running = self.device.unfinished(timeout)?;
+        let finished = self.running.len().saturating_sub(still_running);
+        self.running.drain(..finished);
         Ok(())
     }
 
@@ -47,12 +53,12 @@ impl Queue {
     }
 
     /// The latest ticket.
-    pub fn last(&self) -> u64 {
+    pub fn last(&self) -> Ticket {
         self.last
     }
 
     /// The ticket up to which everything has finished.
-    pub fn finished(&self) -> u64 {
+    pub fn finished(&self) -> Ticket {
         self.running.front().copied().unwrap_or(self.last)
     }
 }

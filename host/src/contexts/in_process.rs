@@ -1,4 +1,7 @@
 //! A device that is open in the application's own process.
+//!
+//! It has one queue, which runs commands in order. The watchdog still times waits, but cannot end
+//! a driver that hangs or crashes.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -13,18 +16,20 @@ use gpuhost_worker::protocol::Ticket;
 
 use super::Target;
 use super::accounts::CallKind;
-use super::in_order_queue::Queue;
+use super::in_order_queue::InOrderQueue;
 use super::ledger::Owner;
 use super::link::Link;
 use super::watchdog::Watchdog;
 
-/// Unfinished commands hold the driver's events, so finished ones are cleared this often.
+/// Unfinished commands hold the driver's events, so the device is polled after this many commands,
+/// even if nobody waits.
 const POLL_EVERY: u64 = 256;
 
 pub struct InProcess {
-    queue: Mutex<Queue>,
-    /// Taken on the way to `queue`. A waiter sleeps in the device, holding `queue`, and would
-    /// otherwise take it again before anyone else has woken.
+    queue: Mutex<InOrderQueue>,
+    /// Makes the lock on `queue` fair, and is held only while a thread waits for that lock. A
+    /// thread that sleeps in the device holds `queue`, and would otherwise take it again before any
+    /// other thread has woken.
     turn: Mutex<()>,
     watchdog: Arc<Watchdog>,
     spin: Spin,
@@ -32,45 +37,52 @@ pub struct InProcess {
 
 impl InProcess {
     pub fn open(target: &Target, watchdog: Arc<Watchdog>) -> Result<Self> {
-        // Process-wide, like the drivers themselves.
+        // The process that first opened a device. This is process-wide, like the drivers
+        // themselves.
         static LOADED_IN: OnceLock<Origin> = OnceLock::new();
         if !LOADED_IN.get_or_init(Origin::here).is_here() {
             let message = "this process was forked after its parent had loaded the drivers";
-            return Err(Error::new(ErrorKind::Busy, message).with_advice(
-                "Drivers do not survive a fork. Start this host without `in_process`.",
-            ));
+            let advice = "Drivers do not survive a fork. Start this host without `in_process`.";
+            return Err(Error::new(ErrorKind::Busy, message).with_advice(advice));
         }
+
         let device = target.named.plugin.backend()?.open(&target.raw)?;
         Ok(InProcess {
-            queue: Mutex::new(Queue::new(device)),
+            queue: Mutex::new(InOrderQueue::new(device)),
             turn: Mutex::default(),
             watchdog,
             spin: Spin::suited(target.raw.kind == DeviceKind::Cpu),
         })
     }
 
-    fn queue(&self) -> MutexGuard<'_, Queue> {
+    fn queue(&self) -> MutexGuard<'_, InOrderQueue> {
         let _turn = self.turn.lock();
         self.queue.lock()
     }
 
-    /// A command that the driver refuses is the caller's error at once, so it spoils nothing.
+    /// Gives the device a command, and enters it in the ledger if it has an `owner`. If the driver
+    /// refuses the command, the caller gets that error at once, so no memory is spoiled.
     fn run(&self, owner: Option<Owner>, command: &Command) -> Result<(Ticket, Reply)> {
         self.watchdog.alive()?;
         let mut queue = self.queue();
-        let (was_idle, ticket) = (queue.running() == 0, queue.last() + 1);
+        let was_idle = queue.running() == 0;
+        let ticket = queue.last() + 1;
         let mut reply = queue.submit(ticket, command);
         if was_idle {
-            self.watchdog.start();
+            self.watchdog.restart_command_clock();
         }
-        if ticket.is_multiple_of(POLL_EVERY) {
-            reply = queue.poll(Duration::ZERO).and(reply);
+
+        if ticket.is_multiple_of(POLL_EVERY)
+            && let Err(error) = queue.poll(Duration::ZERO)
+        {
+            reply = Err(error);
         }
         if let Some(owner) = owner {
             let mut ledger = self.watchdog.ledger();
             ledger.add(ticket, owner, command);
             ledger.settle_up_to(queue.finished());
         }
+
         match reply {
             Err(fault) if fault.kind() == ErrorKind::DeviceLost => Err(self.watchdog.fail(&fault)),
             reply => Ok((ticket, reply?)),
@@ -78,18 +90,20 @@ impl InProcess {
     }
 
     /// Asks the device what has finished, and sleeps for up to `timeout` if nothing has.
-    fn look(&self, timeout: Duration) -> Result<()> {
+    fn poll_device(&self, timeout: Duration) -> Result<()> {
         self.queue().poll(timeout).map_err(|fault| self.watchdog.fail(&fault))
     }
 }
 
 impl Link for InProcess {
     fn submit(&self, owner: Owner, command: &Command) -> Result<Ticket> {
-        self.run(Some(owner), command).map(|(ticket, _)| ticket)
+        let (ticket, _) = self.run(Some(owner), command)?;
+        Ok(ticket)
     }
 
     fn call(&self, command: &Command) -> Result<Reply> {
-        self.run(None, command).map(|(_, reply)| reply)
+        let (_, reply) = self.run(None, command)?;
+        Ok(reply)
     }
 
     fn attach(&self, id: ResourceId, _: &Handle, memory: &SharedMemory) -> Result<()> {
@@ -107,10 +121,12 @@ impl Link for InProcess {
     fn wait_until(&self, ready: &mut dyn FnMut() -> bool) -> Result<()> {
         self.watchdog.alive()?;
         let start = Instant::now();
-        let mut is_over = self.spin.until(|| ready() || self.look(Duration::ZERO).is_err());
+
+        // A failed poll marks the context as lost, so the last line returns its error.
+        let mut is_over = self.spin.until(|| ready() || self.poll_device(Duration::ZERO).is_err());
         while !is_over {
-            self.watchdog.next_step(CallKind::Commands, self.finished())?;
-            self.look(poll_interval(start.elapsed()))?;
+            self.watchdog.check_deadlines(CallKind::Commands, self.finished())?;
+            self.poll_device(poll_interval(start.elapsed()))?;
             is_over = ready();
         }
         self.watchdog.alive()
@@ -118,17 +134,19 @@ impl Link for InProcess {
 
     fn poll(&self, ticket: Ticket) -> Result<bool> {
         self.watchdog.alive()?;
-        self.look(Duration::ZERO)?;
+        self.poll_device(Duration::ZERO)?;
         let finished = self.finished();
         if finished >= ticket {
             return Ok(true);
         }
-        self.watchdog.next_step(CallKind::Commands, finished).map(|_| false)
+        self.watchdog.check_deadlines(CallKind::Commands, finished)?;
+        Ok(false)
     }
 }
 
 impl Drop for InProcess {
-    /// Closing a device waits for its queue, which after a fault may never end.
+    /// Closing a device waits for its queue, which after a fault may never end. So a lost device
+    /// is leaked instead.
     fn drop(&mut self) {
         if self.wait_all(self.last()).is_err() {
             std::mem::forget(self.queue().device.clone());

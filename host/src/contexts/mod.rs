@@ -1,4 +1,13 @@
 //! The host's side of a context: its worker, its leases, its programs and its transfers.
+//!
+//! From the outside in:
+//!
+//! - `DeviceContexts` has all the contexts of one device, and its `Health`. It gives out leases.
+//! - A `ContextHandle` takes the application's calls on a `DeviceContext`.
+//! - The context's `Connection` opens a `Link` to the device at first use. That is a `Remote`,
+//!   which talks to a worker, or else an `InProcess`.
+//! - The `Watchdog` ends waits that take too long. It also holds the `Accounts` of the leases, and
+//!   the `Ledger` of which commands have failed.
 
 mod accounts;
 mod background;
@@ -30,14 +39,15 @@ pub use self::health::Change;
 use crate::cache::Key;
 use crate::drivers::{DriverVerdict, NamedDriver};
 
-/// A device, with all that opening it takes.
+/// A device, with everything that is needed to open it.
 pub struct Target {
+    /// The driver that lists the device.
     pub named: NamedDriver,
-    /// Of its driver.
+    /// What verifying that driver found.
     pub verdict: Arc<DriverVerdict>,
-    /// As its driver describes it.
+    /// The device as its driver describes it.
     pub raw: DeviceInfo,
-    /// As people see it.
+    /// The device's id, and its description as the application and the user see it.
     pub shown: Arc<(DeviceId, DeviceInfo)>,
 }
 
@@ -50,12 +60,12 @@ impl Target {
         self.shown.1.label()
     }
 
-    /// Changes when its driver does.
+    /// A key that changes when the device's driver does.
     pub fn driver_key(&self) -> Key {
         Key::of(&(self.verdict.fingerprint, &self.raw.driver_version))
     }
 
-    /// Whether a worker that was started for one serves the other as well.
+    /// Whether a worker that was started for this target can serve `other` as well.
     pub fn is_same_as(&self, other: &Target) -> bool {
         Arc::ptr_eq(&self.named.plugin, &other.named.plugin)
             && self.id() == other.id()
@@ -66,7 +76,7 @@ impl Target {
             && (self.has_known_answer() || !other.has_known_answer())
     }
 
-    /// It has none if its check failed.
+    /// A device has no known answer if its check failed.
     fn has_known_answer(&self) -> bool {
         self.verdict.known_answer(&self.raw).is_some()
     }

@@ -1,202 +1,229 @@
 //! The host's proxy for a device in a worker.
+//!
+//! Any thread may send instructions and wait. No thread is set aside for reading the worker's
+//! answers: each thread that sends or waits takes in whatever has arrived, for all the others too.
+//!
+//! Every wait goes through [`Remote::wait_for`], so none can outlast the watchdog's deadlines.
+
+mod open;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use gpuhost_plugin_api::backend::{Command, Reply, ResourceId, SharedMemory};
-use gpuhost_plugin_api::{DeviceKind, Error, ErrorKind, Result, phrase};
+use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_system::Handle;
 use gpuhost_system::sync::{Mutex, MutexGuard};
-use gpuhost_system::{Deadline, Handle};
 use gpuhost_worker::channel::{Cancellation, Channel, Inbox, Spin};
-use gpuhost_worker::protocol::{self, Answer, Instruction, LeaseId, Report, Task, Ticket};
+use gpuhost_worker::protocol::{self, Answer, Instruction, LeaseId, Ticket};
 
-use super::Target;
 use super::accounts::CallKind;
 use super::ledger::{Ledger, Owner};
 use super::link::Link;
-use super::watchdog::{Watchdog, stopped_work};
-use crate::runtime::Runtime;
-use crate::workers::{Ending, Worker, unexpected_report};
+use super::watchdog::Watchdog;
+use crate::workers::{Worker, unexpected_report};
 
-/// The worker can overwrite the notifier, so no sleep relies on it for longer.
+/// A faulty worker can overwrite the notifier, so no sleep relies on it for longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
-/// How often the opening of a device looks whether its lease has been stopped.
-const STOP_INTERVAL: Duration = Duration::from_millis(500);
+/// After a large instruction, the buffer for frames shrinks back to this size.
+const KEPT_FRAME_BYTES: usize = 64 << 10;
 
 pub struct Remote {
     worker: Worker,
     channel: Arc<Channel>,
     watchdog: Arc<Watchdog>,
     spin: Spin,
-    /// The position in the pipe of instructions, and the frame being written.
-    writer: Mutex<(u64, Vec<u8>)>,
+    writer: Mutex<Writer>,
+    /// The ticket of the latest instruction.
     last: AtomicU64,
-    /// The answers being read, and the replies that their callers have yet to take.
-    reader: Mutex<(Inbox, HashMap<Ticket, Result<Reply>>)>,
-    /// How much of the pipe of answers has been dealt with.
+    reader: Mutex<Reader>,
+    /// How much of the pipe of answers has been dealt with. It can be read without the lock.
     received: AtomicU64,
 }
 
+/// The host's end of the pipe of instructions.
+#[derive(Default)]
+struct Writer {
+    position: u64,
+    /// The instruction that is being written. It is kept so that its allocation is reused.
+    frame: Vec<u8>,
+}
+
+/// The host's end of the pipe of answers.
+#[derive(Default)]
+struct Reader {
+    inbox: Inbox,
+    /// The replies that their callers have yet to take.
+    replies: HashMap<Ticket, Result<Reply>>,
+}
+
 impl Remote {
-    pub fn open(runtime: &Runtime, target: &Target, watchdog: Arc<Watchdog>) -> Result<Self> {
-        let (channel, handle) =
-            Channel::create().map_err(|cause| Error::io("make a channel", cause))?;
-        let channel = Arc::new(channel);
-        // Until the device is open, the socket tells how the worker ended, and at which stage.
-        let armed = Arc::new(OnceLock::<(Arc<Watchdog>, Arc<Channel>)>::new());
-        let watched = armed.clone();
-        let ended = move |ending: &Ending| {
-            if let Some((watchdog, channel)) = watched.get() {
-                watchdog.fail(&Error::phrased(
-                    ending.kind(),
-                    phrase!(
-                        "worker.ended",
-                        "its worker {detail}",
-                        detail = format!("{ending}{}", ending.last_words())
-                    ),
-                ));
-                channel.host().notify();
-            }
-        };
-        let (named, task) = (&target.named, Task::Serve(Box::new(target.raw.clone())));
-        let worker = runtime.workers.start(
-            target.id().as_str(),
-            &named.plugin.file,
-            &named.driver.environment,
-            task,
-            ended,
-        )?;
-        worker.send(&(), Some(&handle))?;
-        await_opening(&worker, &watchdog, runtime.settings.latest().settings.verify_timeout)?;
-        armed.get_or_init(|| (watchdog.clone(), channel.clone()));
-        if worker.has_ended() {
-            return Err(Error::phrased(
-                ErrorKind::Crashed,
-                phrase!(
-                    "worker.ended",
-                    "its worker {detail}",
-                    detail = "ended as soon as it had opened the device"
-                ),
-            ));
+    fn new(worker: Worker, channel: Arc<Channel>, watchdog: Arc<Watchdog>, spin: Spin) -> Self {
+        Remote {
+            worker,
+            channel,
+            watchdog,
+            spin,
+            writer: Mutex::default(),
+            last: AtomicU64::new(0),
+            reader: Mutex::default(),
+            received: AtomicU64::new(0),
         }
-        let spin = Spin::suited(target.raw.kind == DeviceKind::Cpu);
-        let (writer, last, reader, received) = Default::default();
-        Ok(Remote { worker, channel, watchdog, spin, writer, last, reader, received })
     }
 
-    /// Writes an instruction. `note` gets its ticket before the worker can see it.
+    /// Writes an instruction to the channel, and sends its `handle` over the socket. `on_ticket` is
+    /// called with the instruction's ticket before the worker can see the instruction.
     fn send(
         &self,
         instruction: &Instruction<'_>,
         handle: Option<&Handle>,
-        note: impl FnOnce(Ticket),
+        on_ticket: impl FnOnce(Ticket),
     ) -> Result<Ticket> {
         self.watchdog.alive()?;
-        let (position, frame) = &mut *self.writer.lock();
-        protocol::encode(instruction, frame).map_err(|cause| Error::invalid(cause.to_string()))?;
+        let mut writer = self.writer.lock();
+        protocol::encode(instruction, &mut writer.frame)
+            .map_err(|cause| Error::invalid(cause.to_string()))?;
         if handle.is_some() {
             self.worker.send(&(), handle).map_err(|error| self.watchdog.fail(&error))?;
         }
-        if self.finished() == *position {
-            self.watchdog.start();
+
+        let is_idle = self.finished() == writer.position;
+        if is_idle {
+            self.watchdog.restart_command_clock();
         }
-        let (mut rest, ticket) = (&frame[..], *position + frame.len() as u64);
-        note(ticket);
-        // Before the worker can finish it, or `finished` would be held below it.
+
+        let ticket = writer.position + writer.frame.len() as u64;
+        on_ticket(ticket);
+        // `finished` never exceeds `last`, so this must be stored before the worker can finish.
         self.last.store(ticket, SeqCst);
-        loop {
-            rest = self.channel.instructions.write(position, rest);
-            self.channel.worker().notify();
-            if rest.is_empty() {
-                frame.clear();
-                frame.shrink_to(64 << 10);
-                return Ok(ticket);
-            }
-            self.wait_for(CallKind::Commands, || self.channel.instructions.room(*position) > 0)?;
-        }
+        self.write_frame(&mut writer)?;
+        Ok(ticket)
     }
 
+    /// Writes the writer's frame to the pipe. Whenever that is full, it waits for the worker.
+    fn write_frame(&self, writer: &mut Writer) -> Result<()> {
+        let pipe = &self.channel.instructions;
+        let mut rest = &writer.frame[..];
+        loop {
+            rest = pipe.write(&mut writer.position, rest);
+            self.channel.worker().notify();
+            if rest.is_empty() {
+                break;
+            }
+            self.wait_for(CallKind::Commands, || pipe.room(writer.position) > 0)?;
+        }
+
+        writer.frame.clear();
+        writer.frame.shrink_to(KEPT_FRAME_BYTES);
+        Ok(())
+    }
+
+    /// Sends an instruction, and waits for its reply.
     fn exchange(
         &self,
         kind: CallKind,
         instruction: &Instruction<'_>,
         handle: Option<&Handle>,
     ) -> Result<Reply> {
-        let (ticket, mut reply) = (self.send(instruction, handle, drop)?, None);
+        let ticket = self.send(instruction, handle, |_| {})?;
+
+        let mut reply = None;
         self.wait_for(kind, || {
-            reply = reply.take().or_else(|| self.reader.lock().1.remove(&ticket));
+            if reply.is_none() {
+                reply = self.reader.lock().replies.remove(&ticket);
+            }
             reply.is_some()
         })?;
         reply.unwrap_or_else(|| Err(unexpected_report()))
     }
 
-    /// Every wait on the worker: it ends when `ready` holds, at a fault, or at the deadline.
+    /// Waits until `ready` holds. It fails if the context is lost first, which includes running out
+    /// of the time for this `kind` of call.
     fn wait_for(&self, kind: CallKind, mut ready: impl FnMut() -> bool) -> Result<()> {
-        let mut done = false;
-        let mut settled = || {
-            // The worker stops while its answers are not taken.
-            self.receive();
-            done = done || ready();
-            done || self.watchdog.alive().is_err()
+        let mut is_ready = false;
+        let mut is_over = || {
+            // The worker cannot go on while the pipe of answers is full.
+            self.receive_answers();
+            is_ready = is_ready || ready();
+            is_ready || self.watchdog.alive().is_err()
         };
-        if !self.spin.until(&mut settled) {
-            let mut stop = None;
-            while !settled() {
-                stop = stop.or_else(|| self.cancel_stopped_lease());
-                let step = self.next_step(kind)?.min(LONGEST_SLEEP);
-                self.channel.host().sleep_unless(step, &mut settled);
+
+        if !self.spin.until(&mut is_over) {
+            // The cancellation stays in force until this wait ends.
+            let mut cancellation = None;
+            while !is_over() {
+                if cancellation.is_none() {
+                    cancellation = self.cancel_stopped_lease();
+                }
+                let sleep_time = self.check_deadlines(kind)?.min(LONGEST_SLEEP);
+                self.channel.host().sleep_unless(sleep_time, &mut is_over);
             }
         }
-        if done { Ok(()) } else { self.watchdog.alive() }
+
+        if is_ready { Ok(()) } else { self.watchdog.alive() }
     }
 
-    /// A stopped lease queues no more launches. This drops those that it has queued.
+    /// A stopped lease queues no more launches. This drops those that it has queued already.
     fn cancel_stopped_lease(&self) -> Option<Cancellation<'_>> {
         let lease = self.watchdog.accounts().stopped_lease(self.finished())?;
         self.channel.cancellations.begin(Some(lease), self.last())
     }
 
-    fn next_step(&self, kind: CallKind) -> Result<Duration> {
+    /// Tells the watchdog how far the worker has got, and returns how long a wait may sleep. If the
+    /// time is up, the worker is ended.
+    fn check_deadlines(&self, kind: CallKind) -> Result<Duration> {
         self.watchdog.note_compiler_ticks(self.channel.compiler_ticks.load(SeqCst));
-        self.watchdog.next_step(kind, self.finished()).inspect_err(|_| self.worker.end())
+        let sleep_time = self.watchdog.check_deadlines(kind, self.finished());
+        if sleep_time.is_err() {
+            self.worker.end();
+        }
+        sleep_time
     }
 
-    /// Brings the ledger up to date.
-    fn settle(&self) -> MutexGuard<'_, Ledger> {
-        // Read first, so that every failure up to it is among the answers.
+    /// Brings the ledger up to date, and returns it still locked.
+    fn update_ledger(&self) -> MutexGuard<'_, Ledger> {
+        // This is read first, so that the answers that are then taken have every failure up to it.
         let finished = self.finished();
-        self.receive();
+        self.receive_answers();
+
         let mut ledger = self.watchdog.ledger();
         ledger.settle_up_to(finished);
         ledger
     }
 
     /// Takes in the answers that have arrived.
-    fn receive(&self) {
-        if self.channel.answers.written() == self.received.load(SeqCst) {
+    fn receive_answers(&self) {
+        let pipe = &self.channel.answers;
+        if pipe.written() == self.received.load(SeqCst) {
             return;
         }
-        let (inbox, replies) = &mut *self.reader.lock();
+
+        let mut reader = self.reader.lock();
         while self.watchdog.alive().is_ok() {
-            match inbox.next(&self.channel.answers, || self.channel.worker().notify()) {
+            let answer = match reader.inbox.next(pipe, || self.channel.worker().notify()) {
+                Ok(Some((answer, _))) => answer,
                 Ok(None) => break,
-                Ok(Some((Answer::Reply(ticket, reply), _))) => drop(replies.insert(ticket, reply)),
-                Ok(Some((Answer::NotRun(ticket, cause), _))) => {
-                    self.watchdog.ledger().note_not_run(ticket, cause);
-                }
-                Ok(Some((Answer::Lost(fault), _))) => self.fail(&fault),
                 Err(cause) => {
                     let message = format!("its worker's reply is garbled: {cause}");
                     self.fail(&Error::new(ErrorKind::Crashed, message));
+                    break;
                 }
+            };
+            match answer {
+                Answer::Reply(ticket, reply) => {
+                    reader.replies.insert(ticket, reply);
+                }
+                Answer::NotRun(ticket, cause) => self.watchdog.ledger().note_not_run(ticket, cause),
+                Answer::Lost(fault) => self.fail(&fault),
             }
         }
-        self.received.store(inbox.position(), SeqCst);
+        self.received.store(reader.inbox.position(), SeqCst);
     }
 
+    /// Marks the context as lost, ends the worker, and wakes the threads that wait for it.
     fn fail(&self, fault: &Error) {
         self.watchdog.fail(fault);
         self.worker.end();
@@ -204,45 +231,26 @@ impl Remote {
     }
 }
 
-/// Waits until the worker has opened its device, unless the lease that needs it is stopped.
-fn await_opening(worker: &Worker, watchdog: &Watchdog, timeout: Duration) -> Result<()> {
-    let mut is_stopped = false;
-    let end_if_stopped = || {
-        if watchdog.accounts().stopped_lease(0).is_some() {
-            is_stopped = true;
-            worker.end();
-        }
-    };
-    let deadline = &mut Deadline::after(timeout);
-    let report = worker.receive_with(deadline, "opening the device", STOP_INTERVAL, end_if_stopped);
-    if is_stopped {
-        return Err(stopped_work());
-    }
-    match report? {
-        Report::Finished(None) => Ok(()),
-        Report::Finished(Some(failure)) => Err(failure),
-        _ => Err(unexpected_report()),
-    }
-}
-
 impl Link for Remote {
     fn submit(&self, owner: Owner, command: &Command) -> Result<Ticket> {
         let instruction = Instruction::Queue(owner.lease, Cow::Borrowed(command));
-        self.send(&instruction, None, |ticket| self.settle().add(ticket, owner, command))
+        let add_to_ledger = |ticket| self.update_ledger().add(ticket, owner, command);
+        self.send(&instruction, None, add_to_ledger)
     }
 
     fn call(&self, command: &Command) -> Result<Reply> {
-        let exchange = |kind| self.exchange(kind, &Instruction::Call(Cow::Borrowed(command)), None);
+        let instruction = Instruction::Call(Cow::Borrowed(command));
         match command {
             Command::Compile { .. } | Command::Load { .. } | Command::CheckFormats(_) => {
-                self.watchdog.during_build(|| exchange(CallKind::Build))
+                self.watchdog.during_build(|| self.exchange(CallKind::Build, &instruction, None))
             }
-            _ => exchange(CallKind::Commands),
+            _ => self.exchange(CallKind::Commands, &instruction, None),
         }
     }
 
     fn attach(&self, id: ResourceId, handle: &Handle, _: &SharedMemory) -> Result<()> {
-        self.exchange(CallKind::Commands, &Instruction::Attach(id), Some(handle)).map(drop)
+        self.exchange(CallKind::Commands, &Instruction::Attach(id), Some(handle))?;
+        Ok(())
     }
 
     fn last(&self) -> Ticket {
@@ -250,6 +258,7 @@ impl Link for Remote {
     }
 
     fn finished(&self) -> Ticket {
+        // A faulty worker may claim to have finished more than it was given.
         self.channel.finished.load(SeqCst).min(self.last())
     }
 
@@ -260,17 +269,20 @@ impl Link for Remote {
     fn wait_until(&self, ready: &mut dyn FnMut() -> bool) -> Result<()> {
         self.watchdog.alive()?;
         self.wait_for(CallKind::Commands, ready)?;
-        drop(self.settle());
+        drop(self.update_ledger());
         // After a fault no more answers are taken, so one that tells of a failure may be unread.
         self.watchdog.alive()
     }
 
     fn poll(&self, ticket: Ticket) -> Result<bool> {
         if self.has_finished(ticket) {
-            return self.wait(ticket).map(|()| true);
+            // This does not block, and brings the ledger up to date.
+            self.wait(ticket)?;
+            return Ok(true);
         }
-        self.receive();
-        self.next_step(CallKind::Commands).map(|_| false)
+        self.receive_answers();
+        self.check_deadlines(CallKind::Commands)?;
+        Ok(false)
     }
 
     fn wake(&self) {
@@ -280,8 +292,10 @@ impl Link for Remote {
     fn cancel(&self, lease: Option<LeaseId>, up_to: Ticket) -> Result<()> {
         let mut cancellation = None;
         self.wait_until(&mut || {
-            cancellation =
-                cancellation.take().or_else(|| self.channel.cancellations.begin(lease, up_to));
+            // The channel may have no free slot at first, so this tries until it gets one.
+            if cancellation.is_none() {
+                cancellation = self.channel.cancellations.begin(lease, up_to);
+            }
             self.finished() >= up_to
         })
     }
@@ -293,6 +307,7 @@ impl Link for Remote {
 }
 
 impl Drop for Remote {
+    /// Dropping the `worker` field kills the worker, and that must not count as a fault.
     fn drop(&mut self) {
         self.watchdog.close();
     }

@@ -9,7 +9,7 @@ use crate::cache::Key;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct KnownProgram {
-    /// In the kernel cache.
+    /// The program's key in the kernel cache.
     pub key: Key,
     /// Whether faults are held against it, which a success would clear.
     pub has_faults: bool,
@@ -17,9 +17,12 @@ pub struct KnownProgram {
 
 #[derive(Default)]
 pub struct ProgramsInUse {
+    /// Every program that is on the device.
     pub loaded: BTreeMap<ResourceId, KnownProgram>,
+    /// The programs that are being built. One that two threads build is listed twice.
     building: Vec<Key>,
-    /// What each lease has launched. A driver does not say which launch it died of.
+    /// What each lease has launched. A driver does not say which launch made it crash, so all of
+    /// these stay suspects until their lease ends.
     launched: BTreeMap<LeaseId, BTreeMap<ResourceId, KnownProgram>>,
 }
 
@@ -35,21 +38,24 @@ impl ProgramsInUse {
     }
 
     pub fn note_launch(&mut self, lease: Option<LeaseId>, id: ResourceId) {
-        if let (Some(lease), Some(&program)) = (lease, self.loaded.get(&id)) {
-            self.launched.entry(lease).or_default().insert(id, program);
-        }
+        let Some(lease) = lease else { return };
+        let Some(&program) = self.loaded.get(&id) else { return };
+        self.launched.entry(lease).or_default().insert(id, program);
     }
 
-    /// Returns the programs with faults that the lease has launched.
+    /// Forgets what a lease has launched, and returns those of the programs that have faults.
     pub fn end_lease(&mut self, lease: LeaseId) -> Vec<Key> {
         let launched = self.launched.remove(&lease).unwrap_or_default().into_values();
         launched.filter(|program| program.has_faults).map(|program| program.key).collect()
     }
 
+    /// The programs that are being built or that a current lease has launched, each once.
     pub fn suspects(&self) -> Vec<Key> {
         let launched = self.launched.values().flat_map(BTreeMap::values);
+        let launched_keys = launched.map(|program| program.key);
+
         let mut suspects = Vec::new();
-        for key in self.building.iter().copied().chain(launched.map(|program| program.key)) {
+        for key in self.building.iter().copied().chain(launched_keys) {
             if !suspects.contains(&key) {
                 suspects.push(key);
             }

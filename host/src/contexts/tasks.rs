@@ -5,15 +5,16 @@ use std::sync::Arc;
 use gpuhost_plugin_api::Result;
 use gpuhost_plugin_api::wire::{ContextTasks, Receipt, Unread, Work};
 use gpuhost_system::fork::ProcessLocal;
-use gpuhost_worker::protocol::Ticket;
 
-use super::accounts::CallKind;
 use super::background::Follower;
-use super::handle::ContextHandle;
-use super::ledger::Report;
+use super::handle::{Canceller, ContextHandle};
+use super::ledger::FailureReport;
+use super::link::NO_TICKET;
 use super::watchdog::Watchdog;
 
-struct ReportReceipt(ProcessLocal<(Arc<Watchdog>, Report)>);
+/// A task's error counts as returned only when a caller takes it from the task, which may never
+/// happen. The task signs this receipt at that moment.
+struct ReportReceipt(ProcessLocal<(Arc<Watchdog>, FailureReport)>);
 
 impl Receipt for ReportReceipt {
     fn sign(&self) -> Result<()> {
@@ -24,33 +25,23 @@ impl Receipt for ReportReceipt {
     }
 }
 
-impl ContextHandle {
-    /// Waits for a ticket, and reports its failure or, with `and_earlier`, those of the lease.
-    pub(super) fn report(&self, ticket: Ticket, and_earlier: bool) -> Result<Option<Report>> {
-        let connection = &self.context()?.connection;
-        let Some(link) = connection.opened() else { return connection.alive().map(|()| None) };
-        if !and_earlier {
-            link.wait(ticket)?;
-            return Ok(connection.watchdog.ledger().report_on(ticket));
-        }
-        let mut call = self.begin(CallKind::Commands)?;
-        call.last = Some(ticket);
-        link.wait_all(ticket)?;
-        Ok(connection.watchdog.ledger().report_for(call.owner.lease))
-    }
-}
-
 impl ContextTasks for ContextHandle {
     fn latest(&self) -> Result<u64> {
         let context = self.context()?;
-        let Some(link) = context.connection.opened() else { return Ok(0) };
-        Ok(context.mark_native_work(link, self.caller()?)?.unwrap_or_else(|| link.last()))
+        let Some(link) = context.connection.opened() else { return Ok(NO_TICKET) };
+        let marker = context.mark_native_work(link, self.caller()?)?;
+        Ok(marker.unwrap_or_else(|| link.last()))
     }
 
     fn outcome(&self, ticket: u64, and_earlier: bool) -> Result<Option<Unread>> {
-        let Some(report) = self.report(ticket, and_earlier)? else { return Ok(None) };
-        let (error, watchdog) = (report.error.clone(), self.context()?.connection.watchdog.clone());
-        Ok(Some((error, Some(Arc::new(ReportReceipt(ProcessLocal::new((watchdog, report))))))))
+        let report =
+            if and_earlier { self.await_all_up_to(ticket)? } else { self.await_command(ticket)? };
+        let Some(report) = report else { return Ok(None) };
+
+        let error = report.error.clone();
+        let watchdog = self.context()?.connection.watchdog.clone();
+        let receipt = ReportReceipt(ProcessLocal::new((watchdog, report)));
+        Ok(Some((error, Some(Arc::new(receipt)))))
     }
 
     fn when_finished(&self, ticket: u64, and_earlier: bool, work: Arc<dyn Work>) -> Result<()> {
@@ -64,6 +55,6 @@ impl ContextTasks for ContextHandle {
     }
 
     fn cancel_for_another(&self, up_to: u64) -> Result<()> {
-        self.cancel_launches(up_to, false)
+        self.cancel_launches(up_to, Canceller::Another)
     }
 }

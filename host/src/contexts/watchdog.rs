@@ -1,4 +1,7 @@
-//! Whether a context is still there, and how long its device has made no progress.
+//! Knows whether a context is lost, and declares it lost when its device makes no progress.
+//!
+//! The watchdog has no thread. The threads that wait for the device check its deadlines. A context
+//! is lost only once: the first cause is kept, and every later call fails with it.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -12,34 +15,42 @@ use super::accounts::{Accounts, CallKind};
 use super::ledger::Ledger;
 use crate::cache::Key;
 
-/// How long the work of a stopped request has in which to end by itself.
+/// How long the work of a stopped request may take to end by itself, before its context is ended.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Told of the end of a context, once, on any thread.
+/// Is told of the loss of a context, once, on any thread.
 pub trait Observer: Send + Sync {
-    /// The device or one of the `suspects`, the programs in use, is at fault. No call has failed yet.
+    /// Called if the device or one of the `suspects`, the programs in use, is at fault. It is
+    /// called before any call on the context fails.
     fn faulted(&self, cause: ErrorKind, lost: &Error, suspects: &[Key]);
+
     /// What to do about a loss whose cause has no advice.
     fn advice(&self) -> Phrase;
-    /// Every call fails from now on.
+
+    /// Called for every loss, once calls on the context fail.
     fn lost(&self, lost: &Error);
 }
 
 pub struct Watchdog {
-    name: String,
+    device_name: String,
+    /// The error of every call, once the context is lost or closed.
     end: OnceLock<Error>,
     observer: Box<dyn Observer>,
-    clock: Mutex<Clock>,
+    clocks: Mutex<Clocks>,
     accounts: Mutex<Accounts>,
     ledger: Mutex<Ledger>,
 }
 
-struct Clock {
+/// A context's deadlines, and the progress at which they were last restarted.
+struct Clocks {
+    /// The highest ticket that has been seen finished.
     finished: Ticket,
+    /// The time since a command last finished.
     commands: Deadline,
-    /// Commands go on beside a build, and their progress says nothing of the compiler.
-    build: Deadline,
-    /// A compiler that is at work makes progress, but only until this runs out.
+    /// The time since the compiler last made progress. It has a clock of its own because commands
+    /// go on beside a build, and their progress says nothing of the compiler.
+    compiler: Deadline,
+    /// A compiler that uses the CPU counts as making progress, but only until this runs out.
     whole_build: Deadline,
     compiler_ticks: u64,
     builds_under_way: usize,
@@ -47,184 +58,256 @@ struct Clock {
     stop: Option<(LeaseId, Deadline)>,
 }
 
-impl Clock {
+/// Which deadline has passed.
+enum Expired {
+    Stop,
+    Commands,
+    Compiler,
+    WholeBuild { limit: Duration },
+}
+
+impl Clocks {
     fn restart_build(&mut self) {
-        self.build = unlimited();
+        self.compiler = new_hang_clock();
         self.whole_build = Deadline::after(self.whole_build.limit());
+    }
+
+    fn note_finished(&mut self, finished: Ticket) {
+        if finished > self.finished {
+            self.finished = finished;
+            self.commands = new_hang_clock();
+        }
+    }
+
+    /// How long a call of this `kind` may sleep before it asks again.
+    fn next_step(
+        &mut self,
+        kind: CallKind,
+        hang_timeout: Duration,
+        stopped_lease: Option<LeaseId>,
+    ) -> Result<Duration, Expired> {
+        // A deadline counts time only while it is being asked, so all are asked before any decides.
+        let hang_clock = match kind {
+            CallKind::Commands => &mut self.commands,
+            CallKind::Build => &mut self.compiler,
+        };
+        hang_clock.set_limit(hang_timeout);
+        let hang_step = hang_clock.next_step();
+        let stop_step = self.next_step_of_stop(stopped_lease);
+        let is_build_overlong = kind == CallKind::Build && self.whole_build.next_step().is_none();
+
+        let Some(stop_step) = stop_step else { return Err(Expired::Stop) };
+        if let Some(hang_step) = hang_step {
+            return Ok(hang_step.min(stop_step));
+        }
+        Err(match kind {
+            CallKind::Commands => Expired::Commands,
+            CallKind::Build if is_build_overlong => {
+                Expired::WholeBuild { limit: self.whole_build.limit() }
+            }
+            CallKind::Build => Expired::Compiler,
+        })
+    }
+
+    /// How long a call may sleep as far as a stopped lease is concerned, or `None` once that
+    /// lease's time is up. The time starts when the lease is first passed here.
+    fn next_step_of_stop(&mut self, stopped_lease: Option<LeaseId>) -> Option<Duration> {
+        let Some(lease) = stopped_lease else {
+            self.stop = None;
+            return Some(Duration::MAX);
+        };
+        if self.stop.is_some_and(|(timed_lease, _)| timed_lease != lease) {
+            self.stop = None;
+        }
+        let (_, deadline) = self.stop.get_or_insert((lease, Deadline::after(STOP_TIMEOUT)));
+        deadline.next_step()
     }
 }
 
 impl Watchdog {
     pub fn new(
-        name: String,
+        device_name: String,
         accounts: Accounts,
         build_timeout: Duration,
         observer: Box<dyn Observer>,
     ) -> Self {
-        let clock = Clock {
+        let clocks = Clocks {
             finished: 0,
-            commands: unlimited(),
-            build: unlimited(),
+            commands: new_hang_clock(),
+            compiler: new_hang_clock(),
             whole_build: Deadline::after(build_timeout),
             compiler_ticks: 0,
             builds_under_way: 0,
             stop: None,
         };
         Watchdog {
-            name,
+            device_name,
             end: OnceLock::new(),
             observer,
-            clock: Mutex::new(clock),
+            clocks: Mutex::new(clocks),
             accounts: Mutex::new(accounts),
             ledger: Mutex::default(),
         }
     }
 
-    /// The context's leases, whose terms are the ones that are enforced here.
+    /// Locks the accounts of the context's leases, whose terms the watchdog enforces.
     pub fn accounts(&self) -> MutexGuard<'_, Accounts> {
         self.accounts.lock()
     }
 
+    /// Locks the context's ledger.
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock()
     }
 
-    /// Fails if the context is lost.
+    /// Fails if the context is lost or closed.
     pub fn alive(&self) -> Result<()> {
-        self.end.get().map_or(Ok(()), |end| Err(end.clone()))
+        match self.end.get() {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
     }
 
-    /// Loses the context, unless it is lost already, and returns the error for calls from now on.
+    /// Marks the context as lost, unless it is already, and returns the error of all later calls.
     pub fn fail(&self, cause: &Error) -> Error {
-        let message = phrase!("device.lost", "device lost on {device}", device = self.name);
-        let lost = Error::phrased(ErrorKind::DeviceLost, message).because(cause);
-        let lost = match cause.advice() {
-            Some(_) => lost.with_advice_of(cause),
-            None => lost.advised([self.observer.advice()]).with_action(ActionKind::Diagnose),
-        };
+        let lost = self.device_lost(cause);
+        // The other kinds are this process's or the machine's troubles, or the caller's wish.
+        let is_fault =
+            !matches!(cause.kind(), ErrorKind::Io | ErrorKind::Busy | ErrorKind::Cancelled);
+
+        // The fault is recorded before `end` is set, so that no caller can see the loss and open
+        // the device again before it counts as suspect.
         let mut is_first = false;
         let lost = self.end.get_or_init(|| {
             is_first = true;
-            // These are this process's or the machine's troubles, or the caller's wish.
-            if !matches!(cause.kind(), ErrorKind::Io | ErrorKind::Busy | ErrorKind::Cancelled) {
+            if is_fault {
                 let suspects = self.accounts().programs.suspects();
                 self.observer.faulted(cause.kind(), &lost, &suspects);
             }
             lost
         });
+
         if is_first {
             self.observer.lost(lost);
         }
         lost.clone()
     }
 
-    /// Ends its use without a fault.
+    /// The error for a context that is lost because of `cause`.
+    fn device_lost(&self, cause: &Error) -> Error {
+        let message = phrase!("device.lost", "device lost on {device}", device = self.device_name);
+        let lost = Error::phrased(ErrorKind::DeviceLost, message).because(cause);
+        if cause.advice().is_some() {
+            lost.with_advice_of(cause)
+        } else {
+            lost.advised([self.observer.advice()]).with_action(ActionKind::Diagnose)
+        }
+    }
+
+    /// Ends the context's use without a fault.
     pub fn close(&self) {
         let _ = self.end.set(Error::new(ErrorKind::DeviceLost, "the context is closed"));
     }
 
-    /// Starts the commands' clock, when an idle device is given work.
-    pub fn start(&self) {
-        self.clock.lock().commands = unlimited();
+    /// Call this when an idle device is given work, so that the idle time does not count as a hang.
+    pub fn restart_command_clock(&self) {
+        self.clocks.lock().commands = new_hang_clock();
     }
 
-    /// Runs a wait for the compiler. Builds take turns, so the end of each is progress for the rest.
+    /// Runs a wait for the compiler under the build clocks. Builds take turns, so the end of each
+    /// restarts those clocks for the builds that are still waiting.
     pub fn during_build<T>(&self, wait: impl FnOnce() -> T) -> T {
-        let mut clock = self.clock.lock();
-        if clock.builds_under_way == 0 {
-            clock.restart_build();
+        let mut clocks = self.clocks.lock();
+        if clocks.builds_under_way == 0 {
+            clocks.restart_build();
         }
-        clock.builds_under_way += 1;
-        drop(clock);
+        clocks.builds_under_way += 1;
+        drop(clocks);
+
         let outcome = wait();
-        let mut clock = self.clock.lock();
-        clock.builds_under_way -= 1;
-        clock.restart_build();
+
+        let mut clocks = self.clocks.lock();
+        clocks.builds_under_way -= 1;
+        clocks.restart_build();
         outcome
     }
 
-    /// Takes a count that grows while the compiler has a CPU.
+    /// Takes the worker's count of the compiler's CPU time. A change in it is progress, for as long
+    /// as the whole build has time left.
     pub fn note_compiler_ticks(&self, ticks: u64) {
-        let mut clock = self.clock.lock();
-        let has_grown = std::mem::replace(&mut clock.compiler_ticks, ticks) != ticks;
-        if has_grown && clock.whole_build.next_step().is_some() {
-            clock.build = unlimited();
+        let mut clocks = self.clocks.lock();
+        let has_changed = ticks != clocks.compiler_ticks;
+        clocks.compiler_ticks = ticks;
+        if has_changed && clocks.whole_build.next_step().is_some() {
+            clocks.compiler = new_hang_clock();
         }
     }
 
-    /// How long a call may sleep at most while the device has not got past `finished`. Once it has
-    /// had all its time, the context is lost.
-    pub fn next_step(&self, kind: CallKind, finished: Ticket) -> Result<Duration> {
+    /// Returns how long a waiting call may sleep before it checks again, given that the device has
+    /// got as far as `finished`. If a deadline has passed, this marks the context as lost and
+    /// fails.
+    pub fn check_deadlines(&self, kind: CallKind, finished: Ticket) -> Result<Duration> {
         self.alive()?;
+
         let accounts = self.accounts();
-        let timeout = accounts.hang_timeout(kind, finished);
-        let stopped = accounts.stopped_lease(finished);
+        let hang_timeout = accounts.hang_timeout(kind, finished);
+        let stopped_lease = accounts.stopped_lease(finished);
         drop(accounts);
 
-        let mut clock = self.clock.lock();
-        if finished > clock.finished {
-            clock.finished = finished;
-            clock.commands = unlimited();
-        }
-        let hang = match kind {
-            CallKind::Commands => &mut clock.commands,
-            CallKind::Build => &mut clock.build,
-        };
-        hang.set_limit(timeout);
-        let until_hung = hang.next_step();
-        clock.stop.take_if(|(lease, _)| Some(*lease) != stopped);
-        let until_stopped = match stopped {
-            Some(lease) => {
-                clock.stop.get_or_insert((lease, Deadline::after(STOP_TIMEOUT))).1.next_step()
-            }
-            None => Some(Duration::MAX),
-        };
-        let build_timeout = clock.whole_build.limit();
-        let is_overlong = kind == CallKind::Build && clock.whole_build.next_step().is_none();
-        drop(clock);
-        let cause = match (until_hung, until_stopped) {
-            (Some(hung), Some(stopped)) => return Ok(hung.min(stopped)),
-            (_, None) => stopped_work(),
-            (None, _) if is_overlong => overlong_build(build_timeout),
-            (None, _) if kind == CallKind::Build => stalled_build(timeout),
-            (None, _) => {
-                Error::phrased(ErrorKind::Hung, phrase!("device.hung", "it made no progress for {time}", time = crate::text::time(timeout)))
-                    .advised([phrase!("fix.long_kernel", "If a kernel needs that long, split it, or raise `hang_timeout` in the settings or the request.")])
-            }
+        let mut clocks = self.clocks.lock();
+        clocks.note_finished(finished);
+        let step = clocks.next_step(kind, hang_timeout, stopped_lease);
+        drop(clocks);
+
+        let cause = match step {
+            Ok(sleep_time) => return Ok(sleep_time),
+            Err(Expired::Stop) => stopped_work(),
+            Err(Expired::Commands) => hung_device(hang_timeout),
+            Err(Expired::Compiler) => hung_compiler(hang_timeout),
+            Err(Expired::WholeBuild { limit }) => overlong_build(limit),
         };
         self.fail(&cause);
-        Err(cause.about(&self.name))
+        Err(cause.about(&self.device_name))
     }
+}
+
+/// A clock that starts now. Its limit depends on the leases at work, and is set at each check.
+fn new_hang_clock() -> Deadline {
+    Deadline::after(Duration::MAX)
 }
 
 pub fn stopped_work() -> Error {
     Error::phrased(ErrorKind::Cancelled, phrase!("device.stopped", "its work was stopped"))
 }
 
-fn overlong_build(limit: Duration) -> Error {
-    let message = phrase!(
-        "compiler.overlong",
-        "its compiler was still at work after {time}",
-        time = crate::text::time(limit)
+fn hung_device(limit: Duration) -> Error {
+    let time = crate::text::time(limit);
+    let message = phrase!("device.hung", "it made no progress for {time}", time = time);
+    let advice = phrase!(
+        "fix.long_kernel",
+        "If a kernel needs that long, split it, or raise `hang_timeout` in the settings or the \
+         request."
     );
-    Error::phrased(ErrorKind::Hung, message).advised([phrase!(
-        "fix.long_build",
-        "If the program needs that long, raise `build_timeout` in the settings."
-    )])
+    Error::phrased(ErrorKind::Hung, message).advised([advice])
 }
 
-fn stalled_build(limit: Duration) -> Error {
-    let message = phrase!(
-        "compiler.hung",
-        "its compiler made no progress for {time}",
-        time = crate::text::time(limit)
-    );
-    Error::phrased(ErrorKind::Hung, message).advised([phrase!(
+fn hung_compiler(limit: Duration) -> Error {
+    let time = crate::text::time(limit);
+    let message = phrase!("compiler.hung", "its compiler made no progress for {time}", time = time);
+    let advice = phrase!(
         "fix.hung_compiler",
         "Update the driver. If it was only slow, raise `hang_timeout`."
-    )])
+    );
+    Error::phrased(ErrorKind::Hung, message).advised([advice])
 }
 
-fn unlimited() -> Deadline {
-    Deadline::after(Duration::MAX)
+fn overlong_build(limit: Duration) -> Error {
+    let time = crate::text::time(limit);
+    let message =
+        phrase!("compiler.overlong", "its compiler was still at work after {time}", time = time);
+    let advice = phrase!(
+        "fix.long_build",
+        "If the program needs that long, raise `build_timeout` in the settings."
+    );
+    Error::phrased(ErrorKind::Hung, message).advised([advice])
 }

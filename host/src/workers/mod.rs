@@ -1,4 +1,7 @@
 //! Starting workers, talking to them under a deadline, and ending them.
+//!
+//! A worker that fails to answer in time, or answers with garbage, is ended at once. So no later
+//! message can be mistaken for the one that was missed.
 
 mod monitor;
 mod output;
@@ -26,11 +29,19 @@ use crate::carried::{self, Carried};
 
 /// How long a send may wait for a worker that has stopped reading.
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long [`Worker::end_and_wait`] waits for a killed worker to be gone.
+const END_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long [`Workers::linger`] waits for all the ending workers together.
+const LINGER_TIME: Duration = Duration::from_millis(25);
+/// How long [`Workers::linger`] waits for a worker's last output, if the application takes output.
+const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The library that a plugin is loaded from.
 #[derive(Clone)]
 pub enum PluginFile {
+    /// A file, with its stamp from the time when it was found.
     Disk(PathBuf, Option<Stamp>),
+    /// A plugin that is embedded in this library.
     Carried(&'static Carried),
 }
 
@@ -41,10 +52,13 @@ impl PluginFile {
 
     /// Whether the file is still the one that was found.
     pub fn is_current(&self) -> bool {
-        !matches!(self, PluginFile::Disk(path, stamp) if Stamp::of(path) != *stamp)
+        match self {
+            PluginFile::Disk(path, stamp) => Stamp::of(path) == *stamp,
+            PluginFile::Carried(_) => true,
+        }
     }
 
-    /// Changes when its contents may have.
+    /// A key that changes whenever the file's contents may have changed.
     pub fn key(&self) -> Key {
         match self {
             PluginFile::Disk(path, stamp) => Key::of(&(path.as_os_str().as_encoded_bytes(), stamp)),
@@ -64,9 +78,15 @@ pub struct Workers {
 
 #[derive(Default)]
 struct Started {
-    /// Each with whether it serves a context, which may outlive the host.
-    processes: Vec<(Weak<Process>, bool)>,
-    closed: bool,
+    workers: Vec<StartedWorker>,
+    /// Whether the host has shut down.
+    is_closed: bool,
+}
+
+struct StartedWorker {
+    process: Weak<Process>,
+    /// A context may outlive its host, so such a worker is not ended when the host shuts down.
+    serves_context: bool,
 }
 
 impl Workers {
@@ -83,60 +103,81 @@ impl Workers {
         task: Task,
         ended: impl FnOnce(&Ending) + Send + 'static,
     ) -> Result<Worker> {
-        let failed = |cause| Error::io("start a worker", cause);
         let mut command = Command::new(carried::WORKER.file(&self.programs)?.path());
-        set_variables(command.arg(name), environment);
+        command.arg(name);
+        set_variables(&mut command, environment);
         let (child, socket) = Child::spawn(command, "gpuhost-worker").map_err(not_started)?;
-        let serves = matches!(task, Task::Serve(_));
-        let output = Output::new(name, self.on_output.clone().filter(|_| serves));
-        let worker = Worker(Process::watch(child, socket, output, ended).map_err(failed)?);
 
-        let mut started = self.started.lock();
-        if started.closed && !serves {
-            return Err(dismissed());
-        }
-        started.processes.retain(|(process, _)| process.strong_count() > 0);
-        started.processes.push((Arc::downgrade(&worker.0), serves));
-        drop(started);
-        let (plugin, file) = match plugin {
-            PluginFile::Disk(path, _) => (Some(path.clone()), None),
-            PluginFile::Carried(carried) => {
-                let file = carried.file(&self.programs)?;
-                (file.handle().is_none().then(|| file.path().into()), file.handle())
-            }
-        };
-        worker.send(&Start { plugin, task }, file)?;
+        let serves_context = matches!(task, Task::Serve(_));
+        let sink = if serves_context { self.on_output.clone() } else { None };
+        let process = Process::watch(child, socket, Output::new(name, sink), ended)
+            .map_err(|cause| Error::io("start a worker", cause))?;
+        // From here on, an error drops the worker, which kills it.
+        let worker = Worker(process);
+
+        self.register(StartedWorker { process: Arc::downgrade(&worker.0), serves_context })?;
+        self.send_task(&worker, plugin, task)?;
         Ok(worker)
     }
 
-    /// Ends the workers that inspect and verify, and allows no more.
+    /// Lists a new worker. After [`Workers::close`] this fails, unless the worker serves a context.
+    fn register(&self, worker: StartedWorker) -> Result<()> {
+        let mut started = self.started.lock();
+        if started.is_closed && !worker.serves_context {
+            return Err(dismissed());
+        }
+        started.workers.retain(|earlier| earlier.process.strong_count() > 0);
+        started.workers.push(worker);
+        Ok(())
+    }
+
+    /// Sends a new worker its task, with a handle of the plugin's file or else the file's path.
+    fn send_task(&self, worker: &Worker, plugin: &PluginFile, task: Task) -> Result<()> {
+        let (path, handle) = match plugin {
+            PluginFile::Disk(path, _) => (Some(path.clone()), None),
+            PluginFile::Carried(carried) => {
+                let file = carried.file(&self.programs)?;
+                match file.handle() {
+                    Some(handle) => (None, Some(handle)),
+                    None => (Some(file.path().into()), None),
+                }
+            }
+        };
+        worker.send(&Start { plugin: path, task }, handle)
+    }
+
+    /// Ends the workers that inspect and verify, and allows no more of those.
     pub fn close(&self) {
         let mut started = self.started.lock();
-        started.closed = true;
-        started
-            .processes
-            .iter()
-            .filter(|(_, serves)| !serves)
-            .filter_map(|(it, _)| it.upgrade())
-            .for_each(|it| it.dismiss());
+        started.is_closed = true;
+        for worker in &started.workers {
+            if !worker.serves_context
+                && let Some(process) = worker.process.upgrade()
+            {
+                process.dismiss();
+            }
+        }
     }
 
     /// Gives the workers that were told to end a moment to go. A GPU's driver can take longer to
     /// unwind, and nothing is gained by waiting for it.
     pub fn linger(&self) {
-        let deadline = Instant::now() + Duration::from_millis(25);
+        let deadline = Instant::now() + LINGER_TIME;
+        let started = self.started.lock();
         let processes: Vec<_> =
-            self.started.lock().processes.iter().filter_map(|(it, _)| it.upgrade()).collect();
+            started.workers.iter().filter_map(|worker| worker.process.upgrade()).collect();
+        drop(started);
+
         for process in processes.iter().filter(|process| process.was_told_to_end()) {
             if self.on_output.is_some() {
-                process.await_last_output(Duration::from_secs(5));
+                process.await_last_output(LAST_OUTPUT_TIMEOUT);
             }
-            process.ending(deadline.saturating_duration_since(Instant::now()));
+            process.await_ending(deadline.saturating_duration_since(Instant::now()));
         }
     }
 }
 
-/// A running worker. Dropping it kills the worker and whatever that has started.
+/// A running worker. Dropping it kills the worker and any process that the worker has started.
 pub struct Worker(Arc<Process>);
 
 impl Worker {
@@ -144,18 +185,23 @@ impl Worker {
         self.0.pid
     }
 
+    /// Sends a message over the socket. If that fails, the worker is ended.
     pub fn send(&self, message: &impl serde::Serialize, handle: Option<&Handle>) -> Result<()> {
         protocol::send(&self.0.socket, message, handle, SEND_TIMEOUT)
-            .map_err(|cause| self.failure(&cause, SEND_TIMEOUT, "starting"))
+            .map_err(|cause| self.end_and_explain(&cause, SEND_TIMEOUT, "starting"))
     }
 
-    /// The next report. If none comes, the error says what happened while it was `doing` that.
+    /// Waits for the next report. If none comes, the worker is ended, and the error says what went
+    /// wrong. `doing` is for that error, and follows the word "while".
     pub fn receive(&self, deadline: &mut Deadline, doing: &str) -> Result<Report> {
-        let received = protocol::receive(&self.0.socket, deadline);
-        received.map(|(report, _)| report).map_err(|it| self.failure(&it, deadline.limit(), doing))
+        match protocol::receive(&self.0.socket, deadline) {
+            Ok((report, _)) => Ok(report),
+            Err(cause) => Err(self.end_and_explain(&cause, deadline.limit(), doing)),
+        }
     }
 
-    /// As [`Worker::receive`]. After each `interval` without a report, another thread calls `meanwhile`.
+    /// As [`Worker::receive`], but another thread calls `meanwhile` after each `interval` of
+    /// waiting.
     pub fn receive_with(
         &self,
         deadline: &mut Deadline,
@@ -163,72 +209,56 @@ impl Worker {
         interval: Duration,
         mut meanwhile: impl FnMut() + Send,
     ) -> Result<Report> {
-        let (is_waiting, timer) = mpsc::channel::<()>();
-        let repeat = move || {
-            while timer.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+        // Nothing is ever sent. Dropping the sender is what stops the other thread.
+        let (stop_sender, stop_receiver) = mpsc::channel::<()>();
+        let repeat_until_stopped = move || {
+            while stop_receiver.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 meanwhile();
             }
         };
+
         std::thread::scope(|scope| {
-            // Without the thread, the deadline still ends the wait.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, repeat);
+            // If the thread cannot be started, the deadline still ends the wait.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, repeat_until_stopped);
             let report = self.receive(deadline, doing);
-            drop(is_waiting);
+            drop(stop_sender);
             report
         })
     }
 
-    /// Whether it has ended, or is about to.
+    /// Whether the worker has ended, or is about to.
     pub fn has_ended(&self) -> bool {
         self.0.was_told_to_end()
     }
 
-    /// Kills it, without waiting.
+    /// Kills the worker, without waiting.
     pub fn end(&self) {
         self.0.end();
     }
 
-    /// Kills it, and waits for a few seconds at most until it is gone.
+    /// Kills the worker, and waits for a few seconds at most until it is gone.
     pub fn end_and_wait(&self) -> Ending {
         self.end();
-        self.0.ending(Duration::from_secs(5)).unwrap_or_default()
+        self.0.await_ending(END_TIMEOUT).unwrap_or_default()
     }
 
-    fn failure(&self, cause: &io::Error, timeout: Duration, doing: &str) -> Error {
+    /// Ends a worker whose socket has failed with `cause`, and returns an error that says why.
+    fn end_and_explain(&self, cause: &io::Error, timeout: Duration, doing: &str) -> Error {
         self.end();
+        // A dismissed worker is not to blame. Its exit status cannot be relied on to show that,
+        // because an application that ignores `SIGCHLD` loses the status.
+        if self.0.was_dismissed() {
+            return dismissed();
+        }
+
         match cause.kind() {
-            // Its status may be lost to an application that ignores `SIGCHLD`, and must blame nobody.
-            _ if self.0.was_dismissed() => dismissed(),
-            io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => {
-                let timeout = crate::text::time(timeout);
-                Error::phrased(
-                    ErrorKind::Hung,
-                    phrase!(
-                        "driver.hung",
-                        "it did not answer for {time} while {detail}, and was ended",
-                        time = timeout,
-                        detail = doing
-                    ),
-                )
+            io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => hung(timeout, doing),
+            io::ErrorKind::InvalidData => {
+                crashed(ErrorKind::Crashed, format!("garbled its worker's reply while {doing}"))
             }
-            io::ErrorKind::InvalidData => Error::phrased(
-                ErrorKind::Crashed,
-                phrase!(
-                    "driver.crashed",
-                    "it {detail}",
-                    detail = format!("garbled its worker's reply while {doing}")
-                ),
-            ),
             _ => {
                 let ending = self.end_and_wait();
-                Error::phrased(
-                    ending.kind(),
-                    phrase!(
-                        "driver.crashed",
-                        "it {detail}",
-                        detail = format!("{ending} while {doing}{}", ending.last_words())
-                    ),
-                )
+                crashed(ending.kind(), format!("{ending} while {doing}{}", ending.last_words()))
             }
         }
     }
@@ -253,6 +283,20 @@ pub fn set_variables(command: &mut Command, variables: &BTreeMap<String, Option<
 fn not_started(cause: io::Error) -> Error {
     let error = Error::io("start a worker", &cause);
     if files::is_refusal_to_run(&cause) { error.with_advice(CARRIED_ADVICE) } else { error }
+}
+
+fn hung(timeout: Duration, doing: &str) -> Error {
+    let message = phrase!(
+        "driver.hung",
+        "it did not answer for {time} while {detail}, and was ended",
+        time = crate::text::time(timeout),
+        detail = doing
+    );
+    Error::phrased(ErrorKind::Hung, message)
+}
+
+fn crashed(kind: ErrorKind, detail: String) -> Error {
+    Error::phrased(kind, phrase!("driver.crashed", "it {detail}", detail = detail))
 }
 
 fn dismissed() -> Error {

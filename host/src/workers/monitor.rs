@@ -1,7 +1,7 @@
 //! The thread that stays with a worker: it logs what the worker prints, and kills and reaps it.
 //!
-//! Only this thread signals or waits, so no id is used after it is reaped, and a process stuck in
-//! the kernel holds up nothing else.
+//! Only this thread signals the worker or waits for it. So a process id is never used after it has
+//! been reaped, and a process that is stuck in the kernel holds up no other thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,62 +14,76 @@ use gpuhost_system::{Child, ChildEvent, ExitStatus, Socket};
 
 use super::output::Output;
 
+/// A worker's process, as its monitor thread shares it with the rest of the host.
 pub struct Process {
     pub pid: u32,
     pub socket: Arc<Socket>,
+    /// Whether its socket has been closed. The monitor does that too if the worker ends by itself.
     told_to_end: AtomicBool,
+    /// Whether it was ended because the host shut down.
     dismissed: AtomicBool,
-    progress: Mutex<Progress>,
-    changed: Condvar,
+    shutdown: Mutex<Shutdown>,
+    shutdown_changed: Condvar,
 }
 
+/// How far the monitor has got with a worker that is ending.
 #[derive(Default)]
-struct Progress {
-    /// Whether all that it printed has been passed on.
-    is_silent: bool,
+struct Shutdown {
+    /// Whether all that the worker printed has been passed on.
+    is_output_finished: bool,
+    /// This is set once the process has been reaped.
     ending: Option<Ending>,
 }
 
 impl Process {
+    /// Starts the monitor thread for `child`. That thread calls `on_end` when the process has
+    /// ended.
     pub fn watch(
-        mut child: Child,
+        child: Child,
         socket: Arc<Socket>,
-        mut output: Output,
-        ended: impl FnOnce(&Ending) + Send + 'static,
+        output: Output,
+        on_end: impl FnOnce(&Ending) + Send + 'static,
     ) -> io::Result<Arc<Self>> {
-        let (told_to_end, dismissed, progress) = Default::default();
         let process = Arc::new(Process {
             pid: child.id(),
             socket,
-            told_to_end,
-            dismissed,
-            progress,
-            changed: Condvar::default(),
+            told_to_end: AtomicBool::new(false),
+            dismissed: AtomicBool::new(false),
+            shutdown: Mutex::default(),
+            shutdown_changed: Condvar::default(),
         });
+
         let watched = process.clone();
-        std::thread::Builder::new().name("gpuhost-monitor".into()).spawn(move || {
-            while let ChildEvent::Printed(bytes) = child.next_event() {
-                output.take(&bytes);
-            }
-            let last_line = output.finish();
-            watched.progress.lock().is_silent = true;
-            watched.changed.notify_all();
-            watched.end();
-            let ending = Ending { status: child.end(), last_line };
-            ended(&ending);
-            watched.progress.lock().ending = Some(ending);
-            watched.changed.notify_all();
-        })?;
+        let thread = std::thread::Builder::new().name("gpuhost-monitor".into());
+        thread.spawn(move || watched.monitor(child, output, on_end))?;
         Ok(process)
     }
 
-    /// Closes the socket, which wakes the monitor and anyone who waits for a report.
+    /// Passes on the worker's output until it ends or is told to, and then kills and reaps it.
+    fn monitor(&self, mut child: Child, mut output: Output, on_end: impl FnOnce(&Ending)) {
+        while let ChildEvent::Printed(bytes) = child.next_event() {
+            output.take(&bytes);
+        }
+        let last_line = output.finish();
+        self.shutdown.lock().is_output_finished = true;
+        self.shutdown_changed.notify_all();
+
+        self.end();
+        let status = child.end();
+        let ending = Ending { status, last_line };
+        on_end(&ending);
+        self.shutdown.lock().ending = Some(ending);
+        self.shutdown_changed.notify_all();
+    }
+
+    /// Closes the socket. That wakes any thread that waits for a report, and the monitor, which
+    /// then kills the process.
     pub fn end(&self) {
         self.told_to_end.store(true, Relaxed);
         self.socket.close();
     }
 
-    /// Ends it because the host no longer wants its answer.
+    /// Ends the process because the host no longer wants its answer.
     pub fn dismiss(&self) {
         self.dismissed.store(true, Relaxed);
         self.end();
@@ -83,16 +97,18 @@ impl Process {
         self.told_to_end.load(Relaxed)
     }
 
-    /// How it ended, if it does within `timeout`.
-    pub fn ending(&self, timeout: Duration) -> Option<Ending> {
-        self.changed
-            .wait_while(self.progress.lock(), timeout, |it| it.ending.is_none())
-            .ending
-            .clone()
+    /// Waits for the process to be gone, and returns how it ended. `None` if `timeout` passes
+    /// first.
+    pub fn await_ending(&self, timeout: Duration) -> Option<Ending> {
+        let is_running = |shutdown: &mut Shutdown| shutdown.ending.is_none();
+        let shutdown = self.shutdown_changed.wait_while(self.shutdown.lock(), timeout, is_running);
+        shutdown.ending.clone()
     }
 
+    /// Waits for up to `timeout` until all that the worker printed has been passed on.
     pub fn await_last_output(&self, timeout: Duration) {
-        drop(self.changed.wait_while(self.progress.lock(), timeout, |it| !it.is_silent));
+        let has_output = |shutdown: &mut Shutdown| !shutdown.is_output_finished;
+        drop(self.shutdown_changed.wait_while(self.shutdown.lock(), timeout, has_output));
     }
 }
 
@@ -104,7 +120,8 @@ pub struct Ending {
 }
 
 impl Ending {
-    /// A kill from outside, or for want of memory, says nothing about the code inside.
+    /// The kind of error that this ending is. A kill from outside, or for lack of memory, says
+    /// nothing about the worker's code, so it does not count as a crash.
     pub fn kind(&self) -> ErrorKind {
         if self.status.is_from_outside() { ErrorKind::Busy } else { ErrorKind::Crashed }
     }

@@ -14,3 +14,4 @@ pub mod protocol;
 mod rhythm;
 mod schedule;
 pub mod serve;
+pub mod views;

@@ -14,20 +14,26 @@ use gpuhost_system::process::open_library;
 /// This runs the library's code: the host calls it only for a file that a worker has survived.
 /// The library is never unloaded, since its threads and function pointers may outlive the plugin.
 pub fn load(path: &Path, log: &Arc<dyn LogSink>) -> Result<Arc<dyn Entry>> {
-    let refused = |message: String| {
-        Error::new(ErrorKind::Plugin, message).with_advice("Install it again, or remove the file.")
-    };
     // SAFETY: a plugin is trusted code.
-    let library = unsafe { open_library(path) }.map_err(|error| {
-        let cause =
-            std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-        let cause = cause.trim_start_matches(&format!("{}: ", path.display()));
-        refused(format!("it is not a library that this machine can load: {cause}"))
-    })?;
+    let library = unsafe { open_library(path) }.map_err(|error| not_loadable(path, &error))?;
     let library = std::mem::ManuallyDrop::new(library);
+
     // SAFETY: only the symbol's address is taken.
     let header = unsafe { library.get::<*const ()>(ROOT_SYMBOL) }
         .map_err(|_| refused("it is a library, but not a gpuhost plugin".into()))?;
+
     // SAFETY: that is the root symbol's address, and the library stays loaded.
     unsafe { instantiate(*header, log) }
+}
+
+/// The error for a file that the system's loader rejects. It gives the loader's own reason, without
+/// the path that the loader puts in front.
+fn not_loadable(path: &Path, error: &dyn std::error::Error) -> Error {
+    let reason = error.source().unwrap_or(error).to_string();
+    let reason = reason.trim_start_matches(&format!("{}: ", path.display()));
+    refused(format!("it is not a library that this machine can load: {reason}"))
+}
+
+fn refused(message: String) -> Error {
+    Error::new(ErrorKind::Plugin, message).with_advice("Install it again, or remove the file.")
 }

@@ -1,10 +1,11 @@
 //! The worker: does the one task that arrives on its standard input, a socket, and ends.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuhost_plugin_api::backend::{Backend, Queues, Verification};
+use gpuhost_plugin_api::backend::{Backend, Device, Queues, Verification};
 use gpuhost_plugin_api::wire::{Entry, Examiner, LogRecord, LogSink};
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
 use gpuhost_system::{Deadline, Handle, Socket};
@@ -13,51 +14,73 @@ use gpuhost_worker::protocol::{self, Report, Start, Task};
 use gpuhost_worker::{library, serve};
 use serde::de::DeserializeOwned;
 
+/// The `level` that a [`LogSink`] is given for debug events. Only trace events have a higher one.
+const DEBUG_LEVEL: u8 = 4;
+
 fn main() -> io::Result<()> {
-    let host = Host(gpuhost_system::become_child(c"gpuhost-worker")?);
+    let host = HostSocket(gpuhost_system::become_child(c"gpuhost-worker")?);
     gpuhost_system::with_large_stack(|| work(&host))
 }
 
-fn work(host: &Host) -> io::Result<()> {
-    let (start, carried): (Start, _) = host.receive()?;
-    let path = start.plugin.or(carried.as_ref().map(Handle::path)).unwrap_or_default();
-    let outcome = library::load(&path, &(Arc::new(Stderr) as _))
-        .and_then(|plugin| perform(start.task, &plugin, host));
+/// Receives the task, does it, and reports how it went. It returns only if no task arrives.
+fn work(host: &HostSocket) -> io::Result<()> {
+    let (start, plugin_handle) = host.receive::<Start>()?;
+    let carried_path = plugin_handle.as_ref().map(Handle::path);
+    let path = start.plugin.or(carried_path).unwrap_or_default();
+
+    let outcome = perform(start.task, &path, host);
     let _ = host.report(Report::Finished(outcome.err()));
-    // The host ends this process. Returning would run a driver's exit handlers.
+
+    // Returning would run a driver's exit handlers, so this waits for the host to end the process.
     loop {
         std::thread::park();
     }
 }
 
-fn perform(task: Task, plugin: &Arc<dyn Entry>, host: &Host) -> Result<()> {
+fn perform(task: Task, plugin_path: &Path, host: &HostSocket) -> Result<()> {
+    let log: Arc<dyn LogSink> = Arc::new(Stderr);
+    let plugin = library::load(plugin_path, &log)?;
     match task {
         Task::Inspect => host.report(Report::Manifest(plugin.manifest()?)),
-        Task::Verify(driver) => plugin.verify(&driver, &Verification::new(Arc::new(host.clone()))),
-        Task::Serve(info) => {
-            let ((), file) = host.receive().map_err(unreachable_host)?;
-            let channel =
-                file.ok_or(io::ErrorKind::NotFound.into()).and_then(|file| Channel::open(&file));
-            let channel = channel.map_err(unreachable_host)?;
-            let no_backend = || Error::new(ErrorKind::Plugin, "it has no back end");
-            let queues = match plugin.find::<dyn Queues>()? {
-                Some(backend) => backend.open_queues(&info, serve::QUEUES)?,
-                None => vec![plugin.find::<dyn Backend>()?.ok_or_else(no_backend)?.open(&info)?],
-            };
-            host.report(Report::Finished(None))?;
-            gpuhost_system::wake::sleep_precisely();
-            // Dropping a lost device would call its driver again.
-            let (queues, channel) = (queues.leak(), Box::leak(Box::new(channel)));
-            serve::serve(queues, channel, &host.0, info.kind == DeviceKind::Cpu)
-                .map_err(unreachable_host)
+        Task::Verify(driver) => {
+            let verification = Verification::new(Arc::new(host.clone()));
+            plugin.verify(&driver, &verification)
         }
+        Task::Serve(device) => serve_device(&plugin, &device, host),
     }
 }
 
-#[derive(Clone)]
-struct Host(Arc<Socket>);
+/// Opens a device, tells the host that it is open, and serves it until it is lost.
+fn serve_device(plugin: &Arc<dyn Entry>, device: &DeviceInfo, host: &HostSocket) -> Result<()> {
+    let channel = host.receive_channel().map_err(unreachable_host)?;
+    let queues = open_queues(plugin, device)?;
+    host.report(Report::Finished(None))?;
+    gpuhost_system::wake::sleep_precisely();
 
-impl Host {
+    // Dropping a lost device would call its driver again.
+    let queues = queues.leak();
+    // The build thread keeps a reference to the channel.
+    let channel = Box::leak(Box::new(channel));
+    let is_cpu = device.kind == DeviceKind::Cpu;
+    serve::serve(queues, channel, &host.0, is_cpu).map_err(unreachable_host)
+}
+
+/// Opens all the queues that a worker can use, or just one if the back end offers no more.
+fn open_queues(plugin: &Arc<dyn Entry>, device: &DeviceInfo) -> Result<Vec<Arc<dyn Device>>> {
+    if let Some(backend) = plugin.find::<dyn Queues>()? {
+        return backend.open_queues(device, serve::QUEUES);
+    }
+    let Some(backend) = plugin.find::<dyn Backend>()? else {
+        return Err(Error::new(ErrorKind::Plugin, "it has no back end"));
+    };
+    Ok(vec![backend.open(device)?])
+}
+
+/// The worker's end of the socket to its host. No wait on it has a deadline.
+#[derive(Clone)]
+struct HostSocket(Arc<Socket>);
+
+impl HostSocket {
     fn report(&self, report: Report) -> Result<()> {
         protocol::send(&self.0, &report, None, Duration::MAX).map_err(unreachable_host)
     }
@@ -65,16 +88,24 @@ impl Host {
     fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Option<Handle>)> {
         protocol::receive(&self.0, &mut Deadline::after(Duration::MAX))
     }
+
+    /// Maps the channel whose handle comes with the next message.
+    fn receive_channel(&self) -> io::Result<Channel> {
+        let ((), handle) = self.receive()?;
+        let handle = handle.ok_or(io::ErrorKind::NotFound)?;
+        Channel::open(&handle)
+    }
 }
 
-impl Examiner for Host {
+impl Examiner for HostSocket {
     fn stage(&self, doing: &str) -> Result<()> {
         self.report(Report::Stage(doing.into()))
     }
 
     fn listed(&self, devices: Vec<DeviceInfo>) -> Result<Vec<usize>> {
         self.report(Report::Listed(devices))?;
-        Ok(self.receive().map_err(unreachable_host)?.0)
+        let (indices_to_check, _) = self.receive().map_err(unreachable_host)?;
+        Ok(indices_to_check)
     }
 
     fn checked(&self, failure: Option<Error>) -> Result<()> {
@@ -91,7 +122,7 @@ struct Stderr;
 
 impl LogSink for Stderr {
     fn enabled(&self, level: u8, _target: &str) -> Result<bool> {
-        Ok(level <= 4)
+        Ok(level <= DEBUG_LEVEL)
     }
 
     fn log(&self, record: &LogRecord) -> Result<()> {

@@ -10,26 +10,29 @@ use gpuhost_plugin_api::backend::{ResourceId, SharedMemory};
 use gpuhost_plugin_api::wire::Resource;
 use gpuhost_system::Handle;
 
-/// Maps shared memory. `name` lives for as long as the mapping does.
+/// Maps shared memory. `name` supplies its id, and is kept for as long as the mapping lives.
 pub fn map(memory: &Handle, name: Arc<dyn Resource>) -> io::Result<SharedMemory> {
-    let map = memory.map()?;
-    let (start, len) = (map.as_mut_ptr(), map.len());
+    let mapping = memory.map()?;
+    let start = mapping.as_mut_ptr();
+    let len = mapping.len();
+    let owner = Arc::new(NamedMapping { _mapping: mapping, name });
     // SAFETY: a mapping is page-aligned, the file cannot shrink, and the owner holds the mapping.
-    Ok(unsafe { SharedMemory::new(start, len, Arc::new(Mapping { _map: map, name })) })
+    Ok(unsafe { SharedMemory::new(start, len, owner) })
 }
 
-struct Mapping {
-    _map: gpuhost_system::Mapping,
+/// The owner of a [`SharedMemory`], which keeps it mapped.
+struct NamedMapping {
+    _mapping: gpuhost_system::Mapping,
     name: Arc<dyn Resource>,
 }
 
-impl Resource for Mapping {
+impl Resource for NamedMapping {
     fn id(&self) -> Result<ResourceId> {
         self.name.id()
     }
 }
 
-/// A name that holds nothing.
+/// A resource that is only an id. Dropping it releases nothing.
 pub struct Named(pub ResourceId);
 
 impl Resource for Named {

@@ -1,4 +1,7 @@
 //! The messages between a host and a worker.
+//!
+//! On the socket and in a channel alike, each message travels as a *frame*: a header that gives its
+//! length, and then the message in postcard's encoding.
 
 use std::borrow::Cow;
 use std::io;
@@ -15,15 +18,18 @@ use serde::{Deserialize, Serialize};
 /// The most bytes in one message. The largest are compiled programs.
 pub const MAX_MESSAGE: usize = 256 << 20;
 
+/// A frame's header is the length of its message, as a little-endian `u32`.
+pub(crate) const HEADER_BYTES: usize = 4;
+
 /// Starts each line that a worker prints for its plugin's log, to tell it from a driver's output.
 pub const LOG_MARK: &str = "[plugin] ";
 
 /// The first message on the socket.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Start {
-    /// The plugin's file. Without one, the message carries a handle of it.
+    /// The path of the plugin's file. If it is `None`, the message carries a handle of the file.
     pub plugin: Option<PathBuf>,
-    /// What to do with it.
+    /// What to do with the plugin.
     pub task: Task,
 }
 
@@ -32,7 +38,8 @@ pub struct Start {
 pub enum Task {
     /// Report the plugin's [`Report::Manifest`].
     Inspect,
-    /// Verify a driver. The host answers [`Report::Listed`] with the indices of the devices to check.
+    /// Verify a driver. The host answers [`Report::Listed`] with the indices of the devices to
+    /// check.
     Verify(Driver),
     /// Serve a device. The next message on the socket carries the handle of a channel.
     Serve(Box<DeviceInfo>),
@@ -49,11 +56,13 @@ pub enum Report {
     Listed(Vec<DeviceInfo>),
     /// How the next device's check came out.
     Checked(Option<Error>),
-    /// The task is over, or for [`Task::Serve`] the device is open, unless there is an error.
+    /// The task is over, or has failed with this error. For [`Task::Serve`], the first such report
+    /// says whether the device could be opened.
     Finished(Option<Error>),
 }
 
-/// A place in a device's queue: where an instruction ends in the channel. Later ones are higher.
+/// An instruction's place in a device's queue. It is the position in the channel at which the
+/// instruction ends, so later tickets are higher, but not consecutive.
 pub type Ticket = u64;
 
 /// Tells the leases on one context apart. Later ones are higher.
@@ -108,8 +117,9 @@ pub fn receive<T: DeserializeOwned>(
     socket: &Socket,
     deadline: &mut Deadline,
 ) -> io::Result<(T, Option<Handle>)> {
-    let mut header = [0; 4];
+    let mut header = [0; HEADER_BYTES];
     let handle = socket.receive(&mut header, deadline)?;
+
     let mut bytes = vec![0; length(header)?];
     socket.receive(&mut bytes, deadline)?;
     Ok((decode(&bytes)?, handle))
@@ -118,24 +128,25 @@ pub fn receive<T: DeserializeOwned>(
 /// Replaces the contents of `frame` with the message's length and bytes.
 pub fn encode(message: &impl Serialize, frame: &mut Vec<u8>) -> io::Result<()> {
     frame.clear();
-    frame.extend([0; 4]);
+    frame.extend([0; HEADER_BYTES]);
     postcard::to_io(message, &mut *frame).map_err(io::Error::other)?;
-    let len = checked(frame.len() - 4)? as u32;
-    frame[..4].copy_from_slice(&len.to_le_bytes());
+
+    let len = check_length(frame.len() - HEADER_BYTES)? as u32;
+    frame[..HEADER_BYTES].copy_from_slice(&len.to_le_bytes());
     Ok(())
 }
 
-/// The length that a frame's first four bytes announce.
-pub fn length(header: [u8; 4]) -> io::Result<usize> {
-    checked(u32::from_le_bytes(header) as usize)
+/// The length that a frame's header announces. It fails if that is over [`MAX_MESSAGE`].
+pub fn length(header: [u8; HEADER_BYTES]) -> io::Result<usize> {
+    check_length(u32::from_le_bytes(header) as usize)
 }
 
-/// Reads the bytes that follow a frame's length.
+/// Reads a message from the bytes that follow a frame's header.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> io::Result<T> {
     postcard::from_bytes(bytes).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
 }
 
-fn checked(len: usize) -> io::Result<usize> {
+fn check_length(len: usize) -> io::Result<usize> {
     if len > MAX_MESSAGE {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "a message is over 256 MiB"));
     }

@@ -1,16 +1,28 @@
 //! The loop in which a worker feeds its device from a channel.
+//!
+//! Each turn takes instructions from the channel, gives the device the commands that the schedule
+//! lets start, and tells the host what has finished. `serve/waiting.rs` has the waits in between.
+//!
+//! The host takes a finished command for a success unless it has been told otherwise. So the answer
+//! for a command that did not run is always written before its ticket is published as finished.
+//!
+//! An `Err` from a method of `Server` means that the device is lost, and ends the loop.
+
+mod waiting;
+mod window;
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpuhost_plugin_api::backend::{Command, Device, Reply, ResourceId};
 use gpuhost_plugin_api::{Error, ErrorKind, Result};
 use gpuhost_system::{Deadline, Socket};
 
+use self::window::Window;
 use crate::builder::Builder;
-use crate::channel::{Channel, Inbox, Spin, poll_interval};
+use crate::channel::{Channel, Inbox, Spin};
 use crate::memory::{self, Named};
 use crate::protocol::{self, Answer, Cause, Instruction, LeaseId, Ticket};
 use crate::rhythm::Rhythm;
@@ -18,20 +30,19 @@ use crate::schedule::{Overlap, QueueId, Schedule};
 
 /// How many queues a worker can use: those of the schedule, and one to build on.
 pub const QUEUES: usize = QueueId::ALL.len() + 1;
-/// A driver cannot take a launch back, so it gets only enough to stay busy and the rest stay
-/// cancellable: two while they are slow, and more while they are quick.
-const WINDOW: std::ops::RangeInclusive<usize> = 2..=32;
-const SLOW: Duration = Duration::from_millis(1);
+const BUILD_QUEUE: usize = QUEUES - 1;
 /// With this many commands unfinished, further ones stay in the channel, and so keep their order.
-const BACKLOG: usize = 4096;
-/// How many instructions are taken between looks at the device.
+const MAX_UNFINISHED: usize = 4096;
+/// How many instructions are taken between two polls of the device.
 const BATCH: usize = 16;
-/// A smaller transfer gains less by overlapping than it loses by a look at the device.
+/// A smaller transfer gains less by overlapping than it loses by an extra poll of the device.
 const OVERLAPPED_BYTES: usize = 128 << 10;
 /// A smaller binary is loaded in less time than it takes to wake another thread twice.
-const QUICK_BINARY: usize = 256 << 10;
+const QUICK_BINARY_BYTES: usize = 256 << 10;
 
-/// Serves a device until it is lost or the channel breaks. It has one queue, or [`QUEUES`].
+/// Serves a device until it is lost or the channel breaks.
+///
+/// `queues` holds either one queue of the device, or [`QUEUES`] of them.
 pub fn serve(
     queues: &[Arc<dyn Device>],
     channel: &'static Channel,
@@ -41,8 +52,9 @@ pub fn serve(
     let overlap = match queues.len() {
         0 => return Err(io::Error::other("the back end opened no queue")),
         1..QUEUES => Overlap::Never,
-        // Its transfers would only take the cores from its kernels.
-        _ => Overlap::From(if is_cpu { usize::MAX } else { OVERLAPPED_BYTES }),
+        // On a CPU device, an overlapping transfer would only take cores away from the kernels.
+        _ if is_cpu => Overlap::From(usize::MAX),
+        _ => Overlap::From(OVERLAPPED_BYTES),
     };
     let mut server = Server {
         queues,
@@ -55,17 +67,17 @@ pub fn serve(
         rhythm: Rhythm::default(),
         instructions: Inbox::default(),
         unpublished: Vec::new(),
-        answered: 0,
+        answer_position: 0,
         frame: Vec::new(),
-        window: *WINDOW.start(),
-        advanced_at: Instant::now(),
+        window: Window::new(),
     };
+
     let lost = loop {
         if let Err(error) = server.step() {
             break error;
         }
     };
-    server.answer(&Answer::Lost(lost))
+    server.write_answer(&Answer::Lost(lost))
 }
 
 struct Server<'a> {
@@ -74,129 +86,165 @@ struct Server<'a> {
     socket: &'a Socket,
     is_cpu: bool,
     spin: Spin,
-    schedule: Schedule<Work>,
+    schedule: Schedule<ScheduledCommand>,
+    /// The build thread, which is started by the first build that needs it.
     builder: Option<Builder>,
     rhythm: Rhythm,
     instructions: Inbox,
     /// Finished commands that the host has not been told of.
     unpublished: Vec<Ticket>,
-    answered: u64,
+    /// How many bytes have been written to the pipe of answers.
+    answer_position: u64,
+    /// The answer that is being written. It is kept so that its allocation is reused.
     frame: Vec<u8>,
-    window: usize,
-    /// When the main queue last finished something, or was last found empty.
-    advanced_at: Instant,
+    window: Window,
 }
 
-struct Work {
+/// A command in the schedule.
+struct ScheduledCommand {
     command: Command,
-    answer: Answering,
+    answering: Answering,
 }
 
 /// When the host is told how a command went.
 #[derive(Clone, Copy)]
 enum Answering {
+    /// The command is a call, whose caller waits for the reply.
     Always,
-    /// The command belongs to this lease, which can cancel it.
+    /// The command was only queued. It belongs to this lease, which can cancel it.
     IfNotRun(Option<LeaseId>),
 }
 
-impl AsRef<Command> for Work {
+impl AsRef<Command> for ScheduledCommand {
     fn as_ref(&self) -> &Command {
         &self.command
     }
 }
 
 impl Server<'_> {
+    /// One turn of the loop: takes a batch of instructions, then waits until there is more to do.
     fn step(&mut self) -> Result<()> {
-        let (channel, mut taken) = (self.channel, 0);
-        while taken < BATCH && self.schedule.unfinished() < BACKLOG {
+        let channel = self.channel;
+        let mut taken = 0;
+        while taken < BATCH && self.has_room() {
             let next = self.instructions.next(&channel.instructions, || channel.host().notify());
-            let Some((instruction, ticket)) = next.map_err(broken)? else { break };
-            self.take(instruction, ticket)?;
-            self.submit()?;
+            let Some((instruction, ticket)) = next.map_err(broken_channel)? else { break };
+            self.accept(instruction, ticket)?;
+            self.submit_ready_commands()?;
             taken += 1;
         }
+
         if taken == BATCH {
-            self.poll(Duration::ZERO).map(drop)
-        } else if self.schedule.unfinished() > 0
-            || self.builder.as_ref().is_some_and(Builder::is_busy)
-        {
+            // More instructions are probably waiting, so this is no time to sleep.
+            self.poll(Duration::ZERO)?;
+            return Ok(());
+        }
+        let is_building = self.builder.as_ref().is_some_and(Builder::is_busy);
+        if self.schedule.unfinished() > 0 || is_building {
             self.await_device()
         } else {
             self.await_instruction()
         }
     }
 
-    fn take(&mut self, instruction: Instruction<'_>, ticket: Ticket) -> Result<()> {
-        self.schedule.pass(ticket);
+    /// Whether the schedule may take another command.
+    fn has_room(&self) -> bool {
+        self.schedule.unfinished() < MAX_UNFINISHED
+    }
+
+    /// Hands an instruction to the schedule or to the build thread, or carries it out at once.
+    fn accept(&mut self, instruction: Instruction<'_>, ticket: Ticket) -> Result<()> {
+        self.schedule.note_ticket(ticket);
         match instruction {
             Instruction::Queue(lease, command) => {
-                let answer = Answering::IfNotRun(lease);
-                self.schedule.add(ticket, Work { command: command.into_owned(), answer });
+                let command = command.into_owned();
+                self.schedule.add(
+                    ticket,
+                    ScheduledCommand { command, answering: Answering::IfNotRun(lease) },
+                );
             }
             Instruction::Call(command) => {
                 let command = command.into_owned();
-                match self.builder_for(&command) {
-                    Some(builder) => builder.add(ticket, command),
-                    None => self.schedule.add(ticket, Work { command, answer: Answering::Always }),
+                if let Some(builder) = self.builder_for(&command) {
+                    builder.add(ticket, command);
+                } else {
+                    self.schedule
+                        .add(ticket, ScheduledCommand { command, answering: Answering::Always });
                 }
             }
-            Instruction::Attach(id) => self.reply(ticket, self.attach(id).map(|()| Reply::Done))?,
+            Instruction::Attach(id) => {
+                let attached = self.attach(id);
+                self.reply(ticket, attached.and(Ok(Reply::Done)))?;
+            }
         }
         Ok(())
     }
 
+    /// The build thread, if `command` should run there. `None` leaves the command to the schedule,
+    /// which also gets the builds if the device has no queue for them or the thread cannot start.
     fn builder_for(&mut self, command: &Command) -> Option<&mut Builder> {
-        match command {
-            Command::Load { binary, .. }
-                if binary.len() < QUICK_BINARY && self.schedule.unfinished() == 0 =>
-            {
-                return None;
+        let needs_thread = match command {
+            Command::Compile { .. } | Command::CheckFormats(_) => true,
+            Command::Load { binary, .. } => {
+                binary.len() >= QUICK_BINARY_BYTES || self.schedule.unfinished() > 0
             }
-            Command::Compile { .. } | Command::Load { .. } | Command::CheckFormats(_) => {}
-            _ => return None,
+            _ => false,
+        };
+        if !needs_thread {
+            return None;
         }
+
         if self.builder.is_none() {
-            self.builder = Builder::start(self.queues.get(QUEUES - 1)?.clone(), self.channel).ok();
+            let queue = self.queues.get(BUILD_QUEUE)?;
+            self.builder = Builder::start(queue.clone(), self.channel).ok();
         }
         self.builder.as_mut()
     }
 
     /// Gives the device every command that can start.
-    fn submit(&mut self) -> Result<()> {
-        while let Some((ticket, queue, work)) = self.schedule.next(self.window) {
-            if self.schedule.running(QueueId::Main) == 0 {
-                self.advanced_at = Instant::now();
-            }
-            let outcome = if self.is_cancelled(ticket, &work) {
-                Err(Cause::Cancelled)
-            } else {
-                unless_lost(self.queues[queue as usize].submit(&work.command))?
-                    .map_err(Cause::Failed)
-            };
-            let answer = work.answer;
-            let lacks_memory = matches!(&outcome, Err(Cause::Failed(error)) if error.kind() == ErrorKind::OutOfMemory);
-            if lacks_memory && self.schedule.retry_after_releases(ticket, work) {
-                continue;
-            }
-            let is_running = outcome == Ok(Reply::Queued);
-            match (answer, outcome) {
-                (Answering::Always, Ok(reply)) => self.reply(ticket, Ok(reply))?,
-                (Answering::Always, Err(Cause::Failed(error))) => self.reply(ticket, Err(error))?,
-                (_, Err(cause)) => self.answer(&Answer::NotRun(ticket, cause)).map_err(broken)?,
-                (Answering::IfNotRun(_), Ok(_)) => {}
-            }
-            self.schedule.started(ticket, queue, is_running, |it| self.unpublished.push(it));
-            if !self.unpublished.is_empty() {
-                self.publish();
-            }
+    fn submit_ready_commands(&mut self) -> Result<()> {
+        while let Some((ticket, queue, work)) = self.schedule.next(self.window.size()) {
+            self.submit(ticket, queue, work)?;
         }
         self.publish();
         Ok(())
     }
 
-    fn is_cancelled(&self, ticket: Ticket, work: &Work) -> bool {
-        match (&work.command, work.answer) {
+    /// Gives the device one command, unless it is cancelled, and tells the schedule how that went.
+    fn submit(&mut self, ticket: Ticket, queue: QueueId, work: ScheduledCommand) -> Result<()> {
+        if self.schedule.running(QueueId::Main) == 0 {
+            self.window.note_empty_queue();
+        }
+        let outcome = if self.is_cancelled(ticket, &work) {
+            Err(Cause::Cancelled)
+        } else {
+            let reply = self.queues[queue as usize].submit(&work.command);
+            unless_lost(reply)?.map_err(Cause::Failed)
+        };
+
+        // The command may have overtaken a release that frees the memory that it needs.
+        let answering = work.answering;
+        if let Err(Cause::Failed(error)) = &outcome
+            && error.kind() == ErrorKind::OutOfMemory
+        {
+            let will_retry = self.schedule.retry_after_releases(ticket, work);
+            if will_retry {
+                return Ok(());
+            }
+        }
+
+        let is_running = outcome == Ok(Reply::Queued);
+        self.answer_if_needed(ticket, answering, outcome)?;
+        self.schedule.started(ticket, queue, is_running, |ended| self.unpublished.push(ended));
+        if !self.unpublished.is_empty() {
+            self.publish();
+        }
+        Ok(())
+    }
+
+    /// Only queued launches can be cancelled.
+    fn is_cancelled(&self, ticket: Ticket, work: &ScheduledCommand) -> bool {
+        match (&work.command, work.answering) {
             (Command::Launch(_), Answering::IfNotRun(lease)) => {
                 self.channel.cancellations.cover(lease, ticket)
             }
@@ -204,143 +252,119 @@ impl Server<'_> {
         }
     }
 
-    /// Tells the host what has finished. Waking it costs as much as a launch, so that is done once.
+    /// Tells the host how a submission went, unless it was a queued command that the device took.
+    fn answer_if_needed(
+        &mut self,
+        ticket: Ticket,
+        answering: Answering,
+        outcome: Result<Reply, Cause>,
+    ) -> Result<()> {
+        match (answering, outcome) {
+            (Answering::Always, Ok(reply)) => self.reply(ticket, Ok(reply)),
+            (Answering::Always, Err(Cause::Failed(error))) => self.reply(ticket, Err(error)),
+            (_, Err(cause)) => {
+                self.write_answer(&Answer::NotRun(ticket, cause)).map_err(broken_channel)
+            }
+            (Answering::IfNotRun(_), Ok(_)) => Ok(()),
+        }
+    }
+
+    /// Tells the host what has finished. Waking the host costs as much as a launch, so it is woken
+    /// once for all the tickets, and only if there is news.
     fn publish(&mut self) {
-        let (channel, finished) = (self.channel, self.schedule.finished());
+        let channel = self.channel;
+        let finished = self.schedule.finished();
         let has_advanced = channel.finished.load(SeqCst) != finished;
         if has_advanced {
             channel.finished.store(finished, SeqCst);
         }
-        self.unpublished.retain(|&it| it > finished);
+
+        // The tickets that remain have finished ahead of an earlier one.
+        self.unpublished.retain(|&ticket| ticket > finished);
         if has_advanced || !self.unpublished.is_empty() {
-            self.unpublished.drain(..).for_each(|it| channel.finish_early(it));
+            for ticket in self.unpublished.drain(..) {
+                channel.finish_early(ticket);
+            }
             channel.host().notify();
         }
     }
 
-    /// Asks the device what has finished, starts what follows, and returns whether anything has.
+    /// Asks the device and the build thread what has finished, and starts what was waiting for
+    /// that. Returns whether anything has finished. Each busy queue may block for up to `timeout`.
     fn poll(&mut self, timeout: Duration) -> Result<bool> {
         for queue in QueueId::ALL {
-            let before = self.schedule.running(queue);
-            let running =
-                if before > 0 { self.queues[queue as usize].unfinished(timeout)? } else { 0 };
-            self.schedule.retire(queue, running, |it| self.unpublished.push(it));
-            if queue == QueueId::Main && running < before {
-                let was_slow =
-                    std::mem::replace(&mut self.advanced_at, Instant::now()).elapsed() > SLOW;
-                let wider = self.window + 2 * usize::from(self.schedule.holds_a_launch());
-                self.window = if was_slow { *WINDOW.start() } else { wider.min(*WINDOW.end()) };
-            }
+            self.poll_queue(queue, timeout)?;
         }
         if let Some(builder) = &self.builder {
             builder.publish_progress(self.channel);
         }
-        let mut any = !self.unpublished.is_empty();
-        while let Some((ticket, reply)) = self.builder.as_mut().and_then(Builder::reply) {
+
+        let mut has_any_finished = !self.unpublished.is_empty();
+        while let Some((ticket, reply)) = self.builder.as_mut().and_then(Builder::take_reply) {
             self.reply(ticket, reply)?;
-            any = true;
+            has_any_finished = true;
         }
-        if any {
+
+        if has_any_finished {
             self.publish();
-            self.submit()?;
+            self.submit_ready_commands()?;
         }
-        Ok(any)
+        Ok(has_any_finished)
     }
 
-    /// Waits until a command or a build finishes or, while there is room for it, an instruction arrives.
-    fn await_device(&mut self) -> Result<()> {
-        let (channel, start, spin, mut outcome) = (self.channel, Instant::now(), self.spin, Ok(()));
-        let busy = QueueId::ALL.into_iter().filter(|&it| self.schedule.running(it) > 0).count();
-        // After a slow launch, the next is likely slow too, and the one behind it hides a late look.
-        let is_slow_run =
-            busy == 1 && self.schedule.holds_a_launch() && self.window == *WINDOW.start();
-        // Such a device wakes the worker itself, and sooner than a look would notice.
-        let waits_in_device = self.is_cpu && busy == 1;
-        let mut ready = |timeout| {
-            let has_room = self.schedule.unfinished() < BACKLOG;
-            (has_room && self.instructions.is_behind(&channel.instructions))
-                || self.poll(timeout).unwrap_or_else(|error| {
-                    outcome = Err(error);
-                    true
-                })
-        };
-        let mut is_ready = !is_slow_run && busy > 0 && spin.until(|| ready(Duration::ZERO));
-        while !is_ready {
-            let interval = poll_interval(start.elapsed());
-            if waits_in_device {
-                is_ready = ready(interval);
-            } else {
-                channel.worker().sleep_unless(interval, || {
-                    is_ready = ready(Duration::ZERO);
-                    is_ready
-                });
-            }
-        }
-        outcome
-    }
+    /// Moves the commands that one queue has finished from the schedule to `unpublished`.
+    fn poll_queue(&mut self, queue: QueueId, timeout: Duration) -> Result<()> {
+        let running_before = self.schedule.running(queue);
+        let running_now =
+            if running_before > 0 { self.queues[queue as usize].unfinished(timeout)? } else { 0 };
+        self.schedule.retire(queue, running_now, |ended| self.unpublished.push(ended));
 
-    fn await_instruction(&mut self) -> Result<()> {
-        let channel = self.channel;
-        let has_more = || self.instructions.is_behind(&channel.instructions);
-        if self.spin.until(has_more) {
-            return Ok(());
+        if queue == QueueId::Main && running_now < running_before {
+            self.window.note_progress(self.schedule.holds_a_launch());
         }
-        // How quick the last commands were says nothing of those after a pause.
-        self.window = *WINDOW.start();
-        if let Some(time) = self.rhythm.sleep_time(Instant::now()).filter(|_| !self.is_cpu) {
-            channel.worker().sleep_unless(time, has_more);
-            // A card and its driver are slow at their first command after a pause, so they get one.
-            let main = &self.queues[QueueId::Main as usize];
-            let mut is_running = self.queues.len() >= QUEUES
-                && !has_more()
-                && unless_lost(main.submit(&Command::Marker))?.is_ok();
-            let mut outcome = Ok(0);
-            self.spin.until(|| {
-                if is_running {
-                    outcome = main.unfinished(Duration::ZERO);
-                    is_running = outcome.as_ref().is_ok_and(|&left| left > 0);
-                }
-                has_more()
-            });
-            outcome?;
-        }
-        while !has_more() {
-            channel.worker().sleep_unless(Duration::MAX, has_more);
-        }
-        self.rhythm.note(Instant::now());
         Ok(())
     }
 
-    fn reply(&mut self, ticket: Ticket, reply: Result<Reply>) -> Result<()> {
-        self.answer(&Answer::Reply(ticket, unless_lost(reply)?)).map_err(broken)
-    }
-
+    /// Receives the handle of shared memory from the socket, maps it, and gives it to the device.
     fn attach(&self, id: ResourceId) -> Result<()> {
-        let ((), file) =
-            protocol::receive(self.socket, &mut Deadline::after(Duration::MAX)).map_err(broken)?;
-        let file = file.ok_or_else(|| io::Error::other("the worker has too many open files"));
-        let memory = file.and_then(|file| memory::map(&file, Arc::new(Named(id))));
+        let mut no_deadline = Deadline::after(Duration::MAX);
+        let ((), handle) =
+            protocol::receive(self.socket, &mut no_deadline).map_err(broken_channel)?;
+
+        let mapped = match handle {
+            Some(handle) => memory::map(&handle, Arc::new(Named(id))),
+            None => Err(io::Error::other("the worker has too many open files")),
+        };
         let memory =
-            memory.map_err(|cause| Error::new(ErrorKind::OutOfMemory, cause.to_string()))?;
-        self.queues[0].attach(id, memory)
+            mapped.map_err(|cause| Error::new(ErrorKind::OutOfMemory, cause.to_string()))?;
+        self.queues[QueueId::Main as usize].attach(id, memory)
     }
 
-    fn answer(&mut self, answer: &Answer) -> io::Result<()> {
+    /// Sends the reply to a call. A reply that says that the device is lost ends the loop instead.
+    fn reply(&mut self, ticket: Ticket, reply: Result<Reply>) -> Result<()> {
+        let reply = unless_lost(reply)?;
+        self.write_answer(&Answer::Reply(ticket, reply)).map_err(broken_channel)
+    }
+
+    /// Writes an answer to the channel. Whenever the pipe is full, it waits for the host to read.
+    fn write_answer(&mut self, answer: &Answer) -> io::Result<()> {
         protocol::encode(answer, &mut self.frame)?;
-        let (channel, mut rest) = (self.channel, &self.frame[..]);
+
+        let channel = self.channel;
+        let mut rest = &self.frame[..];
         loop {
-            rest = channel.answers.write(&mut self.answered, rest);
+            rest = channel.answers.write(&mut self.answer_position, rest);
             channel.host().notify();
             if rest.is_empty() {
                 return Ok(());
             }
-            channel
-                .worker()
-                .sleep_unless(Duration::MAX, || channel.answers.room(self.answered) > 0);
+            let pipe_has_room = || channel.answers.room(self.answer_position) > 0;
+            channel.worker().sleep_unless(Duration::MAX, pipe_has_room);
         }
     }
 }
 
+/// Separates the loss of the device, which is the outer error, from the outcome of one command.
 fn unless_lost(result: Result<Reply>) -> Result<Result<Reply>> {
     match result {
         Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
@@ -348,6 +372,6 @@ fn unless_lost(result: Result<Reply>) -> Result<Result<Reply>> {
     }
 }
 
-fn broken(cause: io::Error) -> Error {
+fn broken_channel(cause: io::Error) -> Error {
     Error::new(ErrorKind::DeviceLost, format!("the worker's channel broke: {cause}"))
 }

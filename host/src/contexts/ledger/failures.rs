@@ -1,8 +1,14 @@
-//! Which memory is spoiled, and by what.
+//! Which memory is spoiled, and by which failures.
 //!
 //! A command that fails spoils what it would have written, and a command that uses spoiled memory
-//! spoils what it writes. Memory is good again when a command writes it that was queued after the
-//! error had been returned to a caller.
+//! spoils what it writes. So a failure reaches every caller that reads a result that depends on it.
+//!
+//! Spoiled memory becomes good again when it is written by a command that was queued after the
+//! error had been returned to a caller. A command from before that was queued in ignorance of the
+//! failure, so it cannot be a retry.
+//!
+//! A thread that cancels its own launches is an exception. It knows that their result is partial,
+//! and may use it. Any other thread that uses that memory gets an error.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
@@ -15,38 +21,70 @@ use gpuhost_worker::protocol::{LeaseId, Ticket};
 use super::queue::{Queued, Role};
 use crate::caller::ThreadKey;
 
-/// Memory that many failures spoil keeps the first few, so that the work stays linear.
+/// Memory that many failures spoil keeps only the first few, so that the work stays linear.
 const MOST_CAUSES: usize = 16;
 
-/// An error, for the command that met it and all that depend on that one.
+/// An error, shared by the command that met it and all the commands that depend on that one.
 pub struct Failure {
     pub error: Error,
-    /// The latest ticket when it was first returned to a caller.
+    /// The latest ticket at the time when the error was first returned to a caller.
     pub returned_at: OnceLock<Ticket>,
-    /// The leases that it has been returned to.
-    pub told: Mutex<BTreeSet<LeaseId>>,
-    /// The thread that cancelled its own launches, and so may use their partial result.
+    /// The leases that the error has been returned to.
+    pub returned_to: Mutex<BTreeSet<LeaseId>>,
+    /// The thread that caused this failure by cancelling its own launches, if one did.
     pub own_canceller: Option<ThreadKey>,
 }
 
-/// Why something is not to be believed.
+/// The failures that make a result wrong. It is empty for a good result.
 pub type Causes = Vec<Arc<Failure>>;
 
+/// All the spoiled buffers and images of a context.
 #[derive(Default)]
-pub struct Spoiled(pub BTreeMap<ResourceId, Spoil>);
+pub struct SpoiledMemory {
+    damage: BTreeMap<ResourceId, Damage>,
+}
 
-pub struct Spoil {
-    pub causes: Causes,
+/// Why one buffer or image is spoiled.
+struct Damage {
+    causes: Causes,
+    /// Whether the failed commands all had it as a [`Role::DeclaredInput`], and none as an output.
     is_only_declared_input: bool,
 }
 
 impl Failure {
+    fn new(error: Error) -> Self {
+        Failure {
+            error,
+            returned_at: OnceLock::new(),
+            returned_to: Mutex::default(),
+            own_canceller: None,
+        }
+    }
+
+    /// The failure of a launch that its own thread has cancelled. That thread needs no telling, so
+    /// the error counts as returned from the end of the cancellation on.
+    fn cancelled_by(thread: ThreadKey, up_to: Ticket, error: Error) -> Self {
+        Failure {
+            error,
+            returned_at: OnceLock::from(up_to),
+            returned_to: Mutex::default(),
+            own_canceller: Some(thread),
+        }
+    }
+
+    pub fn was_returned(&self) -> bool {
+        self.returned_at.get().is_some()
+    }
+
+    /// Whether a caller had the error by the time that `command` was queued.
     fn was_returned_before(&self, command: &Queued) -> bool {
         self.returned_at.get().is_some_and(|&latest| latest < command.ticket)
     }
 }
 
-impl Spoil {
+impl Damage {
+    /// The causes that still count for `command`. Memory that was only a declared input needs no
+    /// rewriting: its causes expire as soon as they have been returned.
     fn causes_for(&self, command: &Queued) -> impl Iterator<Item = &Arc<Failure>> {
         let has_expired =
             |cause: &Failure| self.is_only_declared_input && cause.was_returned_before(command);
@@ -54,10 +92,21 @@ impl Spoil {
     }
 }
 
-impl Spoiled {
-    /// Applies a finished command. One that writes memory comes here in order with its other users.
+impl SpoiledMemory {
+    pub fn is_empty(&self) -> bool {
+        self.damage.is_empty()
+    }
+
+    /// The failures that spoil any memory. One may appear several times.
+    pub fn causes(&self) -> impl Iterator<Item = &Arc<Failure>> {
+        self.damage.values().flat_map(|damage| &damage.causes)
+    }
+
+    /// Applies a finished command, and returns the failures that make its result wrong.
+    ///
+    /// A command that writes memory must be applied in order with the other users of that memory.
     pub fn apply(&mut self, command: &Queued) -> Causes {
-        if self.0.is_empty() && command.error.is_none() {
+        if self.is_empty() && command.error.is_none() {
             return Vec::new();
         }
         self.restore(command);
@@ -68,63 +117,102 @@ impl Spoiled {
         causes
     }
 
-    /// Commands that only read a buffer come here in any order, so they must not change its record.
+    /// Clears the failures that `command` makes good, and forgets the memory that it frees.
     fn restore(&mut self, command: &Queued) {
-        for &(id, role) in command.memory.iter().filter(|(_, role)| *role != Role::Input) {
-            let Some(spoil) = self.0.get_mut(&id) else { continue };
-            if spoil.is_only_declared_input || role.writes() {
-                spoil.causes.retain(|cause| !cause.was_returned_before(command));
+        for &(id, role) in &command.memory {
+            // Commands that only read a buffer are applied in any order, so they must change
+            // nothing.
+            if role == Role::Input {
+                continue;
             }
-            if spoil.causes.is_empty() || role == Role::Freed {
-                self.0.remove(&id);
+            let Some(damage) = self.damage.get_mut(&id) else { continue };
+            if damage.is_only_declared_input || role.writes() {
+                damage.causes.retain(|cause| !cause.was_returned_before(command));
+            }
+            if damage.causes.is_empty() || role == Role::Freed {
+                self.damage.remove(&id);
             }
         }
     }
 
+    /// The failures that make the result of `command` wrong: those that it inherits from its
+    /// memory, and a new one if it has an error that those do not stand for.
     fn causes_of(&self, command: &Queued) -> Causes {
-        let (mut causes, mut news) = (Vec::new(), command.error.clone());
-        let used =
-            command.memory.iter().filter(|(_, role)| *role != Role::Output || news.is_some());
-        let inherited: Vec<_> = used.filter_map(|(id, _)| self.0.get(id)).collect();
-        for cause in inherited.into_iter().flat_map(|spoil| spoil.causes_for(command)) {
-            let is_own = cause.own_canceller == Some(command.owner.thread);
-            let is_anothers = cause.own_canceller.is_some() && !is_own;
-            if !cause.was_returned_before(command) && !is_anothers {
-                add(&mut causes, cause);
-            } else if !is_own {
-                news.get_or_insert_with(|| cause.error.clone());
-            }
+        let (mut causes, renewed_error) = self.inherited_by(command);
+        let Some(error) = command.error.clone().or(renewed_error) else { return causes };
+
+        // One failure stands for all that follow it, so that returning it once allows a retry. But
+        // a thread may ignore its own cancellation, which therefore cannot stand for a real error.
+        let own_cancel = if command.error.is_some() { command.own_cancel } else { None };
+        let stands_for_error =
+            |cause: &Arc<Failure>| cause.own_canceller.is_none() || own_cancel.is_some();
+        if causes.iter().any(stands_for_error) {
+            return causes;
         }
-        // One failure stands for all that follow it, so that returning it once allows a retry.
-        let own_cancel = command.own_cancel.filter(|_| command.error.is_some());
-        let covers = |cause: &Arc<Failure>| cause.own_canceller.is_none() || own_cancel.is_some();
-        if let Some(error) = news.filter(|_| !causes.iter().any(covers)) {
-            let returned_at = own_cancel.map_or_else(OnceLock::new, OnceLock::from);
-            let own_canceller = own_cancel.map(|_| command.owner.thread);
-            causes.insert(
-                0,
-                Arc::new(Failure { error, returned_at, told: Mutex::default(), own_canceller }),
-            );
-        }
+
+        let failure = match own_cancel {
+            Some(up_to) => Failure::cancelled_by(command.owner.thread, up_to, error),
+            None => Failure::new(error),
+        };
+        causes.insert(0, Arc::new(failure));
         causes
     }
 
-    fn spoil(&mut self, command: &Queued, cause: &Arc<Failure>) {
+    /// The failures that `command` takes over from the memory that it uses.
+    ///
+    /// A failure cannot be taken over if it counts as returned already, or is another thread's
+    /// cancellation. The command fails all the same, so the error of the first such failure is
+    /// returned too, to become a new failure.
+    fn inherited_by(&self, command: &Queued) -> (Causes, Option<Error>) {
+        let mut causes = Vec::new();
+        let mut renewed_error = None;
         for &(id, role) in &command.memory {
-            if role.writes() || (role == Role::DeclaredInput && cause.own_canceller.is_none()) {
-                let fresh = Spoil { causes: Vec::new(), is_only_declared_input: true };
-                let spoil = self.0.entry(id).or_insert(fresh);
-                spoil.is_only_declared_input &= !role.writes();
-                add(&mut spoil.causes, cause);
+            // The old contents of an output matter only if the command failed to replace them.
+            if role == Role::Output && command.error.is_none() {
+                continue;
             }
+            let Some(damage) = self.damage.get(&id) else { continue };
+
+            for cause in damage.causes_for(command) {
+                let is_own_cancel = cause.own_canceller == Some(command.owner.thread);
+                let is_anothers_cancel = cause.own_canceller.is_some() && !is_own_cancel;
+                if !cause.was_returned_before(command) && !is_anothers_cancel {
+                    add_cause(&mut causes, cause);
+                } else if !is_own_cancel && renewed_error.is_none() {
+                    renewed_error = Some(cause.error.clone());
+                }
+            }
+        }
+        (causes, renewed_error)
+    }
+
+    /// Marks all that `command` may have written as spoiled by `cause`.
+    fn spoil(&mut self, command: &Queued, cause: &Arc<Failure>) {
+        let spoils_declared_inputs = cause.own_canceller.is_none();
+        for &(id, role) in &command.memory {
+            let is_spoiled =
+                role.writes() || (role == Role::DeclaredInput && spoils_declared_inputs);
+            if !is_spoiled {
+                continue;
+            }
+
+            let undamaged = Damage { causes: Vec::new(), is_only_declared_input: true };
+            let damage = self.damage.entry(id).or_insert(undamaged);
+            if role.writes() {
+                damage.is_only_declared_input = false;
+            }
+            add_cause(&mut damage.causes, cause);
         }
     }
 }
 
-fn add(causes: &mut Causes, cause: &Arc<Failure>) {
-    // A thread may pass over its own cancellations, so they must not crowd out the others.
-    let alike = causes.iter().filter(|it| it.own_canceller == cause.own_canceller);
-    if alike.count() < MOST_CAUSES && !causes.iter().any(|known| Arc::ptr_eq(known, cause)) {
+/// Adds a cause, unless it is listed already or the list is full.
+fn add_cause(causes: &mut Causes, cause: &Arc<Failure>) {
+    // A thread may ignore its own cancellations, so they must not crowd out other failures. The
+    // limit therefore counts separately for each canceller, and for the failures without one.
+    let alike = causes.iter().filter(|listed| listed.own_canceller == cause.own_canceller).count();
+    let is_listed = causes.iter().any(|listed| Arc::ptr_eq(listed, cause));
+    if alike < MOST_CAUSES && !is_listed {
         causes.push(cause.clone());
     }
 }

@@ -1,4 +1,4 @@
-//! What came of a context's commands, and who has yet to be told.
+//! What came of a context's commands, and which errors have yet to be returned to whom.
 //!
 //! Whether a result is right follows from the memory alone; see `failures.rs`. A command's lease
 //! only decides whose `finish` returns its error too.
@@ -15,6 +15,7 @@ use gpuhost_plugin_api::backend::{Command, ResourceId};
 use gpuhost_plugin_api::wire::Access;
 use gpuhost_plugin_api::{Error, ErrorKind};
 use gpuhost_worker::protocol::{Cause, LeaseId, Ticket};
+use gpuhost_worker::views::Views;
 
 use self::failures::{Causes, Failure};
 pub use self::queue::Owner;
@@ -23,102 +24,135 @@ use self::queue::{Queue, Queued, Role};
 #[derive(Default)]
 pub struct Ledger {
     queue: Queue,
+    /// The ticket of the latest command.
     latest: Ticket,
-    /// The whole buffer that each view is part of, which stands for the view in all else here.
-    pub wholes: BTreeMap<ResourceId, ResourceId>,
-    /// For each program, which parameters its kernels declare as inputs.
-    pub inputs: BTreeMap<ResourceId, Vec<Vec<bool>>>,
+    /// Everywhere else in the ledger, the whole buffer stands in for a view of it.
+    pub views: Views,
+    /// For each program, each of its kernels and each parameter, whether it is declared an input.
+    pub declared_inputs: BTreeMap<ResourceId, Vec<Vec<bool>>>,
     /// The failures that each lease's `finish` has yet to return, the oldest first.
-    untold: BTreeMap<LeaseId, Vec<Arc<Untold>>>,
+    pending: BTreeMap<LeaseId, Vec<Arc<PendingFailure>>>,
 }
 
-/// A failure that is logged in the end, unless it has been returned to a caller by then.
-struct Untold(Arc<Failure>);
+/// A failure that is logged when this is dropped, unless it has been returned to a caller by then.
+struct PendingFailure {
+    failure: Arc<Failure>,
+}
 
-impl Drop for Untold {
+impl Drop for PendingFailure {
     fn drop(&mut self) {
-        if self.0.returned_at.get().is_none() {
-            tracing::warn!("nobody has read the error of a queued command: {}", self.0.error);
-        }
+        log_unless_returned(&self.failure);
     }
 }
 
-/// An error on its way to a caller, with the others that it stands for.
-pub struct Report {
+/// Logs a failure if no caller has had its error. This is for when no `finish` can return it.
+fn log_unless_returned(failure: &Failure) {
+    if !failure.was_returned() {
+        tracing::warn!("nobody has read the error of a queued command: {}", failure.error);
+    }
+}
+
+/// An error on its way to a caller. Once the caller has it, [`Ledger::note_returned`] must be told.
+pub struct FailureReport {
     pub error: Error,
     lease: Option<LeaseId>,
+    /// All the failures that the error stands for.
     causes: Causes,
-    /// So that they are not logged when their lease ends first.
-    _untold: Vec<Arc<Untold>>,
+    /// Keeps the lease's failures from being logged as unread if the lease ends first.
+    _pending: Vec<Arc<PendingFailure>>,
 }
 
 impl Ledger {
-    pub fn whole(&self, id: ResourceId) -> ResourceId {
-        self.wholes.get(&id).copied().unwrap_or(id)
-    }
-
     /// Whether no memory is spoiled, or about to be.
     pub fn is_clean(&self) -> bool {
-        self.queue.errors == 0 && self.queue.spoiled.0.is_empty()
+        self.queue.unsettled_errors == 0 && self.queue.spoiled.is_empty()
     }
 
-    /// Notes a command, before the device can run it. Tickets rise from call to call.
+    /// Records a command, before the device can run it. Tickets must rise from call to call.
     pub fn add(&mut self, ticket: Ticket, owner: Owner, command: &Command) {
-        let inputs = match command {
-            Command::Launch(it) => self.inputs.get(&it.program).and_then(|all| all.get(it.kernel)),
-            _ => None,
-        };
-        let is_input = |index| inputs.and_then(|inputs| inputs.get(index)) == Some(&true);
-        let mut memory = Vec::new();
-        command.accesses(|id, access| match access {
-            Access::Reads => memory.push((self.whole(id), Role::Input)),
-            Access::Writes => memory.push((self.whole(id), Role::Output)),
-            Access::Argument(index) if is_input(index) => {
-                memory.push((self.whole(id), Role::DeclaredInput));
-            }
-            Access::Argument(_) => memory.push((self.whole(id), Role::InputAndOutput)),
-            Access::Frees => memory.push((id, Role::Freed)),
-            Access::ReadsOther | Access::WritesOther => {}
-        });
+        let memory = self.memory_used_by(command);
         if let Command::Release(id) = command {
-            self.wholes.remove(id);
-            self.inputs.remove(id);
+            self.views.remove(*id);
+            self.declared_inputs.remove(id);
         }
+
         let previous = std::mem::replace(&mut self.latest, ticket);
         let queued = Queued { ticket, previous, owner, memory, own_cancel: None, error: None };
         self.queue.unsettled.push_back(queued);
     }
 
-    /// The tickets of a lease's commands that may be unfinished.
-    pub fn tickets_of(&self, lease: LeaseId) -> Vec<Ticket> {
-        let own = self.queue.unsettled.iter().filter(|it| it.owner.lease == Some(lease));
-        own.map(|command| command.ticket).collect()
+    /// The buffers and images that a command uses, and what it does with each.
+    fn memory_used_by(&self, command: &Command) -> Vec<(ResourceId, Role)> {
+        let declared_inputs = self.declared_inputs_of(command).unwrap_or_default();
+        let is_declared_input = |index: usize| declared_inputs.get(index) == Some(&true);
+
+        let mut memory = Vec::new();
+        command.accesses(|id, access| {
+            let role = match access {
+                Access::Reads => Role::Input,
+                Access::Writes => Role::Output,
+                Access::Argument(index) if is_declared_input(index) => Role::DeclaredInput,
+                Access::Argument(_) => Role::InputAndOutput,
+                Access::Frees => Role::Freed,
+                Access::ReadsOther | Access::WritesOther => return,
+            };
+            // Freeing a view leaves the whole buffer as it is.
+            let id = if role == Role::Freed { id } else { self.views.whole(id) };
+            memory.push((id, role));
+        });
+        memory
     }
 
-    /// Notes that a thread is about to cancel its own launches, of one lease or of all.
+    /// If the command is a launch, whether its kernel declares each parameter an input.
+    fn declared_inputs_of(&self, command: &Command) -> Option<&[bool]> {
+        let Command::Launch(launch) = command else { return None };
+        let kernels = self.declared_inputs.get(&launch.program)?;
+        kernels.get(launch.kernel).map(Vec::as_slice)
+    }
+
+    /// The tickets of a lease's commands that may be unfinished, the oldest first.
+    pub fn tickets_of(&self, lease: LeaseId) -> Vec<Ticket> {
+        let commands = self.queue.unsettled.iter();
+        commands
+            .filter(|command| command.owner.lease == Some(lease))
+            .map(|command| command.ticket)
+            .collect()
+    }
+
+    /// Records that a thread is about to cancel its own launches. Those are its launches under the
+    /// canceller's lease, or under any lease if the canceller has none.
     pub fn note_own_cancel(&mut self, canceller: Owner, up_to: Ticket) {
-        for Queued { owner, own_cancel, error, .. } in &mut self.queue.unsettled {
-            let is_covered = canceller.lease.is_none() || canceller.lease == owner.lease;
-            if is_covered && owner.thread == canceller.thread && error.is_none() {
-                *own_cancel = Some(up_to);
+        for command in &mut self.queue.unsettled {
+            let covers_lease = canceller.lease.is_none() || canceller.lease == command.owner.lease;
+            let is_own = command.owner.thread == canceller.thread;
+            if covers_lease && is_own && command.error.is_none() {
+                command.own_cancel = Some(up_to);
             }
         }
     }
 
+    /// Records the worker's answer that a command did not run.
     pub fn note_not_run(&mut self, ticket: Ticket, cause: Cause) {
         let Some(index) = self.queue.index_of(ticket) else { return };
         let command = &mut self.queue.unsettled[index];
-        self.queue.errors += usize::from(command.error.is_none());
-        command.error = Some(match cause {
-            Cause::Cancelled => Error::new(ErrorKind::Cancelled, "the launch was cancelled"),
-            Cause::Failed(error) => {
-                command.own_cancel = None;
-                error
+        if command.error.is_none() {
+            self.queue.unsettled_errors += 1;
+        }
+
+        match cause {
+            Cause::Cancelled => {
+                command.error = Some(Error::new(ErrorKind::Cancelled, "the launch was cancelled"));
             }
-        });
+            Cause::Failed(error) => {
+                command.error = Some(error);
+                // The driver refused it, and no cancellation may hide that.
+                command.own_cancel = None;
+            }
+        }
     }
 
-    /// Call it once every command up to `finished` that did not run has been noted.
+    /// Settles the commands up to `finished`. Each of them that did not run must have been passed
+    /// to [`Ledger::note_not_run`] before.
     pub fn settle_up_to(&mut self, finished: Ticket) {
         while self.queue.unsettled.front().is_some_and(|oldest| oldest.ticket <= finished)
             && let Some(command) = self.queue.unsettled.pop_front()
@@ -127,8 +161,9 @@ impl Ledger {
         }
     }
 
-    /// Why the result of a finished command is not to be believed, if it is not.
-    pub fn report_on(&mut self, ticket: Ticket) -> Option<Report> {
+    /// The error that makes the result of a finished command wrong, if there is one.
+    pub fn report_on(&mut self, ticket: Ticket) -> Option<FailureReport> {
+        // The command may have finished ahead of earlier ones, and so not be settled yet.
         if !self.is_clean() {
             for command in self.queue.take_with_predecessors(ticket) {
                 self.settle(&command);
@@ -138,56 +173,74 @@ impl Ledger {
         self.report(run.lease, run.causes.clone())
     }
 
-    /// What `finish` returns. Without a lease, that is any error that nobody has had.
-    pub fn report_for(&self, lease: Option<LeaseId>) -> Option<Report> {
-        let Some(id) = lease else {
-            let causes = self.queue.spoiled.0.values().flat_map(|spoil| &spoil.causes);
-            let unread = causes.filter(|cause| cause.returned_at.get().is_none());
-            return self.report(None, unread.cloned().collect());
+    /// The error that `finish` returns for a lease. Without a lease, that is any error that spoils
+    /// memory and has not been returned to anyone.
+    pub fn report_for(&self, lease: Option<LeaseId>) -> Option<FailureReport> {
+        let causes = match lease {
+            Some(lease) => {
+                let pending = self.pending.get(&lease)?;
+                pending.iter().map(|pending| pending.failure.clone()).collect()
+            }
+            None => {
+                let spoiling = self.queue.spoiled.causes();
+                spoiling.filter(|cause| !cause.was_returned()).cloned().collect()
+            }
         };
-        self.report(lease, self.untold.get(&id)?.iter().map(|it| it.0.clone()).collect())
+        self.report(lease, causes)
     }
 
-    /// Notes that a report's error has been returned to a caller.
-    pub fn note_returned(&mut self, report: &Report) {
+    /// Records that a report's error has been returned to a caller.
+    pub fn note_returned(&mut self, report: &FailureReport) {
         for cause in &report.causes {
+            // Only the first return counts.
             let _ = cause.returned_at.set(self.latest);
-            cause.told.lock().extend(report.lease);
+            if let Some(lease) = report.lease {
+                cause.returned_to.lock().insert(lease);
+            }
         }
+
         if let Some(lease) = report.lease
-            && let Some(untold) = self.untold.get_mut(&lease)
+            && let Some(pending) = self.pending.get_mut(&lease)
         {
-            untold.retain(|it| !it.0.told.lock().contains(&lease));
+            pending.retain(|pending| !pending.failure.returned_to.lock().contains(&lease));
         }
     }
 
     pub fn begin_lease(&mut self, lease: LeaseId) {
-        self.untold.insert(lease, Vec::new());
+        self.pending.insert(lease, Vec::new());
     }
 
+    /// Forgets a lease, which logs those of its errors that no caller has had.
     pub fn end_lease(&mut self, lease: LeaseId) {
-        self.untold.remove(&lease);
+        self.pending.remove(&lease);
     }
 
-    fn report(&self, lease: Option<LeaseId>, causes: Causes) -> Option<Report> {
+    /// A report with the error of the first cause. `None` if there are no causes.
+    fn report(&self, lease: Option<LeaseId>, causes: Causes) -> Option<FailureReport> {
         let error = causes.first()?.error.clone();
-        let untold = lease.and_then(|lease| self.untold.get(&lease)).cloned().unwrap_or_default();
-        Some(Report { error, lease, causes, _untold: untold })
+        let pending = lease.and_then(|lease| self.pending.get(&lease)).cloned().unwrap_or_default();
+        Some(FailureReport { error, lease, causes, _pending: pending })
     }
 
+    /// Settles a command, and lists the causes of its failure for its lease's `finish`.
     fn settle(&mut self, command: &Queued) {
         for cause in self.queue.settle(command) {
-            let Owner { lease, thread } = command.owner;
-            match lease.and_then(|lease| Some((lease, self.untold.get_mut(&lease)?))) {
-                _ if cause.own_canceller == Some(thread) => {}
-                Some((lease, untold)) => {
-                    let is_listed = untold.iter().rev().any(|it| Arc::ptr_eq(&it.0, &cause));
-                    if !is_listed && !cause.told.lock().contains(&lease) {
-                        untold.push(Arc::new(Untold(cause)));
-                    }
+            // A thread is not told of its own cancellation.
+            if cause.own_canceller == Some(command.owner.thread) {
+                continue;
+            }
+
+            if let Some(lease) = command.owner.lease
+                && let Some(pending) = self.pending.get_mut(&lease)
+            {
+                let is_listed =
+                    pending.iter().rev().any(|listed| Arc::ptr_eq(&listed.failure, &cause));
+                if !is_listed && !cause.returned_to.lock().contains(&lease) {
+                    pending.push(Arc::new(PendingFailure { failure: cause }));
                 }
-                None if command.error.is_some() => drop(Untold(cause)),
-                None => {}
+            } else if command.error.is_some() {
+                // The command has no lease, or its lease has ended.
+                log_unless_returned(&cause);
             }
         }
     }

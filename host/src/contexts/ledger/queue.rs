@@ -1,4 +1,7 @@
 //! The commands that have been queued on a context, and what came of those that failed.
+//!
+//! A command is *settled* once it has finished and has been applied to the spoiled memory. After
+//! that, a command that succeeded is forgotten, and one that failed is kept as part of a run.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -7,10 +10,11 @@ use gpuhost_plugin_api::Error;
 use gpuhost_plugin_api::backend::ResourceId;
 use gpuhost_worker::protocol::{LeaseId, Ticket};
 
-use super::failures::{Causes, Spoiled};
+use super::failures::{Causes, SpoiledMemory};
 use crate::caller::ThreadKey;
 
-/// Past this many, the two oldest runs become one. A wait for a ticket between them then fails too.
+/// Past this many runs of failed commands, the two oldest become one. A wait for a ticket between
+/// them then fails too, which is safer than forgetting a failure.
 const MOST_RUNS: usize = 1 << 14;
 
 /// Who queued a command.
@@ -38,92 +42,122 @@ impl Role {
     }
 }
 
+/// A command that has not been settled.
 pub struct Queued {
     pub ticket: Ticket,
     /// The ticket of the command before it.
     pub previous: Ticket,
     pub owner: Owner,
+    /// The buffers and images that it uses.
     pub memory: Vec<(ResourceId, Role)>,
-    /// How far a cancel by its own thread reaches, if there has been one.
+    /// If its own thread has cancelled it, the last ticket that the cancellation covers.
     pub own_cancel: Option<Ticket>,
     /// Why it did not run.
     pub error: Option<Error>,
 }
 
-/// Commands in a row, after the ticket `previous`, that have the same lease and causes.
+/// Failed commands in a row that have the same lease and the same causes.
 pub struct FailedRun {
+    /// The ticket just before the run's first command.
     previous: Ticket,
     pub lease: Option<LeaseId>,
     pub causes: Causes,
 }
 
+impl FailedRun {
+    fn has_same_lease_and_causes(&self, other: &FailedRun) -> bool {
+        let own_causes = self.causes.iter().map(Arc::as_ptr);
+        let other_causes = other.causes.iter().map(Arc::as_ptr);
+        self.lease == other.lease && own_causes.eq(other_causes)
+    }
+}
+
 #[derive(Default)]
 pub struct Queue {
-    /// The commands that have not been applied to `spoiled`, the oldest first.
+    /// The commands that have not been settled, the oldest first.
     pub unsettled: VecDeque<Queued>,
-    /// How many of them did not run.
-    pub errors: usize,
-    pub spoiled: Spoiled,
-    /// By the last ticket of each.
-    failed: BTreeMap<Ticket, FailedRun>,
+    /// How many of the unsettled commands did not run.
+    pub unsettled_errors: usize,
+    pub spoiled: SpoiledMemory,
+    /// Each run is listed under the ticket of its last command.
+    failed_runs: BTreeMap<Ticket, FailedRun>,
 }
 
 impl Queue {
+    /// The index of a command in `unsettled`.
     pub fn index_of(&self, ticket: Ticket) -> Option<usize> {
         self.unsettled.binary_search_by_key(&ticket, |command| command.ticket).ok()
     }
 
-    /// Takes out a command that has finished ahead of its turn, and those that it waited for.
+    /// Takes out a command that has finished ahead of its turn, together with the commands that it
+    /// waited for, which must have finished too. They are returned oldest first.
     pub fn take_with_predecessors(&mut self, ticket: Ticket) -> Vec<Queued> {
-        let Some(place) = self.index_of(ticket) else { return Vec::new() };
-        // The memory of those taken so far, with whether one of them may write it.
-        let (mut taken, mut used) = (Vec::new(), BTreeMap::<ResourceId, bool>::new());
-        for index in (0..=place).rev() {
-            let conflicts = |&(id, role): &(ResourceId, Role)| {
-                used.get(&id).is_some_and(|&is_written| is_written || role != Role::Input)
+        let Some(own_index) = self.index_of(ticket) else { return Vec::new() };
+        let mut taken = Vec::new();
+        // For each piece of memory that the taken commands use, whether one of them may write it.
+        let mut may_be_written = BTreeMap::<ResourceId, bool>::new();
+
+        for index in (0..=own_index).rev() {
+            // Two uses of the same memory run in order unless both only read it.
+            let conflicts = |&(id, role): &(ResourceId, Role)| match may_be_written.get(&id) {
+                Some(&is_written) => is_written || role != Role::Input,
+                None => false,
             };
-            if index == place || self.unsettled[index].memory.iter().any(conflicts) {
-                for &(id, role) in &self.unsettled[index].memory {
-                    *used.entry(id).or_default() |= role != Role::Input;
-                }
-                taken.extend(self.unsettled.remove(index));
+            let memory = &self.unsettled[index].memory;
+            if index != own_index && !memory.iter().any(conflicts) {
+                continue;
+            }
+
+            for &(id, role) in memory {
+                let is_written = may_be_written.entry(id).or_default();
+                *is_written |= role != Role::Input;
+            }
+            if let Some(command) = self.unsettled.remove(index) {
+                taken.push(command);
             }
         }
         taken.reverse();
         taken
     }
 
-    /// Applies a command that was taken out, and returns why it is not to be believed.
+    /// Settles a command that was taken out of `unsettled`, and returns the causes of its failure.
     pub fn settle(&mut self, command: &Queued) -> Causes {
-        self.errors -= usize::from(command.error.is_some());
+        if command.error.is_some() {
+            self.unsettled_errors -= 1;
+        }
         let causes = self.spoiled.apply(command);
-        if causes.is_empty() {
-            return causes;
-        }
-        let mut run = FailedRun {
-            previous: command.previous,
-            lease: command.owner.lease,
-            causes: causes.clone(),
-        };
-        if let Some(before) = self.failed.get(&command.previous)
-            && before.lease == run.lease
-            && before.causes.iter().map(Arc::as_ptr).eq(causes.iter().map(Arc::as_ptr))
-        {
-            run.previous = before.previous;
-            self.failed.remove(&command.previous);
-        }
-        self.failed.insert(command.ticket, run);
-        if self.failed.len() > MOST_RUNS
-            && let Some((_, oldest)) = self.failed.pop_first()
-            && let Some(next) = self.failed.values_mut().next()
-        {
-            next.previous = oldest.previous;
+        if !causes.is_empty() {
+            self.record_failure(command, causes.clone());
         }
         causes
     }
 
+    /// Adds a failed command to the run that ends just before it, or else starts a new run.
+    fn record_failure(&mut self, command: &Queued, causes: Causes) {
+        let mut run = FailedRun { previous: command.previous, lease: command.owner.lease, causes };
+        if let Some(run_before) = self.failed_runs.get(&command.previous)
+            && run_before.has_same_lease_and_causes(&run)
+        {
+            run.previous = run_before.previous;
+            self.failed_runs.remove(&command.previous);
+        }
+        self.failed_runs.insert(command.ticket, run);
+
+        if self.failed_runs.len() > MOST_RUNS {
+            self.merge_oldest_runs();
+        }
+    }
+
+    fn merge_oldest_runs(&mut self) {
+        let Some((_, oldest)) = self.failed_runs.pop_first() else { return };
+        if let Some(second_oldest) = self.failed_runs.values_mut().next() {
+            second_oldest.previous = oldest.previous;
+        }
+    }
+
+    /// The run that a settled command is part of. `None` if the command succeeded.
     pub fn failed_run_with(&self, ticket: Ticket) -> Option<&FailedRun> {
-        let (_, run) = self.failed.range(ticket..).next()?;
-        (run.previous < ticket).then_some(run)
+        let (_, run) = self.failed_runs.range(ticket..).next()?;
+        if run.previous < ticket { Some(run) } else { None }
     }
 }

@@ -1,3 +1,5 @@
+//! Checks that a failure spreads to exactly what depends on it, in whatever order commands finish.
+
 use gpuhost_plugin_api::backend::{Argument, Launch, Span};
 use proptest::prelude::*;
 
@@ -39,11 +41,12 @@ fn step() -> impl Strategy<Value = (Command, bool, bool)> {
     (command, prop::bool::weighted(0.3), prop::bool::weighted(0.4))
 }
 
-/// Which commands fail, if each waiting caller gets its error only after the next command has been
-/// queued, and all are asked about in this order in the end.
+/// Runs the steps, and returns for each whether it fails. A caller that waits gets its error only
+/// after the next command has been queued. In the end, the ledger is asked about the steps in the
+/// order of the indices in `asked`.
 fn failures(steps: &[(Command, bool, bool)], asked: &[usize]) -> Vec<bool> {
     let mut ledger = Ledger::default();
-    ledger.inputs.insert(PROGRAM, vec![vec![true, false]]);
+    ledger.declared_inputs.insert(PROGRAM, vec![vec![true, false]]);
     let mut unreturned = None;
     for (ticket, (command, is_refused, is_awaited)) in (1..).zip(steps) {
         add(&mut ledger, ticket, command, *is_refused);
@@ -54,6 +57,7 @@ fn failures(steps: &[(Command, bool, bool)], asked: &[usize]) -> Vec<bool> {
             unreturned = ledger.report_on(ticket);
         }
     }
+
     let mut failed = vec![false; steps.len()];
     for &index in asked.iter().filter(|&&index| index < steps.len()) {
         failed[index] = ledger.report_on(index as Ticket + 1).is_some();
@@ -68,7 +72,9 @@ proptest! {
         copies in prop::collection::vec((0..6u64, 0..6u64, prop::bool::weighted(0.1)), 1..40),
         asked in Just((0..40usize).collect::<Vec<_>>()).prop_shuffle(),
     ) {
-        let (mut ledger, mut is_spoiled, mut expected) = (Ledger::default(), [false; 6], Vec::new());
+        let mut ledger = Ledger::default();
+        let mut is_spoiled = [false; 6];
+        let mut expected = Vec::new();
         for (ticket, &(from, to, is_refused)) in (1..).zip(&copies) {
             add(&mut ledger, ticket, &copy(from, to), is_refused);
             let fails = is_refused || is_spoiled[from as usize];

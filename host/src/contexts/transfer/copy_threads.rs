@@ -1,5 +1,10 @@
-//! Threads that help with a transfer's copying. Starting one takes as long as copying a megabyte,
-//! so they stay, and for a moment after each transfer they stay awake.
+//! Threads that help with a transfer's copying.
+//!
+//! Starting a thread takes as long as copying a megabyte. So the helpers are kept from transfer to
+//! transfer, and spin for a moment after each before they sleep.
+//!
+//! The work borrows from its caller's stack. No helper may use it after [`CopyThreads::run`] has
+//! returned, which [`WithdrawWork`] ensures.
 
 #![allow(unsafe_code)]
 
@@ -12,18 +17,21 @@ use gpuhost_system::sync::Mutex;
 use gpuhost_system::wake::Signal;
 use gpuhost_worker::channel::{Counters, Notifier, Spin};
 
-type Work<'a> = &'a (dyn Fn() + Sync);
+type BorrowedWork<'a> = &'a (dyn Fn() + Sync);
 
 pub struct CopyThreads {
-    shared: Arc<Shared>,
-    size: usize,
+    state: Arc<SharedState>,
+    /// How many helper threads have been started.
+    started: usize,
 }
 
-struct Shared {
-    /// Helpers hold the lock for reading while they work.
-    work: RwLock<Option<Work<'static>>>,
+/// What the helpers share with the thread that gives them work.
+struct SharedState {
+    /// Helpers hold this lock for reading while they work.
+    work: RwLock<Option<BorrowedWork<'static>>>,
     /// How many more helpers the work can use.
     wanted: AtomicUsize,
+    /// Tells the helpers to end.
     is_closed: AtomicBool,
     counters: Counters,
     signal: Signal,
@@ -31,80 +39,107 @@ struct Shared {
 }
 
 impl CopyThreads {
+    /// No thread is started until one is needed.
     pub fn new(spin: Spin) -> Self {
-        let (work, wanted, is_closed, counters, signal) = Default::default();
-        CopyThreads {
-            shared: Arc::new(Shared { work, wanted, is_closed, counters, signal, spin }),
-            size: 0,
-        }
+        let state = SharedState {
+            work: RwLock::new(None),
+            wanted: AtomicUsize::new(0),
+            is_closed: AtomicBool::new(false),
+            counters: Counters::default(),
+            signal: Signal::default(),
+            spin,
+        };
+        CopyThreads { state: Arc::new(state), started: 0 }
     }
 
-    /// Runs `work` here, and on those of up to `helpers` other threads that wake before it is done.
+    /// Runs `work` on this thread, and on up to `helpers` others if they wake before it is done.
     /// Returns the first failure.
     pub fn run(&mut self, helpers: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
         if helpers == 0 {
             return work();
         }
-        for _ in self.size..helpers {
-            let (shared, thread) = (self.shared.clone(), std::thread::Builder::new());
-            let started = thread.name("gpuhost-copy".into()).spawn(move || shared.help());
-            self.size += usize::from(started.is_ok());
-        }
-        let failure = Mutex::new(None);
-        self.shared.run(helpers, &|| {
+        self.start_helpers(helpers);
+
+        let first_failure = Mutex::new(None);
+        self.state.run(helpers, &|| {
             if let Err(error) = work() {
-                failure.lock().get_or_insert(error);
+                first_failure.lock().get_or_insert(error);
             }
         });
-        failure.into_inner().map_or(Ok(()), Err)
+        match first_failure.into_inner() {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
+    }
+
+    /// Starts threads until there are `helpers`. If one cannot be started, the work only takes
+    /// longer.
+    fn start_helpers(&mut self, helpers: usize) {
+        let missing = helpers.saturating_sub(self.started);
+        for _ in 0..missing {
+            let state = self.state.clone();
+            let thread = std::thread::Builder::new().name("gpuhost-copy".into());
+            if thread.spawn(move || state.help()).is_ok() {
+                self.started += 1;
+            }
+        }
     }
 }
 
 impl Drop for CopyThreads {
     fn drop(&mut self) {
-        self.shared.is_closed.store(true, SeqCst);
-        self.shared.notifier().notify();
+        self.state.is_closed.store(true, SeqCst);
+        self.state.notifier().notify();
     }
 }
 
-struct WorkGuard<'a>(&'a Shared);
+/// When this is dropped, it waits for the helpers that are working, and takes the work away.
+struct WithdrawWork<'a>(&'a SharedState);
 
-impl Drop for WorkGuard<'_> {
+impl Drop for WithdrawWork<'_> {
     fn drop(&mut self) {
-        self.0.wanted.store(0, SeqCst);
-        self.0.spin.until(|| self.0.work.try_write().is_ok());
-        self.0.set_work(None);
+        let state = self.0;
+        state.wanted.store(0, SeqCst);
+        // The helpers are nearly done, so spinning mostly saves a sleep on the lock.
+        state.spin.until(|| state.work.try_write().is_ok());
+        state.set_work(None);
     }
 }
 
-impl Shared {
+impl SharedState {
     fn notifier(&self) -> Notifier<'_> {
         Notifier(&self.counters, &self.signal)
     }
 
-    fn set_work(&self, work: Option<Work<'static>>) {
+    fn set_work(&self, work: Option<BorrowedWork<'static>>) {
         *self.work.write().unwrap_or_else(PoisonError::into_inner) = work;
     }
 
-    fn run(&self, helpers: usize, work: Work<'_>) {
-        let _guard = WorkGuard(self);
-        // SAFETY: helpers reach `work` only under the read lock, and dropping `_guard`, which
-        // happens on a panic too, takes it away under the write lock before the borrow ends.
-        self.set_work(Some(unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) }));
+    /// Offers `work` to the helpers for as long as this thread runs it too.
+    fn run(&self, helpers: usize, work: BorrowedWork<'_>) {
+        let _guard = WithdrawWork(self);
+        // SAFETY: helpers reach `work` only under the read lock. Dropping `_guard`, which happens
+        // on a panic too, takes it away under the write lock before the borrow ends.
+        let offered =
+            unsafe { std::mem::transmute::<BorrowedWork<'_>, BorrowedWork<'static>>(work) };
+        self.set_work(Some(offered));
         self.wanted.store(helpers, SeqCst);
         self.notifier().notify_some(helpers);
+
         work();
     }
 
+    /// The loop of a helper thread.
     fn help(&self) {
         let is_called = || self.wanted.load(SeqCst) > 0 || self.is_closed.load(SeqCst);
         while !self.is_closed.load(SeqCst) {
             if !self.spin.until(is_called) {
                 self.notifier().sleep_unless(Duration::MAX, is_called);
             }
-            if self.wanted.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok()
-                && let Ok(Some(work)) = self.work.read().as_deref()
-            {
+
+            let has_place =
+                self.wanted.fetch_update(SeqCst, SeqCst, |wanted| wanted.checked_sub(1)).is_ok();
+            if has_place && let Ok(Some(work)) = self.work.read().as_deref() {
                 work();
             }
         }

@@ -1,5 +1,9 @@
+//! Buffers that are copied to and from without staging.
+//!
 //! Where a device's memory is the host's, a large buffer lives in memory that both processes map,
-//! and a slice is copied straight to and from it.
+//! and a slice is copied straight to and from it. Such a copy is no command, so neither the
+//! worker's schedule nor the ledger knows of it. It therefore happens only while the device is idle
+//! and no memory is spoiled, or else after a command that reads the buffer.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,105 +14,150 @@ use gpuhost_plugin_api::{DeviceInfo, Result};
 use gpuhost_system::sync::Mutex;
 use gpuhost_worker::protocol::Ticket;
 
-use super::pinned::Pinned;
+use super::pinned::{DeviceAccess, PAGE_BYTES, Pinned};
 use crate::contexts::connection::Connection;
 use crate::contexts::link::OwnedLink;
 
-/// Below this, a second copy takes less time than the trip to the worker.
+/// Below this size, the second copy that staging needs takes less time than a trip to the worker.
 const LEAST_BYTES: usize = 256 << 10;
 
 pub struct DirectBuffers {
     connection: Arc<Connection>,
+    /// Whether the device and the host see each other's writes without a transfer command.
     is_coherent: bool,
-    live: Mutex<HashMap<ResourceId, Arc<Memory>>>,
-    /// Each with the ticket after which the device has let go of it.
-    spares: Mutex<Spares<(Ticket, Arc<Memory>)>>,
+    /// The memory of each direct buffer, by the buffer's id.
+    live: Mutex<HashMap<ResourceId, Arc<BackingMemory>>>,
+    spares: Mutex<Spares<SpareMemory>>,
 }
 
-struct Memory {
+/// The shared memory that a direct buffer lives in.
+struct BackingMemory {
+    /// The id of the memory, which is not that of the buffer.
     id: ResourceId,
     size: usize,
     bytes: Mutex<Pinned>,
 }
 
+/// The memory of a released buffer, which is kept for a later one.
+struct SpareMemory {
+    /// The device has let go of the memory once everything up to this ticket has finished.
+    released_at: Ticket,
+    memory: Arc<BackingMemory>,
+}
+
 impl DirectBuffers {
     pub fn new(connection: Arc<Connection>, device: &DeviceInfo) -> Self {
-        let (live, spares) = Default::default();
-        DirectBuffers { connection, is_coherent: device.coherent, live, spares }
+        DirectBuffers {
+            connection,
+            is_coherent: device.coherent,
+            live: Mutex::default(),
+            spares: Mutex::default(),
+        }
     }
 
-    /// Makes a buffer. `None` leaves it to the driver's own memory.
+    /// Makes a direct buffer. `None` means that it is too small for that, or that something failed,
+    /// and that the caller should have the driver allocate it as usual.
     pub fn create(&self, id: ResourceId, len: usize, zeroed: bool) -> Option<Reply> {
-        let size = len.checked_next_multiple_of(4096).filter(|_| len >= LEAST_BYTES)?;
+        if len < LEAST_BYTES {
+            return None;
+        }
+        let size = len.checked_next_multiple_of(PAGE_BYTES)?;
         let link = self.connection.link().ok()?;
-        let spare = self.spares.lock().take(size, |(ticket, _)| link.finished() >= *ticket);
+
+        let spare = self.spares.lock().take(size, |spare| link.finished() >= spare.released_at);
         let memory = match spare {
-            Some((_, memory)) if zeroed => {
-                Some(memory).filter(|it| it.bytes.lock().clear().is_ok())?
+            Some(SpareMemory { memory, .. }) => {
+                if zeroed {
+                    memory.bytes.lock().clear().ok()?;
+                }
+                memory
             }
-            Some((_, memory)) => memory,
-            None => {
-                let (id, memory) = self.connection.share(size).ok()?;
-                Arc::new(Memory { id, size, bytes: Mutex::new(Pinned::new(memory, false).ok()?) })
-            }
+            None => self.new_memory(size).ok()?,
         };
+
         let reply = link.call(&Command::CreateShared { id, memory: memory.id, len }).ok()?;
         self.live.lock().insert(id, memory);
         Some(reply)
     }
 
-    /// Call it once the buffer's release is queued.
+    /// New shared memory, which is all zeroes.
+    fn new_memory(&self, size: usize) -> Result<Arc<BackingMemory>> {
+        let (id, shared) = self.connection.share(size)?;
+        let pinned = Pinned::new(shared, DeviceAccess::CpuCaches)?;
+        Ok(Arc::new(BackingMemory { id, size, bytes: Mutex::new(pinned) }))
+    }
+
+    /// Keeps a buffer's memory as a spare, if the buffer is a direct one. Its release must have
+    /// been queued already.
     pub fn release(&self, id: ResourceId) {
         let Some(memory) = self.live.lock().remove(&id) else { return };
         if let Some(link) = self.connection.opened() {
-            self.spares.lock().keep(memory.size, (link.last(), memory));
+            let size = memory.size;
+            self.spares.lock().keep(size, SpareMemory { released_at: link.last(), memory });
         }
     }
 
-    /// `None` leaves it to staging memory, as while the device may be using the buffer.
+    /// Copies `data` straight into a buffer. `None` means that the caller must stage the upload, as
+    /// it must while the device may be using the buffer.
     pub fn write(&self, link: OwnedLink<'_>, to: Span, data: &[u8]) -> Result<Option<Ticket>> {
-        let Some(((memory, from), last)) = self.place(to).zip(self.idle_at(link)?) else {
-            return Ok(None);
-        };
+        let located = self.locate(to);
+        let idle_at = self.last_ticket_if_idle(link)?;
+        let Some((memory, from)) = located else { return Ok(None) };
+        let Some(last_ticket) = idle_at else { return Ok(None) };
+
         memory.bytes.lock().write(from.offset, data)?;
         if self.is_coherent {
-            Ok(Some(last))
-        } else {
-            link.submit(&Command::Write { to, from }).map(Some)
+            return Ok(Some(last_ticket));
         }
+        // Writing the buffer from its own memory makes the device see the new contents.
+        let ticket = link.submit(&Command::Write { to, from })?;
+        Ok(Some(ticket))
     }
 
-    /// `None` leaves it to staging memory.
+    /// Copies straight out of a buffer, and returns the tickets of the commands that this took.
+    /// `None` means that the caller must stage the download.
     pub fn read(
         &self,
         link: OwnedLink<'_>,
         from: Span,
         data: &mut [u8],
     ) -> Result<Option<Vec<Ticket>>> {
-        let Some((memory, to)) = self.place(from) else { return Ok(None) };
+        let Some((memory, to)) = self.locate(from) else { return Ok(None) };
+
+        // Reading the buffer into its own memory waits for its writers, makes their writes visible
+        // to the host, and gives the ledger a command to report their failures on.
         let mut tickets = Vec::new();
-        if !self.is_coherent || self.idle_at(link)?.is_none() {
+        let needs_command = !self.is_coherent || self.last_ticket_if_idle(link)?.is_none();
+        if needs_command {
             let ticket = link.submit(&Command::Read { from, to })?;
             link.link.wait(ticket)?;
             tickets.push(ticket);
         }
+
         memory.bytes.lock().read(to.offset, data, from.size())?;
         Ok(Some(tickets))
     }
 
-    /// The latest ticket, if everything has finished and no memory is spoiled. Only then may a copy
-    /// go without a command, of which the ledger would know nothing.
-    fn idle_at(&self, link: OwnedLink<'_>) -> Result<Option<Ticket>> {
+    /// The latest ticket, if everything has finished and no memory is spoiled.
+    fn last_ticket_if_idle(&self, link: OwnedLink<'_>) -> Result<Option<Ticket>> {
         let last = link.link.last();
         if link.link.finished() < last {
             return Ok(None);
         }
+
+        // This does not block, and brings the ledger up to date.
         link.link.wait_all(last)?;
-        Ok(self.connection.watchdog.ledger().is_clean().then_some(last))
+        let is_clean = self.connection.watchdog.ledger().is_clean();
+        Ok(is_clean.then_some(last))
     }
 
-    fn place(&self, span: Span) -> Option<(Arc<Memory>, Staging)> {
-        let Span::Bytes { buffer, offset, len: LEAST_BYTES.. } = span else { return None };
+    /// The memory that `span` lives in, and its place there. `None` unless the span is a large
+    /// enough part of a direct buffer.
+    fn locate(&self, span: Span) -> Option<(Arc<BackingMemory>, Staging)> {
+        let Span::Bytes { buffer, offset, len } = span else { return None };
+        if len < LEAST_BYTES {
+            return None;
+        }
         let memory = self.live.lock().get(&buffer)?.clone();
         let staging = Staging { memory: memory.id, offset };
         Some((memory, staging))

@@ -1,7 +1,8 @@
-//! A download: the device fills slots of pinned memory, and all threads empty each as it arrives.
+//! A download, in which the device fills slots of pinned memory while threads copy them out.
 //!
-//! A thread takes only a small part that is there to be copied, so one that wakes late holds up
-//! nobody, and little is left to do once the device is done.
+//! The device reads one *piece* into each slot. The threads copy a piece out in small *parts*, and
+//! take a part only when its piece has arrived. So a thread that wakes late holds up no other, and
+//! little is left to do once the device is done. An emptied slot is reused for the next piece.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,9 +12,10 @@ use gpuhost_plugin_api::backend::{Command, Span, Staging};
 use gpuhost_system::sync::Mutex;
 use gpuhost_worker::protocol::Ticket;
 
+use super::pinned::PAGE_BYTES;
 use super::split::Split;
 use super::staging::{STAGING_BYTES, StagingBuffer};
-use crate::contexts::link::OwnedLink;
+use crate::contexts::link::{NO_TICKET, OwnedLink};
 
 const PART_BYTES: usize = 128 << 10;
 
@@ -24,25 +26,30 @@ pub struct Download<'a, Pieces> {
 }
 
 struct Progress<'a, Pieces> {
-    /// Those that the device has not been asked for, each with its place in the application.
+    /// The pieces that the device has not been asked for, each with its place in the application.
     pieces: Pieces,
-    /// In the order in which they were asked for.
+    /// The parts that no thread has taken, in the order in which their pieces were asked for.
     parts: VecDeque<Part<'a>>,
+    /// The tickets of the pieces that have been asked for.
     tickets: Vec<Ticket>,
 }
 
-/// Room for one piece.
+/// Room for one piece in a staging buffer.
 struct Slot<'a> {
     buffer: &'a StagingBuffer,
     offset: usize,
 }
 
+/// As much of a piece as a thread copies at a time.
 struct Part<'a> {
+    /// The ticket of the command that brings its piece.
     ticket: Ticket,
-    /// Whoever copies the last part of a piece has the slot filled again.
+    /// The parts of a piece share its slot. The thread that lets go of it last refills it.
     slot: Arc<Slot<'a>>,
+    /// Where the part starts in the slot's staging buffer.
     offset: usize,
     span: Span,
+    /// Where it goes in the application's memory.
     data: &'a mut [u8],
 }
 
@@ -52,14 +59,19 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         Download { link, split, progress }
     }
 
-    /// Asks for as many pieces as the buffers hold, from about `start` bytes into them.
+    /// Divides the buffers into slots, and asks the device for a piece in each. The first slot is
+    /// about `start` bytes into the buffers, and the later ones wrap around.
     pub fn begin(&self, buffers: &'a [StagingBuffer], start: usize) -> Result<()> {
-        let bytes = self.split.piece_bytes().next_multiple_of(4096);
-        let (first, per_buffer) = (start / bytes, STAGING_BYTES / bytes);
-        for index in first..first + buffers.len() * per_buffer {
-            let (buffer, offset) =
-                (&buffers[index / per_buffer % buffers.len()], index % per_buffer * bytes);
-            if !self.refill(Slot { buffer, offset })? {
+        let slot_bytes = self.split.piece_bytes().next_multiple_of(PAGE_BYTES);
+        let slots_per_buffer = STAGING_BYTES / slot_bytes;
+        let slots = buffers.len() * slots_per_buffer;
+        let first_slot = start / slot_bytes;
+
+        for index in first_slot..first_slot + slots {
+            let buffer = &buffers[(index / slots_per_buffer) % buffers.len()];
+            let offset = (index % slots_per_buffer) * slot_bytes;
+            let had_piece = self.request_next_piece(Slot { buffer, offset })?;
+            if !had_piece {
                 break;
             }
         }
@@ -68,25 +80,39 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
 
     /// Copies parts until none is left. Any number of threads may call it, after `begin`.
     pub fn copy(&self) -> Result<()> {
-        let mut arrived = 0;
+        // The ticket of the piece that this thread has last seen arrive.
+        let mut arrived = NO_TICKET;
         loop {
             let mut progress = self.progress.lock();
-            let Some(next) = progress.parts.front().map(|part| part.ticket) else { return Ok(()) };
-            let part = if next == arrived { progress.parts.pop_front() } else { None };
-            drop(progress);
-            let Some(Part { slot, offset, span, data, .. }) = part else {
-                arrived = self.link.link.wait(next).map(|()| next)?;
-                continue;
-            };
-            for (to, from, len) in self.split.runs(span) {
-                slot.buffer.memory.read(
-                    offset + from,
-                    &mut data[to..][..len],
-                    self.split.total_bytes(),
-                )?;
+            let Some(next) = progress.parts.front() else { return Ok(()) };
+            let ticket = next.ticket;
+
+            if ticket == arrived
+                && let Some(part) = progress.parts.pop_front()
+            {
+                drop(progress);
+                self.copy_part(part)?;
+            } else {
+                // The part stays in the list meanwhile, for whichever thread wakes first.
+                drop(progress);
+                self.link.link.wait(ticket)?;
+                arrived = ticket;
             }
-            Arc::into_inner(slot).map(|slot| self.refill(slot)).transpose()?;
         }
+    }
+
+    /// Copies out a part that has arrived. If that empties its slot, the slot gets the next piece.
+    fn copy_part(&self, part: Part<'a>) -> Result<()> {
+        let pinned = &part.slot.buffer.memory;
+        for run in self.split.runs(part.span) {
+            let target = &mut part.data[run.application_offset..][..run.len];
+            pinned.read(part.offset + run.pinned_offset, target, self.split.total_bytes())?;
+        }
+
+        if let Some(emptied_slot) = Arc::into_inner(part.slot) {
+            self.request_next_piece(emptied_slot)?;
+        }
+        Ok(())
     }
 
     /// The tickets of its pieces.
@@ -94,21 +120,24 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         self.progress.into_inner().tickets
     }
 
-    /// Asks for the next piece, and returns whether there was one.
-    fn refill(&self, slot: Slot<'a>) -> Result<bool> {
+    /// Asks the device to read the next piece into `slot`, and returns whether there was one.
+    fn request_next_piece(&self, slot: Slot<'a>) -> Result<bool> {
         let mut progress = self.progress.lock();
-        let Some((from, data)) = progress.pieces.next() else { return Ok(false) };
+        let Some((piece, data)) = progress.pieces.next() else { return Ok(false) };
         let to = Staging { memory: slot.buffer.id, offset: slot.offset };
-        let ticket = self.link.submit(&Command::Read { from, to })?;
-        let (split, slot) = (self.split.within(from, PART_BYTES), Arc::new(slot));
-        let offsets = (slot.offset..).step_by(split.piece_bytes());
-        for ((span, data), offset) in
-            split.pieces().zip(data.chunks_mut(split.stride())).zip(offsets)
-        {
+        let ticket = self.link.submit(&Command::Read { from: piece, to })?;
+
+        let slot = Arc::new(slot);
+        let parts = self.split.within(piece, PART_BYTES);
+        let mut offset = slot.offset;
+        for (span, data) in parts.pieces().zip(data.chunks_mut(parts.stride())) {
             progress.parts.push_back(Part { ticket, slot: slot.clone(), offset, span, data });
+            offset += parts.piece_bytes();
         }
         progress.tickets.push(ticket);
-        // Before the lock goes, or this could be the last reference and the slot be lost.
+
+        // This reference must go before the lock does. Otherwise it could outlive those of the
+        // parts, and no thread would refill the slot.
         drop(slot);
         Ok(true)
     }

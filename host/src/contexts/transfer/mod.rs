@@ -1,7 +1,8 @@
 //! Moving ordinary memory to and from a device through a bounded amount of pinned memory.
 //!
 //! A transfer is cut into pieces, which a few threads copy while the device moves others. Each
-//! thread brings a [`StagingBuffer`] of pinned memory.
+//! thread adds a [`StagingBuffer`] to the pinned memory. Where the device's memory is the host's,
+//! large buffers need no staging; see `direct.rs`.
 
 mod copy_threads;
 mod direct;
@@ -23,62 +24,78 @@ use gpuhost_worker::protocol::Ticket;
 use self::copy_threads::CopyThreads;
 use self::direct::DirectBuffers;
 use self::download::Download;
-use self::pinned::Pinned;
+use self::pinned::{DeviceAccess, Pinned};
 use self::split::Split;
 use self::staging::{STAGING_BYTES, StagingBuffer};
 use super::connection::Connection;
-use super::link::OwnedLink;
+use super::link::{NO_TICKET, OwnedLink};
 
 const MAX_THREADS: usize = 12;
-/// A thread is worth waking for this much.
+/// Waking a thread pays off only if it has this much to copy.
 const BYTES_PER_THREAD: usize = 512 << 10;
-/// Pinning a buffer takes as long as copying this much, so a context earns buffers by moving data.
+/// Pinning a staging buffer takes as long as copying this much. So a lane gets another buffer, and
+/// with it another thread, only each time that it has moved this much more.
 const BYTES_PER_BUFFER: usize = 16 << 20;
+/// How long the copying threads spin after a transfer, in case another follows.
 const HELPERS_STAY_AWAKE: Duration = Duration::from_micros(200);
+/// A transfer aims at this many pieces, so that the copying overlaps the device's work.
+const OVERLAPPING_PIECES: usize = 4;
+/// Each piece costs a command. The threads of an upload overlap one another anyway, so each takes
+/// only this many.
+const PIECES_PER_THREAD: usize = 2;
 
+/// The transfers of one context.
 pub struct Transfers {
     connection: Arc<Connection>,
-    /// Only in a worker: in this process the application may queue work that no ticket stands for.
+    /// These exist only if the device shares the host's memory and is in a worker. In this process
+    /// the application may queue work that has no ticket, so no buffer is ever known to be idle.
     pub direct: Option<DirectBuffers>,
     most_threads: usize,
-    is_discrete: bool,
-    /// Each is held for a whole transfer, which bounds the buffers however many threads share the
-    /// context. There are several, since a transfer may hold one while it waits for a kernel.
-    uploads: [Mutex<Resources>; 2],
-    downloads: [Mutex<Resources>; 3],
+    device_access: DeviceAccess,
+    /// A transfer holds a lane from start to end. That bounds the pinned memory, however many
+    /// threads share the context. There are several, since a transfer may wait for a kernel.
+    uploads: [Mutex<Lane>; 2],
+    downloads: [Mutex<Lane>; 3],
 }
 
-struct Resources {
+/// The staging buffers and threads that one transfer uses at a time.
+struct Lane {
     buffers: Vec<StagingBuffer>,
     helpers: CopyThreads,
+    /// The size of all the transfers that have used this lane.
     moved_bytes: usize,
+}
+
+impl Lane {
+    fn new(is_cpu: bool) -> Self {
+        let spin = Spin::suited(is_cpu).at_most(HELPERS_STAY_AWAKE);
+        Lane { buffers: Vec::new(), helpers: CopyThreads::new(spin), moved_bytes: 0 }
+    }
 }
 
 impl Transfers {
     pub fn new(connection: Arc<Connection>, device: &DeviceInfo, in_process: bool) -> Self {
-        // A CPU device copies too, and the worker needs a core of its own.
-        let (cores, is_cpu) = (
-            std::thread::available_parallelism().map_or(1, usize::from),
-            device.kind == DeviceKind::Cpu,
-        );
-        let most_threads =
-            (if is_cpu { cores / 4 } else { (cores * 3).div_ceil(4) }).clamp(1, MAX_THREADS);
-        let resources = |_| {
-            let helpers = CopyThreads::new(Spin::suited(is_cpu).at_most(HELPERS_STAY_AWAKE));
-            Mutex::new(Resources { buffers: Vec::new(), helpers, moved_bytes: 0 })
+        let is_cpu = device.kind == DeviceKind::Cpu;
+        let device_access =
+            if is_cpu || device.integrated { DeviceAccess::CpuCaches } else { DeviceAccess::Bus };
+        let direct = if device.shares_memory && !in_process {
+            Some(DirectBuffers::new(connection.clone(), device))
+        } else {
+            None
         };
+
         Transfers {
-            direct: (device.shares_memory && !in_process)
-                .then(|| DirectBuffers::new(connection.clone(), device)),
             connection,
-            most_threads,
-            is_discrete: !is_cpu && !device.integrated,
-            uploads: std::array::from_fn(resources),
-            downloads: std::array::from_fn(resources),
+            direct,
+            most_threads: most_threads(is_cpu),
+            device_access,
+            uploads: std::array::from_fn(|_| Mutex::new(Lane::new(is_cpu))),
+            downloads: std::array::from_fn(|_| Mutex::new(Lane::new(is_cpu))),
         }
     }
 
-    /// Returns the ticket of the piece that finishes last.
+    /// Uploads `data`, in which the rows of an image lie `pitch` apart. This returns once the data
+    /// is copied out of `data`, with the highest ticket among its pieces.
     pub fn write(
         &self,
         link: OwnedLink<'_>,
@@ -86,32 +103,39 @@ impl Transfers {
         data: &[u8],
         pitch: usize,
     ) -> Result<Ticket> {
-        if let Some(ticket) =
-            self.direct.as_ref().map_or(Ok(None), |it| it.write(link, to, data))?
+        if let Some(direct) = &self.direct
+            && let Some(ticket) = direct.write(link, to, data)?
         {
             return Ok(ticket);
         }
-        let (mut resources, threads) = self.prepare(&self.uploads, to)?;
-        // Each piece costs a command, so threads that overlap one another take few and large ones.
-        let piece = match threads {
-            1 => to.size() / 4,
-            _ => (to.size() / threads / 2).max(BYTES_PER_THREAD),
+
+        let mut lane = take_lane(&self.uploads);
+        let threads = self.prepare(&mut lane, to)?;
+        let piece_bytes = match threads {
+            1 => to.size() / OVERLAPPING_PIECES,
+            _ => (to.size() / threads / PIECES_PER_THREAD).max(BYTES_PER_THREAD),
         };
-        let (split, Resources { buffers, helpers, .. }) =
-            (Split::new(to, pitch, piece)?, &mut *resources);
+        let split = Split::new(to, pitch, piece_bytes)?;
+
+        // Each thread takes a buffer for itself, and then pieces until none is left.
+        let Lane { buffers, helpers, .. } = &mut *lane;
+        let free_buffers = Mutex::new(buffers.iter_mut());
         let pieces = Mutex::new(split.pieces().zip(data.chunks(split.stride())));
-        let (free, last) = (Mutex::new(buffers.iter_mut()), AtomicU64::new(0));
+        let next_piece = || pieces.lock().next();
+        let last_ticket = AtomicU64::new(NO_TICKET);
         helpers.run(threads - 1, || {
-            let Some(buffer) = free.lock().next() else { return Ok(()) };
-            while let Some((piece, data)) = { pieces.lock().next() } {
-                last.fetch_max(buffer.upload(link, split, piece, data)?, Relaxed);
+            let Some(buffer) = free_buffers.lock().next() else { return Ok(()) };
+            while let Some((piece, data)) = next_piece() {
+                let ticket = buffer.upload(link, split, piece, data)?;
+                last_ticket.fetch_max(ticket, Relaxed);
             }
             Ok(())
         })?;
-        Ok(last.into_inner())
+        Ok(last_ticket.into_inner())
     }
 
-    /// Returns the tickets of the commands that have brought the data, and may have failed.
+    /// Downloads into `data`, in which the rows of an image lie `pitch` apart. Returns the tickets
+    /// of the commands that brought the data. The caller must ask the ledger whether they failed.
     pub fn read(
         &self,
         link: OwnedLink<'_>,
@@ -124,39 +148,57 @@ impl Transfers {
         {
             return Ok(tickets);
         }
-        let (mut resources, threads) = self.prepare(&self.downloads, from)?;
-        let split = Split::new(from, pitch, from.size() / 4)?;
-        let download =
-            Download::new(link, split, split.pieces().zip(data.chunks_mut(split.stride())));
-        // A card writes slowly to memory that is still in a core's cache, so downloads move along.
-        let Resources { buffers, helpers, moved_bytes } = &mut *resources;
-        let start =
-            if self.is_discrete { *moved_bytes % (buffers.len() * STAGING_BYTES) } else { 0 };
+
+        let mut lane = take_lane(&self.downloads);
+        let threads = self.prepare(&mut lane, from)?;
+        let split = Split::new(from, pitch, from.size() / OVERLAPPING_PIECES)?;
+        let pieces = split.pieces().zip(data.chunks_mut(split.stride()));
+        let download = Download::new(link, split, pieces);
+
+        // A card writes slowly to memory that is still in a core's cache. So each download starts
+        // further along the buffers than the one before.
+        let Lane { buffers, helpers, moved_bytes } = &mut *lane;
+        let start = match self.device_access {
+            DeviceAccess::Bus => *moved_bytes % (buffers.len() * STAGING_BYTES),
+            DeviceAccess::CpuCaches => 0,
+        };
+
         let copied = download
             .begin(buffers, start)
             .and_then(|()| helpers.run(threads - 1, || download.copy()));
-        if copied.is_err() {
-            // Reads that are still queued would land on the next download.
+        if let Err(error) = copied {
+            // Reads that are still queued would overwrite the data of the lane's next download.
             let _ = link.link.wait_all(link.link.last());
+            return Err(error);
         }
-        copied.map(|()| download.tickets())
+        Ok(download.tickets())
     }
 
-    /// Decides how many threads move `span`, and pins a buffer for each.
-    fn prepare<'a>(
-        &self,
-        among: &'a [Mutex<Resources>],
-        span: Span,
-    ) -> Result<(MutexGuard<'a, Resources>, usize)> {
-        let mut resources =
-            among.iter().find_map(Mutex::try_lock).unwrap_or_else(|| among[0].lock());
-        resources.moved_bytes = resources.moved_bytes.saturating_add(span.size());
-        let earned = 1 + resources.moved_bytes / BYTES_PER_BUFFER;
-        let threads = (span.size() / BYTES_PER_THREAD).min(earned).clamp(1, self.most_threads);
-        while resources.buffers.len() < threads {
+    /// Decides how many threads move `span`, and makes sure that the lane has a buffer for each.
+    fn prepare(&self, lane: &mut Lane, span: Span) -> Result<usize> {
+        lane.moved_bytes = lane.moved_bytes.saturating_add(span.size());
+        let allowed_buffers = 1 + lane.moved_bytes / BYTES_PER_BUFFER;
+        let useful_threads = span.size() / BYTES_PER_THREAD;
+        let threads = useful_threads.min(allowed_buffers).clamp(1, self.most_threads);
+
+        while lane.buffers.len() < threads {
             let (id, memory) = self.connection.share(STAGING_BYTES)?;
-            resources.buffers.push(StagingBuffer::new(id, Pinned::new(memory, self.is_discrete)?));
+            let pinned = Pinned::new(memory, self.device_access)?;
+            lane.buffers.push(StagingBuffer::new(id, pinned));
         }
-        Ok((resources, threads))
+        Ok(threads)
     }
+}
+
+/// Locks a free lane. If all are in use, it waits for the first.
+fn take_lane(lanes: &[Mutex<Lane>]) -> MutexGuard<'_, Lane> {
+    lanes.iter().find_map(Mutex::try_lock).unwrap_or_else(|| lanes[0].lock())
+}
+
+/// How many threads may copy for one transfer. They get three quarters of the cores, since the
+/// worker needs one too. A CPU device itself copies on the same cores, and leaves them a quarter.
+fn most_threads(is_cpu: bool) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = if is_cpu { cores / 4 } else { (cores * 3).div_ceil(4) };
+    share.clamp(1, MAX_THREADS)
 }

@@ -1,85 +1,143 @@
 //! Copying between the application's memory and pinned memory.
+//!
+//! Some copies are *streamed*: they write past the CPU's caches. A card is slow to read cache lines
+//! that a core holds, and a very large download would not stay in the caches anyway.
 
 #![allow(unsafe_code)]
 
 use gpuhost_plugin_api::Result;
 use gpuhost_plugin_api::backend::SharedMemory;
 
-/// Bytes that only a card will read are best written past the CPU's caches from this size on.
-const STREAMED_UPLOAD: usize = 4 << 10;
-/// So is a download that would not stay in them anyway.
-const STREAMED_DOWNLOAD: usize = 32 << 20;
+pub const PAGE_BYTES: usize = 4096;
+/// An upload to a card is streamed from this size on.
+const STREAMED_UPLOAD_BYTES: usize = 4 << 10;
+/// A download is streamed from this total size on.
+const STREAMED_DOWNLOAD_BYTES: usize = 32 << 20;
 
-/// Shared memory that is reached through this value alone.
+/// How a device reaches the host's memory.
+#[derive(Clone, Copy, PartialEq)]
+pub enum DeviceAccess {
+    /// Over a bus, as a discrete card does.
+    Bus,
+    /// Through the CPU's caches.
+    CpuCaches,
+}
+
+/// Shared memory that the host reaches through this value alone.
 pub struct Pinned {
     memory: SharedMemory,
-    /// Whether the device reaches it over a bus, and not through the CPU's caches.
-    is_remote: bool,
+    device_access: DeviceAccess,
 }
 
 impl Pinned {
-    pub fn new(memory: SharedMemory, is_remote: bool) -> Result<Self> {
-        let pinned = Pinned { memory, is_remote };
-        // Or each page's first use would cost as much as a small transfer.
-        for page in (0..pinned.memory.size()).step_by(4096).filter(|_| is_remote) {
-            pinned.read(page, std::hint::black_box(&mut [0]), 1)?;
+    pub fn new(memory: SharedMemory, device_access: DeviceAccess) -> Result<Self> {
+        let pinned = Pinned { memory, device_access };
+        if device_access == DeviceAccess::Bus {
+            pinned.touch_pages()?;
         }
         Ok(pinned)
     }
 
-    /// Fills `target`, which is part of a download of `total` bytes.
-    pub fn read(&self, offset: usize, target: &mut [u8], total: usize) -> Result<()> {
-        let (source, len) = (self.memory.address(offset, target.len())?, target.len());
-        // SAFETY: `address` checked the range, and no other thread writes, which needs `&mut self`.
-        // The device has finished with it; a faulty one can garble the copy, and no more.
-        unsafe { copy(source, target.as_mut_ptr(), len, total >= STREAMED_DOWNLOAD) };
+    /// Reads a byte of each page. Otherwise each page's first use would cost a page fault, which
+    /// takes as long as a small transfer.
+    fn touch_pages(&self) -> Result<()> {
+        for offset in (0..self.memory.size()).step_by(PAGE_BYTES) {
+            let mut byte = [0];
+            self.read(offset, std::hint::black_box(&mut byte), 1)?;
+        }
         Ok(())
     }
 
-    pub fn clear(&mut self) -> Result<()> {
-        let len = self.memory.size();
-        // SAFETY: as in `write`.
-        self.memory.address(0, len).map(|start| unsafe { start.write_bytes(0, len) })
+    /// Fills `target` from `offset` on. The copy is part of a download of `total_bytes`.
+    pub fn read(&self, offset: usize, target: &mut [u8], total_bytes: usize) -> Result<()> {
+        let len = target.len();
+        let source = self.memory.address(offset, len)?;
+        // SAFETY: `address` checked the range, and no other thread writes, which needs `&mut self`.
+        // The device has finished with it; a faulty one can garble the copy, and no more.
+        unsafe {
+            if total_bytes >= STREAMED_DOWNLOAD_BYTES {
+                copy_streamed(source, target.as_mut_ptr(), len);
+            } else {
+                std::ptr::copy_nonoverlapping(source, target.as_mut_ptr(), len);
+            }
+        }
+        Ok(())
     }
 
+    /// Copies `source` to `offset`.
     pub fn write(&mut self, offset: usize, source: &[u8]) -> Result<()> {
-        let (target, len) = (self.memory.address(offset, source.len())?, source.len());
+        let len = source.len();
+        let target = self.memory.address(offset, len)?;
         // SAFETY: `address` checked the range, and `&mut self` keeps other threads away.
-        unsafe { copy(source.as_ptr(), target, len, self.is_remote && len >= STREAMED_UPLOAD) };
+        unsafe {
+            if self.device_access == DeviceAccess::Bus && len >= STREAMED_UPLOAD_BYTES {
+                copy_streamed(source.as_ptr(), target, len);
+            } else {
+                std::ptr::copy_nonoverlapping(source.as_ptr(), target, len);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills all of the memory with zeroes.
+    pub fn clear(&mut self) -> Result<()> {
+        let len = self.memory.size();
+        let start = self.memory.address(0, len)?;
+        // SAFETY: `address` checked the range, and `&mut self` keeps other threads away.
+        unsafe { start.write_bytes(0, len) };
         Ok(())
     }
 }
 
-/// Copies bytes. If `streamed`, and the CPU can, the target is not first fetched into a cache.
+/// Copies bytes without first fetching the target into a cache.
 ///
 /// # Safety
 ///
 /// `from` and `to` hold `len` bytes each, and do not overlap.
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_mut, unused_variables))]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize, streamed: bool) {
-    let mut done = 0;
+#[cfg(target_arch = "x86_64")]
+unsafe fn copy_streamed(from: *const u8, to: *mut u8, len: usize) {
+    use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+
+    const CACHE_LINE_BYTES: usize = 64;
+    const VECTOR_BYTES: usize = 16;
+    const VECTORS_PER_BLOCK: usize = 8;
+    const BLOCK_BYTES: usize = VECTORS_PER_BLOCK * VECTOR_BYTES;
+
     // SAFETY: every offset is within `len`. The vectors' target is aligned, every x86-64 has SSE2,
     // and the fence orders their stores before whatever tells another thread or the device of them.
     unsafe {
-        #[cfg(target_arch = "x86_64")]
-        if streamed {
-            use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-            done = to.align_offset(64).min(len);
-            to.copy_from_nonoverlapping(from, done);
-            while len - done >= 128 {
-                // All are loaded first: a load just after a store to the same offset in another
-                // page stalls, which made a copy to a `Vec` six times as slow on AMD's Zen 2.
-                let places: [_; 8] = std::array::from_fn(|vector| done + 16 * vector);
-                let vectors = places.map(|at| _mm_loadu_si128(from.add(at).cast()));
-                for (at, vector) in places.into_iter().zip(vectors) {
-                    _mm_stream_si128(to.add(at).cast(), vector);
-                }
-                done += 128;
+        // The bytes before the target's first whole cache line are copied in the ordinary way.
+        let mut done = to.align_offset(CACHE_LINE_BYTES).min(len);
+        to.copy_from_nonoverlapping(from, done);
+
+        while len - done >= BLOCK_BYTES {
+            // A whole block is loaded before any of it is stored. A load just after a store to the
+            // same offset in another page stalls, which makes a copy to a `Vec` six times as slow
+            // on AMD's Zen 2.
+            let offsets: [_; VECTORS_PER_BLOCK] =
+                std::array::from_fn(|index| done + index * VECTOR_BYTES);
+            let vectors = offsets.map(|offset| _mm_loadu_si128(from.add(offset).cast()));
+            for (offset, vector) in offsets.into_iter().zip(vectors) {
+                _mm_stream_si128(to.add(offset).cast(), vector);
             }
-            _mm_sfence();
+            done += BLOCK_BYTES;
         }
+        _mm_sfence();
+
+        // The bytes after the last whole block are copied in the ordinary way too.
         to.add(done).copy_from_nonoverlapping(from.add(done), len - done);
     }
+}
+
+/// Other CPUs get an ordinary copy.
+///
+/// # Safety
+///
+/// `from` and `to` hold `len` bytes each, and do not overlap.
+#[cfg(not(target_arch = "x86_64"))]
+unsafe fn copy_streamed(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller promises all that this needs.
+    unsafe { std::ptr::copy_nonoverlapping(from, to, len) };
 }
 
 #[cfg(test)]
@@ -90,7 +148,9 @@ mod tests {
         for (start, len) in (0..70).flat_map(|start| (0..254).map(move |len| (start, len))) {
             let mut target = vec![0; 400];
             // SAFETY: both vectors are long enough.
-            unsafe { super::copy(source[1..].as_ptr(), target[start..].as_mut_ptr(), len, true) };
+            unsafe {
+                super::copy_streamed(source[1..].as_ptr(), target[start..].as_mut_ptr(), len)
+            };
             let after = vec![0; 400 - start - len];
             assert_eq!(target, [&vec![0; start], &source[1..][..len], &after].concat());
         }

@@ -7,37 +7,51 @@ use gpuhost_plugin_api::{Area, Error, Result};
 const MIN_PIECE: usize = 128 << 10;
 pub const MAX_PIECE: usize = 2 << 20;
 
+/// A span, and the size of the pieces that it is cut into.
 #[derive(Clone, Copy)]
 pub struct Split {
     span: Span,
-    unit: usize,
+    /// The size of one unit: 1 for a buffer, and the length of a row for an image.
+    unit_bytes: usize,
     /// The distance between units in the application's memory.
     pitch: usize,
     units_per_piece: usize,
 }
 
+/// Bytes of a piece that lie together both in the application's memory and in pinned memory. The
+/// offsets count from the start of the piece.
+pub struct Run {
+    pub application_offset: usize,
+    pub pinned_offset: usize,
+    pub len: usize,
+}
+
 impl Split {
-    /// Into pieces of about `bytes`. The rows of an image lie `pitch` apart in the application.
+    /// Cuts `span` into pieces of about `bytes`. The rows of an image lie `pitch` apart in the
+    /// application's memory.
     pub fn new(span: Span, pitch: usize, bytes: usize) -> Result<Self> {
-        let (unit, pitch) = match span {
+        let (unit_bytes, pitch) = match span {
             Span::Bytes { .. } => (1, 1),
             Span::Pixels { area, pixel_bytes, .. } => (area.width * pixel_bytes, pitch),
         };
-        if unit > MAX_PIECE {
-            let message = format!("a row of {unit} bytes is over the limit of {MAX_PIECE}");
+        if unit_bytes > MAX_PIECE {
+            let message = format!("a row of {unit_bytes} bytes is over the limit of {MAX_PIECE}");
             return Err(Error::invalid(message));
         }
-        let units_per_piece = (bytes.clamp(MIN_PIECE, MAX_PIECE).min(span.size()) / unit).max(1);
-        Ok(Split { span, unit, pitch, units_per_piece })
+
+        let piece_bytes = bytes.clamp(MIN_PIECE, MAX_PIECE).min(span.size());
+        let units_per_piece = (piece_bytes / unit_bytes).max(1);
+        Ok(Split { span, unit_bytes, pitch, units_per_piece })
     }
 
     /// One of its pieces, cut again into pieces of about `bytes`.
     pub fn within(self, piece: Span, bytes: usize) -> Self {
-        Split { span: piece, units_per_piece: (bytes / self.unit).max(1), ..self }
+        Split { span: piece, units_per_piece: (bytes / self.unit_bytes).max(1), ..self }
     }
 
+    /// The pieces, in order.
     pub fn pieces(self) -> impl Iterator<Item = Span> + Send {
-        let units = self.span.size() / self.unit;
+        let units = self.span.size() / self.unit_bytes;
         (0..units).step_by(self.units_per_piece).map(move |first| {
             let count = self.units_per_piece.min(units - first);
             match self.span {
@@ -58,7 +72,7 @@ impl Split {
 
     /// The size of every piece but the last.
     pub fn piece_bytes(self) -> usize {
-        self.units_per_piece * self.unit
+        self.units_per_piece * self.unit_bytes
     }
 
     /// How much of the application's memory a piece covers.
@@ -66,10 +80,16 @@ impl Split {
         self.units_per_piece.saturating_mul(self.pitch)
     }
 
-    /// The runs of a piece's bytes that lie together in the application's memory: for each, its
-    /// offset there, its offset in pinned memory and its length.
-    pub fn runs(self, piece: Span) -> impl Iterator<Item = (usize, usize, usize)> {
-        let len = if self.pitch == self.unit { piece.size() } else { self.unit };
-        (0..piece.size() / len).map(move |run| (run * self.pitch, run * len, len))
+    /// The copies that move a piece. Rows have no gaps between them in pinned memory. So a piece is
+    /// a single run, unless the application's rows have gaps, and then each row is one.
+    pub fn runs(self, piece: Span) -> impl Iterator<Item = Run> {
+        let has_gaps = self.pitch != self.unit_bytes;
+        let len = if has_gaps { self.unit_bytes } else { piece.size() };
+        let runs = piece.size() / len;
+        (0..runs).map(move |index| Run {
+            application_offset: index * self.pitch,
+            pinned_offset: index * len,
+            len,
+        })
     }
 }

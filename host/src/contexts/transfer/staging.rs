@@ -1,4 +1,7 @@
-//! A stretch of pinned memory, in which each upload has a place until it has finished.
+//! A stretch of pinned memory through which transfers pass.
+//!
+//! The device reads an upload's data some time after it was queued. So each upload keeps its place
+//! in the buffer until it has finished.
 
 use std::ops::Range;
 
@@ -10,15 +13,24 @@ use super::pinned::Pinned;
 use super::split::{MAX_PIECE, Split};
 use crate::contexts::link::{Link, OwnedLink};
 
+/// There is room to copy one piece while the device moves another.
 pub const STAGING_BYTES: usize = 2 * MAX_PIECE;
+/// Each upload starts at a multiple of this.
+const UPLOAD_ALIGNMENT: usize = 256;
 
 pub struct StagingBuffer {
     pub id: ResourceId,
     pub memory: Pinned,
     /// Where the next uploads go.
     free: Range<usize>,
-    /// Those that may be unfinished, oldest first.
-    uploads: Vec<(Range<usize>, Ticket)>,
+    /// The uploads that may be unfinished, oldest first.
+    uploads: Vec<Upload>,
+}
+
+struct Upload {
+    /// Where its data is in the buffer.
+    place: Range<usize>,
+    ticket: Ticket,
 }
 
 impl StagingBuffer {
@@ -34,39 +46,51 @@ impl StagingBuffer {
         piece: Span,
         data: &[u8],
     ) -> Result<Ticket> {
-        let place = self.claim(link.link, piece.size().next_multiple_of(256))?;
-        for (from, to, len) in split.runs(piece) {
-            self.memory.write(place.start + to, &data[from..][..len])?;
+        let place = self.claim(link.link, piece.size().next_multiple_of(UPLOAD_ALIGNMENT))?;
+        for run in split.runs(piece) {
+            let source = &data[run.application_offset..][..run.len];
+            self.memory.write(place.start + run.pinned_offset, source)?;
         }
+
         let from = Staging { memory: self.id, offset: place.start };
         let ticket = link.submit(&Command::Write { to: piece, from })?;
-        self.uploads.push((place, ticket));
+        self.uploads.push(Upload { place, ticket });
         Ok(ticket)
     }
 
-    /// Room for an upload, after waiting for some of those that still use it.
+    /// Takes `len` bytes of the buffer. If there is no room, it waits for earlier uploads to
+    /// finish.
     fn claim(&mut self, link: &dyn Link, len: usize) -> Result<Range<usize>> {
-        if self.uploads.last().is_some_and(|&(_, latest)| link.finished() >= latest) {
+        let have_all_finished =
+            self.uploads.last().is_some_and(|latest| link.finished() >= latest.ticket);
+        if have_all_finished {
             // Starting over keeps small uploads within the CPU's cache.
             self.uploads.clear();
             self.free = 0..STAGING_BYTES;
         }
+
+        let has_finished = |upload: &Upload| link.has_finished(upload.ticket);
         while self.free.len() < len {
-            self.uploads.retain(|&(_, ticket)| !link.has_finished(ticket));
-            self.free = largest_gap(self.uploads.iter().map(|(place, _)| place.clone()).collect());
+            self.uploads.retain(|upload| !has_finished(upload));
+            self.free = largest_gap(&self.uploads);
             if self.free.len() < len {
-                let has_finished = |&(_, ticket): &(_, Ticket)| link.has_finished(ticket);
                 link.wait_until(&mut || self.uploads.iter().any(has_finished))?;
             }
         }
-        self.free.start += len;
-        Ok(self.free.start - len..self.free.start)
+
+        let place = self.free.start..self.free.start + len;
+        self.free.start = place.end;
+        Ok(place)
     }
 }
 
-fn largest_gap(mut taken: Vec<Range<usize>>) -> Range<usize> {
+/// The longest range of a staging buffer that none of these uploads uses.
+fn largest_gap(uploads: &[Upload]) -> Range<usize> {
+    let mut taken: Vec<_> = uploads.iter().map(|upload| upload.place.clone()).collect();
     taken.sort_by_key(|place| place.start);
-    let starts = std::iter::once(0).chain(taken.iter().map(|place| place.end));
-    let ends = taken.iter().map(|place| place.start).chain([STAGING_BYTES]);
-    starts.zip(ends).map(|(start, end)| start..end).max_by_key(Range::len).unwrap_or_default()
+
+    let gap_starts = std::iter::once(0).chain(taken.iter().map(|place| place.end));
+    let gap_ends = taken.iter().map(|place| place.start).chain([STAGING_BYTES]);
+    let gaps = gap_starts.zip(gap_ends).map(|(start, end)| start..end);
+    gaps.max_by_key(Range::len).unwrap_or_default()
 }

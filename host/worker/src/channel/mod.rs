@@ -1,6 +1,8 @@
-//! The shared memory through which a host and a worker talk: a pipe each way, and what has finished or is cancelled.
+//! The shared memory through which a host and a worker talk. It holds a pipe in each direction, and
+//! says which commands have finished and which are cancelled.
 //!
-//! The host trusts none of it. Positions are checked, and bytes are copied out before they are read.
+//! A faulty driver can overwrite any of it, so the host trusts none of it. Positions are checked,
+//! and bytes are copied out before they are read.
 
 #![allow(unsafe_code)]
 
@@ -19,7 +21,14 @@ pub use pipe::{Inbox, Pipe};
 
 use crate::protocol::Ticket;
 
+/// How many tickets can be published as finished ahead of their turn.
 const EARLY_SLOTS: usize = 4096;
+/// Hardly any instruction is shorter than this, so neighbouring tickets rarely share a slot.
+const BYTES_PER_EARLY_SLOT: u64 = 8;
+/// The index of the worker's notifier among the counters and the signals.
+const WORKER: usize = 0;
+/// The index of the host's notifier.
+const HOST: usize = 1;
 
 /// A value with a cache line to itself, so that its writer does not slow its neighbours' readers.
 #[repr(C, align(128))]
@@ -48,9 +57,10 @@ pub struct Shared {
     pub cancellations: Line<Cancellations>,
     /// The worker's, then the host's.
     counters: [Line<Counters>; 2],
-    /// The number of the first signal, which the second follows.
+    /// The number by which both processes open the worker's signal. The host's has the next number.
     signal: AtomicU64,
-    /// Later tickets that have finished. One that is overwritten is only seen later.
+    /// Tickets after `finished` that have finished too. Overwriting one does no harm: the host then
+    /// only learns of it once `finished` has passed it.
     early: [AtomicU64; EARLY_SLOTS],
 }
 
@@ -65,14 +75,18 @@ impl Shared {
         self.early_slot(ticket).store(ticket, SeqCst);
     }
 
-    /// An instruction takes at least 8 bytes, so neighbours get different slots.
+    /// The slot of `early` for a ticket.
     fn early_slot(&self, ticket: Ticket) -> &AtomicU64 {
-        &self.early[(ticket / 8) as usize % EARLY_SLOTS]
+        &self.early[(ticket / BYTES_PER_EARLY_SLOT) as usize % EARLY_SLOTS]
     }
 }
 
 /// A mapped channel.
-pub struct Channel(Mapping, [Signal; 2]);
+pub struct Channel {
+    mapping: Mapping,
+    /// The worker's, then the host's.
+    signals: [Signal; 2],
+}
 
 impl Channel {
     /// Makes a channel, and the handle by which a worker opens it.
@@ -90,22 +104,29 @@ impl Channel {
 
     /// Notified when the worker has something to do.
     pub fn worker(&self) -> Notifier<'_> {
-        Notifier(&self.counters[0], &self.1[0])
+        Notifier(&self.counters[WORKER], &self.signals[WORKER])
     }
 
     /// Notified when the host has something to look at.
     pub fn host(&self) -> Notifier<'_> {
-        Notifier(&self.counters[1], &self.1[1])
+        Notifier(&self.counters[HOST], &self.signals[HOST])
     }
 
+    /// Maps the memory. The channel is not usable until [`Channel::with_signals`] has run.
     fn map(memory: &Handle) -> io::Result<Self> {
-        let map = Some(memory.map()?).filter(|map| map.len() == size_of::<Shared>());
-        Ok(Channel(map.ok_or(io::ErrorKind::InvalidData)?, Default::default()))
+        let mapping = memory.map()?;
+        if mapping.len() != size_of::<Shared>() {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Ok(Channel { mapping, signals: Default::default() })
     }
 
+    /// Opens the two signals whose number the shared memory gives.
     fn with_signals(self) -> io::Result<Self> {
-        let first = self.signal.load(SeqCst);
-        Ok(Channel(self.0, [Signal::shared(first)?, Signal::shared(first.wrapping_add(1))?]))
+        let number = self.signal.load(SeqCst);
+        let worker = Signal::shared(number)?;
+        let host = Signal::shared(number.wrapping_add(1))?;
+        Ok(Channel { mapping: self.mapping, signals: [worker, host] })
     }
 }
 
@@ -115,6 +136,6 @@ impl std::ops::Deref for Channel {
     fn deref(&self) -> &Shared {
         // SAFETY: the mapping is page-aligned, of the right size, sealed against shrinking, and
         // lives as long as `self`. `Shared` is only atomics and cells, valid whatever their bits.
-        unsafe { &*self.0.as_mut_ptr().cast() }
+        unsafe { &*self.mapping.as_mut_ptr().cast() }
     }
 }

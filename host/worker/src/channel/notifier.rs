@@ -5,11 +5,25 @@ use std::time::{Duration, Instant};
 
 use gpuhost_system::wake::Signal;
 
+/// With fewer cores, a thread that spins takes time from the threads that it waits for.
+const CORES_FOR_LONG_SPIN: usize = 4;
+const LONG_SPIN: Duration = Duration::from_micros(1500);
+const SHORT_SPIN: Duration = Duration::from_micros(60);
+/// About how long the other process takes to answer, if it has a core.
+const ROUND_TRIP: Duration = Duration::from_micros(40);
+
+/// A wait that has lasted for some time is polled after this fraction of that time.
+const POLL_FRACTION: u32 = 128;
+const SHORTEST_POLL_INTERVAL: Duration = Duration::from_micros(50);
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_millis(2);
+
 /// The part of a [`Notifier`] that its processes share.
 #[derive(Default)]
 #[repr(C)]
 pub struct Counters {
+    /// Changes with each notification that finds a sleeper.
     notifications: AtomicU32,
+    /// How many threads are asleep, or about to be.
     sleepers: AtomicU32,
 }
 
@@ -35,6 +49,8 @@ impl Notifier<'_> {
     /// Sleeps until a notification or for at most `timeout`, unless `ready` already holds.
     pub fn sleep_unless(&self, timeout: Duration, ready: impl FnOnce() -> bool) {
         let Notifier(counters, signal) = self;
+        // The order matters. A change that `ready` misses is followed by a notification that sees
+        // this sleeper and changes the count, and the wait does not sleep on an old count.
         counters.sleepers.fetch_add(1, SeqCst);
         let notifications = counters.notifications.load(SeqCst);
         if !ready() {
@@ -48,22 +64,23 @@ impl Notifier<'_> {
 #[derive(Clone, Copy, Debug)]
 pub struct Spin {
     limit: Duration,
-    /// Whether others may need this core meanwhile.
+    /// Whether to yield between polls from the start, because other threads may need this core.
     yields: bool,
 }
 
 impl Spin {
-    /// What suits the cores at hand, and a device that may be computing on the same cores.
+    /// A long spin if the machine has cores to spare, and otherwise a short one that yields.
+    /// A CPU device computes on the same cores, so it leaves none to spare.
     pub fn suited(device_is_cpu: bool) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        if cores >= 4 && !device_is_cpu {
-            Spin { limit: Duration::from_micros(1500), yields: false }
+        if cores >= CORES_FOR_LONG_SPIN && !device_is_cpu {
+            Spin { limit: LONG_SPIN, yields: false }
         } else {
-            Spin { limit: Duration::from_micros(60), yields: true }
+            Spin { limit: SHORT_SPIN, yields: true }
         }
     }
 
-    /// The same, for no longer than `limit`.
+    /// The same spin, but for no longer than `limit`.
     #[must_use]
     pub fn at_most(self, limit: Duration) -> Self {
         Spin { limit: self.limit.min(limit), ..self }
@@ -74,26 +91,29 @@ impl Spin {
         if ready() {
             return true;
         }
+
         let start = Instant::now();
         loop {
             let spent = start.elapsed();
-            // Past the time of a round trip, the thread waited for may be the one kept off this core.
-            if self.yields || spent > Duration::from_micros(40) {
+            // If the answer is late, this spin may be what keeps the other thread off the core.
+            if self.yields || spent > ROUND_TRIP {
                 std::thread::yield_now();
             } else {
                 std::hint::spin_loop();
             }
+
             if ready() {
                 return true;
-            } else if spent > self.limit {
+            }
+            if spent > self.limit {
                 return false;
             }
         }
     }
 }
 
-/// How long to sleep between looks at a device that has been busy for `so_far`: short enough to
+/// How long to sleep between polls of a device that has been busy for `so_far`: short enough to
 /// add little to any wait, and long enough to cost little in a long one.
 pub fn poll_interval(so_far: Duration) -> Duration {
-    (so_far / 128).clamp(Duration::from_micros(50), Duration::from_millis(2))
+    (so_far / POLL_FRACTION).clamp(SHORTEST_POLL_INTERVAL, LONGEST_POLL_INTERVAL)
 }

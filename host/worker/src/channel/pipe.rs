@@ -1,4 +1,7 @@
 //! A stream of bytes in shared memory, with one writer and one reader at a time.
+//!
+//! A *position* counts all the bytes that have ever gone through the pipe, so it never wraps around
+//! with the ring. The other side may publish any position, and no access leaves the ring for that.
 
 use std::cell::UnsafeCell;
 use std::io;
@@ -7,9 +10,14 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use serde::de::DeserializeOwned;
 
 use super::Line;
-use crate::protocol;
+use crate::protocol::{self, HEADER_BYTES};
 
 const CAPACITY: usize = 256 << 10;
+/// Publishing the reader's position costs both sides a cache miss. So the reader does it only after
+/// taking this many bytes, when the writer may soon need the room.
+const PUBLISH_AFTER_BYTES: u64 = CAPACITY as u64 / 4;
+/// An inbox that has grown for a large message shrinks back to this size.
+const KEPT_INBOX_BYTES: usize = 2 * CAPACITY;
 
 /// A ring of bytes. Each side keeps its own position, and only publishes it here.
 #[repr(C)]
@@ -23,6 +31,14 @@ pub struct Pipe {
 // keep a well-behaved reader and writer apart. A faulty worker can garble them, and no more.
 unsafe impl Sync for Pipe {}
 
+/// A part of a copy that is contiguous in the ring.
+struct Run {
+    in_ring: *mut u8,
+    /// Where the run starts within the bytes that are being copied.
+    offset: usize,
+    len: usize,
+}
+
 impl Pipe {
     /// How many bytes have ever been written.
     pub fn written(&self) -> u64 {
@@ -31,38 +47,47 @@ impl Pipe {
 
     /// How many bytes a writer at `position` can write now.
     pub fn room(&self, position: u64) -> usize {
-        CAPACITY.saturating_sub(position.wrapping_sub(self.read.load(SeqCst)) as usize)
+        let unread = position.wrapping_sub(self.read.load(SeqCst));
+        CAPACITY.saturating_sub(unread as usize)
     }
 
     /// Writes as much of `bytes` as fits, advances `position`, and returns the rest.
     pub fn write<'a>(&self, position: &mut u64, bytes: &'a [u8]) -> &'a [u8] {
-        let (now, rest) = bytes.split_at(bytes.len().min(self.room(*position)));
-        for (ring, offset, len) in self.pieces(*position, now.len()) {
-            // SAFETY: `pieces` keeps `len` bytes within the ring and `offset + len` within `now`.
-            unsafe { std::ptr::copy_nonoverlapping(now.as_ptr().add(offset), ring, len) };
+        let (fitting, rest) = bytes.split_at(bytes.len().min(self.room(*position)));
+        for Run { in_ring, offset, len } in self.runs(*position, fitting.len()) {
+            // SAFETY: `runs` keeps `len` bytes within the ring and `offset + len` within `fitting`.
+            unsafe { std::ptr::copy_nonoverlapping(fitting.as_ptr().add(offset), in_ring, len) };
         }
-        *position += now.len() as u64;
+
+        *position += fitting.len() as u64;
         self.written.store(*position, SeqCst);
         rest
     }
 
-    /// The one or two runs that `len <= CAPACITY` bytes at `position` take in the ring.
-    fn pieces(&self, position: u64, len: usize) -> [(*mut u8, usize, usize); 2] {
-        let (ring, at) = (self.bytes.get().cast::<u8>(), position as usize % CAPACITY);
-        let first = len.min(CAPACITY - at);
-        [(ring.wrapping_add(at), 0, first), (ring, first, len - first)]
+    /// Where `len` bytes at `position` lie in the ring. The second run is empty unless they wrap
+    /// around its end. `len` must be at most [`CAPACITY`].
+    fn runs(&self, position: u64, len: usize) -> [Run; 2] {
+        debug_assert!(len <= CAPACITY);
+        let ring = self.bytes.get().cast::<u8>();
+        let start = position as usize % CAPACITY;
+        let first_len = len.min(CAPACITY - start);
+        [
+            Run { in_ring: ring.wrapping_add(start), offset: 0, len: first_len },
+            Run { in_ring: ring, offset: first_len, len: len - first_len },
+        ]
     }
 }
 
 /// A reader's private copy of what it has taken from a [`Pipe`].
 #[derive(Default)]
 pub struct Inbox {
+    /// The position in the pipe at which `bytes` ends.
     position: u64,
     bytes: Vec<u8>,
     /// How much of `bytes` has been handed out as messages.
     used: usize,
-    /// The position that the writer has been told of.
-    told: u64,
+    /// The position that the writer has last been told of.
+    published_position: u64,
 }
 
 impl Inbox {
@@ -73,58 +98,70 @@ impl Inbox {
 
     /// Whether the pipe holds bytes that have not been taken.
     pub fn is_behind(&self, pipe: &Pipe) -> bool {
-        // Fetching the next message's line along with the position saves a miss between cores.
-        let [(next, ..), _] = pipe.pieces(self.position, 0);
-        // SAFETY: `pieces` keeps it within the ring, and the value is not used.
-        unsafe { next.read_volatile() };
+        // This read is a prefetch. Fetching the next message's cache line along with the position
+        // saves a later cache miss between cores.
+        let [next, _] = pipe.runs(self.position, 0);
+        // SAFETY: `runs` keeps the pointer within the ring, and the value is not used.
+        unsafe { next.in_ring.read_volatile() };
+
         pipe.written() != self.position
     }
 
-    /// The next whole message, and the position at which it ends. `took` is called if that made
-    /// room in the pipe.
+    /// The next whole message, and the position at which it ends. `on_room` is called if this made
+    /// room in the pipe, so that the caller can wake the writer.
     pub fn next<T: DeserializeOwned>(
         &mut self,
         pipe: &Pipe,
-        took: impl FnOnce(),
+        on_room: impl FnOnce(),
     ) -> io::Result<Option<(T, u64)>> {
-        if self.whole()?.is_none() && self.is_behind(pipe) {
-            self.take(pipe)?;
-            // Telling the writer costs both sides a cache miss, so it waits until room may matter.
-            if self.position - self.told >= CAPACITY as u64 / 4 {
-                self.told = self.position;
+        if self.end_of_next_message()?.is_none() && self.is_behind(pipe) {
+            self.take_from(pipe)?;
+            if self.position - self.published_position >= PUBLISH_AFTER_BYTES {
+                self.published_position = self.position;
                 pipe.read.store(self.position, SeqCst);
-                took();
+                on_room();
             }
         }
-        let Some(end) = self.whole()? else { return Ok(None) };
-        let message = protocol::decode(&self.bytes[self.used + 4..end])?;
+
+        let Some(end) = self.end_of_next_message()? else { return Ok(None) };
+        let message = protocol::decode(&self.bytes[self.used + HEADER_BYTES..end])?;
         self.used = end;
-        Ok(Some((message, self.position - (self.bytes.len() - end) as u64)))
+
+        let bytes_after_message = self.bytes.len() - end;
+        Ok(Some((message, self.position - bytes_after_message as u64)))
     }
 
-    /// Where the next message ends, if all of it is here.
-    fn whole(&self) -> io::Result<Option<usize>> {
+    /// The index in `bytes` at which the next message ends. `None` until all of it has been taken.
+    fn end_of_next_message(&self) -> io::Result<Option<usize>> {
         let Some(header) = self.bytes[self.used..].first_chunk() else { return Ok(None) };
-        Ok(Some(self.used + 4 + protocol::length(*header)?).filter(|&end| end <= self.bytes.len()))
+        let end = self.used + HEADER_BYTES + protocol::length(*header)?;
+        if end > self.bytes.len() {
+            return Ok(None);
+        }
+        Ok(Some(end))
     }
 
-    fn take(&mut self, pipe: &Pipe) -> io::Result<()> {
-        let len = pipe.written().wrapping_sub(self.position) as usize;
-        if len > CAPACITY {
+    /// Discards the messages that were handed out, and copies in all that the pipe holds.
+    fn take_from(&mut self, pipe: &Pipe) -> io::Result<()> {
+        let available = pipe.written().wrapping_sub(self.position) as usize;
+        if available > CAPACITY {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "its position is impossible"));
         }
+
         if self.used > 0 {
-            self.bytes.drain(..std::mem::take(&mut self.used));
-            self.bytes.shrink_to(2 * CAPACITY);
+            self.bytes.drain(..self.used);
+            self.used = 0;
+            self.bytes.shrink_to(KEPT_INBOX_BYTES);
         }
+
         let start = self.bytes.len();
-        self.bytes.resize(start + len, 0);
-        for (ring, offset, len) in pipe.pieces(self.position, len) {
+        self.bytes.resize(start + available, 0);
+        for Run { in_ring, offset, len } in pipe.runs(self.position, available) {
             let target = self.bytes[start + offset..][..len].as_mut_ptr();
-            // SAFETY: `pieces` keeps `len` bytes within the ring, and `target` is as long.
-            unsafe { std::ptr::copy_nonoverlapping(ring, target, len) };
+            // SAFETY: `runs` keeps `len` bytes within the ring, and `target` is as long.
+            unsafe { std::ptr::copy_nonoverlapping(in_ring, target, len) };
         }
-        self.position += len as u64;
+        self.position += available as u64;
         Ok(())
     }
 }
@@ -141,13 +178,18 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(32))]
 
         #[test]
-        fn messages_of_any_size_arrive_whole_and_in_order(sizes in prop::collection::vec(0..700_000usize, 1..5)) {
+        fn messages_of_any_size_arrive_whole_and_in_order(
+            sizes in prop::collection::vec(0..700_000usize, 1..5),
+        ) {
             let (channel, _) = Channel::create().unwrap();
-            let (mut inbox, mut position, mut frame) = (Inbox::default(), 0, Vec::new());
+            let mut inbox = Inbox::default();
+            let mut position = 0;
+            let mut frame = Vec::new();
             for size in sizes {
                 let text = format!("{size}-").repeat(size / 7);
                 protocol::encode(&text, &mut frame).unwrap();
-                let (mut rest, mut received) = (&frame[..], None);
+                let mut rest = &frame[..];
+                let mut received = None;
                 while received.is_none() {
                     rest = channel.instructions.write(&mut position, rest);
                     received = inbox.next::<String>(&channel.instructions, || ()).unwrap();

@@ -1,4 +1,4 @@
-//! Which earlier commands each one comes after, by what they read and write.
+//! Works out which earlier commands a command must come after, from what each reads and writes.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,19 @@ use gpuhost_plugin_api::wire::Access;
 
 use super::Tickets;
 use crate::protocol::Ticket;
+use crate::views::Views;
 
+/// The commands that have last used each resource.
 #[derive(Default)]
 pub struct Accesses {
+    /// The users of a view are listed under its whole buffer.
     users: BTreeMap<ResourceId, Users>,
-    /// The whole buffer that each view is part of.
-    wholes: BTreeMap<ResourceId, ResourceId>,
+    views: Views,
     /// The attached memory that each shared buffer lives in.
-    homes: BTreeMap<ResourceId, ResourceId>,
+    backing_memory: BTreeMap<ResourceId, ResourceId>,
 }
 
-/// The last command that wrote something, and those that have read it since.
+/// The last command that wrote a resource, and those that have read it since.
 #[derive(Default)]
 struct Users {
     writer: Option<Ticket>,
@@ -25,54 +27,65 @@ struct Users {
 }
 
 impl Accesses {
-    /// Notes a command, and returns the unfinished commands that it comes after.
+    /// Records a command, and returns the unfinished commands that it must come after.
     pub fn add(
         &mut self,
         ticket: Ticket,
         command: &Command,
         is_unfinished: impl Fn(Ticket) -> bool,
     ) -> Tickets {
-        if let Command::CreateView { id, buffer, .. } = *command {
-            self.wholes.insert(id, self.whole(buffer));
-        }
-        if let Command::CreateShared { id, memory, .. } = *command {
-            self.homes.insert(id, memory);
+        match *command {
+            Command::CreateView { id, buffer, .. } => self.views.add(id, buffer),
+            Command::CreateShared { id, memory, .. } => {
+                self.backing_memory.insert(id, memory);
+            }
+            _ => {}
         }
         // OpenCL demands exclusive use of a buffer that is read into its own memory.
-        let reads_into_itself = matches!(*command,
-            Command::Read { from, to } if self.homes.get(&from.memory()) == Some(&to.memory));
+        let reads_into_itself = self.reads_into_own_memory(command);
 
-        let mut after = Tickets::new();
+        // Every use comes after the last writer. All but plain reads come after the readers too.
+        let mut predecessors = Tickets::new();
         command.accesses(|id, access| {
-            let users = self.users.entry(self.whole(id)).or_default();
-            after.extend(users.writer);
+            let users = self.users.entry(self.views.whole(id)).or_default();
+            predecessors.extend(users.writer);
             if access == Access::Frees {
-                after.extend(users.readers.iter().copied());
-                self.users.remove(&id);
-                self.wholes.remove(&id);
-                self.homes.remove(&id);
+                predecessors.extend(users.readers.iter().copied());
+                self.forget(id);
             } else if access.is_exclusive() || reads_into_itself {
-                after.extend(users.readers.drain(..));
+                predecessors.extend(users.readers.drain(..));
                 users.writer = Some(ticket);
             } else {
                 users.add_reader(ticket, &is_unfinished);
             }
         });
-        after.dedup();
-        after.retain(|&mut earlier| earlier != ticket && is_unfinished(earlier));
-        after
+
+        // A command that uses one resource twice has found itself among its users.
+        predecessors.dedup();
+        predecessors.retain(|&mut earlier| earlier != ticket && is_unfinished(earlier));
+        predecessors
     }
 
-    fn whole(&self, id: ResourceId) -> ResourceId {
-        self.wholes.get(&id).copied().unwrap_or(id)
+    /// Whether the command downloads a shared buffer into the memory that the buffer lives in.
+    fn reads_into_own_memory(&self, command: &Command) -> bool {
+        let Command::Read { from, to } = command else { return false };
+        self.backing_memory.get(&from.memory()) == Some(&to.memory)
+    }
+
+    fn forget(&mut self, id: ResourceId) {
+        self.users.remove(&id);
+        self.views.remove(id);
+        self.backing_memory.remove(&id);
     }
 }
 
 impl Users {
-    /// Finished readers are cleared whenever the list would otherwise grow.
+    /// A buffer that is only ever read would collect readers without end. So finished readers are
+    /// cleared whenever the list is full.
     fn add_reader(&mut self, ticket: Ticket, is_unfinished: impl Fn(Ticket) -> bool) {
         if self.readers.len() == self.readers.capacity() {
             self.readers.retain(|&reader| is_unfinished(reader));
+            // With half of the list free, the next clearing is far enough away to stay cheap.
             self.readers.reserve(self.readers.len());
         }
         self.readers.push(ticket);

@@ -1,231 +1,221 @@
 //! Which command may start, and on which queue, so that all take effect as if they ran in order.
 //!
-//! A command comes after the last one that wrote what it uses, and after those that read what it
-//! writes. On its own queue that needs only their submission, and on another their end. Launches
-//! keep their order. This is plain data, and calls nothing.
+//! A command's *predecessors* are the last command that wrote what it uses, and the commands that
+//! read what it writes. A queue runs in order, so a predecessor on the same queue only has to be
+//! submitted first. A predecessor on another queue has to have finished. Launches keep their order.
+//!
+//! The schedule is plain data, and never calls the device.
 
 mod access;
+mod queues;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuhost_plugin_api::backend::Command;
 
 use self::access::Accesses;
+pub use self::queues::QueueId;
+use self::queues::{Class, Submitted};
 use crate::protocol::Ticket;
 
-/// Mostly few, and an allocation for each would show in the cost of a launch.
+/// These lists are mostly short, and an allocation for each would show in the cost of a launch.
 type Tickets = smallvec::SmallVec<[Ticket; 4]>;
 
-/// One of a device's queues. Each but the first serves one class of command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QueueId {
-    /// Launches, and whatever is next in line behind them.
-    Main,
-    /// Transfers to the device.
-    Upload,
-    /// Transfers to the host.
-    Download,
-    /// Copies, fills and allocations.
-    Memory,
-}
-
-impl QueueId {
-    /// Every queue, in the order of their numbers.
-    pub const ALL: [QueueId; 4] =
-        [QueueId::Main, QueueId::Upload, QueueId::Download, QueueId::Memory];
-}
-
-/// Where a command may run.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Class {
-    Launch,
-    /// It has this queue of its own, and moves this many bytes over the link.
-    Queued(QueueId, usize),
-    /// It takes effect as it is submitted, so what it comes after must have finished.
-    Instant,
-}
-
-impl Class {
-    fn of(command: &Command) -> Self {
-        match command {
-            Command::Launch(_) | Command::Marker => Class::Launch,
-            Command::Write { to, .. } => Class::Queued(QueueId::Upload, to.size()),
-            Command::Read { from, .. } => Class::Queued(QueueId::Download, from.size()),
-            Command::Copy { .. }
-            | Command::CopyRegion { .. }
-            | Command::Fill { .. }
-            | Command::CreateBuffer { .. }
-            | Command::CreateImage { .. }
-            | Command::CreateVolume { .. } => Class::Queued(QueueId::Memory, 0),
-            _ => Class::Instant,
-        }
-    }
-}
-
-/// How much may overlap.
+/// Which commands may overlap with launches.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Overlap {
-    /// The device has one queue.
+    /// None may, because the device has only one queue.
     Never,
-    /// A transfer of fewer bytes stays on the main queue while nothing unrelated is ahead of it
-    /// there, which saves the worker a look at the device.
+    /// Transfers of this many bytes or more always take their own queue. A smaller one stays on the
+    /// main queue if nothing unrelated is ahead of it there, which saves a poll of the device.
     From(usize),
 }
 
-/// The unfinished commands of one context. `T` is what the caller carries out.
+/// The unfinished commands of one context. `T` is a command with whatever the caller keeps with it.
 pub struct Schedule<T> {
     overlap: Overlap,
     accesses: Accesses,
+    /// Every unfinished command, whether it has started or not.
     nodes: BTreeMap<Ticket, Box<Node<T>>>,
-    /// Those that may have become able to start.
+    /// The commands that may have become able to start.
     candidates: BTreeSet<Ticket>,
-    /// The launch that waits only for room.
+    /// The launch that waits only for room on the main queue.
     held_launch: Option<Ticket>,
+    /// The latest of the commands that keep their order: the launches, or all if none may overlap.
     last_in_order: Option<Ticket>,
-    queues: [Submitted; 4],
-    last: Ticket,
+    queues: [Submitted; QueueId::ALL.len()],
+    last_ticket: Ticket,
 }
 
+/// An unfinished command.
 struct Node<T> {
-    /// Until it starts.
+    /// It is handed to the caller when the command starts.
     work: Option<T>,
     class: Class,
-    after: Tickets,
+    /// The commands that this one comes after. Some of them may have finished since.
+    predecessors: Tickets,
+    /// The queue that it was submitted to. `None` until it has started.
     queue: Option<QueueId>,
-    /// Those that are looked at again when this one starts or ends.
+    /// The commands that become candidates when this one starts or finishes.
     followers: Tickets,
 }
 
-#[derive(Default)]
-struct Submitted {
-    /// Each with whether the device counts it. One that it does not ends with those before it.
-    tickets: VecDeque<(Ticket, bool)>,
-    running: usize,
+/// What happens next to a command that has not started.
+enum Route {
+    StartOn(QueueId),
+    /// It cannot start until this predecessor has started or finished.
+    WaitFor(Ticket),
 }
 
 impl<T> Schedule<T> {
-    /// A schedule that has been given nothing.
+    /// An empty schedule.
     pub fn new(overlap: Overlap) -> Self {
-        let (accesses, nodes, candidates, held_launch, last_in_order, queues) = Default::default();
         Schedule {
             overlap,
-            accesses,
-            nodes,
-            candidates,
-            held_launch,
-            last_in_order,
-            queues,
-            last: 0,
+            accesses: Accesses::default(),
+            nodes: BTreeMap::new(),
+            candidates: BTreeSet::new(),
+            held_launch: None,
+            last_in_order: None,
+            queues: Default::default(),
+            last_ticket: 0,
         }
     }
 
-    /// Counts a ticket that needs no place here.
-    pub fn pass(&mut self, ticket: Ticket) {
-        self.last = ticket;
+    /// Records the latest ticket, so that [`Schedule::finished`] also covers the instructions that
+    /// are never added here.
+    pub fn note_ticket(&mut self, ticket: Ticket) {
+        self.last_ticket = ticket;
     }
 
-    /// Adds a command. Tickets rise from call to call.
+    /// Adds a command. Tickets must rise from call to call.
     pub fn add(&mut self, ticket: Ticket, work: T)
     where
         T: AsRef<Command>,
     {
-        let class = Class::of(work.as_ref());
-        let mut after = self.accesses.add(ticket, work.as_ref(), |it| self.nodes.contains_key(&it));
-        let is_in_order = class == Class::Launch || self.overlap == Overlap::Never;
-        let previous = is_in_order.then(|| self.last_in_order.replace(ticket)).flatten();
-        after.extend(previous.filter(|it| !after.contains(it)));
-        match previous.and_then(|it| self.nodes.get_mut(&it)).filter(|it| it.queue.is_none()) {
-            Some(unstarted) => unstarted.followers.push(ticket),
-            None => drop(self.candidates.insert(ticket)),
+        let command = work.as_ref();
+        let class = Class::of(command);
+        let is_unfinished = |earlier| self.nodes.contains_key(&earlier);
+        let mut predecessors = self.accesses.add(ticket, command, is_unfinished);
+
+        let keeps_order = class == Class::Launch || self.overlap == Overlap::Never;
+        let previous_in_order = if keeps_order { self.last_in_order.replace(ticket) } else { None };
+        if let Some(previous) = previous_in_order
+            && !predecessors.contains(&previous)
+        {
+            predecessors.push(previous);
         }
-        let node = Node { work: Some(work), class, after, queue: None, followers: Tickets::new() };
+
+        // There is no point in looking at this command before the previous one has started.
+        if let Some(previous) = previous_in_order
+            && let Some(previous_node) = self.nodes.get_mut(&previous)
+            && previous_node.queue.is_none()
+        {
+            previous_node.followers.push(ticket);
+        } else {
+            self.candidates.insert(ticket);
+        }
+
+        let node =
+            Node { work: Some(work), class, predecessors, queue: None, followers: Tickets::new() };
         self.nodes.insert(ticket, Box::new(node));
-        self.last = ticket;
+        self.last_ticket = ticket;
     }
 
-    /// The next command to submit, which the caller then reports as [`Schedule::started`]. A launch
-    /// waits while `window` commands are running on the main queue.
+    /// The next command to submit, which the caller must then report to [`Schedule::started`].
+    /// A launch is held back while `window` commands are running on the main queue.
     pub fn next(&mut self, window: usize) -> Option<(Ticket, QueueId, T)> {
         let has_room = self.running(QueueId::Main) < window;
-        self.candidates.extend(self.held_launch.take_if(|_| has_room));
+        if has_room && let Some(launch) = self.held_launch.take() {
+            self.candidates.insert(launch);
+        }
+
         while let Some(ticket) = self.candidates.pop_first() {
             let node = &self.nodes[&ticket];
             match self.route(node) {
-                Err(obstacle) => self.nodes.get_mut(&obstacle)?.followers.push(ticket),
-                Ok(_) if node.class == Class::Launch && !has_room => {
-                    self.held_launch = Some(ticket)
+                Route::WaitFor(predecessor) => {
+                    self.nodes.get_mut(&predecessor)?.followers.push(ticket);
                 }
-                Ok(queue) => {
-                    return Some((ticket, queue, self.nodes.get_mut(&ticket)?.work.take()?));
+                Route::StartOn(_) if node.class == Class::Launch && !has_room => {
+                    self.held_launch = Some(ticket);
+                }
+                Route::StartOn(queue) => {
+                    let work = self.nodes.get_mut(&ticket)?.work.take()?;
+                    return Some((ticket, queue, work));
                 }
             }
         }
         None
     }
 
-    /// Notes a submission, and whether the device counts it as unfinished. `finished` is called for
-    /// it if it is over.
+    /// Records that a command from [`Schedule::next`] was submitted. `is_running` says whether the
+    /// device counts it as unfinished. If the command is over already, `on_finished` is called.
     pub fn started(
         &mut self,
         ticket: Ticket,
         queue: QueueId,
         is_running: bool,
-        finished: impl FnOnce(Ticket),
+        on_finished: impl FnOnce(Ticket),
     ) {
-        if !is_running && !self.nodes[&ticket].after.iter().any(|it| self.nodes.contains_key(it)) {
+        // Later commands take this one's end for the end of its predecessors too. So even a command
+        // that the device refused stays unfinished for as long as they do.
+        if !is_running && self.unfinished_predecessors(&self.nodes[&ticket]).next().is_none() {
             self.finish(ticket);
-            return finished(ticket);
+            on_finished(ticket);
+            return;
         }
-        let submitted = &mut self.queues[queue as usize];
-        submitted.tickets.push_back((ticket, is_running));
-        submitted.running += usize::from(is_running);
+
+        self.queues[queue as usize].push(ticket, is_running);
         if let Some(node) = self.nodes.get_mut(&ticket) {
             node.queue = Some(queue);
             self.candidates.extend(node.followers.drain(..));
         }
     }
 
-    /// Takes back a command from [`Schedule::next`] that found no memory, to start it again after
-    /// the releases that it has passed. Returns whether there are any.
+    /// Takes back a command from [`Schedule::next`] that ran out of memory, to start it again after
+    /// the releases that it has overtaken. Returns false, and does nothing, if there are none.
     pub fn retry_after_releases(&mut self, ticket: Ticket, work: T) -> bool
     where
         T: AsRef<Command>,
     {
-        let is_release =
-            |node: &Node<T>| matches!(node.work.as_ref().map(T::as_ref), Some(Command::Release(_)));
-        let passed: Vec<_> =
-            self.nodes.range(..ticket).filter(|it| is_release(it.1)).map(|it| *it.0).collect();
-        let Some(node) = self.nodes.get_mut(&ticket).filter(|_| !passed.is_empty()) else {
+        let mut overtaken_releases = Vec::new();
+        for (&earlier, node) in self.nodes.range(..ticket) {
+            if let Some(unstarted) = &node.work
+                && matches!(unstarted.as_ref(), Command::Release(_))
+            {
+                overtaken_releases.push(earlier);
+            }
+        }
+        if overtaken_releases.is_empty() {
             return false;
-        };
-        node.after.extend(passed);
+        }
+
+        let Some(node) = self.nodes.get_mut(&ticket) else { return false };
+        node.predecessors.extend(overtaken_releases);
         node.work = Some(work);
         self.candidates.insert(ticket);
         true
     }
 
-    /// Notes how many commands are still running on a queue, and calls `finished` for the others.
-    pub fn retire(&mut self, queue: QueueId, running: usize, mut finished: impl FnMut(Ticket)) {
-        loop {
-            let submitted = &mut self.queues[queue as usize];
-            let is_over =
-                |&(_, is_running): &(Ticket, bool)| !is_running || submitted.running > running;
-            let Some((ticket, is_running)) = submitted.tickets.front().copied().filter(is_over)
-            else {
-                return;
-            };
-            submitted.tickets.pop_front();
-            submitted.running -= usize::from(is_running);
+    /// Takes the device's count of the commands that are still running on a queue, and calls
+    /// `on_finished` for each command before those.
+    pub fn retire(
+        &mut self,
+        queue: QueueId,
+        still_running: usize,
+        mut on_finished: impl FnMut(Ticket),
+    ) {
+        while let Some(ticket) = self.queues[queue as usize].pop_finished(still_running) {
             self.finish(ticket);
-            finished(ticket);
+            on_finished(ticket);
         }
     }
 
     /// How many commands the device has not finished on a queue.
     pub fn running(&self, queue: QueueId) -> usize {
-        self.queues[queue as usize].running
+        self.queues[queue as usize].running()
     }
 
     /// How many commands are unfinished, started or not.
@@ -233,42 +223,79 @@ impl<T> Schedule<T> {
         self.nodes.len()
     }
 
-    /// Whether a launch waits only for room.
+    /// Whether a launch waits only for room on the main queue.
     pub fn holds_a_launch(&self) -> bool {
         self.held_launch.is_some()
     }
 
     /// The ticket up to which everything has finished.
     pub fn finished(&self) -> Ticket {
-        self.nodes.first_key_value().map_or(self.last, |(first, _)| first - 1)
+        match self.nodes.first_key_value() {
+            Some((oldest_unfinished, _)) => oldest_unfinished - 1,
+            None => self.last_ticket,
+        }
     }
 
+    /// Removes a finished command, and makes candidates of those that were waiting for it.
     fn finish(&mut self, ticket: Ticket) {
-        self.candidates.extend(self.nodes.remove(&ticket).into_iter().flat_map(|it| it.followers));
+        if let Some(node) = self.nodes.remove(&ticket) {
+            self.candidates.extend(node.followers);
+        }
     }
 
-    /// The queue on which a command can start now, or a command that is in its way.
-    fn route(&self, node: &Node<T>) -> Result<QueueId, Ticket> {
-        let before = || node.after.iter().filter_map(|it| Some((*it, self.nodes.get(it)?.queue)));
-        let main_last = self.queues[QueueId::Main as usize].tickets.back();
-        let is_next_in_line = || {
-            main_last.is_none_or(|(last, _)| node.after.contains(last))
-                && before().all(|(_, queue)| queue == Some(QueueId::Main))
-        };
+    /// Finds the queue on which a command can start now, or a predecessor that is in its way.
+    fn route(&self, node: &Node<T>) -> Route {
         let queue = match (node.class, self.overlap) {
             (Class::Launch, _) | (_, Overlap::Never) => QueueId::Main,
             (Class::Instant, _) => {
-                return before().next().map_or(Ok(QueueId::Memory), |it| Err(it.0));
+                return match self.unfinished_predecessors(node).next() {
+                    Some((predecessor, _)) => Route::WaitFor(predecessor),
+                    None => Route::StartOn(QueueId::Memory),
+                };
             }
-            (Class::Queued(_, bytes), Overlap::From(limit))
-                if bytes < limit && is_next_in_line() =>
-            {
-                QueueId::Main
+            (Class::Queued { own_queue, bytes }, Overlap::From(overlapped_bytes)) => {
+                if bytes < overlapped_bytes && self.is_next_on_main_queue(node) {
+                    QueueId::Main
+                } else {
+                    own_queue
+                }
             }
-            (Class::Queued(queue, _), _) => queue,
         };
-        // One that has not started comes first, since its start may put this one next in line.
-        let obstacle = before().filter(|it| it.1 != Some(queue)).min_by_key(|it| it.1.is_some());
-        obstacle.map_or(Ok(queue), |(ticket, _)| Err(ticket))
+
+        // A predecessor that has not started is waited for first, since its start may put this
+        // command next in line on the main queue.
+        let mut first_on_other_queue = None;
+        for (ticket, predecessor) in self.unfinished_predecessors(node) {
+            let Some(its_queue) = predecessor.queue else { return Route::WaitFor(ticket) };
+            if its_queue != queue && first_on_other_queue.is_none() {
+                first_on_other_queue = Some(ticket);
+            }
+        }
+        match first_on_other_queue {
+            Some(ticket) => Route::WaitFor(ticket),
+            None => Route::StartOn(queue),
+        }
+    }
+
+    /// Whether a command could join the main queue now, and would wait there for nothing but what
+    /// it has to wait for anyway.
+    fn is_next_on_main_queue(&self, node: &Node<T>) -> bool {
+        if let Some(last_on_main) = self.queues[QueueId::Main as usize].last()
+            && !node.predecessors.contains(&last_on_main)
+        {
+            return false;
+        }
+        self.unfinished_predecessors(node)
+            .all(|(_, predecessor)| predecessor.queue == Some(QueueId::Main))
+    }
+
+    fn unfinished_predecessors<'a>(
+        &'a self,
+        node: &'a Node<T>,
+    ) -> impl Iterator<Item = (Ticket, &'a Node<T>)> {
+        node.predecessors.iter().filter_map(|&ticket| {
+            let predecessor = self.nodes.get(&ticket)?;
+            Some((ticket, &**predecessor))
+        })
     }
 }

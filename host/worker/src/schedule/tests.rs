@@ -1,16 +1,31 @@
+//! Runs the schedule against a model of a device whose queues advance in any order.
+
+use std::collections::VecDeque;
+
 use gpuhost_plugin_api::backend::{Argument, Launch, ResourceId, Span, Staging};
 use proptest::prelude::*;
 
 use super::*;
 
 const PROGRAM: ResourceId = ResourceId(100);
+const BUFFERS: usize = 4;
+/// A turn below the number of queues advances that queue. Any other adds the next command.
+const KINDS_OF_TURN: usize = 8;
 
 /// Each buffer has staging memory of its own, as a host buffer does.
 fn staging(buffer: usize) -> Staging {
     Staging { memory: ResourceId(200 + buffer as u64), offset: 0 }
 }
 
-/// A command that reads one of four buffers and writes one, and that the driver may refuse.
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Write,
+    Read,
+    Copy,
+    Launch,
+}
+
+/// A command that may read one buffer and write one, and that the driver may refuse.
 #[derive(Clone, Debug)]
 struct Step {
     command: Command,
@@ -25,70 +40,119 @@ impl AsRef<Command> for Step {
     }
 }
 
-fn step(kind: u8, from: usize, to: usize, len: usize, is_refused: bool) -> Step {
-    let span = |buffer| Span::Bytes { buffer: ResourceId(buffer as u64), offset: 0, len };
-    let arguments = [from, to].map(|it| Argument::Memory(ResourceId(it as u64))).into();
-    let (global, offset) = ([1; 3], [0; 3]);
-    let launch = Launch {
-        program: PROGRAM,
-        kernel: 0,
-        dimensions: 1,
-        global,
-        offset,
-        local: None,
-        arguments,
-        timer: None,
-    };
-    let (command, reads, writes) = match kind {
-        0 => (Command::Write { to: span(to), from: staging(to) }, None, Some(to)),
-        1 => (Command::Read { from: span(from), to: staging(from) }, Some(from), None),
-        2 => (Command::Copy { from: span(from), to: span(to) }, Some(from), Some(to)),
-        _ => (Command::Launch(launch), Some(from), Some(to)),
-    };
-    Step { command, reads, writes, is_refused }
+/// A command that reads the buffer `from` and writes the buffer `to`, as far as its kind does.
+fn command(kind: Kind, from: usize, to: usize, len: usize) -> Command {
+    let id = |buffer| ResourceId(buffer as u64);
+    let span = |buffer| Span::Bytes { buffer: id(buffer), offset: 0, len };
+    match kind {
+        Kind::Write => Command::Write { to: span(to), from: staging(to) },
+        Kind::Read => Command::Read { from: span(from), to: staging(from) },
+        Kind::Copy => Command::Copy { from: span(from), to: span(to) },
+        Kind::Launch => Command::Launch(Launch {
+            program: PROGRAM,
+            kernel: 0,
+            dimensions: 1,
+            global: [1; 3],
+            offset: [0; 3],
+            local: None,
+            arguments: [Argument::Memory(id(from)), Argument::Memory(id(to))].into(),
+            timer: None,
+        }),
+    }
 }
 
-/// Notes which command's value this one saw, and leaves its own.
-fn run(
-    ticket: Ticket,
-    step: &Step,
-    memory: &mut [Ticket; 4],
-    seen: &mut BTreeMap<Ticket, [Option<Ticket>; 2]>,
-) {
-    seen.insert(ticket, [step.reads, step.writes].map(|it| Some(memory[it?])));
-    step.writes.into_iter().for_each(|it| memory[it] = ticket);
+fn any_step() -> impl Strategy<Value = Step> {
+    let kinds = vec![Kind::Write, Kind::Read, Kind::Copy, Kind::Launch, Kind::Launch];
+    let parts = (
+        prop::sample::select(kinds),
+        0..BUFFERS,
+        0..BUFFERS,
+        1..20usize,
+        prop::bool::weighted(0.2),
+    );
+    parts.prop_map(|(kind, from, to, len, is_refused)| {
+        let (reads, writes) = match kind {
+            Kind::Write => (None, Some(to)),
+            Kind::Read => (Some(from), None),
+            Kind::Copy | Kind::Launch => (Some(from), Some(to)),
+        };
+        Step { command: command(kind, from, to, len), reads, writes, is_refused }
+    })
+}
+
+fn any_overlap() -> impl Strategy<Value = Overlap> {
+    prop::sample::select(vec![Overlap::Never, Overlap::From(10), Overlap::From(usize::MAX)])
+}
+
+/// The device's memory, in which each buffer holds the ticket of the command that last wrote it.
+#[derive(Debug, Default, PartialEq)]
+struct Memory {
+    buffers: [Ticket; BUFFERS],
+    /// What each command that has run found in the buffer that it read, and in the one it wrote.
+    seen: BTreeMap<Ticket, [Option<Ticket>; 2]>,
+}
+
+impl Memory {
+    fn run(&mut self, ticket: Ticket, step: &Step) {
+        let read = step.reads.map(|buffer| self.buffers[buffer]);
+        let overwritten = step.writes.map(|buffer| self.buffers[buffer]);
+        self.seen.insert(ticket, [read, overwritten]);
+        if let Some(buffer) = step.writes {
+            self.buffers[buffer] = ticket;
+        }
+    }
+
+    fn has_run(&self, ticket: Ticket) -> bool {
+        self.seen.contains_key(&ticket)
+    }
 }
 
 proptest! {
     #[test]
     fn however_the_queues_advance_every_command_sees_what_it_would_in_order(
-        steps in prop::collection::vec((0..5u8, 0..4usize, 0..4usize, 1..20usize, prop::bool::weighted(0.2)), 1..60),
-        turns in prop::collection::vec(0..8usize, 0..150),
-        overlap in prop::sample::select(&[Overlap::Never, Overlap::From(10), Overlap::From(usize::MAX)][..]),
+        steps in prop::collection::vec(any_step(), 1..60),
+        random_turns in prop::collection::vec(0..KINDS_OF_TURN, 0..150),
+        overlap in any_overlap(),
     ) {
-        let steps: Vec<_> = (1..).zip(steps.into_iter().map(|it| step(it.0, it.1, it.2, it.3, it.4))).collect();
-        let (mut in_order, mut expected) = ([0; 4], BTreeMap::new());
-        steps.iter().filter(|it| !it.1.is_refused).for_each(|(ticket, step)| run(*ticket, step, &mut in_order, &mut expected));
+        let mut in_order = Memory::default();
+        for (ticket, step) in (1..).zip(&steps) {
+            if !step.is_refused {
+                in_order.run(ticket, step);
+            }
+        }
 
-        let (mut schedule, mut memory, mut seen) = (Schedule::new(overlap), [0; 4], BTreeMap::new());
-        let (mut queues, mut over) = (<[VecDeque<(Ticket, Step)>; 4]>::default(), BTreeSet::new());
-        let mut arriving = steps.iter().cloned();
-        for turn in turns.into_iter().chain((0..8).cycle().take(8 * steps.len() + 8)) {
-            match QueueId::ALL.get(turn) {
-                None => arriving.next().into_iter().for_each(|(ticket, step)| schedule.add(ticket, step)),
-                Some(&queue) => {
-                    queues[turn].pop_front().into_iter().for_each(|(ticket, step)| run(ticket, &step, &mut memory, &mut seen));
-                    schedule.retire(queue, queues[turn].len(), |ticket| _ = over.insert(ticket));
+        let mut schedule = Schedule::new(overlap);
+        let mut memory = Memory::default();
+        let mut queues = <[VecDeque<(Ticket, Step)>; 4]>::default();
+        let mut ended = BTreeSet::new();
+        let mut arriving = (1..).zip(steps.iter().cloned());
+        let turns_to_finish = (0..KINDS_OF_TURN).cycle().take(KINDS_OF_TURN * (steps.len() + 1));
+
+        for turn in random_turns.into_iter().chain(turns_to_finish) {
+            if let Some(&queue) = QueueId::ALL.get(turn) {
+                if let Some((ticket, step)) = queues[turn].pop_front() {
+                    memory.run(ticket, &step);
+                }
+                schedule.retire(queue, queues[turn].len(), |ticket| _ = ended.insert(ticket));
+            } else if let Some((ticket, step)) = arriving.next() {
+                schedule.add(ticket, step);
+            }
+
+            while let Some((ticket, queue, step)) = schedule.next(2) {
+                let is_running = !step.is_refused;
+                schedule.started(ticket, queue, is_running, |ticket| _ = ended.insert(ticket));
+                if is_running {
+                    queues[queue as usize].push_back((ticket, step));
                 }
             }
-            while let Some((ticket, queue, step)) = schedule.next(2) {
-                schedule.started(ticket, queue, !step.is_refused, |ticket| _ = over.insert(ticket));
-                queues[queue as usize].extend((!step.is_refused).then_some((ticket, step)));
+
+            prop_assert!((1..=schedule.finished()).all(|ticket| ended.contains(&ticket)));
+            for &ticket in &ended {
+                prop_assert!(memory.has_run(ticket) || !in_order.has_run(ticket));
             }
-            prop_assert!((1..=schedule.finished()).all(|it| over.contains(&it)));
-            prop_assert!(over.iter().all(|it| seen.contains_key(it) || !expected.contains_key(it)));
         }
-        prop_assert_eq!((schedule.finished(), memory, seen), (steps.len() as Ticket, in_order, expected));
+        prop_assert_eq!(schedule.finished(), steps.len() as Ticket);
+        prop_assert_eq!(memory, in_order);
     }
 }
 
@@ -98,6 +162,7 @@ fn started(commands: impl IntoIterator<Item = Command>) -> Vec<(Ticket, QueueId)
     for (ticket, command) in (1..).zip(commands) {
         schedule.add(ticket, Step { command, reads: None, writes: None, is_refused: false });
     }
+
     let mut started = Vec::new();
     while let Some((ticket, queue, step)) = schedule.next(1) {
         let is_running = Class::of(&step.command) != Class::Instant;
@@ -109,10 +174,11 @@ fn started(commands: impl IntoIterator<Item = Command>) -> Vec<(Ticket, QueueId)
 
 #[test]
 fn transfers_pass_a_kernel_only_if_it_is_not_given_their_memory() {
-    let steps = [(3, 0, 1), (3, 0, 1), (1, 3, 0), (0, 0, 2), (1, 0, 0), (0, 0, 0), (1, 1, 0)];
-    let commands = steps.map(|(kind, from, to)| step(kind, from, to, 8, false).command);
+    let launch = |from, to| command(Kind::Launch, from, to, 8);
+    let read = |buffer| command(Kind::Read, buffer, 0, 8);
+    let write = |buffer| command(Kind::Write, 0, buffer, 8);
     assert_eq!(
-        started(commands),
+        started([launch(0, 1), launch(0, 1), read(3), write(2), read(0), write(0), read(1)]),
         [(1, QueueId::Main), (3, QueueId::Download), (4, QueueId::Upload)]
     );
 }
@@ -120,7 +186,8 @@ fn transfers_pass_a_kernel_only_if_it_is_not_given_their_memory() {
 #[test]
 fn a_read_into_a_buffers_own_memory_overlaps_no_other_read_of_it() {
     let share = Command::CreateShared { id: ResourceId(0), memory: staging(0).memory, len: 8 };
-    let [read, copy] = [1, 2].map(|kind| step(kind, 0, 1, 8, false).command);
+    let read = command(Kind::Read, 0, 1, 8);
+    let copy = command(Kind::Copy, 0, 1, 8);
     assert_eq!(started([copy.clone(), read.clone()]).len(), 2);
     assert_eq!(started([share, copy, read]), [(1, QueueId::Memory), (2, QueueId::Memory)]);
 }
