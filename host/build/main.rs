@@ -2,7 +2,7 @@
 //!
 //! Cargo neither installs a `cdylib` nor lets a crate depend on a built file, so this runs a second
 //! cargo. That one chooses nothing and fetches nothing: it builds the sources that the first has
-//! chosen and fetched. docs/installing.md has what it promises, and its variables.
+//! chosen and fetched. docs/installing.md lists this script's promises and its variables.
 
 mod workspace;
 
@@ -16,14 +16,23 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const WORKER: &str = "gpuhost-worker";
 
-/// Each carried file's name, without what the system adds, and its package.
-const CARRIED: [(&str, &str); 3] =
-    [(WORKER, WORKER), ("opencl_support", "opencl_support"), ("mandelbrot", "gpuhost-mandelbrot")];
+/// A file that the library carries.
+struct Carried {
+    /// The file's name, without the prefix and the extension that the system adds.
+    name: &'static str,
+    /// The package that builds it.
+    package: &'static str,
+}
 
 fn main() -> Result {
     let out = PathBuf::from(var("OUT_DIR")?);
-    let has_command = var("CARGO_FEATURE_CLI").is_ok();
-    let carried = if has_command { &CARRIED[..] } else { &CARRIED[..2] };
+    let mut carried = vec![
+        Carried { name: WORKER, package: WORKER },
+        Carried { name: "opencl_support", package: "opencl_support" },
+    ];
+    if var("CARGO_FEATURE_CLI").is_ok() {
+        carried.push(Carried { name: "mandelbrot", package: "gpuhost-mandelbrot" });
+    }
     // The plugins are dependencies only on the systems that have workers.
     let has_workers = workspace::folder_of("opencl_support").is_some();
 
@@ -34,38 +43,49 @@ fn main() -> Result {
         Some(prebuilt)
     } else {
         let folder = path_in("GPUHOST_BUILD_DIR").unwrap_or(out.join("carried"));
-        Some(build(carried, &folder, &out)?)
+        Some(build(&carried, &folder, &out)?)
     };
-    for (name, _) in carried {
-        let mut bytes = Vec::new();
-        if let Some(folder) = &built {
-            let path = folder.join(file_name(name));
-            bytes =
-                fs::read(&path).map_err(|it| format!("cannot read {}: {it}", path.display()))?;
-        }
-        let mut hasher = DefaultHasher::new();
-        bytes.hash(&mut hasher);
-        println!("cargo::rustc-env=GPUHOST_HASH_{name}={:016x}", hasher.finish());
-        fs::write(out.join(name), bytes)?;
+
+    for file in &carried {
+        let bytes = match &built {
+            Some(folder) => {
+                let path = folder.join(file_name(file.name));
+                fs::read(&path)
+                    .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?
+            }
+            // The library must still compile, so it carries an empty file.
+            None => Vec::new(),
+        };
+        embed(file.name, &bytes, &out)?;
     }
     Ok(())
 }
 
-/// Builds them in `folder`, and returns the folder that has the results.
-fn build(carried: &[(&str, &str)], folder: &Path, out: &Path) -> Result<PathBuf> {
+/// Puts a file's bytes and their hash where `src/carried.rs` includes them from.
+fn embed(name: &str, bytes: &[u8], out: &Path) -> Result {
+    let mut hasher = DefaultHasher::new();
+    bytes.hash(&mut hasher);
+    println!("cargo::rustc-env=GPUHOST_HASH_{name}={:016x}", hasher.finish());
+    fs::write(out.join(name), bytes)?;
+    Ok(())
+}
+
+/// Builds the carried files in `folder`, and returns the folder that has the results.
+fn build(carried: &[Carried], folder: &Path, out: &Path) -> Result<PathBuf> {
     fs::create_dir_all(folder)?;
-    // Builds with other features may share the folder.
+    // Builds with other features may share the folder, so they take turns.
     let turn = fs::File::create(folder.join("turn"))?;
     turn.lock()?;
 
-    let packages: Vec<_> = carried.iter().map(|&(_, package)| package).collect();
+    let packages: Vec<_> = carried.iter().map(|file| file.package).collect();
     let project = workspace::find_project(out);
     workspace::write(folder, &packages, project.as_deref())?;
     let mut cargo = second_cargo(folder, &packages)?;
-    // There it finds the project's configuration, with its sources and patches.
+    // In the project's folder, cargo finds the project's configuration of sources and patches.
     cargo.current_dir(project.as_deref().unwrap_or(out));
     let mut is_built = cargo.status()?.success();
-    // `cargo install` ignores a lock file, so what that names may not have been fetched.
+
+    // `cargo install` ignores a lock file, so the versions that it names may not have been fetched.
     if !is_built && fs::remove_file(folder.join("Cargo.lock")).is_ok() {
         is_built = cargo.status()?.success();
     }
@@ -78,12 +98,13 @@ fn build(carried: &[(&str, &str)], folder: &Path, out: &Path) -> Result<PathBuf>
 
     // A build script is told `release` or `debug`, which are also the folders' names.
     let built = folder.join(var("TARGET")?).join(var("PROFILE")?);
-    for (name, _) in carried {
-        watch_sources_of(&built.join(file_name(name)), folder)?;
+    for file in carried {
+        watch_sources_of(&built.join(file_name(file.name)), folder)?;
     }
     Ok(built)
 }
 
+/// The command that builds `packages` in `folder`, for the first cargo's target and profile.
 fn second_cargo(folder: &Path, packages: &[&str]) -> Result<Command> {
     let target = var("TARGET")?;
     let mut cargo = Command::new(var("CARGO")?);
@@ -103,38 +124,53 @@ fn second_cargo(folder: &Path, packages: &[&str]) -> Result<Command> {
         cargo.args(["--config", "source.crates-io.replace-with='carried'"]);
     }
 
-    let inherited = var("CARGO_ENCODED_RUSTFLAGS")?;
-    let mut flags: Vec<_> = inherited.split('\x1f').filter(|flag| !flag.is_empty()).collect();
-    // A plugin's panic must not end its host. The last flag wins, over any profile too.
-    flags.push("-Cpanic=unwind");
-    // They run from a folder of their own, where the application's copy of the C runtime is not.
-    if target.ends_with("-msvc") {
-        flags.push("-Ctarget-feature=+crt-static");
-    }
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", encoded_rust_flags(&target)?);
     if let Some(linker) = env::var_os("RUSTC_LINKER") {
-        cargo.env(
-            format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_")),
-            linker,
-        );
+        let target_in_variable = target.to_uppercase().replace('-', "_");
+        cargo.env(format!("CARGO_TARGET_{target_in_variable}_LINKER"), linker);
     }
     cargo.env("CARGO_TARGET_DIR", folder).env("CARGO_BUILD_BUILD_DIR", folder);
-    cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").stdout(std::io::stderr());
+    // Under `cargo clippy`, this would have the second build linted too.
+    cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
+    // The first cargo reads this script's standard output as instructions.
+    cargo.stdout(std::io::stderr());
     Ok(cargo)
 }
 
+/// The application's compiler flags, and those that the carried files need.
+fn encoded_rust_flags(target: &str) -> Result<String> {
+    const SEPARATOR: &str = "\x1f";
+
+    let inherited = var("CARGO_ENCODED_RUSTFLAGS")?;
+    let mut flags: Vec<_> = inherited.split(SEPARATOR).filter(|flag| !flag.is_empty()).collect();
+    // A plugin's panic must not end its host. The last flag wins, over any profile too.
+    flags.push("-Cpanic=unwind");
+    // The files run from a folder of their own, which lacks the application's C runtime.
+    if target.ends_with("-msvc") {
+        flags.push("-Ctarget-feature=+crt-static");
+    }
+    Ok(flags.join(SEPARATOR))
+}
+
+/// The name that cargo gives a carried file on the target system.
 fn file_name(name: &str) -> String {
-    match (name == WORKER, var("CARGO_CFG_WINDOWS").is_ok()) {
-        (true, false) => name.into(),
-        (true, true) => format!("{name}.exe"),
-        (false, false) => format!("lib{name}.so"),
-        (false, true) => format!("{name}.dll"),
+    let is_windows = var("CARGO_CFG_WINDOWS").is_ok();
+    if name == WORKER {
+        if is_windows { format!("{name}.exe") } else { name.into() }
+    } else if is_windows {
+        format!("{name}.dll")
+    } else {
+        format!("lib{name}.so")
     }
 }
 
-/// Has this script run again when a source of a built file changes. Cargo lists them beside the file.
+/// Has this script run again when a source of a built file changes. Sources under `scratch` are
+/// left out, because the build itself writes those.
 fn watch_sources_of(file: &Path, scratch: &Path) -> Result {
-    let rule = fs::read_to_string(file.with_extension("d"))?.replace("\\ ", "\0");
+    // Cargo writes a Makefile rule beside the file: `FILE: SOURCE SOURCE…`.
+    let rule = fs::read_to_string(file.with_extension("d"))?;
+    // A space within a path is escaped. A NUL stands in for it while the rule is split.
+    let rule = rule.replace("\\ ", "\0");
     for source in rule.split_whitespace().skip(1) {
         let source = PathBuf::from(source.replace('\0', " "));
         if source.is_absolute() && !source.starts_with(scratch) {
@@ -144,11 +180,12 @@ fn watch_sources_of(file: &Path, scratch: &Path) -> Result {
     Ok(())
 }
 
+/// Has this script run again when `path` changes.
 fn watch(path: &Path) {
     println!("cargo::rerun-if-changed={}", path.display());
 }
 
-/// The path in a variable, unless that is unset or empty.
+/// The path in a variable, unless that is unset or empty. The script runs again when it changes.
 fn path_in(variable: &str) -> Option<PathBuf> {
     println!("cargo::rerun-if-env-changed={variable}");
     env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)

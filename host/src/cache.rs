@@ -1,13 +1,15 @@
 //! Checksummed records on disk, shared by a user's applications and always safe to delete.
 //!
-//! A record that is missing, cut short or altered is simply not there, and a folder that cannot be
-//! written costs one warning and the time to work things out again.
+//! The cache never makes anything fail. A record that is truncated or altered counts as missing. If
+//! the folder cannot be written, the host warns once, and works things out again at each start.
+//!
+//! A record's file holds a checksum, and then the record as postcard encodes it.
 
 use std::fs;
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
 use gpuhost_plugin_api::{Error, phrase};
@@ -17,12 +19,19 @@ use gpuhost_system::paths;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// The most bytes that are read of one record.
 const MAX_RECORD: u64 = gpuhost_worker::protocol::MAX_MESSAGE as u64;
-/// The room for verdicts, and for manifests: thousands of each.
+/// The size limit of a section with small records, such as verdicts or manifests. Thousands fit.
 pub const SMALL_SECTION: u64 = 8 << 20;
+const CHECKSUM_LEN: usize = blake3::OUT_LEN;
+/// A record's file is named by this many hexadecimal digits of its key.
+const FILE_NAME_LEN: usize = 32;
+/// A draft or a lock file that is older than this was left behind by a killed process.
+const ABANDONED_AFTER_SECONDS: u64 = 3600;
 
-/// A lock's holder shows this often that it is running, and is given up on after this silence.
+/// How often a lock's holder writes a new note into the lock file, to show that it is running.
 const HEARTBEAT: Duration = Duration::from_millis(200);
+/// If the note stays the same for this long, waiters take the holder to be suspended.
 const SILENCE: Duration = Duration::from_secs(1);
 
 /// A folder of the cache.
@@ -34,7 +43,7 @@ pub enum Section {
     Retries,
     Kernels,
     Timings,
-    /// Carried files, which are no records.
+    /// Unpacked copies of the carried files. They are not records.
     Programs,
 }
 
@@ -43,18 +52,24 @@ pub enum Section {
 pub struct Key([u8; 32]);
 
 impl Key {
-    /// The worker holds the code of the records' types, so its hash stands for their format.
+    /// The key of a record that depends on `inputs`, and that only this build of gpuhost reads.
     pub fn of(inputs: &impl Serialize) -> Self {
-        let inputs = (env!("CARGO_PKG_VERSION"), crate::carried::WORKER.contents().hash, inputs);
+        // The worker contains the records' types, so its hash changes when their format does.
+        let worker_hash = crate::carried::WORKER.contents().hash;
+        let inputs = (env!("CARGO_PKG_VERSION"), worker_hash, inputs);
         // Only a path that is not UTF-8 fails to encode, and no such path is given.
-        Key(blake3::hash(&postcard::to_stdvec(&inputs).unwrap_or_default()).into())
+        let encoded = postcard::to_stdvec(&inputs).unwrap_or_default();
+        Key(blake3::hash(&encoded).into())
     }
 
-    /// A key that depends on a number too. It is cheaper than a hash, and no less distinct.
+    /// A key that also depends on `number`. This is cheaper than hashing again.
     #[must_use]
     pub fn with(mut self, number: u32) -> Self {
-        self.0.rotate_left(4);
-        self.0.iter_mut().zip(number.to_le_bytes()).for_each(|(byte, it)| *byte ^= it);
+        // The rotation puts each further number on other bytes, so that two cannot cancel out.
+        self.0.rotate_left(size_of::<u32>());
+        for (key_byte, number_byte) in self.0.iter_mut().zip(number.to_le_bytes()) {
+            *key_byte ^= number_byte;
+        }
         self
     }
 
@@ -68,13 +83,15 @@ impl Key {
     }
 }
 
+/// The cache's folder. Clones share the warning that it cannot be written.
 #[derive(Clone)]
 pub struct Cache {
     folder: PathBuf,
+    /// The first failure to write.
     trouble: Arc<OnceLock<Error>>,
 }
 
-/// The right to make one record, so that racing processes make it once.
+/// A lock on one record, so that only one of several racing processes works the record out.
 pub struct RecordLock {
     path: PathBuf,
     _lock: Arc<Lock>,
@@ -84,7 +101,7 @@ pub struct RecordLock {
 
 impl Drop for RecordLock {
     fn drop(&mut self) {
-        // Whoever comes later looks for the record before making it, so the file can go.
+        // A process that comes later looks for the record first, so it does not need this file.
         let _ = fs::remove_file(&self.path);
     }
 }
@@ -103,13 +120,17 @@ impl Cache {
         self.trouble.get()
     }
 
+    /// Reads a record, and marks it as recently used. Returns `None` if it is missing or damaged.
     pub fn read<T: DeserializeOwned>(&self, section: Section, key: Key) -> Option<T> {
         let file = open_to_touch(&self.path(section, key)).ok()?;
-        let mut bytes =
-            Vec::with_capacity(file.metadata().ok()?.len().min(MAX_RECORD) as usize + 1);
+        let len = file.metadata().ok()?.len().min(MAX_RECORD);
+        // The spare byte lets the read find the file's end without growing the buffer.
+        let mut bytes = Vec::with_capacity(len as usize + 1);
         (&file).take(MAX_RECORD).read_to_end(&mut bytes).ok()?;
         let record = decode(key, &bytes)?;
-        // Trimming goes by this time, and running hosts take a new one for a change of the history.
+
+        // Trimming takes the modification time as the time of last use. The history is exempt,
+        // because running hosts would take a new time to mean that it has changed.
         if section != Section::History {
             let _ = file.set_modified(SystemTime::now());
         }
@@ -118,79 +139,69 @@ impl Cache {
 
     /// Saves a record whole or not at all, then trims the section to `limit` bytes.
     pub fn write(&self, section: Section, key: Key, record: &impl Serialize, limit: u64) {
-        let save = || {
-            let body = postcard::to_stdvec(record).map_err(io::Error::other)?;
-            check_size(body.len() as u64 + 32)?;
-            let mut draft =
-                tempfile::Builder::new().suffix(".new").tempfile_in(self.make(section)?)?;
-            draft.write_all(blake3::keyed_hash(&key.0, &body).as_bytes())?;
-            draft.write_all(&body)?;
-            paths::persist(draft.into_temp_path(), &self.path(section, key))?;
-            self.trim(section, limit)
-        };
-        if let Err(cause) = save() {
-            self.complain(&cause);
+        let written = self.save(section, key, record).and_then(|()| self.trim(section, limit));
+        if let Err(cause) = written {
+            self.warn_once(&cause);
         }
+    }
+
+    fn save(&self, section: Section, key: Key, record: &impl Serialize) -> io::Result<()> {
+        let body = postcard::to_stdvec(record).map_err(io::Error::other)?;
+        check_size((CHECKSUM_LEN + body.len()) as u64)?;
+
+        let folder = self.make_folder(section)?;
+        let mut draft = tempfile::Builder::new().suffix(".new").tempfile_in(folder)?;
+        draft.write_all(blake3::keyed_hash(&key.0, &body).as_bytes())?;
+        draft.write_all(&body)?;
+        paths::persist(draft.into_temp_path(), &self.path(section, key))?;
+        Ok(())
     }
 
     pub fn remove(&self, section: Section, key: Key) {
         let _ = fs::remove_file(self.path(section, key));
     }
 
-    /// Waits while another process makes the record: for at most `timeout`, and only while that
-    /// process runs. Without the lock, the caller makes the record too.
+    /// Locks a record, waiting while another process works it out. The wait ends after `timeout`,
+    /// or as soon as that process seems to be suspended.
+    ///
+    /// `None` is no error: the caller goes on without the lock, and at worst repeats some work.
     pub fn lock(&self, section: Section, key: Key, timeout: Duration) -> Option<RecordLock> {
         let path = self.path(section, key).with_extension("lock");
-        self.make(section).ok()?;
-        let mut waited = Duration::ZERO;
-        let lock = loop {
-            let note = files::note(&path);
-            match files::lock(&path, SILENCE.min(timeout)) {
-                Err(cause) if cause.kind() == io::ErrorKind::TimedOut => {
-                    waited += SILENCE;
-                    if files::note(&path) == note || waited >= timeout {
-                        tracing::warn!("going on without the lock {}: {cause}", path.display());
-                        return None;
-                    }
-                }
-                lock => break Arc::new(lock.ok()?),
-            }
-        };
-        let ((heartbeat, ended), held) = (mpsc::channel(), Arc::downgrade(&lock));
-        let beat = move || {
-            while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-                let _ = held.upgrade().map(|it| it.leave_note(gpuhost_system::unique()));
-            }
-        };
-        let _ = std::thread::Builder::new().name("gpuhost-lock".into()).spawn(beat);
+        self.make_folder(section).ok()?;
+        let lock = Arc::new(lock_unless_holder_is_silent(&path, timeout)?);
+        let heartbeat = start_heartbeat(Arc::downgrade(&lock));
         Some(RecordLock { path, _lock: lock, _heartbeat: heartbeat })
     }
 
-    /// Tries whether records can be saved, so that [`Cache::trouble`] knows.
+    /// Tests whether records can be saved, so that [`Cache::trouble`] can tell.
     pub fn probe(&self) {
-        let written = self
-            .make(Section::Verdicts)
-            .and_then(tempfile::tempfile_in)
-            .and_then(|mut file| check_size(1).and_then(|()| file.write_all(b"?")));
-        written.unwrap_or_else(|cause| self.complain(&cause));
+        if let Err(cause) = self.write_test_file() {
+            self.warn_once(&cause);
+        }
+    }
+
+    fn write_test_file(&self) -> io::Result<()> {
+        let mut file = tempfile::tempfile_in(self.make_folder(Section::Verdicts)?)?;
+        check_size(1)?;
+        file.write_all(b"?")
     }
 
     /// Each record's time of last use, size and path, the most recent first.
+    ///
+    /// This also removes the drafts and lock files that killed processes have left behind.
     pub fn records(&self, section: Section) -> Vec<(SystemTime, u64, PathBuf)> {
+        let Ok(entries) = fs::read_dir(self.folder(section)) else { return Vec::new() };
         let mut records = Vec::new();
-        for entry in fs::read_dir(self.folder(section)).into_iter().flatten().flatten() {
-            let Ok((used, len)) =
-                entry.metadata().and_then(|file| Ok((file.modified()?, file.len())))
-            else {
-                continue;
-            };
-            match entry.path() {
-                path if path.extension().is_none() => records.push((used, len, path)),
-                // A draft or a lock that a killed process left.
-                path if used.elapsed().is_ok_and(|age| age.as_secs() > 3600) => {
-                    drop(fs::remove_file(path))
-                }
-                _ => {}
+        for entry in entries.flatten() {
+            let Ok(metadata) = entry.metadata() else { continue };
+            let Ok(last_used) = metadata.modified() else { continue };
+            let path = entry.path();
+
+            // Drafts and lock files have an extension. Records have none.
+            if path.extension().is_none() {
+                records.push((last_used, metadata.len(), path));
+            } else if last_used.elapsed().is_ok_and(|age| age.as_secs() > ABANDONED_AFTER_SECONDS) {
+                let _ = fs::remove_file(path);
             }
         }
         records.sort_by(|a, b| b.cmp(a));
@@ -201,42 +212,96 @@ impl Cache {
     pub fn trim(&self, section: Section, limit: u64) -> io::Result<()> {
         let mut total = 0;
         for (_, len, path) in self.records(section) {
+            // An empty file counts as a byte, so that a limit of zero removes it too.
             total += len.max(1);
-            match (total > limit).then(|| fs::remove_file(path)) {
-                Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
-                _ => {}
+            if total <= limit {
+                continue;
+            }
+            // Another process may have removed it first.
+            if let Err(cause) = fs::remove_file(path)
+                && cause.kind() != io::ErrorKind::NotFound
+            {
+                return Err(cause);
             }
         }
         Ok(())
     }
 
     pub fn path(&self, section: Section, key: Key) -> PathBuf {
-        self.folder(section).join(&key.to_hex()[..32])
+        self.folder(section).join(&key.to_hex()[..FILE_NAME_LEN])
     }
 
-    /// Private, since its compiled kernels are run.
-    fn make(&self, section: Section) -> io::Result<PathBuf> {
+    /// Makes a section's folder. The cache holds code that is run, so only the user gets access.
+    fn make_folder(&self, section: Section) -> io::Result<PathBuf> {
         let folder = self.folder(section);
-        create_private_folder(&folder).map(|()| folder)
+        create_private_folder(&folder)?;
+        Ok(folder)
     }
 
-    fn complain(&self, cause: &io::Error) {
+    /// Logs the first failure to write, and keeps it for [`Cache::trouble`].
+    fn warn_once(&self, cause: &io::Error) {
         self.trouble.get_or_init(|| {
-            let error = Error::io(format_args!("write to the cache in {}", self.folder.display()), cause);
+            let folder = self.folder.display();
+            let error = Error::io(format_args!("write to the cache in {folder}"), cause);
             tracing::warn!("{error}");
-            error.advised([phrase!("fix.cache_folder", "Work goes on, but starts and builds are slower. Check its permissions and free space.")])
+            error.advised([phrase!(
+                "fix.cache_folder",
+                "Work goes on, but starts and builds are slower. \
+                 Check its permissions and free space."
+            )])
         });
     }
 }
 
-/// The checksum is keyed, so a record that was copied over another is refused too.
+/// Waits for the lock at `path` for at most `timeout`, and only while its holder's heartbeat lasts.
+fn lock_unless_holder_is_silent(path: &Path, timeout: Duration) -> Option<Lock> {
+    let mut waited = Duration::ZERO;
+    loop {
+        let note_before = files::note(path);
+        let cause = match files::lock(path, SILENCE.min(timeout)) {
+            Ok(lock) => return Some(lock),
+            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => cause,
+            Err(_) => return None,
+        };
+
+        waited += SILENCE;
+        let is_holder_silent = files::note(path) == note_before;
+        if is_holder_silent || waited >= timeout {
+            tracing::warn!("going on without the lock {}: {cause}", path.display());
+            return None;
+        }
+    }
+}
+
+/// Starts a thread that keeps changing the lock's note, until the returned sender is dropped.
+fn start_heartbeat(lock: Weak<Lock>) -> mpsc::Sender<()> {
+    let (keep_beating, ended) = mpsc::channel();
+    let beat = move || {
+        while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+            if let Some(lock) = lock.upgrade() {
+                let _ = lock.leave_note(gpuhost_system::unique());
+            }
+        }
+    };
+    // Without the thread, waiters only give up sooner.
+    let _ = std::thread::Builder::new().name("gpuhost-lock".into()).spawn(beat);
+    keep_beating
+}
+
+/// The record in a file's bytes, if its checksum is right. The checksum depends on the key, so a
+/// record that was copied over another is refused too.
 fn decode<T: DeserializeOwned>(key: Key, bytes: &[u8]) -> Option<T> {
-    let (sum, body) = bytes.split_first_chunk::<32>()?;
-    (blake3::keyed_hash(&key.0, body) == *sum).then(|| postcard::from_bytes(body).ok())?
+    let (checksum, body) = bytes.split_first_chunk::<CHECKSUM_LEN>()?;
+    if blake3::keyed_hash(&key.0, body) != *checksum {
+        return None;
+    }
+    postcard::from_bytes(body).ok()
 }
 
 #[cfg(test)]
 mod tests {
+    use gpuhost_plugin_api::backend::{Built, Verdict};
+    use gpuhost_plugin_api::{Job, Manifest};
     use proptest::prelude::*;
 
     use super::*;
@@ -244,7 +309,8 @@ mod tests {
     #[test]
     fn the_least_recently_used_record_goes_first() {
         let folder = tempfile::tempdir().unwrap();
-        let (cache, record) = (Cache::new(folder.path().into()), vec![7u8; 1000]);
+        let cache = Cache::new(folder.path().into());
+        let record = vec![7u8; 1000];
         for n in 0..3u64 {
             cache.write(Section::Kernels, Key::of(&n), &record, 3500);
             let file = open_to_touch(&cache.path(Section::Kernels, Key::of(&n))).unwrap();
@@ -256,36 +322,50 @@ mod tests {
         assert_eq!([0, 1, 2, 3].map(has), [true, false, true, true]);
     }
 
+    /// Where to damage a record, the byte to put there, and whether it replaces the old one.
+    type Edit = (prop::sample::Index, u8, bool);
+
+    /// Damages a record. If the result still decodes, it must survive being encoded again.
+    fn mutate<T: Serialize + DeserializeOwned>(record: T, edits: &[Edit]) {
+        let encoded = |record: &T| postcard::to_stdvec(record).unwrap();
+        // The checksum is made anew, so that the decoder behind it meets the damage.
+        let decoded = |body: &[u8]| {
+            let checksum = blake3::keyed_hash(&[0; 32], body);
+            decode::<T>(Key::default(), &[checksum.as_bytes(), body].concat())
+        };
+
+        let mut body = encoded(&record);
+        for &(position, byte, replaces) in edits {
+            let position = position.index(body.len());
+            if replaces {
+                body[position] = byte;
+            } else {
+                body.insert(position, byte);
+            }
+        }
+        if let Some(again) = decoded(&body).as_ref().map(encoded) {
+            assert_eq!(decoded(&again).as_ref().map(encoded), Some(again));
+        }
+    }
+
     proptest! {
-        /// The checksum is made anew, so that the decoder behind it meets the damage.
         #[test]
         fn a_mutated_record_is_refused_or_survives_another_round(
-            edits in prop::collection::vec(any::<(prop::sample::Index, u8, bool)>(), 1..6),
+            edits in prop::collection::vec(any::<Edit>(), 1..6),
         ) {
-            use gpuhost_plugin_api::backend::{Built, Verdict};
-            use gpuhost_plugin_api::{Job, Manifest};
-            fn mutate<T: Serialize + DeserializeOwned>(record: T, edits: &[(prop::sample::Index, u8, bool)]) {
-                let encoded = |record: &T| postcard::to_stdvec(record).unwrap();
-                let decoded = |body: &[u8]| {
-                    decode::<T>(Key::default(), &[blake3::keyed_hash(&[0; 32], body).as_bytes(), body].concat())
-                };
-                let mut body = encoded(&record);
-                for &(at, byte, replace) in edits {
-                    let at = at.index(body.len());
-                    body.splice(at..at + usize::from(replace), [byte]);
-                }
-                if let Some(again) = decoded(&body).as_ref().map(encoded) {
-                    assert_eq!(decoded(&again).as_ref().map(encoded), Some(again));
-                }
-            }
             mutate((Some(Error::invalid("no").with_log("log")), vec![Verdict::default()]), &edits);
             mutate(Ok::<_, Error>(Manifest::new("a", "1.0.0").job(Job::new("b", "c"))), &edits);
             mutate(Built { binary: vec![7; 9], log: "log".into(), kernels: Vec::new() }, &edits);
         }
 
         #[test]
-        fn no_damaged_record_is_believed(record: Vec<u8>, at: prop::sample::Index, flip in 1..=255u8) {
-            let (key, body) = (Key::of(&1), postcard::to_stdvec(&record).unwrap());
+        fn no_damaged_record_is_believed(
+            record: Vec<u8>,
+            at: prop::sample::Index,
+            flip in 1..=255u8,
+        ) {
+            let key = Key::of(&1);
+            let body = postcard::to_stdvec(&record).unwrap();
             let mut bytes = [blake3::keyed_hash(&key.0, &body).as_bytes(), &body[..]].concat();
             prop_assert_eq!(decode(key, &bytes), Some(record));
             prop_assert_eq!(decode::<Vec<u8>>(Key::of(&2), &bytes), None);

@@ -10,13 +10,15 @@ use gpuhost_system::{CARRIED_ADVICE, CarriedFile, Contents, fork};
 /// A file inside this library.
 pub struct Carried {
     contents: fn() -> Contents<'static>,
-    /// Never closed: the dynamic linker knows a library by its path, which may be this file's handle.
+    /// The runnable copy, once it has been made. It is never closed, because the dynamic linker
+    /// knows a library by its path, and that path may name this file's descriptor.
     file: Mutex<Option<&'static CarriedFile>>,
 }
 
+/// The file that the build script has put into `OUT_DIR` under this name.
 macro_rules! carried {
     ($name:literal, $ending:expr) => {{
-        // The bytes of a constant would also be copied into the crate's metadata.
+        // This is a function, because a constant's bytes would be copied into the crate's metadata.
         #[inline(never)]
         fn contents() -> Contents<'static> {
             Contents {
@@ -40,21 +42,27 @@ impl Carried {
         (self.contents)()
     }
 
-    /// Its contents in a form that can be run, for which they may be unpacked into `folder`.
+    /// The file in a form that can be run or loaded. It may be unpacked into `folder` for that.
     pub fn file(&self, folder: &Path) -> Result<&'static CarriedFile> {
-        // Every host of the process shares the lock, and so would one in a forked child.
+        // All hosts of the process share the lock. A child that was forked while it is held could
+        // never take it.
         fork::postponed(|| self.known_or_new_file(folder))
     }
 
     fn known_or_new_file(&self, folder: &Path) -> Result<&'static CarriedFile> {
         let mut known = self.file.lock();
-        if let Some(file) = known.filter(|file| file.is_intact()) {
+        if let Some(file) = *known
+            && file.is_intact()
+        {
             return Ok(file);
         }
+
         let file = CarriedFile::new(self.contents(), folder).map_err(|cause| {
             Error::io(format_args!("make {} ready to run", self.contents().name), cause)
                 .with_advice(CARRIED_ADVICE)
         })?;
-        Ok(known.insert(Box::leak(Box::new(file))))
+        let file: &'static CarriedFile = Box::leak(Box::new(file));
+        *known = Some(file);
+        Ok(file)
     }
 }

@@ -16,6 +16,7 @@ use crate::settings::SettingsFiles;
 use crate::state::State;
 use crate::workers::{OutputSink, Workers};
 
+/// The parts of one host.
 pub struct Core {
     pub runtime: Arc<Runtime>,
     pub folders: Folders,
@@ -32,12 +33,16 @@ pub struct Core {
 pub struct Setup {
     pub application: String,
     pub folders: Folders,
+    /// Receives what workers print.
     pub on_output: Option<OutputSink>,
+    /// The text of the user's settings, if the application keeps that itself.
     pub own_settings: Option<String>,
+    /// Whether drivers run in the application's own process.
     pub in_process: bool,
 }
 
 impl Core {
+    /// Puts a host together. This starts no plugin: the supervisor does that later.
     pub fn new(setup: Setup, make_state: impl FnOnce(Arc<Runtime>) -> State) -> Arc<Self> {
         let Setup { application, folders, on_output, own_settings, in_process } = setup;
         let cache = Cache::new(folders.cache.clone());
@@ -51,6 +56,7 @@ impl Core {
             events: Default::default(),
             in_process,
         });
+
         let state = Arc::new(make_state(runtime.clone()));
         let publications = Arc::<Publications>::default();
         let pool = Pool::new(folders.leases.clone());

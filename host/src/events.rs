@@ -1,4 +1,6 @@
 //! What a host tells its subscribers.
+//!
+//! Sending never blocks, so a subscriber that does not read its events cannot hold the host up.
 
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 
@@ -54,6 +56,7 @@ pub enum Event {
     },
 }
 
+/// A host's subscribers.
 #[derive(Default)]
 pub struct Events(Mutex<Vec<Subscriber>>);
 
@@ -66,7 +69,7 @@ struct Subscriber {
 }
 
 impl Subscriber {
-    /// Returns whether it is still there.
+    /// Sends an event, or drops it if the backlog is full. Returns false if the receiver is gone.
     fn send(&self, event: Event) -> bool {
         match self.sender.try_send(event) {
             Ok(()) => (self.wake)(),
@@ -78,10 +81,13 @@ impl Subscriber {
 }
 
 impl Events {
-    /// A receiver that starts with `so_far`, and misses no change after those.
+    /// Adds a subscriber. It first gets the events that `so_far` returns, and then every later one.
+    ///
+    /// `so_far` runs under the lock, so no change can fall between those two.
     pub fn subscribe(&self, wake: Wake, so_far: impl FnOnce() -> Vec<Event>) -> Receiver<Event> {
         let (sender, receiver) = sync_channel(BACKLOG);
         let subscriber = Subscriber { sender, wake };
+
         let mut subscribers = self.0.lock();
         for event in so_far() {
             subscriber.send(event);
@@ -90,11 +96,15 @@ impl Events {
         receiver
     }
 
+    /// Sends an event to every subscriber.
     pub fn emit(&self, event: Event) {
         self.announce(|| [event]);
     }
 
-    /// Makes a change and emits its events, with no new subscriber in between.
+    /// Runs `change`, and sends the events that it returns.
+    ///
+    /// Both happen under the lock. Otherwise a new subscriber could see the change in its first
+    /// events, and then be told of it again.
     pub fn announce<I: IntoIterator<Item = Event>>(&self, change: impl FnOnce() -> I) {
         let mut subscribers = self.0.lock();
         for event in change() {

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::Cache;
 use crate::shared_record::SharedRecord;
-use crate::text::clean;
+use crate::text::{NAME_LIMIT, clean};
 
 const KEPT_FAULTS: usize = 16;
+/// The most characters that are kept of a fault's message.
+const MESSAGE_LIMIT: usize = 600;
 /// Applications built from different releases share the record, so its name holds its format.
 const FORMAT: &str = "history 1";
 
@@ -27,7 +29,7 @@ pub struct Fault {
     pub driver: String,
     /// The device that was at work. `None` if the driver was being verified.
     pub device: Option<DeviceId>,
-    /// Its sort.
+    /// The kind of error.
     pub kind: ErrorKind,
     /// What happened, with any signal and the driver's last output.
     pub message: String,
@@ -36,19 +38,20 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// A fault that is happening now.
     pub(crate) fn now(
         application: &str,
         driver: &str,
         device: Option<DeviceId>,
-        of: &Error,
+        error: &Error,
     ) -> Self {
         Fault {
             time: SystemTime::now(),
             application: application.into(),
-            driver: clean(driver, 64),
+            driver: clean(driver, NAME_LIMIT),
             device,
-            kind: of.kind(),
-            message: clean(of.message(), 600),
+            kind: error.kind(),
+            message: clean(error.message(), MESSAGE_LIMIT),
             resolved: false,
         }
     }
@@ -56,30 +59,32 @@ impl Fault {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
-    /// Differs after each rescan.
+    /// A number that identifies the last rescan. Running hosts follow a rescan when it changes.
     pub rescan: Option<u64>,
-    /// The name of each device's driver, which a driver that is switched off cannot be asked for.
+    /// The name of each device's driver. It is kept here, because a driver that is switched off
+    /// cannot be asked for its devices.
     pub drivers: BTreeMap<DeviceId, String>,
     /// The latest first.
     pub faults: Vec<Fault>,
 }
 
 impl History {
-    /// Adds a fault, in the place of an earlier one that is like it.
+    /// Adds a fault. It replaces an earlier one with the same driver and message.
     pub fn add(&mut self, fault: Fault) {
-        self.faults.retain(|it| (&it.driver, &it.message) != (&fault.driver, &fault.message));
+        self.faults.retain(|old| old.driver != fault.driver || old.message != fault.message);
         self.faults.insert(0, fault);
         self.faults.truncate(KEPT_FAULTS);
     }
 
     /// The device's latest fault, unless it has worked since.
     pub fn unresolved(&self, device: &DeviceId) -> Option<&Fault> {
-        self.faults.iter().find(|it| it.device.as_ref() == Some(device) && !it.resolved)
+        self.faults.iter().find(|fault| fault.device.as_ref() == Some(device) && !fault.resolved)
     }
 }
 
 pub type HistoryFile = SharedRecord<History>;
 
+/// The history in this cache.
 pub fn file(cache: Cache) -> HistoryFile {
     SharedRecord::new(cache, FORMAT)
 }

@@ -6,6 +6,12 @@ use gpuhost_plugin_api::wire::Object;
 use gpuhost_plugin_api::{Error, Result, Scope};
 use gpuhost_system::sync::Mutex;
 
+/// The start of the names of the host's own interfaces.
+const RESERVED_PREFIX: &str = "gpuhost.";
+/// The most bytes in a resource's name.
+const MAX_RESOURCE_NAME_LEN: usize = 100;
+
+/// Everything here has an owner: a plugin's id, or the application.
 #[derive(Default)]
 pub struct Publications(Mutex<Lists>);
 
@@ -15,6 +21,7 @@ struct Lists {
     resources: HashMap<String, NamedResource>,
 }
 
+/// One implementation of an interface.
 struct Interface {
     owner: String,
     name: String,
@@ -22,6 +29,7 @@ struct Interface {
     object: Object,
 }
 
+/// A semaphore that is taken by its name.
 #[derive(Clone)]
 pub struct NamedResource {
     pub owner: String,
@@ -30,8 +38,9 @@ pub struct NamedResource {
 }
 
 impl Publications {
+    /// Adds an implementation of an interface. Several may have the same name.
     pub fn publish(&self, owner: &str, name: &str, revision: u32, object: Object) -> Result<()> {
-        if name.starts_with("gpuhost.") {
+        if name.starts_with(RESERVED_PREFIX) {
             let message =
                 format!("cannot publish {name}: such names are kept for the host's services");
             return Err(Error::invalid(message));
@@ -44,22 +53,29 @@ impl Publications {
     /// Each implementation with its owner, the oldest first.
     pub fn lookup(&self, name: &str, revision: u32) -> Vec<(String, Object)> {
         let lists = self.0.lock();
-        let found = lists.interfaces.iter().filter(|it| it.name == name && it.revision == revision);
-        found.map(|it| (it.owner.clone(), it.object.clone())).collect()
+        lists
+            .interfaces
+            .iter()
+            .filter(|interface| interface.name == name && interface.revision == revision)
+            .map(|interface| (interface.owner.clone(), interface.object.clone()))
+            .collect()
     }
 
+    /// Adds a resource, unless its name is invalid or taken.
     pub fn register(&self, name: &str, resource: NamedResource) -> Result<()> {
-        if name.is_empty() || name.len() > 100 || name.contains(char::is_control) {
-            return Err(Error::invalid(
-                "a resource's name is 1 to 100 bytes, with no control character",
-            ));
+        let has_valid_length = (1..=MAX_RESOURCE_NAME_LEN).contains(&name.len());
+        if !has_valid_length || name.contains(char::is_control) {
+            return Err(Error::invalid(format!(
+                "a resource's name is 1 to {MAX_RESOURCE_NAME_LEN} bytes, with no control character"
+            )));
         }
-        let resources = &mut self.0.lock().resources;
-        if let Some(NamedResource { owner, .. }) = resources.get(name) {
+
+        let mut lists = self.0.lock();
+        if let Some(NamedResource { owner, .. }) = lists.resources.get(name) {
             let message = format!("the resource {name} is already registered by {owner}");
             return Err(Error::invalid(message));
         }
-        resources.insert(name.into(), resource);
+        lists.resources.insert(name.into(), resource);
         Ok(())
     }
 
@@ -71,9 +87,13 @@ impl Publications {
     pub fn withdraw(&self, owner: &str) {
         let mut lists = self.0.lock();
         lists.resources.retain(|_, resource| resource.owner != owner);
-        let withdrawn: Vec<_> = lists.interfaces.extract_if(.., |it| it.owner == owner).collect();
-        // Dropping runs the plugin's code, which may call the host.
+        let withdrawn: Vec<_> =
+            lists.interfaces.extract_if(.., |interface| interface.owner == owner).collect();
+
+        // Dropping an interface runs the plugin's code, which may call the host. So unlock first.
         drop(lists);
-        withdrawn.into_iter().rev().for_each(drop);
+        for interface in withdrawn.into_iter().rev() {
+            drop(interface);
+        }
     }
 }

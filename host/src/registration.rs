@@ -1,4 +1,7 @@
 //! What a back end registers during one call of its `register`.
+//!
+//! The supervisor calls the back end, and the back end calls back into the host's services. Those
+//! cannot reach the supervisor's state. So the supervisor leaves its drivers here for that call.
 
 use gpuhost_plugin_api::backend::{Driver, Verdict};
 use gpuhost_plugin_api::{DeviceId, Error, Result};
@@ -6,12 +9,12 @@ use gpuhost_system::sync::Mutex;
 
 use crate::registry::{DriverEntry, targets};
 
-/// The supervisor's copy of the drivers, for as long as that call lasts.
+/// The supervisor's drivers while a back end's `register` runs. At other times the list is empty.
 #[derive(Default)]
 pub struct Registration(Mutex<Vec<DriverEntry>>);
 
 impl Registration {
-    /// Calls `register`, and returns the drivers as it has left them.
+    /// Calls `register`. Returns its result, and `drivers` with the devices that it has registered.
     pub fn open<T>(
         &self,
         drivers: Vec<DriverEntry>,
@@ -19,7 +22,8 @@ impl Registration {
     ) -> (T, Vec<DriverEntry>) {
         *self.0.lock() = drivers;
         let result = register();
-        (result, std::mem::take(&mut self.0.lock()))
+        let drivers = std::mem::take(&mut *self.0.lock());
+        (result, drivers)
     }
 
     /// Sets the devices of one of a plugin's drivers, and returns their ids.
@@ -30,29 +34,32 @@ impl Registration {
         devices: Vec<Verdict>,
     ) -> Result<Vec<DeviceId>> {
         let mut drivers = self.0.lock();
-        let is_it = |it: &DriverEntry| {
-            it.named.plugin.id() == plugin && it.named.driver.name == driver.name
+        let found = drivers.iter().position(|entry| {
+            entry.named.plugin.id() == plugin && entry.named.driver.name == driver.name
+        });
+        let Some(index) = found else {
+            return Err(Error::invalid(format!(
+                "the back end has named no driver {}",
+                driver.name
+            )));
         };
-        let unknown =
-            || Error::invalid(format!("the back end has named no driver {}", driver.name));
-        let index = drivers.iter().position(is_it).ok_or_else(unknown)?;
-        let (before, count) =
-            (drivers[..index].iter().map(|it| it.devices.len()).sum(), devices.len());
+        let device_count = devices.len();
         drivers[index].devices = devices.into();
-        Ok(targets(&drivers)
-            .iter()
-            .skip(before)
-            .take(count)
-            .map(|(it, _)| it.id().clone())
-            .collect())
+
+        // A device's id can depend on the other devices, so the ids are made for all drivers.
+        let all_devices = targets(&drivers);
+        let devices_before = drivers[..index].iter().map(|entry| entry.devices.len()).sum();
+        let own_devices = all_devices.iter().skip(devices_before).take(device_count);
+        Ok(own_devices.map(|(target, _)| target.id().clone()).collect())
     }
 
     /// The ids and names of the registered devices that are `wanted`.
     pub fn names(&self, wanted: &[&DeviceId]) -> Vec<(String, String)> {
-        let targets = targets(&self.0.lock()).into_iter().map(|(target, _)| target);
-        targets
-            .filter(|it| wanted.contains(&it.id()))
-            .map(|it| (it.id().to_string(), it.name()))
+        let all_devices = targets(&self.0.lock());
+        all_devices
+            .into_iter()
+            .filter(|(target, _)| wanted.contains(&target.id()))
+            .map(|(target, _)| (target.id().to_string(), target.name()))
             .collect()
     }
 }

@@ -1,4 +1,6 @@
-//! The parts of a host that contexts need, and keep when they outlive it.
+//! The parts of a host that contexts need.
+//!
+//! A context can outlive its host, so it keeps these parts alive by itself.
 
 use crate::bars::Bars;
 use crate::cache::Cache;
@@ -8,6 +10,7 @@ use crate::settings::SettingsFiles;
 use crate::workers::Workers;
 
 pub struct Runtime {
+    /// The application's name.
     pub application: String,
     pub workers: Workers,
     pub cache: Cache,

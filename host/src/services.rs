@@ -1,4 +1,7 @@
 //! What the host does when a plugin, or the application, calls its [`Services`](crate::Services).
+//!
+//! A plugin may keep its services for as long as it likes. They therefore do not keep the host
+//! alive, and they return an error once the host has ended or has stopped the plugin.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -24,36 +27,43 @@ use crate::state::{Need, shut_down};
 /// The owner of what the application itself registers.
 pub const APPLICATION: &str = "application";
 
-/// One plugin's, or the application's, way into the host.
+/// The host's services for one owner: a plugin, or the application.
 pub struct PluginServices {
+    /// A reference to itself, for handing itself out as an interface.
     this: Weak<Self>,
     core: Weak<Core>,
+    /// The process that made it. A forked child must not use its parent's host.
     origin: Origin,
+    /// The plugin's id, or [`APPLICATION`].
     owner: String,
+    /// The value of each setting that the plugin declares.
     settings: BTreeMap<String, String>,
-    open: AtomicBool,
+    /// False after [`PluginServices::close`].
+    is_open: AtomicBool,
 }
 
 impl PluginServices {
     pub fn new(core: &Arc<Core>, owner: &str, settings: BTreeMap<String, String>) -> Arc<Self> {
-        let (core, owner, open) = (Arc::downgrade(core), owner.into(), true.into());
         Arc::new_cyclic(|this| PluginServices {
             this: this.clone(),
-            core,
+            core: Arc::downgrade(core),
             origin: Origin::here(),
-            owner,
+            owner: owner.into(),
             settings,
-            open,
+            is_open: AtomicBool::new(true),
         })
     }
 
     /// Refuses further calls, and withdraws what the owner registered.
     pub fn close(&self) {
-        self.open.store(false, SeqCst);
-        self.core.upgrade().into_iter().for_each(|core| core.publications.withdraw(&self.owner));
+        self.is_open.store(false, SeqCst);
+        if let Some(core) = self.core.upgrade() {
+            core.publications.withdraw(&self.owner);
+        }
     }
 
-    /// A request for software needs nothing of the parent's.
+    /// Whether a forked child is asking for software. That needs nothing of the parent's host, so
+    /// it is allowed.
     fn is_software_in_a_child(&self, request: &Request) -> bool {
         !self.origin.is_here() && request.exact_device().is_some_and(DeviceId::is_software)
     }
@@ -75,25 +85,32 @@ impl PluginServices {
         }
     }
 
-    /// Calls `with` on the request's work and the device, which must be present.
+    /// Calls `action` with the host's bars, the request's named work and the device. Fails if the
+    /// device is not present.
     fn on_named_work<T>(
         &self,
         request: &Request,
         device: &DeviceId,
-        with: impl FnOnce(&Bars, &SizedWork, &Target) -> T,
+        action: impl FnOnce(&Bars, &SizedWork, &Target) -> T,
     ) -> Result<T> {
-        let (core, work) = (self.core()?, SizedWork::of(&self.owner, request)?);
+        let core = self.core()?;
+        let work = SizedWork::of(&self.owner, request)?;
         let snapshot = core.state.published();
-        let gone = || Error::new(ErrorKind::NoDevice, format!("there is no device {device}"));
-        let contexts = snapshot.listing.contexts.get(device).ok_or_else(gone)?;
-        Ok(with(&core.runtime.bars, &work, &contexts.target))
+        let Some(contexts) = snapshot.listing.contexts.get(device) else {
+            return Err(Error::new(ErrorKind::NoDevice, format!("there is no device {device}")));
+        };
+        Ok(action(&core.runtime.bars, &work, &contexts.target))
     }
 
+    /// The host, if the owner may still use it.
     fn core(&self) -> Result<Arc<Core>> {
         if !self.origin.is_here() {
             return Err(inherited_host());
         }
-        self.core.upgrade().filter(|_| self.open.load(SeqCst)).ok_or_else(shut_down)
+        match self.core.upgrade() {
+            Some(core) if self.is_open.load(SeqCst) => Ok(core),
+            _ => Err(shut_down()),
+        }
     }
 }
 
@@ -126,34 +143,43 @@ impl Placer for PluginServices {
 impl CheckRecords for PluginServices {
     fn bars(&self, request: &Request) -> Result<(Vec<DeviceId>, Option<Error>)> {
         let work = SizedWork::of(&self.owner, request)?;
-        // Without a host there is no device to bar, and the request will hear why.
+        // Without a host there is no device to bar. The request itself will fail with the reason.
         let Ok(core) = self.core() else { return Ok((Vec::new(), None)) };
-        let mut devices = core.runtime.bars.ever_barred(&work);
-        if devices.is_empty() {
-            return Ok((devices, None));
+        let mut barred_devices = core.runtime.bars.ever_barred(&work);
+        if barred_devices.is_empty() {
+            return Ok((barred_devices, None));
         }
-        // Only a device's verdict tells whether its driver has changed. Until then the bar holds.
+
+        // A bar ends when the device's driver changes, and only the device's verdict shows that.
+        // Planning waits for the verdicts. If it fails, every bar holds.
         let mut limit = WaitLimit::new(request.needs.wait());
         let Ok(plan) = core.leases.plan(request, &request.needs, Cards::ONE, &mut limit) else {
-            return Ok((devices, None));
+            return Ok((barred_devices, None));
         };
         let listing = &plan.snapshot.listing;
+
         let mut bars = core.runtime.bars.in_force(listing);
         bars.retain(|bar| bar.work == work.id && bar.revision == work.revision);
-        // A job that can go nowhere else gains nothing by failing sooner.
-        bars.retain(|bar| !bar.is_for_its_build || request.exact_device().is_none());
-        devices.retain(|device| !listing.contexts.contains_key(device));
-        devices.extend(bars.iter().map(|bar| bar.device.clone()));
+        // A bar for a failed build only saves time. A job that can go to no other device gains
+        // nothing by failing sooner, so it may try the build again.
+        if request.exact_device().is_some() {
+            bars.retain(|bar| !bar.is_for_its_build);
+        }
+
+        // A device without a verdict stays barred. For the others, only the bars in force count.
+        barred_devices.retain(|device| !listing.contexts.contains_key(device));
+        barred_devices.extend(bars.iter().map(|bar| bar.device.clone()));
+
         let first_choice = plan.devices.first().map(|device| &device.id);
-        let in_the_way = bars.into_iter().find(|bar| Some(&bar.device) == first_choice);
-        Ok((devices, in_the_way.map(|bar| bar.reason)))
+        let bar_on_first_choice = bars.into_iter().find(|bar| Some(&bar.device) == first_choice);
+        Ok((barred_devices, bar_on_first_choice.map(|bar| bar.reason)))
     }
 
     fn ran(&self, request: &Request, device: &DeviceId, failure: Option<Error>) -> Result<()> {
-        self.on_named_work(request, device, |all, work, target| match failure {
-            None => all.note_success(work, target),
+        self.on_named_work(request, device, |bars, work, target| match failure {
+            None => bars.note_success(work, target),
             Some(error) if error.kind() == ErrorKind::BuildFailed => {
-                all.note_failed_build(work, target, &error);
+                bars.note_failed_build(work, target, &error);
             }
             Some(_) => {}
         })
@@ -163,12 +189,12 @@ impl CheckRecords for PluginServices {
         if self.core()?.state.published().inputs.loaded.settings.check_every_job {
             return Ok(true);
         }
-        self.on_named_work(request, device, |all, work, target| all.is_due(work, target, seconds))
+        self.on_named_work(request, device, |bars, work, target| bars.is_due(work, target, seconds))
     }
 
     fn matched(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<()> {
-        self.on_named_work(request, device, |all, work, target| {
-            all.note_match(work, target, seconds);
+        self.on_named_work(request, device, |bars, work, target| {
+            bars.note_match(work, target, seconds);
         })
     }
 
@@ -191,6 +217,7 @@ impl HostApi for PluginServices {
         if let Some(service) = self.own_service(name, revision) {
             return Ok(vec![("host".into(), service)]);
         }
+        // Plugins publish their interfaces as they start, so wait for that.
         core.state.started(Need::Plugins);
         Ok(core.publications.lookup(name, revision))
     }
@@ -218,12 +245,19 @@ impl HostApi for PluginServices {
     fn restore_enabled(&self, devices: Vec<DeviceId>) -> Result<Vec<bool>> {
         let core = self.core()?;
         let loaded = core.runtime.settings.latest();
-        let known: BTreeMap<_, _> =
-            loaded.settings.devices.iter().map(|it| (it.id.as_str(), it.enabled)).collect();
-        let new: Vec<_> = devices.iter().filter(|id| !known.contains_key(id.as_str())).collect();
-        if !new.is_empty() && loaded.error.is_none() {
-            core.runtime.settings.record(&core.registration.names(&new));
+        let saved = loaded.settings.devices.iter();
+        let enabled_by_id: BTreeMap<_, _> =
+            saved.map(|device| (device.id.as_str(), device.enabled)).collect();
+
+        // Add new devices to the user's file, so that the user can find their switches there.
+        let new_devices: Vec<_> =
+            devices.iter().filter(|id| !enabled_by_id.contains_key(id.as_str())).collect();
+        if !new_devices.is_empty() && loaded.error.is_none() {
+            core.runtime.settings.record(&core.registration.names(&new_devices));
         }
-        Ok(devices.iter().map(|id| known.get(id.as_str()).is_none_or(|&enabled| enabled)).collect())
+
+        // A new device is enabled.
+        let is_enabled = |id: &DeviceId| enabled_by_id.get(id.as_str()).copied().unwrap_or(true);
+        Ok(devices.iter().map(is_enabled).collect())
     }
 }

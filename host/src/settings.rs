@@ -1,5 +1,6 @@
 //! Reading and saving the user's settings, with errors in the host's terms.
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result, phrase};
@@ -8,24 +9,27 @@ use gpuhost_settings::{Change, InMemory, LiveSettings, Loaded, SettingsError, St
 use crate::folders::Folders;
 
 /// What errors call the settings that the application keeps itself.
-const OWN: &str = "the application's own settings";
+const OWN_SETTINGS: &str = "the application's own settings";
 
+/// One host's access to the settings.
 pub struct SettingsFiles {
     live: LiveSettings,
+    /// The first failure to record new devices.
     trouble: OnceLock<Error>,
 }
 
 impl SettingsFiles {
+    /// `own_text` takes the place of the user's file, for an application that keeps that itself.
     pub fn new(folders: &Folders, own_text: Option<&str>) -> Self {
-        let ours = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            let name = name.into_string().ok().filter(|name| name.starts_with("GPUHOST_"))?;
-            Some((name, value.to_string_lossy().into_owned()))
+        let user_file = match own_text {
+            Some(_) => OWN_SETTINGS.into(),
+            None => folders.settings_file.clone(),
         };
         let store = Store {
             machine_file: folders.machine_settings_file.clone(),
-            user_file: if own_text.is_some() { OWN.into() } else { folders.settings_file.clone() },
+            user_file,
             in_memory: own_text.map(InMemory::new),
-            variables: std::env::vars_os().filter_map(ours).collect(),
+            variables: gpuhost_variables(),
         };
         SettingsFiles { live: LiveSettings::new(store), trouble: OnceLock::new() }
     }
@@ -45,27 +49,20 @@ impl SettingsFiles {
         self.live.latest()
     }
 
-    /// Saves changes. One that a variable would override is refused, since it would seem to fail.
+    /// Saves changes. A change that an environment variable would override is refused, because it
+    /// would seem to have no effect.
     pub fn change(&self, changes: &[Change]) -> Result<()> {
         let loaded = self.latest();
-        if let Some((key, variable)) =
-            changes.iter().find_map(|change| loaded.fixed.get_key_value(&change.key()?))
-        {
-            return Err(Error::phrased(
-                ErrorKind::Settings,
-                phrase!(
-                    "settings.fixed",
-                    "`{key}` is fixed by the variable {variable}",
-                    key,
-                    variable
-                ),
-            )
-            .advised([phrase!("fix.unset_first", "Unset {variable} first.", variable)]));
+        for key in changes.iter().filter_map(Change::key) {
+            if let Some(variable) = loaded.fixed.get(&key) {
+                return Err(fixed_by_variable(&key, variable));
+            }
         }
         self.live.store().change(changes).map_err(|error| to_error(&error))
     }
 
-    /// Adds new devices, by id and name. Nobody asked for that, so a failure costs one warning.
+    /// Adds new devices, by id and name. The user did not ask for that, so a failure is only
+    /// logged, once.
     pub fn record(&self, devices: &[(String, String)]) {
         if let Err(error) = self.live.store().record(devices) {
             self.trouble.get_or_init(|| {
@@ -81,37 +78,67 @@ impl SettingsFiles {
     }
 }
 
-/// Refuses an application's own settings if they are broken, since no user could mend them.
-pub fn check_own(text: &str) -> Result<()> {
-    let (machine_file, variables) = Default::default();
-    let in_memory = Some(InMemory::new(text));
-    let store = Store { machine_file, user_file: OWN.into(), in_memory, variables };
-    unreadable(&store.load()).map_or(Ok(()), Err)
+/// The names and values of the environment variables that are meant for gpuhost.
+fn gpuhost_variables() -> Vec<(String, String)> {
+    let mut variables = Vec::new();
+    for (name, value) in std::env::vars_os() {
+        if let Ok(name) = name.into_string()
+            && name.starts_with("GPUHOST_")
+        {
+            variables.push((name, value.to_string_lossy().into_owned()));
+        }
+    }
+    variables
 }
 
-/// Why a file cannot be read, if one cannot.
+fn fixed_by_variable(key: &str, variable: &str) -> Error {
+    let message =
+        phrase!("settings.fixed", "`{key}` is fixed by the variable {variable}", key, variable);
+    let advice = phrase!("fix.unset_first", "Unset {variable} first.", variable);
+    Error::phrased(ErrorKind::Settings, message).advised([advice])
+}
+
+/// Refuses an application's own settings if they are invalid, since no user could correct them.
+pub fn check_own(text: &str) -> Result<()> {
+    let store = Store {
+        machine_file: PathBuf::new(),
+        user_file: OWN_SETTINGS.into(),
+        in_memory: Some(InMemory::new(text)),
+        variables: Vec::new(),
+    };
+    match unreadable(&store.load()) {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
+}
+
+/// Why the settings could not be read, if they could not.
 pub fn unreadable(loaded: &Loaded) -> Option<Error> {
     loaded.error.as_ref().map(to_error)
 }
 
-/// Why no driver may be loaded, if none may.
+/// Why acceleration is off, so that no driver may be loaded. `None` if it is on.
 pub fn switched_off(loaded: &Loaded) -> Option<Error> {
-    let off = || {
-        let off = Error::phrased(
-            ErrorKind::Denied,
-            phrase!("settings.acceleration_off", "acceleration is switched off"),
-        );
-        match loaded.fixed.get("enabled") {
-            Some(variable) => {
-                off.advised([phrase!("fix.unset_to_use", "Unset {variable} to use it.", variable)])
-            }
-            None => off.with_action(ActionKind::EnableAcceleration),
+    if loaded.settings.enabled {
+        return None;
+    }
+    if let Some(error) = unreadable(loaded) {
+        return Some(error);
+    }
+
+    let message = phrase!("settings.acceleration_off", "acceleration is switched off");
+    let error = Error::phrased(ErrorKind::Denied, message);
+    match loaded.fixed.get("enabled") {
+        Some(variable) => {
+            let advice = phrase!("fix.unset_to_use", "Unset {variable} to use it.", variable);
+            Some(error.advised([advice]))
         }
-    };
-    (!loaded.settings.enabled).then(|| unreadable(loaded).unwrap_or_else(off))
+        None => Some(error.with_action(ActionKind::EnableAcceleration)),
+    }
 }
 
 fn to_error(error: &SettingsError) -> Error {
-    Error::phrased(ErrorKind::Settings, phrase!("settings.unusable", "{detail}", detail = error))
-        .advised([phrase!("fix.settings", "{detail}", detail = error.advice())])
+    let message = phrase!("settings.unusable", "{detail}", detail = error);
+    let advice = phrase!("fix.settings", "{detail}", detail = error.advice());
+    Error::phrased(ErrorKind::Settings, message).advised([advice])
 }

@@ -11,50 +11,71 @@ use serde::de::DeserializeOwned;
 
 use crate::cache::{Cache, Key, SMALL_SECTION, Section};
 
+/// How long an update waits for another process's update.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A record, with a copy in memory that is read again when the file changes. A missing or damaged
+/// record reads as `T::default()`.
 pub struct SharedRecord<T> {
     cache: Cache,
     key: Key,
     path: PathBuf,
-    seen: Mutex<(Option<Stamp>, Arc<T>)>,
+    seen: Mutex<Seen<T>>,
+}
+
+/// The record as this host last read or wrote it.
+#[derive(Default)]
+struct Seen<T> {
+    /// The file's stamp at that time. `None` if there was no file.
+    stamp: Option<Stamp>,
+    record: Arc<T>,
 }
 
 impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> SharedRecord<T> {
-    /// Every release finds it by `name`, so that must change with the record's format.
+    /// Every release finds the record by `name`, so the name must change when the format does.
     pub fn new(cache: Cache, name: &str) -> Self {
         let key = Key::named(name);
-        SharedRecord { path: cache.path(Section::History, key), cache, key, seen: Mutex::default() }
+        let path = cache.path(Section::History, key);
+        SharedRecord { cache, key, path, seen: Mutex::default() }
     }
 
-    /// The record as it is now, for one `stat`. An unchanged one is the same `Arc`.
+    /// The record as it is now. If it is unchanged, this costs one `stat` and returns the same
+    /// `Arc` as before.
     pub fn read(&self) -> Arc<T> {
         let mut seen = self.seen.lock();
         let stamp = Stamp::of(&self.path);
-        if seen.0 != stamp {
+        if seen.stamp != stamp {
             let record = self.cache.read(Section::History, self.key).unwrap_or_default();
-            *seen = (stamp, Arc::new(record));
+            *seen = Seen { stamp, record: Arc::new(record) };
         }
-        seen.1.clone()
+        seen.record.clone()
     }
 
-    /// The record as the last [`SharedRecord::read`] found it.
+    /// The record as it was last read or updated. This makes no system call.
     pub fn last_read(&self) -> Arc<T> {
-        self.seen.lock().1.clone()
+        self.seen.lock().record.clone()
     }
 
-    /// Saves a change, if it is one. Where the cache cannot be written, this host alone sees it.
+    /// Applies `change`, and saves the record if that makes a difference. `change` may be called
+    /// twice. Where the cache cannot be written, only this host sees the result.
     pub fn update(&self, change: impl Fn(&mut T)) {
-        let changed = || {
-            let old = self.read();
-            let mut new = T::clone(&old);
-            change(&mut new);
-            (new != *old).then_some(new)
-        };
-        if changed().is_some() {
-            let _lock = self.cache.lock(Section::History, self.key, Duration::from_secs(1));
-            if let Some(new) = changed() {
-                self.cache.write(Section::History, self.key, &new, SMALL_SECTION);
-                *self.seen.lock() = (Stamp::of(&self.path), Arc::new(new));
-            }
+        // Many updates change nothing, and so need no lock.
+        if self.changed_copy(&change).is_none() {
+            return;
         }
+
+        let _lock = self.cache.lock(Section::History, self.key, LOCK_TIMEOUT);
+        // Another process may have written the record meanwhile, so start from a new read.
+        let Some(new) = self.changed_copy(&change) else { return };
+        self.cache.write(Section::History, self.key, &new, SMALL_SECTION);
+        *self.seen.lock() = Seen { stamp: Stamp::of(&self.path), record: Arc::new(new) };
+    }
+
+    /// The current record with `change` applied, or `None` if that leaves it as it is.
+    fn changed_copy(&self, change: &impl Fn(&mut T)) -> Option<T> {
+        let old = self.read();
+        let mut new = T::clone(&old);
+        change(&mut new);
+        if new == *old { None } else { Some(new) }
     }
 }

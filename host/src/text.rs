@@ -1,20 +1,38 @@
 //! Text from drivers and plugins, made fit to show.
 
-/// One line of at most `limit` characters, with no control character and no padding.
+use std::fmt::Display;
+use std::time::Duration;
+
+/// The most characters that are shown of a name, an id or a version.
+pub const NAME_LIMIT: usize = 64;
+/// The most characters that are shown of a description or a reason.
+pub const SENTENCE_LIMIT: usize = 300;
+
+/// One line of at most `limit` characters, with no control character and no padding. A longer text
+/// is cut, and ends with an ellipsis.
 pub fn clean(text: &str, limit: usize) -> String {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control() || reorders(c));
-    let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
-    match line.char_indices().nth(limit) {
-        Some(_) => line.chars().take(limit - 1).chain(['…']).collect(),
-        None => line,
+    let words: Vec<_> = text.split(is_separator).filter(|word| !word.is_empty()).collect();
+    let line = words.join(" ");
+    if line.chars().count() <= limit {
+        return line;
     }
+
+    let mut shortened: String = line.chars().take(limit - 1).collect();
+    shortened.push('…');
+    shortened
+}
+
+/// Whether [`clean`] treats a character as a gap between words.
+fn is_separator(character: char) -> bool {
+    // These set the direction of writing, and so could reorder the text around them.
+    let is_bidirectional_control =
+        matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    character.is_whitespace() || character.is_control() || is_bidirectional_control
 }
 
 /// A time as people write it, to the millisecond.
-pub fn time(time: std::time::Duration) -> impl std::fmt::Display {
-    humantime::format_duration(std::time::Duration::new(
-        time.as_secs(),
-        time.subsec_millis() * 1_000_000,
-    ))
+pub fn time(time: Duration) -> impl Display {
+    let seconds = Duration::from_secs(time.as_secs());
+    let milliseconds = Duration::from_millis(time.subsec_millis().into());
+    humantime::format_duration(seconds + milliseconds)
 }

@@ -38,7 +38,7 @@ pub enum PluginValue {
 }
 
 impl Change {
-    /// The dotted key that it sets, if a variable could fix that key.
+    /// The dotted key that this change sets, if an environment variable could override that key.
     pub fn key(&self) -> Option<String> {
         match self {
             Change::Enabled(_) => Some("enabled".into()),
@@ -49,7 +49,8 @@ impl Change {
         }
     }
 
-    /// Applies it to a document that has passed as a [`Layer`](crate::layer::Layer).
+    /// Edits a document. The caller has read it as a [`Layer`](crate::layer::Layer), so its tables
+    /// and lists have the expected shapes.
     pub(crate) fn apply(&self, document: &mut DocumentMut) {
         match self {
             Change::Enabled(enabled) => set(document.as_table_mut(), "enabled", (*enabled).into()),
@@ -57,45 +58,67 @@ impl Change {
             Change::Choose(choice) => {
                 set(document.as_table_mut(), "device", choice.as_str().into())
             }
-            Change::Record { id, name } => drop(device(document, id, name)),
+            Change::Record { id, name } => add_device_if_missing(document, id, name),
             Change::Device { id, name, enabled } => {
-                for entry in device(document, id, name) {
+                add_device_if_missing(document, id, name);
+                for entry in entries_with_id(list(document, "devices"), id) {
                     set(entry, "enabled", (*enabled).into());
                 }
             }
-            Change::DenyDriver { name, library } => {
-                let names = [name, library].map(|it| regex_lite::escape(it));
-                let names: Vec<_> = names.into_iter().filter(|it| !it.is_empty()).collect();
-                let pattern = format!("^({})$", names.join("|"));
-                push(
-                    list(document, "deny"),
-                    [("driver", pattern.into()), ("reason", SWITCHED_OFF.into())],
-                );
-            }
-            Change::RemoveDriverRule { pattern } => {
-                let stays = |rule: &dyn TableLike| {
-                    rule.get("driver").and_then(Item::as_str) != Some(pattern)
-                        || DEVICE_KEYS.iter().any(|key| rule.contains_key(key))
-                };
-                match list(document, "deny") {
-                    Item::ArrayOfTables(rules) => rules.retain(|rule| stays(rule)),
-                    Item::Value(Value::Array(rules)) => {
-                        rules.retain(|rule| rule.as_inline_table().is_none_or(|rule| stays(rule)))
-                    }
-                    _ => {}
-                }
-            }
+            Change::DenyDriver { name, library } => deny_driver(document, name, library),
+            Change::RemoveDriverRule { pattern } => remove_driver_rules(document, pattern),
             Change::Plugin { id, key, value } => {
-                let plugins = subtable(document.as_table_mut(), "plugins");
-                let Some(table) = plugins.and_then(|plugins| subtable(plugins, id)) else { return };
-                match value {
-                    Some(PluginValue::Switch(value)) => set(table, key, (*value).into()),
-                    Some(PluginValue::Integer(value)) => set(table, key, (*value).into()),
-                    Some(PluginValue::Number(value)) => set(table, key, (*value).into()),
-                    Some(PluginValue::Text(value)) => set(table, key, value.into()),
-                    None => drop(table.remove(key)),
-                }
+                set_plugin_value(document, id, key, value.as_ref());
             }
+        }
+    }
+}
+
+fn add_device_if_missing(document: &mut DocumentMut, id: &str, name: &str) {
+    let devices = list(document, "devices");
+    if entries_with_id(devices, id).is_empty() {
+        push(devices, [("id", id.into()), ("name", name.into()), ("enabled", true.into())]);
+    }
+}
+
+/// Adds a rule that matches exactly this name or this library.
+fn deny_driver(document: &mut DocumentMut, name: &str, library: &str) {
+    let alternatives: Vec<_> = [name, library]
+        .into_iter()
+        .filter(|text| !text.is_empty())
+        .map(regex_lite::escape)
+        .collect();
+    let pattern = format!("^({})$", alternatives.join("|"));
+    push(list(document, "deny"), [("driver", pattern.into()), ("reason", SWITCHED_OFF.into())]);
+}
+
+/// Removes the rules that have this `driver` pattern and say nothing about devices.
+fn remove_driver_rules(document: &mut DocumentMut, pattern: &str) {
+    let stays = |rule: &dyn TableLike| {
+        let has_the_pattern = rule.get("driver").and_then(Item::as_str) == Some(pattern);
+        let is_about_devices = DEVICE_KEYS.iter().any(|key| rule.contains_key(key));
+        !has_the_pattern || is_about_devices
+    };
+    match list(document, "deny") {
+        Item::ArrayOfTables(rules) => rules.retain(|rule| stays(rule)),
+        Item::Value(Value::Array(rules)) => {
+            rules.retain(|rule| rule.as_inline_table().is_none_or(|rule| stays(rule)))
+        }
+        _ => {}
+    }
+}
+
+/// Sets a key in the table `[plugins.ID]`, or removes the key if there is no value.
+fn set_plugin_value(document: &mut DocumentMut, id: &str, key: &str, value: Option<&PluginValue>) {
+    let Some(plugins) = subtable(document.as_table_mut(), "plugins") else { return };
+    let Some(table) = subtable(plugins, id) else { return };
+    match value {
+        Some(PluginValue::Switch(value)) => set(table, key, (*value).into()),
+        Some(PluginValue::Integer(value)) => set(table, key, (*value).into()),
+        Some(PluginValue::Number(value)) => set(table, key, (*value).into()),
+        Some(PluginValue::Text(value)) => set(table, key, value.into()),
+        None => {
+            table.remove(key);
         }
     }
 }
@@ -107,34 +130,37 @@ fn set(table: &mut dyn TableLike, key: &str, mut value: Value) {
             *value.decor_mut() = old.decor().clone();
             *old = value;
         }
-        None => drop(table.insert(key, Item::Value(value))),
+        None => {
+            table.insert(key, Item::Value(value));
+        }
     }
 }
 
+/// The table under `key`, in any letter case. It is added if it is missing.
+///
+/// If the file has several spellings, this takes the last, because that one wins when it is read.
 fn subtable<'a>(parent: &'a mut dyn TableLike, key: &str) -> Option<&'a mut dyn TableLike> {
-    let spelt = parent.iter().map(|(key, _)| key).filter(|other| other.eq_ignore_ascii_case(key));
-    let spelt = spelt.last().unwrap_or(key).to_owned();
-    if !parent.contains_key(&spelt) {
+    let keys = parent.iter().map(|(key, _)| key);
+    let spellings = keys.filter(|other| other.eq_ignore_ascii_case(key));
+    let spelling = spellings.last().unwrap_or(key).to_owned();
+
+    if !parent.contains_key(&spelling) {
         let mut table = Table::new();
+        // An implicit table gets a `[header]` only once it has a value of its own.
         table.set_implicit(true);
-        parent.insert(&spelt, Item::Table(table));
+        parent.insert(&spelling, Item::Table(table));
     }
-    parent.get_mut(&spelt)?.as_table_like_mut()
+    parent.get_mut(&spelling)?.as_table_like_mut()
 }
 
-/// The entries for a device, after adding one if there is none.
-fn device<'a>(document: &'a mut DocumentMut, id: &str, name: &str) -> Vec<&'a mut dyn TableLike> {
-    let list = list(document, "devices");
-    if entries(list, id).is_empty() {
-        push(list, [("id", id.into()), ("name", name.into()), ("enabled", true.into())]);
-    }
-    entries(list, id)
-}
-
+/// The list under `key`. It is added if it is missing.
+///
+/// The user may write a list either as `[[key]]` tables or as an array of inline tables.
 fn list<'a>(document: &'a mut DocumentMut, key: &str) -> &'a mut Item {
     document.entry(key).or_insert(Item::ArrayOfTables(ArrayOfTables::new()))
 }
 
+/// Appends an entry to a [`list`], in the form in which that list is written.
 fn push<const N: usize>(list: &mut Item, entry: [(&str, Value); N]) {
     match list {
         Item::Value(Value::Array(values)) => values.push(InlineTable::from_iter(entry)),
@@ -143,16 +169,19 @@ fn push<const N: usize>(list: &mut Item, entry: [(&str, Value); N]) {
     }
 }
 
-fn entries<'a>(list: &'a mut Item, id: &str) -> Vec<&'a mut dyn TableLike> {
+/// The entries of a [`list`] that have this `id`, in any letter case.
+fn entries_with_id<'a>(list: &'a mut Item, id: &str) -> Vec<&'a mut dyn TableLike> {
     let mut entries: Vec<&mut dyn TableLike> = match list {
         Item::ArrayOfTables(tables) => tables.iter_mut().map(|table| table as _).collect(),
         Item::Value(Value::Array(values)) => {
-            values.iter_mut().filter_map(|value| Some(value.as_inline_table_mut()? as _)).collect()
+            let tables = values.iter_mut().filter_map(Value::as_inline_table_mut);
+            tables.map(|table| table as _).collect()
         }
         _ => Vec::new(),
     };
     entries.retain(|entry| {
-        entry.get("id").and_then(Item::as_str).is_some_and(|it| it.trim().eq_ignore_ascii_case(id))
+        let written_id = entry.get("id").and_then(Item::as_str);
+        written_id.is_some_and(|written| written.trim().eq_ignore_ascii_case(id))
     });
     entries
 }

@@ -4,18 +4,21 @@ use regex_lite::{Regex, RegexBuilder};
 
 /// The keys of a rule that ask about a device, in the order of [`Candidate::device`].
 pub(crate) const DEVICE_KEYS: [&str; 4] = ["platform", "vendor", "name", "driver_version"];
-/// The reason in the rule that a driver's switch writes.
+/// The `reason` of the rule that gpuhost writes when the user switches a driver off.
 pub(crate) const SWITCHED_OFF: &str = "switched off";
+/// The most bytes that one compiled regular expression may take.
+const REGEX_SIZE_LIMIT: usize = 256 << 10;
 
 /// One `[[deny]]` entry: patterns, all of which must match.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DenyRule {
+    /// Each key of the entry, with its pattern.
     pub(crate) patterns: Vec<(String, Pattern)>,
-    /// Why, in the words of whoever wrote it.
+    /// The reason that the rule's author gave.
     pub reason: Option<String>,
 }
 
-/// What rules are held against.
+/// A driver, or one of its devices, that rules are matched against.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Candidate<'a> {
     /// The driver's name and its library. A `driver` pattern may match either.
@@ -24,32 +27,48 @@ pub struct Candidate<'a> {
     pub device: Option<[&'a str; 4]>,
 }
 
-/// Matches as a regular expression or as the text itself, so that a pasted name does, in any case.
+/// A pattern of a rule. It ignores letter case.
+///
+/// Users paste names such as `Intel(R) Arc`, which do not match themselves as regular expressions.
+/// So a pattern matches either as a regular expression or as literal text.
 #[derive(Clone, Debug)]
 pub(crate) struct Pattern {
     text: String,
+    /// `None` if the text is no valid regular expression.
     regex: Option<Regex>,
 }
 
 impl Pattern {
+    /// Fails if the text seems to be meant as a regular expression, and is not a valid one.
     pub fn new(text: &str) -> Result<Self, String> {
-        match RegexBuilder::new(text).case_insensitive(true).size_limit(1 << 18).build() {
-            Ok(regex) => Ok(Pattern { text: text.into(), regex: Some(regex) }),
-            Err(_) if may_be_a_name(text) || is_a_windows_path(text) => {
-                Ok(Pattern { text: text.into(), regex: None })
-            }
-            Err(cause) => Err(format!("is not a regular expression: {cause}")),
-        }
+        let compiled =
+            RegexBuilder::new(text).case_insensitive(true).size_limit(REGEX_SIZE_LIMIT).build();
+        let regex = match compiled {
+            Ok(regex) => Some(regex),
+            Err(_) if may_be_a_name(text) || is_a_windows_path(text) => None,
+            Err(cause) => return Err(format!("is not a regular expression: {cause}")),
+        };
+        Ok(Pattern { text: text.into(), regex })
     }
 
     fn matches(&self, text: &str) -> bool {
-        let plain =
-            |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
-        self.regex.as_ref().is_some_and(|regex| regex.is_match(text))
-            || (self.text.trim() == self.text && plain(text).contains(&plain(&self.text)))
+        if self.regex.as_ref().is_some_and(|regex| regex.is_match(text)) {
+            return true;
+        }
+        // Normalizing would drop a space at either end of the pattern, and so make it match more.
+        let has_outer_spaces = self.text.trim() != self.text;
+        !has_outer_spaces && normalized(text).contains(&normalized(&self.text))
     }
 }
 
+/// The text in lower case, with one space between words.
+fn normalized(text: &str) -> String {
+    let words: Vec<_> = text.split_whitespace().collect();
+    words.join(" ").to_lowercase()
+}
+
+/// Whether the text could be a pasted name: its brackets pair up, and it has none of the characters
+/// that only regular expressions use.
 fn may_be_a_name(text: &str) -> bool {
     let count = |bracket| text.matches(bracket).count();
     count('(') == count(')')
@@ -57,12 +76,22 @@ fn may_be_a_name(text: &str) -> bool {
         && !text.contains(['\\', '^', '$', '*', '|'])
 }
 
-/// Such as `C:\Windows\acme.dll`, or its end.
+/// Whether the text is a path such as `C:\Windows\acme.dll`, or the end of one.
 fn is_a_windows_path(text: &str) -> bool {
     let lower = text.to_lowercase();
     let has_a_drive = lower.get(1..3) == Some(":\\");
-    (has_a_drive || lower.starts_with(r"\\") || lower.ends_with(".dll"))
-        && !text.contains(['^', '*', '|'])
+    let looks_like_a_path = has_a_drive || lower.starts_with(r"\\") || lower.ends_with(".dll");
+    looks_like_a_path && !text.contains(['^', '*', '|'])
+}
+
+impl Candidate<'_> {
+    /// Whether `pattern` matches the property that a rule's `key` names.
+    fn matches(&self, key: &str, pattern: &Pattern) -> bool {
+        match DEVICE_KEYS.iter().position(|&device_key| device_key == key) {
+            Some(index) => self.device.is_some_and(|properties| pattern.matches(properties[index])),
+            None => self.driver.iter().any(|text| pattern.matches(text)),
+        }
+    }
 }
 
 impl PartialEq for Pattern {
@@ -75,14 +104,8 @@ impl DenyRule {
     /// Whether the rule forbids the candidate. A rule without a pattern forbids nothing, and one
     /// that asks about a device cannot forbid a driver that has not listed any.
     pub fn matches(&self, candidate: Candidate<'_>) -> bool {
-        let matches = |(key, pattern): &(String, Pattern)| match DEVICE_KEYS
-            .iter()
-            .position(|known| known == key)
-        {
-            Some(place) => candidate.device.is_some_and(|texts| pattern.matches(texts[place])),
-            None => candidate.driver.iter().any(|text| pattern.matches(text)),
-        };
-        !self.patterns.is_empty() && self.patterns.iter().all(matches)
+        !self.patterns.is_empty()
+            && self.patterns.iter().all(|(key, pattern)| candidate.matches(key, pattern))
     }
 
     /// Its pattern, if it asks about the driver alone.
@@ -93,7 +116,7 @@ impl DenyRule {
         }
     }
 
-    /// Whether a driver's switch wrote it.
+    /// Whether gpuhost wrote this rule because the user switched a driver off.
     pub fn is_switch(&self) -> bool {
         self.driver_pattern().is_some() && self.reason.as_deref() == Some(SWITCHED_OFF)
     }

@@ -11,24 +11,34 @@ use gpuhost_system::files::{
 };
 use gpuhost_system::fork::ParentOnlyFile;
 
+/// The pause between two tries for a lock. It grows by an eighth each time, up to the longest.
+const FIRST_PAUSE: Duration = Duration::from_micros(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(5);
+/// A note is a `u64` in hexadecimal digits.
+const NOTE_LEN: usize = 16;
+
 /// Takes the lock at `path`, making the file if need be. It is held until the result is dropped.
 ///
-/// A holder that has been stopped must not stop everyone, so this gives up after `timeout`.
+/// A process can be suspended while it holds the lock. That must not block every other process, so
+/// this gives up after `timeout`.
 pub fn lock(path: &Path, timeout: Duration) -> io::Result<Lock> {
     let open = || File::options().create(true).truncate(false).write(true).open(path);
     let file = ParentOnlyFile::new(open)?;
-    let (mut deadline, mut pause) = (Deadline::after(timeout), Duration::from_micros(200));
+
+    let mut deadline = Deadline::after(timeout);
+    let mut pause = FIRST_PAUSE;
     loop {
-        match (try_lock(file.get()), deadline.next_step()) {
-            (Ok(()), _) => return Ok(Lock(file)),
-            (Err(TryLockError::Error(cause)), _) => return Err(cause),
-            (Err(TryLockError::WouldBlock), None) => {
-                let message = "another process keeps it locked, and may have been stopped";
-                return Err(io::Error::new(io::ErrorKind::TimedOut, message));
-            }
-            (Err(TryLockError::WouldBlock), Some(step)) => std::thread::sleep(pause.min(step)),
+        match try_lock(file.get()) {
+            Ok(()) => return Ok(Lock(file)),
+            Err(TryLockError::Error(cause)) => return Err(cause),
+            Err(TryLockError::WouldBlock) => {}
         }
-        pause = (pause * 9 / 8).min(Duration::from_millis(5));
+        let Some(step) = deadline.next_step() else {
+            let message = "another process keeps it locked, and may have been stopped";
+            return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+        };
+        std::thread::sleep(pause.min(step));
+        pause = (pause + pause / 8).min(LONGEST_PAUSE);
     }
 }
 
@@ -37,19 +47,23 @@ pub fn lock(path: &Path, timeout: Duration) -> io::Result<Lock> {
 pub struct Lock(ParentOnlyFile);
 
 impl Lock {
-    /// Leaves a number in the lock's file, for those who do not hold it. Every note has one
-    /// length, so none is ever half there and only the first needs room.
+    /// Writes a number into the lock's file. Other processes can read it with [`note`], without
+    /// taking the lock.
+    ///
+    /// All notes have the same length. So a note replaces the last one completely, and only the
+    /// first needs free space on the disk.
     pub fn leave_note(&self, note: u64) -> io::Result<()> {
-        check_size(16)?;
+        check_size(NOTE_LEN as u64)?;
         let mut file = self.0.get();
         file.rewind()?;
-        file.write_all(format!("{note:016x}").as_bytes())
+        file.write_all(format!("{note:0NOTE_LEN$x}").as_bytes())
     }
 }
 
 /// The last note in the lock's file at `path`.
 pub fn note(path: &Path) -> Option<u64> {
-    u64::from_str_radix(&fs::read_to_string(path).ok()?, 16).ok()
+    let digits = fs::read_to_string(path).ok()?;
+    u64::from_str_radix(&digits, 16).ok()
 }
 
 impl Drop for Lock {
@@ -66,45 +80,72 @@ pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// Replaces a file so that a crash, or a loss of power, leaves the old or the new. The caller
-/// holds the file's lock, so one name for the draft will do and kills leave no litter.
+/// Replaces a file so that a crash, or a loss of power, leaves either the old or the new contents.
+///
+/// The caller holds the file's lock. So the draft can always have the same name, and killed
+/// processes do not leave more and more drafts behind.
 ///
 /// An editor takes no lock. So if the file no longer has the stamp `old`, or is held open,
 /// it is left as it is, and this returns false.
 pub(crate) fn replace(path: &Path, old: Option<Stamp>, bytes: &[u8]) -> io::Result<bool> {
-    let permissions = fs::metadata(path).ok().map(|old| old.permissions());
+    let permissions = fs::metadata(path).ok().map(|metadata| metadata.permissions());
     if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the file is read-only"));
     }
     check_size(bytes.len() as u64)?;
+
     let draft = beside(path, ".new");
-    let written = File::create(&draft).and_then(|mut file| {
-        permissions.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        drop(file);
-        match (Stamp::of(path) == old && !is_being_written(path)).then(|| fs::rename(&draft, path))
-        {
-            Some(Err(cause)) if is_in_use(&cause) => Ok(None),
-            renamed => renamed.transpose(),
-        }
-    });
-    if !matches!(written, Ok(Some(()))) {
+    let renamed = write_to_disk(&draft, permissions, bytes)
+        .and_then(|()| rename_if_untouched(&draft, path, old));
+    if !matches!(renamed, Ok(true)) {
         let _ = fs::remove_file(&draft);
-        return written.map(|_| false);
+        return renamed;
     }
-    path.parent().map_or(Ok(()), sync_folder).map(|()| true)
+
+    if let Some(folder) = path.parent() {
+        sync_folder(folder)?;
+    }
+    Ok(true)
 }
 
-/// Makes a file, whole, unless it exists. The caller holds its lock.
+/// Writes a file, waits until it is on the disk, and closes it.
+fn write_to_disk(
+    path: &Path,
+    permissions: Option<fs::Permissions>,
+    bytes: &[u8],
+) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    if let Some(permissions) = permissions {
+        file.set_permissions(permissions)?;
+    }
+    file.write_all(bytes)?;
+    file.sync_all()
+}
+
+/// Moves `draft` to `path`. Returns false if another program has changed `path` or is using it.
+fn rename_if_untouched(draft: &Path, path: &Path, old: Option<Stamp>) -> io::Result<bool> {
+    if Stamp::of(path) != old || is_being_written(path) {
+        return Ok(false);
+    }
+    match fs::rename(draft, path) {
+        Ok(()) => Ok(true),
+        Err(cause) if is_in_use(&cause) => Ok(false),
+        Err(cause) => Err(cause),
+    }
+}
+
+/// Makes a file with all its contents at once. Returns false if it exists already. The caller holds
+/// the file's lock.
 pub(crate) fn create(path: &Path, bytes: &[u8]) -> io::Result<bool> {
     check_size(bytes.len() as u64)?;
     let draft = beside(path, ".new");
+    // Unlike a rename, a link never replaces a file that an editor has just made.
     let linked = fs::write(&draft, bytes).and_then(|()| fs::hard_link(&draft, path));
     let _ = fs::remove_file(&draft);
     match linked {
+        Ok(()) => Ok(true),
         Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
-        linked => linked.map(|()| true),
+        Err(cause) => Err(cause),
     }
 }
 

@@ -11,7 +11,7 @@ pub struct InMemory(Arc<Mutex<Text>>);
 #[derive(Debug)]
 struct Text {
     text: String,
-    /// Counts its changes.
+    /// Counts the edits, so that a reader can tell cheaply whether the text may have changed.
     revision: u64,
 }
 
@@ -30,12 +30,14 @@ impl InMemory {
         self.lock().revision
     }
 
+    /// Replaces the text with what `edit` makes of it. If `edit` fails, nothing changes.
     pub(crate) fn edit(
         &self,
         edit: impl FnOnce(&str) -> Result<String, SettingsError>,
     ) -> Result<(), SettingsError> {
         let mut current = self.lock();
-        *current = Text { text: edit(&current.text)?, revision: current.revision + 1 };
+        current.text = edit(&current.text)?;
+        current.revision += 1;
         Ok(())
     }
 

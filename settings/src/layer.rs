@@ -1,4 +1,7 @@
 //! One layer of settings, read from a file's text or from the environment.
+//!
+//! A value that cannot be understood is an error. An unknown key is only a warning. Both name the
+//! line or the variable, so they are found here, before the layers are merged.
 
 use std::ops::Range;
 use std::path::Path;
@@ -15,122 +18,263 @@ pub(crate) type Table = Map<String, Value>;
 /// What one layer says.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layer {
+    /// The single values at the top of the file.
     pub top: Table,
     pub devices: Vec<Table>,
     pub deny: Vec<Table>,
+    /// Each plugin's id, in lower case, with its table.
     pub plugins: Vec<(String, Table)>,
     pub warnings: Vec<Warning>,
 }
 
-const LISTS: [&str; 3] = ["devices", "deny", "plugins"];
+/// The top-level keys that hold tables, and not single values.
+const NESTED_KEYS: [&str; 3] = ["devices", "deny", "plugins"];
 
 impl Layer {
+    /// Reads the text of a settings file. `path` only names the file in messages.
     pub fn from_text(path: &Path, text: &str) -> Result<Self, SettingsError> {
-        let newlines = text.match_indices('\n').map(|(at, _)| at).collect();
-        let mut reader = Reader { path, newlines, warnings: Vec::new() };
-        let document = Document::parse(text).map_err(|error| reader.unparsed(text, &error))?;
+        let mut reader = Reader::new(path, text);
+        let document = Document::parse(text).map_err(|error| reader.syntax_error(text, &error))?;
         let root = document.as_table();
-        let mut layer = Layer { top: reader.table(root, schema::TOP, &LISTS)?, ..Self::default() };
-        for (span, table) in reader.list(root, "devices")? {
-            if !table.contains_key("id") {
-                return Err(reader.invalid(span, "this [[devices]] entry has no `id`"));
-            }
-            layer.devices.push(reader.table(table, schema::DEVICE, &[])?);
-        }
-        for (span, table) in reader.list(root, "deny")? {
-            let rule = reader.table(table, schema::DENY, &[])?;
-            if rule.keys().all(|key| key == "reason") {
-                reader.warnings.push(Warning {
-                    message: format!("{}: this [[deny]] rule denies nothing", reader.place(span)),
-                    advice: "Give it a driver, platform, vendor, name or driver_version.".into(),
-                });
-            }
-            layer.deny.push(rule);
-        }
-        if let Some(plugins) = root.get("plugins") {
-            for (id, item) in reader.subtable("plugins", plugins)?.iter() {
-                layer.plugins.push((id.to_lowercase(), reader.plugin(id, item)?));
-            }
-        }
+
+        let top = reader.table(root, schema::TOP, &NESTED_KEYS)?;
+        let devices = reader.devices(root)?;
+        let deny = reader.deny_rules(root)?;
+        let plugins = reader.plugins(root)?;
+        let mut layer = Layer { top, devices, deny, plugins, warnings: reader.warnings };
+
         if let Some(version) = layer.newer_version() {
+            // The unknown keys of a newer format are no mistakes, so one warning replaces them all.
             let newer = SettingsError::Newer { path: path.into(), version };
-            // Its unknown keys are not mistakes.
-            reader.warnings =
-                vec![Warning { message: newer.to_string(), advice: newer.advice().into() }];
+            let warning = Warning { message: newer.to_string(), advice: newer.advice().into() };
+            layer.warnings = vec![warning];
         }
-        Ok(Layer { warnings: reader.warnings, ..layer })
+        Ok(layer)
     }
 
     /// Reads `GPUHOST__KEY`, `GPUHOST__PLUGINS__ID__KEY` and `GPUHOST_SOFTWARE`. Also returns the
-    /// keys that they fix, each with its variable.
+    /// dotted keys that they fix, each with the name of its variable.
     pub fn from_variables(
         variables: &[(String, String)],
     ) -> Result<(Self, Vec<(String, String)>), SettingsError> {
-        let (mut layer, mut fixed, mut software) = (Layer::default(), Vec::new(), None);
-        for (name, text) in variables.iter().filter(|(_, text)| !text.trim().is_empty()) {
-            let read = |kind: Type| {
-                let invalid = |cause| SettingsError::Invalid { place: name.clone(), cause };
-                kind.read(text).map(|value| Value::new(None, value)).map_err(invalid)
-            };
-            if name == "GPUHOST_SOFTWARE" && read(Type::Switch)? == true.into() {
-                software = Some(name);
+        let mut layer = Layer::default();
+        let mut fixed = Vec::new();
+        let mut is_software_forced = false;
+
+        for (name, text) in variables {
+            if text.trim().is_empty() {
+                continue;
             }
-            let Some(key) = name.strip_prefix("GPUHOST__").map(str::to_lowercase) else { continue };
-            let plugin = key.strip_prefix("plugins__").and_then(|rest| rest.split_once("__"));
-            if let Some((id, key)) = plugin {
-                layer.plugins.push((id.into(), [(key.into(), read(plugin_type(key))?)].into()));
-            } else if let Some(&(_, kind)) = schema::TOP.iter().find(|(known, _)| *known == key) {
-                layer.top.insert(key.clone(), read(kind)?);
+            if name == SOFTWARE_VARIABLE && read_variable(name, text, Type::Switch)? == true.into()
+            {
+                is_software_forced = true;
+            }
+            let Some(key) = name.strip_prefix("GPUHOST__") else { continue };
+            let key = key.to_lowercase();
+
+            let of_a_plugin = key.strip_prefix("plugins__").and_then(|rest| rest.split_once("__"));
+            if let Some((id, plugin_key)) = of_a_plugin {
+                let value = read_variable(name, text, plugin_type(plugin_key))?;
+                layer.plugins.push((id.into(), Table::from([(plugin_key.into(), value)])));
+            } else if let Some(kind) = schema::type_of(&key, schema::TOP) {
+                layer.top.insert(key.clone(), read_variable(name, text, kind)?);
             } else {
-                let meant = nearest(&key, schema::TOP.iter().map(|(key, _)| *key));
-                layer.warnings.push(Warning {
-                    message: format!("the variable {name} names no setting"),
-                    advice: format!(
-                        "Did you mean GPUHOST__{}?",
-                        meant.unwrap_or("").to_uppercase()
-                    ),
-                });
+                layer.warnings.push(unknown_variable(name, &key));
                 continue;
             }
             fixed.push((key.replace("__", "."), name.clone()));
         }
-        if let Some(name) = software {
+
+        // This comes last, so that it overrides `GPUHOST__ENABLED`.
+        if is_software_forced {
             layer.top.insert("enabled".into(), false.into());
-            fixed.push(("enabled".into(), name.clone()));
+            fixed.push(("enabled".into(), SOFTWARE_VARIABLE.into()));
         }
         Ok((layer, fixed))
     }
 
     /// The file's version, if it is later than this release's.
     pub fn newer_version(&self) -> Option<i64> {
-        self.top.get("version")?.clone().into_int().ok().filter(|&version| version > VERSION)
+        let version = self.top.get("version")?.clone().into_int().ok()?;
+        (version > VERSION).then_some(version)
     }
 }
 
+/// The variable that switches acceleration off.
+const SOFTWARE_VARIABLE: &str = "GPUHOST_SOFTWARE";
+
+fn read_variable(name: &str, text: &str, kind: Type) -> Result<Value, SettingsError> {
+    match kind.read(text) {
+        Ok(value) => Ok(Value::new(None, value)),
+        Err(cause) => Err(SettingsError::Invalid { place: name.into(), cause }),
+    }
+}
+
+/// The warning for the variable `name`, whose `key` is no setting.
+fn unknown_variable(name: &str, key: &str) -> Warning {
+    let known_keys = schema::TOP.iter().map(|(key, _)| *key);
+    let meant = nearest(key, known_keys).unwrap_or("").to_uppercase();
+    Warning {
+        message: format!("the variable {name} names no setting"),
+        advice: format!("Did you mean GPUHOST__{meant}?"),
+    }
+}
+
+/// The type of a key in a plugin's table. Only the plugin knows its own keys, so they stay text.
 fn plugin_type(key: &str) -> Type {
     if key == "enabled" { Type::Switch } else { Type::Text }
 }
 
+/// Where something is in a file's text, in bytes, if that is known.
 type Span = Option<Range<usize>>;
 
+/// Checks the parts of one parsed file, and collects the warnings about it.
 struct Reader<'a> {
     path: &'a Path,
+    /// The offset of each line end, for turning a [`Span`] into a line number.
     newlines: Vec<usize>,
     warnings: Vec<Warning>,
 }
 
-impl Reader<'_> {
-    fn place(&self, span: Span) -> String {
-        let line = span.map(|span| self.newlines.partition_point(|&at| at < span.start) + 1);
-        let line = line.map_or(String::new(), |line| format!(", line {line}"));
-        format!("{}{line}", self.path.display())
+impl<'a> Reader<'a> {
+    fn new(path: &'a Path, text: &str) -> Self {
+        let newlines = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        Reader { path, newlines, warnings: Vec::new() }
     }
 
-    fn unparsed(&self, text: &str, error: &toml_edit::TomlError) -> SettingsError {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let line = before.rsplit('\n').next().unwrap_or_default();
+    /// Reads the `[[devices]]` entries.
+    fn devices(&mut self, root: &toml_edit::Table) -> Result<Vec<Table>, SettingsError> {
+        let mut devices = Vec::new();
+        for (span, table) in self.list(root, "devices")? {
+            if !table.contains_key("id") {
+                return Err(self.invalid(span, "this [[devices]] entry has no `id`"));
+            }
+            devices.push(self.table(table, schema::DEVICE, &[])?);
+        }
+        Ok(devices)
+    }
+
+    /// Reads the `[[deny]]` entries.
+    fn deny_rules(&mut self, root: &toml_edit::Table) -> Result<Vec<Table>, SettingsError> {
+        let mut rules = Vec::new();
+        for (span, table) in self.list(root, "deny")? {
+            let rule = self.table(table, schema::DENY, &[])?;
+            if rule.keys().all(|key| key == "reason") {
+                self.warnings.push(Warning {
+                    message: format!("{}: this [[deny]] rule denies nothing", self.place(span)),
+                    advice: "Give it a driver, platform, vendor, name or driver_version.".into(),
+                });
+            }
+            rules.push(rule);
+        }
+        Ok(rules)
+    }
+
+    /// Reads the `[plugins.ID]` tables.
+    fn plugins(&self, root: &toml_edit::Table) -> Result<Vec<(String, Table)>, SettingsError> {
+        let Some(all) = root.get("plugins") else { return Ok(Vec::new()) };
+        let mut plugins = Vec::new();
+        for (id, item) in self.subtable("plugins", all)?.iter() {
+            plugins.push((id.to_lowercase(), self.plugin(id, item)?));
+        }
+        Ok(plugins)
+    }
+
+    /// Reads one plugin's table. A plugin declares its own keys, so any key is accepted here. The
+    /// host warns of those that the plugin does not declare.
+    fn plugin(&self, id: &str, item: &Item) -> Result<Table, SettingsError> {
+        let table = self.subtable(&format!("plugins.{id}"), item)?;
+        let mut values = Table::new();
+        for (key, item) in table.iter() {
+            let value = match self.value(key, item, plugin_type(key)) {
+                Ok(value) => value,
+                Err(error) if key == "enabled" => return Err(error),
+                // What is no single value, such as an array, is passed on as TOML text.
+                Err(_) => item.to_string().trim().into(),
+            };
+            values.insert(key.into(), value);
+        }
+        Ok(values)
+    }
+
+    /// Reads the values of `keys` from a table, and warns of every other key. `nested_keys` are
+    /// skipped, because the caller reads them.
+    fn table(
+        &mut self,
+        table: &dyn TableLike,
+        keys: Keys,
+        nested_keys: &[&'static str],
+    ) -> Result<Table, SettingsError> {
+        let mut values = Table::new();
+        for (key, item) in table.iter() {
+            if nested_keys.contains(&key) {
+                continue;
+            }
+            if let Some(kind) = schema::type_of(key, keys) {
+                values.insert(key.into(), self.value(key, item, kind)?);
+                continue;
+            }
+            let place = self.place(table.key(key).and_then(toml_edit::Key::span));
+            self.warnings.push(Warning {
+                message: format!("{place}: `{key}` is not a setting here, and is ignored"),
+                advice: advice_for_unknown_key(key, keys, nested_keys),
+            });
+        }
+        Ok(values)
+    }
+
+    /// Reads a single value. It goes through its text, so a file and a variable accept the same.
+    fn value(&self, key: &str, item: &Item, kind: Type) -> Result<Value, SettingsError> {
+        let invalid = |cause: String| self.invalid(item.span(), &format!("`{key}` {cause}"));
+        let text = match item.as_value() {
+            Some(toml_edit::Value::String(text)) => text.value().clone(),
+            Some(toml_edit::Value::Integer(number)) => number.value().to_string(),
+            Some(toml_edit::Value::Float(number)) => number.value().to_string(),
+            Some(toml_edit::Value::Boolean(switch)) => switch.value().to_string(),
+            _ => {
+                return Err(invalid(format!("takes a single value, not this {}", item.type_name())));
+            }
+        };
+        let value = kind.read(&text).map_err(invalid)?;
+        Ok(Value::new(None, value))
+    }
+
+    fn subtable<'t>(&self, key: &str, item: &'t Item) -> Result<&'t dyn TableLike, SettingsError> {
+        item.as_table_like()
+            .ok_or_else(|| self.invalid(item.span(), &format!("`{key}` must be a table")))
+    }
+
+    /// The entries of a list, which is written as `[[key]]` tables or as an array of inline tables.
+    fn list<'t>(
+        &self,
+        root: &'t toml_edit::Table,
+        key: &str,
+    ) -> Result<Vec<(Span, &'t dyn TableLike)>, SettingsError> {
+        let Some(item) = root.get(key) else { return Ok(Vec::new()) };
+        if let Item::ArrayOfTables(tables) = item {
+            return Ok(tables.iter().map(|table| (table.span(), table as _)).collect());
+        }
+
+        let not_a_list = || {
+            let cause =
+                format!("`{key}` is a list: start each entry with [[{key}]], in double brackets");
+            self.invalid(item.span(), &cause)
+        };
+        let mut entries = Vec::new();
+        for value in item.as_array().ok_or_else(not_a_list)? {
+            let table: &dyn TableLike = value.as_inline_table().ok_or_else(not_a_list)?;
+            entries.push((value.span(), table));
+        }
+        Ok(entries)
+    }
+
+    /// The parser's error, with a hint if the line seems to hold a Windows path in double quotes.
+    fn syntax_error(&self, text: &str, error: &toml_edit::TomlError) -> SettingsError {
+        let text_before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let start_of_line = text_before.rsplit('\n').next().unwrap_or_default();
+
         let mut cause = error.message().to_owned();
-        if line.contains('"') && line.contains('\\') {
+        if start_of_line.contains('"') && start_of_line.contains('\\') {
             cause += "; put a path with backslashes between single quotes";
         }
         self.invalid(error.span(), &cause)
@@ -140,77 +284,21 @@ impl Reader<'_> {
         SettingsError::Invalid { place: self.place(span), cause: cause.trim().replace('\n', "; ") }
     }
 
-    fn value(&self, key: &str, item: &Item, kind: Type) -> Result<Value, SettingsError> {
-        let text = match item.as_value() {
-            Some(toml_edit::Value::String(text)) => Ok(text.value().clone()),
-            Some(toml_edit::Value::Integer(number)) => Ok(number.value().to_string()),
-            Some(toml_edit::Value::Float(number)) => Ok(number.value().to_string()),
-            Some(toml_edit::Value::Boolean(switch)) => Ok(switch.value().to_string()),
-            _ => Err(format!("takes a single value, not this {}", item.type_name())),
-        };
-        let value = text.and_then(|text| kind.read(&text));
-        let value =
-            value.map_err(|cause| self.invalid(item.span(), &format!("`{key}` {cause}")))?;
-        Ok(Value::new(None, value))
+    /// The file and, if it is known, the line, for a message.
+    fn place(&self, span: Span) -> String {
+        let path = self.path.display();
+        let Some(span) = span else { return path.to_string() };
+        let lines_before = self.newlines.partition_point(|&offset| offset < span.start);
+        format!("{path}, line {}", lines_before + 1)
     }
+}
 
-    fn table(
-        &mut self,
-        table: &dyn TableLike,
-        keys: Keys,
-        others: &[&'static str],
-    ) -> Result<Table, SettingsError> {
-        let mut values = Table::new();
-        for (key, item) in table.iter().filter(|(key, _)| !others.contains(key)) {
-            if let Some(&(_, kind)) = keys.iter().find(|(known, _)| *known == key) {
-                values.insert(key.into(), self.value(key, item, kind)?);
-                continue;
-            }
-            // The usual slip: a line added at the end of the file lands in the last table.
-            let advice = if schema::TOP.iter().any(|(known, _)| *known == key) {
-                "Move it to the top of the file, above the first [table].".into()
-            } else {
-                let known = keys.iter().map(|(key, _)| *key).chain(others.iter().copied());
-                format!("Did you mean `{}`?", nearest(key, known).unwrap_or_default())
-            };
-            let place = self.place(table.key(key).and_then(toml_edit::Key::span));
-            let message = format!("{place}: `{key}` is not a setting here, and is ignored");
-            self.warnings.push(Warning { message, advice });
-        }
-        Ok(values)
+/// What to do about a `key` in a table that has only `keys` and `nested_keys`.
+fn advice_for_unknown_key(key: &str, keys: Keys, nested_keys: &[&'static str]) -> String {
+    // A common mistake: a line that is added at the end of the file lands in the last table.
+    if schema::type_of(key, schema::TOP).is_some() {
+        return "Move it to the top of the file, above the first [table].".into();
     }
-
-    fn subtable<'t>(&self, key: &str, item: &'t Item) -> Result<&'t dyn TableLike, SettingsError> {
-        item.as_table_like()
-            .ok_or_else(|| self.invalid(item.span(), &format!("`{key}` must be a table")))
-    }
-
-    /// A plugin declares its own keys, so any is taken; the host warns of those it doesn't declare.
-    fn plugin(&self, id: &str, item: &Item) -> Result<Table, SettingsError> {
-        let table = self.subtable(&format!("plugins.{id}"), item)?;
-        let value = |(key, item): (&str, &Item)| match self.value(key, item, plugin_type(key)) {
-            Err(_) if key != "enabled" => Ok((key.into(), item.to_string().trim().into())),
-            value => Ok((key.into(), value?)),
-        };
-        table.iter().map(value).collect()
-    }
-
-    fn list<'t>(
-        &self,
-        root: &'t toml_edit::Table,
-        key: &str,
-    ) -> Result<Vec<(Span, &'t dyn TableLike)>, SettingsError> {
-        let Some(item) = root.get(key) else { return Ok(Vec::new()) };
-        let tables = match item {
-            Item::ArrayOfTables(tables) => {
-                Some(tables.iter().map(|t| (t.span(), t as _)).collect())
-            }
-            _ => item.as_array().and_then(|values| {
-                values.iter().map(|v| Some((v.span(), v.as_inline_table()? as _))).collect()
-            }),
-        };
-        let cause =
-            format!("`{key}` is a list: start each entry with [[{key}]], in double brackets");
-        tables.ok_or_else(|| self.invalid(item.span(), &cause))
-    }
+    let known_keys = keys.iter().map(|(key, _)| *key).chain(nested_keys.iter().copied());
+    format!("Did you mean `{}`?", nearest(key, known_keys).unwrap_or_default())
 }

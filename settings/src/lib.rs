@@ -14,6 +14,7 @@ mod merge;
 mod saving;
 mod schema;
 mod store;
+mod text;
 mod values;
 
 pub use change::{Change, PluginValue};

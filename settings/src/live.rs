@@ -1,7 +1,8 @@
 //! The settings as a running host sees them: the last good ones, until new ones have settled.
 //!
-//! Nothing watches the files, since one inotify watch costs a short process 8 ms. Two `stat` calls
-//! before each decision notice a change sooner, for a few microseconds.
+//! Nothing watches the files, because one inotify watch costs a short-lived process 8 ms. Instead,
+//! each decision is preceded by two `stat` calls. They take a few microseconds, and notice a change
+//! sooner than a watch would.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -10,12 +11,15 @@ use gpuhost_system::Deadline;
 
 use crate::saving::Progress;
 use crate::store::Stamps;
-use crate::{Loaded, Store};
+use crate::{Loaded, SettingsError, Store};
 
 /// How long a decision waits for a save to end, before it goes by the last good settings.
 const SAVE_TIMEOUT: Duration = Duration::from_millis(250);
-/// The same where there are none yet, and the alternative is software.
+/// How long the first read waits for a save to end. It waits longer, because there are no earlier
+/// settings, and giving up means running in software.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often a waiting reader looks at the files.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A [`Store`], and what was last read from it. Equal settings are always the same `Arc`.
 pub struct LiveSettings {
@@ -23,11 +27,12 @@ pub struct LiveSettings {
     seen: Mutex<Option<Seen>>,
 }
 
+/// The result of the last read.
 struct Seen {
-    /// `None` if the files have to be read again whatever they look like.
+    /// The files' stamps at that time. `None` if they must be read again even if unchanged.
     stamps: Option<Stamps>,
     loaded: Arc<Loaded>,
-    /// Whether `loaded` has settings that were once read whole.
+    /// Whether the settings in `loaded` come from a read without an error, now or earlier.
     is_good: bool,
 }
 
@@ -37,7 +42,7 @@ impl LiveSettings {
         LiveSettings { store, seen: Mutex::new(None) }
     }
 
-    /// Where they are kept.
+    /// Where the settings are kept.
     pub fn store(&self) -> &Store {
         &self.store
     }
@@ -52,51 +57,82 @@ impl LiveSettings {
         self.read(Duration::ZERO)
     }
 
+    /// The current settings. If a save does not end within `timeout`, the last ones.
     fn read(&self, timeout: Duration) -> Arc<Loaded> {
         let mut deadline = Deadline::after(timeout);
         loop {
-            let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-            let stamps = self.store.stamp();
-            if let Some(seen) = seen.as_ref().filter(|seen| seen.stamps == Some(stamps)) {
-                return seen.loaded.clone();
+            if let Some(loaded) = self.try_read(&mut deadline) {
+                return loaded;
             }
-            let progress = self.store.progress();
-            let loaded = (progress == Progress::Settled).then(|| self.store.load());
-            if let Some(loaded) = loaded.filter(|_| self.store.stamp() == stamps) {
-                let last = seen.take();
-                return seen.insert(Seen::after(last, loaded, stamps)).loaded.clone();
-            }
-            if seen.is_none() {
-                deadline.set_limit(FIRST_TIMEOUT);
-            }
-            let is_over = deadline.next_step().is_none();
-            match &*seen {
-                Some(seen) if is_over || progress == Progress::Blank => return seen.loaded.clone(),
-                None if is_over => {
-                    let loaded = Arc::new(Loaded::failed(self.store.being_saved()));
-                    return seen
-                        .insert(Seen { stamps: None, loaded, is_good: false })
-                        .loaded
-                        .clone();
-                }
-                _ => drop(seen),
-            }
-            std::thread::sleep(Duration::from_millis(5));
+            std::thread::sleep(POLL_INTERVAL);
         }
+    }
+
+    /// Looks at the files once. Returns `None` if a save is under way that is worth waiting for.
+    fn try_read(&self, deadline: &mut Deadline) -> Option<Arc<Loaded>> {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let stamps = self.store.stamp();
+        if let Some(last) = &*seen
+            && last.stamps == Some(stamps)
+        {
+            return Some(last.loaded.clone());
+        }
+
+        let progress = self.store.progress();
+        if progress == Progress::Settled {
+            let loaded = self.store.load();
+            // If a save began during the read, the text may be incomplete.
+            if self.store.stamp() == stamps {
+                let new = Seen::after(seen.take(), loaded, stamps);
+                return Some(seen.insert(new).loaded.clone());
+            }
+        }
+
+        // A save is under way.
+        if let Some(last) = &*seen {
+            let is_out_of_time = deadline.next_step().is_none();
+            // A blank file may stay blank for longer than a decision can wait.
+            if is_out_of_time || progress == Progress::Blank {
+                return Some(last.loaded.clone());
+            }
+            return None;
+        }
+
+        // There are no earlier settings to fall back on.
+        deadline.set_limit(FIRST_TIMEOUT);
+        if deadline.next_step().is_some() {
+            return None;
+        }
+        let loaded = Arc::new(Loaded::failed(self.store.being_saved()));
+        *seen = Some(Seen { stamps: None, loaded: loaded.clone(), is_good: false });
+        Some(loaded)
     }
 }
 
 impl Seen {
+    /// What to remember when a read that follows `last` has given `loaded`.
     fn after(last: Option<Seen>, mut loaded: Loaded, stamps: Stamps) -> Self {
-        let last_good = last.as_ref().filter(|last| last.is_good);
-        let is_good = loaded.error.is_none() || last_good.is_some();
-        if let Some(last) = last_good.filter(|_| loaded.error.is_some()) {
-            loaded = Loaded { error: loaded.error, ..(*last.loaded).clone() };
+        // After an error, the last good settings stay in force, together with that error.
+        let mut is_good = loaded.error.is_none();
+        if loaded.error.is_some()
+            && let Some(last) = &last
+            && last.is_good
+        {
+            loaded = Loaded { error: loaded.error, ..Loaded::clone(&last.loaded) };
+            is_good = true;
         }
-        // A lack of descriptors, say, passes without the file changing.
-        let may_pass = matches!(loaded.error, Some(crate::SettingsError::Io { .. }));
-        let same = last.map(|last| last.loaded).filter(|last| **last == loaded);
-        let loaded = same.unwrap_or_else(|| Arc::new(loaded));
-        Seen { stamps: (!may_pass).then_some(stamps), loaded, is_good }
+
+        // An I/O error, such as a lack of descriptors, can go away without the file changing.
+        let stamps = match loaded.error {
+            Some(SettingsError::Io { .. }) => None,
+            _ => Some(stamps),
+        };
+
+        // Callers compare pointers to notice a change, so equal settings keep their `Arc`.
+        let loaded = match last {
+            Some(last) if *last.loaded == loaded => last.loaded,
+            _ => Arc::new(loaded),
+        };
+        Seen { stamps, loaded, is_good }
     }
 }

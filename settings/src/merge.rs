@@ -1,12 +1,15 @@
-//! Lays layers over one another.
+//! Merges layers into one [`Settings`].
+//!
+//! A stronger layer overrides single values. Devices and plugins are merged key by key, and the
+//! deny rules of all layers apply, so that no layer can take another's rule away.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use config::{Config, ConfigError, Source, Value};
 
 use crate::layer::{Layer, Table};
-use crate::{Choice, DenyRule, DeviceSettings, Settings, deny};
+use crate::{Choice, DenyRule, DeviceSettings, PluginSettings, Settings, deny};
 
 /// The single values of a layer. Lists stay out, since `config` would replace them whole.
 impl Source for Layer {
@@ -24,11 +27,13 @@ pub(crate) fn merge(layers: &[Layer]) -> Result<Settings, ConfigError> {
     let config = Config::builder().add_source(layers.to_vec()).build()?;
     let defaults = Settings::default();
     let time = |key, default| config.get(key).map_or(default, Duration::from_millis);
-    let mut settings = Settings {
+    let device = match config.get_string("device") {
+        Ok(word) => Choice::from_word(&word),
+        Err(_) => defaults.device,
+    };
+    Ok(Settings {
         enabled: config.get("enabled").unwrap_or(defaults.enabled),
-        device: config
-            .get_string("device")
-            .map_or(defaults.device, |word| Choice::from_word(&word)),
+        device,
         learn_timings: config.get("learn_timings").unwrap_or(defaults.learn_timings),
         check_every_job: config.get("check_every_job").unwrap_or(defaults.check_every_job),
         verify_timeout: time("verify_timeout", defaults.verify_timeout),
@@ -37,35 +42,31 @@ pub(crate) fn merge(layers: &[Layer]) -> Result<Settings, ConfigError> {
         idle_timeout: time("idle_timeout", defaults.idle_timeout),
         memory_headroom: config.get("memory_headroom").unwrap_or(defaults.memory_headroom),
         kernel_cache_size: config.get("kernel_cache_size").unwrap_or(defaults.kernel_cache_size),
-        devices: devices(layers)?,
-        deny: layers.iter().flat_map(|layer| &layer.deny).map(rule).collect(),
-        plugins: defaults.plugins,
-    };
-    for (id, table) in layers.iter().flat_map(|layer| &layer.plugins) {
-        let plugin = settings.plugins.entry(id.clone()).or_default();
-        for (key, value) in table.clone() {
-            match key.as_str() {
-                "enabled" => plugin.enabled = value.into_bool()?,
-                _ => drop(plugin.values.insert(key, value.into_string()?)),
-            }
-        }
-    }
-    Ok(settings)
+        devices: merge_devices(layers)?,
+        deny: layers.iter().flat_map(|layer| &layer.deny).map(compile_rule).collect(),
+        plugins: merge_plugins(layers)?,
+    })
 }
 
-fn devices(layers: &[Layer]) -> Result<Vec<DeviceSettings>, ConfigError> {
-    let (mut devices, mut places) = (Vec::new(), HashMap::new());
+/// One entry for each device id, in the order of first mention.
+fn merge_devices(layers: &[Layer]) -> Result<Vec<DeviceSettings>, ConfigError> {
+    let mut devices = Vec::new();
+    let mut index_by_id = HashMap::new();
     for table in layers.iter().flat_map(|layer| &layer.devices) {
-        let id = table.get("id").map(Value::to_string).unwrap_or_default().trim().to_lowercase();
-        let place = *places.entry(id.clone()).or_insert_with(|| {
+        let written_id = table.get("id").map(Value::to_string).unwrap_or_default();
+        let id = written_id.trim().to_lowercase();
+
+        let index = *index_by_id.entry(id.clone()).or_insert(devices.len());
+        if index == devices.len() {
             devices.push(DeviceSettings { name: id.clone(), id, enabled: true, slots: 1 });
-            devices.len() - 1
-        });
+        }
+
+        let device = &mut devices[index];
         for (key, value) in table.clone() {
             match key.as_str() {
-                "name" => devices[place].name = value.into_string()?,
-                "enabled" => devices[place].enabled = value.into_bool()?,
-                "slots" => devices[place].slots = value.into_uint()?,
+                "name" => device.name = value.into_string()?,
+                "enabled" => device.enabled = value.into_bool()?,
+                "slots" => device.slots = value.into_uint()?,
                 _ => {}
             }
         }
@@ -73,12 +74,32 @@ fn devices(layers: &[Layer]) -> Result<Vec<DeviceSettings>, ConfigError> {
     Ok(devices)
 }
 
-fn rule(table: &Table) -> DenyRule {
-    let compiled = |(key, text): (&String, &Value)| {
-        Some((key.clone(), deny::Pattern::new(&text.to_string()).ok()?))
-    };
-    let mut patterns: Vec<_> =
-        table.iter().filter(|(key, _)| *key != "reason").filter_map(compiled).collect();
-    patterns.sort_by(|a, b| a.0.cmp(&b.0));
+fn merge_plugins(layers: &[Layer]) -> Result<BTreeMap<String, PluginSettings>, ConfigError> {
+    let mut plugins = BTreeMap::<String, PluginSettings>::new();
+    for (id, table) in layers.iter().flat_map(|layer| &layer.plugins) {
+        let plugin = plugins.entry(id.clone()).or_default();
+        for (key, value) in table.clone() {
+            if key == "enabled" {
+                plugin.enabled = value.into_bool()?;
+            } else {
+                plugin.values.insert(key, value.into_string()?);
+            }
+        }
+    }
+    Ok(plugins)
+}
+
+/// The rule of one `[[deny]]` entry, whose patterns were checked when its layer was read.
+fn compile_rule(table: &Table) -> DenyRule {
+    let mut patterns = Vec::new();
+    for (key, text) in table {
+        if key != "reason"
+            && let Ok(pattern) = deny::Pattern::new(&text.to_string())
+        {
+            patterns.push((key.clone(), pattern));
+        }
+    }
+    // A table has no fixed order, and equal rules must compare equal.
+    patterns.sort_by(|(key, _), (other_key, _)| key.cmp(other_key));
     DenyRule { patterns, reason: table.get("reason").map(Value::to_string) }
 }

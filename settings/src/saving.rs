@@ -1,6 +1,8 @@
 //! Whether an editor is in the middle of saving a file.
 //!
-//! Editors empty a file, or move it away, and then write it. Any of those moments parses.
+//! To save a file, an editor empties it or moves it away, and then writes it. An empty, missing or
+//! half-written file can be valid settings, so parsing cannot tell whether a save has ended. This
+//! module goes by the file's age, and by whether a program has it open for writing.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,14 +13,15 @@ use gpuhost_system::files::{Stamp, is_being_written};
 
 use crate::files::{self, Lock};
 
-/// A script may write a file in several steps, and close it between them.
+/// A script may write a file in several steps, and close it between them. So a file must have been
+/// left alone for this long.
 const BETWEEN_WRITES: Duration = Duration::from_millis(50);
-/// For this long a file that is missing or empty is taken to be on its way back.
+/// For this long, a file that is missing or empty is expected to be written again.
 const WHILE_BLANK: Duration = Duration::from_secs(1);
 /// A program that keeps the file open for longer is not saving it.
 const WHILE_OPEN: Duration = Duration::from_secs(10);
 
-/// How far a save has come.
+/// How far a save has come. For several files, the greatest value counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Progress {
     /// The file says what its author means.
@@ -29,14 +32,10 @@ pub enum Progress {
     Writing,
 }
 
+/// Tells whether another program is saving the file at `path`.
 pub fn progress(path: &Path) -> Progress {
     let Ok(file) = fs::metadata(path) else {
-        let is_fresh =
-            |folder: &Path| fs::metadata(folder).is_ok_and(|it| is_younger(&it, WHILE_BLANK));
-        // A link's target is what an editor moves.
-        let path = &path.read_link().map_or(path.into(), |target| path.with_file_name(target));
-        let was_there = path.parent().is_some_and(|it| is_fresh(it) && has_traces(it, path));
-        return if was_there { Progress::Blank } else { Progress::Settled };
+        return if was_just_moved_away(path) { Progress::Blank } else { Progress::Settled };
     };
     if !is_younger(&file, WHILE_OPEN) || is_own(path) {
         Progress::Settled
@@ -49,30 +48,49 @@ pub fn progress(path: &Path) -> Progress {
     }
 }
 
-/// Notes that the file is as gpuhost has just saved it, so that nobody waits for it to settle.
+/// Notes that gpuhost itself has just saved the file, so that no reader waits for it to settle.
 pub fn mark_as_own(path: &Path, lock: &Lock) {
     let _ = lock.leave_note(fingerprint(path));
 }
 
+/// Whether the file is unchanged since [`mark_as_own`].
 fn is_own(path: &Path) -> bool {
-    let lock = fs::canonicalize(path).map(|path| files::beside(&path, ".lock"));
-    lock.is_ok_and(|lock| files::note(&lock) == Some(fingerprint(path)))
+    let Ok(real_path) = fs::canonicalize(path) else { return false };
+    let lock_path = files::beside(&real_path, ".lock");
+    files::note(&lock_path) == Some(fingerprint(path))
 }
 
+/// A number that changes when the file does.
 fn fingerprint(path: &Path) -> u64 {
     let mut hasher = DefaultHasher::new();
     Stamp::of(path).hash(&mut hasher);
     hasher.finish()
 }
 
-/// A file server's clock may be ahead of this machine's.
+/// Whether the file was last changed less than `age` ago.
 fn is_younger(file: &fs::Metadata, age: Duration) -> bool {
-    file.modified().is_ok_and(|time| time.elapsed().unwrap_or_else(|ahead| ahead.duration()) < age)
+    let Ok(modified) = file.modified() else { return false };
+    // A file server's clock may be ahead of this machine's, so the time may lie in the future.
+    let distance = modified.elapsed().unwrap_or_else(|ahead| ahead.duration());
+    distance < age
 }
 
-/// Whether there is a lock, a backup or a swap file of `path`. Before the first save there is none.
+/// Whether a missing file seems to have been there a moment ago.
+fn was_just_moved_away(path: &Path) -> bool {
+    // An editor moves a link's target, not the link.
+    let path = match path.read_link() {
+        Ok(target) => path.with_file_name(target),
+        Err(_) => path.to_owned(),
+    };
+    let Some(folder) = path.parent() else { return false };
+    let Ok(folder_metadata) = fs::metadata(folder) else { return false };
+    is_younger(&folder_metadata, WHILE_BLANK) && has_traces(folder, &path)
+}
+
+/// Whether `folder` has a lock, a backup or a swap file of `path`. A file that has never been saved
+/// has none.
 fn has_traces(folder: &Path, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.any(|entry| entry.file_name().to_string_lossy().contains(&*name))
+    let Ok(entries) = fs::read_dir(folder) else { return false };
+    entries.flatten().any(|entry| entry.file_name().to_string_lossy().contains(&*name))
 }

@@ -1,10 +1,16 @@
 //! The keys that each table has, and how their values are read.
 //!
-//! Values are checked here, where their place is known, because `config` coerces without a word.
+//! The `config` crate converts between types silently, and does not know a value's line. So every
+//! value is checked before `config` sees it.
 
 use std::time::Duration;
 
 use config::ValueKind;
+
+/// The largest value of a [`Type::Count`].
+const MAX_COUNT: u64 = 1024;
+/// [`nearest`] compares only this many characters of a word, which bounds its time.
+const MAX_COMPARED_CHARS: usize = 64;
 
 /// What a key takes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,8 +23,10 @@ pub(crate) enum Type {
     Pattern,
 }
 
+/// The keys of one table, each with its type.
 pub(crate) type Keys = &'static [(&'static str, Type)];
 
+/// The single values at the top of a file.
 pub(crate) const TOP: Keys = &[
     ("version", Type::Count),
     ("enabled", Type::Switch),
@@ -33,9 +41,11 @@ pub(crate) const TOP: Keys = &[
     ("kernel_cache_size", Type::Size),
 ];
 
+/// A `[[devices]]` entry.
 pub(crate) const DEVICE: Keys =
     &[("id", Type::Text), ("name", Type::Text), ("enabled", Type::Switch), ("slots", Type::Count)];
 
+/// A `[[deny]]` entry.
 pub(crate) const DENY: Keys = &[
     ("driver", Type::Pattern),
     ("platform", Type::Pattern),
@@ -45,44 +55,51 @@ pub(crate) const DENY: Keys = &[
     ("reason", Type::Text),
 ];
 
+/// The type of `key`, if it is among `keys`.
+pub(crate) fn type_of(key: &str, keys: Keys) -> Option<Type> {
+    keys.iter().find(|(known, _)| *known == key).map(|&(_, kind)| kind)
+}
+
 impl Type {
-    /// Reads a value. Times become milliseconds and sizes bytes. The error follows the key's name.
+    /// Reads a value. Times become milliseconds, and sizes become bytes.
+    ///
+    /// The error is worded to follow the key's name, as in "must be true or false".
     pub(crate) fn read(self, text: &str) -> Result<ValueKind, String> {
         let word = text.trim().to_lowercase();
-        let wrong = |wanted: &str| format!("must be {wanted}, not {text:?}");
-        Ok(match self {
-            Type::Text => ValueKind::String(text.into()),
+        let must_be = |wanted: &str| Err(format!("must be {wanted}, not {text:?}"));
+        match self {
+            Type::Text => Ok(ValueKind::String(text.into())),
             Type::Pattern => {
-                crate::deny::Pattern::new(text).map(|_| ValueKind::String(text.into()))?
+                crate::deny::Pattern::new(text)?;
+                Ok(ValueKind::String(text.into()))
             }
             Type::Switch => match word.as_str() {
-                "true" | "yes" | "on" | "1" => ValueKind::Boolean(true),
-                "false" | "no" | "off" | "0" => ValueKind::Boolean(false),
-                _ => return Err(wrong("true or false")),
+                "true" | "yes" | "on" | "1" => Ok(ValueKind::Boolean(true)),
+                "false" | "no" | "off" | "0" => Ok(ValueKind::Boolean(false)),
+                _ => must_be("true or false"),
             },
-            Type::Count => {
-                let count = word.parse().ok().filter(|count| (1..=1024).contains(count));
-                ValueKind::U64(count.ok_or_else(|| wrong("a whole number from 1 to 1024"))?)
-            }
-            Type::Time if word == "never" => ValueKind::U64(u64::MAX),
-            Type::Time => {
-                let time = humantime::parse_duration(&word).ok();
-                let time = time.filter(|&time| time >= Duration::from_millis(1));
-                let time =
-                    time.ok_or_else(|| wrong("a time such as \"30s\" or \"2m\", or \"never\""))?;
-                ValueKind::U64(time.as_millis().try_into().unwrap_or(u64::MAX))
-            }
-            Type::Size => {
-                let size = word.parse::<bytesize::ByteSize>();
-                ValueKind::U64(size.map_err(|_| wrong("a size such as \"512 MiB\""))?.0)
-            }
-        })
+            Type::Count => match word.parse() {
+                Ok(count @ 1..=MAX_COUNT) => Ok(ValueKind::U64(count)),
+                _ => must_be(&format!("a whole number from 1 to {MAX_COUNT}")),
+            },
+            Type::Time if word == "never" => Ok(ValueKind::U64(u64::MAX)),
+            Type::Time => match humantime::parse_duration(&word) {
+                Ok(time) if time >= Duration::from_millis(1) => {
+                    Ok(ValueKind::U64(time.as_millis().try_into().unwrap_or(u64::MAX)))
+                }
+                _ => must_be("a time such as \"30s\" or \"2m\", or \"never\""),
+            },
+            Type::Size => match word.parse::<bytesize::ByteSize>() {
+                Ok(size) => Ok(ValueKind::U64(size.as_u64())),
+                Err(_) => must_be("a size such as \"512 MiB\""),
+            },
+        }
     }
 }
 
 /// The known word that `word` was most likely meant to be, if there is any.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word: String = word.to_lowercase().chars().take(64).collect();
+    let word: String = word.to_lowercase().chars().take(MAX_COMPARED_CHARS).collect();
     let likeness = |known: &str| strsim::jaro_winkler(&word, known);
     known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }

@@ -1,34 +1,52 @@
 //! Where the layers are kept, and reading and changing them there.
+//!
+//! A choice must never be lost. gpuhost's own processes therefore write the user's file under a
+//! lock. Editors take no lock, so a write also waits for their saves to end, and starts again if
+//! the file changes meanwhile.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpuhost_system::Deadline;
 use gpuhost_system::files::{Stamp, append_alone};
-use gpuhost_system::paths::{canonicalize, patiently};
-use toml_edit::DocumentMut;
+use gpuhost_system::paths::canonicalize;
 
 use crate::files::{self, Lock};
 use crate::layer::Layer;
 use crate::saving::{self, Progress};
-use crate::{Change, InMemory, Settings, SettingsError, VERSION, Warning, merge};
+use crate::{Change, InMemory, Settings, SettingsError, Warning, merge, text};
 
-const MAX_BYTES: u64 = 1 << 20;
-/// How long a change waits for the lock, and for an editor.
-const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The same for recording a device, which a later start can do as well.
-const RECORD_TIMEOUT: Duration = Duration::from_millis(200);
-const BOM: &str = "\u{feff}";
+/// The pause between two attempts to write the user's file.
+const RETRY_PAUSE: Duration = Duration::from_millis(5);
+
+/// Why the user's file is written.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// To save the user's choice, which must not be lost.
+    Change,
+    /// To record new devices, which a later start can do as well.
+    Record,
+}
+
+impl Purpose {
+    /// How long the write waits for the lock, and for an editor.
+    fn timeout(self) -> Duration {
+        match self {
+            Purpose::Change => Duration::from_secs(10),
+            Purpose::Record => Duration::from_millis(200),
+        }
+    }
+}
 
 /// The two files and the variables that settings come from.
 #[derive(Clone, Debug)]
 pub struct Store {
     /// The machine-wide file, which is only read.
     pub machine_file: PathBuf,
-    /// The user's file. With `in_memory` it is never touched, and only names that in errors.
+    /// The user's file. With `in_memory` it is never touched, and is only a name in errors.
     pub user_file: PathBuf,
     /// What takes the place of the user's file, if anything does.
     pub in_memory: Option<InMemory>,
@@ -36,7 +54,7 @@ pub struct Store {
     pub variables: Vec<(String, String)>,
 }
 
-/// What changes when the settings may have.
+/// The state of both files. While it stays the same, the settings have not changed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamps {
     machine_file: Option<Stamp>,
@@ -59,6 +77,7 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// The defaults with acceleration off, for settings that could not be read.
     pub(crate) fn failed(error: SettingsError) -> Self {
         let settings = Settings { enabled: false, ..Settings::default() };
         Loaded { settings, error: Some(error), ..Loaded::default() }
@@ -71,195 +90,159 @@ impl Store {
         self.try_load().unwrap_or_else(Loaded::failed)
     }
 
-    /// Differs from an earlier result when [`Store::load`] might.
+    /// The files' stamps. They differ from earlier ones whenever [`Store::load`] might.
     pub fn stamp(&self) -> Stamps {
-        let (user_file, revision_in_memory) = match &self.in_memory {
-            Some(in_memory) => (None, in_memory.revision()),
-            None => (Stamp::of(&self.user_file), 0),
-        };
-        Stamps { machine_file: Stamp::of(&self.machine_file), user_file, revision_in_memory }
+        let machine_file = Stamp::of(&self.machine_file);
+        match &self.in_memory {
+            Some(in_memory) => {
+                Stamps { machine_file, user_file: None, revision_in_memory: in_memory.revision() }
+            }
+            None => Stamps {
+                machine_file,
+                user_file: Stamp::of(&self.user_file),
+                revision_in_memory: 0,
+            },
+        }
     }
 
     /// Saves changes to the user's file, all or none, keeping its comments, unknown keys, line
     /// ends and permissions. A file that does not parse, or is of a later version, is left alone.
     pub fn change(&self, changes: &[Change]) -> Result<(), SettingsError> {
         if let Some(in_memory) = &self.in_memory {
-            return in_memory.edit(|old| edit(&self.user_file, old, changes));
+            return in_memory.edit(|old| text::edit(&self.user_file, old, changes));
         }
-        let is_saved = self.write(CHANGE_TIMEOUT, |path, stamp, old| {
-            let new = edit(&self.user_file, old, changes)?;
-            Ok(new == old || files::replace(path, stamp, new.as_bytes()).map_err(self.unsaved())?)
+        let is_saved = self.write(Purpose::Change, |path, stamp, old| {
+            let new = text::edit(&self.user_file, old, changes)?;
+            if new == old {
+                return Ok(true);
+            }
+            files::replace(path, stamp, new.as_bytes()).map_err(|cause| self.cannot_save(&cause))
         })?;
         if is_saved { Ok(()) } else { Err(self.being_saved()) }
     }
 
-    /// Adds the devices, given by id and name, that the user's file lacks. Nobody asked for this, so
-    /// it never replaces the file: it only appends, and only while no editor has the file open.
+    /// Adds the devices, given by id and name, that the user's file lacks.
+    ///
+    /// The user did not ask for this, so it never replaces the file. It only appends, and only
+    /// while no editor has the file open. Running out of time is no error.
     pub fn record(&self, devices: &[(String, String)]) -> Result<(), SettingsError> {
-        let record =
-            |(id, name): &(String, String)| Change::Record { id: id.clone(), name: name.clone() };
-        let changes: Vec<_> = devices.iter().map(record).collect();
+        let changes: Vec<_> = devices
+            .iter()
+            .map(|(id, name)| Change::Record { id: id.clone(), name: name.clone() })
+            .collect();
         if self.in_memory.is_some() {
             return self.change(&changes);
         }
-        let written = self.write(RECORD_TIMEOUT, |path, stamp, old| {
-            let new = edit(&self.user_file, old, &changes)?;
-            let Some(stamp) = stamp else {
-                return files::create(path, new.as_bytes()).map_err(self.unsaved());
+
+        self.write(Purpose::Record, |path, stamp, old| {
+            let new = text::edit(&self.user_file, old, &changes)?;
+            let written = match stamp {
+                None => files::create(path, new.as_bytes()),
+                Some(stamp) => match text::addition(&self.user_file, old, &new, devices) {
+                    Some(addition) => append_alone(path, stamp, addition.as_bytes()),
+                    None => Ok(true),
+                },
             };
-            match addition(&self.user_file, old, &new, devices) {
-                Some(addition) => {
-                    append_alone(path, stamp, addition.as_bytes()).map_err(self.unsaved())
-                }
-                None => Ok(true),
-            }
-        });
-        written.map(drop)
+            written.map_err(|cause| self.cannot_save(&cause))
+        })?;
+        Ok(())
     }
 
-    /// Calls `attempt` with the settled file's real path, stamp and text until it returns true.
-    /// Returns false if the time ran out first.
+    /// Calls `attempt` under the lock, whenever no editor is saving the user's file, until it
+    /// returns true. Returns false if the time ran out first.
+    ///
+    /// `attempt` gets the file's real path, its stamp (`None` if it is missing) and its text.
     fn write(
         &self,
-        timeout: Duration,
+        purpose: Purpose,
         attempt: impl Fn(&Path, Option<Stamp>, &str) -> Result<bool, SettingsError>,
     ) -> Result<bool, SettingsError> {
-        let (mut deadline, mut lock) = (Deadline::after(timeout), None::<Lock>);
-        let (failed, mut was_absent) = (self.unsaved(), false);
+        let mut deadline = Deadline::after(purpose.timeout());
+        let mut held_lock: Option<Lock> = None;
+        let mut was_missing = false;
+
         while deadline.next_step().is_some() {
-            // A link into a folder of dotfiles stays a link.
+            // Write to a link's target, so that a link into a folder of dotfiles stays a link.
             let path = canonicalize(&self.user_file).unwrap_or_else(|_| self.user_file.clone());
             let stamp = Stamp::of(&path);
-            // Making the lock beside a file that never was must not pass for an editor's work.
-            if (was_absent && stamp.is_none())
-                || saving::progress(&self.user_file) == Progress::Settled
-            {
-                was_absent = stamp.is_none();
-                let Some(lock) = &lock else {
-                    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(&failed)?;
-                    match files::lock(&files::beside(&path, ".lock"), timeout) {
-                        Err(cause)
-                            if cause.kind() == io::ErrorKind::TimedOut
-                                && timeout < CHANGE_TIMEOUT =>
-                        {
-                            break;
-                        }
-                        taken => lock = Some(taken.map_err(&failed)?),
-                    }
-                    continue;
-                };
-                let old = read(&path)?;
-                // Before the file is touched, so that a full disk leaves it as it is.
-                lock.leave_note(0).map_err(&failed)?;
-                if Stamp::of(&path) == stamp && attempt(&path, stamp, &old)? {
-                    saving::mark_as_own(&path, lock);
-                    return Ok(true);
-                }
+
+            // A new lock file beside a missing file looks like an editor's save. So a file that
+            // was settled and missing counts as settled for as long as it is missing.
+            let is_still_missing = was_missing && stamp.is_none();
+            if !is_still_missing && saving::progress(&self.user_file) != Progress::Settled {
+                std::thread::sleep(RETRY_PAUSE);
+                continue;
             }
-            std::thread::sleep(Duration::from_millis(5));
+            was_missing = stamp.is_none();
+
+            let Some(lock) = &held_lock else {
+                let Some(lock) = self.take_lock(&path, purpose)? else { return Ok(false) };
+                held_lock = Some(lock);
+                // The file may have changed during the wait for the lock, so look at it again.
+                continue;
+            };
+
+            let old = text::read(&path)?;
+            // The note in `mark_as_own` needs space. Take that first, so that a full disk is
+            // reported while the file is still untouched.
+            lock.leave_note(0).map_err(|cause| self.cannot_save(&cause))?;
+            if Stamp::of(&path) == stamp && attempt(&path, stamp, &old)? {
+                saving::mark_as_own(&path, lock);
+                return Ok(true);
+            }
+            std::thread::sleep(RETRY_PAUSE);
         }
         Ok(false)
     }
 
-    fn unsaved(&self) -> impl Fn(io::Error) -> SettingsError {
-        |cause| refused("save", &self.user_file, &cause)
-    }
-
-    pub(crate) fn progress(&self) -> Progress {
-        let of_machine = saving::progress(&self.machine_file);
-        match self.in_memory {
-            Some(_) => of_machine,
-            None => of_machine.max(saving::progress(&self.user_file)),
+    /// Takes the lock of the file at `path`, making its folder if need be. If the wait times out,
+    /// a change fails, and a record gets `None`.
+    fn take_lock(&self, path: &Path, purpose: Purpose) -> Result<Option<Lock>, SettingsError> {
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder).map_err(|cause| self.cannot_save(&cause))?;
+        }
+        match files::lock(&files::beside(path, ".lock"), purpose.timeout()) {
+            Ok(lock) => Ok(Some(lock)),
+            Err(cause) if cause.kind() == io::ErrorKind::TimedOut && purpose == Purpose::Record => {
+                Ok(None)
+            }
+            Err(cause) => Err(self.cannot_save(&cause)),
         }
     }
 
+    fn cannot_save(&self, cause: &io::Error) -> SettingsError {
+        SettingsError::io("save", &self.user_file, cause)
+    }
+
+    /// Whether another program is saving either file.
+    pub(crate) fn progress(&self) -> Progress {
+        let of_machine_file = saving::progress(&self.machine_file);
+        if self.in_memory.is_some() {
+            return of_machine_file;
+        }
+        of_machine_file.max(saving::progress(&self.user_file))
+    }
+
+    /// The error for a file that did not settle in time.
     pub(crate) fn being_saved(&self) -> SettingsError {
-        refused(
-            "use",
-            &self.user_file,
-            &io::Error::other("another program keeps changing it, or holds it open"),
-        )
+        let cause = io::Error::other("another program keeps changing it, or holds it open");
+        SettingsError::io("use", &self.user_file, &cause)
     }
 
     fn try_load(&self) -> Result<Loaded, SettingsError> {
-        let (variables, fixed) = Layer::from_variables(&self.variables)?;
-        let machine = Layer::from_text(&self.machine_file, &plain(&read(&self.machine_file)?))?;
-        let users_text = match &self.in_memory {
+        let (environment, fixed) = Layer::from_variables(&self.variables)?;
+        let machine_text = text::read(&self.machine_file)?;
+        let machine = text::parse(&self.machine_file, &machine_text)?;
+        let user_text = match &self.in_memory {
             Some(in_memory) => in_memory.text(),
-            None => read(&self.user_file)?,
+            None => text::read(&self.user_file)?,
         };
-        let layers = [machine, Layer::from_text(&self.user_file, &plain(&users_text))?, variables];
-        let settings = merge::merge(&layers).map_err(|cause| invalid(&self.user_file, cause))?;
+        let user = text::parse(&self.user_file, &user_text)?;
+
+        let layers = [machine, user, environment];
+        let settings = merge::merge(&layers)
+            .map_err(|cause| SettingsError::in_file(&self.user_file, cause))?;
         let warnings = layers.into_iter().flat_map(|layer| layer.warnings).collect();
         Ok(Loaded { settings, error: None, warnings, fixed: fixed.into_iter().collect() })
     }
-}
-
-fn edit(path: &Path, old: &str, changes: &[Change]) -> Result<String, SettingsError> {
-    let text = plain(old);
-    if let Some(version) = Layer::from_text(path, &text)?.newer_version() {
-        return Err(SettingsError::Newer { path: path.into(), version });
-    }
-    let parse = |text: &str| text.parse::<DocumentMut>().map_err(|cause| invalid(path, cause));
-    let mut document = parse(&text)?;
-    if document.is_empty() {
-        document = parse(format!("{}\nversion = {VERSION}\n", text.trim_end()).trim_start())?;
-    }
-    changes.iter().for_each(|change| change.apply(&mut document));
-    let line_end = if old.contains("\r\n") { "\r\n" } else { "\n" };
-    let bom = if old.starts_with(BOM) { BOM } else { "" };
-    let new = format!("{bom}{}", document.to_string().replace('\n', line_end));
-    within_limit(path, new.len()).map(|()| new)
-}
-
-/// What to append to `old` so that it means the same as `new`, which records `devices`. `None` if
-/// nothing is missing, or if its list of devices is written in a way that cannot be continued.
-fn addition(path: &Path, old: &str, new: &str, devices: &[(String, String)]) -> Option<String> {
-    if let Some(addition) = new.strip_prefix(old) {
-        return Some(addition.into()).filter(|it: &String| !it.is_empty());
-    }
-    let known = merge::merge(&[Layer::from_text(path, &plain(old)).ok()?]).ok()?;
-    let mut tables = DocumentMut::new();
-    for (id, name) in devices.iter().filter(|(id, _)| known.device(id).is_none()).cloned() {
-        Change::Record { id, name }.apply(&mut tables);
-    }
-    let line_end = if old.contains("\r\n") { "\r\n" } else { "\n" };
-    let gap = if old.ends_with('\n') { "\n" } else { "\n\n" };
-    let addition = format!("{gap}{tables}").replace('\n', line_end);
-    let parses = Layer::from_text(path, &plain(&format!("{old}{addition}"))).is_ok();
-    (parses && !tables.is_empty()).then_some(addition)
-}
-
-fn plain(text: &str) -> String {
-    text.trim_start_matches(BOM).replace("\r\n", "\n")
-}
-
-fn read(path: &Path) -> Result<String, SettingsError> {
-    let mut bytes = Vec::new();
-    match patiently(|| File::open(path))
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-    {
-        Err(cause)
-            if [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory].contains(&cause.kind()) => {}
-        result => drop(result.map_err(|cause| refused("read", path, &cause))?),
-    }
-    within_limit(path, bytes.len())?;
-    String::from_utf8(bytes)
-        .map_err(|cause| invalid(path, format!("it is not saved as UTF-8 ({cause})")))
-}
-
-fn within_limit(path: &Path, len: usize) -> Result<(), SettingsError> {
-    if len as u64 > MAX_BYTES {
-        Err(invalid(path, "it is over the limit of 1 MiB"))
-    } else {
-        Ok(())
-    }
-}
-
-fn invalid(path: &Path, cause: impl ToString) -> SettingsError {
-    SettingsError::Invalid { place: path.display().to_string(), cause: cause.to_string() }
-}
-
-fn refused(action: &'static str, path: &Path, cause: &io::Error) -> SettingsError {
-    SettingsError::Io { action, path: path.into(), cause: cause.to_string() }
 }

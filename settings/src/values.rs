@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use crate::DenyRule;
 
+const MIB: u64 = 1 << 20;
+
 /// Every setting, with all layers applied.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -47,8 +49,8 @@ impl Default for Settings {
             hang_timeout: Duration::from_secs(120),
             build_timeout: Duration::from_secs(3600),
             idle_timeout: Duration::from_secs(30),
-            memory_headroom: 256 << 20,
-            kernel_cache_size: 512 << 20,
+            memory_headroom: 256 * MIB,
+            kernel_cache_size: 512 * MIB,
             devices: Vec::new(),
             deny: Vec::new(),
             plugins: BTreeMap::new(),

@@ -7,6 +7,7 @@
 //! Searching libraries is slow. It is done only for a variable that differs, and only once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
@@ -19,115 +20,127 @@ use crate::cache::{Cache, Key};
 use crate::plugins::Running;
 use crate::shared_record::SharedRecord;
 
-/// Names, and with a final `*` prefixes, that the system's own libraries mention, and that say
-/// nothing about a device or a compiled program.
+/// Variables that the system's own libraries mention, but that say nothing about a device or a
+/// compiled program. An entry that ends with `*` is a prefix.
 const NEVER_COUNTED: &str = "GPUHOST* _ PWD OLDPWD OWD SHLVL SHELL EDITOR PAGER RANDOM RANK \
-    TERM* COLORTERM TTY STY LINES COLUMNS WINDOW DISPLAY WAYLAND_DISPLAY XAUTHORITY XDG_RUNTIME_DIR \
-    TMPDIR TMP TEMP HOST HOSTNAME SESSIONNAME CLIENTNAME =*";
-/// Past these the oldest environment goes, and all answers do.
+    TERM* COLORTERM TTY STY LINES COLUMNS WINDOW DISPLAY WAYLAND_DISPLAY XAUTHORITY \
+    XDG_RUNTIME_DIR TMPDIR TMP TEMP HOST HOSTNAME SESSIONNAME CLIENTNAME =*";
+/// How many environments are remembered for one driver. The oldest makes room for a new one.
 const MOST_ENVIRONMENTS: usize = 16;
+/// Once [`Learned::is_read`] has more answers than this, it is cleared.
 const MOST_ANSWERS: usize = 4096;
 
-/// A hash of each variable's value, since values may be secrets.
+/// Variables by name. Values may be secrets, so only their hashes are kept.
 type Variables = BTreeMap<String, u64>;
 
 /// The variables that a worker for one driver would have had when this was made.
 pub struct Environment {
+    /// The variables that may count.
     variables: Variables,
-    /// Of the variables that only choose among cards.
+    /// A hash of the variables that only choose among cards.
     pub masks: Key,
-    /// Of the back end, the driver, and the libraries that the library path offers.
-    setting: Key,
+    /// A hash of the back end, the driver's library, and the libraries on the library path.
+    installation: Key,
     /// Prefixes of the variables that the back end says are read.
     watched: Vec<String>,
     learned: SharedRecord<Learned>,
 }
 
-/// What is known of one driver.
+/// What the user's processes have learned about one driver.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Learned {
-    /// The files that it has loaded, as they were.
+    /// The files that the driver has loaded, each with its state at that time.
     files: BTreeMap<PathBuf, FileState>,
-    /// Whether those mention a variable.
+    /// For each variable that has been searched for, whether those files mention it.
     is_read: BTreeMap<String, bool>,
-    /// Those that it has been verified in, the oldest first.
+    /// The environments in which the driver has been verified, the oldest first.
     environments: Vec<Variables>,
 }
 
 impl Environment {
+    /// Reads this process's variables.
     pub fn now(cache: &Cache, plugin: &Running, driver: &Driver) -> Self {
-        let (mut variables, mut masks) = (Variables::new(), Variables::new());
+        let mut variables = Variables::new();
+        let mut masks = Variables::new();
         for (name, value) in std::env::vars_os() {
             let name = name.to_string_lossy().into_owned();
-            if driver.environment.contains_key(&name) || files::is_a_search_path(&name) {
+            let is_overridden_in_worker = driver.environment.contains_key(&name);
+            if is_overridden_in_worker || files::is_a_search_path(&name) {
                 continue;
             }
-            let mut hasher = DefaultHasher::new();
-            value.hash(&mut hasher);
             if has_prefix(&name, &driver.mask_variables) {
-                masks.insert(name, hasher.finish());
+                masks.insert(name, hash_of(&value));
             } else if has_prefix(&name, &driver.watched_variables) || !is_never_counted(&name) {
-                variables.insert(name, hasher.finish());
+                variables.insert(name, hash_of(&value));
             }
         }
-        let setting = Key::of(&(plugin.file.key(), &driver.library, files::offered_libraries()));
+
+        let installation =
+            Key::of(&(plugin.file.key(), &driver.library, files::offered_libraries()));
+        let record_name = format!("variables {}", installation.to_hex());
         Environment {
             variables,
             masks: Key::of(&masks),
-            setting,
+            installation,
             watched: driver.watched_variables.clone(),
-            learned: SharedRecord::new(cache.clone(), &format!("variables {}", setting.to_hex())),
+            learned: SharedRecord::new(cache.clone(), &record_name),
         }
     }
 
-    /// The key that it shares with every environment that the driver is known not to tell from it.
+    /// A key that this environment shares with all that are known to look the same to the driver.
     pub fn key(&self) -> Key {
         let learned = self.learned.read();
-        Key::of(&(self.setting, self.twin_in(&learned).unwrap_or(&self.variables)))
+        let variables = self.equivalent_in(&learned).unwrap_or(&self.variables);
+        Key::of(&(self.installation, variables))
     }
 
-    /// Finds out whether the driver reads the variables in which this differs from known
-    /// environments. It may take a fraction of a second.
+    /// Finds out whether the driver reads the variables in which this environment differs from the
+    /// known ones. That can change [`Environment::key`], and may take a fraction of a second.
     pub fn compare(&self) {
         let learned = self.learned.read();
-        if self.twin_in(&learned).is_some() {
+        if self.equivalent_in(&learned).is_some() {
             return;
         }
-        let mut questions = BTreeSet::new();
-        for known in &learned.environments {
-            let names = || differences(known, &self.variables);
-            if names().all(|name| self.is_read(&learned, name) != Some(true)) {
-                questions.extend(names().filter(|name| self.is_read(&learned, name).is_none()));
-            }
-        }
-        if questions.is_empty() {
+        let names = self.names_to_search_for(&learned);
+        if names.is_empty() {
             return;
         }
-        let mentioned = mentioned_in(learned.files.keys().map(|it| files::locate(it)), &questions);
+
+        let libraries = learned.files.keys().map(|name| files::locate(name));
+        let mentioned = mentioned_in(libraries, &names);
         self.learned.update(|latest| {
             if latest.is_read.len() > MOST_ANSWERS {
                 latest.is_read.clear();
             }
+            // The answers are true only of the files that were searched.
             if latest.files == learned.files {
-                let answers = questions.iter().map(|&name| (name.into(), mentioned.contains(name)));
-                latest.is_read.extend(answers);
+                for &name in &names {
+                    latest.is_read.insert(name.into(), mentioned.contains(name));
+                }
             }
         });
+    }
+
+    /// The variables that decide whether a known environment is equivalent to this one, and that
+    /// have not been searched for yet.
+    fn names_to_search_for<'a>(&'a self, learned: &'a Learned) -> BTreeSet<&'a str> {
+        let mut names = BTreeSet::new();
+        for known in &learned.environments {
+            let differing = || differences(known, &self.variables);
+            // One differing variable that the driver reads rules that environment out.
+            if differing().any(|name| self.is_read(learned, name) == Some(true)) {
+                continue;
+            }
+            names.extend(differing().filter(|name| self.is_read(learned, name).is_none()));
+        }
+        names
     }
 
     /// Notes that the driver has been verified in this environment, and has loaded these files.
     pub fn note_verified(&self, loaded: &BTreeMap<PathBuf, FileState>) {
         self.learned.update(|learned| {
-            // Which libraries a driver loads can depend on its variables, so earlier ones stay.
-            let mut files = learned.files.clone();
-            files.retain(|path, state| FileState::of(path) == *state);
-            files.extend(loaded.clone());
-            files.retain(|path, _| files::locate(path).is_file());
-            if files != learned.files {
-                learned.files = files;
-                learned.is_read.clear();
-            }
-            if self.twin_in(learned).is_none() {
+            learned.add_files(loaded);
+            if self.equivalent_in(learned).is_none() {
                 if learned.environments.len() == MOST_ENVIRONMENTS {
                     learned.environments.remove(0);
                 }
@@ -136,13 +149,14 @@ impl Environment {
         });
     }
 
-    /// The first known environment that differs only in variables that are known to be unread.
-    fn twin_in<'a>(&self, learned: &'a Learned) -> Option<&'a Variables> {
+    /// The first known environment that differs from this one only in variables that the driver is
+    /// known not to read.
+    fn equivalent_in<'a>(&self, learned: &'a Learned) -> Option<&'a Variables> {
         let is_unread = |name: &str| self.is_read(learned, name) == Some(false);
         learned.environments.iter().find(|known| differences(known, &self.variables).all(is_unread))
     }
 
-    /// `None` if that has not been looked into.
+    /// Whether the driver may read a variable. `None` if it has not been searched for.
     fn is_read(&self, learned: &Learned, name: &str) -> Option<bool> {
         if has_prefix(name, &self.watched) {
             return Some(true);
@@ -151,7 +165,30 @@ impl Environment {
     }
 }
 
-/// The names that only one of the two has, or that have different values.
+impl Learned {
+    /// Adds files that the driver has loaded, and drops those that have changed or gone. If that
+    /// makes a difference, the answers about the old files are dropped too.
+    fn add_files(&mut self, loaded: &BTreeMap<PathBuf, FileState>) {
+        // Which libraries a driver loads can depend on its variables, so earlier ones stay.
+        let mut files = self.files.clone();
+        files.retain(|path, state| FileState::of(path) == *state);
+        files.extend(loaded.clone());
+        files.retain(|path, _| files::locate(path).is_file());
+
+        if files != self.files {
+            self.files = files;
+            self.is_read.clear();
+        }
+    }
+}
+
+fn hash_of(value: &OsStr) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// The names that only one of the two has, or that have different values. A name may come twice.
 fn differences<'a>(one: &'a Variables, other: &'a Variables) -> impl Iterator<Item = &'a str> {
     let names = one.keys().chain(other.keys()).map(String::as_str);
     names.filter(|&name| one.get(name) != other.get(name))

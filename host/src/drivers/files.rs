@@ -1,8 +1,8 @@
 //! The files that a verdict depends on, named so that a launcher's own folder does not matter.
 //!
-//! An AppImage is mounted somewhere else at each start, and puts that place on the library path. So
-//! the path counts by the libraries that it leads to, and a library that was found through it is
-//! remembered by a relative name.
+//! An AppImage is mounted somewhere else at each start, and puts that place on the library path. If
+//! the path's text counted, no verdict would ever be used twice. So only the libraries that the
+//! path leads to count, and a library that was found through it is remembered by a relative name.
 
 use std::ffi::OsString;
 use std::fs::{self, DirEntry, File};
@@ -17,19 +17,20 @@ use crate::cache::Key;
 
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// A library's headers and the linker's hash of its contents are within this many bytes.
-const HEAD: u64 = 4096;
+const HEAD_LEN: u64 = 4096;
 
 /// What changes when a file does.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FileState {
     Missing,
+    /// The stamp of a file that is known by its absolute path.
     InPlace(Stamp),
-    /// Of its size, its date and its first bytes, which are the same wherever it is mounted.
+    /// A hash of the file's size, date and first bytes, which are the same wherever it is mounted.
     OnTheLibraryPath(Key),
 }
 
 impl FileState {
-    /// Of the file that a [`lasting_name`] stands for now.
+    /// The state of the file that a [`lasting_name`] stands for now.
     pub fn of(name: &Path) -> Self {
         let state = if name.is_relative() {
             summary(&locate(name)).ok().map(FileState::OnTheLibraryPath)
@@ -40,13 +41,14 @@ impl FileState {
     }
 }
 
-/// The name by which a loaded library is remembered.
+/// The name by which a loaded library is remembered. It is relative if a search of the library path
+/// for that name finds this very file. Otherwise it is the absolute path.
 pub fn lasting_name(library: PathBuf) -> PathBuf {
-    for folder in folders() {
-        if let Ok(inside) = library.strip_prefix(folder)
-            && locate(inside) == library
+    for folder in library_folders() {
+        if let Ok(relative) = library.strip_prefix(folder)
+            && locate(relative) == library
         {
-            return inside.into();
+            return relative.into();
         }
     }
     library
@@ -57,26 +59,29 @@ pub fn locate(name: &Path) -> PathBuf {
     if name.is_absolute() {
         return name.into();
     }
-    folders().map(|folder| folder.join(name)).find(|path| path.exists()).unwrap_or(name.into())
+    let mut paths = library_folders().map(|folder| folder.join(name));
+    paths.find(|path| path.exists()).unwrap_or_else(|| name.into())
 }
 
 /// Whether a variable says where to look for files, and so counts only by what is found there.
-/// On Windows `PATH` leads to thousands of libraries, and counts as it is.
+/// On Windows, `PATH` leads to thousands of libraries, so it is treated as an ordinary variable.
 pub fn is_a_search_path(name: &str) -> bool {
     !cfg!(windows) && (name == LIBRARY_PATH || name == "PATH")
 }
 
-/// The search paths as they are. Any change of them may mend a driver that lacks a file.
+/// The values of the search paths. Any change to them may fix a driver that lacks a file.
 pub fn search_paths() -> [Option<OsString>; 2] {
     [LIBRARY_PATH, "PATH"].map(std::env::var_os)
 }
 
-/// The names of the libraries in each folder of the library path, each with where it links to.
+/// The libraries in each folder of the library path that has any. Each is given by its name and its
+/// link's target, which is empty if it is no link.
 pub fn offered_libraries() -> Vec<Vec<(OsString, OsString)>> {
     let mut offered = Vec::new();
-    for folder in folders() {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    for folder in library_folders() {
+        let Ok(entries) = fs::read_dir(folder) else { continue };
         let mut libraries: Vec<_> = entries
+            .flatten()
             .filter(|entry| entry.file_name().to_string_lossy().contains(".so"))
             .map(|entry| (entry.file_name(), link_target(&entry).unwrap_or_default().into()))
             .collect();
@@ -88,28 +93,35 @@ pub fn offered_libraries() -> Vec<Vec<(OsString, OsString)>> {
     offered
 }
 
+/// Where a symbolic link leads, by a name that does not depend on where its folder is mounted.
 fn link_target(entry: &DirEntry) -> Option<PathBuf> {
     if !entry.file_type().ok()?.is_symlink() {
         return None;
     }
     let target = fs::read_link(entry.path()).ok()?;
-    if target.components().count() == 1 {
+    let is_in_same_folder = target.components().count() == 1;
+    if is_in_same_folder {
         return Some(target);
     }
     canonicalize(entry.path()).ok().map(lasting_name)
 }
 
-/// The folders of the library path that exist. An empty entry is the working folder.
-fn folders() -> impl Iterator<Item = PathBuf> {
-    let path = std::env::var_os(LIBRARY_PATH).filter(|path| !cfg!(windows) && !path.is_empty());
-    let folders: Vec<_> = path.iter().flat_map(std::env::split_paths).collect();
-    folders.into_iter().filter_map(|folder| canonicalize(folder.join(".")).ok())
+/// The real paths of those folders on the library path that exist. Windows has no library path.
+fn library_folders() -> impl Iterator<Item = PathBuf> {
+    let library_path = std::env::var_os(LIBRARY_PATH).unwrap_or_default();
+    let mut entries = Vec::new();
+    if !cfg!(windows) && !library_path.is_empty() {
+        entries.extend(std::env::split_paths(&library_path));
+    }
+    // Joining "." makes an empty entry mean the working folder, as it does for the linker.
+    entries.into_iter().filter_map(|entry| canonicalize(entry.join(".")).ok())
 }
 
+/// The hash for [`FileState::OnTheLibraryPath`].
 fn summary(path: &Path) -> io::Result<Key> {
     let file = File::open(path)?;
     let metadata = file.metadata()?;
     let mut head = Vec::new();
-    file.take(HEAD).read_to_end(&mut head)?;
+    file.take(HEAD_LEN).read_to_end(&mut head)?;
     Ok(Key::of(&(metadata.len(), metadata.modified()?, head)))
 }

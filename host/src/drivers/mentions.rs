@@ -1,7 +1,7 @@
 //! Searches a driver's libraries for the names of environment variables.
 //!
-//! To read a variable, code must hold its name, or a prefix that it completes or looks for. When in
-//! doubt the answer is yes, which costs only a verification.
+//! To read a variable, code must contain its name, or a prefix that it completes or looks for. When
+//! in doubt, a variable counts as mentioned, because that mistake only costs a verification.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -10,8 +10,11 @@ use std::path::{Path, PathBuf};
 
 use memchr::memmem::Finder;
 
-/// Small enough to stay in the processor's cache while each pattern is looked for.
+/// How many bytes of a file are searched at a time. That is few enough to stay in the processor's
+/// cache while each pattern is looked for.
 const CHUNK: u64 = 256 << 10;
+/// The fewest bytes that a prefix has before its last underscore.
+const MIN_PREFIX_LEN: usize = 2;
 
 /// Those of `names` that any of the files mentions. A file that cannot be read mentions them all.
 pub fn mentioned_in<'a>(
@@ -21,24 +24,34 @@ pub fn mentioned_in<'a>(
     let all_patterns: BTreeSet<_> = names.iter().flat_map(|name| patterns(name)).collect();
     let mut unseen: Vec<_> = all_patterns.iter().map(Finder::new).collect();
     for file in files {
-        if remove_those_in(&file, &mut unseen).is_err() {
+        if remove_patterns_found_in(&file, &mut unseen).is_err() {
             return names.clone();
         }
     }
+
     let is_seen = |pattern: &Vec<u8>| unseen.iter().all(|finder| finder.needle() != pattern);
     names.iter().copied().filter(|name| patterns(name).iter().any(is_seen)).collect()
 }
 
-/// For `ACME_JIT_LEVEL`: that name, and `ACME_` and `ACME_JIT_` as whole strings or in formats.
+/// The byte strings, any of which shows that a library may read the variable `name`.
+///
+/// For `ACME_JIT_LEVEL` they are that name, and the prefixes `ACME_` and `ACME_JIT_`. A prefix
+/// counts only at the end of a C string, or before a `%` as in a format string.
 fn patterns(name: &str) -> Vec<Vec<u8>> {
     let mut texts = vec![name.to_owned()];
-    for (at, _) in name.match_indices('_').filter(|&(at, _)| at > 1) {
-        texts.extend(["\0", "%"].map(|end| format!("{}{end}", &name[..=at])));
+    for (underscore, _) in name.match_indices('_') {
+        // A shorter prefix would be found in any library by chance.
+        if underscore >= MIN_PREFIX_LEN {
+            let prefix = &name[..=underscore];
+            texts.push(format!("{prefix}\0"));
+            texts.push(format!("{prefix}%"));
+        }
     }
+
     let mut patterns = Vec::new();
     for text in texts {
         if cfg!(windows) {
-            // Names have no case there, and may be in UTF-16.
+            // Windows ignores the case of names, and a library may hold them in UTF-16.
             let text = text.to_ascii_uppercase();
             patterns.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
             patterns.push(text.into_bytes());
@@ -49,16 +62,22 @@ fn patterns(name: &str) -> Vec<Vec<u8>> {
     patterns
 }
 
-fn remove_those_in(path: &Path, patterns: &mut Vec<Finder<'_>>) -> io::Result<()> {
+/// Searches a file, and leaves in `patterns` only those that it does not contain.
+fn remove_patterns_found_in(path: &Path, patterns: &mut Vec<Finder<'_>>) -> io::Result<()> {
     let longest = patterns.iter().map(|finder| finder.needle().len()).max().unwrap_or(0);
     let file = File::open(path)?;
     let mut bytes = Vec::new();
-    while !patterns.is_empty() && (&file).take(CHUNK).read_to_end(&mut bytes)? > 0 {
+    while !patterns.is_empty() {
+        let bytes_read = (&file).take(CHUNK).read_to_end(&mut bytes)?;
+        if bytes_read == 0 {
+            break;
+        }
         if cfg!(windows) {
             bytes.make_ascii_uppercase();
         }
         patterns.retain(|finder| finder.find(&bytes).is_none());
-        // A pattern may lie across two chunks.
+
+        // A pattern may lie across two chunks, so the end of this one is searched again.
         bytes.drain(..bytes.len().saturating_sub(longest));
     }
     Ok(())

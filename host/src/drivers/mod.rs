@@ -21,7 +21,7 @@ pub use self::verdict::DriverVerdict;
 pub use self::verification::verify;
 use crate::cache::{Cache, Key};
 use crate::plugins::Running;
-use crate::text::clean;
+use crate::text::{NAME_LIMIT, SENTENCE_LIMIT, clean};
 
 /// A driver, with the back end that named it.
 #[derive(Clone)]
@@ -29,7 +29,8 @@ pub struct NamedDriver {
     pub plugin: Arc<Running>,
     pub driver: Driver,
     environment: Arc<Environment>,
-    /// Of what its verdict depends on besides files and ordinary variables.
+    /// A hash of what its verdict depends on, apart from files and ordinary variables: the driver's
+    /// description, the variables that choose among cards, the user's groups, and the boot.
     circumstances: Key,
 }
 
@@ -41,14 +42,14 @@ impl NamedDriver {
         NamedDriver { plugin, driver, environment, circumstances }
     }
 
-    /// Of all that its verdict depends on besides files.
+    /// The key of its verdict in the cache. Files are not part of it: the verdict lists those.
     fn key(&self) -> Key {
         Key::of(&(self.circumstances, self.environment.key()))
     }
 
     /// Its name, made fit to show.
     pub fn name(&self) -> String {
-        clean(&self.driver.name, 64)
+        clean(&self.driver.name, NAME_LIMIT)
     }
 
     /// The rules that deny this device or, with `None`, the whole driver.
@@ -58,15 +59,21 @@ impl NamedDriver {
         device: Option<&DeviceInfo>,
     ) -> Vec<&'a DenyRule> {
         let label = device.map(DeviceInfo::label).unwrap_or_default();
-        let candidates = [device.map_or("", |it| &it.name), &label].map(|name| Candidate {
-            driver: [&self.driver.name, &self.driver.library],
-            device: device
-                .map(|it| [&it.platform, &it.vendor, name, &it.driver_version].map(str::trim)),
-        });
-        settings.deny.iter().filter(|rule| candidates.iter().any(|&it| rule.matches(it))).collect()
+        let driver = [self.driver.name.as_str(), self.driver.library.as_str()];
+        let denies = |rule: &DenyRule| {
+            let Some(device) = device else {
+                return rule.matches(Candidate { driver, device: None });
+            };
+            // A rule may give the name as the driver reports it, or as gpuhost shows it.
+            [device.name.as_str(), label.as_str()].into_iter().any(|name| {
+                let properties = [&device.platform, &device.vendor, name, &device.driver_version];
+                rule.matches(Candidate { driver, device: Some(properties.map(str::trim)) })
+            })
+        };
+        settings.deny.iter().filter(|rule| denies(rule)).collect()
     }
 
-    /// What the first of those rules says.
+    /// The error that the first of the matching [`rules`](Self::rules) gives, if there is one.
     pub fn denial(&self, settings: &Settings, device: Option<&DeviceInfo>) -> Option<Error> {
         let rule = *self.rules(settings, device).first()?;
         let denied = |message| Error::phrased(ErrorKind::Denied, message);
@@ -77,20 +84,23 @@ impl NamedDriver {
             };
             return Some(denied(message).with_action(ActionKind::EnableDriver.on(self.name())));
         }
+
         let mut denial = denied(phrase!("settings.denied", "a rule in the settings denies it"));
         if let Some(reason) = &rule.reason {
-            denial = denial.because(&Error::invalid(clean(reason, 300)));
+            denial = denial.because(&Error::invalid(clean(reason, SENTENCE_LIMIT)));
         }
         Some(denial.advised([phrase!("fix.remove_rule", "Remove the [[deny]] rule to use it.")]))
     }
 
     /// A failure in the back end's words, with the steps that gpuhost can take about it.
     pub fn explain(&self, failure: Error) -> Error {
-        use ErrorKind::*;
         let failure = self.plugin.explain(failure);
         match failure.kind() {
-            Denied | Busy | OutOfMemory | Cancelled => failure,
-            Crashed | Hung | DriverError => failure
+            // These are not the driver's fault.
+            ErrorKind::Denied | ErrorKind::Busy | ErrorKind::OutOfMemory | ErrorKind::Cancelled => {
+                failure
+            }
+            ErrorKind::Crashed | ErrorKind::Hung | ErrorKind::DriverError => failure
                 .with_action(ActionKind::Rescan)
                 .with_action(ActionKind::DisableDriver.on(self.name())),
             _ => failure.with_action(ActionKind::Rescan),

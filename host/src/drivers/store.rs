@@ -1,12 +1,11 @@
-//! Which verdicts the cache keeps, who believes them, and for how long.
+//! Which verdicts the cache keeps, which processes may use them, and for how long.
 //!
-//! A success holds for all of the user's applications. A failure may be the moment's or the
-//! process's fault, so only processes with the same limits and search paths believe it, and
-//! it is tried again.
+//! A success holds for all of the user's applications. A failure may be due to the moment or to the
+//! process. So only processes with the same limits and search paths use it, and it is retried.
 
 use std::time::SystemTime;
 
-use gpuhost_plugin_api::ErrorKind;
+use gpuhost_plugin_api::{DeviceInfo, ErrorKind};
 use gpuhost_settings::Settings;
 
 use super::{DriverVerdict, NamedDriver, Retry, files};
@@ -14,8 +13,12 @@ use crate::cache::{Cache, Key, SMALL_SECTION, Section};
 use crate::history::Fault;
 use crate::runtime::Runtime;
 
-/// A verdict and, if it holds a failure, when that is tried again.
-pub type Outcome = (DriverVerdict, Option<Retry>);
+/// A verdict, with the time at which its failures expire.
+pub struct Outcome {
+    pub verdict: DriverVerdict,
+    /// When the driver is verified again. `None` if there is no failure that could go away.
+    pub retry: Option<Retry>,
+}
 
 /// Why a driver is verified.
 #[derive(Clone, Copy)]
@@ -24,7 +27,9 @@ pub enum Occasion {
     Unknown,
     /// The driver or its cards have changed under a running host. A failure may be brief.
     Change,
+    /// A rescan has been asked for.
     Rescan,
+    /// This retry of an earlier failure is due.
     Retry(Retry),
 }
 
@@ -38,93 +43,150 @@ impl Occasion {
             Occasion::Retry(previous) => Retry::after(Some(previous), now),
         }
     }
+
+    /// Whether a cached outcome makes the verification unnecessary.
+    fn accepts(self, cached: &Outcome) -> bool {
+        match self {
+            Occasion::Unknown | Occasion::Change => true,
+            Occasion::Rescan => false,
+            // Another process may have done this retry, and found a success or set a later time.
+            Occasion::Retry(_) => cached.retry.is_none_or(|retry| !retry.is_due(SystemTime::now())),
+        }
+    }
 }
 
-/// The cached verdict, if it still holds.
+/// The cached outcome, if its verdict still holds. A success comes before a failure.
 pub fn remembered(cache: &Cache, driver: &NamedDriver, settings: &Settings) -> Option<Outcome> {
-    let read = |key| {
-        cache.read::<DriverVerdict>(Section::Verdicts, key).filter(|it| it.holds(driver, settings))
+    let read_if_it_holds = |key| {
+        let verdict: DriverVerdict = cache.read(Section::Verdicts, key)?;
+        verdict.holds(driver, settings).then_some(verdict)
     };
-    read(driver.key()).map(|success| (success, None)).or_else(|| {
-        let key = failure_key(driver, settings);
-        let long_ago = || Retry::after(None, SystemTime::UNIX_EPOCH);
-        Some((read(key)?, Some(cache.read(Section::Retries, key).unwrap_or_else(long_ago))))
-    })
+    if let Some(success) = read_if_it_holds(driver.key()) {
+        return Some(Outcome { verdict: success, retry: None });
+    }
+
+    let key = failure_key(driver, settings);
+    let failure = read_if_it_holds(key)?;
+    // If the record of its retry is lost, the retry is due at once.
+    let overdue = Retry::after(None, SystemTime::UNIX_EPOCH);
+    let retry = cache.read(Section::Retries, key).unwrap_or(overdue);
+    Some(Outcome { verdict: failure, retry: Some(retry) })
 }
 
-/// Verifies a driver. Of processes that start together, one does and the rest read its verdict.
+/// Verifies a driver, and caches the verdict. If several processes start together, one verifies the
+/// driver and the others read its verdict.
 pub fn verified(
     runtime: &Runtime,
     driver: &NamedDriver,
     settings: &Settings,
     occasion: Occasion,
 ) -> Outcome {
-    let (cache, timeout) = (&runtime.cache, settings.verify_timeout);
+    let cache = &runtime.cache;
+    let timeout = settings.verify_timeout;
+    // The lock's holder has one timeout to list the devices, and another to check one.
     let _lock = cache.lock(Section::Verdicts, driver.circumstances, timeout.saturating_mul(2));
+
+    // A verdict from another environment may turn out to hold for this one too.
     driver.environment.compare();
-    let is_believed = |(_, retry): &Outcome| match occasion {
-        Occasion::Unknown | Occasion::Change => true,
-        Occasion::Rescan => false,
-        Occasion::Retry(_) => !retry.is_some_and(|retry| retry.is_due(SystemTime::now())),
-    };
-    if let Some(outcome) = remembered(cache, driver, settings).filter(is_believed) {
-        return outcome;
+    if let Some(cached) = remembered(cache, driver, settings)
+        && occasion.accepts(&cached)
+    {
+        return cached;
     }
-    let schedule = || {
-        let retry = occasion.next_retry();
-        cache.write(Section::Retries, failure_key(driver, settings), &retry, SMALL_SECTION);
-        retry
-    };
+
     match occasion {
-        // A retry counts even if this process ends before it does.
-        Occasion::Retry(_) => _ = schedule(),
-        // Nobody may believe the old success while the driver may be hanging.
+        // Set the next retry first, so that this one counts even if the process ends during it.
+        Occasion::Retry(_) => {
+            schedule_retry(cache, driver, settings, occasion);
+        }
+        // The driver may hang now. No other process may use its old success meanwhile.
         Occasion::Rescan => cache.remove(Section::Verdicts, driver.key()),
         Occasion::Unknown | Occasion::Change => {}
     }
 
-    let verdict =
-        super::verify(&runtime.workers, driver, timeout, |it| driver.denial(settings, Some(it)));
+    let denial = |device: &DeviceInfo| driver.denial(settings, Some(device));
+    let verdict = super::verify(&runtime.workers, driver, timeout, denial);
     driver.environment.note_verified(&verdict.inputs);
-    let failure_key = failure_key(driver, settings);
-    let has = |kinds: &[ErrorKind]| verdict.failures().find(|it| kinds.contains(&it.kind()));
-    if let Some(fault) = has(&[ErrorKind::Crashed, ErrorKind::Hung, ErrorKind::WrongAnswer]) {
-        let fault = Fault::now(&runtime.application, &driver.driver.name, None, fault);
-        runtime.history.update(|history| history.add(fault.clone()));
-    }
-    if verdict.failures().all(|failure| failure.kind() == ErrorKind::Denied) {
-        cache.write(Section::Verdicts, driver.key(), &verdict, SMALL_SECTION);
-        cache.remove(Section::Verdicts, failure_key);
-        return (verdict, None);
-    }
-    // A panic in `verify` is the plugin's fault, and says nothing of the driver.
-    if verdict.is_transient() || has(&[ErrorKind::Plugin, ErrorKind::Panicked]).is_some() {
-        return (verdict, Some(occasion.next_retry()));
-    }
-    let retry = schedule();
-    cache.write(Section::Verdicts, failure_key, &verdict, SMALL_SECTION);
-    (verdict, Some(retry))
+    record_fault(runtime, driver, &verdict);
+    save(cache, driver, settings, occasion, verdict)
 }
 
-/// Has the next process verify the driver again.
+/// Adds the verdict's first crash, hang or wrong answer to the history, if it has one.
+fn record_fault(runtime: &Runtime, driver: &NamedDriver, verdict: &DriverVerdict) {
+    let first_fault = verdict.failures().find(|failure| {
+        matches!(failure.kind(), ErrorKind::Crashed | ErrorKind::Hung | ErrorKind::WrongAnswer)
+    });
+    if let Some(error) = first_fault {
+        let fault = Fault::now(&runtime.application, &driver.driver.name, None, error);
+        runtime.history.update(|history| history.add(fault.clone()));
+    }
+}
+
+/// Caches a new verdict if it says something lasting about the driver, and sets its retry.
+fn save(
+    cache: &Cache,
+    driver: &NamedDriver,
+    settings: &Settings,
+    occasion: Occasion,
+    verdict: DriverVerdict,
+) -> Outcome {
+    let failure_key = failure_key(driver, settings);
+
+    // A device that the settings deny has not failed.
+    let is_success = verdict.failures().all(|failure| failure.kind() == ErrorKind::Denied);
+    if is_success {
+        cache.write(Section::Verdicts, driver.key(), &verdict, SMALL_SECTION);
+        cache.remove(Section::Verdicts, failure_key);
+        return Outcome { verdict, retry: None };
+    }
+
+    // A failure of the plugin, such as a panic in its `verify`, says nothing about the driver.
+    let is_plugins_fault = verdict
+        .failures()
+        .any(|failure| matches!(failure.kind(), ErrorKind::Plugin | ErrorKind::Panicked));
+    if is_plugins_fault || verdict.is_transient() {
+        return Outcome { verdict, retry: Some(occasion.next_retry()) };
+    }
+
+    let retry = schedule_retry(cache, driver, settings, occasion);
+    cache.write(Section::Verdicts, failure_key, &verdict, SMALL_SECTION);
+    Outcome { verdict, retry: Some(retry) }
+}
+
+/// Works out the driver's next retry, and caches it for other processes.
+fn schedule_retry(
+    cache: &Cache,
+    driver: &NamedDriver,
+    settings: &Settings,
+    occasion: Occasion,
+) -> Retry {
+    let retry = occasion.next_retry();
+    cache.write(Section::Retries, failure_key(driver, settings), &retry, SMALL_SECTION);
+    retry
+}
+
+/// Removes a driver's cached verdicts, so that the next process verifies it again.
 pub fn forget(cache: &Cache, driver: &NamedDriver, settings: &Settings) {
     cache.remove(Section::Verdicts, driver.key());
     cache.remove(Section::Verdicts, failure_key(driver, settings));
 }
 
-/// The same for every verdict but those of these drivers.
+/// Removes every cached verdict except those that this process would use for `drivers`.
 pub fn forget_others<'a>(
     cache: &Cache,
     drivers: impl Iterator<Item = &'a NamedDriver>,
     settings: &Settings,
 ) {
-    let keys = drivers.flat_map(|driver| [driver.key(), failure_key(driver, settings)]);
-    let own: Vec<_> = keys.map(|key| cache.path(Section::Verdicts, key)).collect();
-    let others =
-        cache.records(Section::Verdicts).into_iter().filter(|(.., path)| !own.contains(path));
-    others.for_each(|(.., path)| drop(std::fs::remove_file(path)));
+    let kept_keys = drivers.flat_map(|driver| [driver.key(), failure_key(driver, settings)]);
+    let kept_paths: Vec<_> = kept_keys.map(|key| cache.path(Section::Verdicts, key)).collect();
+    for (_, _, path) in cache.records(Section::Verdicts) {
+        if !kept_paths.contains(&path) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
 }
 
+/// The key of a verdict with a failure. It includes what could make only this process fail.
 fn failure_key(driver: &NamedDriver, settings: &Settings) -> Key {
     let process = (gpuhost_system::identity::limits(), files::search_paths());
     Key::of(&(driver.key(), process, settings.verify_timeout))

@@ -12,50 +12,59 @@ use super::NamedDriver;
 use super::files::FileState;
 use crate::cache::Key;
 
+/// What verifying one driver found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DriverVerdict {
     /// Why the driver listed no device.
     pub failure: Option<Error>,
-    /// A device that was denied, and so not checked, has a failure of that kind.
+    /// Each device that it listed. A device that the settings denied was not checked, and has a
+    /// failure of the kind `Denied`.
     pub devices: Vec<Verdict>,
-    /// Of the libraries that the driver had loaded when it listed its devices. Compiled kernels
-    /// are keyed by it, since an update need not change the driver's version.
+    /// A hash of the libraries that the driver had loaded when it listed its devices. Compiled
+    /// kernels are keyed by it, since an update need not change the driver's version.
     pub fingerprint: Key,
-    /// Those libraries, as they were.
+    /// The libraries behind `fingerprint`, each with its state at that time.
     pub(super) libraries: Vec<(PathBuf, FileState)>,
-    /// What each device that has one is sent when a context opens, by its place in `devices`.
+    /// The known-answer test that each new context on a device runs, by the device's index in
+    /// `devices`. Not every device has one.
     pub(super) known_answers: BTreeMap<usize, Vec<u8>>,
-    /// The files that it depends on, as they were.
+    /// The files that this verdict depends on, each with its state at the time.
     pub(super) inputs: BTreeMap<PathBuf, FileState>,
 }
 
 impl DriverVerdict {
+    /// The verdict on a driver that listed no device.
     pub fn failed(failure: Error) -> Self {
         DriverVerdict { failure: Some(failure), ..Self::default() }
     }
 
+    /// The failures of the devices, and then that of the driver.
     pub fn failures(&self) -> impl Iterator<Item = &Error> {
         self.devices.iter().filter_map(|device| device.failure.as_ref()).chain(&self.failure)
     }
 
     /// Whether a failure says more about the moment than about the driver.
     pub fn is_transient(&self) -> bool {
-        use ErrorKind::*;
-        self.failures().any(|failure| matches!(failure.kind(), Busy | OutOfMemory | Io | Cancelled))
+        self.failures().any(|failure| {
+            matches!(
+                failure.kind(),
+                ErrorKind::Busy | ErrorKind::OutOfMemory | ErrorKind::Io | ErrorKind::Cancelled
+            )
+        })
     }
 
     /// Whether no input has changed, and every device that is allowed now was checked.
     pub fn holds(&self, driver: &NamedDriver, settings: &Settings) -> bool {
-        let unchecked = |it: &&Verdict| {
-            it.failure.as_ref().is_some_and(|failure| failure.kind() == ErrorKind::Denied)
-        };
-        self.devices
-            .iter()
-            .filter(unchecked)
-            .all(|it| driver.denial(settings, Some(&it.device)).is_some())
-            && self.has_same_inputs()
+        for listed in &self.devices {
+            let was_denied = listed.failure.as_ref().map(Error::kind) == Some(ErrorKind::Denied);
+            if was_denied && driver.denial(settings, Some(&listed.device)).is_none() {
+                return false;
+            }
+        }
+        self.has_same_inputs()
     }
 
+    /// Whether every file that this verdict depends on is unchanged.
     pub fn has_same_inputs(&self) -> bool {
         self.inputs.iter().all(|(path, state)| FileState::of(path) == *state)
     }
@@ -75,25 +84,34 @@ impl DriverVerdict {
     pub(super) fn take_findings(&mut self, index: usize, findings: Findings) {
         let device = &mut self.devices[index].device;
         for feature in findings.flaws.iter().filter_map(|flaw| flaw.feature.as_ref()) {
-            device.fp64 &= feature != "fp64";
+            if feature == "fp64" {
+                device.fp64 = false;
+            }
             // An extension that gives a feature ends with the feature's name.
             device.extensions.retain(|extension| !extension.ends_with(feature));
         }
         device.flaws = findings.flaws;
-        self.known_answers.extend(findings.known_answer.map(|program| (index, program)));
+        if let Some(known_answer) = findings.known_answer {
+            self.known_answers.insert(index, known_answer);
+        }
     }
 
-    /// Takes what another verdict, of the same listing, says of some of the devices.
-    pub(super) fn adopt(&mut self, mut other: DriverVerdict, devices: &[usize]) {
-        for &index in devices {
+    /// Copies the results for the devices at `indices` from another verdict of the same listing.
+    pub(super) fn adopt(&mut self, mut other: DriverVerdict, indices: &[usize]) {
+        debug_assert_eq!(self.devices.len(), other.devices.len());
+        for &index in indices {
             self.devices[index] = other.devices[index].clone();
-            self.known_answers.extend(other.known_answers.remove_entry(&index));
+            if let Some(known_answer) = other.known_answers.remove(&index) {
+                self.known_answers.insert(index, known_answer);
+            }
         }
         for (path, state) in other.inputs {
             self.inputs.entry(path).or_insert(state);
         }
     }
 
+    /// Adds files to the inputs. A file that is there already keeps its earlier state, so that a
+    /// change during the verification makes the verdict invalid.
     pub(super) fn depend_on(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         for path in paths {
             self.inputs.entry(path).or_insert_with_key(|path| FileState::of(path));

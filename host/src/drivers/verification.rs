@@ -17,11 +17,15 @@ use crate::cache::Key;
 use crate::text::clean;
 use crate::workers::{Worker, Workers, unexpected_report};
 
-/// Once a check has been silent for this part of its timeout, the other devices are checked beside it.
-/// Several cards that hang then cost little more than one.
+/// Once a check has been silent for this part of its timeout, helpers check the other devices
+/// beside it. Several cards that hang then cost little more time than one.
 const PATIENCE: f64 = 1.0 / 3.0;
-/// In how many workers at most.
+/// The patience is worked out from at most this timeout, since the timeout may be "never".
+const LONGEST_COUNTED_TIMEOUT: Duration = Duration::from_secs(3600);
+/// The most helpers that run at once. Each has a thread and a worker.
 const MOST_HELPERS: usize = 8;
+/// The most characters that are shown of a stage's name.
+const STAGE_LIMIT: usize = 80;
 
 /// Lists a driver's devices and checks those for which `skip` gives no reason.
 ///
@@ -43,23 +47,25 @@ pub fn verify(
         waiting: VecDeque::new(),
         check: CheckState::NotBegun,
     };
-    // Before the driver runs, so that an update in the meantime is noticed next time.
+    // Note the files before the driver runs, so that an update in the meantime is noticed later.
     verification.verdict.depend_on(named.driver.watched_files.iter().cloned());
     verification.finish()
 }
 
+/// The verification of one driver, which may take several workers in turn.
 #[derive(Clone)]
 struct Verification<'a> {
     workers: &'a Workers,
     named: &'a NamedDriver,
     timeout: Duration,
+    /// Gives the reason why a device is not to be checked, if there is one.
     skip: &'a (dyn Fn(&DeviceInfo) -> Option<Error> + Sync),
     /// Whether it checks some of the devices beside a slow check.
     is_helper: bool,
     verdict: DriverVerdict,
     /// Whether any worker has listed the devices.
     is_listed: bool,
-    /// The devices still to check, by their places in the verdict.
+    /// The devices still to check, by their indices in the verdict. The first is checked next.
     waiting: VecDeque<usize>,
     check: CheckState,
 }
@@ -69,7 +75,7 @@ struct Verification<'a> {
 enum CheckState {
     NotBegun,
     Running,
-    /// The device passes even if the driver crashes now, in something that it can do without.
+    /// Only optional features are left to check. The device passes even if the driver crashes now.
     SurvivesACrash,
 }
 
@@ -82,22 +88,10 @@ impl Verification<'_> {
                 self.verdict.failure = Some(failure);
                 break;
             }
-            hangs += u32::from(failure.kind() == ErrorKind::Hung);
-            match (self.check, failure.kind()) {
-                (CheckState::SurvivesACrash, ErrorKind::Crashed) => self.end_check(None),
-                (CheckState::Running, ErrorKind::Crashed) => self.end_check(Some(failure)),
-                (CheckState::Running | CheckState::SurvivesACrash, ErrorKind::Hung)
-                    if hangs == 1 =>
-                {
-                    self.end_check(Some(failure));
-                }
-                // The driver is at fault, or too much time has gone.
-                _ => {
-                    while !self.waiting.is_empty() {
-                        self.end_check(Some(failure.clone()));
-                    }
-                }
+            if failure.kind() == ErrorKind::Hung {
+                hangs += 1;
             }
+            self.blame_devices(failure, hangs);
             if self.waiting.is_empty() {
                 break;
             }
@@ -105,33 +99,57 @@ impl Verification<'_> {
         self.verdict
     }
 
-    /// One worker's share. It returns once no device waits, or with how the worker failed.
+    /// Gives a worker's failure to the device that it was checking, or else to all that wait.
+    /// `hangs` counts the workers that have hung, including this one.
+    fn blame_devices(&mut self, failure: Error, hangs: u32) {
+        match (self.check, failure.kind()) {
+            (CheckState::SurvivesACrash, ErrorKind::Crashed) => self.end_check(None),
+            (CheckState::Running, ErrorKind::Crashed) => self.end_check(Some(failure)),
+            (CheckState::Running | CheckState::SurvivesACrash, ErrorKind::Hung) if hangs == 1 => {
+                self.end_check(Some(failure));
+            }
+            // Either the driver as a whole is at fault, or hangs have cost too much time already.
+            _ => {
+                while !self.waiting.is_empty() {
+                    self.end_check(Some(failure.clone()));
+                }
+            }
+        }
+    }
+
+    /// Starts a worker, and takes its reports until no device waits or the worker fails.
+    ///
+    /// The worker lists the devices, is told which of them to check, and reports on each in turn.
     fn run_worker(&mut self) -> Result<()> {
         self.check = CheckState::NotBegun;
         let NamedDriver { plugin, driver, .. } = self.named;
         let task = Task::Verify(driver.clone());
         let worker =
             self.workers.start(&driver.name, &plugin.file, &driver.environment, task, |_| ())?;
+
+        // What the worker is doing, for the message if it crashes or hangs.
         let mut doing = "starting".to_owned();
         let mut deadline = Deadline::after(self.timeout);
         loop {
             let report = self.receive(&worker, &mut deadline, &doing)?;
-            let libraries = process::libraries(worker.pid());
-            let libraries: BTreeSet<_> = libraries.into_iter().map(files::lasting_name).collect();
+            let libraries = loaded_libraries(&worker);
             self.verdict.depend_on(libraries.iter().cloned());
+
             let is_checking = self.check != CheckState::NotBegun;
             match report {
                 Report::Stage(stage) => {
-                    if !self.take_news_of_check(&stage) {
-                        doing = clean(&stage, 80);
+                    let was_findings = self.take_findings_in_stage(&stage);
+                    if !was_findings {
+                        doing = clean(&stage, STAGE_LIMIT);
                     }
+                    // A stage is no progress: it does not renew the deadline.
                     continue;
                 }
                 Report::Listed(devices) if !is_checking => {
                     if !self.is_listed {
                         self.take_listing(&devices, libraries);
                     }
-                    worker.send(&self.places_in(&devices)?, None)?;
+                    worker.send(&self.waiting_indices_in(&devices)?, None)?;
                 }
                 Report::Checked(failure) if is_checking => self.end_check(failure),
                 Report::Finished(Some(failure)) => return Err(failure),
@@ -141,6 +159,8 @@ impl Verification<'_> {
             if self.waiting.is_empty() {
                 return Ok(());
             }
+
+            // The worker goes on to the next device, which gets a full timeout.
             self.check = CheckState::Running;
             deadline = Deadline::after(self.timeout);
         }
@@ -148,38 +168,43 @@ impl Verification<'_> {
 
     /// The worker's next report. If that is slow to come, helpers check the other devices.
     fn receive(&mut self, worker: &Worker, deadline: &mut Deadline, doing: &str) -> Result<Report> {
-        if self.is_helper || self.check == CheckState::NotBegun || self.waiting.len() < 2 {
+        let has_others_waiting = self.waiting.len() > 1;
+        if self.is_helper || self.check == CheckState::NotBegun || !has_others_waiting {
             return worker.receive(deadline, doing);
         }
-        let patience = self.timeout.min(Duration::from_secs(3600)).mul_f64(PATIENCE);
+        let patience = self.timeout.min(LONGEST_COUNTED_TIMEOUT).mul_f64(PATIENCE);
         worker.receive_with(deadline, doing, patience, || self.check_others_side_by_side())
     }
 
-    /// Checks every device that waits but the first.
+    /// Has helpers check every device that waits, except the first, and takes their results.
     fn check_others_side_by_side(&mut self) {
         let others = Vec::from(self.waiting.split_off(1));
-        let share = others.len().div_ceil(MOST_HELPERS).max(1);
+        let devices_per_helper = others.len().div_ceil(MOST_HELPERS).max(1);
         std::thread::scope(|scope| {
             let mut helpers = Vec::new();
-            for devices in others.chunks(share) {
-                let waiting = devices.iter().copied().collect();
+            for indices in others.chunks(devices_per_helper) {
+                let waiting = indices.iter().copied().collect();
                 let helper = Verification { is_helper: true, waiting, ..self.clone() };
-                helpers.push((
-                    devices,
-                    std::thread::Builder::new().spawn_scoped(scope, || helper.finish()),
-                ));
+                let spawned = std::thread::Builder::new().spawn_scoped(scope, || helper.finish());
+                helpers.push((indices, spawned));
             }
-            for (devices, thread) in helpers {
-                match thread.map(|thread| thread.join()) {
-                    Ok(Ok(verdict)) => self.verdict.adopt(verdict, devices),
-                    _ => self.waiting.extend(devices),
+
+            for (indices, spawned) in helpers {
+                if let Ok(thread) = spawned
+                    && let Ok(verdict) = thread.join()
+                {
+                    self.verdict.adopt(verdict, indices);
+                } else {
+                    // The helper did not start, or it panicked. Its devices wait again.
+                    self.waiting.extend(indices);
                 }
             }
         });
     }
 
-    /// Returns whether the stage was such news, and not words for a message.
-    fn take_news_of_check(&mut self, stage: &str) -> bool {
+    /// A back end also sends what it has found out about the current device as stages. This takes
+    /// such a stage into the verdict. It returns false for an ordinary stage, which names a step.
+    fn take_findings_in_stage(&mut self, stage: &str) -> bool {
         let Some(&index) = self.waiting.front() else { return false };
         if let Some(findings) = Findings::in_stage(stage) {
             self.check = if findings.survives_a_crash {
@@ -188,26 +213,32 @@ impl Verification<'_> {
                 CheckState::Running
             };
             self.verdict.take_findings(index, findings);
-        } else if stage == EXCLUSIVE_STAGE {
-            self.verdict.devices[index].device.exclusive = true;
-        } else {
-            return false;
+            return true;
         }
-        true
+        if stage == EXCLUSIVE_STAGE {
+            self.verdict.devices[index].device.exclusive = true;
+            return true;
+        }
+        false
     }
 
+    /// Gives the first device that waits its result: a failure, or `None` if it has passed.
     fn end_check(&mut self, failure: Option<Error>) {
         if let Some(index) = self.waiting.pop_front() {
             self.verdict.devices[index].failure = failure;
         }
     }
 
-    /// `libraries` are those that the driver has loaded by now.
+    /// Puts the first worker's devices into the verdict, and queues those that are to be checked.
+    /// `libraries` are those that the driver has loaded by now, and are among the verdict's inputs.
     fn take_listing(&mut self, devices: &[DeviceInfo], libraries: BTreeSet<PathBuf>) {
+        debug_assert!(self.verdict.devices.is_empty());
         self.is_listed = true;
+
         let states: Vec<_> = libraries.iter().map(|path| self.verdict.inputs[path]).collect();
         self.verdict.fingerprint = Key::of(&states);
         self.verdict.libraries = libraries.into_iter().zip(states).collect();
+
         for (index, device) in devices.iter().enumerate() {
             let mut listed = Verdict::default();
             listed.device = device.clone();
@@ -219,17 +250,28 @@ impl Verification<'_> {
         }
     }
 
-    /// Where this worker lists the devices that wait, which need not be where the first did.
-    fn places_in(&self, devices: &[DeviceInfo]) -> Result<Vec<usize>> {
-        let place = |&index: &usize| {
+    /// The index in a worker's `listing` of each device that waits. A later worker may list the
+    /// devices in another order than the first did.
+    fn waiting_indices_in(&self, listing: &[DeviceInfo]) -> Result<Vec<usize>> {
+        let mut indices = Vec::new();
+        for &index in &self.waiting {
             let wanted = &self.verdict.devices[index].device;
-            if devices.get(index) == Some(wanted) {
-                return Some(index);
+            // Two cards can look alike, so the same index is tried first.
+            if listing.get(index) == Some(wanted) {
+                indices.push(index);
+            } else if let Some(moved) = listing.iter().position(|device| device.is_same_as(wanted))
+            {
+                indices.push(moved);
+            } else {
+                let message = "the driver lists different devices each time";
+                return Err(Error::new(ErrorKind::DriverError, message));
             }
-            devices.iter().position(|device| device.is_same_as(wanted))
-        };
-        let changed =
-            || Error::new(ErrorKind::DriverError, "the driver lists different devices each time");
-        self.waiting.iter().map(place).collect::<Option<_>>().ok_or_else(changed)
+        }
+        Ok(indices)
     }
+}
+
+/// The libraries that a worker has loaded, by the names under which they are remembered.
+fn loaded_libraries(worker: &Worker) -> BTreeSet<PathBuf> {
+    process::libraries(worker.pid()).into_iter().map(files::lasting_name).collect()
 }

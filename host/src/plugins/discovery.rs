@@ -1,14 +1,14 @@
-//! Finds plugin files, and decides which of those with one id counts.
+//! Finds plugin files. Where several have the same id, the first one is used.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use gpuhost_plugin_api::{Error, ErrorKind, Manifest};
+use gpuhost_plugin_api::{Error, ErrorKind, Manifest, Result};
 use gpuhost_system::files::Stamp;
 
 use super::{Inspector, PluginState};
 use crate::carried::Carried;
-use crate::text::clean;
+use crate::text::{NAME_LIMIT, clean};
 use crate::workers::PluginFile;
 
 /// A file that may be a plugin.
@@ -21,6 +21,19 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    /// `name` serves as the id of a file that has no manifest.
+    fn new(file: PluginFile, name: &str, manifest: Result<Manifest>) -> Self {
+        match manifest {
+            Ok(manifest) => Candidate { file, manifest, defect: None },
+            Err(defect) => Candidate {
+                file,
+                manifest: Manifest::new(name, ""),
+                defect: Some(PluginState::Failed(defect)),
+            },
+        }
+    }
+
+    /// Its file, unless it is carried inside the program.
     pub fn path(&self) -> Option<PathBuf> {
         match &self.file {
             PluginFile::Disk(path, _) => Some(path.clone()),
@@ -29,13 +42,20 @@ impl Candidate {
     }
 }
 
-/// The libraries in `folders`, each once.
+/// The libraries in `folders`. A file that several paths lead to is listed once.
 pub fn files<'a>(folders: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
-    let (paths, mut seen) = (folders.flat_map(|folder| libraries(folder)), HashSet::new());
-    paths.filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone()))).collect()
+    let mut paths = Vec::new();
+    let mut seen = HashSet::new();
+    for path in folders.flat_map(|folder| libraries(folder)) {
+        let real_path = path.canonicalize().unwrap_or_else(|_| path.clone());
+        if seen.insert(real_path) {
+            paths.push(path);
+        }
+    }
+    paths
 }
 
-/// The plugins at `paths`, then the carried ones whose place none of those takes.
+/// The plugins at `paths`, followed by the carried ones whose ids none of those files has.
 pub fn discover(
     paths: &[PathBuf],
     carried: &[&'static Carried],
@@ -43,57 +63,57 @@ pub fn discover(
 ) -> Vec<Candidate> {
     let files: Vec<_> =
         paths.iter().map(|path| PluginFile::Disk(path.clone(), Stamp::of(path))).collect();
+    let manifests = inspector.inspect_all(&files);
 
-    let (mut candidates, mut first) = (Vec::new(), HashMap::new());
-    for ((manifest, file), path) in inspector.inspect_all(&files).into_iter().zip(files).zip(paths)
-    {
-        let name = clean(&path.file_stem().unwrap_or_default().to_string_lossy(), 64);
-        let mut candidate = candidate(file, name.strip_prefix("lib").unwrap_or(&name), manifest);
+    let mut candidates = Vec::new();
+    let mut first_path_by_id = HashMap::new();
+    for ((path, file), manifest) in paths.iter().zip(files).zip(manifests) {
+        let stem = clean(&path.file_stem().unwrap_or_default().to_string_lossy(), NAME_LIMIT);
+        let name = stem.strip_prefix("lib").unwrap_or(&stem);
+        let mut candidate = Candidate::new(file, name, manifest);
+
         if candidate.defect.is_none() {
-            let winner = *first.entry(candidate.manifest.id.clone()).or_insert(path);
-            candidate.defect = (winner != path).then(|| {
-                PluginState::Shadowed(
-                    Error::new(
-                        ErrorKind::Plugin,
-                        format!("its id is taken by {}, which was found first", winner.display()),
-                    )
-                    .with_advice(
-                        "Unless you mean that file to take its place, remove one of the two.",
-                    ),
-                )
-            });
+            let first_path = *first_path_by_id.entry(candidate.manifest.id.clone()).or_insert(path);
+            if first_path != path {
+                candidate.defect = Some(shadowed_by(first_path));
+            }
         }
         candidates.push(candidate);
     }
-    let carried = carried.iter().filter(|_| gpuhost_system::IS_SUPPORTED);
-    for carried in carried.filter(|carried| !first.contains_key(carried.contents().name)) {
-        let file = PluginFile::Carried(carried);
-        let manifest = inspector.describe_own(&file);
-        candidates.push(candidate(file, carried.contents().name, manifest));
+
+    // On other systems the carried files are empty.
+    if !gpuhost_system::IS_SUPPORTED {
+        return candidates;
+    }
+    for carried in carried {
+        let id = carried.contents().name;
+        if !first_path_by_id.contains_key(id) {
+            let file = PluginFile::Carried(carried);
+            let manifest = inspector.describe_own(&file);
+            candidates.push(Candidate::new(file, id, manifest));
+        }
     }
     candidates
 }
 
-fn candidate(file: PluginFile, name: &str, manifest: Result<Manifest, Error>) -> Candidate {
-    match manifest {
-        Ok(manifest) => Candidate { file, manifest, defect: None },
-        Err(defect) => Candidate {
-            file,
-            manifest: Manifest::new(name, ""),
-            defect: Some(PluginState::Failed(defect)),
-        },
-    }
+fn shadowed_by(first_path: &Path) -> PluginState {
+    let message = format!("its id is taken by {}, which was found first", first_path.display());
+    let advice = "Unless you mean that file to take its place, remove one of the two.";
+    PluginState::Shadowed(Error::new(ErrorKind::Plugin, message).with_advice(advice))
 }
 
-/// The libraries in a folder, by name. The path of a library stands for itself.
+/// The libraries in a folder, sorted by name. If `folder` is itself a library, just that.
 fn libraries(folder: &Path) -> Vec<PathBuf> {
-    let inside =
-        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_library = |path: &PathBuf| {
-        path.extension().is_some_and(|it| it.eq_ignore_ascii_case(std::env::consts::DLL_EXTENSION))
-            && path.is_file()
-    };
-    let mut paths: Vec<_> = inside.chain([folder.into()]).filter(is_library).collect();
+    let mut paths = vec![folder.to_owned()];
+    if let Ok(entries) = std::fs::read_dir(folder) {
+        paths.extend(entries.flatten().map(|entry| entry.path()));
+    }
+    paths.retain(|path| is_library(path));
     paths.sort();
     paths
+}
+
+fn is_library(path: &Path) -> bool {
+    let Some(extension) = path.extension() else { return false };
+    extension.eq_ignore_ascii_case(std::env::consts::DLL_EXTENSION) && path.is_file()
 }

@@ -1,150 +1,146 @@
 //! Reads a plugin's manifest in a worker, because merely opening a library can crash or hang.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Field, Manifest, Result};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Manifest, Result};
 use gpuhost_system::Deadline;
 use gpuhost_system::sync::Mutex;
 use gpuhost_worker::protocol::{Report, Task};
 
+use super::manifest;
 use crate::cache::{Cache, Key, SMALL_SECTION, Section};
-use crate::text::clean;
 use crate::workers::{PluginFile, Workers, unexpected_report};
 
-const SIDE_BY_SIDE: usize = 8;
+/// How many files are inspected at once.
+const MAX_THREADS: usize = 8;
+const REINSTALL_ADVICE: &str = "Install it again, or remove the file.";
 
+/// Gets the manifests of plugin files, from the cache or from a worker.
 pub struct Inspector<'a> {
     pub workers: &'a Workers,
     pub cache: &'a Cache,
+    /// How long one file may take.
     pub timeout: Duration,
     /// Whether to ignore what the cache remembers.
     pub afresh: bool,
 }
 
 impl Inspector<'_> {
-    /// Each file's manifest, or why it has none.
+    /// Each file's manifest, or why it has none, in the order of `files`.
     pub fn inspect_all(&self, files: &[PluginFile]) -> Vec<Result<Manifest>> {
         let mut results: Vec<_> = files.iter().map(|file| self.remembered(file)).collect();
+
+        // Each thread takes files from this list, and fills in their results.
         let unknown: Vec<_> =
             files.iter().zip(&mut results).filter(|(_, result)| result.is_none()).collect();
-        let (helpers, unknown) = (unknown.len().clamp(1, SIDE_BY_SIDE) - 1, Mutex::new(unknown));
-        let work = || {
-            while let Some((file, result)) = { unknown.lock().pop() } {
+        let thread_count = unknown.len().min(MAX_THREADS);
+        let unknown = Mutex::new(unknown);
+        let take_next = || unknown.lock().pop();
+        let inspect_remaining = || {
+            while let Some((file, result)) = take_next() {
                 *result = Some(self.inspect(file));
             }
         };
         std::thread::scope(|scope| {
-            (0..helpers).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
-            work();
+            // This thread is one of them, so the work gets done even if no other can be started.
+            for _ in 1..thread_count {
+                let _ = std::thread::Builder::new().spawn_scoped(scope, inspect_remaining);
+            }
+            inspect_remaining();
         });
         drop(unknown);
+
+        debug_assert!(results.iter().all(Option::is_some));
         results.into_iter().flatten().collect()
     }
 
-    /// The manifest of a plugin that was built with this host, which is safe to open here.
+    /// The manifest of a carried plugin. That was built with this host, so it is safe to open here.
     pub fn describe_own(&self, file: &PluginFile) -> Result<Manifest> {
-        self.remembered(file).unwrap_or_else(|| {
-            let manifest = Ok(super::load(file, self.workers)?.manifest()?);
-            self.cache.write(Section::Plugins, file.key(), &manifest, SMALL_SECTION);
-            manifest
-        })
+        if let Some(remembered) = self.remembered(file) {
+            return remembered;
+        }
+        let manifest = super::load(file, self.workers)?.manifest()?;
+        // The cache holds results, since it also remembers failures.
+        let result = Ok(manifest);
+        self.cache.write(Section::Plugins, file.key(), &result, SMALL_SECTION);
+        result
     }
 
+    /// The result of an earlier inspection, if the cache has one that may be used.
     fn remembered(&self, file: &PluginFile) -> Option<Result<Manifest>> {
         let read = |key| self.cache.read(Section::Plugins, key);
-        read(file.key()).or_else(|| read(self.failure_key(file))).filter(|_| !self.afresh)
+        let remembered = read(file.key()).or_else(|| read(self.failure_key(file)));
+        if self.afresh { None } else { remembered }
     }
 
-    /// A failure may be due to this process's limits, so only processes with the same believe it.
+    /// The key under which a failure is cached. A failure may be due to this process's resource
+    /// limits or timeout, so only processes with the same ones find it.
     fn failure_key(&self, file: &PluginFile) -> Key {
         Key::of(&(file.key(), gpuhost_system::identity::limits(), self.timeout))
     }
 
+    /// Opens a file in a worker, and caches the result if it is likely to last.
     fn inspect(&self, file: &PluginFile) -> Result<Manifest> {
-        if matches!(file, PluginFile::Disk(path, _) if is_cut_short(path) == Some(true)) {
-            return Err(Error::new(ErrorKind::Plugin, "the file is cut short")
-                .with_advice("Install it again, or remove the file."));
+        if let PluginFile::Disk(path, _) = file
+            && is_cut_short(path)
+        {
+            let error = Error::new(ErrorKind::Plugin, "the file is cut short");
+            return Err(error.with_advice(REINSTALL_ADVICE));
         }
+
         let worker =
             self.workers.start("inspection", file, &BTreeMap::new(), Task::Inspect, |_| ())?;
         let result = match worker.receive(&mut Deadline::after(self.timeout), "being opened") {
-            Ok(Report::Manifest(manifest)) => checked(manifest),
-            // Quick to find out again, and installing a library that it lacks may fix it.
+            Ok(Report::Manifest(found)) => manifest::checked(found),
+            // A refusal is not cached. It is quick to find again, and the user may fix it by
+            // installing a library that the plugin needs.
             Ok(Report::Finished(Some(refusal))) => return Err(refusal),
             Ok(_) => Err(unexpected_report()),
+            // The worker was killed from outside, which says nothing about the file.
             Err(killed) if matches!(killed.kind(), ErrorKind::Busy | ErrorKind::Cancelled) => {
                 return Err(killed);
             }
-            Err(fault) => Err(fault
-                .with_advice("Install it again, or remove the file.")
-                .with_action(ActionKind::Rescan)),
+            Err(fault) => Err(fault.with_advice(REINSTALL_ADVICE).with_action(ActionKind::Rescan)),
         };
-        let key = if result.is_ok() { file.key() } else { self.failure_key(file) };
+
+        // An earlier success is read first, so it would hide a new failure.
         self.cache.remove(Section::Plugins, file.key());
+        let key = if result.is_ok() { file.key() } else { self.failure_key(file) };
         self.cache.write(Section::Plugins, key, &result, SMALL_SECTION);
         result
     }
 }
 
-/// Whether a 64-bit library ends before its table of sections, which linkers put last. Such a file
-/// can survive being opened, and crash when a missing page is first touched.
-fn is_cut_short(path: &Path) -> Option<bool> {
-    let (mut file, mut header) = (File::open(path).ok()?, [0; 64]);
-    file.read_exact(&mut header).ok().filter(|()| header.starts_with(b"\x7fELF\x02\x01"))?;
-    let number = |at: usize, len: usize| {
-        header[at..][..len].iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte))
-    };
-    let (table, entry_size, entries) = (number(40, 8), number(58, 2), number(60, 2));
-    Some(file.metadata().ok()?.len() < table.saturating_add(entry_size * entries))
+/// Whether the file is an ELF library that ends before its section table does. Linkers put that
+/// table last. A truncated library can survive being opened, and then crash the process when a
+/// missing page is first touched.
+fn is_cut_short(path: &Path) -> bool {
+    let Ok(mut file) = File::open(path) else { return false };
+    let Some(expected_len) = end_of_section_table(&mut file) else { return false };
+    file.metadata().is_ok_and(|metadata| metadata.len() < expected_len)
 }
 
-/// The manifest with its texts cleaned, if its names are fit for flags, keys and file names.
-fn checked(mut manifest: Manifest) -> Result<Manifest> {
-    let jobs = manifest.jobs.iter();
-    distinct_names("id", [&manifest.id])?;
-    distinct_names("job", jobs.clone().map(|job| &job.name))?;
-    let names =
-        |fields: &'_ [Field]| fields.iter().map(|field| field.name.clone()).collect::<Vec<_>>();
-    distinct_names("setting", names(&manifest.settings).iter().chain([&"enabled".into()]))?;
-    jobs.clone().try_for_each(|job| distinct_names("argument", &names(&job.arguments)))?;
-    for version in manifest.dependencies.iter().map(|it| &it.min_version).chain([&manifest.version])
-    {
-        semver::Version::parse(version)
-            .map_err(|_| bad(format!("{:?} is not a version such as 1.2.0", clean(version, 64))))?;
-    }
-    manifest.name = clean(&manifest.name, 64);
-    manifest.description = clean(&manifest.description, 300);
-    let mut fields: Vec<_> = manifest.settings.iter_mut().collect();
-    for job in &mut manifest.jobs {
-        job.about = clean(&job.about, 300);
-        fields.extend(&mut job.arguments);
-    }
-    fields.into_iter().for_each(|field| field.help = clean(&field.help, 300));
-    Ok(manifest)
-}
+/// Where the section table ends, if the file has the header of a 64-bit little-endian ELF file.
+fn end_of_section_table(file: &mut File) -> Option<u64> {
+    const HEADER_LEN: usize = 64;
+    const MAGIC: &[u8] = b"\x7fELF\x02\x01";
+    // The offsets of the header's fields `e_shoff`, `e_shentsize` and `e_shnum`.
+    const TABLE_START: usize = 40;
+    const ENTRY_SIZE: usize = 58;
+    const ENTRY_COUNT: usize = 60;
 
-fn distinct_names<'a>(what: &str, names: impl IntoIterator<Item = &'a String>) -> Result<()> {
-    let mut seen = HashSet::new();
-    for name in names {
-        let is_plain =
-            name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'));
-        if !is_plain || name.len() > 64 || !name.starts_with(char::is_alphanumeric) {
-            return Err(bad(format!(
-                "the {what} {:?} is not 1 to 64 lower-case letters, digits, `_` and `-`",
-                clean(name, 80)
-            )));
-        } else if !seen.insert(name) {
-            return Err(bad(format!("the {what} `{name}` is taken")));
-        }
+    let mut header = [0; HEADER_LEN];
+    file.read_exact(&mut header).ok()?;
+    if !header.starts_with(MAGIC) {
+        return None;
     }
-    Ok(())
-}
 
-fn bad(cause: String) -> Error {
-    Error::new(ErrorKind::Plugin, format!("its manifest is wrong: {cause}"))
-        .with_advice("Report this to the plugin's author.")
+    let table_start = u64::from_le_bytes(*header[TABLE_START..].first_chunk()?);
+    let entry_size = u16::from_le_bytes(*header[ENTRY_SIZE..].first_chunk()?);
+    let entry_count = u16::from_le_bytes(*header[ENTRY_COUNT..].first_chunk()?);
+    Some(table_start.saturating_add(u64::from(entry_size) * u64::from(entry_count)))
 }

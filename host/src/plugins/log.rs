@@ -4,9 +4,19 @@ use gpuhost_plugin_api::Result;
 use gpuhost_plugin_api::wire::{LogRecord, LogSink};
 use tracing::Level;
 
-/// A target must be a constant, so all plugins share one, and their own is the field `from`.
+use crate::text::clean;
+
+/// The most characters that are logged of one event.
+const TEXT_LIMIT: usize = 4096;
+
+/// The sink for plugins' logs.
+///
+/// `tracing` needs an event's target to be a constant. So all plugins share one target, and the
+/// plugin's own target goes into the field `from`.
 pub struct ToTracing;
 
+/// Calls the `tracing` macro `$macro`, with `$rest` after the level. That level must be a constant
+/// too, so there is one call for each number that a plugin can send.
 macro_rules! at_level {
     ($level:expr, $macro:ident, $($rest:tt)*) => {
         match $level {
@@ -25,7 +35,9 @@ impl LogSink for ToTracing {
     }
 
     fn log(&self, record: &LogRecord) -> Result<()> {
-        at_level!(record.level, event, , from = record.target, "{}", crate::text::clean(&record.text, 4096));
+        at_level!(
+            record.level, event, , from = record.target, "{}", clean(&record.text, TEXT_LIMIT)
+        );
         Ok(())
     }
 }

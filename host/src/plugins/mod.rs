@@ -4,6 +4,7 @@ mod discovery;
 mod fields;
 mod inspection;
 mod log;
+mod manifest;
 mod order;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gpuhost_plugin_api::backend::Backend;
-use gpuhost_plugin_api::wire::Entry;
+use gpuhost_plugin_api::wire::{Entry, LogSink};
 use gpuhost_plugin_api::{Error, ErrorKind, Manifest, Result, Services};
 use gpuhost_settings::PluginSettings;
 use gpuhost_system::process::path_of_version;
@@ -20,7 +21,7 @@ use gpuhost_system::sync::Mutex;
 pub use self::discovery::{Candidate, discover, files};
 pub use self::fields::{field_value, setting_values};
 pub use self::inspection::Inspector;
-pub use self::order::{start_order, unmet_dependency};
+pub use self::order::{Installed, start_order, unmet_dependency};
 use crate::cache::Key;
 use crate::workers::{PluginFile, Workers};
 
@@ -77,7 +78,9 @@ pub struct Running {
     /// The settings that it was started with.
     pub settings: PluginSettings,
     pub entry: Arc<dyn Entry>,
+    /// Its back end interface, if it is a back end.
     pub backend: Option<Arc<dyn Backend>>,
+    /// The plugin's way of calling the host.
     pub services: Services,
 }
 
@@ -100,31 +103,42 @@ impl Running {
 
 /// Makes an instance of a plugin in this process.
 pub fn load(file: &PluginFile, workers: &Workers) -> Result<Arc<dyn Entry>> {
-    // Loading takes locks that a new host in a forked child would need too.
+    // Loading takes process-wide locks. A child that was forked while one is held could never load
+    // a plugin for a host of its own.
     gpuhost_system::fork::postponed(|| load_now(file, workers))
 }
 
 fn load_now(file: &PluginFile, workers: &Workers) -> Result<Arc<dyn Entry>> {
-    let replaced = || {
-        Error::new(ErrorKind::Plugin, "its file has been replaced since this process loaded it")
-            .with_advice("Restart the application to use the new one.")
-    };
     let path = match file {
-        PluginFile::Disk(path, _) => {
-            path_of_version(path, replacements(path, file.key())).ok_or_else(replaced)?
-        }
+        PluginFile::Disk(path, _) => path_to_load(path, file.key())?,
         PluginFile::Carried(carried) => carried.file(&workers.programs)?.path().into(),
     };
-    gpuhost_worker::library::load(&path, &(Arc::new(log::ToTracing) as _))
+    let log_sink: Arc<dyn LogSink> = Arc::new(log::ToTracing);
+    gpuhost_worker::library::load(&path, &log_sink)
 }
 
-/// How many other versions of a file this process had loaded before this one.
-fn replacements(path: &Path, version: Key) -> usize {
-    // Process-wide, like the linker's own list.
-    static OPENED: Mutex<BTreeMap<PathBuf, Vec<Key>>> = Mutex::new(BTreeMap::new());
-    let mut opened = OPENED.lock();
-    let versions = opened.entry(path.into()).or_default();
-    let place = versions.iter().position(|known| *known == version).unwrap_or(versions.len());
-    versions.extend((place == versions.len()).then_some(version));
-    place
+/// The path under which to load this `version` of the file at `path`.
+///
+/// For a path that it has seen, the dynamic linker returns the library that it loaded then. So each
+/// new version of a file needs another spelling of its path, which not every system allows.
+fn path_to_load(path: &Path, version: Key) -> Result<PathBuf> {
+    path_of_version(path, count_earlier_versions(path, version)).ok_or_else(|| {
+        Error::new(ErrorKind::Plugin, "its file has been replaced since this process loaded it")
+            .with_advice("Restart the application to use the new one.")
+    })
+}
+
+/// Notes that this version of a file is loaded. Returns how many other versions of it this process
+/// had loaded before.
+fn count_earlier_versions(path: &Path, version: Key) -> usize {
+    // This is process-wide, like the linker's own list.
+    static LOADED: Mutex<BTreeMap<PathBuf, Vec<Key>>> = Mutex::new(BTreeMap::new());
+
+    let mut loaded = LOADED.lock();
+    let versions = loaded.entry(path.into()).or_default();
+    if let Some(index) = versions.iter().position(|known| *known == version) {
+        return index;
+    }
+    versions.push(version);
+    versions.len() - 1
 }

@@ -5,64 +5,66 @@ use std::collections::HashMap;
 use gpuhost_plugin_api::{Error, ErrorKind, Manifest};
 use semver::Version;
 
-/// Indices into `manifests`, each after those it depends on, with an error for each in a circle.
+use crate::text::{NAME_LIMIT, clean};
+
+/// The indices into `manifests`, each after those that it depends on. A plugin whose dependencies
+/// form a circle comes with an error.
 pub fn start_order(manifests: &[&Manifest]) -> Vec<(usize, Option<Error>)> {
-    let by_id = manifests
+    let index_by_id = manifests
         .iter()
         .enumerate()
         .map(|(index, manifest)| (manifest.id.as_str(), index))
         .collect();
     let mut walk = Walk {
         manifests,
-        by_id,
+        index_by_id,
         path: Vec::new(),
         marks: vec![Mark::New; manifests.len()],
         circles: HashMap::new(),
         order: Vec::new(),
     };
-    (0..manifests.len()).for_each(|index| walk.visit(index));
+    for index in 0..manifests.len() {
+        walk.visit(index);
+    }
+
+    debug_assert_eq!(walk.order.len(), manifests.len());
     walk.order.into_iter().map(|index| (index, walk.circles.remove(&index))).collect()
 }
 
+/// How far the walk has got with one plugin.
 #[derive(Clone, Copy)]
 enum Mark {
     New,
+    /// Its dependencies are being visited. It is at this position in [`Walk::path`].
     OnPathAt(usize),
+    /// It is in [`Walk::order`].
     Placed,
 }
 
+/// A depth-first walk along dependencies. Plugins are known by their indices into `manifests`.
 struct Walk<'a> {
     manifests: &'a [&'a Manifest],
-    by_id: HashMap<&'a str, usize>,
+    index_by_id: HashMap<&'a str, usize>,
+    /// The plugins that are being visited. Each depends on the next.
     path: Vec<usize>,
     marks: Vec<Mark>,
+    /// The error for each plugin that was found to be in a circle.
     circles: HashMap<usize, Error>,
     order: Vec<usize>,
 }
 
 impl Walk<'_> {
+    /// Puts a plugin's dependencies into the order, and then the plugin itself.
     fn visit(&mut self, index: usize) {
         match self.marks[index] {
             Mark::Placed => {}
-            Mark::OnPathAt(start) => {
-                let ids: Vec<_> = self.path[start..]
-                    .iter()
-                    .chain([&index])
-                    .map(|&it| self.manifests[it].id.as_str())
-                    .collect();
-                let error = Error::new(
-                    ErrorKind::Plugin,
-                    format!("its dependencies form a circle: {}", ids.join(" needs ")),
-                )
-                .with_advice("Report this to the plugins' authors.");
-                self.circles
-                    .extend(self.path[start..].iter().map(|&member| (member, error.clone())));
-            }
+            Mark::OnPathAt(position) => self.note_circle(position),
             Mark::New => {
                 self.marks[index] = Mark::OnPathAt(self.path.len());
                 self.path.push(index);
                 for dependency in &self.manifests[index].dependencies {
-                    if let Some(&needed) = self.by_id.get(dependency.id.as_str()) {
+                    // A missing dependency is reported by `unmet_dependency`.
+                    if let Some(&needed) = self.index_by_id.get(dependency.id.as_str()) {
                         self.visit(needed);
                     }
                 }
@@ -72,29 +74,57 @@ impl Walk<'_> {
             }
         }
     }
+
+    /// Notes that the last plugin on the path depends on the one at position `start`.
+    fn note_circle(&mut self, start: usize) {
+        let members = &self.path[start..];
+        let mut ids: Vec<_> =
+            members.iter().map(|&member| self.manifests[member].id.as_str()).collect();
+        ids.push(ids[0]);
+
+        let message = format!("its dependencies form a circle: {}", ids.join(" needs "));
+        let error = Error::new(ErrorKind::Plugin, message)
+            .with_advice("Report this to the plugins' authors.");
+        for &member in members {
+            self.circles.insert(member, error.clone());
+        }
+    }
 }
 
-/// Why `manifest` cannot start. `other` gives a plugin's version and whether it runs, if it is installed.
+/// What matters of a plugin to those that depend on it.
+pub struct Installed<'a> {
+    pub version: &'a str,
+    pub is_running: bool,
+}
+
+/// The first dependency that keeps `manifest` from starting, as an error. `find` looks a plugin up
+/// by its id.
 pub fn unmet_dependency<'a>(
     manifest: &Manifest,
-    other: impl Fn(&str) -> Option<(&'a str, bool)>,
+    find: impl Fn(&str) -> Option<Installed<'a>>,
 ) -> Option<Error> {
-    manifest.dependencies.iter().find_map(|dependency| {
-        let (id, wanted) = (crate::text::clean(&dependency.id, 64), &dependency.min_version);
-        let (but, advice) = match other(&dependency.id) {
+    for dependency in &manifest.dependencies {
+        let wanted = &dependency.min_version;
+        let (problem, remedy) = match find(&dependency.id) {
             None => ("is not installed".into(), "Install"),
-            Some((found, _)) if Version::parse(found).ok() < Version::parse(wanted).ok() => {
-                (format!("is at {found}"), "Update")
+            Some(found) if is_older(found.version, wanted) => {
+                (format!("is at {}", found.version), "Update")
             }
-            Some((_, false)) => ("is not running".into(), "Enable or fix"),
-            Some((_, true)) => return None,
+            Some(found) if !found.is_running => ("is not running".into(), "Enable or fix"),
+            Some(_) => continue,
         };
-        let message = format!("it needs {id} {wanted} or later, which {but}");
-        Some(
-            Error::new(ErrorKind::Plugin, message)
-                .with_advice(format!("{advice} the plugin {id}.")),
-        )
-    })
+
+        let id = clean(&dependency.id, NAME_LIMIT);
+        let message = format!("it needs {id} {wanted} or later, which {problem}");
+        let advice = format!("{remedy} the plugin {id}.");
+        return Some(Error::new(ErrorKind::Plugin, message).with_advice(advice));
+    }
+    None
+}
+
+/// Compares two versions. One that does not parse is older than any that does.
+fn is_older(version: &str, than: &str) -> bool {
+    Version::parse(version).ok() < Version::parse(than).ok()
 }
 
 #[cfg(test)]
@@ -103,20 +133,31 @@ mod tests {
 
     use super::*;
 
+    /// A plugin whose id is a number, and that depends on other such plugins.
+    fn numbered_manifest(id: usize, needs: &[usize]) -> Manifest {
+        let mut manifest = Manifest::new(&id.to_string(), "1.0.0");
+        for needed in needs {
+            manifest = manifest.depends_on(&needed.to_string(), "1.0.0");
+        }
+        manifest
+    }
+
     proptest! {
         #[test]
         fn a_plugin_comes_after_its_dependencies_or_is_in_a_circle(
             needs in prop::collection::vec(prop::collection::vec(0..8usize, 0..3), 6),
         ) {
-            let manifest = |(id, needs): (usize, &Vec<usize>)| {
-                needs.iter().fold(Manifest::new(&id.to_string(), "1.0.0"), |it, other| it.depends_on(&other.to_string(), "1.0.0"))
-            };
-            let manifests: Vec<_> = needs.iter().enumerate().map(manifest).collect();
+            let manifests: Vec<_> =
+                needs.iter().enumerate().map(|(id, needs)| numbered_manifest(id, needs)).collect();
             let order = start_order(&manifests.iter().collect::<Vec<_>>());
             prop_assert_eq!(order.len(), needs.len());
-            for (place, (index, circle)) in order.iter().enumerate() {
-                let is_earlier = |&other: &usize| other >= needs.len() || order[..place].iter().any(|it| it.0 == other);
-                prop_assert!(circle.is_some() || needs[*index].iter().all(is_earlier));
+
+            for (position, (index, circle)) in order.iter().enumerate() {
+                let is_missing_or_earlier = |&needed: &usize| {
+                    let mut earlier = order[..position].iter().map(|(index, _)| *index);
+                    needed >= needs.len() || earlier.any(|index| index == needed)
+                };
+                prop_assert!(circle.is_some() || needs[*index].iter().all(is_missing_or_earlier));
             }
         }
     }
@@ -124,8 +165,9 @@ mod tests {
     #[test]
     fn versions_are_compared_as_numbers() {
         let manifest = Manifest::new("a", "1.0.0").depends_on("b", "1.9.0");
-        assert_eq!(unmet_dependency(&manifest, |_| Some(("1.10.0", true))), None);
-        let error = unmet_dependency(&manifest, |_| Some(("1.8.12", true))).unwrap();
+        let running = |version| Some(Installed { version, is_running: true });
+        assert_eq!(unmet_dependency(&manifest, |_| running("1.10.0")), None);
+        let error = unmet_dependency(&manifest, |_| running("1.8.12")).unwrap();
         assert_eq!(error.message(), "it needs b 1.9.0 or later, which is at 1.8.12");
     }
 }

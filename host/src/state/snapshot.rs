@@ -1,30 +1,34 @@
-//! The host's plugins, drivers and devices at one moment. Nobody changes one once it is published.
+//! The host's plugins, drivers and devices at one moment.
+//!
+//! A published snapshot never changes, so a reader can use it without a lock.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use gpuhost_plugin_api::backend::Check;
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, phrase};
+use gpuhost_plugin_api::{ActionKind, DeviceId, Error, ErrorKind, phrase};
 use gpuhost_settings::Loaded;
 
 use crate::drivers::Retry;
 use crate::events::Event;
 use crate::history::History;
 use crate::plugins::{PluginState, PluginStatus, Running};
-use crate::registry::{Device, DriverEntry, Listing, Registry, Stage};
+use crate::registry::{Device, DeviceState, DriverEntry, Listing, Registry, Stage};
 use crate::settings::switched_off;
 
-/// How often a host that is in use looks whether a driver or a card has come, gone or changed.
-const LOOK_INTERVAL: Duration = Duration::from_secs(4);
+/// How often a host that is in use polls for drivers and cards that have come, gone or changed.
+const DRIVER_POLL_INTERVAL: Duration = Duration::from_secs(4);
 
-/// How much of a host has been asked for. Each includes those before it.
+/// How much of a host has been asked for. Each level includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     #[default]
     Nothing,
+    /// Running plugins.
     Plugins,
     /// The drivers' names, for which none is loaded.
     DriverNames,
+    /// Verified drivers, with their devices.
     Devices,
 }
 
@@ -37,6 +41,8 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    /// Whether nothing has changed. Unchanged settings and an unchanged history keep their `Arc`s,
+    /// so comparing pointers is enough.
     pub fn is_same_as(&self, other: &Inputs) -> bool {
         Arc::ptr_eq(&self.loaded, &other.loaded)
             && Arc::ptr_eq(&self.history, &other.history)
@@ -45,20 +51,26 @@ impl Inputs {
 
     /// Whether the same plugins run and the same drivers are verified under both.
     pub fn starts_the_same_as(&self, other: &Inputs) -> bool {
-        let (a, b) = (&self.loaded.settings, &other.loaded.settings);
-        (self.need, a.enabled, &a.deny, &a.plugins) == (other.need, b.enabled, &b.deny, &b.plugins)
+        let settings = &self.loaded.settings;
+        let other_settings = &other.loaded.settings;
+        self.need == other.need
+            && settings.enabled == other_settings.enabled
+            && settings.deny == other_settings.deny
+            && settings.plugins == other_settings.plugins
             && !self.is_after_rescan(other)
     }
 
-    /// A cache that has been deleted is no rescan.
+    /// Whether any process has finished a rescan since `earlier`. Deleting the cache clears the
+    /// rescan's number, and that does not count.
     pub fn is_after_rescan(&self, earlier: &Inputs) -> bool {
         self.history.rescan.is_some() && self.history.rescan != earlier.history.rescan
     }
 }
 
+/// The host at one moment. Its large parts are shared, so a copy is cheap.
 #[derive(Clone)]
 pub struct Snapshot {
-    /// Counts those that were published before it.
+    /// How many snapshots were published before this one.
     pub number: u64,
     pub inputs: Inputs,
     /// Whether plugins or drivers have yet to be brought in line with the inputs.
@@ -67,28 +79,35 @@ pub struct Snapshot {
     pub never_starts: Option<Error>,
     /// Whether there are plugins other than the carried ones. Their code may take any time.
     pub has_foreign_plugins: bool,
+    /// Every plugin that was found, whether it runs or not.
     pub plugins: Arc<[PluginStatus]>,
     /// In the order in which they started.
     pub running: Vec<Arc<Running>>,
     /// When plugins that could not be loaded are tried again.
     pub plugin_retry: Option<Retry>,
+    /// The drivers, and the devices that have been registered for them.
     pub registry: Arc<Registry>,
+    /// The registry's devices, with the settings and their health applied.
     pub listing: Arc<Listing>,
     /// What the back ends found when they last checked the machine.
     pub checks: Arc<[Check]>,
     /// Since when a working GPU has waited for other drivers' verdicts.
     pub first_gpu: Option<Instant>,
-    /// When the machine's drivers were last looked at, if they have been.
-    pub looked_at: Option<Instant>,
+    /// When the machine was last polled for changes of its drivers. `None` if it is not polled.
+    pub drivers_polled_at: Option<Instant>,
+    /// The entry that stands for software in every listing.
     pub(super) software: Device,
 }
 
 impl Snapshot {
+    /// The snapshot of a host in which nothing has started.
     pub fn empty(inputs: Inputs) -> Self {
-        let (registry, software) = (Arc::<Registry>::default(), Device::software());
+        let registry = Arc::<Registry>::default();
+        let software = Device::software();
+        let listing = Listing::new(&registry, &inputs.loaded, &inputs.history, &software);
         Snapshot {
             number: 0,
-            listing: Arc::new(Listing::new(&registry, &inputs.loaded, &inputs.history, &software)),
+            listing: Arc::new(listing),
             inputs,
             is_starting: false,
             never_starts: None,
@@ -99,7 +118,7 @@ impl Snapshot {
             registry,
             checks: Arc::default(),
             first_gpu: None,
-            looked_at: None,
+            drivers_polled_at: None,
             software,
         }
     }
@@ -110,12 +129,15 @@ impl Snapshot {
         self.listing = Arc::new(Listing::new(&self.registry, loaded, history, &self.software));
     }
 
-    /// Whether no device that is listed as ready has begun to rest since.
+    /// Whether every device that is listed as ready still is. A fault since the listing was made
+    /// may have sent one to rest.
     pub fn is_healthy_as_listed(&self) -> bool {
-        let mut ready = self.listing.devices.iter().filter(|it| it.state.reason().is_none());
-        ready.all(|it| {
-            self.listing.contexts.get(&it.id).is_none_or(|it| it.health.resting().is_none())
-        })
+        self.listing
+            .devices
+            .iter()
+            .filter(|device| device.state.reason().is_none())
+            .filter_map(|ready| self.listing.contexts.get(&ready.id))
+            .all(|contexts| contexts.health.resting().is_none())
     }
 
     pub fn software(&self) -> &Device {
@@ -126,8 +148,14 @@ impl Snapshot {
         &self.registry.drivers
     }
 
+    /// Whether the list of devices may still grow.
     pub fn is_detecting(&self) -> bool {
-        self.is_starting || self.drivers().iter().any(|it| it.stage == Stage::Verifying)
+        self.is_starting || self.is_verifying()
+    }
+
+    /// Whether any driver of the current scan still waits for its verdict. Retries do not count.
+    pub fn is_verifying(&self) -> bool {
+        self.drivers().iter().any(|entry| entry.stage == Stage::Verifying)
     }
 
     /// Whether no verdict is on its way that is worth waiting for.
@@ -135,104 +163,144 @@ impl Snapshot {
         !self.is_starting && !self.drivers().iter().any(DriverEntry::is_awaited)
     }
 
+    /// Whether it is time to try a failed driver or plugin again.
     pub fn has_retry_due(&self) -> bool {
-        let retry =
-            |it: &DriverEntry| if let Stage::Failed(retry) = it.stage { Some(retry) } else { None };
-        let mut retries = self.drivers().iter().filter_map(retry).chain(self.plugin_retry);
-        retries.any(|retry| retry.is_due(SystemTime::now()))
+        let is_due = |retry: Retry| retry.is_due(SystemTime::now());
+        let is_driver_due = self.drivers().iter().any(|entry| match entry.stage {
+            Stage::Failed(retry) => is_due(retry),
+            _ => false,
+        });
+        is_driver_due || self.plugin_retry.is_some_and(is_due)
     }
 
-    pub fn is_look_due(&self) -> bool {
-        self.looked_at.is_some_and(|time| time.elapsed() > LOOK_INTERVAL)
+    pub fn is_driver_poll_due(&self) -> bool {
+        self.drivers_polled_at.is_some_and(|time| time.elapsed() > DRIVER_POLL_INTERVAL)
     }
 
     /// Whether the supervisor has something to do that no request need wait for.
     pub fn has_upkeep_due(&self) -> bool {
-        self.is_look_due() || self.registry.contexts().any(|it| it.health.is_retry_due())
+        self.is_driver_poll_due()
+            || self.registry.contexts().any(|contexts| contexts.health.is_retry_due())
     }
 
     /// Why no device at all can be lent.
     pub fn nothing_ready(&self) -> Error {
-        let present =
-            self.listing.devices.iter().filter(|it| self.listing.contexts.contains_key(&it.id));
-        let of_devices =
-            present.filter_map(|it| Some(it.state.reason()?.clone().about(it.info.label())));
-        let of_drivers = self.drivers().iter().filter_map(DriverEntry::failure);
-        // A driver for a card that the machine lacks explains least.
-        let most_telling =
-            of_devices.chain(of_drivers).min_by_key(|it| it.kind() == ErrorKind::NoDevice);
-        switched_off(&self.inputs.loaded).or(most_telling).unwrap_or_else(|| self.no_back_end())
+        switched_off(&self.inputs.loaded)
+            .or_else(|| self.most_telling_failure())
+            .unwrap_or_else(|| self.no_back_end())
     }
 
+    /// The failure of a device or a driver that best explains why no device is ready.
+    fn most_telling_failure(&self) -> Option<Error> {
+        let mut failures = Vec::new();
+        for device in &self.listing.devices {
+            let is_present = self.listing.contexts.contains_key(&device.id);
+            if is_present && let Some(reason) = device.state.reason() {
+                failures.push(reason.clone().about(device.info.label()));
+            }
+        }
+        failures.extend(self.drivers().iter().filter_map(DriverEntry::failure));
+
+        // A driver for a card that the machine lacks explains least.
+        let telling = failures.iter().find(|failure| failure.kind() != ErrorKind::NoDevice);
+        telling.or(failures.first()).cloned()
+    }
+
+    /// Why there is no device, if no device or driver has failed.
     fn no_back_end(&self) -> Error {
         if let Some(reason) = &self.never_starts {
             return reason.clone();
         }
         if !gpuhost_system::IS_SUPPORTED {
-            return Error::phrased(
-                ErrorKind::NoDevice,
-                phrase!(
-                    "machine.unsupported",
-                    "gpuhost drives GPUs only on Linux and Windows, and on Linux only with glibc"
-                ),
-            )
-            .with_advice(gpuhost_system::CARRIED_ADVICE);
+            let message = phrase!(
+                "machine.unsupported",
+                "gpuhost drives GPUs only on Linux and Windows, and on Linux only with glibc"
+            );
+            return Error::phrased(ErrorKind::NoDevice, message)
+                .with_advice(gpuhost_system::CARRIED_ADVICE);
         }
+
         let message = phrase!("plugin.no_back_end", "no running plugin offers a device");
         let error = Error::phrased(ErrorKind::NoDevice, message);
-        let cause = |message| Error::phrased(ErrorKind::Plugin, message);
-        // A manifest does not say whether its plugin is a back end, but one with jobs seldom is.
-        let stopped = self
-            .plugins
-            .iter()
-            .filter(|it| matches!(it.state, PluginState::Disabled | PluginState::Failed(_)));
-        let likeliest = stopped.min_by_key(|it| (!it.manifest.jobs.is_empty(), it.path.is_some()));
-        match likeliest.map(|it| (&it.manifest.id, it.state.reason())) {
-            Some((id, None)) => error
-                .because(&cause(phrase!("plugin.named_off", "the plugin {id} is switched off", id)))
-                .with_action(ActionKind::EnablePlugin.on(id)),
-            Some((id, Some(reason))) => error
-                .because(&cause(phrase!("plugin.failed", "{id} has failed", id)))
-                .because(reason)
-                .with_advice_of(reason),
-            None => error.with_action(ActionKind::Diagnose),
+        let Some(plugin) = self.likeliest_stopped_back_end() else {
+            return error.with_action(ActionKind::Diagnose);
+        };
+
+        let id = &plugin.manifest.id;
+        match plugin.state.reason() {
+            None => {
+                let cause = phrase!("plugin.named_off", "the plugin {id} is switched off", id);
+                error
+                    .because(&Error::phrased(ErrorKind::Plugin, cause))
+                    .with_action(ActionKind::EnablePlugin.on(id))
+            }
+            Some(reason) => {
+                let cause = phrase!("plugin.failed", "{id} has failed", id);
+                error
+                    .because(&Error::phrased(ErrorKind::Plugin, cause))
+                    .because(reason)
+                    .with_advice_of(reason)
+            }
         }
     }
 
-    /// What subscribers are told when this follows `old`.
+    /// The disabled or failed plugin that is most likely to be a back end.
+    ///
+    /// A manifest does not say whether its plugin is one. A plugin with jobs seldom is, so those
+    /// without come first, and among equals the carried ones do.
+    fn likeliest_stopped_back_end(&self) -> Option<&PluginStatus> {
+        let stopped = self.plugins.iter().filter(|plugin| {
+            matches!(plugin.state, PluginState::Disabled | PluginState::Failed(_))
+        });
+        stopped.min_by_key(|plugin| {
+            let has_jobs = !plugin.manifest.jobs.is_empty();
+            let is_foreign = plugin.path.is_some();
+            (has_jobs, is_foreign)
+        })
+    }
+
+    /// What subscribers are told when this snapshot follows `old`. With `None`, what a new
+    /// subscriber is told first: how far each driver has got.
     pub fn events_since(&self, old: Option<&Snapshot>) -> Vec<Event> {
-        let of_driver = |now: &DriverEntry| {
-            let before = old.and_then(|old| old.drivers().iter().find(|it| it.is_for(&now.named)));
-            let progress = |it: &DriverEntry| {
-                (it.stage == Stage::Verifying, it.verdict.as_ref().map(Arc::as_ptr))
-            };
-            let driver = now.named.driver.name.clone();
-            match progress(now) {
-                same if before.map(progress) == Some(same) => None,
-                (true, _) => Some(Event::DriverChecking { driver }),
-                (false, verdict) => verdict.map(|_| Event::DriverChecked { driver }),
-            }
-        };
         let mut events = Vec::new();
         if let Some(old) = old {
-            let states = |it: &Snapshot| {
-                it.listing
-                    .devices
-                    .iter()
-                    .map(|it| (it.id.clone(), it.state.clone()))
-                    .collect::<Vec<_>>()
-            };
+            if !Arc::ptr_eq(&old.inputs.loaded, &self.inputs.loaded) {
+                events.push(Event::SettingsChanged);
+            }
+            if old.plugins != self.plugins {
+                events.push(Event::PluginsChanged);
+            }
             let has_other_faults = old.inputs.history.faults != self.inputs.history.faults;
-            let changes = [
-                (!Arc::ptr_eq(&old.inputs.loaded, &self.inputs.loaded), Event::SettingsChanged),
-                (old.plugins != self.plugins, Event::PluginsChanged),
-                (states(old) != states(self) || has_other_faults, Event::DevicesChanged),
-            ];
-            events.extend(
-                changes.into_iter().filter_map(|(happened, event)| happened.then_some(event)),
-            );
+            if has_other_faults || !self.device_states().eq(old.device_states()) {
+                events.push(Event::DevicesChanged);
+            }
         }
-        events.extend(self.drivers().iter().filter_map(of_driver));
+
+        let old_drivers = old.map(Snapshot::drivers).unwrap_or_default();
+        for entry in self.drivers() {
+            let before = old_drivers.iter().find(|before| before.is_for(&entry.named));
+            if before.is_some_and(|before| has_same_progress(before, entry)) {
+                continue;
+            }
+            let driver = entry.named.driver.name.clone();
+            if entry.stage == Stage::Verifying {
+                events.push(Event::DriverChecking { driver });
+            } else if entry.verdict.is_some() {
+                events.push(Event::DriverChecked { driver });
+            }
+        }
         events
     }
+
+    fn device_states(&self) -> impl Iterator<Item = (&DeviceId, &DeviceState)> {
+        self.listing.devices.iter().map(|device| (&device.id, &device.state))
+    }
+}
+
+/// Whether no verification of a driver has begun or ended between two of its entries.
+fn has_same_progress(before: &DriverEntry, now: &DriverEntry) -> bool {
+    let is_verifying = |entry: &DriverEntry| entry.stage == Stage::Verifying;
+    // A new verdict is news even if it equals the old one, so pointers are compared.
+    let verdict = |entry: &DriverEntry| entry.verdict.as_ref().map(Arc::as_ptr);
+    is_verifying(before) == is_verifying(now) && verdict(before) == verdict(now)
 }

@@ -1,244 +1,389 @@
 //! Has each back end's drivers verified, side by side, and their devices registered.
+//!
+//! The supervisor never waits for a driver. Each verification has a thread of its own, which sends
+//! its verdict back as a message.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use gpuhost_plugin_api::backend::Registrar;
+use gpuhost_plugin_api::backend::{Check, Registrar};
 use gpuhost_plugin_api::{Error, ErrorKind};
-use gpuhost_settings::DenyRule;
+use gpuhost_settings::{DenyRule, Settings};
 
-use super::{Outcome, Scan};
-use crate::contexts::{Change, DeviceContexts};
+use super::{PluginFailure, Scan};
+use crate::contexts::{Change, DeviceContexts, Target};
 use crate::core::Core;
-use crate::drivers::store::{self, Occasion};
+use crate::drivers::store::{self, Occasion, Outcome};
 use crate::drivers::{DriverVerdict, NamedDriver, Retry};
 use crate::plugins::Running;
 use crate::registry::{Device, DriverEntry, Stage};
 use crate::state::{Message, Need, Snapshot};
 
+/// The supervisor's knowledge of the drivers, besides what is in the snapshot.
 pub struct Drivers {
     core: Arc<Core>,
-    /// Counts the scans, so that a verdict that a later scan has overtaken is dropped.
-    scan: u64,
-    /// The plugins and rules of the last scan, and whether it verified.
-    scanned: (Vec<Arc<Running>>, Vec<DenyRule>, bool),
+    /// Counts the scans, so that a verdict that arrives after a later scan has begun is dropped.
+    scan_number: u64,
+    last_scan: ScanInputs,
     /// Whether the back ends have checked the machine since the last verdict.
-    diagnosed: bool,
+    is_diagnosed: bool,
 }
 
-fn may_verify(state: &Snapshot) -> bool {
-    state.inputs.need == Need::Devices && state.inputs.loaded.settings.enabled
+/// What a scan depends on. While this stays the same, a [`Scan::Usual`] has nothing to do.
+#[derive(Default)]
+struct ScanInputs {
+    /// The back ends that are asked for their drivers.
+    backends: Vec<Arc<Running>>,
+    deny: Vec<DenyRule>,
+    /// Whether the drivers are verified, and not only named.
+    verifies: bool,
+}
+
+impl ScanInputs {
+    fn of(state: &Snapshot) -> Self {
+        let mut backends = Vec::new();
+        if state.inputs.need >= Need::DriverNames {
+            backends
+                .extend(state.running.iter().filter(|plugin| plugin.backend.is_some()).cloned());
+        }
+        let deny = state.inputs.loaded.settings.deny.clone();
+        ScanInputs { backends, deny, verifies: may_verify(state) }
+    }
+
+    fn is_same_as(&self, other: &ScanInputs) -> bool {
+        // A plugin that has been restarted is another instance, so pointers are compared.
+        let own_backends = self.backends.iter().map(Arc::as_ptr);
+        let other_backends = other.backends.iter().map(Arc::as_ptr);
+        own_backends.eq(other_backends)
+            && self.deny == other.deny
+            && self.verifies == other.verifies
+    }
 }
 
 impl Drivers {
     pub fn new(core: Arc<Core>) -> Self {
-        Drivers { core, scan: 0, scanned: Default::default(), diagnosed: false }
+        Drivers { core, scan_number: 0, last_scan: ScanInputs::default(), is_diagnosed: false }
     }
 
-    pub fn reconcile(&mut self, state: &mut Snapshot, scan: Scan) -> Outcome {
-        let (loaded, verifies) = (state.inputs.loaded.clone(), may_verify(state));
-        let (settings, is_needed) = (&loaded.settings, state.inputs.need >= Need::DriverNames);
-        let backends = state.running.iter().filter(|it| it.backend.is_some() && is_needed);
-        let now = (backends.cloned().collect::<Vec<_>>(), settings.deny.clone(), verifies);
-        let before = std::mem::replace(&mut self.scanned, now.clone());
-        let same_plugins = before.0.iter().map(Arc::as_ptr).eq(now.0.iter().map(Arc::as_ptr));
-        if scan == Scan::Usual && same_plugins && (before.1, before.2) == (now.1, now.2) {
+    /// Asks the back ends for their drivers, and gets each driver a verdict if devices are needed.
+    /// Known verdicts are taken at once. The others arrive later, as messages.
+    pub fn reconcile(&mut self, state: &mut Snapshot, scan: Scan) -> Result<(), PluginFailure> {
+        let previous_scan = std::mem::replace(&mut self.last_scan, ScanInputs::of(state));
+        if scan == Scan::Usual && self.last_scan.is_same_as(&previous_scan) {
             return Ok(());
         }
-        let mut drivers = Vec::new();
-        for plugin in now.0 {
-            let named = plugin
-                .backend()
-                .and_then(|it| it.drivers())
-                .map_err(|it| (plugin.id().into(), it))?;
-            if named.iter().map(|it| &it.name).collect::<HashSet<_>>().len() < named.len() {
-                return Err((
-                    plugin.id().into(),
-                    Error::new(ErrorKind::Plugin, "it gives two drivers one name"),
-                ));
-            }
-            for driver in named {
-                drivers.push(NamedDriver::new(&self.core.runtime.cache, plugin.clone(), driver));
-            }
-        }
+        let drivers = self.name_drivers()?;
+        let verifies = self.last_scan.verifies;
 
-        (self.scan, self.diagnosed, state.first_gpu) = (self.scan + 1, false, None);
-        // The application's own process keeps the drivers that it has loaded first.
-        state.looked_at = (verifies && !self.core.runtime.in_process).then(Instant::now);
+        self.scan_number += 1;
+        self.is_diagnosed = false;
+        state.first_gpu = None;
+        // A process keeps the drivers that it has loaded first. So if they run in the application's
+        // process, there is no point in polling for changes.
+        let polls = verifies && !self.core.runtime.in_process;
+        state.drivers_polled_at = if polls { Some(Instant::now()) } else { None };
         if scan != Scan::Usual {
-            state.registry.contexts().for_each(|contexts| contexts.health.clear_faults());
+            for contexts in state.registry.contexts() {
+                contexts.health.clear_faults();
+            }
         }
-        // What a driver had stays usable until its new verdict is in, unless it has been replaced.
-        let is_unchanged =
-            |old: &&DriverEntry| old.verdict.as_ref().is_none_or(|it| it.has_same_libraries());
-        let entry = |named: &NamedDriver| {
-            let old = state.drivers().iter().find(|it| verifies && it.is_for(named));
-            let old = old.filter(is_unchanged);
-            let (verdict, devices) =
-                old.map(|it| (it.verdict.clone(), it.devices.clone())).unwrap_or_default();
-            let stage = if verifies { Stage::Verifying } else { Stage::Done };
-            DriverEntry { named: named.clone(), verdict, stage, devices }
-        };
-        let entries = drivers.iter().map(entry).collect();
-        self.set(state, entries);
 
+        let entries = drivers.iter().map(|named| entry_for_new_scan(state, named)).collect();
+        self.set_drivers(state, entries);
+        if !verifies {
+            return Ok(());
+        }
+
+        let loaded = state.inputs.loaded.clone();
         let occasion = match scan {
             Scan::Usual => Occasion::Unknown,
             Scan::FromCache => Occasion::Change,
             Scan::Afresh => Occasion::Rescan,
         };
-        for named in drivers.iter().filter(|_| verifies) {
-            let refusal = named.denial(settings, None).or(named.driver.defect.clone());
-            let remembered = || store::remembered(&self.core.runtime.cache, named, settings);
-            match refusal
-                .map(|it| (DriverVerdict::failed(it), None))
-                .or_else(|| (scan != Scan::Afresh).then(remembered)?)
-            {
-                Some(outcome) => self.take(state, named, self.scan, outcome)?,
-                None => self.verify(state, named, occasion)?,
+        for named in &drivers {
+            match self.known_outcome(named, &loaded.settings, scan) {
+                Some(outcome) => self.take_verdict(state, named, self.scan_number, outcome)?,
+                None => self.start_verifying(state, named, occasion)?,
             }
         }
         Ok(())
     }
 
-    /// Whether the back ends name other drivers now, or a file behind a verdict has changed. It loads
-    /// no driver.
-    pub fn have_changed(&self, state: &mut Snapshot) -> bool {
-        state.looked_at = Some(Instant::now());
+    /// The drivers of every back end in the current scan.
+    fn name_drivers(&self) -> Result<Vec<NamedDriver>, PluginFailure> {
+        let mut all_drivers = Vec::new();
+        for plugin in &self.last_scan.backends {
+            let drivers = plugin
+                .backend()
+                .and_then(|backend| backend.drivers())
+                .map_err(|error| PluginFailure::new(plugin, error))?;
+
+            let distinct_names: HashSet<_> = drivers.iter().map(|driver| &driver.name).collect();
+            if distinct_names.len() < drivers.len() {
+                let error = Error::new(ErrorKind::Plugin, "it gives two drivers one name");
+                return Err(PluginFailure::new(plugin, error));
+            }
+
+            for driver in drivers {
+                all_drivers.push(NamedDriver::new(
+                    &self.core.runtime.cache,
+                    plugin.clone(),
+                    driver,
+                ));
+            }
+        }
+        Ok(all_drivers)
+    }
+
+    /// A driver's outcome, if that can be had without loading the driver.
+    fn known_outcome(
+        &self,
+        named: &NamedDriver,
+        settings: &Settings,
+        scan: Scan,
+    ) -> Option<Outcome> {
+        let refusal = named.denial(settings, None).or_else(|| named.driver.defect.clone());
+        if let Some(refusal) = refusal {
+            return Some(Outcome { verdict: DriverVerdict::failed(refusal), retry: None });
+        }
+        if scan == Scan::Afresh {
+            return None;
+        }
+        store::remembered(&self.core.runtime.cache, named, settings)
+    }
+
+    /// Whether the back ends name other drivers now, or a file behind a verdict has changed. This
+    /// loads no driver. While any driver is being verified, the answer is no.
+    pub fn have_changed(&self, state: &Snapshot) -> bool {
         let entries = state.drivers();
         if entries.iter().any(|entry| matches!(entry.stage, Stage::Verifying | Stage::Retrying)) {
             return false;
         }
-        let backends = self.scanned.0.iter().filter_map(|plugin| plugin.backend().ok());
-        let named: Vec<_> = backends.flat_map(|it| it.drivers().unwrap_or_default()).collect();
-        let is_outdated = |entry: &DriverEntry| {
-            let Some(verdict) = &entry.verdict else { return false };
-            // A verdict that stands in for one that found the card busy has its own retry.
-            let stands_in = entry.stage != Stage::Done && verdict.failures().next().is_none();
-            !stands_in && !verdict.has_same_inputs()
-        };
-        !named.iter().eq(entries.iter().map(|entry| &entry.named.driver))
-            || entries.iter().any(is_outdated)
+
+        let backends = self.last_scan.backends.iter().filter_map(|plugin| plugin.backend().ok());
+        let drivers_now: Vec<_> =
+            backends.flat_map(|backend| backend.drivers().unwrap_or_default()).collect();
+        let drivers_before = entries.iter().map(|entry| &entry.named.driver);
+        !drivers_now.iter().eq(drivers_before) || entries.iter().any(has_outdated_verdict)
     }
 
     /// Verifies again, in the background, the drivers whose failure has expired.
-    pub fn retry_due(&mut self, state: &mut Snapshot) -> Outcome {
-        for (index, driver) in state.registry.clone().drivers.iter().enumerate() {
-            if let Stage::Failed(retry) = driver.stage
+    pub fn start_due_retries(&mut self, state: &mut Snapshot) -> Result<(), PluginFailure> {
+        let registry = state.registry.clone();
+        for (index, entry) in registry.drivers.iter().enumerate() {
+            if let Stage::Failed(retry) = entry.stage
                 && retry.is_due(SystemTime::now())
             {
                 Arc::make_mut(&mut state.registry).drivers[index].stage = Stage::Retrying;
-                self.verify(state, &driver.named, Occasion::Retry(retry))?;
+                self.start_verifying(state, &entry.named, Occasion::Retry(retry))?;
             }
         }
         Ok(())
     }
 
-    /// Has the back end put the failures into words and register the devices.
-    pub fn take(
+    /// Stores a driver's verdict, and has its back end register the devices. A verdict from an
+    /// earlier scan, or for a driver that has gone, is dropped.
+    pub fn take_verdict(
         &mut self,
         state: &mut Snapshot,
         named: &NamedDriver,
-        scan: u64,
-        (mut verdict, retry): store::Outcome,
-    ) -> Outcome {
-        let (mut entries, plugin) = (state.drivers().to_vec(), &named.plugin);
-        let Some(entry) = entries.iter_mut().find(|it| it.is_for(named) && scan == self.scan)
-        else {
+        scan_number: u64,
+        outcome: Outcome,
+    ) -> Result<(), PluginFailure> {
+        if scan_number != self.scan_number {
+            return Ok(());
+        }
+        let mut entries = state.drivers().to_vec();
+        let Some(entry) = entries.iter_mut().find(|entry| entry.is_for(named)) else {
             return Ok(());
         };
-        let failures =
-            verdict.devices.iter_mut().map(|it| &mut it.failure).chain([&mut verdict.failure]);
-        failures.for_each(|failure| *failure = failure.take().map(|it| named.explain(it)));
-        // In exclusive mode, this host's own worker makes the card look busy to a rescan.
-        let earlier = entry.verdict.take().filter(|earlier| {
-            verdict.is_transient()
-                && earlier.fingerprint == verdict.fingerprint
-                && earlier.failure.is_none()
-        });
-        let devices =
-            entry.verdict.insert(earlier.unwrap_or_else(|| Arc::new(verdict))).devices.clone();
-        entry.stage = retry.map_or(Stage::Done, Stage::Failed);
 
+        let new_verdict = with_failures_explained(outcome.verdict, named);
+        let verdict = verdict_to_keep(entry.verdict.take(), new_verdict);
+        let devices = verdict.devices.clone();
+        entry.verdict = Some(verdict);
+        entry.stage = match outcome.retry {
+            Some(retry) => Stage::Failed(retry),
+            None => Stage::Done,
+        };
+
+        let plugin = &named.plugin;
         let registrar = Registrar::new(plugin.services.clone());
-        let (registered, entries) = self.core.registration.open(entries, || {
-            plugin
-                .backend()
-                .and_then(|backend| backend.register(&registrar, &named.driver, devices))
-        });
-        self.set(state, entries);
-        registered.map_err(|error| (plugin.id().into(), error))?;
+        let register = || plugin.backend()?.register(&registrar, &named.driver, devices);
+        let (registered, entries) = self.core.registration.open(entries, register);
+        self.set_drivers(state, entries);
+        registered.map_err(|error| PluginFailure::new(plugin, error))?;
 
-        self.core.runtime.history.update(|history| {
-            let targets = state.registry.contexts().map(|it| &it.target);
-            history
-                .drivers
-                .extend(targets.map(|it| (it.id().clone(), it.named.driver.name.clone())));
-        });
-        self.diagnosed = false;
-        if state.first_gpu.is_none()
-            && state.drivers().iter().any(|it| it.stage == Stage::Verifying)
-        {
-            state.relist();
-            state.first_gpu =
-                state.listing.devices.iter().any(Device::is_working_gpu).then(Instant::now);
-        }
+        self.record_drivers_of_devices(state);
+        self.is_diagnosed = false;
+        note_first_gpu(state);
         Ok(())
+    }
+
+    /// Notes in the history which driver each registered device has.
+    fn record_drivers_of_devices(&self, state: &Snapshot) {
+        self.core.runtime.history.update(|history| {
+            for contexts in state.registry.contexts() {
+                let target = &contexts.target;
+                history.drivers.insert(target.id().clone(), target.named.driver.name.clone());
+            }
+        });
     }
 
     /// Has each back end check the machine, once every driver has its verdict.
-    pub fn diagnose(&mut self, state: &mut Snapshot) -> Outcome {
-        if self.diagnosed || state.drivers().iter().any(|it| it.stage == Stage::Verifying) {
+    pub fn diagnose(&mut self, state: &mut Snapshot) -> Result<(), PluginFailure> {
+        if self.is_diagnosed || state.is_verifying() {
             return Ok(());
         }
         let mut checks = Vec::new();
-        for plugin in self.scanned.0.iter().filter(|_| may_verify(state)) {
-            let own =
-                state.registry.contexts().filter(|it| it.target.named.plugin.id() == plugin.id());
-            let devices = own.map(|it| it.target.shown.1.clone()).collect();
-            let found = plugin.backend().and_then(|it| it.diagnose(&plugin.services, devices));
-            let mut found = found.map_err(|error| (plugin.id().into(), error))?;
-            // A denied driver is not asked for its devices, so any card may be one of them.
-            let settings = &state.inputs.loaded.settings;
-            if state.drivers().iter().any(|it| it.named.denial(settings, None).is_some()) {
-                found.retain(|it| it.kind != Some(ErrorKind::NoDriver));
+        if may_verify(state) {
+            for plugin in &self.last_scan.backends {
+                let found = checks_of(plugin, state);
+                checks.extend(found.map_err(|error| PluginFailure::new(plugin, error))?);
             }
-            checks.extend(found);
         }
-        (state.checks, self.diagnosed) = (checks.into(), true);
+        state.checks = checks.into();
+        self.is_diagnosed = true;
         Ok(())
     }
 
-    fn set(&self, state: &mut Snapshot, drivers: Vec<DriverEntry>) {
-        state.registry = Arc::new(state.registry.with(drivers, |target| {
-            let state = Arc::downgrade(&self.core.state);
-            let on_change = move |change| {
-                let message = match change {
-                    Change::Rest => Message::Refresh,
-                    Change::OtherDriver => Message::DriverChanged,
-                };
-                if let Some(state) = state.upgrade() {
-                    state.send(message);
-                }
-            };
-            DeviceContexts::new(self.core.runtime.clone(), target, Box::new(on_change))
-        }));
+    /// Replaces the registry with one of these drivers.
+    fn set_drivers(&self, state: &mut Snapshot, drivers: Vec<DriverEntry>) {
+        let registry = state.registry.with(drivers, |target| self.new_contexts(target));
+        state.registry = Arc::new(registry);
     }
 
-    fn verify(&mut self, state: &mut Snapshot, named: &NamedDriver, occasion: Occasion) -> Outcome {
-        let (core, scan) = (self.core.clone(), self.scan);
-        let (loaded, theirs) = (state.inputs.loaded.clone(), Box::new(named.clone()));
-        let verification = move || {
-            let outcome = store::verified(&core.runtime, &theirs, &loaded.settings, occasion);
-            core.state.send(Message::Verified(theirs, scan, outcome));
+    /// The contexts of a new device, which tell the supervisor when its health changes.
+    fn new_contexts(&self, target: Target) -> Arc<DeviceContexts> {
+        // The state owns the contexts, so a strong reference would be a cycle.
+        let state = Arc::downgrade(&self.core.state);
+        let on_change = move |change| {
+            let message = match change {
+                Change::Rest => Message::Refresh,
+                Change::OtherDriver => Message::DriverChanged,
+            };
+            if let Some(state) = state.upgrade() {
+                state.send(message);
+            }
         };
-        let Err(cause) =
-            std::thread::Builder::new().name("gpuhost-verify".into()).spawn(verification)
-        else {
-            return Ok(());
-        };
-        let verdict = DriverVerdict::failed(Error::io("start a thread", cause));
-        self.take(state, named, scan, (verdict, Some(Retry::after(None, SystemTime::now()))))
+        DeviceContexts::new(self.core.runtime.clone(), target, Box::new(on_change))
     }
+
+    /// Verifies a driver on a new thread, which sends [`Message::Verified`] at the end.
+    fn start_verifying(
+        &mut self,
+        state: &mut Snapshot,
+        named: &NamedDriver,
+        occasion: Occasion,
+    ) -> Result<(), PluginFailure> {
+        let core = self.core.clone();
+        let scan_number = self.scan_number;
+        let loaded = state.inputs.loaded.clone();
+        let driver = Box::new(named.clone());
+        let verify = move || {
+            let outcome = store::verified(&core.runtime, &driver, &loaded.settings, occasion);
+            core.state.send(Message::Verified { driver, scan_number, outcome });
+        };
+
+        if let Err(cause) = std::thread::Builder::new().name("gpuhost-verify".into()).spawn(verify)
+        {
+            let outcome = Outcome {
+                verdict: DriverVerdict::failed(Error::io("start a thread", cause)),
+                retry: Some(Retry::after(None, SystemTime::now())),
+            };
+            self.take_verdict(state, named, scan_number, outcome)?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether drivers may be loaded: devices have been asked for, and acceleration is on.
+fn may_verify(state: &Snapshot) -> bool {
+    state.inputs.need == Need::Devices && state.inputs.loaded.settings.enabled
+}
+
+/// A driver's entry at the start of a scan.
+fn entry_for_new_scan(state: &Snapshot, named: &NamedDriver) -> DriverEntry {
+    let mut entry = DriverEntry {
+        named: named.clone(),
+        verdict: None,
+        stage: Stage::Done,
+        devices: Arc::default(),
+    };
+    if !may_verify(state) {
+        return entry;
+    }
+    entry.stage = Stage::Verifying;
+
+    // The devices stay usable until the new verdict is in, unless the driver has been replaced.
+    if let Some(old) = state.drivers().iter().find(|old| old.is_for(named))
+        && old.verdict.as_deref().is_none_or(DriverVerdict::has_same_libraries)
+    {
+        entry.verdict = old.verdict.clone();
+        entry.devices = old.devices.clone();
+    }
+    entry
+}
+
+/// Whether a file behind a driver's verdict has changed.
+fn has_outdated_verdict(entry: &DriverEntry) -> bool {
+    let Some(verdict) = &entry.verdict else { return false };
+    // A success with a retry is an old verdict that `verdict_to_keep` has kept. That retry will
+    // renew it anyway.
+    let is_kept_until_retry = entry.stage != Stage::Done && verdict.failures().next().is_none();
+    !is_kept_until_retry && !verdict.has_same_inputs()
+}
+
+/// The verdict with each failure in the back end's words.
+fn with_failures_explained(mut verdict: DriverVerdict, named: &NamedDriver) -> DriverVerdict {
+    let explain = |failure| named.explain(failure);
+    for device in &mut verdict.devices {
+        device.failure = device.failure.take().map(explain);
+    }
+    verdict.failure = verdict.failure.take().map(explain);
+    verdict
+}
+
+/// Chooses between a driver's earlier verdict and its new one.
+///
+/// A card in exclusive mode looks busy to a rescan while this host's own worker uses it. So a
+/// transient failure does not replace the verdict of an unchanged driver that listed its devices.
+fn verdict_to_keep(earlier: Option<Arc<DriverVerdict>>, new: DriverVerdict) -> Arc<DriverVerdict> {
+    if let Some(earlier) = earlier
+        && new.is_transient()
+        && earlier.fingerprint == new.fingerprint
+        && earlier.failure.is_none()
+    {
+        return earlier;
+    }
+    Arc::new(new)
+}
+
+/// Notes the time if a GPU has become usable while other drivers are still being verified. From
+/// then on, a request waits only briefly for those drivers.
+fn note_first_gpu(state: &mut Snapshot) {
+    if state.first_gpu.is_some() || !state.is_verifying() {
+        return;
+    }
+    state.relist();
+    if state.listing.devices.iter().any(Device::is_working_gpu) {
+        state.first_gpu = Some(Instant::now());
+    }
+}
+
+/// What one back end finds when it checks the machine.
+fn checks_of(plugin: &Running, state: &Snapshot) -> Result<Vec<Check>, Error> {
+    let targets = state.registry.contexts().map(|contexts| &contexts.target);
+    let own_targets = targets.filter(|target| target.named.plugin.id() == plugin.id());
+    let devices = own_targets.map(|target| target.shown.1.clone()).collect();
+    let mut checks = plugin.backend()?.diagnose(&plugin.services, devices)?;
+
+    // A denied driver is not asked for its devices. So a card that seems to have no driver may be
+    // one of them.
+    let settings = &state.inputs.loaded.settings;
+    if state.drivers().iter().any(|entry| entry.named.denial(settings, None).is_some()) {
+        checks.retain(|check| check.kind != Some(ErrorKind::NoDriver));
+    }
+    Ok(checks)
 }

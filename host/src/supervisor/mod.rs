@@ -8,7 +8,7 @@ mod drivers;
 mod plugins;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use gpuhost_plugin_api::Error;
 
@@ -17,40 +17,52 @@ use self::plugins::Plugins;
 use crate::carried::Carried;
 use crate::core::Core;
 use crate::drivers::store;
+use crate::plugins::Running;
 use crate::registry::DeviceState;
 use crate::state::{Message, Need, Snapshot};
 
-/// How often the inputs are looked at for a subscriber.
+/// How often the supervisor looks for changes while the host has a subscriber.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
-/// How often they, and idle contexts, are looked at while there is any context.
+/// How often it looks for changes, and for idle contexts, while the host has any context.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How much of what is known is believed.
+/// How much earlier knowledge of plugins and drivers a reconciliation may use.
 #[derive(Clone, Copy, PartialEq)]
 enum Scan {
-    /// All of it.
+    /// What this host remembers, and what the cache has.
     Usual,
     /// Only what the cache has, as after another process's rescan.
     FromCache,
-    /// None of it.
+    /// Nothing: every file is inspected and every driver is verified.
     Afresh,
 }
 
-/// A back end's own failure, with its plugin's id.
-type Outcome = Result<(), (String, Error)>;
+/// A failure of a plugin itself, as opposed to one of its drivers. The plugin is stopped for it.
+struct PluginFailure {
+    id: String,
+    error: Error,
+}
+
+impl PluginFailure {
+    fn new(plugin: &Running, error: Error) -> Self {
+        PluginFailure { id: plugin.id().into(), error }
+    }
+}
 
 struct Supervisor {
     core: Arc<Core>,
+    /// The next snapshot. Other threads see only the copies that are published.
     state: Snapshot,
     plugins: Plugins,
     drivers: Drivers,
+    /// Whether this host's own rescan still waits for verdicts.
     is_rescanning: bool,
 }
 
-/// Ends the host's state for every reader, even if the supervisor panics.
-struct Ending(Arc<Core>);
+/// Releases all waiters and subscribers when the supervisor ends, even if it panics.
+struct EndGuard(Arc<Core>);
 
-impl Drop for Ending {
+impl Drop for EndGuard {
     fn drop(&mut self) {
         self.0.state.end();
         self.0.runtime.events.close();
@@ -59,16 +71,20 @@ impl Drop for Ending {
 
 /// The body of the supervisor's thread.
 pub fn run(core: Arc<Core>, carried: &[&'static Carried]) {
-    let _ending = Ending(core.clone());
-    let (plugins, drivers) =
-        (Plugins::new(core.clone(), carried.into()), Drivers::new(core.clone()));
-    let state = Snapshot::clone(&core.state.published());
-    core.state.awaited(|| {
-        Supervisor { core: core.clone(), state, plugins, drivers, is_rescanning: false }.serve()
-    });
+    let _end_guard = EndGuard(core.clone());
+    let supervisor = Supervisor {
+        core: core.clone(),
+        state: Snapshot::clone(&core.state.published()),
+        plugins: Plugins::new(core.clone(), carried.into()),
+        drivers: Drivers::new(core.clone()),
+        is_rescanning: false,
+    };
+    // Plugins' code runs on this thread too, and must not wait for the supervisor.
+    core.state.awaited(|| supervisor.serve());
 }
 
 impl Supervisor {
+    /// Handles messages until the host is dropped.
     fn serve(mut self) {
         let mut interval = Duration::MAX;
         loop {
@@ -78,43 +94,67 @@ impl Supervisor {
                 None if self.is_behind() => self.handle(Message::Refresh),
                 None => {}
             }
-            interval = match (self.end_idle_contexts(), self.core.runtime.events.has_subscribers())
-            {
-                (_, true) => WATCH_INTERVAL,
-                (true, _) => IDLE_INTERVAL.min(self.idle_timeout()).max(WATCH_INTERVAL),
-                _ => Duration::MAX,
-            };
+            let has_contexts = self.end_idle_contexts();
+            interval = self.wake_interval(has_contexts);
         }
-        self.state.registry.contexts().for_each(|it| _ = it.end_idle(Duration::ZERO));
-        // Subscribers hear of no change that is only due to the end.
+        self.shut_down();
+    }
+
+    /// How long the supervisor may sleep if no message comes.
+    fn wake_interval(&self, has_contexts: bool) -> Duration {
+        if self.core.runtime.events.has_subscribers() {
+            WATCH_INTERVAL
+        } else if has_contexts {
+            self.idle_timeout().clamp(WATCH_INTERVAL, IDLE_INTERVAL)
+        } else {
+            Duration::MAX
+        }
+    }
+
+    fn shut_down(&mut self) {
+        for contexts in self.state.registry.contexts() {
+            contexts.end_idle(Duration::ZERO);
+        }
+        // Subscribers are not told of the changes that are only due to the shutdown.
         self.core.runtime.events.close();
-        (self.state.running, self.state.registry) = Default::default();
+
+        self.state.running = Vec::new();
+        self.state.registry = Arc::default();
         self.core.state.publish(&mut self.state);
         self.plugins.stop_all();
     }
 
+    /// Whether a refresh has anything to do.
     fn is_behind(&self) -> bool {
-        !self.core.state.inputs(Need::Nothing).is_same_as(&self.state.inputs)
+        let inputs = self.core.state.inputs(Need::Nothing);
+        !inputs.is_same_as(&self.state.inputs)
             || self.state.has_retry_due()
             || self.state.has_upkeep_due()
     }
 
+    /// Acts on a message, and publishes the result.
     fn handle(&mut self, message: Message) {
-        let outcome = match message {
-            Message::Verified(driver, scan, outcome) => {
-                self.drivers.take(&mut self.state, &driver, scan, outcome)
+        let mut result = match message {
+            Message::Verified { driver, scan_number, outcome } => {
+                self.drivers.take_verdict(&mut self.state, &driver, scan_number, outcome)
             }
-            Message::PluginFailed(id, error) => Err((id, error)),
+            Message::PluginFailed(id, error) => Err(PluginFailure { id, error }),
             Message::Rescan => self.rescan(),
             Message::DriverChanged => self.follow_drivers(),
-            _ => self.refresh(),
+            // `serve` has dealt with `Stop`.
+            Message::Refresh | Message::Stop => self.refresh(),
         };
-        let mut outcome = outcome.and_then(|()| self.drivers.diagnose(&mut self.state));
-        while let Err((id, error)) = outcome {
-            self.plugins.mark_failed(&id, error);
-            outcome =
-                self.reconcile(Scan::Usual).and_then(|()| self.drivers.diagnose(&mut self.state));
+
+        // A plugin that fails is stopped. That calls the other back ends, which can fail in turn.
+        loop {
+            if result.is_ok() {
+                result = self.drivers.diagnose(&mut self.state);
+            }
+            let Err(failure) = result else { break };
+            self.plugins.mark_failed(&failure.id, failure.error);
+            result = self.reconcile(Scan::Usual);
         }
+
         self.state.is_starting = false;
         if self.is_rescanning && !self.state.is_detecting() {
             self.end_rescan();
@@ -122,63 +162,91 @@ impl Supervisor {
         self.core.state.publish(&mut self.state);
     }
 
-    fn refresh(&mut self) -> Outcome {
-        let old = std::mem::replace(&mut self.state.inputs, self.core.state.inputs(Need::Nothing));
-        let is_retry = self.state.plugin_retry.is_some_and(|it| it.is_due(SystemTime::now()));
-        if is_retry || self.state.inputs.is_after_rescan(&old) {
+    /// Follows any change of the inputs or of the machine's drivers, and starts the retries that
+    /// are due.
+    fn refresh(&mut self) -> Result<(), PluginFailure> {
+        let new_inputs = self.core.state.inputs(Need::Nothing);
+        let old_inputs = std::mem::replace(&mut self.state.inputs, new_inputs);
+        let is_plugin_retry_due =
+            self.state.plugin_retry.is_some_and(|retry| retry.is_due(SystemTime::now()));
+
+        if is_plugin_retry_due || self.state.inputs.is_after_rescan(&old_inputs) {
             self.reconcile(Scan::FromCache)?;
-        } else if !self.state.inputs.starts_the_same_as(&old) {
+        } else if !self.state.inputs.starts_the_same_as(&old_inputs) {
             self.reconcile(Scan::Usual)?;
-        } else if self.state.is_look_due() && self.drivers.have_changed(&mut self.state) {
-            self.follow_drivers()?;
+        } else if self.state.is_driver_poll_due() {
+            self.state.drivers_polled_at = Some(Instant::now());
+            if self.drivers.have_changed(&self.state) {
+                self.follow_drivers()?;
+            }
         }
+
         for contexts in self.state.registry.contexts() {
             contexts.health.retry_if_due();
         }
-        self.drivers.retry_due(&mut self.state)
+        self.drivers.start_due_retries(&mut self.state)
     }
 
-    /// Names the drivers anew, and verifies those whose verdicts no longer hold.
-    fn follow_drivers(&mut self) -> Outcome {
-        let scan = if self.is_rescanning { Scan::Afresh } else { Scan::FromCache };
-        self.drivers.reconcile(&mut self.state, scan)
+    /// Asks the back ends for their drivers again, and verifies those without a valid verdict.
+    fn follow_drivers(&mut self) -> Result<(), PluginFailure> {
+        self.reconcile_drivers(Scan::FromCache)
     }
 
-    fn rescan(&mut self) -> Outcome {
-        (self.state.inputs, self.is_rescanning) = (self.core.state.inputs(Need::Devices), true);
+    /// Begins a rescan. It lasts until the last verdict has arrived.
+    fn rescan(&mut self) -> Result<(), PluginFailure> {
+        self.state.inputs = self.core.state.inputs(Need::Devices);
+        self.is_rescanning = true;
         self.reconcile(Scan::Afresh)
     }
 
-    /// Voids other applications' verdicts, and has those that are running follow.
+    /// Removes the cached verdicts that this rescan has not renewed. Then records the rescan in the
+    /// history, so that other running hosts follow it.
     fn end_rescan(&mut self) {
-        let (runtime, rescan) = (&self.core.runtime, Some(gpuhost_system::unique()));
-        let drivers = self.state.drivers().iter().map(|it| &it.named);
+        let runtime = &self.core.runtime;
+        let drivers = self.state.drivers().iter().map(|entry| &entry.named);
         store::forget_others(&runtime.cache, drivers, &self.state.inputs.loaded.settings);
+
+        let rescan_id = gpuhost_system::unique();
         runtime.history.update(|history| {
-            history.rescan = rescan;
-            history.faults.iter_mut().for_each(|fault| fault.resolved = true);
+            history.rescan = Some(rescan_id);
+            for fault in &mut history.faults {
+                fault.resolved = true;
+            }
         });
-        (self.state.inputs.history, self.is_rescanning) = (runtime.history.read(), false);
+
+        // This host must not take its own rescan for another's, and follow it.
+        self.state.inputs.history = runtime.history.read();
+        self.is_rescanning = false;
     }
 
-    fn reconcile(&mut self, scan: Scan) -> Outcome {
+    /// Brings the plugins, and then their drivers, in line with the inputs.
+    fn reconcile(&mut self, scan: Scan) -> Result<(), PluginFailure> {
         self.state.is_starting = true;
         self.plugins.reconcile(&mut self.state, scan);
-        // Verdicts from before a rescan that is still under way are not to be believed.
-        self.drivers
-            .reconcile(&mut self.state, if self.is_rescanning { Scan::Afresh } else { scan })
+        self.reconcile_drivers(scan)
     }
 
-    /// Returns whether any context is left. A device that may not be used keeps no idle one.
+    fn reconcile_drivers(&mut self, scan: Scan) -> Result<(), PluginFailure> {
+        // While a rescan is under way, the cache may still hold verdicts from before it.
+        let scan = if self.is_rescanning { Scan::Afresh } else { scan };
+        self.drivers.reconcile(&mut self.state, scan)
+    }
+
+    /// Ends the contexts that have been idle for too long. Returns whether any context is left.
     fn end_idle_contexts(&self) -> bool {
         let listing = &self.state.listing;
-        let is_usable =
-            |id| listing.device(id).is_some_and(|it| it.enabled && it.state == DeviceState::Ready);
-        let timeout = |id| if is_usable(id) { self.idle_timeout() } else { Duration::ZERO };
-        listing
-            .contexts
-            .iter()
-            .fold(false, |any_left, (id, it)| it.end_idle(timeout(id)) | any_left)
+        let mut is_any_left = false;
+        for (id, contexts) in &listing.contexts {
+            let is_usable = listing
+                .device(id)
+                .is_some_and(|device| device.enabled && device.state == DeviceState::Ready);
+            // An idle context is of no use on a device that may not be lent.
+            let timeout = if is_usable { self.idle_timeout() } else { Duration::ZERO };
+            if contexts.end_idle(timeout) {
+                is_any_left = true;
+            }
+        }
+        is_any_left
     }
 
     fn idle_timeout(&self) -> Duration {

@@ -1,4 +1,7 @@
 //! Starts the plugins that should run, and stops those that should not.
+//!
+//! A plugin runs only while all its dependencies do. So plugins start in the order of their
+//! dependencies, and stop in the reverse of the order in which they started.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,105 +9,104 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, SystemTime};
 
 use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result, Services};
-use gpuhost_settings::PluginSettings;
+use gpuhost_settings::{PluginSettings, Settings};
 use gpuhost_system::Deadline;
 
 use super::Scan;
 use crate::carried::Carried;
 use crate::core::Core;
 use crate::drivers::Retry;
-use crate::plugins::{self, Candidate, Inspector, PluginState, PluginStatus, Running};
+use crate::plugins::{self, Candidate, Inspector, Installed, PluginState, PluginStatus, Running};
 use crate::services::{APPLICATION, PluginServices};
 use crate::state::Snapshot;
-use crate::text::clean;
+use crate::text::{SENTENCE_LIMIT, clean};
 
 /// A plugin has this long to start, or `verify_timeout` if that is longer.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The most characters that are shown of a failed plugin's advice.
+const ADVICE_LIMIT: usize = 500;
+
+/// The supervisor's knowledge of the plugins.
 pub struct Plugins {
     core: Arc<Core>,
     carried: Vec<&'static Carried>,
-    /// In the order in which they start; `None` before the first look.
+    /// The plugins that were found, in the order in which they start. `None` before the first
+    /// search.
     candidates: Option<Vec<Candidate>>,
     /// In the order in which they started.
-    running: Vec<(Arc<Running>, Arc<PluginServices>)>,
-    /// Each stays failed until a rescan or until its settings change.
-    failed: HashMap<String, (PluginSettings, Error)>,
+    running: Vec<Started>,
+    /// The plugins that have failed, by id. Each stays failed until its settings change, or until
+    /// a rescan or a retry.
+    failed: HashMap<String, Failure>,
 }
+
+struct Started {
+    plugin: Arc<Running>,
+    /// The host's side of the plugin's services, which is closed when the plugin stops.
+    services: Arc<PluginServices>,
+}
+
+struct Failure {
+    /// The settings with which the plugin failed.
+    settings: PluginSettings,
+    error: Error,
+}
+
+/// The candidates that have no defect, by id.
+type Usable<'a> = HashMap<&'a str, &'a Candidate>;
 
 impl Plugins {
     pub fn new(core: Arc<Core>, carried: Vec<&'static Carried>) -> Self {
         Plugins { core, carried, candidates: None, running: Vec::new(), failed: HashMap::new() }
     }
 
+    /// Stops and starts plugins to match the files and the settings, and lists them in `state`.
     pub fn reconcile(&mut self, state: &mut Snapshot, scan: Scan) {
-        let settings = &state.inputs.loaded.clone().settings;
-        self.failed.retain(|id, (with, _)| scan == Scan::Usual && *with == settings.plugin(id));
-        // A file that has changed must be inspected again before this process opens it.
-        let is_current = |known: &Vec<Candidate>| known.iter().all(|it| it.file.is_current());
-        let known = self.candidates.take().filter(|known| scan == Scan::Usual && is_current(known));
-        let candidates = self.discover(state, known, scan);
-        let usable: HashMap<_, _> = candidates
+        let loaded = state.inputs.loaded.clone();
+        let settings = &loaded.settings;
+        self.failed
+            .retain(|id, failure| scan == Scan::Usual && failure.settings == settings.plugin(id));
+
+        let candidates = self.take_or_discover_candidates(state, scan);
+        let usable: Usable<'_> = candidates
             .iter()
-            .filter(|it| it.defect.is_none())
-            .map(|it| (it.manifest.id.as_str(), it))
+            .filter(|candidate| candidate.defect.is_none())
+            .map(|candidate| (candidate.manifest.id.as_str(), candidate))
             .collect();
 
-        // Dependencies started earlier, so one pass in that order finds all that must stop.
-        let mut staying = HashSet::new();
-        for (plugin, _) in &self.running {
-            if usable.get(plugin.id()).is_some_and(|now| now.file.key() == plugin.file.key())
-                && plugin.settings == settings.plugin(plugin.id())
-                && !self.failed.contains_key(plugin.id())
-                && plugin
-                    .manifest
-                    .dependencies
-                    .iter()
-                    .all(|dependency| staying.contains(&dependency.id))
-            {
-                staying.insert(plugin.manifest.id.clone());
-            }
-        }
-        self.stop(|plugin| !staying.contains(plugin.id()));
+        let mut running_ids = self.ids_that_keep_running(&usable, settings);
+        self.stop(|plugin| !running_ids.contains(plugin.id()));
 
         let mut statuses = Vec::new();
         for candidate in &candidates {
-            let (id, own) = (&candidate.manifest.id, settings.plugin(&candidate.manifest.id));
-            let other =
-                |id: &str| Some((usable.get(id)?.manifest.version.as_str(), staying.contains(id)));
-            let failure = self.failed.get(id).map(|(_, failure)| failure.clone());
-            let failure = failure.or_else(|| plugins::unmet_dependency(&candidate.manifest, other));
-            let state = match (candidate.defect.clone(), failure) {
-                _ if !own.enabled => PluginState::Disabled,
-                (Some(PluginState::Failed(failure)), _) | (None, Some(failure)) => failed(failure),
-                (Some(state), _) => state,
-                _ if staying.contains(id) => PluginState::Running,
-                _ => self
-                    .start(candidate, own, settings.verify_timeout)
-                    .map_or_else(failed, |()| PluginState::Running),
-            };
-            staying.extend((state == PluginState::Running).then(|| id.clone()));
+            let plugin_state = self.ensure_started(candidate, &usable, &running_ids, settings);
+            if plugin_state == PluginState::Running {
+                running_ids.insert(candidate.manifest.id.clone());
+            }
             statuses.push(PluginStatus {
                 manifest: candidate.manifest.clone(),
                 path: candidate.path(),
-                state,
+                state: plugin_state,
             });
         }
         self.candidates = Some(candidates);
-        state.running = self.running.iter().map(|(plugin, _)| plugin.clone()).collect();
-        // A lack of descriptors, say, is the host's trouble and passes.
-        let mut failures =
-            statuses.iter().filter(|it| it.path.is_none()).filter_map(|it| it.state.reason());
-        let may_pass = failures.any(|it| matches!(it.kind(), ErrorKind::Io | ErrorKind::Plugin));
-        state.plugin_retry = may_pass.then(|| Retry::after(state.plugin_retry, SystemTime::now()));
+
+        state.running = self.running.iter().map(|started| started.plugin.clone()).collect();
+        state.plugin_retry = if statuses.iter().any(is_worth_retrying) {
+            Some(Retry::after(state.plugin_retry, SystemTime::now()))
+        } else {
+            None
+        };
         state.plugins = statuses.into();
     }
 
     /// Has the next [`Plugins::reconcile`] stop a running plugin, and those that depend on it.
     pub fn mark_failed(&mut self, id: &str, error: Error) {
-        if let Some((plugin, _)) = self.running.iter().find(|(plugin, _)| plugin.id() == id) {
-            self.failed.insert(id.into(), (plugin.settings.clone(), error));
+        if let Some(started) = self.running.iter().find(|started| started.plugin.id() == id) {
+            let settings = started.plugin.settings.clone();
+            self.failed.insert(id.into(), Failure { settings, error });
         }
     }
 
@@ -112,115 +114,196 @@ impl Plugins {
         self.stop(|_| true);
     }
 
-    /// The `known` candidates, or else those that are found now.
-    fn discover(
-        &self,
-        state: &mut Snapshot,
-        known: Option<Vec<Candidate>>,
-        scan: Scan,
-    ) -> Vec<Candidate> {
-        let Core { runtime, folders, .. } = &*self.core;
-        let folders = folders.named_plugins.iter().chain([&folders.user_plugins]);
-        let paths = if known.is_none() { plugins::files(folders) } else { Vec::new() };
-        // Before any of their code runs, so that a request that may not wait knows to give up.
-        state.has_foreign_plugins |= !paths.is_empty();
-        if state.has_foreign_plugins {
-            self.core.state.publish(state);
-        }
-        if let Some(known) = known {
+    /// The last search's candidates if they are still valid, or else those of a new search.
+    fn take_or_discover_candidates(&mut self, state: &mut Snapshot, scan: Scan) -> Vec<Candidate> {
+        // A file that has changed must be inspected again before this process opens it.
+        if let Some(known) = self.candidates.take()
+            && scan == Scan::Usual
+            && known.iter().all(|candidate| candidate.file.is_current())
+        {
+            self.announce_foreign_plugins(state);
             return known;
         }
+
+        let Core { runtime, folders, .. } = &*self.core;
+        let paths = plugins::files(folders.named_plugins.iter().chain([&folders.user_plugins]));
+        if !paths.is_empty() {
+            state.has_foreign_plugins = true;
+        }
+        self.announce_foreign_plugins(state);
+
         let inspector = Inspector {
             workers: &runtime.workers,
             cache: &runtime.cache,
             timeout: state.inputs.loaded.settings.verify_timeout,
             afresh: scan == Scan::Afresh,
         };
-        let found = plugins::discover(&paths, &self.carried, &inspector);
-        let (sound, defective): (Vec<_>, Vec<_>) =
-            found.into_iter().partition(|it| it.defect.is_none());
-        let order = plugins::start_order(&sound.iter().map(|it| &it.manifest).collect::<Vec<_>>());
-        order
-            .into_iter()
-            .map(|(index, defect)| Candidate {
-                defect: defect.map(PluginState::Failed),
-                ..sound[index].clone()
-            })
-            .chain(defective)
-            .collect()
+        in_start_order(plugins::discover(&paths, &self.carried, &inspector))
     }
 
-    fn start(
-        &mut self,
-        candidate: &Candidate,
-        settings: PluginSettings,
-        timeout: Duration,
-    ) -> Result<()> {
-        let Candidate { manifest, file, .. } = candidate.clone();
-        let (id, with) = (manifest.id.clone(), settings.clone());
-        let started = (|| {
-            if id == APPLICATION {
-                return Err(Error::new(ErrorKind::Plugin, "its id is reserved"));
-            }
-            let values = plugins::setting_values(&manifest.settings, &settings)?;
-            let host = PluginServices::new(&self.core, &id, values);
-            let (services, is_carried) = (Services::new(host.clone()), file.is_carried());
-            let runtime = self.core.runtime.clone();
-            let start = move || {
-                let entry = plugins::load(&file, &runtime.workers)?;
-                let plugin =
-                    Running { manifest, file, settings, backend: entry.find()?, entry, services };
-                plugin.entry.init(&plugin.services).map_err(|failure| plugin.explain(failure))?;
-                Ok(Arc::new(plugin))
-            };
-            let plugin = if is_carried {
-                start()
-            } else {
-                self.within(timeout.max(START_TIMEOUT), "start", start)
-            };
-            Ok((plugin.inspect_err(|_| host.close())?, host))
-        })();
-        self.running
-            .push(started.inspect_err(|error| {
-                drop(self.failed.insert(id.clone(), (with, error.clone())))
-            })?);
-        tracing::debug!(plugin = id, version = candidate.manifest.version, "started a plugin");
-        Ok(())
-    }
-
-    fn stop(&mut self, should_stop: impl Fn(&Running) -> bool) {
-        let stopping: Vec<_> =
-            self.running.extract_if(.., |(plugin, _)| should_stop(plugin)).collect();
-        for (plugin, services) in stopping.into_iter().rev() {
-            services.close();
-            let entry = plugin.entry.clone();
-            let stopped = match plugin.file.is_carried() {
-                true => entry.shutdown(),
-                false => self.within(SHUTDOWN_TIMEOUT, "stop", move || entry.shutdown()),
-            };
-            stopped.unwrap_or_else(|error| tracing::warn!(plugin = plugin.id(), "{error}"));
+    /// Other authors' code may take any time. So a snapshot is published before any of it runs, and
+    /// a request that may not wait knows to give up.
+    fn announce_foreign_plugins(&self, state: &mut Snapshot) {
+        if state.has_foreign_plugins {
+            self.core.state.publish(state);
         }
     }
 
-    /// Runs another author's code, which may never return, on a thread that can be left behind.
-    fn within<T: Send + 'static>(
+    /// The ids of the running plugins that need neither a stop nor a restart.
+    fn ids_that_keep_running(&self, usable: &Usable<'_>, settings: &Settings) -> HashSet<String> {
+        let mut ids = HashSet::new();
+        // A plugin's dependencies started before it did, so one pass is enough.
+        for Started { plugin, .. } in &self.running {
+            let id = plugin.id();
+            let has_same_file =
+                usable.get(id).is_some_and(|now| now.file.key() == plugin.file.key());
+            let has_same_settings = plugin.settings == settings.plugin(id);
+            let has_failed = self.failed.contains_key(id);
+            let keeps_dependencies =
+                plugin.manifest.dependencies.iter().all(|dependency| ids.contains(&dependency.id));
+
+            if has_same_file && has_same_settings && !has_failed && keeps_dependencies {
+                ids.insert(id.to_owned());
+            }
+        }
+        ids
+    }
+
+    /// Starts a candidate, unless it runs already or something rules it out. Returns its state.
+    fn ensure_started(
+        &mut self,
+        candidate: &Candidate,
+        usable: &Usable<'_>,
+        running_ids: &HashSet<String>,
+        settings: &Settings,
+    ) -> PluginState {
+        let id = &candidate.manifest.id;
+        let own_settings = settings.plugin(id);
+        if !own_settings.enabled {
+            return PluginState::Disabled;
+        }
+        match &candidate.defect {
+            Some(PluginState::Failed(defect)) => return failed_state(defect),
+            Some(state) => return state.clone(),
+            None => {}
+        }
+        if let Some(failure) = self.failed.get(id) {
+            return failed_state(&failure.error);
+        }
+
+        let find_installed = |id: &str| {
+            let version = &usable.get(id)?.manifest.version;
+            Some(Installed { version, is_running: running_ids.contains(id) })
+        };
+        if let Some(unmet) = plugins::unmet_dependency(&candidate.manifest, find_installed) {
+            return failed_state(&unmet);
+        }
+        if running_ids.contains(id) {
+            return PluginState::Running;
+        }
+
+        match self.start(candidate, own_settings.clone(), settings.verify_timeout) {
+            Ok(started) => {
+                self.running.push(started);
+                let version = &candidate.manifest.version;
+                tracing::debug!(plugin = id, version, "started a plugin");
+                PluginState::Running
+            }
+            Err(error) => {
+                let state = failed_state(&error);
+                self.failed.insert(id.clone(), Failure { settings: own_settings, error });
+                state
+            }
+        }
+    }
+
+    /// Loads a plugin into this process, and calls its `init`.
+    fn start(
+        &self,
+        candidate: &Candidate,
+        settings: PluginSettings,
+        verify_timeout: Duration,
+    ) -> Result<Started> {
+        let Candidate { manifest, file, .. } = candidate.clone();
+        if manifest.id == APPLICATION {
+            return Err(Error::new(ErrorKind::Plugin, "its id is reserved"));
+        }
+        let values = plugins::setting_values(&manifest.settings, &settings)?;
+        let host_side = PluginServices::new(&self.core, &manifest.id, values);
+
+        let services = Services::new(host_side.clone());
+        let runtime = self.core.runtime.clone();
+        let load_and_init = move || {
+            let entry = plugins::load(&file, &runtime.workers)?;
+            let backend = entry.find()?;
+            let plugin = Running { manifest, file, settings, entry, backend, services };
+            plugin.entry.init(&plugin.services).map_err(|failure| plugin.explain(failure))?;
+            Ok(Arc::new(plugin))
+        };
+        let result = if candidate.file.is_carried() {
+            load_and_init()
+        } else {
+            self.run_with_timeout(verify_timeout.max(START_TIMEOUT), "start", load_and_init)
+        };
+
+        match result {
+            Ok(plugin) => Ok(Started { plugin, services: host_side }),
+            Err(error) => {
+                // The plugin may have published something, or may still be in its `init`.
+                host_side.close();
+                Err(error)
+            }
+        }
+    }
+
+    /// Stops the plugins that `should_stop` picks, the latest first.
+    fn stop(&mut self, should_stop: impl Fn(&Running) -> bool) {
+        let stopping: Vec<_> =
+            self.running.extract_if(.., |started| should_stop(&started.plugin)).collect();
+        for Started { plugin, services } in stopping.into_iter().rev() {
+            services.close();
+
+            let entry = plugin.entry.clone();
+            let stopped = if plugin.file.is_carried() {
+                entry.shutdown()
+            } else {
+                self.run_with_timeout(SHUTDOWN_TIMEOUT, "stop", move || entry.shutdown())
+            };
+            if let Err(error) = stopped {
+                tracing::warn!(plugin = plugin.id(), "{error}");
+            }
+        }
+    }
+
+    /// Runs another author's code. That may never return, so it gets a thread of its own, which is
+    /// abandoned after `timeout`. `verb` names the work in the error.
+    fn run_with_timeout<T: Send + 'static>(
         &self,
         timeout: Duration,
         verb: &str,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (state, (done, result)) = (self.core.state.clone(), channel());
-        let thread = std::thread::Builder::new().name("gpuhost-plugin".into());
-        thread
-            .spawn(move || drop(done.send(state.awaited(work))))
-            .map_err(|it| Error::io("start a thread", it))?;
+        let state = self.core.state.clone();
+        let (sender, receiver) = channel();
+        let run = move || {
+            let result = state.awaited(work);
+            // After the timeout there is no receiver.
+            let _ = sender.send(result);
+        };
+        std::thread::Builder::new()
+            .name("gpuhost-plugin".into())
+            .spawn(run)
+            .map_err(|cause| Error::io("start a thread", cause))?;
+
         let mut deadline = Deadline::after(timeout);
         while let Some(step) = deadline.next_step() {
-            match result.recv_timeout(step) {
+            match receiver.recv_timeout(step) {
+                Ok(result) => return result,
                 Err(RecvTimeoutError::Timeout) => {}
-                result => return result.map_err(Error::other)?,
+                Err(disconnected) => return Err(Error::other(disconnected)),
             }
         }
+
         let message = format!("it did not {verb} within {}", crate::text::time(timeout));
         let advice = "If it needs that long, raise `verify_timeout`. Otherwise switch it off.";
         Err(Error::new(ErrorKind::Hung, message)
@@ -229,11 +312,42 @@ impl Plugins {
     }
 }
 
-/// The reason is the plugin's own text, so it is cut to a line.
-fn failed(reason: Error) -> PluginState {
+/// Sorts candidates so that each comes after its dependencies. Those that have a defect already
+/// come last. Those whose dependencies form a circle get that as their defect.
+fn in_start_order(found: Vec<Candidate>) -> Vec<Candidate> {
+    let (sound, defective): (Vec<_>, Vec<_>) =
+        found.into_iter().partition(|candidate| candidate.defect.is_none());
+    let manifests: Vec<_> = sound.iter().map(|candidate| &candidate.manifest).collect();
+
+    let mut ordered = Vec::new();
+    for (index, circle) in plugins::start_order(&manifests) {
+        ordered.push(Candidate { defect: circle.map(PluginState::Failed), ..sound[index].clone() });
+    }
+    ordered.extend(defective);
+    ordered
+}
+
+/// Whether a carried plugin has failed to load. Its file is known to be good, so the cause is the
+/// host's, such as a lack of descriptors, and may go away.
+fn is_worth_retrying(status: &PluginStatus) -> bool {
+    let is_carried = status.path.is_none();
+    let kind = status.state.reason().map(Error::kind);
+    is_carried && matches!(kind, Some(ErrorKind::Io | ErrorKind::Plugin))
+}
+
+/// The state of a plugin that has failed. The reason may be the plugin's own text, so its message
+/// and its advice are each cut to one line.
+fn failed_state(reason: &Error) -> PluginState {
     let remedy = reason.remedy();
-    let usual = "Report this to the plugin's author, or remove the file.";
-    let advice = if reason.advice().is_some() { clean(&remedy.text, 500) } else { usual.into() };
-    let brief = Error::new(reason.kind(), clean(reason.message(), 300)).with_advice(advice);
-    PluginState::Failed(remedy.actions.into_iter().fold(brief, Error::with_action))
+    let advice = match reason.advice() {
+        Some(_) => clean(&remedy.text, ADVICE_LIMIT),
+        None => "Report this to the plugin's author, or remove the file.".into(),
+    };
+
+    let message = clean(reason.message(), SENTENCE_LIMIT);
+    let mut brief = Error::new(reason.kind(), message).with_advice(advice);
+    for action in remedy.actions {
+        brief = brief.with_action(action);
+    }
+    PluginState::Failed(brief)
 }
