@@ -11,14 +11,16 @@
 //!         size_t i = get_global_id(0);
 //!         sum[i] = x[i] + y[i];
 //!     }";
-//! let (a, b) = (vec![1.0f32, 2.0, 3.0], vec![10.0f32, 20.0, 30.0]);
+//! let a = vec![1.0f32, 2.0, 3.0];
+//! let b = vec![10.0f32, 20.0, 30.0];
 //!
 //! let host = gpuhost::Host::start("photo-lab")?;
 //! let done = host.run(
 //!     Request::any(),
 //!     |gpu| {
 //!         let program = gpu.build(ADD)?;
-//!         let (x, y) = (gpu.upload(&a)?, gpu.upload(&b)?);
+//!         let x = gpu.upload(&a)?;
+//!         let y = gpu.upload(&b)?;
 //!         let sum = gpu.buffer::<f32>(a.len())?;
 //!         program.kernel("add")?.launch(a.len(), (&x, &y, &sum))?;
 //!         sum.download()
@@ -30,8 +32,17 @@
 //! # Ok::<(), gpuhost::Error>(())
 //! ```
 //!
-//! Start with [`Host`]. A [`Lease`] is the right to use a device, and its [`Context`] builds programs
-//! and holds buffers.
+//! # Step by step
+//!
+//! 1. Start a [`Host`], once for the application. It looks for devices in the background.
+//! 2. Say in a [`Request`] what the work needs of a device.
+//! 3. Give [`run`](Services::run) two versions of the work: one for a device, and one in software.
+//! 4. The first version gets a [`Lease`], which is the right to use a device. The lease's
+//!    [`Context`] builds programs and holds buffers.
+//! 5. [`Done`] has the result, and says where the work ran.
+//!
+//! To show the user what was found, and what to do about any problem, see [`Host::status`] and
+//! [`Host::diagnose`].
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
@@ -44,6 +55,8 @@ mod caller;
 mod carried;
 mod contexts;
 mod core;
+#[cfg(feature = "page")]
+mod device_json;
 mod drivers;
 mod events;
 mod folders;

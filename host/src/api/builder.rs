@@ -1,8 +1,9 @@
 //! The choices that an application makes before its host starts.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use gpuhost_plugin_api::{Error, Result, Services};
 use gpuhost_system::files::make_executable;
@@ -17,14 +18,25 @@ use crate::state::{Need, State};
 use crate::supervisor;
 use crate::workers::OutputSink;
 
+/// What the application has given to [`Builder::before_plugins`].
 type Preparation = Box<dyn FnOnce(&Services) -> Result<()> + Send>;
 
 /// Sets a [`Host`] up. [`Host::builder`] makes one.
+///
+/// ```no_run
+/// let host = gpuhost::Host::builder("photo-lab")
+///     .plugin_folder("/opt/photo-lab/plugins")
+///     .on_device_output(|line| eprintln!("kernel: {line}"))
+///     .on_demand()
+///     .start()?;
+/// # Ok::<(), gpuhost::Error>(())
+/// ```
 #[must_use]
 pub struct Builder {
     name: String,
     home: Option<PathBuf>,
     plugin_folders: Vec<PathBuf>,
+    /// The plugins to load from inside the library itself.
     carried: Vec<&'static Carried>,
     preparations: Vec<Preparation>,
     on_output: Option<OutputSink>,
@@ -41,21 +53,26 @@ impl std::fmt::Debug for Builder {
 
 impl Builder {
     pub(super) fn new(name: &str) -> Self {
-        let (home, plugin_folders, preparations, on_demand, in_process) = Default::default();
         Builder {
             name: name.into(),
-            home,
-            plugin_folders,
+            home: None,
+            plugin_folders: Vec::new(),
             carried: vec![&carried::OPENCL_SUPPORT],
-            preparations,
+            preparations: Vec::new(),
             on_output: None,
             own_settings: None,
-            on_demand,
-            in_process,
+            on_demand: false,
+            in_process: false,
         }
     }
 
     /// Keeps settings, plugins, the cache and leases in one folder, as `GPUHOST_HOME` does.
+    ///
+    /// ```no_run
+    /// // A portable installation leaves nothing in the user's own folders.
+    /// let host = gpuhost::Host::builder("photo-lab").home("data/gpu").start()?;
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn home(self, folder: impl Into<PathBuf>) -> Self {
         Builder { home: Some(folder.into()), ..self }
     }
@@ -64,9 +81,26 @@ impl Builder {
     ///
     /// `saved` is what [`Host::own_settings`] gave last time, or empty. Save that again at each
     /// [`Event::SettingsChanged`](crate::Event::SettingsChanged). The user's settings file is never
-    /// read or written. The machine-wide one and the variables still hold.
+    /// read or written. The machine-wide file and the environment variables still apply.
     ///
     /// If `saved` is not such a text, starting the host fails.
+    ///
+    /// ```no_run
+    /// # fn load_preference(_key: &str) -> String { String::new() }
+    /// # fn save_preference(_key: &str, _text: &str) {}
+    /// use gpuhost::{Event, Host};
+    ///
+    /// let host = Host::builder("photo-lab").own_settings(&load_preference("gpu")).start()?;
+    /// let events = host.events();
+    ///
+    /// // In the application's main loop:
+    /// for event in events.try_iter() {
+    ///     if let (Event::SettingsChanged, Some(text)) = (event, host.own_settings()) {
+    ///         save_preference("gpu", &text);
+    ///     }
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn own_settings(self, saved: &str) -> Self {
         Builder { own_settings: Some(saved.into()), ..self }
     }
@@ -107,8 +141,9 @@ impl Builder {
         self
     }
 
-    /// Runs drivers in this process, so that [`Context::native_handles`](crate::Context::native_handles)
-    /// can hand their objects to other libraries.
+    /// Runs drivers in this process, so that
+    /// [`Context::native_handles`](crate::Context::native_handles) can hand their objects to other
+    /// libraries.
     ///
     /// Drivers are still verified in workers. The API's loader loads every driver at once, so no
     /// device is lent while one of them is ruled out, or crashes or hangs as it lists its devices.
@@ -126,25 +161,27 @@ impl Builder {
     /// returns their paths. On Windows, copies that lie beside the application are used as they
     /// are, so they can be signed. Their names change with each build of the library.
     pub fn write_carried_files(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-        let write = |carried: &&Carried| {
-            let path = folder.as_ref().join(carried.contents().file_name());
-            let written = std::fs::File::create(&path).and_then(|mut file| {
-                file.write_all(carried.contents().bytes).and_then(|()| make_executable(&file))
-            });
-            written.map_err(|cause| Error::io(format_args!("write {}", path.display()), cause))?;
-            Ok(path)
-        };
-        [&carried::WORKER].iter().chain(&self.carried).map(write).collect()
+        let mut paths = Vec::new();
+        for carried in [&carried::WORKER].iter().chain(&self.carried) {
+            let contents = carried.contents();
+            let path = folder.as_ref().join(contents.file_name());
+            write_executable(&path, contents.bytes)
+                .map_err(|cause| Error::io(format_args!("write {}", path.display()), cause))?;
+            paths.push(path);
+        }
+        Ok(paths)
     }
 
     /// Starts the host; see [`Host::start`].
     pub fn start(self) -> Result<Host> {
         gpuhost_system::process::stay_loaded();
+
         let mut folders = Folders::new(&self.name, self.home, self.plugin_folders)?;
         if let Some(text) = &self.own_settings {
             crate::settings::check_own(text)?;
             folders.settings_file.clear();
         }
+
         let setup = Setup {
             application: self.name,
             folders,
@@ -153,18 +190,38 @@ impl Builder {
             in_process: self.in_process,
         };
         let core = Core::new(setup.clone(), State::new);
-        let own = PluginServices::new(&core, APPLICATION, Default::default());
-        let services = Services::direct(own.clone());
-        let host = Host(Arc::new(Owner { core: CoreOfProcess::new(core), setup, own, services }));
+        let application_services = PluginServices::new(&core, APPLICATION, Default::default());
+        let services = Services::direct(application_services.clone());
+        let owner = Owner { core: CoreOfProcess::new(core), setup, application_services, services };
+        let host = Host(Arc::new(owner));
 
-        let (state, core) = (&host.core().state, Arc::downgrade(host.core()));
+        // Plugins start only after the preparations. So a preparation that waited for a device
+        // would wait for ever, and `awaited` makes that an error.
+        let state = &host.core().state;
         state.awaited(|| self.preparations.into_iter().try_for_each(|prepare| prepare(&host)))?;
-        let start = move || {
-            let (core, carried) = (core.upgrade(), self.carried.clone());
-            let run = move || core.into_iter().for_each(|core| supervisor::run(core, &carried));
-            std::thread::Builder::new().name("gpuhost".into()).spawn(run).map(drop)
-        };
-        state.allow(Box::new(start), if self.on_demand { Need::Nothing } else { Need::Devices })?;
+
+        // The core keeps this closure, so a strong reference would keep the core alive for ever.
+        let weak_core = Arc::downgrade(host.core());
+        let start_supervisor = move || spawn_supervisor(&weak_core, self.carried.clone());
+        let need = if self.on_demand { Need::Nothing } else { Need::Devices };
+        state.allow(Box::new(start_supervisor), need)?;
         Ok(host)
     }
+}
+
+fn spawn_supervisor(core: &Weak<Core>, carried: Vec<&'static Carried>) -> io::Result<()> {
+    let core = core.upgrade();
+    let supervise = move || {
+        if let Some(core) = core {
+            supervisor::run(core, &carried);
+        }
+    };
+    std::thread::Builder::new().name("gpuhost".into()).spawn(supervise)?;
+    Ok(())
+}
+
+fn write_executable(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.write_all(bytes)?;
+    make_executable(&file)
 }

@@ -1,9 +1,9 @@
 //! Building a program on every device ahead of its use.
 
-use std::sync::mpsc::{Receiver, TryRecvError, channel};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 
 use gpuhost_plugin_api::wire::Cards;
-use gpuhost_plugin_api::{DeviceId, Error, Result, Source, Wait};
+use gpuhost_plugin_api::{DeviceId, Error, Request, Result, Source, Wait};
 use gpuhost_system::fork::ProcessLocal;
 use gpuhost_system::sync::Mutex;
 
@@ -34,19 +34,35 @@ pub struct BuildReport {
 /// this lets them finish unwatched.
 #[derive(Debug)]
 pub struct Builds {
-    /// In a forked child, none will come.
+    /// A forked child cannot reach this, since no report would ever come there.
     reports: ProcessLocal<Receiver<BuildReport>>,
     finished: bool,
 }
 
 impl Builds {
     /// The reports that have come since the last look. Never blocks.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// # const BLUR: &str = "__kernel void blur(__global float *pixels) {}";
+    /// # fn draw_a_frame() {}
+    /// let mut builds = host.build_everywhere(BLUR)?;
+    /// while !builds.is_finished() {
+    ///     for report in builds.ready() {
+    ///         println!("built for {}", report.device);
+    ///     }
+    ///     draw_a_frame();
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn ready(&mut self) -> impl Iterator<Item = BuildReport> + '_ {
         std::iter::from_fn(|| {
-            let report =
-                self.reports.get().map_or(Err(TryRecvError::Disconnected), Receiver::try_recv);
-            self.finished = matches!(report, Err(TryRecvError::Disconnected));
-            report.ok()
+            let received = match self.reports.get() {
+                Some(reports) => reports.try_recv(),
+                None => Err(TryRecvError::Disconnected),
+            };
+            self.finished = matches!(received, Err(TryRecvError::Disconnected));
+            received.ok()
         })
     }
 
@@ -66,40 +82,34 @@ impl Iterator for Builds {
     }
 }
 
-/// Each build has a worker of its own, and a compiler can take a gigabyte.
-const SIDE_BY_SIDE: usize = 4;
+/// How many builds run at once. Each has a worker of its own, and a compiler can take a gigabyte.
+const MAX_PARALLEL_BUILDS: usize = 4;
 
 impl Host {
     /// Builds a program on every enabled device that is ready, in the background and without a
     /// lease, so that later builds come from the cache.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// # const BLUR: &str = "__kernel void blur(__global float *pixels) {}";
+    /// for report in host.build_everywhere(BLUR)? {
+    ///     match &report.failure {
+    ///         None => println!("{} is ready to blur", report.device),
+    ///         Some(failure) => println!("{}: {failure}\n{}", report.device, report.log),
+    ///     }
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn build_everywhere(&self, source: impl Into<Source>) -> Result<Builds> {
-        let (core, source, (sender, reports)) = (self.core().clone(), source.into(), channel());
-        let build_all = move || {
-            let listing = core.state.settled().listing.clone();
-            let is_wanted = |device: &&Device| {
-                device.enabled && device.state == DeviceState::Ready && !device.id.is_software()
-            };
-            let devices: Vec<_> =
-                listing.devices.iter().filter(is_wanted).map(|device| &device.id).collect();
-            let (total, waiting) = (devices.len(), Mutex::new(devices.into_iter()));
-            let work = || {
-                for id in std::iter::from_fn(|| waiting.lock().next()) {
-                    let _ = sender.send(BuildReport { total, ..build(&core, id, &source) });
-                }
-            };
-            std::thread::scope(|scope| {
-                // A thread that cannot be started leaves its devices to the others.
-                for _ in 1..total.min(SIDE_BY_SIDE) {
-                    let _ = std::thread::Builder::new().spawn_scoped(scope, work);
-                }
-                work();
-            });
-        };
-        let thread = std::thread::Builder::new().name("gpuhost-build".into());
-        thread
-            .spawn(build_all)
-            .map(|_| Builds { reports: ProcessLocal::new(reports), finished: false })
-            .map_err(|cause| Error::io("start a thread", cause))
+        let core = self.core().clone();
+        let source = source.into();
+        let (sender, reports) = channel();
+
+        std::thread::Builder::new()
+            .name("gpuhost-build".into())
+            .spawn(move || build_on_all(&core, &source, &sender))
+            .map_err(|cause| Error::io("start a thread", cause))?;
+        Ok(Builds { reports: ProcessLocal::new(reports), finished: false })
     }
 
     /// Builds a program on one device, without a lease, and waits for that.
@@ -108,21 +118,70 @@ impl Host {
     }
 }
 
-fn build(core: &Core, id: &DeviceId, source: &Source) -> BuildReport {
-    let request = gpuhost_plugin_api::Request::device(id);
-    let plan =
-        core.leases.plan(&request, &request.needs, Cards::ONE, &mut WaitLimit::new(Wait::Forever));
-    let built = plan.and_then(|plan| {
-        let contexts = plan.snapshot.listing.contexts.get(id);
-        let contexts = contexts.ok_or_else(|| Error::invalid("software builds no programs"))?;
-        let hang_timeout = plan.snapshot.inputs.loaded.settings.hang_timeout;
-        let terms = Terms { hang_timeout, booking: None, is_scoped: false, stopped_by: None };
-        let lease = contexts.lease(Wanted::PreferredOrEmpty(None), terms, hang_timeout);
-        core.state.send(Message::Refresh);
-        lease.private_context().build(source).map(|it| (it.was_cached(), it.log().to_owned()))
+/// Builds on each enabled device that is ready, a few at a time, and sends a report for each.
+fn build_on_all(core: &Core, source: &Source, reports: &Sender<BuildReport>) {
+    let listing = core.state.settled().listing.clone();
+    let is_wanted = |device: &&Device| {
+        device.enabled && device.state == DeviceState::Ready && !device.id.is_software()
+    };
+    let devices: Vec<_> =
+        listing.devices.iter().filter(is_wanted).map(|device| &device.id).collect();
+    let total = devices.len();
+
+    let remaining = Mutex::new(devices.into_iter());
+    let take_device = || remaining.lock().next();
+    let build_remaining = || {
+        while let Some(id) = take_device() {
+            let report = BuildReport { total, ..build(core, id, source) };
+            // The builds go on even if the application no longer listens.
+            let _ = reports.send(report);
+        }
+    };
+
+    std::thread::scope(|scope| {
+        // This thread builds too. A thread that cannot be started leaves its devices to the others.
+        for _ in 1..total.min(MAX_PARALLEL_BUILDS) {
+            let _ = std::thread::Builder::new().spawn_scoped(scope, build_remaining);
+        }
+        build_remaining();
     });
-    let (cached, log) = built
-        .clone()
-        .unwrap_or_else(|failure| (false, failure.log().unwrap_or(failure.message()).into()));
-    BuildReport { device: id.clone(), failure: built.err(), cached, log, total: 1 }
+}
+
+/// Builds on one device, and puts any failure into the report.
+fn build(core: &Core, id: &DeviceId, source: &Source) -> BuildReport {
+    try_build(core, id, source).unwrap_or_else(|failure| {
+        let log = failure.log().unwrap_or(failure.message()).into();
+        BuildReport { device: id.clone(), failure: Some(failure), cached: false, log, total: 1 }
+    })
+}
+
+/// Builds in one of the device's contexts. It asks the pool for no grant, so it does not wait for
+/// those who hold the device.
+fn try_build(core: &Core, id: &DeviceId, source: &Source) -> Result<BuildReport> {
+    let request = Request::device(id);
+    let plan = core.leases.plan(
+        &request,
+        &request.needs,
+        Cards::ONE,
+        &mut WaitLimit::new(Wait::Forever),
+    )?;
+    let Some(contexts) = plan.snapshot.listing.contexts.get(id) else {
+        return Err(Error::invalid("software builds no programs"));
+    };
+
+    let hang_timeout = plan.snapshot.inputs.loaded.settings.hang_timeout;
+    let terms = Terms { hang_timeout, booking: None, is_scoped: false, stopped_by: None };
+    let lease = contexts.lease(Wanted::PreferredOrEmpty(None), terms, hang_timeout);
+    // The supervisor ends idle contexts, so it must learn of this one.
+    core.state.send(Message::Refresh);
+
+    let context = lease.private_context();
+    let program = context.build(source)?;
+    Ok(BuildReport {
+        device: id.clone(),
+        failure: None,
+        cached: program.was_cached(),
+        log: program.log().to_owned(),
+        total: 1,
+    })
 }

@@ -1,5 +1,9 @@
-//! One line for each thing that can be wrong.
+//! The checks that `doctor` prints: one line for each thing that can be wrong.
+//!
+//! A check passes, is a note, or fails. Each one that fails becomes a [`Problem`](super::Problem),
+//! so what needs no action from the user is only a note.
 
+use std::path::Path;
 use std::time::Duration;
 
 use gpuhost_plugin_api::backend::Check;
@@ -14,110 +18,99 @@ use crate::registry::{Device, DeviceState, explain_flaw};
 use crate::settings::{switched_off, unreadable};
 use crate::state::Snapshot;
 
-/// A fault that is older, and is no problem any more, is left out.
+/// For how long a fault that is no longer a problem is still noted.
 const RECENT: Duration = Duration::from_secs(7 * 24 * 3600);
 
+/// Every check, in the order in which they are shown.
 pub(super) fn all(core: &Core, snapshot: &Snapshot, status: &Status) -> Vec<Check> {
-    let loaded = &snapshot.inputs.loaded;
-    let mut checks: Vec<_> = status.plugins.iter().map(plugin).collect();
+    let mut checks: Vec<_> = status.plugins.iter().map(check_plugin).collect();
     if status.acceleration {
-        checks.extend(status.drivers.iter().filter_map(|it| driver(it, status)));
+        checks.extend(status.drivers.iter().filter_map(|driver| check_driver(driver, status)));
     }
-    checks.extend(status.devices.iter().filter(|it| !it.id.is_software()).map(device));
-    checks.extend(status.devices.iter().flat_map(flaws));
+
+    let real_devices = status.devices.iter().filter(|device| !device.id.is_software());
+    checks.extend(real_devices.map(check_device));
+    checks.extend(status.devices.iter().flat_map(check_flaws));
     for barred in &status.barred_work {
         checks.push(Check::failure(format!("work {}", barred.work), &barred.reason));
     }
-    checks.extend(status.faults.iter().filter_map(|it| fault(it, snapshot)));
+    checks.extend(status.faults.iter().filter_map(|fault| check_fault(fault, snapshot)));
     checks.extend_from_slice(&snapshot.checks);
-    checks.extend(settings(loaded, status));
-    let unsaved = core.runtime.settings.trouble().filter(|_| loaded.error.is_none());
-    checks.extend(unsaved.map(|it| Check::failure("settings folder", it)));
-    let folders = [
-        ("cache folder", core.runtime.cache.trouble(), &core.folders.cache),
-        ("lease folder", core.leases.pool.trouble(), &core.folders.leases),
-    ];
-    checks.extend(folders.map(|(subject, trouble, folder)| match trouble {
-        Some(trouble) => Check::failure(subject, trouble),
-        None => Check::ok(subject, folder.display().to_string()),
-    }));
+
+    let loaded = &snapshot.inputs.loaded;
+    checks.push(check_settings_file(loaded, status));
+    for warning in &loaded.warnings {
+        checks.push(ignored_setting(warning.message.clone(), warning.advice.clone()));
+    }
+    checks.extend(check_plugin_settings(loaded, &status.plugins));
+    checks.extend(check_chosen_device(status));
+
+    if let Some(trouble) = core.runtime.settings.trouble()
+        && loaded.error.is_none()
+    {
+        checks.push(Check::failure("settings folder", trouble));
+    }
+    checks.push(check_folder("cache folder", &core.folders.cache, core.runtime.cache.trouble()));
+    checks.push(check_folder("lease folder", &core.folders.leases, core.leases.pool.trouble()));
     checks
 }
 
-/// `None` while it has no verdict.
-fn driver(driver: &DriverStatus, status: &Status) -> Option<Check> {
+fn check_plugin(plugin: &PluginStatus) -> Check {
+    let subject = format!("plugin {}", plugin.manifest.id);
+    let file = match &plugin.path {
+        Some(path) => path.display().to_string(),
+        None => "bundled".into(),
+    };
+    match &plugin.state {
+        PluginState::Running => Check::ok(subject, format!("{}, {file}", plugin.manifest.version)),
+        PluginState::Failed(reason) => Check::failure(subject, &reason.clone().about(file)),
+        PluginState::Shadowed(reason) => Check::note(subject, &reason.clone().about(file)),
+        PluginState::Disabled => {
+            let message = phrase!("plugin.off", "it is switched off in the settings");
+            let finding = Error::phrased(ErrorKind::Denied, message)
+                .with_action(ActionKind::EnablePlugin.on(&plugin.manifest.id));
+            Check::note(subject, &finding)
+        }
+    }
+}
+
+/// Returns `None` while the driver has no verdict.
+fn check_driver(driver: &DriverStatus, status: &Status) -> Option<Check> {
+    if driver.state == DriverState::Checking {
+        return None;
+    }
     let subject = format!("driver {}", driver.name);
-    let mut own = status.devices.iter().filter(|it| it.driver.as_ref() == Some(&driver.name));
-    let failed = own.find(|device| matches!(device.state, DeviceState::Failed(_)));
-    Some(match (&driver.failure, driver.state, failed) {
-        (_, DriverState::Checking, _) => return None,
-        (None, _, None) => Check::ok(subject, &driver.library),
-        // The device's own check is the failure.
-        (None, _, Some(device)) => {
+
+    if let Some(failure) = &driver.failure {
+        return Some(match driver.state {
+            DriverState::Denied => Check::note(subject, failure),
+            // A driver for a card that the machine lacks is common, and harmless beside one that
+            // works.
+            DriverState::Idle if status.no_device.is_none() => Check::note(subject, failure),
+            _ => Check::failure(subject, failure),
+        });
+    }
+
+    let failed_device = status.devices.iter().find(|device| {
+        device.driver.as_ref() == Some(&driver.name)
+            && matches!(device.state, DeviceState::Failed(_))
+    });
+    Some(match failed_device {
+        None => Check::ok(subject, &driver.library),
+        // The device has a check of its own, which reports the failure.
+        Some(device) => {
             let finding = format!("{}: {} does not work", driver.library, device.info.label());
             Check::note(subject, &Error::invalid(finding))
         }
-        (Some(denial), DriverState::Denied, _) => Check::note(subject, denial),
-        // A driver for a card that the machine lacks is common, and harmless beside one that works.
-        (Some(idle), DriverState::Idle, _) if status.no_device.is_none() => {
-            Check::note(subject, idle)
-        }
-        (Some(failure), ..) => Check::failure(subject, failure),
     })
 }
 
-fn plugin(plugin: &PluginStatus) -> Check {
-    let subject = format!("plugin {}", plugin.manifest.id);
-    let place = plugin.path.as_ref().map_or("bundled".into(), |path| path.display().to_string());
-    match &plugin.state {
-        PluginState::Running => Check::ok(subject, format!("{}, {place}", plugin.manifest.version)),
-        PluginState::Failed(reason) => Check::failure(subject, &reason.clone().about(place)),
-        PluginState::Shadowed(reason) => Check::note(subject, &reason.clone().about(place)),
-        PluginState::Disabled => {
-            let off = Error::phrased(
-                ErrorKind::Denied,
-                phrase!("plugin.off", "it is switched off in the settings"),
-            );
-            Check::note(subject, &off.with_action(ActionKind::EnablePlugin.on(&plugin.manifest.id)))
-        }
-    }
-}
-
-/// A problem while its device is lent and has not worked since, and otherwise a note.
-fn fault(fault: &Fault, snapshot: &Snapshot) -> Option<Check> {
-    let Fault { application, driver, message, .. } = fault;
-    let time = humantime::format_rfc3339_seconds(fault.time);
-    let finding = phrase!(
-        "driver.fault",
-        "at {time}, in {application}, with the driver {driver}: {detail}",
-        time,
-        application,
-        driver,
-        detail = message
-    );
-    let finding = Error::phrased(fault.kind, finding);
-    let device = fault.device.as_ref().and_then(|id| snapshot.listing.device(id));
-    let is_latest = |it: &Device| snapshot.inputs.history.unresolved(&it.id) == Some(fault);
-    match device.filter(|it| it.enabled && it.state == DeviceState::Ready && is_latest(it)) {
-        Some(device) => {
-            let advice = [phrase!(
-                "fix.after_fault",
-                "The device is tried again with the next job. If it keeps happening, update its driver, or report it to the application's author."
-            )];
-            let finding = finding.advised(advice).with_action(ActionKind::DisableDriver.on(driver));
-            Some(Check::failure(format!("device {}", device.id), &finding))
-        }
-        None => (fault.time.elapsed().unwrap_or_default() < RECENT)
-            .then(|| Check::note("recent fault", &finding)),
-    }
-}
-
-fn device(device: &Device) -> Check {
-    let (subject, name) = (format!("device {}", device.id), &device.info.label());
+fn check_device(device: &Device) -> Check {
+    let subject = format!("device {}", device.id);
+    let name = device.info.label();
     match &device.state {
-        DeviceState::Ready => {
-            Check::ok(subject, format!("{name}{}", if device.enabled { "" } else { ", disabled" }))
-        }
+        DeviceState::Ready if device.enabled => Check::ok(subject, name),
+        DeviceState::Ready => Check::ok(subject, format!("{name}, disabled")),
         DeviceState::Failed(reason) if device.enabled => {
             Check::failure(subject, &reason.clone().about(name))
         }
@@ -128,11 +121,11 @@ fn device(device: &Device) -> Check {
 }
 
 /// A flaw that has only cost a feature is a note, and so is any flaw of a device that is not used.
-fn flaws(device: &Device) -> impl Iterator<Item = Check> {
-    let is_used = device.enabled && device.state == DeviceState::Ready;
+fn check_flaws(device: &Device) -> impl Iterator<Item = Check> {
+    let is_used = is_used(device);
     device.info.flaws.iter().map(move |flaw| {
-        let (subject, finding) =
-            (format!("flaw of {}", device.id), explain_flaw(&device.info, flaw));
+        let subject = format!("flaw of {}", device.id);
+        let finding = explain_flaw(&device.info, flaw);
         if is_used && flaw.feature.is_none() {
             Check::failure(subject, &finding)
         } else {
@@ -141,75 +134,126 @@ fn flaws(device: &Device) -> impl Iterator<Item = Check> {
     })
 }
 
-fn settings(loaded: &Loaded, status: &Status) -> Vec<Check> {
-    let failure = |message: String, advice: String| {
-        let finding = Error::phrased(
-            ErrorKind::Settings,
-            phrase!("settings.ignored", "{detail}", detail = message),
-        );
-        Check::failure(
-            "settings",
-            &finding.advised([phrase!("fix.settings", "{detail}", detail = advice)]),
-        )
-    };
-    let mut checks = vec![match (unreadable(loaded), switched_off(loaded)) {
-        (Some(unreadable), _) => Check::failure("settings", &unreadable),
-        (_, Some(off)) => Check::note("settings", &off),
-        _ if status.settings_file.as_os_str().is_empty() => {
-            Check::ok("settings", "kept by the application")
-        }
-        _ => Check::ok("settings", status.settings_file.display().to_string()),
-    }];
-    checks.extend(
-        loaded
-            .warnings
-            .iter()
-            .map(|warning| failure(warning.message.clone(), warning.advice.clone())),
+/// A fault is a problem while its device still gets work and has not worked since. Any other fault
+/// is a note for as long as it is [recent](RECENT), and is then left out.
+fn check_fault(fault: &Fault, snapshot: &Snapshot) -> Option<Check> {
+    let Fault { application, driver, message, .. } = fault;
+    let time = humantime::format_rfc3339_seconds(fault.time);
+    let description = phrase!(
+        "driver.fault",
+        "at {time}, in {application}, with the driver {driver}: {detail}",
+        time,
+        application,
+        driver,
+        detail = message
     );
-    for (id, table) in loaded.settings.plugins.iter().filter(|_| !status.plugins.is_empty()) {
-        let Some(plugin) = status.plugins.iter().find(|plugin| plugin.manifest.id == *id) else {
-            let meant =
-                nearest(id, status.plugins.iter().map(|plugin| plugin.manifest.id.as_str()))
-                    .unwrap_or_default();
-            checks.push(failure(
+    let finding = Error::phrased(fault.kind, description);
+
+    if let Some(id) = &fault.device
+        && let Some(device) = snapshot.listing.device(id)
+        && is_used(device)
+        && snapshot.inputs.history.unresolved(&device.id) == Some(fault)
+    {
+        let advice = phrase!(
+            "fix.after_fault",
+            "The device is tried again with the next job. If it keeps happening, update its \
+             driver, or report it to the application's author."
+        );
+        let finding = finding.advised([advice]).with_action(ActionKind::DisableDriver.on(driver));
+        return Some(Check::failure(format!("device {}", device.id), &finding));
+    }
+
+    let age = fault.time.elapsed().unwrap_or_default();
+    if age >= RECENT {
+        return None;
+    }
+    Some(Check::note("recent fault", &finding))
+}
+
+/// Whether the host may give the device work.
+fn is_used(device: &Device) -> bool {
+    device.enabled && device.state == DeviceState::Ready
+}
+
+fn check_settings_file(loaded: &Loaded, status: &Status) -> Check {
+    if let Some(reason) = unreadable(loaded) {
+        Check::failure("settings", &reason)
+    } else if let Some(reason) = switched_off(loaded) {
+        Check::note("settings", &reason)
+    } else if status.settings_file.as_os_str().is_empty() {
+        Check::ok("settings", "kept by the application")
+    } else {
+        Check::ok("settings", status.settings_file.display().to_string())
+    }
+}
+
+/// Finds the `[plugins.ID]` tables that name no plugin, and the keys that a plugin does not know.
+fn check_plugin_settings(loaded: &Loaded, plugins: &[PluginStatus]) -> Vec<Check> {
+    let mut checks = Vec::new();
+    // Before any plugin has been found, every table would seem to be a mistake.
+    if plugins.is_empty() {
+        return checks;
+    }
+
+    for (id, table) in &loaded.settings.plugins {
+        let Some(plugin) = plugins.iter().find(|plugin| plugin.manifest.id == *id) else {
+            let installed = plugins.iter().map(|plugin| plugin.manifest.id.as_str());
+            let meant = nearest(id, installed).unwrap_or_default();
+            checks.push(ignored_setting(
                 format!("[plugins.{id}] names no installed plugin"),
                 format!("Did you mean `{meant}`? Otherwise the table can go."),
             ));
             continue;
         };
-        let known =
-            || plugin.manifest.settings.iter().map(|field| field.name.as_str()).chain(["enabled"]);
-        for key in table
-            .values
-            .keys()
-            .filter(|key| !plugin.manifest.version.is_empty() && known().all(|known| known != *key))
-        {
-            let meant = nearest(key, known()).unwrap_or_default();
-            checks.push(failure(
-                format!("`{key}` is not a setting of the plugin {id}, and is ignored"),
-                format!("Did you mean `{meant}`?"),
-            ));
+        // A plugin that could not be opened has no version, and its settings are not known.
+        if plugin.manifest.version.is_empty() {
+            continue;
+        }
+
+        let declared = plugin.manifest.settings.iter().map(|field| field.name.as_str());
+        let known_keys: Vec<_> = declared.chain(["enabled"]).collect();
+        for key in table.values.keys() {
+            if !known_keys.contains(&key.as_str()) {
+                let meant = nearest(key, known_keys.iter().copied()).unwrap_or_default();
+                checks.push(ignored_setting(
+                    format!("`{key}` is not a setting of the plugin {id}, and is ignored"),
+                    format!("Did you mean `{meant}`?"),
+                ));
+            }
         }
     }
-    let is_in_use = |id: &gpuhost_plugin_api::DeviceId| {
-        status.devices.iter().any(|device| device.selected && device.id == *id)
-    };
-    if let Some(chosen) = status
-        .chosen
-        .as_ref()
-        .filter(|id| status.acceleration && !status.detecting && !is_in_use(id))
-    {
-        let message = phrase!(
-            "choice.replaced",
-            "the chosen device {device} cannot be used now, so the choice is automatic until it can",
-            device = chosen
-        );
-        let finding = Error::phrased(ErrorKind::Settings, message)
-            .advised([phrase!("fix.enable_choice", "Enable or fix it.")]);
-        checks.push(Check::failure(
-            "settings",
-            &finding.with_action(ActionKind::ChooseAutomatically),
-        ));
-    }
     checks
+}
+
+/// The failed check for something in the settings that has no effect.
+fn ignored_setting(message: String, advice: String) -> Check {
+    let message = phrase!("settings.ignored", "{detail}", detail = message);
+    let advice = phrase!("fix.settings", "{detail}", detail = advice);
+    Check::failure("settings", &Error::phrased(ErrorKind::Settings, message).advised([advice]))
+}
+
+/// Returns a failure if the user has chosen a device, and work does not go to it.
+fn check_chosen_device(status: &Status) -> Option<Check> {
+    let chosen = status.chosen.as_ref()?;
+    let is_selected = status.devices.iter().any(|device| device.selected && device.id == *chosen);
+    if is_selected || !status.acceleration || status.detecting {
+        return None;
+    }
+
+    let message = phrase!(
+        "choice.replaced",
+        "the chosen device {device} cannot be used now, so the choice is automatic until it can",
+        device = chosen
+    );
+    let finding = Error::phrased(ErrorKind::Settings, message)
+        .advised([phrase!("fix.enable_choice", "Enable or fix it.")])
+        .with_action(ActionKind::ChooseAutomatically);
+    Some(Check::failure("settings", &finding))
+}
+
+fn check_folder(subject: &str, folder: &Path, trouble: Option<&Error>) -> Check {
+    match trouble {
+        Some(trouble) => Check::failure(subject, trouble),
+        None => Check::ok(subject, folder.display().to_string()),
+    }
 }

@@ -1,5 +1,8 @@
-//! What the checks add up to. A problem is a check that failed.
+//! What the checks add up to: the list of problems, and a conclusion in one line.
+//!
+//! A problem is a check that failed.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use gpuhost_plugin_api::backend::{Check, Severity};
@@ -21,7 +24,7 @@ pub struct Problem {
     pub message: String,
     /// What to do about it.
     pub advice: String,
-    /// The same as data.
+    /// The advice as data, from which an application can make buttons.
     pub remedy: Remedy,
     /// The parts of the message, as [`Error::phrases`] gives them.
     pub phrases: Vec<Phrase>,
@@ -42,83 +45,119 @@ pub struct Diagnosis {
 impl Host {
     /// Checks plugins, drivers, devices, the machine, the settings and the folders, once every
     /// driver has its verdict. Call [`Host::rescan`] first to trust no remembered verdict.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// let diagnosis = host.diagnose();
+    /// for check in &diagnosis.checks {
+    ///     println!("{check}");
+    /// }
+    /// println!("{}", diagnosis.verdict);
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn diagnose(&self) -> Diagnosis {
         let core = self.core();
+        // Trouble with the cache folder or the lease folder shows only once it has been used.
         core.runtime.cache.probe();
         let _ = core.leases.pool.entries();
+
         let status = self.settled_status();
         let mut checks = status.checks.clone();
-        checks.extend(core.folders.named_plugins.iter().filter_map(|path| dead_end(path)));
-        // A problem's message stands alone, but here each is shown after its subject.
+        checks.extend(core.folders.named_plugins.iter().filter_map(|path| check_plugin_path(path)));
+
+        // A message may start with its subject, so that it can stand alone as a problem. Here each
+        // message is shown after its subject, which would then be said twice.
         for check in &mut checks {
             if let Some(rest) = check.message.strip_prefix(&format!("the {}: ", check.subject)) {
                 check.message = rest.into();
             }
         }
-        let is_ready = |it: &&Device| it.state == DeviceState::Ready && !it.id.is_software();
-        let ready = status.devices.iter().filter(is_ready).count();
-        let verdict = verdict(&status, ready);
-        Diagnosis { checks, healthy: ready > 0, verdict }
+
+        let is_ready =
+            |device: &&Device| device.state == DeviceState::Ready && !device.id.is_software();
+        let ready_devices = status.devices.iter().filter(is_ready).count();
+        let verdict = conclusion(&status, ready_devices);
+        Diagnosis { checks, healthy: ready_devices > 0, verdict }
     }
 }
 
-fn verdict(status: &Status, ready: usize) -> String {
+/// The last line of a diagnosis: what is ready, how many problems there are, and where work goes.
+fn conclusion(status: &Status, ready_devices: usize) -> String {
     if let Some(reason) = &status.no_device {
         return format!("No device is ready, so work runs in software: {}.", reason.message());
     }
+    let devices = counted(ready_devices, "device");
     let problems = match status.problems.len() {
         0 => "no problems".into(),
         count => counted(count, "problem"),
     };
-    let name = |id: &DeviceId| {
+
+    let name_of = |id: &DeviceId| {
         let device = status.devices.iter().find(|device| device.id == *id);
         device.map(|device| device.info.label()).unwrap_or_default()
     };
-    let mut places = name(&status.next_device);
-    for work in status.work.iter().filter(|work| work.device != status.next_device) {
-        places += &format!(", and {} to {}", work.title, name(&work.device));
-    }
-    format!("{} ready, {problems}. Work goes to {places}.", counted(ready, "device"))
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-pub(super) fn problems(checks: &[Check]) -> Vec<Problem> {
-    let mut seen = std::collections::HashSet::new();
-    // Without the library, every driver fails for that one reason.
-    let is_new = |check: &&Check| {
-        check.kind != Some(ErrorKind::NoLibrary) || seen.insert(check.message.clone())
-    };
-    let usual = Error::invalid("").with_action(ActionKind::Diagnose);
-    let problem = |check: &Check| {
-        let (advice, remedy) = match check.advice.clone() {
-            // A back end from before there were remedies gives only advice.
-            Some(text) if check.remedy == Remedy::default() => {
-                (text.clone(), usual.clone().with_advice(text).remedy())
-            }
-            Some(text) => (text, check.remedy.clone()),
-            None => (usual.advice().unwrap_or_default().into(), usual.remedy()),
-        };
-        let (source, message) = (check.subject.clone(), check.message.clone());
-        let mut phrases = check.phrases.clone();
-        if phrases.is_empty() {
-            phrases = Error::invalid(&message).phrases();
+    let mut places = name_of(&status.next_device);
+    for work in &status.work {
+        if work.device != status.next_device {
+            places += &format!(", and {} to {}", work.title, name_of(&work.device));
         }
-        Problem { source, kind: check.kind.unwrap_or_default(), message, advice, remedy, phrases }
-    };
-    checks
-        .iter()
-        .filter(|check| check.severity == Severity::Failure)
-        .filter(is_new)
-        .map(problem)
-        .collect()
+    }
+    format!("{devices} ready, {problems}. Work goes to {places}.")
 }
 
-/// Only a note: an application may name a folder that exists once there are plugins for it.
-fn dead_end(path: &Path) -> Option<Check> {
-    let finding = Error::io(format_args!("search {}", path.display()), path.metadata().err()?)
+/// Such as "1 device" or "2 devices".
+fn counted(count: usize, noun: &str) -> String {
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{plural}")
+}
+
+/// The checks that failed, as problems.
+pub(super) fn problems(checks: &[Check]) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut missing_libraries = HashSet::new();
+    for check in checks.iter().filter(|check| check.severity == Severity::Failure) {
+        // Without a GPU API's library, all of its drivers fail for the same reason. List it once.
+        if check.kind == Some(ErrorKind::NoLibrary) && !missing_libraries.insert(&check.message) {
+            continue;
+        }
+        problems.push(problem_of(check));
+    }
+    problems
+}
+
+/// Every problem has advice, a remedy and phrases, so this fills in those that the check lacks.
+fn problem_of(check: &Check) -> Problem {
+    // An error turns an action into its advice and its remedy. Only those two are used of this one.
+    let suggest_diagnosis = Error::invalid("").with_action(ActionKind::Diagnose);
+    let (advice, remedy) = match check.advice.clone() {
+        // A back end from before there were remedies gives only advice.
+        Some(advice) if check.remedy == Remedy::default() => {
+            let remedy = suggest_diagnosis.with_advice(advice.clone()).remedy();
+            (advice, remedy)
+        }
+        Some(advice) => (advice, check.remedy.clone()),
+        None => (suggest_diagnosis.advice().unwrap_or_default().into(), suggest_diagnosis.remedy()),
+    };
+    let phrases = if check.phrases.is_empty() {
+        Error::invalid(&check.message).phrases()
+    } else {
+        check.phrases.clone()
+    };
+    Problem {
+        source: check.subject.clone(),
+        kind: check.kind.unwrap_or_default(),
+        message: check.message.clone(),
+        advice,
+        remedy,
+        phrases,
+    }
+}
+
+/// Returns a note if a path that was named for plugins cannot be reached. That is no failure, since
+/// an application may name a folder that exists only once there are plugins for it.
+fn check_plugin_path(path: &Path) -> Option<Check> {
+    let Err(cause) = path.metadata() else { return None };
+    let finding = Error::io(format_args!("search {}", path.display()), cause)
         .with_advice("If you expect plugins there, check the path's spelling and permissions.");
     Some(Check::note("plugin path", &finding))
 }

@@ -10,6 +10,9 @@ use crate::settings::switched_off;
 use crate::state::{Need, Snapshot};
 use crate::text::clean;
 
+/// The most characters of a library's name that are shown.
+const MAX_LIBRARY_LENGTH: usize = 300;
+
 /// How a driver's verification has come out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -65,50 +68,88 @@ pub struct DriverStatus {
 
 impl DriverStatus {
     pub(super) fn of(entry: &DriverEntry, snapshot: &Snapshot) -> Self {
-        let (name, loaded) = (entry.named.name(), &snapshot.inputs.loaded);
+        let name = entry.named.name();
+        let loaded = &snapshot.inputs.loaded;
         let denial = entry.named.denial(&loaded.settings, None);
         let enabled = denial.is_none();
-        let failure = denial.map(|it| it.about(format_args!("the driver {name}")));
-        let failure = failure.or_else(|| switched_off(loaded));
-        // A verdict of "denied" may be from before the rule was removed.
-        let failure =
-            failure.or_else(|| entry.failure().filter(|it| it.kind() != ErrorKind::Denied));
-        let own = snapshot.listing.devices.iter().filter(|it| {
-            it.driver.as_ref() == Some(&entry.named.driver.name)
-                && snapshot.listing.contexts.contains_key(&it.id)
-        });
-        let failures = own.map(|it| it.state.reason().filter(|it| it.kind() != ErrorKind::Denied));
-        let of_devices =
-            failures.collect::<Option<Vec<_>>>().and_then(|all| all.first().copied().cloned());
-        let (reason, checking) = (failure.clone().or(of_devices), entry.stage == Stage::Verifying);
-        let state = match reason.as_ref().map(Error::kind) {
-            _ if !enabled || !loaded.settings.enabled => DriverState::Denied,
-            _ if checking => DriverState::Checking,
-            None if entry.devices.is_empty()
-                && (snapshot.is_starting || entry.verdict.is_none()) =>
-            {
-                DriverState::Checking
-            }
-            None => DriverState::Ready,
-            Some(ErrorKind::NoDevice) => DriverState::Idle,
-            Some(_) => DriverState::Failed,
+        let checking = entry.stage == Stage::Verifying;
+
+        let failure = if let Some(denial) = denial {
+            Some(denial.about(format_args!("the driver {name}")))
+        } else if let Some(acceleration_off) = switched_off(loaded) {
+            Some(acceleration_off)
+        } else {
+            // A verdict of "denied" may be from before the rule was removed.
+            entry.failure().filter(|failure| failure.kind() != ErrorKind::Denied)
         };
+        let reason = failure.clone().or_else(|| failure_of_all_devices(entry, snapshot));
+
+        let awaits_verdict =
+            entry.devices.is_empty() && (snapshot.is_starting || entry.verdict.is_none());
+        let state = if !enabled || !loaded.settings.enabled {
+            DriverState::Denied
+        } else if checking {
+            DriverState::Checking
+        } else {
+            match reason.as_ref().map(Error::kind) {
+                None if awaits_verdict => DriverState::Checking,
+                None => DriverState::Ready,
+                Some(ErrorKind::NoDevice) => DriverState::Idle,
+                Some(_) => DriverState::Failed,
+            }
+        };
+
+        let faults = &snapshot.inputs.history.faults;
+        let last_fault = faults.iter().find(|fault| fault.driver == name).cloned();
         DriverStatus {
-            last_fault: snapshot.inputs.history.faults.iter().find(|it| it.driver == name).cloned(),
-            library: clean(&entry.named.driver.library, 300),
-            devices: entry.devices.len(),
             name,
+            library: clean(&entry.named.driver.library, MAX_LIBRARY_LENGTH),
             checking,
+            devices: entry.devices.len(),
             failure,
             state,
             reason,
             enabled,
+            last_fault,
         }
     }
 }
 
+/// Why the driver's first device has failed, if all of its devices have. A device that the settings
+/// deny has not failed.
+fn failure_of_all_devices(entry: &DriverEntry, snapshot: &Snapshot) -> Option<Error> {
+    let listing = &snapshot.listing;
+    // A device that is only remembered has no contexts.
+    let own_devices = listing.devices.iter().filter(|device| {
+        device.driver.as_ref() == Some(&entry.named.driver.name)
+            && listing.contexts.contains_key(&device.id)
+    });
+
+    let mut first_failure = None;
+    for device in own_devices {
+        match device.state.reason() {
+            Some(reason) if reason.kind() != ErrorKind::Denied => {
+                first_failure.get_or_insert(reason);
+            }
+            _ => return None,
+        }
+    }
+    first_failure.cloned()
+}
+
 impl Host {
     /// The drivers, once each has its verdict.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// for driver in host.drivers() {
+    ///     match &driver.reason {
+    ///         None => println!("{} lists {} devices", driver.name, driver.devices),
+    ///         Some(reason) => println!("{} is not ready: {reason}", driver.name),
+    ///     }
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn drivers(&self) -> Vec<DriverStatus> {
         let snapshot = self.core().state.settled();
         snapshot.drivers().iter().map(|driver| DriverStatus::of(driver, &snapshot)).collect()
@@ -120,49 +161,74 @@ impl Host {
     /// This loads no driver. One that is off is not loaded again, though a context on it goes on.
     /// The choice is kept as a `[[deny]]` rule. A rule that denies other drivers too, or is the
     /// administrator's, is not removed, and that is an error.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// let name = host.set_driver_enabled("pocl", false)?;
+    /// println!("The driver {name} will not be loaded again.");
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn set_driver_enabled(&self, text: &str, enabled: bool) -> Result<String> {
         let snapshot = self.core().state.started(Need::DriverNames);
-        self.settings_error().map_or(Ok(()), Err)?;
-        let named = &find_driver(snapshot.drivers(), text)?.named;
-        let (name, settings) = (named.name(), &snapshot.inputs.loaded.settings);
-        let rules = named.rules(settings, None);
-        let removal = |rule: &&DenyRule| {
-            let mut others = snapshot
-                .drivers()
-                .iter()
-                .filter(|it| it.named.driver.library != named.driver.library);
-            let pattern = rule.driver_pattern().unwrap_or_default().to_owned();
-            let refusal = |why: String| {
-                let message =
-                    format!("cannot switch on the driver {name}: the rule for {pattern:?} {why}");
-                Err(Error::new(ErrorKind::Denied, message).with_advice("Edit that [[deny]] rule."))
-            };
-            let machine_file = &self.core().folders.machine_settings_file;
-            let machine = Store {
-                machine_file: machine_file.clone(),
-                user_file: Default::default(),
-                in_memory: None,
-                variables: Vec::new(),
-            };
-            match others.find(|it| it.named.rules(settings, None).contains(rule)) {
-                _ if machine.load().settings.deny.contains(rule) => {
-                    refusal(format!("is in {}", machine_file.display()))
-                }
-                Some(other) => refusal(format!("also denies {}", other.named.name())),
-                None => Ok(Change::RemoveDriverRule { pattern }),
+        if let Some(unreadable) = self.settings_error() {
+            return Err(unreadable);
+        }
+        let entry = find_driver(snapshot.drivers(), text)?;
+        let rules = entry.named.rules(&snapshot.inputs.loaded.settings, None);
+
+        let mut changes = Vec::new();
+        if enabled {
+            for rule in rules {
+                changes.push(self.removal_of(rule, entry, &snapshot)?);
             }
-        };
-        let changes = match (enabled, &rules[..]) {
-            (true, _) => rules.iter().map(removal).collect::<Result<_>>()?,
-            (false, []) => vec![Change::DenyDriver {
-                name: named.driver.name.clone(),
-                library: named.driver.library.clone(),
-            }],
-            (false, _) => Vec::new(),
-        };
+        } else if rules.is_empty() {
+            changes.push(Change::DenyDriver {
+                name: entry.named.driver.name.clone(),
+                library: entry.named.driver.library.clone(),
+            });
+        }
+
         if !changes.is_empty() {
             self.save(&changes)?;
         }
-        Ok(name)
+        Ok(entry.named.name())
+    }
+
+    /// The change that removes a rule which denies the driver `entry`. It is an error if the rule
+    /// is the administrator's, or denies another driver too.
+    fn removal_of(
+        &self,
+        rule: &DenyRule,
+        entry: &DriverEntry,
+        snapshot: &Snapshot,
+    ) -> Result<Change> {
+        let name = entry.named.name();
+        let pattern = rule.driver_pattern().unwrap_or_default().to_owned();
+        let refusal = |why: String| {
+            let message =
+                format!("cannot switch on the driver {name}: the rule for {pattern:?} {why}");
+            Error::new(ErrorKind::Denied, message).with_advice("Edit that [[deny]] rule.")
+        };
+
+        let machine_file = &self.core().folders.machine_settings_file;
+        let machine_wide = Store {
+            machine_file: machine_file.clone(),
+            user_file: Default::default(),
+            in_memory: None,
+            variables: Vec::new(),
+        };
+        if machine_wide.load().settings.deny.contains(rule) {
+            return Err(refusal(format!("is in {}", machine_file.display())));
+        }
+
+        let settings = &snapshot.inputs.loaded.settings;
+        let also_denied = snapshot.drivers().iter().find(|other| {
+            other.named.driver.library != entry.named.driver.library
+                && other.named.rules(settings, None).contains(&rule)
+        });
+        if let Some(other) = also_denied {
+            return Err(refusal(format!("also denies {}", other.named.name())));
+        }
+        Ok(Change::RemoveDriverRule { pattern })
     }
 }

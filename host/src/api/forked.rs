@@ -1,7 +1,8 @@
 //! What a forked child finds behind a [`Host`](crate::Host) of its parent's.
 //!
-//! The parent's core has lost its threads there, and any of its locks may be held for good. So the
-//! child gets a core of its own, which starts nothing and says why.
+//! A fork copies only the calling thread. So in the child the parent's core has no threads, and any
+//! of its locks may stay locked for ever. The child therefore never touches that core. It gets a
+//! core of its own, which starts nothing and says why.
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,6 +15,7 @@ use crate::state::State;
 /// A host's core, and those that stand in for it after each fork.
 pub struct CoreOfProcess {
     core: ProcessLocal<Arc<Core>>,
+    /// The stand-in, which a child makes at first use. The child may fork again, so this nests.
     after_fork: OnceLock<Box<CoreOfProcess>>,
 }
 
@@ -27,11 +29,15 @@ impl CoreOfProcess {
         self.core.get()
     }
 
+    /// The core that belongs to this process. In a forked child, it is made from `setup`.
     pub fn get(&self, setup: &Setup) -> &Arc<Core> {
-        let stand_in = || {
+        if let Some(core) = self.core.get() {
+            return core;
+        }
+        let stand_in = self.after_fork.get_or_init(|| {
             let core = Core::new(setup.clone(), |runtime| State::ended(runtime, inherited_host()));
             Box::new(CoreOfProcess::new(core))
-        };
-        self.core.get().unwrap_or_else(|| self.after_fork.get_or_init(stand_in).get(setup))
+        });
+        stand_in.get(setup)
     }
 }

@@ -1,6 +1,6 @@
 //! Running the jobs that plugins offer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use gpuhost_plugin_api::wire::{JobInput, JobObserver, Jobs};
@@ -12,6 +12,20 @@ use crate::plugins::field_value;
 use crate::state::{Message, Need};
 
 /// One run of a job, for [`Host::run_job`].
+///
+/// ```no_run
+/// # let host = gpuhost::Host::start("photo-lab")?;
+/// use gpuhost::{Cancel, JobRun, Request};
+///
+/// // Another thread can end the job with `cancel.cancel()`.
+/// let cancel = Cancel::default();
+/// let run = JobRun::new("mandelbrot")
+///     .argument("size", "3840x2160")
+///     .request(Request::any().cancelled_by(&cancel))
+///     .on_progress(|done, total| println!("{done} of {total}"));
+/// host.run_job(run)?;
+/// # Ok::<(), gpuhost::Error>(())
+/// ```
 #[must_use]
 pub struct JobRun {
     input: JobInput,
@@ -68,6 +82,7 @@ pub struct JobOutcome {
     pub picture: Option<Vec<u8>>,
 }
 
+/// Passes a running job's progress on to the application, and keeps its picture.
 struct Observer {
     progress: Box<dyn Fn(u64, u64) + Send + Sync>,
     picture: Mutex<Option<Vec<u8>>>,
@@ -86,11 +101,19 @@ impl JobObserver for Observer {
 }
 
 impl Host {
-    /// The jobs of the running plugins. Of two with one name, the first plugin's counts.
+    /// The jobs of the running plugins. If two have the same name, only the first is listed.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// for job in host.jobs() {
+    ///     println!("{}: {}", job.name, job.about);
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn jobs(&self) -> Vec<Job> {
-        let mut names = std::collections::HashSet::new();
-        let state = self.core().state.started(Need::Plugins);
-        state
+        let snapshot = self.core().state.started(Need::Plugins);
+        let mut names = HashSet::new();
+        snapshot
             .running
             .iter()
             .flat_map(|plugin| &plugin.manifest.jobs)
@@ -100,46 +123,74 @@ impl Host {
     }
 
     /// Runs a job on this thread. A plugin whose job panics is stopped and listed as failed.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// use gpuhost::JobRun;
+    ///
+    /// let outcome = host.run_job(JobRun::new("mandelbrot").argument("output", "set.png"))?;
+    /// println!("{} in {:?}", outcome.report.summary, outcome.report.elapsed);
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn run_job(&self, run: JobRun) -> Result<JobOutcome> {
-        self.0.core.original().ok_or_else(|| Error::inherited("host"))?;
+        if self.0.core.original().is_none() {
+            return Err(Error::inherited("host"));
+        }
         let JobRun { mut input, request, progress } = run;
+
         let running = self.core().state.started(Need::Plugins).running.clone();
         let found = running.iter().find_map(|plugin| {
-            Some((plugin, plugin.manifest.jobs.iter().find(|job| job.name == input.name)?))
+            let job = plugin.manifest.jobs.iter().find(|job| job.name == input.name)?;
+            Some((plugin, job))
         });
-        let (plugin, job) = found
-            .ok_or_else(|| Error::invalid(format!("no running plugin has a job {}", input.name)))?;
-        input.arguments = arguments(job, input.arguments)?;
+        let Some((plugin, job)) = found else {
+            return Err(Error::invalid(format!("no running plugin has a job {}", input.name)));
+        };
+        input.arguments = checked_arguments(job, input.arguments)?;
 
-        let stop = |error: &Error| {
+        let stop_plugin = |error: &Error| {
             let error = error.clone().about(format_args!("its job {}", job.name));
             self.core().state.send(Message::PluginFailed(plugin.id().into(), error));
         };
-        let jobs = plugin.entry.find::<dyn Jobs>().inspect_err(stop)?;
-        let jobs = jobs.ok_or_else(|| Error::invalid(format!("{} runs no jobs", plugin.id())))?;
-        let observer = Arc::new(Observer { progress, picture: Mutex::default() });
-        let report = jobs.run(&plugin.services, &JobCall::new(input, request, observer.clone()));
-        let report = report.inspect_err(|error| {
-            if error.kind() == ErrorKind::Panicked {
-                stop(error);
+        let jobs = match plugin.entry.find::<dyn Jobs>() {
+            Ok(Some(jobs)) => jobs,
+            Ok(None) => return Err(Error::invalid(format!("{} runs no jobs", plugin.id()))),
+            Err(error) => {
+                stop_plugin(&error);
+                return Err(error);
             }
-        })?;
-        Ok(JobOutcome { report, picture: observer.picture.lock().take() })
+        };
+
+        let observer = Arc::new(Observer { progress, picture: Mutex::default() });
+        let result = jobs.run(&plugin.services, &JobCall::new(input, request, observer.clone()));
+        if let Err(error) = &result
+            && error.kind() == ErrorKind::Panicked
+        {
+            stop_plugin(error);
+        }
+
+        let report = result?;
+        let picture = observer.picture.lock().take();
+        Ok(JobOutcome { report, picture })
     }
 }
 
-/// The given arguments, checked, with the defaults of the rest.
-fn arguments(job: &Job, mut given: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+/// Checks the given arguments against the job's fields, and adds the defaults of the rest.
+fn checked_arguments(
+    job: &Job,
+    mut given: BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>> {
     let mut checked = BTreeMap::new();
     for field in &job.arguments {
         if let Some(text) = given.remove(&field.name).or(field.default.clone()) {
-            checked.insert(field.name.clone(), field_value(field, &text)?.1);
+            let (_parsed, checked_text) = field_value(field, &text)?;
+            checked.insert(field.name.clone(), checked_text);
         }
     }
-    match given.keys().next() {
-        Some(unknown) => {
-            Err(Error::invalid(format!("the job {} has no argument `{unknown}`", job.name)))
-        }
-        None => Ok(checked),
+
+    // Each argument that the job declares has been taken out of `given`.
+    if let Some(unknown) = given.keys().next() {
+        return Err(Error::invalid(format!("the job {} has no argument `{unknown}`", job.name)));
     }
+    Ok(checked)
 }

@@ -1,4 +1,6 @@
-//! The public face of a host, one topic a file.
+//! The public methods of [`Host`], with one file for each topic.
+//!
+//! This file has the type itself, its events and rescans, and what happens when it is dropped.
 
 mod builder;
 mod builds;
@@ -39,37 +41,104 @@ use crate::state::{Message, Need, Snapshot, State};
 
 /// How long dropping a host waits for its plugins to stop.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long it waits for a verdict that nothing has waited for. Otherwise a program that is always
-/// done sooner would never get one.
+/// How long dropping a host waits for a driver's verdict that no request has waited for. Without
+/// this wait, a program that always ends before its driver is verified would never get a verdict.
 const VERDICT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Loads plugins, keeps the registry of devices, and lends them out.
 ///
-/// It dereferences to the [`Services`] that plugins get too: [`run`](Services::run),
-/// [`lease`](Services::lease), [`lookup`](Services::lookup) and the rest. Clones share one host,
-/// which stops its plugins, in reverse order, when the last is dropped.
+/// A host dereferences to the [`Services`] that plugins get too: [`run`](Services::run),
+/// [`lease`](Services::lease), [`lookup`](Services::lookup) and the rest. Clones share one host.
+/// When the last clone is dropped, the host stops its plugins in reverse order.
 ///
-/// In a forked child it has no device: `run` works in software, and says why. Start a new host there.
+/// # Running work
+///
+/// [`run`](Services::run) takes the work twice: once for a device, and once in plain Rust. The
+/// second version runs when no device can do the work, so there is a result on every machine.
+///
+/// ```no_run
+/// use gpuhost::{Host, Request};
+///
+/// const DOUBLE: &str = "__kernel void twice(__global float *x) { x[get_global_id(0)] *= 2; }";
+/// let numbers = vec![1.0f32, 2.0, 3.0];
+///
+/// let host = Host::start("photo-lab")?;
+/// let done = host.run(
+///     Request::any(),
+///     |gpu| {
+///         let buffer = gpu.upload(&numbers)?;
+///         gpu.build(DOUBLE)?.kernel("twice")?.launch(numbers.len(), (&buffer,))?;
+///         buffer.download()
+///     },
+///     || numbers.iter().map(|number| number * 2.0).collect(),
+/// )?;
+///
+/// assert_eq!(done.value, [2.0, 4.0, 6.0]);
+/// if let Some(reason) = &done.fell_back {
+///     println!("It ran on {}, because {reason}", done.device);
+/// }
+/// # Ok::<(), gpuhost::Error>(())
+/// ```
+///
+/// # Holding a device
+///
+/// [`lease`](Services::lease) lends a device until the lease is dropped. Nothing falls back to
+/// software here: if there is no device, the call returns an error.
+///
+/// ```no_run
+/// # use gpuhost::{Host, Request};
+/// # const DOUBLE: &str = "__kernel void twice(__global float *x) { x[get_global_id(0)] *= 2; }";
+/// # let host = Host::start("photo-lab")?;
+/// let gpu = host.lease(Request::any())?;
+/// let twice = gpu.build(DOUBLE)?.kernel("twice")?;
+///
+/// // The data stays on the device from one launch to the next.
+/// let numbers = vec![1.0f32, 2.0, 3.0];
+/// let buffer = gpu.upload(&numbers)?;
+/// for _ in 0..3 {
+///     twice.launch(numbers.len(), (&buffer,))?;
+/// }
+/// assert_eq!(buffer.download()?, [8.0, 16.0, 24.0]);
+/// # Ok::<(), gpuhost::Error>(())
+/// ```
+///
+/// # After a fork
+///
+/// In a forked child, the parent's host has no device: `run` works in software, and says why.
+/// Start a new host in the child.
 #[derive(Clone)]
 pub struct Host(Arc<Owner>);
 
+/// What the clones of a [`Host`] share. Dropping it shuts the host down.
 struct Owner {
     core: CoreOfProcess,
+    /// What the core was made from. A forked child makes its own core from this.
     setup: Setup,
-    own: Arc<PluginServices>,
+    /// Answers the application's calls of [`Services`], as each plugin's own instance does for it.
+    application_services: Arc<PluginServices>,
+    /// The public handle to `application_services`, to which a host dereferences.
     services: Services,
 }
 
 impl Host {
     /// Starts a host with the settings of the application `name`, and returns at once.
     ///
-    /// Only a name that is unfit for a folder, or a system that cannot start a thread, is an
-    /// error. Whatever else is wrong is listed by [`Host::problems`], and work goes on in software.
+    /// This fails only if the name is unfit for a folder, or the system cannot start a thread.
+    /// [`Host::problems`] lists anything else that is wrong, and work goes on in software.
+    ///
+    /// ```no_run
+    /// let host = gpuhost::Host::start("photo-lab")?;
+    ///
+    /// // A clone is cheap, and is the same host.
+    /// let for_export = host.clone();
+    /// std::thread::spawn(move || println!("{} devices", for_export.devices().len()));
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn start(name: &str) -> Result<Host> {
         Host::builder(name).start()
     }
 
-    /// A host with more choices than [`Host::start`] offers.
+    /// Returns a [`Builder`], which offers more choices than [`Host::start`] does.
     pub fn builder(name: &str) -> Builder {
         Builder::new(name)
     }
@@ -77,21 +146,58 @@ impl Host {
     /// Subscribes to what happens from now on, after an event for each driver known so far.
     ///
     /// A receiver that falls 1,024 events behind misses the next ones.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// use gpuhost::Event;
+    ///
+    /// // Iterating waits for each event, so do it on a thread of its own.
+    /// let events = host.events();
+    /// std::thread::spawn(move || {
+    ///     for event in events {
+    ///         match event {
+    ///             Event::DriverChecked { driver, .. } => println!("{driver} has been checked"),
+    ///             Event::ContextLost { device, reason, .. } => println!("{device}: {reason}"),
+    ///             _ => {}
+    ///         }
+    ///     }
+    /// });
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn events(&self) -> Receiver<Event> {
         self.events_waking(|| ())
     }
 
     /// As [`Host::events`], and calls `wake` after each, so that a main loop need not poll.
     ///
-    /// `wake` runs on whichever thread makes the event, while the host is locked. It must only post a
-    /// message, and never call the host.
+    /// `wake` runs on whichever thread makes the event, while the host is locked. It must only post
+    /// a message, and never call the host.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// let main_thread = std::thread::current();
+    /// let events = host.events_waking(move || main_thread.unpark());
+    ///
+    /// while host.status().detecting {
+    ///     std::thread::park_timeout(std::time::Duration::from_secs(1));
+    ///     for event in events.try_iter() {
+    ///         println!("{event:?}");
+    ///     }
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn events_waking(&self, wake: impl Fn() + Send + 'static) -> Receiver<Event> {
         let Core { runtime, state, .. } = &**self.core();
-        let events =
-            runtime.events.subscribe(Box::new(wake), || state.published().events_since(None));
+        let events_so_far = || state.published().events_since(None);
+        let events = runtime.events.subscribe(Box::new(wake), events_so_far);
+
+        // Asking for a snapshot starts the plugins of a host that starts them on demand.
         state.snapshot(Need::Plugins);
         state.send(Message::Refresh);
-        if self.0.core.original().is_none() {
+
+        // Nothing will happen in a forked child, so its receiver must not wait for ever.
+        let is_forked_child = self.0.core.original().is_none();
+        if is_forked_child {
             runtime.events.close();
         }
         events
@@ -100,6 +206,14 @@ impl Host {
     /// Looks for plugins and drivers again, verifies every driver afresh, forgets past faults, and
     /// waits for the result. Leases and contexts on devices that are unchanged go on. The user's
     /// other running applications follow.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// // The user has just installed a driver.
+    /// host.rescan();
+    /// println!("Work now goes to {}", host.status().next_device);
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn rescan(&self) {
         self.start_rescan();
         let state = &self.core().state;
@@ -115,6 +229,7 @@ impl Host {
         state.snapshot(Need::Plugins);
     }
 
+    /// The core for this process: the one that was started, or its stand-in in a forked child.
     fn core(&self) -> &Arc<Core> {
         self.0.core.get(&self.0.setup)
     }
@@ -134,29 +249,43 @@ impl std::fmt::Debug for Host {
     }
 }
 
-fn wait_while(state: &State, timeout: Duration, goes_on: impl Fn(&Snapshot) -> bool) {
-    let mut deadline = Deadline::after(timeout);
-    while let (snapshot, Some(step)) = (state.published(), deadline.next_step())
-        && goes_on(&snapshot)
-        && state.wait(&snapshot, step).is_ok()
-    {}
-}
-
 impl Drop for Owner {
     fn drop(&mut self) {
+        // A forked child has none of the host's threads or workers, so it has nothing to stop.
         let Some(core) = self.core.original() else { return };
         let Core { runtime, state, leases, placement, .. } = &**core;
         placement.learner.save();
-        let is_wanted = |stage| {
+
+        // No request waits for a retry, or for a driver on which a request has given up.
+        let is_worth_waiting_for = |stage| {
             stage == Stage::Retrying || (stage == Stage::Verifying && leases.has_given_up())
         };
-        wait_while(state, VERDICT_TIMEOUT, |it| {
-            it.drivers().iter().any(|driver| is_wanted(driver.stage))
+        wait_while(state, VERDICT_TIMEOUT, |snapshot| {
+            snapshot.drivers().iter().any(|driver| is_worth_waiting_for(driver.stage))
         });
+
         runtime.workers.close();
         state.send(Message::Stop);
+        // With no condition, the wait lasts until the supervisor has ended.
         wait_while(state, SHUTDOWN_TIMEOUT, |_| true);
-        self.own.close();
+
+        self.application_services.close();
         runtime.workers.linger();
+    }
+}
+
+/// Waits while `condition` holds of the latest snapshot. The wait also ends after `timeout`, and
+/// when the supervisor has ended or cannot be waited for.
+fn wait_while(state: &State, timeout: Duration, condition: impl Fn(&Snapshot) -> bool) {
+    let mut deadline = Deadline::after(timeout);
+    loop {
+        let snapshot = state.published();
+        let Some(step) = deadline.next_step() else { return };
+        if !condition(&snapshot) {
+            return;
+        }
+        if state.wait(&snapshot, step).is_err() {
+            return;
+        }
     }
 }

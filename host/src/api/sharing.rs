@@ -12,7 +12,10 @@ use crate::leases::{Loan, PROGRAM, booking_of, resources_of};
 use crate::pool::Entry;
 use crate::text::clean;
 
-/// A request, by any of the user's processes, that holds or waits.
+/// The most characters of an application's or a program's name that are shown.
+const MAX_NAME_LENGTH: usize = 64;
+
+/// A request, by any of the user's processes, that holds a lease or waits for one.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LeaseStatus {
@@ -39,7 +42,7 @@ pub struct LeaseStatus {
 }
 
 impl LeaseStatus {
-    /// What to call its maker: the program, or else the application.
+    /// The name to show for the request: that of the program, or else that of the application.
     pub fn name(&self) -> &str {
         self.program.as_ref().unwrap_or(&self.application)
     }
@@ -47,6 +50,15 @@ impl LeaseStatus {
 
 impl Host {
     /// The holders, then the waiters, in all of the user's processes, each the oldest first.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// for lease in host.leases()? {
+    ///     let verb = if lease.held { "holds" } else { "waits for" };
+    ///     println!("{} {verb} {:?}", lease.name(), lease.devices);
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn leases(&self) -> Result<Vec<LeaseStatus>> {
         self.core().leases.pool.entries().map(statuses)
     }
@@ -59,11 +71,23 @@ impl Host {
 
     /// Takes a lease for the program that `command` will run.
     ///
-    /// Where the vendor has a mask the program sees that card alone, and on Linux that driver alone;
-    /// `GPUHOST_DEVICE` holds the device's id. The lease lasts until the loan and `command` are
-    /// dropped and every process that inherits it has ended. On Windows, that is any that starts
-    /// while the loan is kept. If software is chosen or acceleration is off, there is no lease, and
-    /// the cards are hidden in the same way.
+    /// If the card's vendor has a variable that hides cards, the program sees that card alone. On
+    /// Linux it also sees that driver alone. `GPUHOST_DEVICE` holds the device's id.
+    ///
+    /// The lease lasts until the loan and `command` are dropped and every process that inherits it
+    /// has ended. On Windows, any process that starts while the loan is kept inherits it.
+    ///
+    /// If software is chosen or acceleration is off, there is no lease, and the cards are hidden in
+    /// the same way.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// let mut command = std::process::Command::new("render");
+    /// let loan = host.lend(&mut command, gpuhost::Request::any().whole_card())?;
+    /// println!("rendering on {}", loan.device());
+    /// command.status()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn lend(&self, command: &mut Command, request: Request) -> Result<Loan> {
         self.core().leases.hand_over(&request, command)
     }
@@ -76,31 +100,37 @@ impl Host {
     }
 }
 
+/// The pool's entries in the order of [`Host::leases`].
 fn statuses(mut entries: Vec<Entry>) -> Vec<LeaseStatus> {
     entries.sort_by_key(|entry| (!entry.held, entry.since));
-    let status = |entry: Entry| LeaseStatus {
+    entries.iter().map(status_of).collect()
+}
+
+/// Another process wrote the entry, so its names are cleaned before they are shown.
+fn status_of(entry: &Entry) -> LeaseStatus {
+    let program = entry
+        .extra
+        .iter()
+        .find(|(key, _)| key == PROGRAM)
+        .map(|(_, name)| clean(&String::from_utf8_lossy(name), MAX_NAME_LENGTH));
+    let booking = booking_of(entry);
+    let memory_bytes = match booking {
+        Booking::Memory(bytes) => Some(bytes),
+        _ => None,
+    };
+    let priority =
+        if entry.precedence.background { Priority::Background } else { Priority::Interactive };
+
+    LeaseStatus {
         pid: entry.pid,
-        application: clean(&entry.application, 64),
-        program: entry
-            .extra
-            .iter()
-            .find(|(key, _)| key == PROGRAM)
-            .map(|(_, name)| clean(&String::from_utf8_lossy(name), 64)),
+        application: clean(&entry.application, MAX_NAME_LENGTH),
+        program,
         held: entry.held,
         devices: entry.demand.offers.iter().map(|offer| offer.device.as_str().into()).collect(),
-        whole_card: booking_of(&entry) == Booking::Whole,
-        memory_bytes: if let Booking::Memory(bytes) = booking_of(&entry) {
-            Some(bytes)
-        } else {
-            None
-        },
-        resources: resources_of(&entry),
-        priority: if entry.precedence.background {
-            Priority::Background
-        } else {
-            Priority::Interactive
-        },
+        whole_card: booking == Booking::Whole,
+        memory_bytes,
+        resources: resources_of(entry),
+        priority,
         duration: now().saturating_sub(entry.since),
-    };
-    entries.into_iter().map(status).collect()
+    }
 }

@@ -63,24 +63,48 @@ pub struct Status {
 }
 
 impl Status {
-    /// Without `--app`, a command that is pasted would change another application's settings.
+    /// Adds `--app` to each `gpuhost` command that the advice suggests. Without it, a user who
+    /// pasted the command would change another application's settings.
     fn name_application_in_advice(&mut self) {
         let application = &self.application;
-        let of_devices = self.devices.iter_mut().filter_map(|device| device.state.reason_mut());
-        let of_drivers = self.drivers.iter_mut().flat_map(|it| [&mut it.failure, &mut it.reason]);
-        for error in of_devices.chain(of_drivers.flatten()).chain(&mut self.no_device) {
-            *error = error.clone().in_application(application);
+        let in_error = |error: Option<&mut Error>| {
+            if let Some(error) = error {
+                *error = error.clone().in_application(application);
+            }
+        };
+        for device in &mut self.devices {
+            in_error(device.state.reason_mut());
         }
-        let of_checks = self.checks.iter_mut().filter_map(|check| check.advice.as_mut());
-        let of_problems = self.problems.iter_mut().map(|problem| &mut problem.advice);
-        for advice in of_checks.chain(of_problems) {
+        for driver in &mut self.drivers {
+            in_error(driver.failure.as_mut());
+            in_error(driver.reason.as_mut());
+        }
+        in_error(self.no_device.as_mut());
+
+        for advice in self.checks.iter_mut().filter_map(|check| check.advice.as_mut()) {
             *advice = advice_in_application(advice, application);
+        }
+        for problem in &mut self.problems {
+            problem.advice = advice_in_application(&problem.advice, application);
         }
     }
 }
 
 impl Host {
     /// The host as it is now. It waits for nothing, so it is usable while a driver hangs.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// let status = host.status();
+    /// if status.detecting {
+    ///     println!("Looking for devices");
+    /// } else if let Some(reason) = &status.no_device {
+    ///     println!("Work runs in software: {reason}");
+    /// } else {
+    ///     println!("Work goes to {}", status.next_device);
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn status(&self) -> Status {
         self.status_of(&self.core().state.snapshot(Need::Devices))
     }
@@ -95,34 +119,46 @@ impl Host {
         let loaded = &snapshot.inputs.loaded;
         let settings = &loaded.settings;
         let devices = &snapshot.listing.devices;
-        let is_ready =
-            devices.iter().any(|it| it.state == DeviceState::Ready && !it.id.is_software());
+        let detecting = snapshot.is_detecting();
         let bars = core.runtime.bars.in_force(&snapshot.listing);
+
+        let chosen = if settings.device == Choice::Auto {
+            None
+        } else {
+            Some(settings.device.as_str().into())
+        };
+        let has_ready_device = devices
+            .iter()
+            .any(|device| device.state == DeviceState::Ready && !device.id.is_software());
+        let no_device =
+            if has_ready_device || detecting { None } else { Some(snapshot.nothing_ready()) };
+        let drivers = snapshot.drivers().iter().map(|entry| DriverStatus::of(entry, snapshot));
+        let plugin_settings =
+            settings.plugins.iter().map(|(id, table)| (id.clone(), table.values.clone()));
+
         let mut status = Status {
             application: core.runtime.application.clone(),
             settings_file: core.folders.settings_file.clone(),
             settings_error: unreadable(loaded),
             acceleration: settings.enabled,
-            chosen: (settings.device != Choice::Auto).then(|| settings.device.as_str().into()),
+            chosen,
             fixed: loaded.fixed.clone(),
-            detecting: snapshot.is_detecting(),
-            drivers: snapshot.drivers().iter().map(|it| DriverStatus::of(it, snapshot)).collect(),
+            detecting,
+            drivers: drivers.collect(),
             devices: devices.clone(),
             next_device: core.leases.next_device(snapshot, &Needs::of_a_job()),
             work: core.placement.outlooks(snapshot, &bars),
             learning: settings.learn_timings,
             faults: snapshot.inputs.history.faults.clone(),
             barred_work: bars.into_iter().map(BarredWork::of).collect(),
-            no_device: (!is_ready && !snapshot.is_detecting()).then(|| snapshot.nothing_ready()),
+            no_device,
             plugins: snapshot.plugins.to_vec(),
-            plugin_settings: settings
-                .plugins
-                .iter()
-                .map(|(id, it)| (id.clone(), it.values.clone()))
-                .collect(),
+            plugin_settings: plugin_settings.collect(),
             checks: Vec::new(),
             problems: Vec::new(),
         };
+
+        // The checks are made from the rest of the status, and the problems from the checks.
         status.checks = checks::all(core, snapshot, &status);
         status.problems = diagnosis::problems(&status.checks);
         status.name_application_in_advice();
@@ -130,11 +166,28 @@ impl Host {
     }
 
     /// The registry, the best first and software last, once every driver has its verdict.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// for device in host.devices() {
+    ///     println!("{}: {} is {}", device.id, device.info.label(), device.state.word());
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn devices(&self) -> Vec<Device> {
         self.core().state.settled().listing.devices.clone()
     }
 
     /// What is wrong, once every driver has its verdict.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// for problem in host.problems() {
+    ///     eprintln!("{}: {}", problem.source, problem.message);
+    ///     eprintln!("  help: {}", problem.advice);
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn problems(&self) -> Vec<Problem> {
         self.settled_status().problems
     }
@@ -146,14 +199,27 @@ impl Host {
 
     /// The device that a person means by an id, a unique start of one, a unique part of a name, or
     /// its driver's name, in any letter case. A whole id waits for no other driver's verdict.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// // The text may come straight from the application's command line.
+    /// let device = host.find_device("radeon")?;
+    /// let gpu = host.lease(gpuhost::Request::device(device.id))?;
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn find_device(&self, text: &str) -> Result<Device> {
         let id = DeviceId::from(text.trim());
-        let is_known = |it: &Snapshot| {
-            id.is_software() || it.is_settled() || it.listing.contexts.contains_key(&id)
-        };
         let need = if id.is_software() { Need::Nothing } else { Need::Devices };
-        let snapshot = self.core().state.wait_until(need, is_known);
-        let found = registry::find_device(&snapshot.listing.devices, text);
-        found.cloned().map_err(|unknown| self.settings_error().unwrap_or(unknown))
+        // A part of an id or of a name may be ambiguous until every driver has listed its devices.
+        let can_answer = |snapshot: &Snapshot| {
+            id.is_software() || snapshot.is_settled() || snapshot.listing.contexts.contains_key(&id)
+        };
+        let snapshot = self.core().state.wait_until(need, can_answer);
+
+        match registry::find_device(&snapshot.listing.devices, text) {
+            Ok(device) => Ok(device.clone()),
+            // A broken settings file may be why the device is not listed.
+            Err(unknown) => Err(self.settings_error().unwrap_or(unknown)),
+        }
     }
 }

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use gpuhost_plugin_api::{DeviceId, Error};
 use serde::Serialize;
+use serde::ser::SerializeMap;
 
 use super::Host;
 use crate::bars::Bar;
 use crate::placement::{Timings, Work, fastest};
 
-/// How finely the size is found at which another device takes over.
-const STEP: f64 = 1.02;
+/// The ratio between the sizes at which devices are compared. It sets how exactly the size is found
+/// at which another device becomes the fastest.
+const SIZE_STEP: f64 = 1.02;
 
 /// What was learned of one [named work](crate::Request::work).
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -41,19 +43,20 @@ pub struct DeviceTimings {
     pub times: Vec<(u64, Duration)>,
     /// The sizes at which it is fastest once it has started, among those that the work has had.
     pub fastest_at: Vec<RangeInclusive<u64>>,
-    /// The same where each device has yet to start, as in a short process.
+    /// The sizes at which it is fastest if each device has yet to start, as in a short process.
     pub fastest_cold_at: Vec<RangeInclusive<u64>>,
 }
 
 impl Serialize for DeviceTimings {
-    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        use serde::ser::SerializeMap;
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let milliseconds = |time: &Duration| time.as_secs_f64() * 1e3;
         let pairs = |sizes: &[RangeInclusive<u64>]| -> Vec<_> {
             sizes.iter().cloned().map(RangeInclusive::into_inner).collect()
         };
-        let times: Vec<_> = self.times.iter().map(|it| (it.0, milliseconds(&it.1))).collect();
-        let mut map = to.serialize_map(Some(6))?;
+        let times: Vec<_> =
+            self.times.iter().map(|(size, time)| (*size, milliseconds(time))).collect();
+
+        let mut map = serializer.serialize_map(Some(6))?;
         map.serialize_entry("device", &self.device)?;
         map.serialize_entry("name", &self.name)?;
         map.serialize_entry("start_up_milliseconds", &milliseconds(&self.start_up))?;
@@ -64,9 +67,11 @@ impl Serialize for DeviceTimings {
     }
 }
 
-/// [Checked work](crate::Services::run_checked) that stays off a device, since its results there did
-/// not pass their check. Or work that does so for a while, since it never builds there, or a program
-/// that keeps ending in a fault.
+/// Work or a program that is kept off a device.
+///
+/// [Checked work](crate::Services::run_checked) is barred if its results on the device did not pass
+/// their check. Work that never builds there is barred for a while. A program is barred if it keeps
+/// ending in a fault.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct BarredWork {
@@ -81,8 +86,9 @@ pub struct BarredWork {
 }
 
 impl BarredWork {
-    pub(super) fn of(Bar { work: (owner, work), device, reason, .. }: Bar) -> Self {
-        BarredWork { work, owner, device, reason }
+    pub(super) fn of(bar: Bar) -> Self {
+        let (owner, work) = bar.work;
+        BarredWork { work, owner, device: bar.device, reason: bar.reason }
     }
 }
 
@@ -96,6 +102,18 @@ impl Host {
     }
 
     /// What this application's processes have learned of its named work.
+    ///
+    /// ```no_run
+    /// # let host = gpuhost::Host::start("photo-lab")?;
+    /// for work in host.timings() {
+    ///     for device in &work.devices {
+    ///         for sizes in &device.fastest_at {
+    ///             println!("{} is fastest on {} at the sizes {sizes:?}", work.work, device.name);
+    ///         }
+    ///     }
+    /// }
+    /// # Ok::<(), gpuhost::Error>(())
+    /// ```
     pub fn timings(&self) -> Vec<WorkTimings> {
         let timings = self.core().placement.learner.latest();
         let timed = timings.works.iter().filter(|(_, work)| !work.curves.is_empty());
@@ -104,7 +122,7 @@ impl Host {
                 work: name.clone(),
                 owner: owner.clone(),
                 jobs: work.account.jobs,
-                devices: devices(&timings, work),
+                devices: device_timings(&timings, work),
             })
             .collect()
     }
@@ -117,47 +135,79 @@ impl Host {
     }
 }
 
-fn devices(timings: &Timings, work: &Work) -> Vec<DeviceTimings> {
-    let [warm, cold] = [false, true].map(|is_cold| winners(timings, work, is_cold));
-    let duration = |time| Duration::try_from_secs_f64(time).unwrap_or_default();
-    let devices = work.curves.iter().filter_map(|(id, curve)| {
-        let own = |all: &[(&DeviceId, RangeInclusive<u64>)]| {
-            all.iter().filter(|it| it.0 == id).map(|it| it.1.clone()).collect()
-        };
-        let profile = timings.devices.get(id)?;
-        Some(DeviceTimings {
+/// Whether a comparison of devices counts the time that each takes to start.
+#[derive(Clone, Copy, PartialEq)]
+enum StartUp {
+    Counted,
+    Ignored,
+}
+
+/// A range of sizes at which one device is the fastest.
+struct Lead<'a> {
+    device: &'a DeviceId,
+    sizes: RangeInclusive<u64>,
+}
+
+/// What the work takes on each device that has run it.
+fn device_timings(timings: &Timings, work: &Work) -> Vec<DeviceTimings> {
+    let warm_leads = leads(timings, work, StartUp::Ignored);
+    let cold_leads = leads(timings, work, StartUp::Counted);
+    let duration = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
+
+    let mut devices = Vec::new();
+    for (id, curve) in &work.curves {
+        let Some(profile) = timings.devices.get(id) else { continue };
+        let times = curve.samples().map(|sample| (sample.size as u64, duration(sample.time)));
+        devices.push(DeviceTimings {
             device: id.clone(),
             name: profile.name.clone(),
             start_up: duration(profile.start_up().unwrap_or(0.0)),
-            times: curve.samples().map(|it| (it.size as u64, duration(it.time))).collect(),
-            fastest_at: own(&warm),
-            fastest_cold_at: own(&cold),
-        })
-    });
-    devices.collect()
+            times: times.collect(),
+            fastest_at: sizes_led_by(id, &warm_leads),
+            fastest_cold_at: sizes_led_by(id, &cold_leads),
+        });
+    }
+    devices
+}
+
+fn sizes_led_by(device: &DeviceId, leads: &[Lead<'_>]) -> Vec<RangeInclusive<u64>> {
+    leads.iter().filter(|lead| lead.device == device).map(|lead| lead.sizes.clone()).collect()
 }
 
 /// The sizes from the smallest that was seen to the largest, cut where the fastest device changes.
-fn winners<'a>(
-    timings: &'a Timings,
-    work: &'a Work,
-    is_cold: bool,
-) -> Vec<(&'a DeviceId, RangeInclusive<u64>)> {
-    let seen = || work.curves.values().flat_map(|it| it.samples()).map(|it| it.size as u64);
-    let largest = seen().max().unwrap_or(0);
-    let next = |&size: &u64| {
-        (size < largest).then(|| ((size as f64 * STEP) as u64).clamp(size + 1, largest))
-    };
-    let mut winners: Vec<(_, RangeInclusive<u64>)> = Vec::new();
-    for size in std::iter::successors(seen().min(), next) {
-        let Some(winner) = fastest(timings, work, size as f64, is_cold) else { break };
-        match winners.last_mut() {
-            Some((last, sizes)) if *last == winner => *sizes = *sizes.start()..=size,
-            last => {
-                let start = last.map_or(size, |(_, sizes)| sizes.end() + 1);
-                winners.push((winner, start..=size));
+fn leads<'a>(timings: &'a Timings, work: &'a Work, start_up: StartUp) -> Vec<Lead<'a>> {
+    let is_cold = start_up == StartUp::Counted;
+    let mut leads: Vec<Lead<'a>> = Vec::new();
+    for size in sizes_to_compare(work) {
+        let Some(device) = fastest(timings, work, size as f64, is_cold) else { break };
+        match leads.last_mut() {
+            Some(last) if last.device == device => last.sizes = *last.sizes.start()..=size,
+            // The new range starts right after the last, so that no size is left out.
+            Some(last) => {
+                let start = last.sizes.end() + 1;
+                leads.push(Lead { device, sizes: start..=size });
             }
+            None => leads.push(Lead { device, sizes: size..=size }),
         }
     }
-    winners
+    leads
+}
+
+/// Sizes from the smallest that the work has had to the largest, each [`SIZE_STEP`] times the last.
+fn sizes_to_compare(work: &Work) -> impl Iterator<Item = u64> {
+    let seen_sizes = || {
+        let samples = work.curves.values().flat_map(|curve| curve.samples());
+        samples.map(|sample| sample.size as u64)
+    };
+    let smallest = seen_sizes().min();
+    let largest = seen_sizes().max().unwrap_or(0);
+
+    std::iter::successors(smallest, move |&size| {
+        if size >= largest {
+            return None;
+        }
+        // A small size would be rounded back to itself, so each step adds at least one.
+        let grown = (size as f64 * SIZE_STEP) as u64;
+        Some(grown.clamp(size + 1, largest))
+    })
 }

@@ -1,4 +1,6 @@
 //! The commands and flags.
+//!
+//! A doc comment on a type or a field that clap derives from is the command's help text.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -25,18 +27,39 @@ pub struct Arguments {
     pub command: Option<Command>,
 }
 
-/// The values of `--app` and `--json`. The host must start before its plugins' jobs can be parsed.
-pub fn global_flags() -> (String, bool) {
+/// The values of `--app` and `--json`.
+pub struct GlobalFlags {
+    pub application: String,
+    pub json: bool,
+}
+
+/// Reads the global flags without clap. The plugins' jobs can be parsed only once the host has
+/// started, and starting it takes the application's name.
+pub fn global_flags() -> GlobalFlags {
+    // What follows `--` belongs to the program that `exec` runs.
     let words: Vec<_> = std::env::args_os()
         .map(|word| word.to_string_lossy().into_owned())
         .take_while(|word| word != "--")
         .collect();
-    let value = |(index, word): (usize, &String)| match word.strip_prefix("--app")? {
-        "" => words.get(index + 1).cloned(),
-        joined => joined.strip_prefix('=').map(str::to_owned),
-    };
-    let application = words.iter().enumerate().rev().find_map(value).unwrap_or("gpuhost".into());
-    (application, words.iter().any(|word| word == "--json"))
+
+    let mut flags = GlobalFlags { application: "gpuhost".into(), json: false };
+    for (index, word) in words.iter().enumerate() {
+        if word == "--json" {
+            flags.json = true;
+        } else if let Some(name) = word.strip_prefix("--app=") {
+            flags.application = name.into();
+        } else if word == "--app"
+            && let Some(name) = words.get(index + 1)
+        {
+            flags.application = name.clone();
+        }
+    }
+    flags
+}
+
+/// Whether the user has given the word `auto` in place of a device.
+pub fn is_auto(device: &str) -> bool {
+    device.trim().eq_ignore_ascii_case("auto")
 }
 
 #[derive(Subcommand)]
@@ -136,7 +159,12 @@ pub enum TimingsAction {
 #[derive(Args, Default)]
 pub struct Filter {
     /// Only devices of this kind
-    #[arg(long = "type", value_name = "KIND", ignore_case = true, value_parser = ["gpu", "accelerator", "cpu", "software"])]
+    #[arg(
+        long = "type",
+        value_name = "KIND",
+        ignore_case = true,
+        value_parser = ["gpu", "accelerator", "cpu", "software"]
+    )]
     pub kind: Option<String>,
     /// Only devices whose platform's name holds this text
     #[arg(long, value_name = "TEXT")]
@@ -154,11 +182,10 @@ pub struct Placement {
 }
 
 impl Placement {
+    /// A request for the device that `--device` names, or for any if it names none.
     pub fn request(&self, host: &Host) -> Result<Request> {
         match &self.device {
-            Some(device) if !device.trim().eq_ignore_ascii_case("auto") => {
-                Ok(Request::device(host.find_device(device)?.id))
-            }
+            Some(device) if !is_auto(device) => Ok(Request::device(host.find_device(device)?.id)),
             _ => Ok(Request::any()),
         }
     }
@@ -184,7 +211,8 @@ pub struct Program {
 
 #[derive(Args)]
 #[command(
-    after_help = "Where a parameter's type is a struct, give its fields' type after the name: --set box:f32=1,2"
+    after_help = "Where a parameter's type is a struct, give its fields' type after the name: \
+                  --set box:f32=1,2"
 )]
 pub struct Run {
     #[command(flatten)]

@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::output::Output;
 use crate::{drivers, listings};
 
+/// Verifies every driver afresh, prints each check, and exits with 1 if the machine is not healthy.
 pub fn doctor(host: &Host, is_strict: bool, out: Output) -> Result<ExitCode> {
     host.rescan();
     let mut diagnosis = host.diagnose();
@@ -38,7 +39,7 @@ pub fn doctor(host: &Host, is_strict: bool, out: Output) -> Result<ExitCode> {
         let checks: Vec<_> = diagnosis.checks.iter().map(Check::to_string).collect();
         format!("{}\n\n{}", checks.join("\n"), diagnosis.verdict)
     };
-    out.judge(diagnosis.healthy, json, text)
+    out.report_verdict(diagnosis.healthy, json, text)
 }
 
 /// Why a machine with a ready device is still not fit for a cluster's jobs, if it is not.
@@ -48,11 +49,14 @@ fn strict_objection(status: &Status) -> Option<String> {
             return Some(format!("The device {} has failed: {}.", device.id, reason.message()));
         }
     }
-    // A driver that lists nothing hides how many cards it has lost.
-    let failed = status.drivers.iter().filter(|driver| driver.state == DriverState::Failed);
-    if let Some(failure) = failed.filter_map(|driver| driver.failure.as_ref()).next() {
-        return Some(format!("A driver has failed: {}.", failure.message()));
+
+    // A driver that has failed lists no devices, so the loop above saw none of its cards.
+    for driver in status.drivers.iter().filter(|driver| driver.state == DriverState::Failed) {
+        if let Some(failure) = &driver.failure {
+            return Some(format!("A driver has failed: {}.", failure.message()));
+        }
     }
+
     let is_a_ready_card = |device: &Device| {
         device.state == DeviceState::Ready
             && matches!(device.info.kind, DeviceKind::Gpu | DeviceKind::Accelerator)

@@ -2,85 +2,101 @@
 
 use std::process::ExitCode;
 
-use gpuhost::{DriverState, DriverStatus, Error, Fault, Host, Result, Status};
+use gpuhost::{Device, DriverState, DriverStatus, Error, Fault, Host, Result, Status};
 use serde_json::{Value, json};
 
+use crate::arguments::Switch;
 use crate::output::{Output, table, with_advice};
 
 pub fn list(host: &Host, out: Output) -> Result<ExitCode> {
     let status = host.settled_status();
-    let row = |driver: &DriverStatus| {
-        let names = devices(&status, driver).map(|it| it.info.label()).collect::<Vec<_>>();
-        let state = if driver.enabled { driver.state.word() } else { "disabled" };
-        vec![driver.name.clone(), state.into(), names.join(", "), driver.library.clone()]
-    };
-    let remarks = |driver: &DriverStatus| {
-        let reason = driver.reason.iter().map(|it| {
-            let heading = if driver.state == DriverState::Failed { "problem" } else { "note" };
-            with_advice(&format!("{heading}: {it}"), it.advice())
-        });
-        let fault = driver
-            .last_fault
-            .iter()
-            .map(|it| format!("last fault of {}, at {}: {}", driver.name, time(it), it.message));
-        reason.chain(fault).collect::<Vec<_>>()
-    };
+    out.report(|| json!({"drivers": all_json(&status)}), || all_text(&status))
+}
+
+/// `drivers enable` and `drivers disable`. `text` is what the user calls the driver.
+pub fn switch(host: &Host, text: &str, state: Switch, out: Output) -> Result<ExitCode> {
+    let enabled = state == Switch::On;
+    let name = host.set_driver_enabled(text, enabled)?;
+
+    let done = if enabled { "Enabled" } else { "Disabled" };
     out.report(
-        || json!({"drivers": all_json(&status)}),
-        || {
-            let mut remarks: Vec<_> = status.drivers.iter().flat_map(remarks).collect();
-            remarks.dedup();
-            match &status.no_device {
-                Some(reason) if status.drivers.is_empty() => {
-                    with_advice(&format!("No driver: {reason}."), reason.advice())
-                }
-                _ => {
-                    let rows = table(
-                        &["DRIVER", "STATE", "DEVICES", "LIBRARY"],
-                        status.drivers.iter().map(row),
-                    );
-                    format!("{rows}\n\n{}", remarks.join("\n"))
-                }
-            }
-        },
+        || json!({"driver": name, "enabled": enabled}),
+        || format!("{done} the driver {name}."),
     )
 }
 
-pub fn switch(host: &Host, text: &str, enabled: bool, out: Output) -> Result<ExitCode> {
-    let name = host.set_driver_enabled(text, enabled)?;
-    out.report(
-        || json!({"driver": name, "enabled": enabled}),
-        || format!("{} the driver {name}.", if enabled { "Enabled" } else { "Disabled" }),
-    )
+/// A table of the drivers, with remarks on them below it.
+fn all_text(status: &Status) -> String {
+    if status.drivers.is_empty()
+        && let Some(reason) = &status.no_device
+    {
+        return with_advice(&format!("No driver: {reason}."), reason.advice());
+    }
+
+    let rows = status.drivers.iter().map(|driver| row(driver, status));
+    let table = table(&["DRIVER", "STATE", "DEVICES", "LIBRARY"], rows);
+
+    let mut remarks: Vec<_> = status.drivers.iter().flat_map(remarks).collect();
+    // One cause, such as acceleration being off, can give every driver the same remark.
+    remarks.dedup();
+    format!("{table}\n\n{}", remarks.join("\n"))
+}
+
+fn row(driver: &DriverStatus, status: &Status) -> Vec<String> {
+    let names: Vec<_> = devices_of(driver, status).map(|device| device.info.label()).collect();
+    let state = if driver.enabled { driver.state.word() } else { "disabled" };
+    vec![driver.name.clone(), state.into(), names.join(", "), driver.library.clone()]
+}
+
+/// Why the driver is not ready, and its last fault.
+fn remarks(driver: &DriverStatus) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if let Some(reason) = &driver.reason {
+        let heading = if driver.state == DriverState::Failed { "problem" } else { "note" };
+        remarks.push(with_advice(&format!("{heading}: {reason}"), reason.advice()));
+    }
+    if let Some(fault) = &driver.last_fault {
+        let time = time_of(fault);
+        remarks.push(format!("last fault of {}, at {time}: {}", driver.name, fault.message));
+    }
+    remarks
 }
 
 pub fn all_json(status: &Status) -> Value {
-    let json = |driver: &DriverStatus| {
-        let reason = driver.reason.as_ref();
-        json!({
-            "name": driver.name, "library": driver.library, "state": driver.state.word(),
-            "enabled": driver.enabled, "reason": reason.map(Error::message), "advice": reason.and_then(Error::advice),
-            "devices": devices(status, driver).map(|it| it.id.as_str()).collect::<Value>(),
-            "last_fault": driver.last_fault.as_ref().map(fault_json),
-        })
-    };
-    status.drivers.iter().map(json).collect()
+    status.drivers.iter().map(|driver| driver_json(driver, status)).collect()
+}
+
+fn driver_json(driver: &DriverStatus, status: &Status) -> Value {
+    let reason = driver.reason.as_ref();
+    let devices: Value = devices_of(driver, status).map(|device| device.id.as_str()).collect();
+    json!({
+        "name": driver.name,
+        "library": driver.library,
+        "state": driver.state.word(),
+        "enabled": driver.enabled,
+        "reason": reason.map(Error::message),
+        "advice": reason.and_then(Error::advice),
+        "devices": devices,
+        "last_fault": driver.last_fault.as_ref().map(fault_json),
+    })
 }
 
 pub fn fault_json(fault: &Fault) -> Value {
     json!({
-        "time": time(fault), "application": fault.application, "driver": fault.driver,
-        "device": fault.device, "kind": fault.kind, "message": fault.message, "resolved": fault.resolved,
+        "time": time_of(fault),
+        "application": fault.application,
+        "driver": fault.driver,
+        "device": fault.device,
+        "kind": fault.kind,
+        "message": fault.message,
+        "resolved": fault.resolved,
     })
 }
 
-fn devices<'a>(
-    status: &'a Status,
-    driver: &DriverStatus,
-) -> impl Iterator<Item = &'a gpuhost::Device> {
-    status.devices.iter().filter(|it| it.driver.as_ref() == Some(&driver.name))
+fn devices_of<'a>(driver: &DriverStatus, status: &'a Status) -> impl Iterator<Item = &'a Device> {
+    status.devices.iter().filter(|device| device.driver.as_ref() == Some(&driver.name))
 }
 
-fn time(fault: &Fault) -> String {
+fn time_of(fault: &Fault) -> String {
     humantime::format_rfc3339_seconds(fault.time).to_string()
 }

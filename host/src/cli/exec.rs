@@ -10,55 +10,76 @@ use crate::output::complain;
 
 /// `EX_TEMPFAIL`: try again later.
 const NO_LEASE_IN_TIME: u8 = 75;
-/// However short the wait, a device's name has this long to be found in the cache.
+/// A shell's exit code for a program that exists and cannot be run.
+const CANNOT_RUN: u8 = 126;
+/// A shell's exit code for a program that does not exist.
+const NOT_FOUND: u8 = 127;
+/// However short `--wait` is, a device's name has this long to be found in the cache.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Returns only if there is no lease, or the program cannot be run.
 pub fn exec(host: Host, exec: &Exec) -> Result<ExitCode> {
-    let (program, arguments) =
-        exec.command.split_first().ok_or_else(|| Error::invalid("no command is given"))?;
+    let Some((program, arguments)) = exec.command.split_first() else {
+        return Err(Error::invalid("no command is given"));
+    };
     let mut command = Command::new(gpuhost_system::process::find_program(program));
-    let _loan = match request(&host, exec).and_then(|it| host.lend(command.args(arguments), it)) {
+    command.args(arguments);
+
+    let lent = request(&host, exec).and_then(|request| host.lend(&mut command, request));
+    let _loan = match lent {
+        Ok(loan) => loan,
         Err(busy) if busy.kind() == ErrorKind::Busy => {
             complain("no lease in time", &busy);
             return Ok(NO_LEASE_IN_TIME.into());
         }
-        loan => loan?,
+        Err(error) => return Err(error),
     };
+
+    // No destructor runs once the process is replaced, so the host must stop now.
     drop(host);
     let cause = gpuhost_system::process::replace_with(&mut command);
+
     complain("error", &Error::io(format_args!("run {}", program.display()), &cause));
-    // As a shell does.
-    Ok(if cause.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }.into())
+    let code = if cause.kind() == std::io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
+    Ok(code.into())
 }
 
+/// The request that the flags describe.
 fn request(host: &Host, exec: &Exec) -> Result<Request> {
-    let start = Instant::now();
     let request = match exec.wait {
         None => exec.placement.request(host)?.wait(Wait::Forever),
-        Some(wait) => place_within(host, &exec.placement, wait.max(LOOKUP_TIMEOUT))?
-            .wait(Wait::For(wait.saturating_sub(start.elapsed()))),
+        Some(wait) => {
+            // Finding the device counts as part of the wait.
+            let start = Instant::now();
+            let request = request_within(host, &exec.placement, wait.max(LOOKUP_TIMEOUT))?;
+            request.wait(Wait::For(wait.saturating_sub(start.elapsed())))
+        }
     };
-    let request = request.priority(if exec.background {
-        Priority::Background
-    } else {
-        Priority::Interactive
-    });
+
+    let priority = if exec.background { Priority::Background } else { Priority::Interactive };
+    let request = request.priority(priority);
     Ok(match exec.memory {
         Some(size) => request.book_memory(size.0),
         None => request.whole_card(),
     })
 }
 
-/// Finding a device by its name waits for every driver's verdict, so that goes on another thread.
-fn place_within(host: &Host, placement: &Placement, timeout: Duration) -> Result<Request> {
-    let (host, placement, (found, request)) =
-        (host.clone(), placement.clone(), std::sync::mpsc::channel());
+/// As [`Placement::request`], but gives up after `timeout`. Finding a device by its name waits for
+/// every driver's verdict and cannot be interrupted, so it is done on another thread.
+fn request_within(host: &Host, placement: &Placement, timeout: Duration) -> Result<Request> {
+    let host = host.clone();
+    let placement = placement.clone();
+    let (sender, receiver) = std::sync::mpsc::channel();
     let find = move || {
         let request = placement.request(&host);
+        // This clone goes first, so that the caller's `drop` is the one that stops the host.
         drop(host);
-        let _ = found.send(request);
+        let _ = sender.send(request);
     };
     std::thread::Builder::new().spawn(find).map_err(|cause| Error::io("start a thread", cause))?;
-    let late = |_| Err(Error::new(ErrorKind::Busy, "the drivers are still being verified"));
-    request.recv_timeout(timeout).unwrap_or_else(late)
+
+    match receiver.recv_timeout(timeout) {
+        Ok(request) => request,
+        Err(_) => Err(Error::new(ErrorKind::Busy, "the drivers are still being verified")),
+    }
 }

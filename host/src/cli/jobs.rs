@@ -1,30 +1,41 @@
-//! Plugins' jobs as subcommands.
+//! Offers the plugins' jobs as subcommands, with a flag for each of a job's arguments.
 
 use std::collections::HashSet;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use clap::error::{ContextKind, ErrorKind};
+use clap::error::{ContextKind, ErrorKind as UsageErrorKind};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, Subcommand};
-use gpuhost::{Error, Field, FieldKind, Host, Job, JobRun, PluginState, PluginStatus, Result};
+use gpuhost::{
+    ActionKind, Error, ErrorKind, Field, FieldKind, Host, Job, JobRun, PluginState, PluginStatus,
+    Result,
+};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::arguments::{self, Placement};
 use crate::output::Output;
 
-const JOB: &str = "job";
-/// A job's flags of these names would clash with the command's own, and keep their defaults.
-const TAKEN: [&str; 4] = ["app", "device", "help", "json"];
-/// A job that ends sooner shows no progress.
-const QUIET: Duration = Duration::from_millis(400);
+/// The command under which every job can be called: `gpuhost job NAME`.
+const JOB_COMMAND: &str = "job";
+/// What clap's id of each job's flag starts with, so that none clashes with another argument's.
+const FLAG_ID_PREFIX: &str = "job:";
+/// The command's own flags. A job's argument of such a name gets no flag, and keeps its default.
+const RESERVED_FLAGS: [&str; 4] = ["app", "device", "help", "json"];
+/// A job that ends sooner than this shows no progress.
+const PROGRESS_DELAY: Duration = Duration::from_millis(400);
 
 /// Adds each job under `job`, and by its own name unless a command has that.
 pub fn add_to(mut command: Command, host: &Host) -> Command {
     let jobs: Vec<_> = host.jobs().iter().map(subcommand).collect();
-    let by_name = Command::new(JOB).about("Run a plugin's job, even if a command has its name");
-    let by_name = by_name.subcommand_required(true).disable_help_subcommand(true);
-    command = command.subcommand(by_name.subcommands(jobs.clone()));
+    let job_command = Command::new(JOB_COMMAND)
+        .about("Run a plugin's job, even if a command has its name")
+        .subcommand_required(true)
+        .disable_help_subcommand(true)
+        .subcommands(jobs.clone());
+    command = command.subcommand(job_command);
+
     for job in jobs {
+        // clap adds the command `help` later, so it cannot be found yet.
         if command.find_subcommand(job.get_name()).is_none() && job.get_name() != "help" {
             command = command.subcommand(job);
         }
@@ -35,24 +46,37 @@ pub fn add_to(mut command: Command, host: &Host) -> Command {
 /// The job that the command line calls, if it calls one, with its flags.
 pub fn called(matches: &ArgMatches) -> Option<(&str, &ArgMatches)> {
     match matches.subcommand()? {
-        (JOB, inside) => inside.subcommand(),
+        (JOB_COMMAND, inside) => inside.subcommand(),
         (name, _) if arguments::Command::has_subcommand(name) => None,
         job => Some(job),
     }
 }
 
 fn subcommand(job: &Job) -> Command {
-    let mut letters = HashSet::from(['h']);
-    let mut is_free = |&letter: &char| letter.is_ascii_alphanumeric() && letters.insert(letter);
-    let fields = job.arguments.iter().filter(|field| !TAKEN.contains(&field.name.as_str()));
-    let flags = fields.map(|field| flag(field).short(field.short.filter(&mut is_free)));
-    Placement::augment_args(Command::new(job.name.clone()).args(flags)).about(&job.about)
+    let mut command = Command::new(job.name.clone());
+    // `-h` is for help. Of two arguments that want one letter, the first gets it.
+    let mut taken_letters = HashSet::from(['h']);
+    for field in &job.arguments {
+        if RESERVED_FLAGS.contains(&field.name.as_str()) {
+            continue;
+        }
+        let mut flag = flag(field);
+        if let Some(letter) = field.short
+            && letter.is_ascii_alphanumeric()
+            && taken_letters.insert(letter)
+        {
+            flag = flag.short(letter);
+        }
+        command = command.arg(flag);
+    }
+    Placement::augment_args(command).about(&job.about)
 }
 
+/// The flag for one of a job's arguments. The host checks its value, so clap takes any text.
 fn flag(field: &Field) -> Arg {
-    // Its own id, so that no name clashes with one of clap's.
-    let flag = Arg::new(format!("job:{}", field.name)).long(&field.name);
+    let flag = Arg::new(format!("{FLAG_ID_PREFIX}{}", field.name)).long(&field.name);
     if field.kind == FieldKind::Switch {
+        // A switch is given as `--name`, `--name=true` or `--name=false`.
         return flag
             .help(&field.help)
             .action(ArgAction::Set)
@@ -61,74 +85,96 @@ fn flag(field: &Field) -> Arg {
             .value_name("BOOL")
             .default_missing_value("true");
     }
-    let choices =
-        (!field.choices.is_empty()).then(|| format!(" [one of: {}]", field.choices.join(", ")));
-    let default = field.default.as_ref().map(|default| format!(" [default: {default}]"));
-    let help =
-        format!("{}{}{}", field.help, choices.unwrap_or_default(), default.unwrap_or_default());
+
+    let mut help = field.help.clone();
+    if !field.choices.is_empty() {
+        help += &format!(" [one of: {}]", field.choices.join(", "));
+    }
+    if let Some(default) = &field.default {
+        help += &format!(" [default: {default}]");
+    }
     let placeholder = field.placeholder.as_deref().unwrap_or("VALUE");
     flag.help(help.replace(char::is_control, " "))
         .value_name(placeholder.replace(char::is_control, " "))
         .allow_hyphen_values(true)
 }
 
-/// Prints help or a usage error, unless the cause is a plugin that is not running.
+/// Prints help or a usage error. If the user has called the job of a plugin that is not running,
+/// this returns an error that says so instead.
 pub fn explain_usage(host: &Host, usage: &clap::Error) -> Result<ExitCode> {
-    let word = match usage.kind() {
-        ErrorKind::InvalidSubcommand => usage.get(ContextKind::InvalidSubcommand),
-        // What `job` says while no plugin has one.
-        ErrorKind::UnknownArgument if host.jobs().is_empty() => usage.get(ContextKind::InvalidArg),
-        _ => None,
-    };
-    let word = word.map(ToString::to_string);
-    let owner = host
-        .plugins()
-        .into_iter()
-        .filter(|plugin| !matches!(plugin.state, PluginState::Shadowed(_)))
-        .find(|PluginStatus { manifest, .. }| {
-            // Of a plugin that could not be opened, only the id is known.
-            let unread = manifest.version.is_empty().then_some(&manifest.id);
-            manifest
-                .jobs
-                .iter()
-                .map(|job| &job.name)
-                .chain(unread)
-                .any(|name| Some(name) == word.as_ref())
-        });
-    if let Some(plugin) = owner {
-        let id = plugin.manifest.id;
-        return Err(match plugin.state {
-            PluginState::Failed(reason) => Error::new(
-                gpuhost::ErrorKind::Plugin,
-                format!("the plugin {id} is not running: {reason}"),
-            ),
-            _ => Error::new(gpuhost::ErrorKind::Denied, format!("the plugin {id} is switched off"))
-                .with_action(gpuhost::ActionKind::EnablePlugin.on(&id)),
-        });
+    let unknown_name = unknown_name(host, usage);
+    let plugins = host.plugins();
+    if let Some(name) = unknown_name
+        && let Some(plugin) = plugins.iter().find(|plugin| would_offer(plugin, &name))
+    {
+        return Err(not_running(plugin));
     }
+
     let _ = usage.print();
     Ok(ExitCode::from(usage.exit_code() as u8))
 }
 
-pub fn run(host: &Host, job: &str, given: &ArgMatches, out: Output) -> Result<ExitCode> {
-    let mut run = JobRun::new(job)
-        .request(Placement::from_arg_matches(given).map_err(Error::other)?.request(host)?);
-    for id in given.ids() {
-        if let Some(name) = id.as_str().strip_prefix("job:") {
-            run =
-                run.argument(name, given.get_one::<String>(id.as_str()).map_or("", String::as_str));
+/// The word that clap did not know, if the user may have meant it as a job's name.
+fn unknown_name(host: &Host, usage: &clap::Error) -> Option<String> {
+    let context = match usage.kind() {
+        UsageErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
+        // While there are no jobs, `job` has no subcommands, and clap takes a name as an argument.
+        UsageErrorKind::UnknownArgument if host.jobs().is_empty() => ContextKind::InvalidArg,
+        _ => return None,
+    };
+    usage.get(context).map(ToString::to_string)
+}
+
+/// Whether the plugin would offer a job of this name if it were running.
+fn would_offer(plugin: &PluginStatus, name: &str) -> bool {
+    if matches!(plugin.state, PluginState::Shadowed(_)) {
+        return false;
+    }
+    let manifest = &plugin.manifest;
+    // Of a plugin that could not be opened only the id is known, so that stands in for its jobs.
+    let is_unopened = manifest.version.is_empty();
+    manifest.jobs.iter().any(|job| job.name == name) || (is_unopened && manifest.id == name)
+}
+
+/// The error for calling a job of a plugin that has failed or is switched off.
+fn not_running(plugin: &PluginStatus) -> Error {
+    let id = &plugin.manifest.id;
+    match &plugin.state {
+        PluginState::Failed(reason) => {
+            Error::new(ErrorKind::Plugin, format!("the plugin {id} is not running: {reason}"))
+        }
+        _ => Error::new(ErrorKind::Denied, format!("the plugin {id} is switched off"))
+            .with_action(ActionKind::EnablePlugin.on(id)),
+    }
+}
+
+/// Runs a job with a progress bar, and reports where it ran.
+pub fn run(host: &Host, job: &str, flags: &ArgMatches, out: Output) -> Result<ExitCode> {
+    let placement = Placement::from_arg_matches(flags).map_err(Error::other)?;
+    let mut run = JobRun::new(job).request(placement.request(host)?);
+    for id in flags.ids() {
+        if let Some(name) = id.as_str().strip_prefix(FLAG_ID_PREFIX) {
+            let value = flags.get_one::<String>(id.as_str()).map_or("", String::as_str);
+            run = run.argument(name, value);
         }
     }
+
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left")
         .map_err(Error::other)?;
-    let (bar, start) = (ProgressBar::no_length().with_style(style), Instant::now());
-    let shown = bar.clone();
-    let outcome = host.run_job(run.on_progress(move |done, total| {
-        if start.elapsed() > QUIET {
-            shown.set_length(total);
-            shown.set_position(done);
-        }
-    }));
+    let bar = ProgressBar::no_length().with_style(style);
+    let outcome = host.run_job(run.on_progress(show_progress(bar.clone())));
     bar.finish_and_clear();
+
     out.work_done(host, &outcome?.report)
+}
+
+/// A progress callback that moves `bar`, once [`PROGRESS_DELAY`] has passed.
+fn show_progress(bar: ProgressBar) -> impl Fn(u64, u64) {
+    let start = Instant::now();
+    move |done, total| {
+        if start.elapsed() > PROGRESS_DELAY {
+            bar.set_length(total);
+            bar.set_position(done);
+        }
+    }
 }

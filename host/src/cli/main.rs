@@ -2,11 +2,14 @@
 
 mod arguments;
 mod choices;
+#[path = "../device_json.rs"]
+mod device_json;
 mod doctor;
 mod drivers;
 mod exec;
 mod jobs;
 mod kernels;
+mod leases;
 mod listings;
 mod output;
 mod run;
@@ -14,99 +17,119 @@ mod run;
 mod settings;
 mod timings;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
-use gpuhost::{Error, Host, Result};
+use gpuhost::{Device, Error, Host, Result};
 use tracing_subscriber::EnvFilter;
 
-use crate::arguments::{Arguments, CacheAction, Command, DriverAction, Switch};
+use crate::arguments::{Arguments, Command, DriverAction, GlobalFlags, Switch};
 use crate::output::Output;
 
 fn main() -> ExitCode {
-    if let Ok(filter) = std::env::var("GPUHOST_LOG") {
-        tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::new(filter))
-            .with_writer(std::io::stderr)
-            // Or a log that cannot be written would be a panic.
-            .log_internal_errors(false)
-            .init();
-    }
-    let (application, json) = arguments::global_flags();
-    let builder = Host::builder(&application).with_mandelbrot().on_demand();
-    let started = builder.on_device_output(run::show_output).start();
-    match started.and_then(dispatch) {
+    start_logging();
+
+    let GlobalFlags { application, json } = arguments::global_flags();
+    let started = Host::builder(&application)
+        .with_mandelbrot()
+        .on_demand()
+        .on_device_output(run::show_output)
+        .start();
+    match started.and_then(parse_and_run) {
         Ok(code) => code,
         Err(error) => Output { json }.failure(&error.in_application(&application)),
     }
 }
 
-fn dispatch(host: Host) -> Result<ExitCode> {
-    // Jobs are subcommands too, but the built-in ones need not wait for the plugins that say so.
-    let matches = match Arguments::command().try_get_matches() {
+/// Logs to standard error, if `GPUHOST_LOG` says what to log.
+fn start_logging() {
+    let Ok(filter) = std::env::var("GPUHOST_LOG") else { return };
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(filter))
+        .with_writer(std::io::stderr)
+        // Otherwise, failing to write the log would panic.
+        .log_internal_errors(false)
+        .init();
+}
+
+/// Parses the command line, and runs the job or the built-in command that it names.
+fn parse_and_run(host: Host) -> Result<ExitCode> {
+    // Jobs are subcommands too, but they are known only once the plugins have started. A built-in
+    // command should not wait for that, so the first attempt leaves the jobs out.
+    let parsed = Arguments::command()
+        .try_get_matches()
+        .or_else(|_| command_with_jobs(&host).try_get_matches());
+    let matches = match parsed {
         Ok(matches) => matches,
-        Err(_) => match jobs::add_to(Arguments::command(), &host).try_get_matches() {
-            Ok(matches) => matches,
-            Err(usage) => return jobs::explain_usage(&host, &usage),
-        },
+        Err(usage) => return jobs::explain_usage(&host, &usage),
     };
+
     let out = Output { json: matches.get_flag("json") };
-    if let Some((job, given)) = jobs::called(&matches) {
-        return jobs::run(&host, job, given, out);
+    if let Some((job, flags)) = jobs::called(&matches) {
+        return jobs::run(&host, job, flags, out);
     }
-    let command = Arguments::from_arg_matches(&matches).map_err(Error::other)?.command;
-    // The other commands fail for a broken file, or list it as a problem.
-    if let Some(Command::Plugins | Command::Leases | Command::Cache { .. }) = command {
-        host.settings_error().iter().for_each(|error| output::complain("warning", error));
-    }
-    match command {
+    match Arguments::from_arg_matches(&matches).map_err(Error::other)?.command {
+        Some(command) => run_built_in(host, command, out),
         None => listings::overview(&host, out),
-        Some(Command::Devices(filter)) => listings::devices(&host, &filter, out),
-        Some(Command::Drivers { action }) => match action {
+    }
+}
+
+fn run_built_in(host: Host, command: Command, out: Output) -> Result<ExitCode> {
+    // These commands would not mention a broken settings file. The others fail for one, or list it
+    // as a problem.
+    if matches!(command, Command::Plugins | Command::Leases | Command::Cache { .. })
+        && let Some(error) = host.settings_error()
+    {
+        output::complain("warning", &error);
+    }
+
+    match command {
+        Command::Devices(filter) => listings::devices(&host, &filter, out),
+        Command::Drivers { action } => match action {
             None => drivers::list(&host, out),
-            Some(DriverAction::Enable { name }) => drivers::switch(&host, &name, true, out),
-            Some(DriverAction::Disable { name }) => drivers::switch(&host, &name, false, out),
+            Some(DriverAction::Enable { name }) => drivers::switch(&host, &name, Switch::On, out),
+            Some(DriverAction::Disable { name }) => drivers::switch(&host, &name, Switch::Off, out),
         },
-        Some(Command::Plugins) => listings::plugins(&host, out),
-        Some(Command::Enable { device }) => choices::switch_device(&host, &device, true, out),
-        Some(Command::Disable { device }) => choices::switch_device(&host, &device, false, out),
-        Some(Command::Use { device }) => choices::choose(&host, &device, out),
-        Some(Command::Acceleration { state }) => {
-            choices::accelerate(&host, state == Switch::On, out)
-        }
+        Command::Plugins => listings::plugins(&host, out),
+        Command::Enable { device } => choices::switch_device(&host, &device, Switch::On, out),
+        Command::Disable { device } => choices::switch_device(&host, &device, Switch::Off, out),
+        Command::Use { device } => choices::choose_device(&host, &device, out),
+        Command::Acceleration { state } => choices::switch_acceleration(&host, state, out),
         #[cfg(feature = "page")]
-        Some(Command::Settings { port, no_open }) => {
-            settings::serve(&host, port.unwrap_or(0), !no_open, out)
+        Command::Settings { port, no_open } => {
+            let opens_browser = !no_open;
+            settings::serve(&host, port, opens_browser, out)
         }
-        Some(Command::Doctor { strict }) => doctor::doctor(&host, strict, out),
-        Some(Command::Rescan) => {
+        Command::Doctor { strict } => doctor::doctor(&host, strict, out),
+        Command::Rescan => {
             host.rescan();
             listings::devices(&host, &Default::default(), out)
         }
-        Some(Command::Build(build)) => kernels::build(&host, &build, out),
-        Some(Command::Run(run)) => run::run(&host, &run, out),
-        Some(Command::Cache { action }) => {
-            kernels::cache(&host, action == Some(CacheAction::Clear), out)
-        }
-        Some(Command::Timings { action }) => timings::timings(&host, action, out),
-        Some(Command::Exec(exec)) => exec::exec(host, &exec),
-        Some(Command::Leases) => listings::leases(&host, out),
-        Some(Command::Completions { shell }) => {
-            let mut script = Vec::new();
-            clap_complete::generate(
-                shell,
-                &mut jobs::add_to(Arguments::command(), &host),
-                "gpuhost",
-                &mut script,
-            );
-            output::print(&script)
-        }
-        Some(Command::Manual { folder }) => {
-            let written =
-                clap_mangen::generate_to(jobs::add_to(Arguments::command(), &host), &folder);
-            written
-                .map(|()| ExitCode::SUCCESS)
-                .map_err(|cause| Error::io(format_args!("write to {}", folder.display()), cause))
-        }
+        Command::Build(build) => kernels::build(&host, &build, out),
+        Command::Run(run) => run::run(&host, &run, out),
+        Command::Cache { action } => kernels::cache(&host, action, out),
+        Command::Timings { action } => timings::timings(&host, action, out),
+        Command::Exec(exec) => exec::exec(host, &exec),
+        Command::Leases => leases::list(&host, out),
+        Command::Completions { shell } => print_completions(&host, shell),
+        Command::Manual { folder } => write_manual(&host, &folder),
     }
+}
+
+/// The whole command line: the built-in commands and the plugins' jobs. It waits for the plugins.
+fn command_with_jobs(host: &Host) -> clap::Command {
+    jobs::add_to(Arguments::command(), host)
+}
+
+fn print_completions(host: &Host, shell: clap_complete::Shell) -> Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command_with_jobs(host), "gpuhost", &mut script);
+    output::print(&script)
+}
+
+fn write_manual(host: &Host, folder: &Path) -> Result<ExitCode> {
+    clap_mangen::generate_to(command_with_jobs(host), folder)
+        .map_err(|cause| Error::io(format_args!("write to {}", folder.display()), cause))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -7,14 +7,19 @@ use serde_json::json;
 
 use crate::output::{Output, complain, note};
 
+/// The port number that asks the system for any free port.
+const ANY_PORT: u16 = 0;
+
 /// Serves until the process is ended. Each change is saved as it is made, so none is lost by that.
-pub fn serve(host: &Host, port: u16, open: bool, out: Output) -> Result<ExitCode> {
-    let page = host.serve_settings(port)?;
+pub fn serve(host: &Host, port: Option<u16>, opens_browser: bool, out: Output) -> Result<ExitCode> {
+    let page = host.serve_settings(port.unwrap_or(ANY_PORT))?;
     out.report(|| json!({"address": page.address()}), || page.address().into())?;
     note("The settings page is at that address. Press Ctrl-C when you are done.");
-    if open && let Err(error) = page.open_in_browser() {
+    if opens_browser && let Err(error) = page.open_in_browser() {
         complain("warning", &error);
     }
+
+    // The page has a thread of its own, and is served for as long as `page` lives.
     loop {
         std::thread::park();
     }

@@ -17,6 +17,7 @@ pub fn timings(host: &Host, action: Option<TimingsAction>, out: Output) -> Resul
         Some(TimingsAction::Off) => host.set_learning(false)?,
         None => {}
     }
+
     let status = host.settled_status();
     let timings = host.timings();
     let json = || {
@@ -27,41 +28,61 @@ pub fn timings(host: &Host, action: Option<TimingsAction>, out: Output) -> Resul
             "barred_work": status.barred_work,
         })
     };
-    let text = || {
-        let learning = if status.learning { "on" } else { "off" };
-        let mut parts = vec![format!("Learning is {learning}.")];
-        parts.extend(status.work.iter().map(|outlook| work(outlook, &timings, &status)));
-        if status.work.is_empty() {
-            parts[0] += " So far no work has been timed.";
-            parts.extend(where_work_goes(host, &status));
-        }
-        for barred in &status.barred_work {
-            parts.push(with_advice(barred.reason.message(), barred.reason.advice()));
-        }
-        parts.join("\n\n")
-    };
-    out.report(json, text)
+    out.report(json, || all_text(host, &status, &timings))
 }
 
-fn work(outlook: &WorkOutlook, all: &[WorkTimings], status: &Status) -> String {
-    let own = all.iter().find(|it| it.work == outlook.work && it.owner == outlook.owner);
-    let row = |place: &WorkPlace| {
-        let device = status.devices.iter().find(|device| device.id == place.device);
-        let name = device.map(|device| device.info.label()).unwrap_or_default();
-        let mark = if place.device == outlook.device { '*' } else { ' ' };
-        let timed = own.and_then(|own| own.devices.iter().find(|it| it.device == place.device));
-        let start_up = timed.map(|timed| timed.start_up).filter(|time| !time.is_zero());
-        vec![
-            format!("{mark} {name}"),
-            standing(place).into(),
-            start_up.map_or("-".into(), time),
-            timed.map_or("-".into(), |timed| smallest_and_largest(timed, outlook)),
-        ]
-    };
-    let rows = table(&["  DEVICE", "STATE", "START-UP", "TIMES"], outlook.places.iter().map(row));
-    let jobs = own.map_or(0, |own| own.jobs);
+/// Whether learning is on, then a paragraph for each named work and for each bar.
+fn all_text(host: &Host, status: &Status, timings: &[WorkTimings]) -> String {
+    let learning = if status.learning { "on" } else { "off" };
+    let mut paragraphs = Vec::new();
+    if status.work.is_empty() {
+        paragraphs.push(format!("Learning is {learning}. So far no work has been timed."));
+        paragraphs.extend(where_work_goes(host, status));
+    } else {
+        paragraphs.push(format!("Learning is {learning}."));
+        paragraphs.extend(status.work.iter().map(|outlook| work_text(outlook, timings, status)));
+    }
+    for barred in &status.barred_work {
+        paragraphs.push(with_advice(barred.reason.message(), barred.reason.advice()));
+    }
+    paragraphs.join("\n\n")
+}
+
+/// One work's title, where its next job goes, and a table of what it takes on each device.
+fn work_text(outlook: &WorkOutlook, all_timings: &[WorkTimings], status: &Status) -> String {
+    let timings = all_timings
+        .iter()
+        .find(|timings| timings.work == outlook.work && timings.owner == outlook.owner);
+    let rows = outlook.places.iter().map(|place| row(place, outlook, timings, status));
+    let table = table(&["  DEVICE", "STATE", "START-UP", "TIMES"], rows);
+
+    let jobs = timings.map_or(0, |timings| timings.jobs);
     let plural = if jobs == 1 { "" } else { "s" };
-    format!("{} ({}), {jobs} job{plural}\n{outlook}\n{rows}", outlook.title, outlook.owner)
+    format!("{} ({}), {jobs} job{plural}\n{outlook}\n{table}", outlook.title, outlook.owner)
+}
+
+/// One device's line in a work's table. A `*` marks the device to which the next job goes.
+fn row(
+    place: &WorkPlace,
+    outlook: &WorkOutlook,
+    timings: Option<&WorkTimings>,
+    status: &Status,
+) -> Vec<String> {
+    let device = status.devices.iter().find(|device| device.id == place.device);
+    let name = device.map(|device| device.info.label()).unwrap_or_default();
+    let mark = if place.device == outlook.device { '*' } else { ' ' };
+
+    let on_device = timings
+        .and_then(|timings| timings.devices.iter().find(|timed| timed.device == place.device));
+    let start_up = match on_device {
+        Some(timed) if !timed.start_up.is_zero() => time_text(timed.start_up),
+        _ => "-".into(),
+    };
+    let times = match on_device {
+        Some(timed) => smallest_and_largest(timed, outlook),
+        None => "-".into(),
+    };
+    vec![format!("{mark} {name}"), standing(place).into(), start_up, times]
 }
 
 fn standing(place: &WorkPlace) -> &'static str {
@@ -76,14 +97,20 @@ fn standing(place: &WorkPlace) -> &'static str {
     }
 }
 
+/// The times of the smallest and of the largest size that the device has run.
 fn smallest_and_largest(timed: &DeviceTimings, outlook: &WorkOutlook) -> String {
-    let mut ends: Vec<_> = timed.times.first().into_iter().chain(timed.times.last()).collect();
-    ends.dedup();
-    let point =
-        |&(size, taken): &(u64, Duration)| format!("{} for {}", time(taken), outlook.amount(size));
-    ends.into_iter().map(point).collect::<Vec<_>>().join(", ")
+    let describe = |&(size, time): &(u64, Duration)| {
+        format!("{} for {}", time_text(time), outlook.amount(size))
+    };
+    match &timed.times[..] {
+        [] => String::new(),
+        [smallest, .., largest] if smallest != largest => {
+            format!("{}, {}", describe(smallest), describe(largest))
+        }
+        [only, ..] => describe(only),
+    }
 }
 
-fn time(time: Duration) -> String {
+fn time_text(time: Duration) -> String {
     format!("{time:.1?}")
 }

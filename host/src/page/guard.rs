@@ -1,4 +1,8 @@
-//! Who is answered: only a request that has the token, names this server, and comes from no other site.
+//! Decides which requests the page answers.
+//!
+//! Any local user, and any web site that is open in a browser, can send requests to a loopback
+//! port. So a request is answered only if it has the token, names this server as its host, and
+//! comes from no other site.
 
 use std::sync::Arc;
 
@@ -9,11 +13,13 @@ use axum::response::{IntoResponse, Response};
 
 use crate::{Error, Result};
 
+/// The content security policy, under which the page loads nothing from elsewhere.
 /// Trusted types make it an error for a script to turn any text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
+/// The headers of every response.
 const HEADERS: [(&str, &str); 6] = [
     ("content-security-policy", POLICY),
     ("cache-control", "no-store"),
@@ -23,6 +29,7 @@ const HEADERS: [(&str, &str); 6] = [
     ("x-content-type-options", "nosniff"),
 ];
 
+/// What a request must match to be answered.
 pub struct Guard {
     port: u16,
     /// Random bytes. As a `Hash` they are compared in constant time.
@@ -36,40 +43,50 @@ impl Guard {
         Ok(Guard { port, token: token.into() })
     }
 
-    /// The token is in the path, not in a cookie, which every other port of this machine would get.
+    /// The page's URL. A browser would send a cookie to every other port of this machine too, so
+    /// the token is in the path instead.
     pub fn address(&self) -> String {
         format!("http://127.0.0.1:{}/{}/", self.port, self.token)
     }
 
+    /// Why the request is refused, if it is.
     fn refusal(&self, request: &Request) -> Option<&'static str> {
-        let all = |name| request.headers().get_all(name).iter().map(|it| it.to_str().unwrap_or(""));
-        let token = request.uri().path().split('/').nth(1).unwrap_or_default();
-        match all(header::HOST).collect::<Vec<_>>()[..] {
-            [host] if self.is_own(host) => {
-                if all(header::ORIGIN).any(|origin| origin.strip_prefix("http://") != Some(host)) {
-                    Some("The settings page takes no requests from other sites.")
-                } else if blake3::Hash::from_hex(token).ok() != Some(self.token) {
-                    Some(
-                        "This address lacks the token of the running settings page. \
-                         Open the settings again from the application.",
-                    )
-                } else {
-                    None
-                }
-            }
+        let values_of =
+            |name| request.headers().get_all(name).iter().map(|value| value.to_str().unwrap_or(""));
+
+        let hosts: Vec<_> = values_of(header::HOST).collect();
+        let host = match hosts[..] {
+            [host] if self.is_own_host(host) => host,
             _ => {
-                Some("The settings page answers only at 127.0.0.1 and localhost, on its own port.")
+                return Some(
+                    "The settings page answers only at 127.0.0.1 and localhost, on its own port.",
+                );
             }
+        };
+
+        if values_of(header::ORIGIN).any(|origin| origin.strip_prefix("http://") != Some(host)) {
+            return Some("The settings page takes no requests from other sites.");
         }
+
+        let token = request.uri().path().split('/').nth(1).unwrap_or_default();
+        if blake3::Hash::from_hex(token).ok() != Some(self.token) {
+            return Some(
+                "This address lacks the token of the running settings page. \
+                 Open the settings again from the application.",
+            );
+        }
+        None
     }
 
-    /// Any other name may be another site's, pointed at this machine.
-    fn is_own(&self, host: &str) -> bool {
+    /// Whether a `Host` header names this server. Any other name may belong to another site, which
+    /// has pointed it at this machine.
+    fn is_own_host(&self, host: &str) -> bool {
         let (name, port) = host.split_once(':').unwrap_or((host, "80"));
         ["127.0.0.1", "localhost"].contains(&name) && port.parse() == Ok(self.port)
     }
 }
 
+/// The middleware that passes a request on or refuses it, and adds [`HEADERS`] to either response.
 pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let mut response = match guard.refusal(&request) {
         Some(reason) => (StatusCode::FORBIDDEN, reason).into_response(),

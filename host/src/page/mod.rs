@@ -8,9 +8,12 @@ mod routes;
 mod trials;
 mod view;
 
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
+use std::sync::mpsc;
 use std::thread::JoinHandle;
 
+use axum::Router;
 use gpuhost_system::fork::ProcessLocal;
 use tokio::sync::oneshot;
 
@@ -21,12 +24,16 @@ use crate::{Error, Host, Result};
 #[must_use = "the page is served only until this is dropped"]
 pub struct SettingsPage {
     address: String,
-    /// The server runs until the sender is dropped.
+    /// Dropping this stops the server. A forked child leaves it alone.
     _server: ProcessLocal<Server>,
 }
 
-/// The way to stop the server, and its thread.
-struct Server(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+/// The server's thread, which is stopped and joined on drop.
+struct Server {
+    /// The server runs until this is dropped.
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<JoinHandle<()>>,
+}
 
 impl Host {
     /// Serves this host's settings page on `127.0.0.1`, at `port` or with 0 at any free one.
@@ -48,36 +55,58 @@ impl Host {
         let failed = |cause| Error::io("serve the settings page", cause);
         listener.set_nonblocking(true).map_err(failed)?;
         let guard = Guard::new(listener.local_addr().map_err(failed)?.port())?;
-        let (address, router) = (guard.address(), routes::router(self.clone(), guard));
+        let address = guard.address();
+        let router = routes::router(self.clone(), guard);
 
-        // A runtime may not be dropped inside another, so it never belongs to the caller's thread.
+        // A runtime may not be dropped inside another, and the caller may be in one. So the
+        // server's runtime is made and dropped on the server's own thread.
         let (stop, stopped) = oneshot::channel();
-        let (report, started) = std::sync::mpsc::channel();
-        let serve = move || {
-            let mut builder = tokio::runtime::Builder::new_current_thread();
-            let runtime = builder.enable_all().thread_name("gpuhost-page").build();
-            let served = runtime.and_then(|runtime| {
-                runtime.block_on(async {
-                    let listener = tokio::net::TcpListener::from_std(listener)?;
-                    tokio::spawn(axum::serve(listener, router).into_future());
-                    let _ = (report.send(Ok(())), stopped.await);
-                    std::io::Result::Ok(())
-                })?;
-                // A rescan may be waiting for a hung driver, and nobody should wait for that.
-                runtime.shutdown_background();
-                Ok(())
-            });
-            let _ = report.send(served);
+        let (report_start, started) = mpsc::channel();
+        let run_server = move || {
+            let result = serve(listener, router, &report_start, stopped);
+            // After a failure to start, this is the first report, and the one that is read.
+            let _ = report_start.send(result);
         };
-        let thread = std::thread::Builder::new().name("gpuhost-page".into()).spawn(serve);
-        let server = Server(Some((stop, thread.map_err(failed)?)));
+        let thread = std::thread::Builder::new()
+            .name("gpuhost-page".into())
+            .spawn(run_server)
+            .map_err(failed)?;
+        let server = Server { stop: Some(stop), thread: Some(thread) };
         let page = SettingsPage { address, _server: ProcessLocal::new(server) };
-        started.recv().map_err(Error::other)?.map(|()| page).map_err(failed)
+
+        let start_result = started.recv().map_err(Error::other)?;
+        start_result.map_err(failed)?;
+        Ok(page)
     }
 }
 
+/// Runs the server on this thread until the sender of `stopped` is dropped. Once the server has
+/// started, it sends `Ok` to `report_start`.
+fn serve(
+    listener: TcpListener,
+    router: Router,
+    report_start: &mpsc::Sender<io::Result<()>>,
+    stopped: oneshot::Receiver<()>,
+) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_name("gpuhost-page")
+        .build()?;
+    runtime.block_on(async {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        tokio::spawn(axum::serve(listener, router).into_future());
+        let _ = report_start.send(Ok(()));
+        let _ = stopped.await;
+        io::Result::Ok(())
+    })?;
+
+    // A rescan may be waiting for a hung driver, and dropping the page should not wait for that.
+    runtime.shutdown_background();
+    Ok(())
+}
+
 impl SettingsPage {
-    /// The page's URL. It holds the token, so whoever has it can change the settings.
+    /// The page's URL. It holds the token, so anyone who has the URL can change the settings.
     pub fn address(&self) -> &str {
         &self.address
     }
@@ -101,8 +130,8 @@ impl std::fmt::Debug for SettingsPage {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
-            drop(stop);
+        drop(self.stop.take());
+        if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
     }

@@ -1,4 +1,6 @@
 //! What the server answers: the page's files, and four routes that each make one call of the host.
+//!
+//! Every path starts with the token, which the [guard](super::guard) has checked by then.
 
 use std::sync::Arc;
 
@@ -16,26 +18,51 @@ use super::trials::{Trial, Trials};
 use super::view;
 use crate::{Cancel, DeviceId, Error, ErrorKind, Host, Result};
 
-const MAX_BODY: usize = 16 << 10;
+const MAX_BODY_BYTES: usize = 16 << 10;
 
-macro_rules! assets {
-    ($($kind:literal: $($name:literal),+;)+) => {
-        &[$($(($name, concat!($kind, "; charset=utf-8"), include_str!(concat!("assets/", $name))),)+)+]
+/// One of the page's files, which are compiled into the library.
+struct Asset {
+    name: &'static str,
+    content_type: &'static str,
+    text: &'static str,
+}
+
+/// The [`Asset`] for a file in `assets/`, with its media type.
+macro_rules! asset {
+    ($name:literal, $media_type:literal) => {
+        Asset {
+            name: $name,
+            content_type: concat!($media_type, "; charset=utf-8"),
+            text: include_str!(concat!("assets/", $name)),
+        }
     };
 }
 
-/// Each file's name, type and text.
-const ASSETS: &[(&str, &str, &str)] = assets! {
-    "text/html": "index.html";
-    "text/css": "page.css";
-    "image/svg+xml": "icon.svg";
-    "text/javascript": "main.js", "dom.js", "store.js", "words.js", "widgets.js", "overview.js",
-        "devices.js", "trials.js", "runs.js", "timings.js", "chart.js", "drivers.js", "plugins.js", "upkeep.js";
-};
+const ASSETS: &[Asset] = &[
+    asset!("index.html", "text/html"),
+    asset!("page.css", "text/css"),
+    asset!("icon.svg", "image/svg+xml"),
+    asset!("main.js", "text/javascript"),
+    asset!("dom.js", "text/javascript"),
+    asset!("store.js", "text/javascript"),
+    asset!("words.js", "text/javascript"),
+    asset!("widgets.js", "text/javascript"),
+    asset!("overview.js", "text/javascript"),
+    asset!("devices.js", "text/javascript"),
+    asset!("trials.js", "text/javascript"),
+    asset!("runs.js", "text/javascript"),
+    asset!("timings.js", "text/javascript"),
+    asset!("chart.js", "text/javascript"),
+    asset!("drivers.js", "text/javascript"),
+    asset!("plugins.js", "text/javascript"),
+    asset!("upkeep.js", "text/javascript"),
+];
 
-type Server = State<(Host, Trials)>;
+/// What every route is given.
+type Shared = State<(Host, Trials)>;
 
 pub fn router(host: Host, guard: Guard) -> Router {
+    // The page's links are relative, so they keep the token only if its address ends in a slash.
     let with_slash = async |uri: Uri| Redirect::temporary(&format!("{}/", uri.path()));
     Router::new()
         .route("/{token}", get(with_slash))
@@ -44,27 +71,32 @@ pub fn router(host: Host, guard: Guard) -> Router {
         .route("/{token}/try", post(try_sample))
         .route("/{token}/diagnosis", get(diagnosis))
         .fallback(get(asset))
-        .layer(DefaultBodyLimit::max(MAX_BODY))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(Arc::new(guard), admit))
         .with_state((host, Trials::default()))
 }
 
+/// Serves the file at `/TOKEN/NAME`, or `index.html` if there is no name.
 async fn asset(uri: Uri) -> Response {
-    let name = uri.path().splitn(3, '/').nth(2).filter(|name| !name.is_empty());
-    match ASSETS.iter().find(|asset| asset.0 == name.unwrap_or("index.html")) {
-        Some(&(_, kind, text)) => ([(header::CONTENT_TYPE, kind)], text).into_response(),
+    let name = match uri.path().splitn(3, '/').nth(2) {
+        None | Some("") => "index.html",
+        Some(name) => name,
+    };
+    match ASSETS.iter().find(|asset| asset.name == name) {
+        Some(asset) => ([(header::CONTENT_TYPE, asset.content_type)], asset.text).into_response(),
         None => failure(StatusCode::NOT_FOUND, &Error::invalid("there is no such route")),
     }
 }
 
-async fn state(State((host, trials)): Server) -> Response {
+async fn state(State((host, trials)): Shared) -> Response {
     answer(move || Ok(view::state(&host, &trials))).await
 }
 
-async fn diagnosis(State((host, _)): Server) -> Response {
+async fn diagnosis(State((host, _)): Shared) -> Response {
     answer(move || Ok(json!({"text": view::diagnosis(&host)}))).await
 }
 
+/// The body of a request to the route `change`.
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
 enum Change {
@@ -85,9 +117,9 @@ impl Change {
         match self {
             Change::SetAcceleration { enabled } => host.set_acceleration(enabled),
             Change::SetLearning { enabled } => host.set_learning(enabled),
+            Change::ChooseDevice { device } if device == "auto" => host.choose_device(None),
             Change::ChooseDevice { device } => {
-                let id = DeviceId::from(device.as_str());
-                host.choose_device(Some(&id).filter(|id| id.as_str() != "auto"))
+                host.choose_device(Some(&DeviceId::from(device.as_str())))
             }
             Change::SetDeviceEnabled { device, enabled } => {
                 host.set_device_enabled(&device.as_str().into(), enabled)
@@ -114,16 +146,20 @@ impl Change {
     }
 }
 
+/// Makes a change, and answers with the state after it.
 async fn change(
-    State((host, trials)): Server,
+    State((host, trials)): Shared,
     body: Result<Json<Change>, JsonRejection>,
 ) -> Response {
-    match body {
-        Ok(Json(change)) => {
-            answer(move || change.apply(&host).map(|()| view::state(&host, &trials))).await
-        }
-        Err(rejection) => unreadable(&rejection),
-    }
+    let change = match body {
+        Ok(Json(change)) => change,
+        Err(rejection) => return unreadable_body(&rejection),
+    };
+    let apply = move || {
+        change.apply(&host)?;
+        Ok(view::state(&host, &trials))
+    };
+    answer(apply).await
 }
 
 /// Ends a sample run whose answer nobody waits for any more.
@@ -135,21 +171,28 @@ impl Drop for CancelOnDrop {
     }
 }
 
+/// Runs a job's sample on one device, and answers once it has ended.
 async fn try_sample(
-    State((host, trials)): Server,
+    State((host, trials)): Shared,
     body: Result<Json<Trial>, JsonRejection>,
 ) -> Response {
+    let trial = match body {
+        Ok(Json(trial)) => trial,
+        Err(rejection) => return unreadable_body(&rejection),
+    };
+
+    // The server drops this future if the browser closes the connection, which stops the run.
     let cancel = Cancel::default();
-    let _wanted = CancelOnDrop(cancel.clone());
-    match body {
-        Ok(Json(trial)) => {
-            answer(move || trials.run(&host, trial, &cancel).map(|it| view::outcome(&it))).await
-        }
-        Err(rejection) => unreadable(&rejection),
-    }
+    let _cancel_on_drop = CancelOnDrop(cancel.clone());
+    let run = move || {
+        let outcome = trials.run(&host, trial, &cancel)?;
+        Ok(view::outcome(&outcome))
+    };
+    answer(run).await
 }
 
-/// The host's calls block, so each gets a thread, and a slow one holds up no other request.
+/// Makes a call of the host, and turns its result into a response. The host's calls block, so each
+/// gets a thread, and a slow one holds up no other request.
 async fn answer(call: impl FnOnce() -> Result<Value> + Send + 'static) -> Response {
     match tokio::task::spawn_blocking(call).await {
         Ok(Ok(value)) => Json(value).into_response(),
@@ -161,7 +204,9 @@ async fn answer(call: impl FnOnce() -> Result<Value> + Send + 'static) -> Respon
     }
 }
 
-fn unreadable(rejection: &JsonRejection) -> Response {
+/// The response to a body that cannot be read. JSON of the wrong shape is a bad request, as any
+/// other wrong argument is.
+fn unreadable_body(rejection: &JsonRejection) -> Response {
     let status = match rejection.status() {
         StatusCode::UNPROCESSABLE_ENTITY => StatusCode::BAD_REQUEST,
         status => status,

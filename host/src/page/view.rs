@@ -6,16 +6,22 @@ use base64::Engine;
 use serde_json::{Value, json};
 
 use super::trials::Trials;
+use crate::device_json::with_shared_keys;
 use crate::{
-    Check, Device, DeviceId, DeviceState, DriverStatus, Fault, Field, Host, JobOutcome,
-    LeaseStatus, PluginState, PluginStatus, Status, WorkOutlook,
+    Device, DeviceId, DeviceState, DriverStatus, Fault, Field, Host, Job, JobOutcome, LeaseStatus,
+    PluginState, PluginStatus, Status, WorkOutlook,
 };
 
 /// Everything that the page shows. It waits for no driver and no plugin.
 pub fn state(host: &Host, trials: &Trials) -> Value {
+    let status = host.status();
     // A lease folder that cannot be used is among the problems, and should not hide the rest.
-    let (status, leases, cache) =
-        (host.status(), host.leases().unwrap_or_default(), host.kernel_cache());
+    let leases = host.leases().unwrap_or_default();
+    let cache = host.kernel_cache();
+
+    let devices: Value =
+        status.devices.iter().map(|device| device_json(device, &status, &leases, trials)).collect();
+    let plugins: Value = status.plugins.iter().map(|plugin| plugin_json(plugin, &status)).collect();
     json!({
         "application": status.application,
         "version": env!("CARGO_PKG_VERSION"),
@@ -26,132 +32,166 @@ pub fn state(host: &Host, trials: &Trials) -> Value {
         "chosen": status.chosen.as_ref().map_or("auto", DeviceId::as_str),
         "fixed": status.fixed,
         "detecting": status.detecting,
-        "drivers": status.drivers.iter().map(driver).collect::<Value>(),
-        "devices": status.devices.iter().map(|it| device(it, &status, &leases, trials)).collect::<Value>(),
+        "drivers": status.drivers.iter().map(driver_json).collect::<Value>(),
+        "devices": devices,
         "next_device": status.next_device,
         "no_device": status.no_device,
         "problems": status.problems,
-        "plugins": status.plugins.iter().map(|it| plugin(it, &status)).collect::<Value>(),
-        "jobs": jobs(&status),
-        "work": status.work.iter().map(work).collect::<Value>(),
+        "plugins": plugins,
+        "jobs": jobs_json(&status),
+        "work": status.work.iter().map(work_json).collect::<Value>(),
         "timings": host.timings(),
         "barred_work": status.barred_work,
-        "kernel_cache":
-            {"entries": cache.entries, "bytes": cache.bytes, "limit_bytes": cache.limit_bytes},
+        "kernel_cache": {
+            "entries": cache.entries,
+            "bytes": cache.bytes,
+            "limit_bytes": cache.limit_bytes,
+        },
     })
 }
 
+/// What a trial gave back.
 pub fn outcome(outcome: &JobOutcome) -> Value {
     let report = &outcome.report;
+    let picture = outcome.picture.as_ref().map(|png| base64::prelude::BASE64_STANDARD.encode(png));
     json!({
         "summary": report.summary,
         "ran_on": report.ran_on,
         "milliseconds": report.elapsed.as_secs_f64() * 1e3,
-        "picture": outcome.picture.as_ref().map(|png| base64::prelude::BASE64_STANDARD.encode(png)),
+        "picture": picture,
     })
 }
 
-/// A report to paste into a message. A hung driver is when it is wanted most, so it waits for none.
+/// A report to paste into a message. It is wanted most when a driver hangs, so it waits for none.
 pub fn diagnosis(host: &Host) -> String {
     let status = host.status();
     let (checks, verdict) = if status.detecting {
-        let pending = status.drivers.iter().filter(|driver| driver.checking);
-        let pending = pending.map(|it| format!("\nThe driver {} has not answered yet.", it.name));
-        (status.checks, format!("Detection is not over.{}", pending.collect::<String>()))
+        let mut verdict = String::from("Detection is not over.");
+        for driver in status.drivers.iter().filter(|driver| driver.checking) {
+            verdict += &format!("\nThe driver {} has not answered yet.", driver.name);
+        }
+        (status.checks, verdict)
     } else {
         let diagnosis = host.diagnose();
         (diagnosis.checks, diagnosis.verdict)
     };
-    let line = |check: &Check| format!("{check}\n");
-    format!(
-        "gpuhost {} on {} {}, in {}\n\n{}\n{verdict}\n",
+
+    let heading = format!(
+        "gpuhost {} on {} {}, in {}",
         env!("CARGO_PKG_VERSION"),
         std::env::consts::OS,
         std::env::consts::ARCH,
         status.application,
-        checks.iter().map(line).collect::<String>()
-    )
+    );
+    let lines: String = checks.iter().map(|check| format!("{check}\n")).collect();
+    format!("{heading}\n\n{lines}\n{verdict}\n")
 }
 
-fn work(outlook: &WorkOutlook) -> Value {
+fn work_json(outlook: &WorkOutlook) -> Value {
     let mut work = json!(outlook);
     work["sentence"] = outlook.to_string().into();
     work
 }
 
-fn driver(driver: &DriverStatus) -> Value {
+fn driver_json(driver: &DriverStatus) -> Value {
     json!({
-        "name": driver.name, "checking": driver.checking, "devices": driver.devices,
-        "library": driver.library, "state": driver.state.word(), "enabled": driver.enabled,
-        "reason": driver.reason, "last_fault": driver.last_fault.as_ref().map(fault),
+        "name": driver.name,
+        "checking": driver.checking,
+        "devices": driver.devices,
+        "library": driver.library,
+        "state": driver.state.word(),
+        "enabled": driver.enabled,
+        "reason": driver.reason,
+        "last_fault": driver.last_fault.as_ref().map(fault_json),
     })
 }
 
-fn fault(fault: &Fault) -> Value {
-    let time = humantime::format_rfc3339_seconds(fault.time).to_string();
-    json!({"time": time, "application": fault.application, "kind": fault.kind, "message": fault.message})
+fn fault_json(fault: &Fault) -> Value {
+    json!({
+        "time": humantime::format_rfc3339_seconds(fault.time).to_string(),
+        "application": fault.application,
+        "kind": fault.kind,
+        "message": fault.message,
+    })
 }
 
 /// The fault that makes a ready device a problem, with that problem's remedy.
 fn unresolved_fault(device: &Device, status: &Status) -> Option<Value> {
+    if device.state != DeviceState::Ready {
+        return None;
+    }
     let source = format!("device {}", device.id);
-    let problem = status
-        .problems
+    let problem = status.problems.iter().find(|problem| problem.source == source)?;
+    let latest = status.faults.iter().find(|fault| fault.device.as_ref() == Some(&device.id))?;
+
+    let mut fault = fault_json(latest);
+    fault["remedy"] = json!(problem.remedy);
+    Some(fault)
+}
+
+fn device_json(device: &Device, status: &Status, leases: &[LeaseStatus], trials: &Trials) -> Value {
+    let (holders, waiters): (Vec<_>, Vec<_>) = leases
         .iter()
-        .find(|it| it.source == source && device.state == DeviceState::Ready)?;
-    let mut latest = fault(status.faults.iter().find(|it| it.device.as_ref() == Some(&device.id))?);
-    latest["remedy"] = json!(problem.remedy);
-    Some(latest)
-}
-
-fn device(device: &Device, status: &Status, leases: &[LeaseStatus], trials: &Trials) -> Value {
-    let users = |held: bool| {
-        let own = leases.iter().filter(|it| it.held == held && it.devices.contains(&device.id));
-        own.map(|it| json!({"application": it.application, "program": it.program, "pid": it.pid}))
-            .collect::<Value>()
-    };
-    let info = &device.info;
-    json!({
-        "id": device.id, "name": info.name, "label": info.label(), "vendor": info.vendor, "platform": info.platform,
-        "driver_version": info.driver_version, "kind": info.kind, "integrated": info.integrated,
-        "memory_bytes": info.memory_bytes, "compute_units": info.compute_units,
-        "clock_mhz": info.clock_mhz, "state": device.state.word(), "enabled": device.enabled,
-        "selected": device.selected, "reason": device.state.reason(),
-        "driver": device.driver, "fp64": info.fp64, "fault": unresolved_fault(device, status),
-        "flaws": info.flaws,
+        .filter(|lease| lease.devices.contains(&device.id))
+        .partition(|lease| lease.held);
+    let own_keys = json!({
+        "label": device.info.label(),
+        "reason": device.state.reason(),
+        "fault": unresolved_fault(device, status),
         "progress": trials.progress(device.id.as_str()),
-        "holders": users(true), "waiters": users(false),
-    })
+        "holders": holders.into_iter().map(lease_json).collect::<Value>(),
+        "waiters": waiters.into_iter().map(lease_json).collect::<Value>(),
+    });
+    with_shared_keys(device, own_keys)
 }
 
-fn plugin(plugin: &PluginStatus, status: &Status) -> Value {
-    let (manifest, values) = (&plugin.manifest, status.plugin_settings.get(&plugin.manifest.id));
-    let field = |field: &Field| {
+fn lease_json(lease: &LeaseStatus) -> Value {
+    json!({"application": lease.application, "program": lease.program, "pid": lease.pid})
+}
+
+fn plugin_json(plugin: &PluginStatus, status: &Status) -> Value {
+    let manifest = &plugin.manifest;
+    let values = status.plugin_settings.get(&manifest.id);
+    let setting_json = |field: &Field| {
         json!({
-            "name": field.name, "kind": field.kind, "help": field.help, "default": field.default,
-            "choices": field.choices, "names_platform": field.names_platform,
+            "name": field.name,
+            "kind": field.kind,
+            "help": field.help,
+            "default": field.default,
+            "choices": field.choices,
+            "names_platform": field.names_platform,
             "value": values.and_then(|values| values.get(&field.name)),
         })
     };
     json!({
-        "id": manifest.id, "name": manifest.name, "version": manifest.version,
-        "description": manifest.description, "state": plugin.state.word(),
+        "id": manifest.id,
+        "name": manifest.name,
+        "version": manifest.version,
+        "description": manifest.description,
+        "state": plugin.state.word(),
         "path": plugin.path.as_ref().map(|path| path.to_string_lossy()),
         "reason": plugin.state.reason(),
-        "settings": manifest.settings.iter().map(field).collect::<Value>(),
+        "settings": manifest.settings.iter().map(setting_json).collect::<Value>(),
     })
 }
 
-/// As [`Host::jobs`], which would wait for a plugin that is slow to start.
-fn jobs(status: &Status) -> Value {
+/// The jobs that [`Host::jobs`] lists. That method would wait for a plugin that is slow to start,
+/// so they are taken from the status instead.
+fn jobs_json(status: &Status) -> Value {
     let mut names = HashSet::new();
-    let running = status.plugins.iter().filter(|plugin| plugin.state == PluginState::Running);
-    let jobs = running.flat_map(|plugin| &plugin.manifest.jobs).filter(|it| names.insert(&it.name));
-    jobs.map(|job| {
-        let samples: Vec<_> = job.samples.iter().map(|sample| &sample.label).collect();
-        let fp64: Vec<_> =
-            job.samples.iter().filter(|it| it.needs_fp64).map(|it| &it.label).collect();
-        json!({"name": job.name, "about": job.about, "samples": samples, "fp64_samples": fp64})
-    })
-    .collect()
+    status
+        .plugins
+        .iter()
+        .filter(|plugin| plugin.state == PluginState::Running)
+        .flat_map(|plugin| &plugin.manifest.jobs)
+        .filter(|job| names.insert(&job.name))
+        .map(job_json)
+        .collect()
+}
+
+fn job_json(job: &Job) -> Value {
+    let samples: Vec<_> = job.samples.iter().map(|sample| &sample.label).collect();
+    let fp64_samples: Vec<_> =
+        job.samples.iter().filter(|sample| sample.needs_fp64).map(|sample| &sample.label).collect();
+    json!({"name": job.name, "about": job.about, "samples": samples, "fp64_samples": fp64_samples})
 }

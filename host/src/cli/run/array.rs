@@ -1,4 +1,4 @@
-//! NumPy's `.npy` and `.npz` files.
+//! Reads NumPy's `.npy` and `.npz` files, and writes `.npy` files.
 
 use std::cell::{OnceCell, RefCell};
 use std::fs::File;
@@ -15,6 +15,7 @@ use super::item::Item;
 
 /// What a ZIP archive, and so a `.npz` file, starts with.
 const ARCHIVE_MAGIC: &[u8] = b"PK";
+const ARCHIVE_SUFFIX: &str = ".npz";
 
 /// The type and shape of an array.
 #[derive(Clone)]
@@ -24,7 +25,7 @@ pub struct Form {
 }
 
 impl Form {
-    /// The size of the array. One that cannot be counted is too large for any device.
+    /// The size of the array. If it overflows, it is `usize::MAX`, which no device has room for.
     pub fn bytes(&self) -> usize {
         self.shape.iter().fold(self.item.size, |bytes, &extent| bytes.saturating_mul(extent))
     }
@@ -35,7 +36,8 @@ impl Form {
         let description = &self.item.description;
         let header =
             format!("{{'descr': {description}, 'fortran_order': False, 'shape': ({shape})}}");
-        self.item.swap(&mut bytes);
+        self.item.swap_byte_order(&mut bytes);
+
         let mut draft = new_draft(path)?;
         for part in [header::frame(&header), bytes] {
             draft.write_all(&part).map_err(|cause| unwritable(path, &cause))?;
@@ -44,28 +46,36 @@ impl Form {
     }
 }
 
-/// An output is one bare array, so in an archive's place it would lose the other arrays.
+/// Refuses an output's path if it names an archive. An output is one bare array, so saving it there
+/// would lose the archive's other arrays.
 pub fn refuse_an_archive(path: &str) -> Result<()> {
     let mut start = [0; ARCHIVE_MAGIC.len()];
     // Opening a pipe would wait for its writer.
     if Path::new(path).is_file() {
         let _ = File::open(path).and_then(|mut file| file.read_exact(&mut start));
     }
-    if start == ARCHIVE_MAGIC || split_member(path).1.is_some() {
+
+    let (_file, member) = split_member(path);
+    if start == ARCHIVE_MAGIC || member.is_some() {
         return Err(Error::invalid(format!("{path} is an archive, and `run` saves single arrays"))
             .with_advice("Give --out a .npy file."));
     }
     Ok(())
 }
 
-/// Splits `FILE.npz:ARRAY`. The array's name may have colons too.
+/// Splits `FILE.npz:ARRAY` into the file and the array, whose name may have colons too. A name that
+/// a file has as a whole is not split.
 fn split_member(name: &str) -> (&str, Option<&str>) {
-    match name.to_ascii_lowercase().find(".npz:") {
-        Some(at) if !Path::new(name).is_file() => (&name[..at + 4], Some(&name[at + 5..])),
+    match name.to_ascii_lowercase().find(&format!("{ARCHIVE_SUFFIX}:")) {
+        Some(suffix_start) if !Path::new(name).is_file() => {
+            let colon = suffix_start + ARCHIVE_SUFFIX.len();
+            (&name[..colon], Some(&name[colon + 1..]))
+        }
         _ => (name, None),
     }
 }
 
+/// A new file beside `path`, which can take its place later.
 pub fn new_draft(path: &str) -> Result<Draft> {
     Draft::new(path.as_ref()).map_err(|cause| unwritable(path, &cause))
 }
@@ -81,30 +91,44 @@ pub struct Input {
     pub form: Form,
     order: Order,
     place: RefCell<Place>,
+    /// The values are read once and kept, since another device may have to run the kernel.
     values: OnceCell<Result<Vec<u8>>>,
 }
 
+/// Where an input's values are read from.
 enum Place {
-    /// Just after the header. It may be a pipe, so it is opened once.
+    /// A `.npy` file, just after its header. It may be a pipe, so it is opened only once.
     File(BufReader<File>),
-    Archive(ZipArchive<BufReader<File>>, String),
+    /// A `.npz` file, and the name of the `.npy` file in it.
+    Archive { archive: ZipArchive<BufReader<File>>, member: String },
+}
+
+impl Place {
+    /// Opens what [`Input::open`] is given, and reads the array's header.
+    fn open(name: &str, parameter: &str) -> Result<(Self, Header)> {
+        let (path, array) = split_member(name);
+        let unreadable = |cause| Error::io(format_args!("read {path}"), cause);
+        let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
+
+        let is_archive = file.fill_buf().map_err(unreadable)?.starts_with(ARCHIVE_MAGIC);
+        if !is_archive {
+            let header = Header::read(&mut file, name)?;
+            return Ok((Place::File(file), header));
+        }
+
+        let mut archive = ZipArchive::new(file).map_err(|cause| damaged(name, cause))?;
+        let member = choose_member(&archive, path, array, parameter)?;
+        let stream = archive.by_name(&member).map_err(|cause| damaged(name, cause))?;
+        let header = Header::read(stream, name)?;
+        Ok((Place::Archive { archive, member }, header))
+    }
 }
 
 impl Input {
     /// Opens `FILE.npy`, `FILE.npz` or `FILE.npz:ARRAY` for the parameter of this name.
     pub fn open(name: &str, parameter: &str) -> Result<Self> {
-        let (path, member) = split_member(name);
-        let unreadable = |cause| Error::io(format_args!("read {path}"), cause);
-        let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
-        let (header, place) = if file.fill_buf().map_err(unreadable)?.starts_with(ARCHIVE_MAGIC) {
-            let mut archive = ZipArchive::new(file).map_err(|cause| damaged(name, cause))?;
-            let member = choose(&archive, path, member, parameter)?;
-            let stream = archive.by_name(&member).map_err(|cause| damaged(name, cause))?;
-            (Header::read(stream, name)?, Place::Archive(archive, member))
-        } else {
-            (Header::read(&mut file, name)?, Place::File(file))
-        };
-        let Header { parsed: header, record } = header;
+        let (place, Header { parsed: header, record }) = Place::open(name, parameter)?;
+
         let mut item = Item::of(&header.dtype()).ok_or_else(|| {
             let held = header.dtype().descr();
             Error::invalid(format!("{name} holds {held}, which a kernel cannot take"))
@@ -113,7 +137,9 @@ impl Input {
         if let Some(record) = record {
             item.description = record;
         }
-        let form = Form { item, shape: header.shape().iter().map(|&it| it as usize).collect() };
+
+        let shape = header.shape().iter().map(|&extent| extent as usize).collect();
+        let form = Form { item, shape };
         if form.bytes() == 0 {
             return Err(Error::invalid(format!("{name} is empty: its shape is {:?}", form.shape))
                 .with_advice(format!(
@@ -130,14 +156,18 @@ impl Input {
     }
 
     fn read(&self) -> Result<Vec<u8>> {
-        let (Input { name, form, .. }, mut bytes) = (self, Vec::new());
-        let (wanted, shape) = (form.bytes(), &form.shape);
+        let Input { name, form, .. } = self;
+        let shape = &form.shape;
+        let wanted = form.bytes();
+
+        let mut bytes = Vec::new();
         let read = match &mut *self.place.borrow_mut() {
             Place::File(file) => file.take(wanted as u64).read_to_end(&mut bytes),
-            Place::Archive(archive, member) => {
+            Place::Archive { archive, member } => {
                 let mut stream = archive.by_name(member).map_err(|cause| damaged(name, cause))?;
-                // An archive's checksum is compared only when a read reaches the end.
                 Header::read(&mut stream, name)?;
+                // An archive's checksum is compared only when a read reaches the end. Asking for
+                // one byte more makes it do so.
                 stream.take(wanted as u64 + 1).read_to_end(&mut bytes)
             }
         };
@@ -149,9 +179,12 @@ impl Input {
             )));
         }
         bytes.truncate(wanted);
-        form.item.swap(&mut bytes);
-        let is_fortran = self.order == Order::Fortran;
-        Ok(if is_fortran { to_c_order(&bytes, shape, form.item.size) } else { bytes })
+
+        form.item.swap_byte_order(&mut bytes);
+        if self.order == Order::Fortran {
+            bytes = to_c_order(&bytes, shape, form.item.size);
+        }
+        Ok(bytes)
     }
 }
 
@@ -159,42 +192,49 @@ fn damaged(name: &str, cause: zip::result::ZipError) -> Error {
     Error::invalid(format!("{name} is not a whole .npz file: {cause}"))
 }
 
-/// The array that is asked for, else the only one, else the one named like the parameter.
-fn choose(
+/// The file in the archive that holds the array that is asked for, else the only array, else the
+/// one named like the parameter.
+fn choose_member(
     archive: &ZipArchive<BufReader<File>>,
     path: &str,
-    member: Option<&str>,
+    asked_for: Option<&str>,
     parameter: &str,
 ) -> Result<String> {
     let files: Vec<_> = archive.file_names().flatten().collect();
-    let names: Vec<_> = files.iter().filter_map(|file| file.strip_suffix(".npy")).collect();
-    match (member, &names[..]) {
-        (None, [only]) => Ok(format!("{only}.npy")),
-        _ if names.contains(&member.unwrap_or(parameter)) => {
-            Ok(format!("{}.npy", member.unwrap_or(parameter)))
-        }
-        _ => Err(Error::invalid(format!(
-            "{path} has no array `{}`; it has {}",
-            member.unwrap_or(parameter),
-            if names.is_empty() { "none".into() } else { names.join(", ") }
-        ))
-        .with_advice(format!("Name one, as in --in {parameter}={path}:ARRAY."))),
+    let arrays: Vec<_> = files.iter().filter_map(|file| file.strip_suffix(".npy")).collect();
+    let wanted = match (asked_for, &arrays[..]) {
+        (Some(name), _) => name,
+        (None, &[only]) => only,
+        (None, _) => parameter,
+    };
+    if arrays.contains(&wanted) {
+        return Ok(format!("{wanted}.npy"));
     }
+
+    let available = if arrays.is_empty() { "none".into() } else { arrays.join(", ") };
+    Err(Error::invalid(format!("{path} has no array `{wanted}`; it has {available}"))
+        .with_advice(format!("Name one, as in --in {parameter}={path}:ARRAY.")))
 }
 
-fn to_c_order(bytes: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
-    // An index in C order has the last axis as its lowest digit, and in Fortran order as its highest.
-    let place = |index: usize| {
-        shape
-            .iter()
-            .rev()
-            .fold((index, 0), |(rest, place), extent| {
-                (rest / extent, place * extent + rest % extent)
-            })
-            .1
-    };
-    (0..bytes.len() / size)
-        .flat_map(|index| &bytes[place(index) * size..][..size])
-        .copied()
-        .collect()
+/// Reorders an array from Fortran order, where the first axis varies fastest, into C order, where
+/// the last does.
+fn to_c_order(bytes: &[u8], shape: &[usize], item_size: usize) -> Vec<u8> {
+    let mut reordered = Vec::with_capacity(bytes.len());
+    for c_index in 0..bytes.len() / item_size {
+        let start = fortran_index(c_index, shape) * item_size;
+        reordered.extend_from_slice(&bytes[start..start + item_size]);
+    }
+    reordered
+}
+
+/// Where an item lies in Fortran order. Think of an index as a number with a digit for each axis:
+/// the last axis is its lowest digit in C order, and its highest in Fortran order.
+fn fortran_index(c_index: usize, shape: &[usize]) -> usize {
+    let mut rest = c_index;
+    let mut index = 0;
+    for extent in shape.iter().rev() {
+        index = index * extent + rest % extent;
+        rest /= extent;
+    }
+    index
 }

@@ -1,4 +1,7 @@
 //! The header of a `.npy` file.
+//!
+//! A file starts with [`MAGIC`], two bytes of version, and the length of a text. That text is a
+//! Python dictionary with the array's type, order and shape. The values follow it.
 
 use std::io::{self, Read};
 
@@ -7,7 +10,15 @@ use npyz::NpyHeader;
 use regex_lite::Regex;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
-const MAX_BYTES: u64 = 1 << 20;
+/// The major and the minor version take a byte each.
+const VERSION_BYTES: usize = 2;
+/// The longest text that is read.
+const MAX_TEXT_BYTES: u64 = 1 << 20;
+/// Version 1 is written for a text that is shorter than this, so that its padded length fits in
+/// two bytes.
+const VERSION_1_TEXT_LIMIT: usize = 60_000;
+/// The text is padded so that the values start at a multiple of this.
+const ALIGNMENT: usize = 64;
 
 pub struct Header {
     pub parsed: NpyHeader,
@@ -16,59 +27,82 @@ pub struct Header {
 }
 
 impl Header {
-    /// Leaves `stream` at the first value. `name` is the file's.
+    /// Reads the header, and leaves `stream` at the first value. `name` is the file's, for errors.
     pub fn read(stream: impl Read, name: &str) -> Result<Self> {
         let wrong = |cause: io::Error| {
             Error::invalid(format!("{name} is not a .npy file: {cause}"))
                 .with_advice("Save the array with `np.save` or `np.savez`.")
         };
         let text = read_text(stream).map_err(wrong)?;
-        let parsed = NpyHeader::from_reader(&frame(&with_plain_names(text.trim_end()))[..])
-            .map_err(wrong)?;
-        let record = text.strip_prefix("{'descr': ").filter(|rest| rest.starts_with('['));
-        let record = record.and_then(|rest| rest.rsplit_once(", 'fortran_order'"));
-        Ok(Header { parsed, record: record.map(|(record, _)| record.into()) })
+        let simplified = frame(&with_plain_names(text.trim_end()));
+        let parsed = NpyHeader::from_reader(&simplified[..]).map_err(wrong)?;
+        Ok(Header { parsed, record: record_type(&text).map(String::from) })
     }
+}
+
+/// The type that a header's text gives, if it is a record's: a list of fields.
+fn record_type(text: &str) -> Option<&str> {
+    let rest = text.strip_prefix("{'descr': ")?;
+    if !rest.starts_with('[') {
+        return None;
+    }
+    let (record, _) = rest.rsplit_once(", 'fortran_order'")?;
+    Some(record)
 }
 
 /// All that comes before the values of a file whose header is `text`.
 pub fn frame(text: &str) -> Vec<u8> {
-    // Version 1 has Latin-1 text and a length of two bytes, and version 3 UTF-8 and four.
-    let (version, width) = if text.is_ascii() && text.len() < 60_000 { (1, 2) } else { (3, 4) };
-    let start = MAGIC.len() + 2 + width;
-    let end = (start + text.len() + 1).next_multiple_of(64);
-    let length = (end - start).to_le_bytes();
-    let mut bytes = [MAGIC, &[version, 0], &length[..width], text.as_bytes()].concat();
-    bytes.resize(end - 1, b' ');
+    // Version 1 has Latin-1 text, and version 3 has UTF-8.
+    let version = if text.is_ascii() && text.len() < VERSION_1_TEXT_LIMIT { 1 } else { 3 };
+    let text_start = MAGIC.len() + VERSION_BYTES + length_bytes(version);
+    // The text is padded with spaces, and ends with a line break.
+    let text_end = (text_start + text.len() + 1).next_multiple_of(ALIGNMENT);
+    let length = (text_end - text_start).to_le_bytes();
+
+    let mut bytes = MAGIC.to_vec();
+    bytes.extend_from_slice(&[version, 0]);
+    bytes.extend_from_slice(&length[..length_bytes(version)]);
+    bytes.extend_from_slice(text.as_bytes());
+    bytes.resize(text_end - 1, b' ');
     bytes.push(b'\n');
     bytes
 }
 
+/// How many bytes the length of the text takes in this version of the format.
+fn length_bytes(version: u8) -> usize {
+    if version == 1 { 2 } else { 4 }
+}
+
 fn read_text(mut stream: impl Read) -> io::Result<String> {
-    let mut start = [0; 8];
+    let mut start = [0; MAGIC.len() + VERSION_BYTES];
     stream.read_exact(&mut start)?;
     let version = start[MAGIC.len()];
     if !start.starts_with(MAGIC) || !(1..=3).contains(&version) {
         return Err(io::Error::other("it does not start as one"));
     }
-    let mut length = [0; 8];
-    stream.read_exact(&mut length[..if version == 1 { 2 } else { 4 }])?;
+
+    let mut length = [0; size_of::<u64>()];
+    stream.read_exact(&mut length[..length_bytes(version)])?;
     let length = u64::from_le_bytes(length);
-    if length > MAX_BYTES {
+    if length > MAX_TEXT_BYTES {
         return Err(io::Error::other("its header is over 1 MiB"));
     }
+
     let mut bytes = vec![0; length as usize];
     stream.read_exact(&mut bytes)?;
     match version {
         3 => String::from_utf8(bytes).map_err(io::Error::other),
+        // The earlier versions have Latin-1, in which each byte is a character.
         _ => Ok(bytes.into_iter().map(char::from).collect()),
     }
 }
 
-/// The parser takes no title and no name beyond ASCII, and a kernel needs neither.
+/// Takes the titles out of a record's fields, and makes their names ASCII. The parser takes no
+/// title and no other name, and a kernel needs neither.
 fn with_plain_names(text: &str) -> String {
     const QUOTED: &str = r#"(?:'[^']*'|"[^"]*")"#;
     let ascii = text.replace(|c: char| !c.is_ascii(), "_");
+    // This turns `((TITLE, NAME), TYPE` into `(NAME, TYPE`.
     match Regex::new(&format!(r"\(\({QUOTED}, ({QUOTED})\),( ['\[])")) {
         Ok(titled) => titled.replace_all(&ascii, "($1,$2").into(),
         Err(_) => ascii,

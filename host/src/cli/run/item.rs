@@ -1,22 +1,26 @@
 //! What one item of a NumPy array holds: a number, a complex number, text or a record.
 
 use gpuhost::Scalar;
-use npyz::{DType, Endianness, TypeChar};
+use npyz::{DType, Endianness, TypeChar, TypeStr};
 
 use super::scalars;
 
-/// A kernel's struct is far smaller, and each byte of an item may be a field.
+/// The largest item that is taken. Each of its bytes may become a [`Field`], so there must be a
+/// limit, and a kernel's struct is far smaller.
 const MAX_BYTES: usize = 1 << 20;
 
+/// The type of an array's items, as a flat list of numbers.
 #[derive(Clone)]
 pub struct Item {
     /// Its type as a `.npy` file spells it.
     pub description: String,
+    /// Its size in bytes, with any padding.
     pub size: usize,
     /// Its numbers, without any padding.
     pub fields: Vec<Field>,
 }
 
+/// One number in an item.
 #[derive(Clone, Copy)]
 pub struct Field {
     pub offset: usize,
@@ -28,45 +32,75 @@ pub struct Field {
 impl Item {
     /// `None` for what no kernel can take, such as objects and dates.
     pub fn of(dtype: &DType) -> Option<Self> {
-        dtype.num_bytes().filter(|size| (1..=MAX_BYTES).contains(size))?;
+        let size = dtype.num_bytes()?;
+        if !(1..=MAX_BYTES).contains(&size) {
+            return None;
+        }
+
         let mut item = Item { description: dtype.descr(), size: 0, fields: Vec::new() };
         item.append(dtype)?;
-        (!item.fields.is_empty()).then_some(item)
+        if item.fields.is_empty() {
+            return None;
+        }
+        Some(item)
     }
 
+    /// A single number, in this machine's byte order.
     pub fn number(scalar: Scalar) -> Self {
         let fields = vec![Field { offset: 0, scalar, is_swapped: false }];
         Item { description: scalars::numpy_description(scalar), size: scalar.size(), fields }
     }
 
-    /// The type of its numbers, if they have one and lie side by side from its start.
+    /// Whether it is a single number with no padding.
+    pub fn is_number(&self) -> bool {
+        self.fields.len() == 1 && self.is_packed()
+    }
+
+    /// Whether it has no padding.
+    pub fn is_packed(&self) -> bool {
+        self.size == self.fields.iter().map(|field| field.scalar.size()).sum::<usize>()
+    }
+
+    /// Whether it is one of NumPy's records, whose type is spelt as a list of fields.
+    pub fn is_record(&self) -> bool {
+        self.description.starts_with('[')
+    }
+
+    /// The type of its numbers, if they all have the same and lie side by side from its start.
     pub fn scalar(&self) -> Option<Scalar> {
         let scalar = self.fields.first()?.scalar;
-        let is_in_line = |(place, field): (usize, &Field)| {
-            field.scalar == scalar && field.offset == place * scalar.size()
-        };
-        self.fields.iter().enumerate().all(is_in_line).then_some(scalar)
+        for (index, field) in self.fields.iter().enumerate() {
+            if field.scalar != scalar || field.offset != index * scalar.size() {
+                return None;
+            }
+        }
+        Some(scalar)
     }
 
     /// Turns items from their file's byte order into this machine's, or back.
-    pub fn swap(&self, items: &mut [u8]) {
+    pub fn swap_byte_order(&self, items: &mut [u8]) {
         for field in self.fields.iter().filter(|field| field.is_swapped) {
-            let reverse = |item: &mut [u8]| item[field.offset..][..field.scalar.size()].reverse();
-            items.chunks_mut(self.size).for_each(reverse);
+            for item in items.chunks_mut(self.size) {
+                item[field.offset..][..field.scalar.size()].reverse();
+            }
         }
     }
 
+    /// Adds the numbers of `dtype` at the item's end. Returns `None` if no kernel can take one.
     fn append(&mut self, dtype: &DType) -> Option<()> {
-        let plain = match dtype {
-            DType::Record(fields) => {
-                return fields.iter().try_for_each(|it| self.append(&it.dtype));
-            }
-            DType::Array(_, inner) if inner.num_bytes()? == 0 => return Some(()),
-            DType::Array(len, inner) => return (0..*len).try_for_each(|_| self.append(inner)),
-            DType::Plain(plain) => plain,
-        };
-        let (size, order) = (plain.size_field(), plain.endianness());
+        match dtype {
+            DType::Record(fields) => fields.iter().try_for_each(|field| self.append(&field.dtype)),
+            // The limit on an item's size does not bound the length of an array of empty things.
+            DType::Array(_, inner) if inner.num_bytes()? == 0 => Some(()),
+            DType::Array(len, inner) => (0..*len).try_for_each(|_| self.append(inner)),
+            DType::Plain(plain) => self.append_plain(plain),
+        }
+    }
+
+    fn append_plain(&mut self, plain: &TypeStr) -> Option<()> {
+        let size = plain.size_field();
         let (scalar, count) = match plain.type_char() {
+            // This is how NumPy spells a record's padding.
             TypeChar::RawData => {
                 self.size += size as usize;
                 return Some(());
@@ -75,7 +109,9 @@ impl Item {
             TypeChar::Complex => (scalars::from_numpy(TypeChar::Float, size / 2)?, 2),
             letter => (scalars::from_numpy(letter, size)?, 1),
         };
-        let is_swapped = ![Endianness::Irrelevant, Endianness::of_machine()].contains(&order);
+
+        let order = plain.endianness();
+        let is_swapped = order != Endianness::Irrelevant && order != Endianness::of_machine();
         for _ in 0..count {
             self.fields.push(Field { offset: self.size, scalar, is_swapped });
             self.size += scalar.size();

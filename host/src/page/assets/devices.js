@@ -50,11 +50,15 @@ function remarkOn(device, host) {
   return !host.acceleration && "No driver is loaded while acceleration is off.";
 }
 
+function symbolOf(device) {
+  if (device.kind === "software") return "screen";
+  return device.kind === "cpu" || device.integrated ? "processor" : "gpu";
+}
+
 function card(device, host, sample) {
   const [tone, state, hasReason] = condition(device, host);
   const name = nameOf(device, host.devices);
   const isSoftware = device.kind === "software";
-  const symbol = isSoftware ? "screen" : device.kind === "cpu" || device.integrated ? "processor" : "gpu";
   const setting = {
     id: `enable-${device.id}`,
     label: `Use ${name}`,
@@ -66,7 +70,7 @@ function card(device, host, sample) {
   const look = isNext ? "selected" : canRun(device) ? "" : "idle";
   return h("li", { class: `card ${look}`, id: `device-${device.id}` },
     h("div", { class: "top" },
-      h("span", { class: `tile ${isNext ? "active" : "quiet"}` }, icon(symbol)),
+      h("span", { class: `tile ${isNext ? "active" : "quiet"}` }, icon(symbolOf(device))),
       h("div", { class: "badges" }, badge(tone, state), device.holders.length > 0 && badge("active", "In use")),
       !isSoftware && toggle(setting)),
     h("div", { class: "name" }, h("h3", null, name), h("p", null, kindOf(device))),
@@ -84,8 +88,11 @@ function inOrder(host) {
   const isPlaced = host.devices.every(({ id }) => store.cardOrder.includes(id));
   if (isPlaced) return host.devices.toSorted((a, b) => store.cardOrder.indexOf(a.id) - store.cardOrder.indexOf(b.id));
 
-  const isTroubled = (device) => Number(condition(device, host)[2] ?? false);
-  const ordered = host.devices.toSorted((a, b) => isTroubled(a) - isTroubled(b));
+  const rank = (device) => {
+    const [, , hasReason] = condition(device, host);
+    return hasReason ? 1 : 0;
+  };
+  const ordered = host.devices.toSorted((a, b) => rank(a) - rank(b));
   store.cardOrder = host.detecting ? [] : ordered.map(({ id }) => id);
   return ordered;
 }

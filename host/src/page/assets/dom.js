@@ -3,6 +3,7 @@
 
 const SVG_TAGS = ["svg", "path", "line", "circle", "text"];
 
+// For each element, the description from which it was last drawn.
 const drawn = new WeakMap();
 
 // An element. Children may be nested in arrays, and those that are false, null or empty are left out.
@@ -21,7 +22,8 @@ export function drawKeepingFocus(parent, node) {
 
   const successor = document.getElementById(focused.dataset.successor);
   const earlier = before.slice(0, before.indexOf(focused)).reverse();
-  [focused, successor, ...earlier].find((element) => element?.isConnected)?.focus({ preventScroll: true });
+  const target = [focused, successor, ...earlier].find((element) => element?.isConnected);
+  target?.focus({ preventScroll: true });
 }
 
 // Makes `parent`'s children those of `node`. A child is recognised by its tag and its key, id or class.
@@ -30,8 +32,11 @@ function draw(parent, node) {
   const old = new Map();
   for (const element of parent.childNodes) {
     const name = identity(drawn.get(element));
-    old.has(name) ? old.get(name).push(element) : old.set(name, [element]);
+    if (!old.has(name)) old.set(name, []);
+    old.get(name).push(element);
   }
+
+  // Each child takes the first old element of its identity. Those that are left over go.
   const elements = node.children.map((child) => old.get(identity(child))?.shift() ?? create(child));
   for (const gone of [...old.values()].flat()) gone.remove();
   elements.forEach((element, index) => {
@@ -46,6 +51,7 @@ function create({ tag }) {
   return document.createElement(tag);
 }
 
+// Gives an element the text, children and properties of `node`.
 function update(element, node) {
   const before = drawn.get(element)?.props ?? {};
   drawn.set(element, node);
@@ -57,12 +63,14 @@ function update(element, node) {
   for (const name of Object.keys({ ...before, ...node.props })) {
     const value = node.props[name];
     if (name === "value" && element.matches("input, select")) {
+      // What the user is typing is replaced only by a value that has changed.
       if (value !== before.value || element !== document.activeElement) element.value = value;
     } else if (name.startsWith("on")) {
       element[name] = value;
     } else if (name !== "key" && value !== before[name]) {
       const isAbsent = value == null || (value === false && !name.startsWith("aria-"));
-      isAbsent ? element.removeAttribute(name) : element.setAttribute(name, value);
+      if (isAbsent) element.removeAttribute(name);
+      else element.setAttribute(name, value);
     }
   }
 }

@@ -30,21 +30,35 @@ function situation(host) {
     const taken = `${nameOf(selected, host.devices)} is taken by ${holder ? userOf(holder) : "another program"}.`;
     return ["caution", "bolt", "Acceleration is on", `Using ${nameOf(next, host.devices)} for now: ${taken}`];
   }
-  if (selected.kind !== "software") {
-    const using = `Using ${nameOf(selected, host.devices)}`;
-    const failed = host.devices.filter(hasFailed).map((device) => nameOf(device, host.devices));
-    const ready = elsewhere(host).length > 0 && `${nameOf(selected, host.devices)} is ready, but not all work goes to it.`;
-    if (failed.length > 0) return ["caution", "warning", "Acceleration is on", `${ready || `${using}.`} Not working: ${list(failed)}.`];
-    if (ready) return ["good", "bolt", "Acceleration is on", ready];
-    if (host.chosen === selected.id) return ["good", "bolt", "Acceleration is on", `${using}, as you chose.`];
-    if (selected.kind === "cpu" && !host.detecting) return ["caution", "processor", "No GPU can be used", `${using}, your processor.`];
-    if (host.chosen === "auto") return ["good", "bolt", "Acceleration is on", `${using}, the best device available.`];
-    return ["caution", "bolt", "Acceleration is on", `${using} until the device that you chose is available.`];
-  }
+  if (selected.kind !== "software") return situationOnDevice(host, selected);
   if (host.chosen === "software") return ["quiet", "screen", "Using software, as you chose", inSoftware];
   if (host.detecting) return ["quiet", "spinner", "Looking for devices…", "Each driver is checked before it is used."];
   if (host.no_device) return ["caution", "warning", "No GPU can be used", inSoftware];
   return ["quiet", "screen", "No GPU is switched on", inSoftware];
+}
+
+// As `situation`, where work goes to the selected device and that is not software.
+function situationOnDevice(host, selected) {
+  const name = nameOf(selected, host.devices);
+  const failed = host.devices.filter(hasFailed).map((device) => nameOf(device, host.devices));
+  const hasWorkElsewhere = elsewhere(host).length > 0;
+  const notAllWork = `${name} is ready, but not all work goes to it.`;
+
+  if (failed.length > 0) {
+    const opening = hasWorkElsewhere ? notAllWork : `Using ${name}.`;
+    return ["caution", "warning", "Acceleration is on", `${opening} Not working: ${list(failed)}.`];
+  }
+  if (hasWorkElsewhere) return ["good", "bolt", "Acceleration is on", notAllWork];
+  if (host.chosen === selected.id) return ["good", "bolt", "Acceleration is on", `Using ${name}, as you chose.`];
+  if (selected.kind === "cpu" && !host.detecting) return ["caution", "processor", "No GPU can be used", `Using ${name}, your processor.`];
+  if (host.chosen === "auto") return ["good", "bolt", "Acceleration is on", `Using ${name}, the best device available.`];
+  return ["caution", "bolt", "Acceleration is on", `Using ${name} until the device that you chose is available.`];
+}
+
+// What the menu says after the name of a device that cannot be chosen.
+function whyNotOffered(device) {
+  if (device.state !== "ready") return " (unavailable)";
+  return device.enabled ? "" : " (switched off)";
 }
 
 function choice(host) {
@@ -58,7 +72,7 @@ function choice(host) {
     change: (device) => ({ action: "choose_device", device }),
   };
   const offer = (device) => {
-    const note = device.state !== "ready" ? " (unavailable)" : device.enabled ? "" : " (switched off)";
+    const note = whyNotOffered(device);
     return option(device.id, nameOf(device, host.devices) + note, note !== "");
   };
   const isListed = host.chosen === "auto" || host.devices.some(({ id }) => id === host.chosen);
@@ -94,6 +108,8 @@ export function problems(host) {
   const failed = host.devices.filter(hasFailed).map(({ id }) => `device ${id}`);
   const found = host.problems.filter(({ source }) => failed.includes(source) || !/^(device|plugin) /.test(source));
   found.push(...host.devices.filter(({ fault }) => fault).map(({ fault }) => faultOf(fault)));
+
+  // The reason why there is no device comes first, unless a problem or a card gives it already.
   const cause = host.acceleration && host.no_device;
   const reasons = [...host.problems, ...host.devices.map((device) => device.reason)].filter(Boolean);
   if (cause && !reasons.some(({ message }) => cause.message.endsWith(message))) found.unshift(cause);

@@ -11,6 +11,7 @@ const STATES = {
   shadowed: ["quiet", "Replaced"],
 };
 
+// The row for one of a plugin's settings: a menu, a switch or a text box.
 function field(plugin, { name, kind, help, choices, value, default: fallback, names_platform }, host) {
   const title = capital(name.replace(/[-_]/g, " "));
   const setting = {
@@ -28,7 +29,8 @@ function field(plugin, { name, kind, help, choices, value, default: fallback, na
     setting.warning = value && !isSeen && choices.length > 0 && `No platform here is called “${value}”, so no GPU is used.`;
   }
   if (choices.length > 0 || names_platform) {
-    const unset = option("", names_platform ? "Every platform" : fallback === null ? "Not set" : `Default (${fallback})`);
+    const defaultText = fallback === null ? "Not set" : `Default (${fallback})`;
+    const unset = option("", names_platform ? "Every platform" : defaultText);
     const offered = new Set(value ? [...choices, value] : choices);
     return row(setting, menu(setting, [unset, [...offered].map((choice) => option(choice, choice))]));
   }

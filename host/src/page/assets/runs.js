@@ -131,7 +131,10 @@ class Run {
     let seenAt = Date.now();
     while (Date.now() - seenAt < this.patience && running.has(this)) {
       await sleep(POLL_MS);
-      if (progress() !== seen) [seen, seenAt] = [progress(), Date.now()];
+      if (progress() !== seen) {
+        seen = progress();
+        seenAt = Date.now();
+      }
     }
   }
 

@@ -6,6 +6,9 @@ import { scanOf } from "./words.js";
 export const POLL_MS = 400;
 // A suspended server takes connections and never answers.
 const SILENCE_MS = 3000;
+// For how long a toast stays: one that says all is well, and one that warns.
+const GOOD_TOAST_MS = 2000;
+const WARNING_TOAST_MS = 8000;
 
 export const store = {
   // The last answer of `state`.
@@ -39,11 +42,14 @@ export function set(changes) {
 
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
+// Requests a route, with POST if there is a body. A failure throws an object with a `message`.
 export async function ask(route, body, signal) {
   const post = { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
-  let response, answer;
+  const options = body ? { ...post, signal } : { signal };
+  let response;
+  let answer;
   try {
-    response = await fetch(route, { ...(body && post), signal });
+    response = await fetch(route, options);
     answer = await response.json();
   } catch {
     throw { message: "the application does not answer", advice: "Open the settings again from the application." };
@@ -52,7 +58,8 @@ export async function ask(route, body, signal) {
   return answer;
 }
 
-// A trial's error goes with its cause: at a rescan, or when the fault or the holder behind it goes.
+// Removes a trial's error once its cause has gone: at a rescan, or when the device no longer has the
+// fault or the holder that explained the error.
 function dropOldErrors(host, isRescan) {
   for (const trials of store.trials.values()) {
     for (const { id, fault, holders } of host.devices.filter(({ id }) => trials.get(id)?.reason)) {
@@ -64,6 +71,7 @@ function dropOldErrors(host, isRescan) {
   }
 }
 
+// Makes an answer of `state` the store's view of the host.
 function take(host) {
   dropOldErrors(host, host.detecting && !store.host?.detecting);
   const checking = host.drivers.filter((driver) => driver.checking);
@@ -86,12 +94,18 @@ export async function follow(draw) {
   }
 }
 
+// A toast that says what was done. It removes itself after a while, unless another has replaced it.
 function confirm(text, isWell = true) {
   const toast = { text, isWell };
-  setTimeout(() => store.toast === toast && set({ toast: null }), isWell ? 2000 : 8000);
+  const dismiss = () => {
+    if (store.toast === toast) set({ toast: null });
+  };
+  setTimeout(dismiss, isWell ? GOOD_TOAST_MS : WARNING_TOAST_MS);
   return toast;
 }
 
+// Sends a change and sets the toast. `done` is given the new host and returns the arguments of
+// `confirm`. `failed` is the title of the toast for a failure.
 async function change(body, done, failed) {
   try {
     take(await ask("change", body));
@@ -106,7 +120,10 @@ async function change(body, done, failed) {
 // Runs tasks one after another.
 export function queue() {
   let last = Promise.resolve();
-  return (task) => (last = last.then(task));
+  return (task) => {
+    last = last.then(task);
+    return last;
+  };
 }
 
 const saves = queue();
@@ -114,6 +131,7 @@ const saves = queue();
 // What a control shows: the value on its way to the host, else the host's.
 export const shown = (control, value) => (store.saving.has(control) ? store.saving.get(control).value : value);
 
+// Sends the change `body`. Until the host has answered, the control shows `value`.
 export function save(control, value, body) {
   const pending = { value };
   store.saving.set(control, pending);

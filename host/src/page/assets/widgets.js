@@ -56,20 +56,29 @@ const ACTIONS = {
 function remedyButton({ kind, target }) {
   if (!ACTIONS[kind]) return null;
   const [words, control, step] = ACTIONS[kind](target);
-  const onclick = () => (step.action ? save(control, step.enabled ?? step.device ?? "", step) : step());
+  const onclick = () => {
+    if (typeof step === "function") return step();
+    const valueToShow = step.enabled ?? step.device ?? "";
+    return save(control, valueToShow, step);
+  };
   // The button goes with its problem, and the focus then moves to the control that undoes it.
   return button({ class: `button ${kind}`, "data-successor": control, onclick }, words);
 }
 
 // What happened, what to do, and any log.
-export const explanation = ({ message, remedy, advice, log }) => [
-  h("p", { class: "message" }, prose(sentence(withNames(message, store.host?.devices ?? [])))),
-  (remedy?.text ?? advice) && h("p", { class: "advice" }, prose(remedy?.text ?? advice)),
-  remedy?.actions.some(({ kind }) => ACTIONS[kind]) && h("div", { class: "actions" }, remedy.actions.map(remedyButton)),
-  log && h("details", null, h("summary", null, "Show the log"), h("pre", { tabindex: 0 }, log)),
-];
+export function explanation({ message, remedy, advice, log }) {
+  const whatHappened = sentence(withNames(message, store.host?.devices ?? []));
+  const whatToDo = remedy?.text ?? advice;
+  const hasButtons = remedy?.actions.some(({ kind }) => ACTIONS[kind]);
+  return [
+    h("p", { class: "message" }, prose(whatHappened)),
+    whatToDo && h("p", { class: "advice" }, prose(whatToDo)),
+    hasButtons && h("div", { class: "actions" }, remedy.actions.map(remedyButton)),
+    log && h("details", null, h("summary", null, "Show the log"), h("pre", { tabindex: 0 }, log)),
+  ];
+}
 
-// One that is `off` stays focusable, so the keyboard keeps its place while it is busy.
+// A button that is `off` stays focusable, so the keyboard keeps its place while it is busy.
 export function button({ off, onclick, ...props }, ...content) {
   const state = { "aria-disabled": Boolean(off), onclick: off ? null : onclick };
   return h("button", { type: "button", class: "button", ...state, ...props }, content);
@@ -78,6 +87,7 @@ export function button({ off, onclick, ...props }, ...content) {
 // The controls below save themselves. Each takes a `setting`: { id, label, value, fixedAs, change },
 // where `fixedAs` is its key in the settings and `change` makes the request for a new value.
 
+// The environment variable that fixes a setting, if one does.
 const variableOf = ({ fixedAs }) => fixedAs && store.host.fixed[fixedAs];
 const saveAs = (setting, value) => save(setting.id, value, setting.change(value));
 
