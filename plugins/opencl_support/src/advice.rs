@@ -4,9 +4,10 @@ use gpuhost_plugin_api::backend::Driver;
 use gpuhost_plugin_api::{Error, ErrorKind, Phrase, phrase};
 
 use crate::discovery::{Survey, stem};
-use crate::machine::{Machine, NVIDIA_UVM, PciGpu, Vendor, adapters, variable};
+use crate::machine::{Machine, NVIDIA_CONTROL, NVIDIA_UVM, PciGpu, Vendor, adapters};
 
-/// Adds advice for this machine to a failure that has none.
+/// Adds advice for this machine to a failure that has none. `survey` is called only if the advice
+/// depends on the machine.
 pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
     if failure.advice().is_some() {
         return failure;
@@ -16,20 +17,21 @@ pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
         ErrorKind::NoDriver => get_a_driver(&survey()),
         ErrorKind::Crashed if failure.message().contains("dlopen") => {
             // PoCL aborts with that word when it may not load the kernel that it has compiled.
-            let of_folder = survey().machine.folder_advice("pocl");
-            vec![of_folder.unwrap_or_else(|| on_any_machine(ErrorKind::Crashed))]
+            let folder_advice = survey().machine.folder_advice("pocl");
+            vec![folder_advice.unwrap_or_else(|| on_any_machine(ErrorKind::Crashed))]
         }
         kind => vec![on_any_machine(kind)],
     };
     failure.advised(advice)
 }
 
+/// The advice for a kind of failure that needs no look at the machine.
 fn on_any_machine(kind: ErrorKind) -> Phrase {
     match kind {
         ErrorKind::NoDevice if cfg!(windows) => phrase!(
             "fix.check_device_manager",
-            "If this machine has a card for that driver, check in Device Manager that it is enabled \
-             and shows no error, and that no variable hides it."
+            "If this machine has a card for that driver, check in Device Manager that it is \
+             enabled and shows no error, and that no variable hides it."
         ),
         ErrorKind::NoDevice => phrase!(
             "fix.check_kernel_module",
@@ -57,7 +59,7 @@ fn on_any_machine(kind: ErrorKind) -> Phrase {
     }
 }
 
-/// Names the folder that a failed driver compiles in, if it cannot use that.
+/// Adds advice to a driver's failure if the driver cannot use the folder that it compiles in.
 pub fn blame_folder(driver: &Driver, failure: Error) -> Error {
     match Machine::current().folder_advice(&stem(&driver.library)) {
         Some(advice) => failure.advised([advice]),
@@ -65,16 +67,15 @@ pub fn blame_folder(driver: &Driver, failure: Error) -> Error {
     }
 }
 
+/// How to get the OpenCL library, and then a driver.
 fn get_the_library(survey: &Survey) -> Vec<Phrase> {
-    let mut advice = get_a_driver(survey);
-    // On Windows and in a sandbox, it comes with the driver.
+    let mut advice = Vec::new();
+    // On Windows and in a sandbox, the library comes with the driver.
     if !cfg!(windows) && survey.machine.sandbox().is_none() {
         let command = survey.machine.distribution().loader();
-        advice.insert(
-            0,
-            phrase!("fix.install_library", "Install the library with {command}.", command),
-        );
+        advice.push(phrase!("fix.install_library", "Install the library with {command}.", command));
     }
+    advice.extend(get_a_driver(survey));
     advice
 }
 
@@ -87,7 +88,9 @@ fn get_a_driver(survey: &Survey) -> Vec<Phrase> {
     if machine.is_wsl() {
         return for_wsl(survey);
     }
-    if machine.gpu_vendors().is_empty() && survey.registered.is_empty() {
+
+    let vendors = machine.gpu_vendors();
+    if vendors.is_empty() && survey.registered.is_empty() {
         let command = if cfg!(windows) {
             "Intel's CPU Runtime for OpenCL".into()
         } else {
@@ -99,8 +102,12 @@ fn get_a_driver(survey: &Survey) -> Vec<Phrase> {
             command
         )];
     }
+
     let mut advice = Vec::new();
-    for vendor in machine.gpu_vendors().into_iter().filter(|&it| !survey.has_driver_of(it)) {
+    for vendor in vendors {
+        if survey.has_driver_of(vendor) {
+            continue;
+        }
         let card = machine.pci_gpus().iter().find(|card| card.vendor == vendor);
         advice.push(phrase!(
             "fix.for_gpu",
@@ -121,10 +128,11 @@ pub fn for_card(survey: &Survey, vendor: Vendor, card: Option<&PciGpu>) -> Vec<P
     if let Some(sandbox) = survey.machine.sandbox() {
         return sandbox.advice(Some(vendor));
     }
-    let (distribution, model) = (survey.machine.distribution(), card.and_then(|card| card.model));
+
+    let distribution = survey.machine.distribution();
+    let model = card.and_then(|card| card.model);
     if !survey.has_driver_of(vendor) {
-        let is_unset = variable("RUSTICL_ENABLE").is_none();
-        distribution.without_driver(vendor, model, is_unset && survey.has_library("RusticlOpenCL"))
+        distribution.without_driver(vendor, model, survey.has_idle_rusticl())
     } else if vendor == Vendor::Nvidia && lacks_uvm(survey) {
         vec![load_uvm()]
     } else {
@@ -132,6 +140,7 @@ pub fn for_card(survey: &Survey, vendor: Vendor, card: Option<&PciGpu>) -> Vec<P
     }
 }
 
+/// What to do when no driver offers the GPU under WSL.
 pub fn for_wsl(survey: &Survey) -> Vec<Phrase> {
     let for_intel = if survey.has_driver_of(Vendor::Intel) {
         phrase!(
@@ -152,6 +161,7 @@ pub fn for_wsl(survey: &Survey) -> Vec<Phrase> {
     ]
 }
 
+/// How to get the node that NVIDIA's driver needs for computing.
 pub fn load_uvm() -> Phrase {
     phrase!(
         "fix.load_uvm",
@@ -162,5 +172,5 @@ pub fn load_uvm() -> Phrase {
 
 /// Whether NVIDIA's kernel driver is there without the node that computing needs.
 pub fn lacks_uvm(survey: &Survey) -> bool {
-    survey.machine.path("/dev/nvidiactl").exists() && !survey.machine.path(NVIDIA_UVM).exists()
+    survey.machine.path(NVIDIA_CONTROL).exists() && !survey.machine.path(NVIDIA_UVM).exists()
 }

@@ -1,6 +1,7 @@
-//! Names the machine's drivers from the files, registry keys and variables that the OpenCL loaders read.
+//! Names the machine's drivers from the files, registry keys and variables that the OpenCL loaders
+//! read. No driver is loaded.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::env::consts::DLL_SUFFIX;
 use std::fs::File;
 use std::io::Read;
@@ -16,10 +17,14 @@ use crate::machine::{
 /// The OpenCL library, which finds drivers and passes calls to them.
 pub const LOADER: &str = if cfg!(windows) { "OpenCL.dll" } else { "libOpenCL.so.1" };
 
-/// Names the display adapters that a driver was verified with.
+/// A variable that is set only to record which display adapters a driver was verified with.
 const ADAPTERS: &str = "GPUHOST_ADAPTERS";
 
+/// The folder in which loaders usually find `.icd` files.
 const USUAL_VENDORS: &str = "/etc/OpenCL/vendors";
+
+/// No more than this is read of an `.icd` file, which holds one path.
+const MAX_ICD_BYTES: u64 = 4096;
 
 /// Prefixes of the variables that decide which cards a driver sees, and change no compiled code.
 /// Under Slurm two jobs can both see "GPU 0" and mean different cards.
@@ -42,7 +47,8 @@ const DRIVERS_VARIABLES: &str = "LD_ OCL OPENCL_ CL_ POCL_ CUDA_ __NV __GL NVIDI
 /// One look at the machine, from which its drivers are named and later its checks are made.
 pub struct Survey {
     pub machine: Machine,
-    /// Every driver once: those registered, then those of known vendors that are installed and not.
+    /// Every driver once. The registered ones come first, and then those of known vendors that are
+    /// installed but not registered.
     pub drivers: Vec<Driver>,
     /// The libraries that `.icd` files or the registry name.
     pub registered: Vec<String>,
@@ -51,9 +57,9 @@ pub struct Survey {
 impl Survey {
     pub fn take() -> Self {
         let machine = Machine::current();
-        let in_files = named_in_files(&machine);
-        let registered = in_files.iter().map(|driver| driver.library.clone()).collect();
-        Survey { drivers: completed(in_files, &machine), machine, registered }
+        let named = registered_drivers(&machine);
+        let registered = named.iter().map(|driver| driver.library.clone()).collect();
+        Survey { drivers: all_drivers(named, &machine), machine, registered }
     }
 
     /// Whether this vendor's own driver is installed, whether or not it works.
@@ -61,83 +67,126 @@ impl Survey {
         vendor.libraries().iter().any(|library| self.has_library(&stem(library)))
     }
 
+    /// Whether Mesa's rusticl is installed without the variable that makes it offer cards.
+    pub fn has_idle_rusticl(&self) -> bool {
+        self.has_library("RusticlOpenCL") && variable("RUSTICL_ENABLE").is_none()
+    }
+
     /// Whether a driver's library has this name, without `lib` and the ending.
-    pub fn has_library(&self, name: &str) -> bool {
+    fn has_library(&self, name: &str) -> bool {
         self.drivers.iter().any(|driver| stem(&driver.library) == name)
     }
 }
 
-/// The `drivers` of files and those that are found in other ways, with what their verdicts watch.
-fn completed(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
+/// Adds to the registered `drivers` those that are found in other ways, and gives each what the
+/// host needs to verify it.
+fn all_drivers(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
     let filenames = trusted_variable("OCL_ICD_FILENAMES").unwrap_or_default();
-    let filenames = std::env::split_paths(&filenames).filter(|it| !it.as_os_str().is_empty());
-    drivers.extend(filenames.map(|name| from_library(&name.to_string_lossy())));
-    if !is_narrowed() {
-        for vendor in machine.gpu_vendors() {
-            let stems: Vec<_> = vendor.libraries().iter().map(|name| stem(name)).collect();
-            let installed =
-                vendor.libraries().iter().find(|name| machine.find_library(name).is_some());
-            if !drivers.iter().any(|driver| stems.contains(&stem(&driver.library))) {
-                drivers.extend(installed.map(|library| {
-                    let mut driver = from_library(library);
-                    driver.unregistered = true;
-                    driver
-                }));
-            }
+    for library in std::env::split_paths(&filenames) {
+        if !library.as_os_str().is_empty() {
+            drivers.push(from_library(&library.to_string_lossy()));
         }
+    }
+    if !is_narrowed() {
+        add_unregistered(&mut drivers, machine);
     }
     if let Some(oclgrind) = preloaded_oclgrind() {
         drivers = vec![oclgrind];
     }
-    // Windows's loader has ways to drivers that no registry value names.
+
+    // Windows's loader has ways to drivers that no registry value names. So it is also tried when
+    // all the values name files that are gone.
     let is_stale = |driver: &Driver| machine.find_library(&driver.library).is_none();
     if drivers.is_empty() || (cfg!(windows) && !is_narrowed() && drivers.iter().all(is_stale)) {
         drivers.push(loader());
     }
 
-    let mut shared = machine.device_nodes().to_vec();
-    shared.extend(cfg!(unix).then(|| "/etc/ld.so.cache".into()));
-    let (mut libraries, mut names) = (HashSet::new(), HashSet::new());
-    drivers.retain_mut(|driver| {
+    let mut distinct: Vec<Driver> = Vec::new();
+    let mut files = HashSet::new();
+    for mut driver in drivers {
         let file = machine.find_library(&driver.library).unwrap_or(driver.library.clone().into());
-        if driver.defect.is_none() && !libraries.insert(file.clone()) {
-            return false;
+        // A library is listed once. A broken registration always stays, so that it is reported.
+        if driver.defect.is_none() && !files.insert(file.clone()) {
+            continue;
         }
-        while !names.insert(driver.name.clone()) {
+        while distinct.iter().any(|earlier| earlier.name == driver.name) {
             driver.name.push('+');
         }
-        driver
-            .watched_files
-            .extend(shared.iter().cloned().chain(file.is_absolute().then_some(file)));
-        // No file changes when Windows gets another card, and a verdict depends on the variables.
-        let adapters = machine.adapter_ids().filter(|_| !is_the_loader(driver));
-        driver.environment.extend(adapters.map(|it| (ADAPTERS.into(), Some(it))));
-        // Neither loader finds a driver in a folder that does not exist.
-        let no_drivers = [("OCL_ICD_VENDORS", "/dev/null/"), ("OCL_ICD_FILENAMES", "")];
-        let hiding = no_drivers.into_iter().chain(MASKS.map(|(name, _)| (name, NO_CARD)));
-        driver.hiding_environment =
-            hiding.map(|(name, value)| (name.into(), value.into())).collect();
+
+        add_watches(&mut driver, file, machine);
+        driver.hiding_environment = hiding_environment();
         driver.describes_programs = true;
-        driver.watched_variables = DRIVERS_VARIABLES.split(' ').map(String::from).collect();
-        driver.mask_variables = MASK_VARIABLES.iter().map(|&prefix| prefix.into()).collect();
-        true
-    });
-    drivers
+        distinct.push(driver);
+    }
+    distinct
 }
 
-/// The OpenCL library itself, as a driver. It tells a missing library from a missing driver, and
-/// some systems' library is the driver.
+/// Adds the installed driver of each vendor that has a card here, and no driver among `drivers`.
+fn add_unregistered(drivers: &mut Vec<Driver>, machine: &Machine) {
+    for vendor in machine.gpu_vendors() {
+        let stems: Vec<_> = vendor.libraries().iter().map(|name| stem(name)).collect();
+        if drivers.iter().any(|driver| stems.contains(&stem(&driver.library))) {
+            continue;
+        }
+
+        let installed = vendor.libraries().iter().find(|name| machine.find_library(name).is_some());
+        if let Some(library) = installed {
+            let mut driver = from_library(library);
+            driver.unregistered = true;
+            drivers.push(driver);
+        }
+    }
+}
+
+/// Notes the files and variables that the driver's verdict depends on. `file` is its library.
+fn add_watches(driver: &mut Driver, file: PathBuf, machine: &Machine) {
+    driver.watched_files.extend_from_slice(machine.device_nodes());
+    if cfg!(unix) {
+        driver.watched_files.push("/etc/ld.so.cache".into());
+    }
+    if file.is_absolute() {
+        driver.watched_files.push(file);
+    }
+
+    // No file changes when Windows gets another card. A verdict also depends on the driver's
+    // environment, so the cards are written into that.
+    if let Some(adapters) = machine.adapter_ids()
+        && !is_the_loader(driver)
+    {
+        driver.environment.insert(ADAPTERS.into(), Some(adapters));
+    }
+
+    driver.watched_variables = DRIVERS_VARIABLES.split(' ').map(String::from).collect();
+    driver.mask_variables = MASK_VARIABLES.iter().map(|&prefix| prefix.into()).collect();
+}
+
+/// The variables under which a program finds no driver and no card.
+fn hiding_environment() -> BTreeMap<String, String> {
+    // Neither loader finds a driver in a folder that does not exist.
+    let no_drivers = [("OCL_ICD_VENDORS", "/dev/null/"), ("OCL_ICD_FILENAMES", "")];
+    let no_cards = MASKS.map(|(name, _)| (name, NO_CARD));
+    no_drivers
+        .into_iter()
+        .chain(no_cards)
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
+}
+
+/// The OpenCL library itself, as a driver. Verifying it tells a missing library from a missing
+/// driver. On some systems the library also is the driver.
 fn loader() -> Driver {
     let mut loader = Driver::new("opencl", LOADER);
     if !cfg!(windows) {
         return loader;
     }
-    // A worker would load what this names in the loader's place.
+
+    // On Windows, a worker would load what this variable names in the loader's place.
     loader.environment.insert("OCL_ICD_FILENAMES".into(), None);
     if trusted_variable("OPENCL_DYLIB_PATH").is_none() {
         loader.environment.insert("OPENCL_DYLIB_PATH".into(), None);
     }
-    // It would load the very drivers that the user has left out.
+
+    // Windows's loader would load the very drivers that the user has left out.
     if is_narrowed() {
         let message = phrase!("machine.vendors_empty", "OCL_ICD_VENDORS names no driver");
         loader.defect = Some(Error::phrased(ErrorKind::NoDriver, message));
@@ -145,7 +194,8 @@ fn loader() -> Driver {
     loader
 }
 
-/// Every other driver sets variables, by which it is shown alone.
+/// Whether `driver` is the OpenCL library itself. That is the only driver which sets no variable:
+/// all others need variables to be shown alone.
 pub fn is_the_loader(driver: &Driver) -> bool {
     driver.environment.values().all(Option::is_none)
 }
@@ -155,40 +205,68 @@ pub fn is_narrowed() -> bool {
     trusted_variable("OCL_ICD_VENDORS").or(trusted_variable("OPENCL_VENDOR_PATH")).is_some()
 }
 
-/// The drivers that `.icd` files name, or that `OCL_ICD_VENDORS` does in their place.
-fn named_in_files(machine: &Machine) -> Vec<Driver> {
-    let usual = || {
-        let chosen = trusted_variable("OPENCL_VENDOR_PATH").map(PathBuf::from);
-        chosen.or_else(|| loaders_own_folder(machine)).unwrap_or(machine.path(USUAL_VENDORS))
-    };
-    let folder = match trusted_variable("OCL_ICD_VENDORS") {
-        None if cfg!(windows) && !is_narrowed() => {
-            return machine.registered_drivers().iter().map(|it| from_library(it)).collect();
-        }
-        None => usual(),
-        Some(folder) if Path::new(&folder).is_dir() => folder.into(),
-        Some(file) if file.ends_with(".icd") => {
-            let inside = Some(usual().join(&file))
-                .filter(|path| !file.contains(std::path::is_separator) && path.exists());
-            return vec![from_file(&inside.unwrap_or(file.into()))];
-        }
-        Some(library) if file_name(library.as_ref()).to_lowercase().contains(DLL_SUFFIX) => {
-            return vec![from_library(&library)];
-        }
-        Some(_missing_folder) => return Vec::new(),
-    };
-    entries(&folder, |name| name.ends_with(".icd")).iter().map(|path| from_file(path)).collect()
+/// The drivers that `.icd` files or the registry name, or that `OCL_ICD_VENDORS` names instead.
+fn registered_drivers(machine: &Machine) -> Vec<Driver> {
+    if let Some(value) = trusted_variable("OCL_ICD_VENDORS") {
+        return named_by_variable(&value, machine);
+    }
+    if cfg!(windows) && !is_narrowed() {
+        return machine.registered_drivers().iter().map(|library| from_library(library)).collect();
+    }
+    from_folder(&vendors_folder(machine))
 }
 
-/// The folder of `.icd` files that is compiled into the loader, where that is not the usual one, as
-/// in NixOS and conda. No call tells it, and asking the loader for its drivers would load them all.
+/// The drivers that `OCL_ICD_VENDORS` names. Its `value` is a folder, an `.icd` file or a library.
+fn named_by_variable(value: &str, machine: &Machine) -> Vec<Driver> {
+    let path = Path::new(value);
+    if path.is_dir() {
+        return from_folder(path);
+    }
+
+    if value.ends_with(".icd") {
+        // A bare name is looked for among the machine's own `.icd` files first.
+        let among_vendors = vendors_folder(machine).join(value);
+        let is_bare_name = !value.contains(std::path::is_separator);
+        let file = if is_bare_name && among_vendors.exists() { &among_vendors } else { path };
+        return vec![from_file(file)];
+    }
+
+    if file_name(path).to_lowercase().contains(DLL_SUFFIX) {
+        return vec![from_library(value)];
+    }
+
+    // It is a folder that does not exist.
+    Vec::new()
+}
+
+/// The folder in which the loader looks for `.icd` files, unless `OCL_ICD_VENDORS` is set.
+fn vendors_folder(machine: &Machine) -> PathBuf {
+    match trusted_variable("OPENCL_VENDOR_PATH") {
+        Some(chosen) => chosen.into(),
+        None => loaders_own_folder(machine).unwrap_or_else(|| machine.path(USUAL_VENDORS)),
+    }
+}
+
+fn icd_files(folder: &Path) -> Vec<PathBuf> {
+    entries(folder, |name| name.ends_with(".icd"))
+}
+
+/// The folder of `.icd` files that is compiled into the loader, if that is not the usual one, as in
+/// NixOS and conda.
+///
+/// No call returns that folder, and asking the loader for its drivers would load them all. So the
+/// loader's file is searched for a path at which there are `.icd` files.
 fn loaders_own_folder(machine: &Machine) -> Option<PathBuf> {
     let loader = chosen_loader(machine).or_else(|| machine.find_library(LOADER))?;
     let bytes = std::fs::read(loader).ok()?;
-    let texts = bytes.split(|&byte| byte == 0).filter(|it| it.len() > 4 && it.starts_with(b"/"));
-    let paths = texts.filter_map(|text| str::from_utf8(text).ok()).map(Path::new);
-    let has_drivers = |it: &&Path| !entries(it, |name| name.ends_with(".icd")).is_empty();
-    paths.filter(|&path| path != Path::new(USUAL_VENDORS)).find(has_drivers).map(Path::to_owned)
+
+    bytes
+        .split(|&byte| byte == 0)
+        .filter(|text| text.len() > 4 && text.starts_with(b"/"))
+        .filter_map(|text| str::from_utf8(text).ok())
+        .map(Path::new)
+        .find(|&path| path != Path::new(USUAL_VENDORS) && !icd_files(path).is_empty())
+        .map(Path::to_owned)
 }
 
 /// The library that the user has put in the loader's place.
@@ -209,60 +287,66 @@ fn preloaded_oclgrind() -> Option<Driver> {
 /// The error for a driver in whose worker the loader finds no platform.
 pub fn nothing_found(driver: &Driver) -> Error {
     if is_the_loader(driver) {
-        Error::phrased(
-            ErrorKind::NoDriver,
-            phrase!("machine.no_driver", "the OpenCL library is installed, but no driver is"),
-        )
+        let message =
+            phrase!("machine.no_driver", "the OpenCL library is installed, but no driver is");
+        Error::phrased(ErrorKind::NoDriver, message)
     } else {
-        Error::phrased(
-            ErrorKind::NoDevice,
-            phrase!("driver.no_platform", "it is installed, but offers no platform"),
-        )
+        let message = phrase!("driver.no_platform", "it is installed, but offers no platform");
+        Error::phrased(ErrorKind::NoDevice, message)
     }
 }
 
+/// The drivers that the `.icd` files in a folder name.
+fn from_folder(folder: &Path) -> Vec<Driver> {
+    icd_files(folder).iter().map(|path| from_file(path)).collect()
+}
+
+/// The driver that an `.icd` file names. A file that is of no use gives a driver with a defect.
 fn from_file(path: &Path) -> Driver {
     let mut bytes = Vec::new();
-    // Opening a pipe would block.
-    let file =
-        if path.is_file() { File::open(path) } else { Err(std::io::ErrorKind::NotFound.into()) };
-    let read = file.and_then(|file| file.take(4096).read_to_end(&mut bytes));
+    let read = read_icd_file(path, &mut bytes);
     let text = String::from_utf8_lossy(&bytes);
-    let library = text
-        .trim_start_matches('\u{feff}')
-        .split(['\n', '\0'])
-        .map(str::trim)
-        .find(|line| !line.is_empty());
-    let mut driver = from_library(library.unwrap_or_default());
+    let lines = text.trim_start_matches('\u{feff}').split(['\n', '\0']);
+    let library = lines.map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+
+    let mut driver = from_library(library);
     driver.name = file_name(&path.with_extension(""));
     driver.watched_files.push(path.into());
-    let cause = match (read, library) {
-        (Err(cause), _) => format!("cannot be read: {cause}"),
-        (_, None) => "is empty".into(),
-        (_, Some(library)) if stem(library) == stem(LOADER) => {
-            "names the OpenCL loader, not a driver".into()
-        }
-        _ => return driver,
-    };
-    let defect = Error::phrased(
-        ErrorKind::NoDriver,
-        phrase!(
-            "driver.bad_registration",
-            "{path} {detail}",
-            path = path.display(),
-            detail = cause
-        ),
-    );
-    driver.defect = Some(defect.advised([phrase!(
-        "fix.reinstall_package",
-        "Reinstall the package that the file belongs to, or remove the file."
-    )]));
+
+    if let Err(cause) = read {
+        driver.defect = Some(bad_registration(path, &format!("cannot be read: {cause}")));
+    } else if library.is_empty() {
+        driver.defect = Some(bad_registration(path, "is empty"));
+    } else if stem(library) == stem(LOADER) {
+        driver.defect = Some(bad_registration(path, "names the OpenCL loader, not a driver"));
+    }
     driver
 }
 
-/// A driver whose environment shows this library alone, with no file to write: ocl-icd takes a
-/// library in `OCL_ICD_VENDORS`, and the Khronos loader finds no folder there and loads
-/// `OCL_ICD_FILENAMES`. On Windows the worker itself takes it from there.
+fn read_icd_file(path: &Path, bytes: &mut Vec<u8>) -> std::io::Result<()> {
+    // Opening a pipe would block, so anything but a plain file counts as missing.
+    if !path.is_file() {
+        return Err(std::io::ErrorKind::NotFound.into());
+    }
+    File::open(path)?.take(MAX_ICD_BYTES).read_to_end(bytes)?;
+    Ok(())
+}
+
+/// The error for an `.icd` file that is of no use. `detail` says what is wrong with it.
+fn bad_registration(path: &Path, detail: &str) -> Error {
+    let message =
+        phrase!("driver.bad_registration", "{path} {detail}", path = path.display(), detail);
+    let advice = phrase!(
+        "fix.reinstall_package",
+        "Reinstall the package that the file belongs to, or remove the file."
+    );
+    Error::phrased(ErrorKind::NoDriver, message).advised([advice])
+}
+
+/// A driver whose environment makes any loader show this library alone. No file has to be written.
+///
+/// ocl-icd takes a library in `OCL_ICD_VENDORS`. The Khronos loader finds no folder there, and
+/// loads `OCL_ICD_FILENAMES`. On Windows the worker itself loads what `OCL_ICD_FILENAMES` names.
 fn from_library(library: &str) -> Driver {
     let mut driver = Driver::new(&stem(library), library);
     driver.environment = [
@@ -289,7 +373,7 @@ mod tests {
 
     #[test]
     fn a_machine_with_a_display_adapter_and_no_driver_is_told_that_it_has_no_driver() {
-        let drivers = completed(Vec::new(), &Machine::with_adapters(&[CARD]));
+        let drivers = all_drivers(Vec::new(), &Machine::with_adapters(&[CARD]));
         assert_eq!(drivers[0].library, LOADER);
         assert_eq!(nothing_found(&drivers[0]).kind(), ErrorKind::NoDriver);
     }
@@ -298,14 +382,14 @@ mod tests {
     #[cfg(windows)]
     fn a_stale_registry_value_does_not_hide_the_loaders_own_drivers() {
         let stale = vec![from_library(r"C:\gone\acme.dll")];
-        let drivers = completed(stale, &Machine::with_adapters(&[CARD]));
+        let drivers = all_drivers(stale, &Machine::with_adapters(&[CARD]));
         assert_eq!(drivers.iter().map(is_the_loader).collect::<Vec<_>>(), [false, true]);
     }
 
     #[test]
     fn a_verdict_depends_on_the_cards_and_not_on_a_remote_desktop() {
         let environment = |ids: &[&str]| {
-            completed(vec![from_library("acme")], &Machine::with_adapters(ids))
+            all_drivers(vec![from_library("acme")], &Machine::with_adapters(ids))
                 .remove(0)
                 .environment
         };

@@ -47,10 +47,14 @@ impl Plugin for OpenClSupport {
 
     fn verify(&self, driver: &Driver, report: &Verification) -> Result<()> {
         report.stage("loading");
-        opencl::load(if discovery::is_the_loader(driver) { None } else { Some(&driver.library) })?;
+        let library =
+            if discovery::is_the_loader(driver) { None } else { Some(driver.library.as_str()) };
+        opencl::load(library)?;
+
         report.stage("listing its devices");
         let explain = |failure| advice::blame_folder(driver, failure);
         let found = opencl::list(|| discovery::nothing_found(driver)).map_err(explain)?;
+
         let devices: Vec<_> = found.iter().map(|device| device.info.clone()).collect();
         report.devices(&devices, |index| {
             opencl::verify_device(&found[index], report).map_err(explain)
@@ -62,13 +66,16 @@ impl Plugin for OpenClSupport {
     }
 }
 
-/// Holds what `drivers` saw until `diagnose` has used it.
+/// The back end.
 #[derive(Default)]
-struct OpenCl(Mutex<Option<Survey>>);
+struct OpenCl {
+    /// What `drivers` saw of the machine. It is kept so that `diagnose` need not look again.
+    survey: Mutex<Option<Survey>>,
+}
 
 impl OpenCl {
     fn survey(&self) -> MutexGuard<'_, Option<Survey>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.survey.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -79,26 +86,27 @@ impl Backend for OpenCl {
 
     fn register(&self, host: &Registrar, driver: &Driver, mut devices: Vec<Verdict>) -> Result<()> {
         if let Some(wanted) = wanted_platform(host)? {
-            for other in devices.iter_mut().filter(|it| !is_on(&it.device, &wanted)) {
-                let message = phrase!(
-                    "device.other_platform",
-                    "the settings allow the platform {platform} only",
-                    platform = format!("{wanted:?}")
-                );
-                other.failure =
-                    Some(Error::phrased(ErrorKind::Denied, message).with_action(every_platform()));
-            }
+            deny_other_platforms(&mut devices, &wanted);
         }
+
         let ids = host.register_devices(driver, &devices)?;
         let enabled = host.restore_enabled(&ids)?;
-        for ((id, enabled), Verdict { device, failure, .. }) in
-            ids.iter().zip(enabled).zip(&devices)
-        {
+
+        for ((id, enabled), verdict) in ids.iter().zip(enabled).zip(&devices) {
+            let Verdict { device, failure, .. } = verdict;
             tracing::info!(
-                %id, enabled, usable = failure.is_none(), name = ?device.name, vendor = ?device.vendor,
-                kind = %device.kind, version = ?device.device_version, driver = ?device.driver_version,
-                memory = device.memory_bytes, compute_units = device.compute_units,
-                clock_mhz = device.clock_mhz, "registered a device"
+                %id,
+                enabled,
+                usable = failure.is_none(),
+                name = ?device.name,
+                vendor = ?device.vendor,
+                kind = %device.kind,
+                version = ?device.device_version,
+                driver = ?device.driver_version,
+                memory = device.memory_bytes,
+                compute_units = device.compute_units,
+                clock_mhz = device.clock_mhz,
+                "registered a device"
             );
         }
         Ok(())
@@ -107,8 +115,9 @@ impl Backend for OpenCl {
     fn diagnose(&self, host: &Services, devices: Vec<DeviceInfo>) -> Result<Vec<Check>> {
         let survey = self.survey().take().unwrap_or_else(Survey::take);
         let mut checks = diagnosis::checks(&survey, &devices);
-        let wanted = wanted_platform(host)?;
-        if let Some(wanted) = wanted.filter(|wanted| !devices.iter().any(|it| is_on(it, wanted))) {
+        if let Some(wanted) = wanted_platform(host)?
+            && !devices.iter().any(|device| is_on_platform(device, &wanted))
+        {
             checks.insert(0, diagnosis::unknown_platform(&wanted, &devices));
         }
         Ok(checks)
@@ -120,34 +129,57 @@ impl Backend for OpenCl {
 
     fn open(&self, device: &DeviceInfo) -> Result<Arc<dyn Device>> {
         opencl::load_loader()?;
-        Ok(opencl::open(&opencl::find(device)?, 1)?.remove(0))
+        let found = opencl::find(device)?;
+        let mut queues = opencl::open(&found, 1)?;
+        Ok(queues.remove(0))
     }
 }
 
 impl Queues for OpenCl {
     /// Only a worker calls this.
     fn open_queues(&self, device: &DeviceInfo, count: usize) -> Result<Vec<Arc<dyn Device>>> {
-        opencl::load(machine::variable("OCL_ICD_FILENAMES").filter(|_| cfg!(windows)).as_deref())?;
+        // On Windows the worker loads its one driver itself. Elsewhere the loader does.
+        let library = if cfg!(windows) { machine::variable("OCL_ICD_FILENAMES") } else { None };
+        opencl::load(library.as_deref())?;
+
         let found = opencl::find(device)?;
-        let (now, then) = (&found.info, device);
-        if (&now.driver_version, &now.vendor) != (&then.driver_version, &then.vendor) {
-            return Err(Error::new(
-                ErrorKind::Denied,
-                "the driver is not the one that was verified",
-            ));
+        if found.info.driver_version != device.driver_version || found.info.vendor != device.vendor
+        {
+            let message = "the driver is not the one that was verified";
+            return Err(Error::new(ErrorKind::Denied, message));
         }
         opencl::open(&found, count.max(1))
     }
 }
 
-fn every_platform() -> Action {
+/// Marks each device that is not on the `wanted` platform as denied.
+fn deny_other_platforms(verdicts: &mut [Verdict], wanted: &str) {
+    for verdict in verdicts {
+        if is_on_platform(&verdict.device, wanted) {
+            continue;
+        }
+        let message = phrase!(
+            "device.other_platform",
+            "the settings allow the platform {platform} only",
+            platform = format!("{wanted:?}")
+        );
+        let failure = Error::phrased(ErrorKind::Denied, message);
+        verdict.failure = Some(failure.with_action(allow_every_platform()));
+    }
+}
+
+/// The action that clears the `platform` setting.
+fn allow_every_platform() -> Action {
     ActionKind::ClearSetting.on("opencl_support.platform")
 }
 
+/// The `platform` setting, unless it is unset or blank.
 fn wanted_platform(host: &Services) -> Result<Option<String>> {
-    Ok(host.setting("platform")?.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()))
+    let Some(setting) = host.setting("platform")? else { return Ok(None) };
+    let name = setting.trim();
+    Ok(if name.is_empty() { None } else { Some(name.to_owned()) })
 }
 
-fn is_on(device: &DeviceInfo, platform: &str) -> bool {
+fn is_on_platform(device: &DeviceInfo, platform: &str) -> bool {
     device.platform.trim().eq_ignore_ascii_case(platform)
 }

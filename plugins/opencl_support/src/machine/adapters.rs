@@ -5,48 +5,79 @@ use gpuhost_system::registry::{self, Hardware};
 
 use super::{PciGpu, Vendor};
 
+/// The setup class of display adapters.
 const DISPLAY_ADAPTERS: u128 = 0x4d36e968_e325_11ce_bfc1_08002be10318;
-/// Intel's and AMD's packages keep their OpenCL driver in a part of their own.
+/// The setup class in which Intel's and AMD's packages keep their OpenCL driver.
 const SOFTWARE_COMPONENTS: u128 = 0x5c4c3332_344d_483c_8739_259e934c9cc8;
+/// The value in a device's key that names its OpenCL library.
 const DRIVER_NAME: &str = "OpenCLDriverName";
+/// The key that has one value for each library that is registered without a device.
 pub const VENDORS_KEY: &str = r"SOFTWARE\Khronos\OpenCL\Vendors";
+
+/// Windows's timeout for a GPU, unless the registry sets another.
+const DEFAULT_WATCHDOG_SECONDS: u32 = 2;
 
 pub fn adapters() -> Vec<Hardware> {
     registry::hardware(DISPLAY_ADAPTERS, DRIVER_NAME)
 }
 
-/// The drivers' libraries, where the Khronos loader finds them. A value other than 0 disables one.
+/// The drivers' libraries, from the places where the Khronos loader finds them.
 pub fn registered_drivers(adapters: &[Hardware]) -> Vec<String> {
     let components = registry::hardware(SOFTWARE_COMPONENTS, DRIVER_NAME);
-    // Until the restart, a new library would meet the old kernel driver.
-    let usable = adapters.iter().chain(&components).filter(|device| !device.awaits_restart);
-    let of_devices = usable.flat_map(|device| device.texts.clone());
-    let enabled = registry::numbers(VENDORS_KEY).into_iter().filter(|it| it.1 == 0);
-    of_devices.chain(enabled.map(|it| it.0)).collect()
+    let mut libraries = Vec::new();
+    for device in adapters.iter().chain(&components) {
+        // Until the restart, a new library would meet the old kernel driver.
+        if !device.awaits_restart {
+            libraries.extend_from_slice(&device.texts);
+        }
+    }
+
+    for (library, value) in registry::numbers(VENDORS_KEY) {
+        // Any other value disables the driver.
+        if value == 0 {
+            libraries.push(library);
+        }
+    }
+    libraries
 }
 
+/// The card behind an adapter, if it is a PCI device of a known vendor.
 pub fn as_gpu(adapter: &Hardware) -> Option<PciGpu> {
+    // An id looks like `PCI\VEN_10DE&DEV_2330&…`.
     let id = adapter.id.to_uppercase();
-    let number =
-        |key| u32::from_str_radix(id.strip_prefix(r"PCI\")?.split_once(key)?.1.get(..4)?, 16).ok();
-    let [bus, place] = adapter.address;
+    let fields = id.strip_prefix(r"PCI\")?;
+    let hex_after = |key| {
+        let (_, rest) = fields.split_once(key)?;
+        u32::from_str_radix(rest.get(..4)?, 16).ok()
+    };
+
+    let [bus, device_and_function] = adapter.address;
+    let device = device_and_function >> 16;
+    let function = device_and_function & 0xffff;
     Some(PciGpu {
-        address: format!("0000:{bus:02x}:{:02x}.{:x}", place >> 16, place & 0xffff),
-        vendor: Vendor::from_id(number("VEN_")?)?,
-        model: number("DEV_"),
+        address: format!("0000:{bus:02x}:{device:02x}.{function:x}"),
+        vendor: Vendor::from_id(hex_after("VEN_")?)?,
+        model: hex_after("DEV_"),
         has_basic_driver: adapter.service.eq_ignore_ascii_case("BasicDisplay"),
     })
 }
 
-/// After how many seconds Windows resets a GPU that does not answer, unless it never does.
+/// After how many seconds Windows resets a GPU that does not answer, or `None` if it never does.
 pub fn watchdog_seconds() -> Option<u32> {
     let values = registry::numbers(r"SYSTEM\CurrentControlSet\Control\GraphicsDrivers");
-    let value =
-        |name: &str| values.iter().find(|it| it.0.eq_ignore_ascii_case(name)).map(|it| it.1);
-    (value("TdrLevel") != Some(0)).then(|| value("TdrDelay").unwrap_or(2))
+    let value = |wanted: &str| {
+        let (_, number) = values.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+        Some(*number)
+    };
+
+    let is_switched_off = value("TdrLevel") == Some(0);
+    if is_switched_off {
+        return None;
+    }
+    Some(value("TdrDelay").unwrap_or(DEFAULT_WATCHDOG_SECONDS))
 }
 
-/// How to get a card going that no driver offers.
+/// What to do on Windows about a card that no driver offers.
 pub fn advice(vendor: Vendor, has_basic_driver: bool, has_own_driver: bool) -> Vec<Phrase> {
     let (vendor, site) = match vendor {
         Vendor::Nvidia => ("NVIDIA", "nvidia.com/drivers"),
@@ -61,7 +92,8 @@ pub fn advice(vendor: Vendor, has_basic_driver: bool, has_own_driver: bool) -> V
     } else if has_own_driver {
         phrase!(
             "fix.check_adapter",
-            "Its driver is installed: check in Device Manager that it is enabled and shows no error."
+            "Its driver is installed: check in Device Manager that it is enabled and shows no \
+             error."
         )
     } else {
         phrase!(

@@ -22,14 +22,17 @@ pub use self::vendor::Vendor;
 /// The node without which NVIDIA's driver computes nothing, although it draws the desktop.
 pub const NVIDIA_UVM: &str = "/dev/nvidia-uvm";
 
-/// The class of PCI devices that GPUs belong to.
-const DISPLAY: u32 = 3;
+/// The node that exists wherever NVIDIA's kernel driver is loaded.
+pub const NVIDIA_CONTROL: &str = "/dev/nvidiactl";
 
-/// The file system and environment of this process. What takes many calls is looked at once.
+/// The class of PCI devices that GPUs belong to. It is the top byte of the three in a class code.
+const DISPLAY_CLASS: u32 = 3;
+
+/// The file system and environment of this process. Whatever is slow to find out is kept.
 pub struct Machine {
     /// `/`, unless `GPUHOST_SYSROOT` names a folder that stands in for it in a test.
     root: PathBuf,
-    /// Whether it is that test's machine, whose registry is empty.
+    /// Whether `root` is such a stand-in. The registry then counts as empty.
     is_stand_in: bool,
     adapters: OnceLock<Vec<Hardware>>,
     library_folders: OnceLock<Vec<PathBuf>>,
@@ -50,11 +53,16 @@ pub struct PciGpu {
 impl Machine {
     pub fn current() -> Self {
         let stand_in = trusted_variable("GPUHOST_SYSROOT");
-        // On Windows, any user may make such a folder as `\etc`.
-        let real = if cfg!(windows) { gpuhost_system::identity::NOWHERE } else { "/" };
-        let (is_stand_in, root) = (stand_in.is_some(), stand_in.unwrap_or(real.into()).into());
-        let (adapters, library_folders, pci_gpus, device_nodes) = Default::default();
-        Machine { root, is_stand_in, adapters, library_folders, pci_gpus, device_nodes }
+        // On Windows any user may make a folder such as `\etc`, so Linux's paths must lead nowhere.
+        let real_root = if cfg!(windows) { gpuhost_system::identity::NOWHERE } else { "/" };
+        Machine {
+            is_stand_in: stand_in.is_some(),
+            root: stand_in.as_deref().unwrap_or(real_root).into(),
+            adapters: OnceLock::new(),
+            library_folders: OnceLock::new(),
+            pci_gpus: OnceLock::new(),
+            device_nodes: OnceLock::new(),
+        }
     }
 
     /// A machine that has nothing but display adapters with these ids.
@@ -70,18 +78,24 @@ impl Machine {
             .get_or_init(|| if self.is_stand_in { Vec::new() } else { adapters::adapters() })
     }
 
-    /// The display adapters that Windows has now, each with its kernel driver. Those of remote
-    /// desktops and docks come and go, and compute nothing.
+    /// One text that names Windows's display adapters, each with its kernel driver, or `None` if
+    /// there are none. Those of remote desktops and docks are left out, because they come and go,
+    /// and compute nothing.
     pub fn adapter_ids(&self) -> Option<String> {
-        let is_card = |it: &&Hardware| it.id.starts_with(r"PCI\") || !it.texts.is_empty();
-        let ids =
-            self.adapters().iter().filter(is_card).map(|it| format!("{} {}", it.id, it.service));
-        ids.reduce(|all, next| format!("{all};{next}"))
+        let mut ids = Vec::new();
+        for adapter in self.adapters() {
+            let names_a_driver = !adapter.texts.is_empty();
+            if adapter.id.starts_with(r"PCI\") || names_a_driver {
+                ids.push(format!("{} {}", adapter.id, adapter.service));
+            }
+        }
+        if ids.is_empty() { None } else { Some(ids.join(";")) }
     }
 
     /// The names of the display adapters that Windows cannot use until it has restarted.
     pub fn adapters_that_await_a_restart(&self) -> impl Iterator<Item = &str> {
-        self.adapters().iter().filter(|it| it.awaits_restart).map(|it| it.name.as_str())
+        let waiting = self.adapters().iter().filter(|adapter| adapter.awaits_restart);
+        waiting.map(|adapter| adapter.name.as_str())
     }
 
     /// The libraries that Windows's registry names.
@@ -89,46 +103,32 @@ impl Machine {
         if self.is_stand_in { Vec::new() } else { adapters::registered_drivers(self.adapters()) }
     }
 
+    /// Where an absolute Linux path is on this machine, which may be a test's stand-in.
     pub fn path(&self, absolute: &str) -> PathBuf {
         self.root.join(absolute.trim_start_matches('/'))
     }
 
     /// The cards of the vendors that have OpenCL drivers.
     pub fn pci_gpus(&self) -> &[PciGpu] {
-        let gpu = |folder: PathBuf| {
-            // A server has hundreds of devices, so each costs one read.
-            let number = |name| {
-                let mut text = [0; 16];
-                let len =
-                    File::open(folder.join(name)).and_then(|mut it| it.read(&mut text)).ok()?;
-                u32::from_str_radix(
-                    str::from_utf8(&text[..len]).ok()?.trim().strip_prefix("0x")?,
-                    16,
-                )
-                .ok()
-            };
-            let id = number("class")
-                .filter(|class| class >> 16 == DISPLAY)
-                .and_then(|_| number("vendor"))?;
-            Some(PciGpu {
-                address: file_name(&folder),
-                vendor: Vendor::from_id(id)?,
-                model: number("device"),
-                has_basic_driver: false,
-            })
-        };
-        let devices = || entries(&self.path("/sys/bus/pci/devices"), |_| true);
-        let adapters = || self.adapters().iter().filter_map(adapters::as_gpu);
-        self.pci_gpus
-            .get_or_init(|| devices().into_iter().filter_map(gpu).chain(adapters()).collect())
+        self.pci_gpus.get_or_init(|| {
+            // Linux lists them in sysfs and Windows in its registry. The other list is empty.
+            let folders = entries(&self.path("/sys/bus/pci/devices"), |_| true);
+            let mut gpus: Vec<_> = folders.iter().filter_map(|folder| read_gpu(folder)).collect();
+            gpus.extend(self.adapters().iter().filter_map(adapters::as_gpu));
+            gpus
+        })
     }
 
     /// The vendors whose cards are here. A container may have a card's node and not its bus.
     pub fn gpu_vendors(&self) -> Vec<Vendor> {
         let mut vendors: Vec<_> = self.pci_gpus().iter().map(|gpu| gpu.vendor).collect();
-        vendors.extend(self.path("/dev/nvidiactl").exists().then_some(Vendor::Nvidia));
+        if self.path(NVIDIA_CONTROL).exists() {
+            vendors.push(Vendor::Nvidia);
+        }
         // WSL does not say whose card it has, and only Intel's driver works there.
-        vendors.extend(self.is_wsl().then_some(Vendor::Intel));
+        if self.is_wsl() {
+            vendors.push(Vendor::Intel);
+        }
         vendors.sort();
         vendors.dedup();
         vendors
@@ -141,35 +141,39 @@ impl Machine {
 
     /// The nodes through which drivers reach cards.
     pub fn device_nodes(&self) -> &[PathBuf] {
-        let numbered = |prefix: &'static str| {
-            move |name: &str| name.strip_prefix(prefix).is_some_and(|n| n.parse::<u32>().is_ok())
-        };
         self.device_nodes.get_or_init(|| {
-            let (amd, nvidia) = (self.path("/dev/kfd"), self.path("/dev/nvidiactl"));
-            let mut nodes = entries(&self.path("/dev/dri"), numbered("renderD"));
-            let others = [amd, self.path("/dev/dxg"), self.path(NVIDIA_UVM)];
-            nodes.extend(others.into_iter().filter(|node| node.exists()));
-            // Only then is it worth listing all of `/dev`.
-            if nvidia.exists() {
-                nodes.extend(entries(&self.path("/dev"), numbered("nvidia")));
-                nodes.push(nvidia);
+            let mut nodes = entries(&self.path("/dev/dri"), |name| is_numbered(name, "renderD"));
+
+            let single_nodes = ["/dev/kfd", "/dev/dxg", NVIDIA_UVM].map(|node| self.path(node));
+            nodes.extend(single_nodes.into_iter().filter(|node| node.exists()));
+
+            // Finding NVIDIA's cards means listing all of `/dev`, which is only worth it if its
+            // driver is loaded.
+            let nvidia_control = self.path(NVIDIA_CONTROL);
+            if nvidia_control.exists() {
+                nodes.extend(entries(&self.path("/dev"), |name| is_numbered(name, "nvidia")));
+                nodes.push(nvidia_control);
             }
             nodes
         })
     }
 
-    /// The name of a group, or its number.
+    /// The name of a group, or its number if it has no name.
     pub fn group_name(&self, id: u32) -> String {
-        let (groups, id) =
-            (fs::read_to_string(self.path("/etc/group")).unwrap_or_default(), id.to_string());
+        let id = id.to_string();
+        let groups = fs::read_to_string(self.path("/etc/group")).unwrap_or_default();
+        // Each line is `name:password:id:members`.
         let line = groups.lines().find(|line| line.split(':').nth(2) == Some(&id));
-        line.and_then(|line| line.split(':').next()).unwrap_or(&id).into()
+        let name = line.and_then(|line| line.split(':').next());
+        name.unwrap_or(&id).into()
     }
 
     pub fn distribution(&self) -> Distribution {
-        Distribution::from_os_release(
-            &fs::read_to_string(self.path("/etc/os-release")).unwrap_or_default(),
-        )
+        Distribution::from_os_release(&self.os_release())
+    }
+
+    fn os_release(&self) -> String {
+        fs::read_to_string(self.path("/etc/os-release")).unwrap_or_default()
     }
 
     /// The file that the dynamic linker would most likely open for a library's name or path.
@@ -177,31 +181,68 @@ impl Machine {
         if name.contains(std::path::is_separator) {
             return canonicalize(name).ok();
         }
-        let folders = self.library_folders.get_or_init(|| self.library_folders());
+        let folders = self.library_folders.get_or_init(library_folders);
         let path = folders.iter().map(|folder| folder.join(name)).find(|path| path.exists())?;
         canonicalize(path).ok()
     }
+}
 
-    fn library_folders(&self) -> Vec<PathBuf> {
-        if cfg!(windows) {
-            return variable("SystemRoot")
-                .map(|it| Path::new(&it).join("System32"))
-                .into_iter()
-                .collect();
-        }
-        let mut folders: Vec<_> =
-            std::env::split_paths(&variable("LD_LIBRARY_PATH").unwrap_or_default()).collect();
-        folders.retain(|folder| !folder.as_os_str().is_empty());
-        for file in entries(Path::new("/etc/ld.so.conf.d"), |_| true) {
-            let text = fs::read_to_string(file).unwrap_or_default();
-            let ours = |line: &&str| {
-                line.starts_with('/') && !line.contains("i386") && !line.contains("32")
-            };
-            folders.extend(text.lines().map(str::trim).filter(ours).map(PathBuf::from));
-        }
-        folders.extend(["/usr/lib64", "/usr/lib"].map(PathBuf::from));
-        folders
+/// The GPU that a PCI device's `folder` in sysfs describes, if it is one of a known vendor.
+fn read_gpu(folder: &Path) -> Option<PciGpu> {
+    // A server has hundreds of devices, so one that is no GPU must cost only this one read.
+    let class = read_hex(&folder.join("class"))?;
+    if class >> 16 != DISPLAY_CLASS {
+        return None;
     }
+
+    let vendor_id = read_hex(&folder.join("vendor"))?;
+    Some(PciGpu {
+        address: file_name(folder),
+        vendor: Vendor::from_id(vendor_id)?,
+        model: read_hex(&folder.join("device")),
+        has_basic_driver: false,
+    })
+}
+
+/// The number in a file such as `0x10de`. It takes a single read, unlike `fs::read_to_string`.
+fn read_hex(path: &Path) -> Option<u32> {
+    let mut bytes = [0; 16];
+    let len = File::open(path).ok()?.read(&mut bytes).ok()?;
+    let text = str::from_utf8(&bytes[..len]).ok()?;
+    let digits = text.trim().strip_prefix("0x")?;
+    u32::from_str_radix(digits, 16).ok()
+}
+
+/// Whether `name` is `prefix` followed by a number.
+fn is_numbered(name: &str, prefix: &str) -> bool {
+    name.strip_prefix(prefix).is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
+/// The folders in which the dynamic linker looks for libraries, in its order.
+fn library_folders() -> Vec<PathBuf> {
+    if cfg!(windows) {
+        return match variable("SystemRoot") {
+            Some(root) => vec![Path::new(&root).join("System32")],
+            None => Vec::new(),
+        };
+    }
+
+    let search_path = variable("LD_LIBRARY_PATH").unwrap_or_default();
+    let mut folders: Vec<_> = std::env::split_paths(&search_path).collect();
+    folders.retain(|folder| !folder.as_os_str().is_empty());
+
+    for file in entries(Path::new("/etc/ld.so.conf.d"), |_| true) {
+        let text = fs::read_to_string(file).unwrap_or_default();
+        for line in text.lines().map(str::trim) {
+            let is_for_32_bits = line.contains("i386") || line.contains("32");
+            if line.starts_with('/') && !is_for_32_bits {
+                folders.push(line.into());
+            }
+        }
+    }
+
+    folders.extend(["/usr/lib64", "/usr/lib"].map(PathBuf::from));
+    folders
 }
 
 /// An environment variable, unless it is unset or empty.
@@ -209,16 +250,23 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// A variable that chooses which code is loaded. An elevated process has none, as in Khronos's
-/// loader, since a program without those rights may have set it.
+/// Reads a variable that chooses which code is loaded.
+///
+/// A program without an elevated process's rights may have set the variable. So an elevated process
+/// ignores it, as Khronos's loader does.
 pub fn trusted_variable(name: &str) -> Option<String> {
-    variable(name).filter(|_| !gpuhost_system::identity::is_elevated())
+    let value = variable(name)?;
+    if gpuhost_system::identity::is_elevated() {
+        return None;
+    }
+    Some(value)
 }
 
-/// What a folder holds under the names that are `wanted`, sorted; nothing if it cannot be read.
+/// The sorted paths in a folder whose names are `wanted`. A folder that cannot be read has none.
 pub fn entries(folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
-    let all = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.file_name());
-    let mut names: Vec<_> = all.filter(|name| wanted(&name.to_string_lossy())).collect();
+    let Ok(listing) = fs::read_dir(folder) else { return Vec::new() };
+    let all_names = listing.flatten().map(|entry| entry.file_name());
+    let mut names: Vec<_> = all_names.filter(|name| wanted(&name.to_string_lossy())).collect();
     names.sort();
     names.into_iter().map(|name| folder.join(name)).collect()
 }

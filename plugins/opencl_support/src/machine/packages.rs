@@ -4,6 +4,7 @@ use gpuhost_plugin_api::{Phrase, phrase};
 
 use super::Vendor;
 
+/// Distributions that share their package names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Family {
     Debian,
@@ -16,9 +17,51 @@ enum Family {
 #[derive(Clone, Copy, Debug)]
 pub struct Distribution {
     family: Family,
-    /// The number of its release, if it is the family's own.
+    /// The major number of its release. A derivative has none, since it numbers its own releases.
     release: Option<u32>,
 }
+
+/// What one package is called in each family.
+#[derive(Clone, Copy)]
+struct Package {
+    debian: &'static str,
+    ubuntu: &'static str,
+    fedora: &'static str,
+    arch: &'static str,
+}
+
+const LOADER: Package = Package {
+    debian: "ocl-icd-libopencl1",
+    ubuntu: "ocl-icd-libopencl1",
+    fedora: "ocl-icd",
+    arch: "ocl-icd",
+};
+const POCL: Package =
+    Package { debian: "pocl-opencl-icd", ubuntu: "pocl-opencl-icd", fedora: "pocl", arch: "pocl" };
+const MESA: Package = Package {
+    debian: "mesa-opencl-icd",
+    ubuntu: "mesa-opencl-icd",
+    fedora: "mesa-libOpenCL",
+    arch: "opencl-mesa",
+};
+const ROCM: Package = Package {
+    debian: "rocm-opencl-icd",
+    ubuntu: "rocm-opencl-icd",
+    fedora: "rocm-opencl",
+    arch: "rocm-opencl-runtime",
+};
+const INTEL: Package = Package {
+    debian: "intel-opencl-icd",
+    ubuntu: "intel-opencl-icd",
+    fedora: "intel-opencl",
+    arch: "intel-compute-runtime",
+};
+const NVIDIA: Package = Package {
+    debian: "nvidia-opencl-icd",
+    ubuntu: "libnvidia-compute-<driver version>",
+    fedora: "xorg-x11-drv-nvidia-cuda",
+    arch: "opencl-nvidia",
+};
 
 /// Which of Intel's packages serves a GPU.
 #[derive(PartialEq)]
@@ -26,10 +69,12 @@ enum IntelSupport {
     Current,
     /// Broadwell to Ice Lake, which the packages dropped at version 24.35.
     Legacy,
+    /// Older than Broadwell.
     None,
 }
 
 impl IntelSupport {
+    /// Goes by the high byte of the GPU's PCI device id, which tells its generation.
     fn of(model: Option<u32>) -> Self {
         match model.map(|model| model >> 8) {
             Some(0x16 | 0x19 | 0x22 | 0x31 | 0x3e | 0x45 | 0x4e | 0x59 | 0x5a) => Self::Legacy,
@@ -40,47 +85,59 @@ impl IntelSupport {
     }
 }
 
-impl Distribution {
-    pub fn from_os_release(text: &str) -> Self {
-        let words = |key| {
-            let values = text.lines().filter_map(move |line: &str| line.strip_prefix(key));
-            values.flat_map(|value| value.split(['"', '\'', ' ', '.']))
-        };
-        let family = |word: &str| match word {
+impl Family {
+    /// The family that an id in `/etc/os-release` stands for.
+    fn from_id(id: &str) -> Option<Self> {
+        match id {
             "debian" => Some(Family::Debian),
             "ubuntu" => Some(Family::Ubuntu),
             "fedora" | "rhel" => Some(Family::Fedora),
             "arch" => Some(Family::Arch),
             _ => None,
-        };
-        let own = words("ID=").find_map(family);
-        Distribution {
-            family: own.or_else(|| words("ID_LIKE=").find_map(family)).unwrap_or(Family::Other),
-            release: own.and_then(|_| words("VERSION_ID=").find_map(|word| word.parse().ok())),
         }
+    }
+}
+
+impl Distribution {
+    /// Reads the text of `/etc/os-release`.
+    pub fn from_os_release(text: &str) -> Self {
+        let words = |key| {
+            let values = text.lines().filter_map(move |line: &str| line.strip_prefix(key));
+            values.flat_map(|value| value.split(['"', '\'', ' ', '.']))
+        };
+
+        if let Some(family) = words("ID=").find_map(Family::from_id) {
+            let release = words("VERSION_ID=").find_map(|word| word.parse().ok());
+            return Distribution { family, release };
+        }
+        let family = words("ID_LIKE=").find_map(Family::from_id).unwrap_or(Family::Other);
+        Distribution { family, release: None }
     }
 
     /// How to install the OpenCL library.
     pub fn loader(self) -> String {
-        let debian = "ocl-icd-libopencl1";
-        self.install([debian, debian, "ocl-icd", "ocl-icd"])
+        self.install(LOADER)
     }
 
     /// How to install the driver that runs on any CPU.
     pub fn cpu_driver(self) -> String {
-        self.install(["pocl-opencl-icd", "pocl-opencl-icd", "pocl", "pocl"])
+        self.install(POCL)
     }
 
-    /// How to get a card going for which no driver of its vendor's is installed.
+    /// What to do about a card whose vendor's driver is not installed. `has_idle_rusticl` says that
+    /// Mesa's rusticl is installed, but not enabled.
     pub fn without_driver(
         self,
         vendor: Vendor,
         model: Option<u32>,
-        has_rusticl: bool,
+        has_idle_rusticl: bool,
     ) -> Vec<Phrase> {
         let support = IntelSupport::of(model);
-        let has_old_intel = self.is_up_to(Family::Debian, 12) || self.is_up_to(Family::Ubuntu, 24);
-        let own = match vendor {
+        let packages_serve_legacy =
+            self.is_up_to(Family::Debian, 12) || self.is_up_to(Family::Ubuntu, 24);
+
+        // An arm that returns at once leaves out the suggestion to use Mesa.
+        let vendors_driver = match vendor {
             Vendor::Nvidia => return vec![self.nvidia_driver()],
             Vendor::Amd if self.is_up_to(Family::Debian, 12) => {
                 return vec![phrase!(
@@ -92,47 +149,45 @@ impl Distribution {
             Vendor::Amd if self.is_up_to(Family::Ubuntu, 23) => {
                 phrase!("fix.install_rocm", "Install ROCm from AMD's own repository.")
             }
-            Vendor::Amd => {
-                let rocm = "rocm-opencl-icd";
-                self.install_driver([rocm, rocm, "rocm-opencl", "rocm-opencl-runtime"])
+            Vendor::Amd => self.install_driver(ROCM),
+            Vendor::Intel if support == IntelSupport::None => return vec![intel_too_old_advice()],
+            Vendor::Intel if support == IntelSupport::Legacy && !packages_serve_legacy => {
+                intel_legacy_advice()
             }
-            Vendor::Intel if support == IntelSupport::None => return vec![too_old()],
-            Vendor::Intel if support == IntelSupport::Legacy && !has_old_intel => legacy(),
             Vendor::Intel => self.intel_driver(),
         };
-        let variable =
-            format!("RUSTICL_ENABLE={}", if vendor == Vendor::Amd { "radeonsi" } else { "iris" });
-        if has_rusticl {
+
+        let mesa_driver = if vendor == Vendor::Amd { "radeonsi" } else { "iris" };
+        let variable = format!("RUSTICL_ENABLE={mesa_driver}");
+        if has_idle_rusticl {
             let enable = phrase!(
                 "fix.enable_rusticl",
                 "Mesa's rusticl is installed, and offers it only with {variable} set. Or:",
                 variable
             );
-            return vec![enable, own];
+            return vec![enable, vendors_driver];
         }
-        let command =
-            self.install(["mesa-opencl-icd", "mesa-opencl-icd", "mesa-libOpenCL", "opencl-mesa"]);
+        let command = self.install(MESA);
         let mesa = phrase!(
             "fix.or_mesa",
             "Or use Mesa's: {command}, and set {variable}.",
             command,
             variable
         );
-        vec![own, mesa]
+        vec![vendors_driver, mesa]
     }
 
+    /// How to install NVIDIA's driver, which some distributions keep in a repository of its own.
     fn nvidia_driver(self) -> Phrase {
-        let ubuntu = "libnvidia-compute-<driver version>";
-        let names = ["nvidia-opencl-icd", ubuntu, "xorg-x11-drv-nvidia-cuda", "opencl-nvidia"];
         let repository = match self.family {
             Family::Debian => "non-free",
             Family::Fedora => "RPM Fusion",
-            _ => return self.install_driver(names),
+            _ => return self.install_driver(NVIDIA),
         };
         phrase!(
             "fix.install_driver_from",
             "Install its driver with {command}, from {repository}.",
-            command = self.install(names),
+            command = self.install(NVIDIA),
             repository
         )
     }
@@ -145,15 +200,14 @@ impl Distribution {
                 "This Debian has no driver for it. Install intel-opencl-icd from Intel's releases."
             );
         }
-        let intel = "intel-opencl-icd";
-        self.install_driver([intel, intel, "intel-opencl", "intel-compute-runtime"])
+        self.install_driver(INTEL)
     }
 
     /// What to do about a card that its vendor's installed driver does not offer.
     pub fn despite_driver(self, vendor: Vendor, model: Option<u32>) -> Phrase {
         match (vendor, IntelSupport::of(model)) {
-            (Vendor::Intel, IntelSupport::None) => too_old(),
-            (Vendor::Intel, IntelSupport::Legacy) => legacy(),
+            (Vendor::Intel, IntelSupport::None) => intel_too_old_advice(),
+            (Vendor::Intel, IntelSupport::Legacy) => intel_legacy_advice(),
             _ => phrase!(
                 "fix.check_installed_driver",
                 "Its driver is installed. Check that the kernel module is loaded and of the same \
@@ -162,19 +216,22 @@ impl Distribution {
         }
     }
 
-    fn install_driver(self, names: [&str; 4]) -> Phrase {
+    fn install_driver(self, package: Package) -> Phrase {
         phrase!(
             "fix.install_driver",
             "Install its driver with {command}.",
-            command = self.install(names)
+            command = self.install(package)
         )
     }
 
+    /// Whether this is `family` itself, in `release` or an earlier one.
     fn is_up_to(self, family: Family, release: u32) -> bool {
         self.family == family && self.release.is_some_and(|own| own <= release)
     }
 
-    fn install(self, [debian, ubuntu, fedora, arch]: [&str; 4]) -> String {
+    /// The command that installs `package`, or on an unknown distribution a way to find it.
+    fn install(self, package: Package) -> String {
+        let Package { debian, ubuntu, fedora, arch } = package;
         match self.family {
             Family::Debian => format!("`sudo apt install {debian}`"),
             Family::Ubuntu => format!("`sudo apt install {ubuntu}`"),
@@ -185,7 +242,7 @@ impl Distribution {
     }
 }
 
-fn legacy() -> Phrase {
+fn intel_legacy_advice() -> Phrase {
     phrase!(
         "fix.intel_legacy",
         "Intel's packages since version 24.35 leave out Broadwell to Ice Lake. Install \
@@ -193,7 +250,7 @@ fn legacy() -> Phrase {
     )
 }
 
-fn too_old() -> Phrase {
+fn intel_too_old_advice() -> Phrase {
     phrase!(
         "fix.intel_too_old",
         "No maintained OpenCL driver serves Intel's GPUs from before Broadwell."

@@ -10,46 +10,69 @@ const AMD_INTEGRATED: [&str; 16] = [
     "gfx1036", "gfx1037", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153",
 ];
 
-/// The variables with which each vendor's other APIs, which ignore the OpenCL loader, hide cards.
+/// The variables that hide a vendor's cards from its other APIs, which ignore the OpenCL loader.
 pub const MASKS: [(&str, Vendor); 2] =
     [("CUDA_VISIBLE_DEVICES", Vendor::Nvidia), ("ROCR_VISIBLE_DEVICES", Vendor::Amd)];
 
-/// A mask that leaves no card. On Windows an empty variable can read as none.
+/// The value of a mask that hides every card. On Windows an empty variable can read as unset.
 pub const NO_CARD: &str = if cfg!(windows) { "-1" } else { "" };
 
-/// Corrects `info`, fills in its speed and mask, and returns who made it, unless it is a CPU.
-pub fn correct(info: &mut DeviceInfo, vendor: Option<Vendor>) -> Option<Vendor> {
+/// Corrects `info`, and fills in its speed and its mask. Returns `vendor`, or `None` if the device
+/// turns out to be a CPU.
+pub fn correct(info: &mut DeviceInfo, mut vendor: Option<Vendor>) -> Option<Vendor> {
     // Intel's FPGA emulator lists itself as an accelerator, and is slower than the CPU it runs on.
     let is_emulator = info.kind == DeviceKind::Accelerator && info.name.contains("Emulation");
-    let vendor = vendor.filter(|_| !is_emulator);
     if is_emulator {
         info.kind = DeviceKind::Cpu;
+        vendor = None;
     } else {
         info.estimated_gflops = gflops(info, vendor);
     }
-    info.integrated |= AMD_INTEGRATED.contains(&architecture(info));
-    // Intel documents that its GPUs use the host's memory in place. Arm's and AMD's drivers copy it,
-    // as does rusticl, and Oclgrind checks bounds.
-    let uses_it_in_place = info.kind == DeviceKind::Cpu || vendor == Some(Vendor::Intel);
-    info.shares_memory =
-        info.integrated && uses_it_in_place && !["Oclgrind", "rusticl"].contains(&&*info.platform);
-    info.coherent = info.kind == DeviceKind::Cpu && info.platform == "Portable Computing Language";
 
-    // The slices of a card have one address, and are leased one by one.
+    // The MIG slices of a card all have its address, but are leased one by one.
     if info.name.contains(" MIG ") {
         info.pci_address = None;
     }
 
-    let of_others = MASKS.iter().filter(|(_, of)| Some(*of) != vendor);
+    describe_memory(info, vendor);
+    fill_in_mask(info, vendor);
+    vendor
+}
+
+/// Works out how the device's memory relates to the host's.
+fn describe_memory(info: &mut DeviceInfo, vendor: Option<Vendor>) {
+    if AMD_INTEGRATED.contains(&architecture(info)) {
+        info.integrated = true;
+    }
+
+    // Intel documents that its GPUs use the host's memory in place. Arm's and AMD's drivers copy
+    // it, as does rusticl, and Oclgrind checks bounds.
+    let is_cpu = info.kind == DeviceKind::Cpu;
+    let device_can_share = is_cpu || vendor == Some(Vendor::Intel);
+    let platform_can_share = info.platform != "Oclgrind" && info.platform != "rusticl";
+    info.shares_memory = info.integrated && device_can_share && platform_can_share;
+
+    info.coherent = is_cpu && info.platform == "Portable Computing Language";
+}
+
+/// Fills in the variables under which a program sees this card and no other vendor's.
+fn fill_in_mask(info: &mut DeviceInfo, vendor: Option<Vendor>) {
     // AMD's HIP reads NVIDIA's variable too, unless that is empty.
     let no_card = if vendor == Some(Vendor::Amd) { "" } else { NO_CARD };
-    info.mask.extend(of_others.map(|&(name, _)| (name.into(), no_card.into())));
-    // Naming the whole card would widen a mask that grants a slice of it.
-    let sliced = variable("CUDA_VISIBLE_DEVICES").is_some_and(|mask| mask.contains("MIG-"));
-    if let (Some(Vendor::Nvidia), Some(uuid), false) = (vendor, &info.uuid, sliced) {
+    for (name, masked_vendor) in MASKS {
+        if Some(masked_vendor) != vendor {
+            info.mask.insert(name.into(), no_card.into());
+        }
+    }
+
+    // Naming the whole card would widen a mask that grants only a slice of it.
+    let is_sliced = variable("CUDA_VISIBLE_DEVICES").is_some_and(|mask| mask.contains("MIG-"));
+    if vendor == Some(Vendor::Nvidia)
+        && !is_sliced
+        && let Some(uuid) = &info.uuid
+    {
         info.mask.insert("CUDA_VISIBLE_DEVICES".into(), format!("GPU-{uuid}"));
     }
-    vendor
 }
 
 /// ROCm's name for a card, such as `gfx1030`, without the features that follow it.
@@ -57,9 +80,10 @@ fn architecture(info: &DeviceInfo) -> &str {
     info.name.split(':').next().unwrap_or_default().trim()
 }
 
+/// Estimates the device's peak speed from its compute units and its clock.
 fn gflops(info: &DeviceInfo, vendor: Option<Vendor>) -> u64 {
     let generation = architecture(info).strip_prefix("gfx");
-    let lanes = match vendor {
+    let lanes_per_unit = match vendor {
         Some(Vendor::Nvidia) => 128,
         // From gfx10 on, ROCm counts pairs of compute units.
         Some(Vendor::Amd) if generation.is_some_and(|digits| digits.len() >= 4) => 128,
@@ -67,9 +91,13 @@ fn gflops(info: &DeviceInfo, vendor: Option<Vendor>) -> u64 {
         Some(Vendor::Intel) => 8,
         None => 16,
     };
+
+    // Each lane does two operations in a cycle: a multiplication and an addition.
     let units_times_mhz = u64::from(info.compute_units) * u64::from(info.clock_mhz);
-    let peak = units_times_mhz.saturating_mul(2 * lanes) / 1000;
-    // So that on one card its maker's driver, which has more of OpenCL, comes before Mesa's.
+    let peak = units_times_mhz.saturating_mul(2 * lanes_per_unit) / 1000;
+
+    // A vendor's own driver has more of OpenCL than Mesa's. Mesa is rated lower, so that the
+    // vendor's driver comes first when both offer the same card.
     let is_mesa = ["rusticl", "Clover"].contains(&info.platform.trim());
     if is_mesa && vendor.is_some() { peak / 4 * 3 } else { peak }
 }

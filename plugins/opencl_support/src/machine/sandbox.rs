@@ -1,7 +1,5 @@
 //! Sandboxes that see none of the system's packages, and their own ways to a driver.
 
-use std::fs;
-
 use gpuhost_plugin_api::{Phrase, phrase};
 
 use super::{Machine, Vendor, variable};
@@ -13,19 +11,22 @@ pub enum Sandbox {
 }
 
 impl Machine {
+    /// The sandbox that this process runs in, if any.
     pub fn sandbox(&self) -> Option<Sandbox> {
         if self.path("/.flatpak-info").exists() {
             return Some(Sandbox::Flatpak);
         }
-        // A classic snap runs on the system's own files, and so has its release too.
-        let release = || fs::read_to_string(self.path("/etc/os-release")).unwrap_or_default();
-        (variable("SNAP_NAME").is_some() && release().contains("ubuntu-core"))
-            .then_some(Sandbox::Snap)
+        // A classic snap is no sandbox. It runs on the system's own files, and so does not see
+        // Ubuntu Core's release.
+        if variable("SNAP_NAME").is_some() && self.os_release().contains("ubuntu-core") {
+            return Some(Sandbox::Snap);
+        }
+        None
     }
 }
 
 impl Sandbox {
-    /// How to get a driver inside it, for a card of this vendor if one is known.
+    /// How to get a driver inside this sandbox. `vendor` is that of the card, if it is known.
     pub fn advice(self, vendor: Option<Vendor>) -> Vec<Phrase> {
         if let Sandbox::Snap = self {
             return vec![phrase!(

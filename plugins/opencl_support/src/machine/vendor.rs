@@ -33,7 +33,8 @@ impl Vendor {
         device.kind != DeviceKind::Cpu && vendor.contains(&self.name().to_lowercase())
     }
 
-    /// Where its own driver is usually installed, for when nothing names it.
+    /// The names and paths that this vendor's driver usually has. They are tried when no file or
+    /// registry value names the driver.
     pub fn libraries(self) -> &'static [&'static str] {
         match self {
             Vendor::Nvidia if cfg!(windows) => &["nvopencl64.dll"],

@@ -6,22 +6,23 @@ use cl3::error_codes::*;
 use cl3::types::cl_int;
 use gpuhost_plugin_api::{Error, ErrorKind, phrase};
 
-/// "`doing` failed: what it means (`NAME`, code)".
+/// The error for a call that returned `code`. It reads "`doing` failed: meaning (`NAME`, code)".
 pub fn failed(doing: impl Display, code: cl_int) -> Error {
     let (kind, meaning) = meaning(code);
     described(kind, doing, meaning, code)
 }
 
-/// As [`failed`], where the call decides the kind and not the code.
+/// As [`failed`], but the caller chooses the kind of error, whatever the code usually means.
 pub fn failed_as(kind: ErrorKind, doing: impl Display, code: cl_int) -> Error {
-    described(kind, doing, meaning(code).1, code)
+    let (_, meaning) = meaning(code);
+    described(kind, doing, meaning, code)
 }
 
 /// As [`failed`], for an allocation, where running out of resources is running out of memory.
 pub fn allocation_failed(doing: impl Display, code: cl_int) -> Error {
-    let code_means =
+    let equivalent_code =
         if code == CL_OUT_OF_RESOURCES { CL_MEM_OBJECT_ALLOCATION_FAILURE } else { code };
-    let (kind, meaning) = meaning(code_means);
+    let (kind, meaning) = meaning(equivalent_code);
     described(kind, doing, meaning, code)
 }
 
@@ -42,31 +43,41 @@ pub fn opening_failed(code: cl_int) -> Error {
         | CL_MEM_OBJECT_ALLOCATION_FAILURE => {
             described(ErrorKind::Busy, doing, "the device is busy, full or in exclusive use", code)
         }
-        // No kernel has run yet. NVIDIA's driver says 999 when its kernel module has lost the card.
+        // A positive code is the driver's own, such as NVIDIA's 999 when its kernel module has lost
+        // the card. No kernel has run yet, so the usual blame on a kernel would be wrong.
         1.. => {
             let meaning = "the driver is in a state in which it cannot use the card";
-            described(ErrorKind::DriverError, doing, meaning, code).advised([phrase!("fix.after_suspend", "That is common after a suspend or an update, and it is tried again by itself. If it \
-                 lasts, restart the machine, or reload NVIDIA's module with \
-                 `sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm`.")],
-            )
+            let advice = phrase!(
+                "fix.after_suspend",
+                "That is common after a suspend or an update, and it is tried again by itself. If \
+                 it lasts, restart the machine, or reload NVIDIA's module with \
+                 `sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm`."
+            );
+            described(ErrorKind::DriverError, doing, meaning, code).advised([advice])
         }
         _ => failed_as(ErrorKind::DriverError, doing, code),
     }
 }
 
-/// The error for a queue that ROCm does not make. It gives this one code for every cause.
+/// The error for a queue that ROCm fails to make. ROCm returns the same code for every cause.
 pub fn rocm_has_no_queue() -> Error {
     let meaning = "ROCm cannot use the card, and does not say why";
-    described(ErrorKind::DriverError, "making a queue", meaning, CL_OUT_OF_HOST_MEMORY).advised([phrase!("fix.reinstall_rocm", "Unless the card's memory is full, reinstall ROCm with its compiler library (comgr), in a \
-         release that supports this card.")],
-    )
+    let advice = phrase!(
+        "fix.reinstall_rocm",
+        "Unless the card's memory is full, reinstall ROCm with its compiler library (comgr), in a \
+         release that supports this card."
+    );
+    described(ErrorKind::DriverError, "making a queue", meaning, CL_OUT_OF_HOST_MEMORY)
+        .advised([advice])
 }
 
 fn described(kind: ErrorKind, doing: impl Display, meaning: &str, code: cl_int) -> Error {
-    let (detail, name) = (format!("{doing} failed: {meaning}"), error_text(code));
+    let detail = format!("{doing} failed: {meaning}");
+    let name = error_text(code);
     Error::phrased(kind, phrase!("driver.error", "{detail} ({name}, {code})", detail, name, code))
 }
 
+/// The kind of error that a code usually stands for, and its meaning in plain words.
 fn meaning(code: cl_int) -> (ErrorKind, &'static str) {
     use ErrorKind::*;
     match code {
@@ -134,8 +145,9 @@ fn meaning(code: cl_int) -> (ErrorKind, &'static str) {
             (DriverError, "the driver does not accept the program that it built")
         }
         DLOPEN_RUNTIME_LOAD_FAILED => (NoLibrary, "the OpenCL library is not installed"),
+        // The rest of the codes that the standard defines.
         -72..=-1 => (DriverError, "the driver refuses a valid call"),
-        // Such as NVIDIA's -9999, for an illegal access, after which nothing works.
+        // A driver's own code, such as NVIDIA's -9999 for an illegal access, which ends all work.
         _ => (
             DeviceLost,
             "the driver reports a fault of its own, often a kernel's out-of-bounds access",

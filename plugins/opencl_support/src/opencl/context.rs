@@ -1,6 +1,7 @@
 //! An open device: its context, its queues, and what has been made in them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +13,12 @@ use gpuhost_plugin_api::wire::Spares;
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, Result, Sampler};
 
 use super::codes;
-use super::events::{Events, Label};
+use super::events::{Events, Label, Watching};
 use super::handle::Handle;
 use super::listing::Found;
 use crate::machine::Vendor;
 
+/// A built program, with its kernels.
 pub struct Program {
     pub kernels: Vec<Kernel>,
     pub description: Description,
@@ -25,29 +27,41 @@ pub struct Program {
     pub handle: Handle,
 }
 
+/// A kernel, and what is remembered of it from one launch to the next.
 pub struct Kernel {
     pub name: Arc<str>,
     pub handle: Handle,
-    /// Those that the driver has. No id is used twice, so an equal one names the same memory.
+    /// The arguments that are set in the driver now. A resource id is never used twice, so an equal
+    /// argument still names the same memory and need not be set again.
     pub arguments: Vec<Argument>,
-    /// The most items in one of its work-groups, once that has been asked.
+    /// The most items in one of its work-groups, once the driver has been asked.
     pub group_limit: Option<usize>,
     /// Whether the log has said that it would gain from a padded grid.
     pub was_advised_on: bool,
 }
 
-/// Shared memory, with the mapped buffer over it that makes a driver pin it. The buffer goes first.
+/// Shared memory that transfers go through.
+///
+/// Field order matters: the buffer must be released before the memory that it lies over.
 pub struct Pinned {
-    pub buffer: Option<(Handle, usize)>,
+    /// `None` if the memory is used without pinning.
+    pub mapping: Option<Mapping>,
     pub memory: SharedMemory,
+}
+
+/// A mapped buffer over shared memory. Mapping it makes a driver pin that memory.
+pub struct Mapping {
+    pub buffer: Handle,
+    /// The address that the driver returned, which it wants back to unmap the buffer.
+    pub address: usize,
 }
 
 /// A buffer or an image.
 pub struct Memory {
     pub handle: Handle,
-    /// Its size, if it is a plain buffer that can serve again.
+    /// Its size, if it is a plain buffer that can be kept as a spare after its release.
     pub reusable_len: Option<usize>,
-    /// For a view, the whole buffer and the offset in that.
+    /// For a view, the whole buffer and the view's offset in it.
     pub part_of: Option<(ResourceId, usize)>,
 }
 
@@ -59,17 +73,26 @@ impl From<Handle> for Memory {
 
 struct CommandQueue {
     events: Events,
-    /// Made at its first use, but for the first queue's.
+    /// The first queue is made with the context. Each of the others is made at its first use.
     handle: Option<Handle>,
+    /// Whether commands may have been queued since the last flush.
     unflushed: bool,
     /// Whether the application has its handle.
     is_lent: bool,
 }
 
-/// Fields are dropped in order, so the context goes last.
+impl CommandQueue {
+    fn new(handle: Option<Handle>, watching: Watching) -> Self {
+        CommandQueue { events: Events::new(watching), handle, unflushed: false, is_lent: false }
+    }
+}
+
+/// A device with a context on it.
+///
+/// Field order matters: everything that was made in the context must be released before it.
 pub struct OpenDevice {
     queues: Vec<CommandQueue>,
-    /// The queue that commands go to now.
+    /// The index of the queue that commands go to now.
     pub active: usize,
     pub programs: BTreeMap<ResourceId, Program>,
     pub memory: BTreeMap<ResourceId, Memory>,
@@ -88,36 +111,41 @@ pub struct OpenDevice {
 }
 
 impl OpenDevice {
-    pub fn new(found: &Found, queues: usize) -> Result<Self> {
+    /// Makes a context on the device, with room for `queue_count` queues.
+    pub fn new(found: &Found, queue_count: usize) -> Result<Self> {
         if let Some(defect) = &found.defect {
             return Err(defect.clone());
         }
-        let (id, none) = (found.device.id(), std::ptr::null_mut());
-        let context = cl3::context::create_context(&[id], std::ptr::null(), None, none)
+
+        let device = found.device.id();
+        let context = cl3::context::create_context(&[device], null(), None, null_mut())
             .map_err(codes::opening_failed)?;
+        // SAFETY: the context is new.
+        let context = unsafe { Handle::new(context, cl3::context::release_context) };
+
         let no_queue = |code| match (code, found.vendor) {
             (CL_OUT_OF_HOST_MEMORY, Some(Vendor::Amd)) => codes::rocm_has_no_queue(),
             _ => codes::opening_failed(code),
         };
-        // SAFETY: each object is new, and the device is the context's.
-        let (context, queue) = unsafe {
-            let context = Handle::new(context, cl3::context::release_context);
-            let queue = queue::create_command_queue(context.raw(), id, 0).map_err(no_queue)?;
-            (context, Handle::new(queue, queue::release_command_queue))
+        // SAFETY: the device is the context's, and the queue is new.
+        let first_queue = unsafe {
+            let made = queue::create_command_queue(context.raw(), device, 0).map_err(no_queue)?;
+            Handle::new(made, queue::release_command_queue)
         };
-        let is_cpu = found.info.kind == DeviceKind::Cpu;
-        // NVIDIA's driver keeps a core busy during a wait, and reports a fault to a poll.
-        let events = || Events::new(is_cpu, !is_cpu && found.vendor != Some(Vendor::Nvidia));
-        let handles = [Some(queue)].into_iter().chain((1..queues).map(|_| None));
+
+        let watching = if found.info.kind == DeviceKind::Cpu {
+            Watching::Callbacks
+        } else if found.vendor == Some(Vendor::Nvidia) {
+            // NVIDIA's driver keeps a core busy during a wait, and reports a fault to a poll.
+            Watching::Polling
+        } else {
+            Watching::PollingAndWaiting
+        };
+        let mut queues = vec![CommandQueue::new(Some(first_queue), watching)];
+        queues.extend((1..queue_count).map(|_| CommandQueue::new(None, watching)));
+
         Ok(OpenDevice {
-            queues: handles
-                .map(|handle| CommandQueue {
-                    events: events(),
-                    handle,
-                    unflushed: false,
-                    is_lent: false,
-                })
-                .collect(),
+            queues,
             active: 0,
             programs: BTreeMap::new(),
             memory: BTreeMap::new(),
@@ -133,36 +161,49 @@ impl OpenDevice {
         })
     }
 
-    /// The active queue, which is taken to need a flush from now on.
+    /// The active queue. The caller is about to queue a command, so it is marked as unflushed.
     pub fn queue(&mut self) -> cl_command_queue {
         if self.queues[self.active].handle.is_none() {
-            // SAFETY: the device is the context's, and the handle gets a reference of its own. Where
-            // no other queue can be made the first serves, which only keeps more in order.
-            self.queues[self.active].handle = unsafe {
-                let made = queue::create_command_queue(self.context.raw(), self.device.id(), 0);
-                made.or_else(|_| {
-                    queue::retain_command_queue(self.raw_queue(0)).map(|()| self.raw_queue(0))
-                })
-                .map(|made| Handle::new(made, queue::release_command_queue))
-                .ok()
-            };
+            self.queues[self.active].handle = self.another_queue();
         }
         self.queues[self.active].unflushed = true;
         self.raw_queue(self.active)
     }
 
+    /// Makes a queue. If the driver refuses, the first queue is shared instead. That is still
+    /// correct, since it only keeps more commands in order.
+    fn another_queue(&self) -> Option<Handle> {
+        // SAFETY: the device is the context's, and the handle gets a reference of its own.
+        unsafe {
+            let raw = match queue::create_command_queue(self.context.raw(), self.device.id(), 0) {
+                Ok(made) => made,
+                Err(_) => {
+                    let first = self.raw_queue(0);
+                    queue::retain_command_queue(first).ok()?;
+                    first
+                }
+            };
+            Some(Handle::new(raw, queue::release_command_queue))
+        }
+    }
+
     /// Replaces the active queue by one that times its commands, before the application first gets
-    /// it. Timing slows every command, but code that was written for OpenCL may rely on it.
+    /// its handle. Timing slows every command, but code that was written for OpenCL may rely on it.
     pub fn profile_the_queue(&mut self) {
-        if std::mem::replace(&mut self.queues[self.active].is_lent, true) {
+        if self.queues[self.active].is_lent {
             return;
         }
-        let (context, device) = (self.context.raw(), self.device.id());
+        self.queues[self.active].is_lent = true;
+
+        let context = self.context.raw();
+        let device = self.device.id();
         // SAFETY: the device is the context's, and the queue is new.
         let made = unsafe {
             queue::create_command_queue(context, device, queue::CL_QUEUE_PROFILING_ENABLE)
                 .map(|made| Handle::new(made, queue::release_command_queue))
         };
+
+        // The old queue's commands must finish first, since nothing orders the new one behind them.
         if let Ok(made) = made
             && queue::finish(self.queue()).is_ok()
         {
@@ -170,6 +211,7 @@ impl OpenDevice {
         }
     }
 
+    /// The queue at `index`, or null if it has not been made yet.
     fn raw_queue(&self, index: usize) -> cl_command_queue {
         self.queues[index].handle.as_ref().map_or(std::ptr::null_mut(), Handle::raw)
     }
@@ -179,7 +221,7 @@ impl OpenDevice {
         &mut self.queues[self.active].events
     }
 
-    /// Follows the result of an enqueue.
+    /// Takes the result of an enqueue: follows its event, or turns its code into an error.
     ///
     /// # Safety
     ///
@@ -194,41 +236,51 @@ impl OpenDevice {
         Ok(unsafe { self.events().follow(event, label, None) })
     }
 
+    /// Starts the active queue's commands, and counts those that have not finished. If none has
+    /// finished since the last call, it first sleeps for up to `timeout`.
     pub fn unfinished(&mut self, timeout: Duration) -> Result<usize> {
         self.flush()?;
         let queue = self.raw_queue(self.active);
         self.events().unfinished(queue, timeout)
     }
 
+    /// Has the driver start the commands that were queued on the active queue since the last flush.
     pub fn flush(&mut self) -> Result<()> {
-        if !std::mem::take(&mut self.queues[self.active].unflushed) {
+        if !self.queues[self.active].unflushed {
             return Ok(());
         }
+        self.queues[self.active].unflushed = false;
+
         let doing = "starting the queued commands";
         queue::flush(self.raw_queue(self.active))
-            .map_err(|it| codes::failed_as(ErrorKind::DeviceLost, doing, it))
+            .map_err(|code| codes::failed_as(ErrorKind::DeviceLost, doing, code))
     }
 
+    /// The driver's handle of a buffer or an image.
     pub fn mem(&self, id: ResourceId) -> Result<cl_mem> {
-        self.memory.get(&id).map(|it| it.handle.raw()).ok_or_else(|| unknown(id))
+        let memory = self.memory.get(&id).ok_or_else(|| unknown(id))?;
+        Ok(memory.handle.raw())
     }
 
-    /// The whole buffer that `id` is part of, and its offset there.
+    /// The whole buffer that `id` is a view of, and its offset there. Any other memory is its own
+    /// whole, at offset 0.
     pub fn whole(&self, id: ResourceId) -> (ResourceId, usize) {
-        self.memory.get(&id).and_then(|it| it.part_of).unwrap_or((id, 0))
+        self.memory.get(&id).and_then(|memory| memory.part_of).unwrap_or((id, 0))
     }
 
-    /// Whether the device is still there.
+    /// Whether the device is still there, which is tested by queuing a marker.
     pub fn takes_commands(&mut self) -> bool {
         // SAFETY: there is no wait list, and the new event is released at once.
         unsafe {
-            queue::enqueue_marker_with_wait_list(self.queue(), 0, std::ptr::null())
-                .and_then(|it| cl3::event::release_event(it))
+            match queue::enqueue_marker_with_wait_list(self.queue(), 0, null()) {
+                Ok(marker) => cl3::event::release_event(marker).is_ok(),
+                Err(_) => false,
+            }
         }
-        .is_ok()
     }
 }
 
+/// The error for a command that names a resource which does not exist.
 pub fn unknown(id: ResourceId) -> Error {
     Error::invalid(format!("the device has nothing called {id:?}"))
 }

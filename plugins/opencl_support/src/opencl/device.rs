@@ -12,28 +12,32 @@ use super::events::Label;
 use super::listing::{Found, list};
 use super::transfers::Direction;
 
-/// The device that `wanted` describes, wherever the driver lists it this time, with its flaws.
+/// Finds the device that `wanted` describes, wherever the driver lists it this time. The result
+/// carries the flaws that are known of `wanted`.
 pub fn find(wanted: &DeviceInfo) -> Result<Found> {
     let gone = || {
-        Error::phrased(
-            ErrorKind::DeviceLost,
-            phrase!("device.no_longer_listed", "the driver no longer lists the device"),
-        )
+        let message = phrase!("device.no_longer_listed", "the driver no longer lists the device");
+        Error::phrased(ErrorKind::DeviceLost, message)
     };
-    let found = list(gone)?.into_iter().find(|it| it.info.is_same_as(wanted));
+    let found = list(gone)?.into_iter().find(|listed| listed.info.is_same_as(wanted));
     let mut found = found.ok_or_else(gone)?;
     found.info.flaws.clone_from(&wanted.flaws);
     Ok(found)
 }
 
-pub fn open(found: &Found, queues: usize) -> Result<Vec<Arc<dyn Device>>> {
+/// Makes one context on the device, and returns up to `queue_count` queues that share it.
+pub fn open(found: &Found, queue_count: usize) -> Result<Vec<Arc<dyn Device>>> {
     // Oclgrind is not safe to call from two threads.
-    let queues = if found.info.platform == "Oclgrind" { 1 } else { queues };
-    let shared = Arc::new(Shared(Mutex::new(OpenDevice::new(found, queues)?)));
-    Ok((0..queues).map(|index| Arc::new(Queue { shared: shared.clone(), index }) as _).collect())
+    let queue_count = if found.info.platform == "Oclgrind" { 1 } else { queue_count };
+    let device = OpenDevice::new(found, queue_count)?;
+    let shared = Arc::new(Shared(Mutex::new(device)));
+
+    let queue = |index| Arc::new(Queue { shared: shared.clone(), index }) as Arc<dyn Device>;
+    Ok((0..queue_count).map(queue).collect())
 }
 
 impl OpenDevice {
+    /// Carries out a command on the active queue, or queues it there.
     fn submit(&mut self, command: &Command) -> Result<Reply> {
         match *command {
             Command::Describe(id) => self.describe(id).map(Reply::Described),
@@ -62,22 +66,32 @@ impl OpenDevice {
             Command::Launch(ref launch) => self.launch(launch),
             Command::Elapsed(timer) => self.elapsed(timer).map(Reply::Elapsed),
             Command::Marker => self.marker(),
-            Command::Native(Some(id)) => {
-                // Another library may keep a reference of its own.
-                self.memory.entry(id).and_modify(|memory| memory.reusable_len = None);
-                Ok(Reply::Handles(vec![self.mem(id)?.expose_provenance()]))
-            }
-            Command::Native(None) => {
-                self.profile_the_queue();
-                let handles = [self.context.raw(), self.device.id(), self.queue()];
-                Ok(Reply::Handles(handles.map(|handle| handle.expose_provenance()).into()))
-            }
+            Command::Native(Some(id)) => self.lend_memory(id),
+            Command::Native(None) => Ok(self.lend_context()),
             _ => {
                 Err(Error::new(ErrorKind::Unsupported, "opencl_support does not know this command"))
             }
         }
     }
 
+    /// Gives the application the driver's handle of a buffer or an image.
+    fn lend_memory(&mut self, id: ResourceId) -> Result<Reply> {
+        // Another library may keep a reference of its own, so the buffer must not become a spare.
+        if let Some(memory) = self.memory.get_mut(&id) {
+            memory.reusable_len = None;
+        }
+        let handle = self.mem(id)?;
+        Ok(Reply::Handles(vec![handle.expose_provenance()]))
+    }
+
+    /// Gives the application the driver's handles of the context, the device and the active queue.
+    fn lend_context(&mut self) -> Reply {
+        self.profile_the_queue();
+        let handles = [self.context.raw(), self.device.id(), self.queue()];
+        Reply::Handles(handles.map(|handle| handle.expose_provenance()).into())
+    }
+
+    /// Queues a command that finishes when everything before it in the queue has.
     fn marker(&mut self) -> Result<Reply> {
         // SAFETY: there is no wait list, and the event is new.
         unsafe {
@@ -86,19 +100,24 @@ impl OpenDevice {
         }
     }
 
-    /// OpenCL itself keeps an object until the commands that use it have finished.
+    /// Releases whatever has this id. There is no need to wait, because OpenCL itself keeps an
+    /// object until the commands that use it have finished.
     fn release(&mut self, id: ResourceId) -> Result<Reply> {
         self.programs.remove(&id);
         self.timers.remove(&id);
         self.release_memory(id);
-        self.pinned.remove(&id).map_or(Ok(Reply::Done), |pinned| self.unpin(pinned))
+        match self.pinned.remove(&id) {
+            Some(pinned) => self.unpin(pinned),
+            None => Ok(Reply::Done),
+        }
     }
 }
 
+/// The device behind all of a context's queues.
 struct Shared(Mutex<OpenDevice>);
 
 impl Drop for Shared {
-    /// In process, queued transfers must not outlive the memory that they name.
+    /// Waits for queued transfers. In in-process mode they would otherwise outlive their memory.
     fn drop(&mut self) {
         let device = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
         for pinned in std::mem::take(&mut device.pinned).into_values() {
@@ -108,12 +127,14 @@ impl Drop for Shared {
     }
 }
 
+/// One queue of a context. The host sees each queue as a [`Device`].
 struct Queue {
     shared: Arc<Shared>,
     index: usize,
 }
 
 impl Queue {
+    /// Locks the device, and makes this queue the active one.
     fn lock(&self) -> MutexGuard<'_, OpenDevice> {
         let mut device = self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
         device.active = self.index;
@@ -122,29 +143,31 @@ impl Queue {
 }
 
 impl Device for Queue {
-    /// The compiler and the known answers run without the lock, so that the other queues go on.
     fn submit(&self, command: &Command) -> Result<Reply> {
-        let works = || self.lock().takes_commands();
-        let compiler = || self.lock().compiler(&works);
+        // Builds and known answers are slow, and must not hold up the other queues. So these
+        // closures hold the lock only while they make a compiler or a tester, not while it runs.
+        let is_device_alive = || self.lock().takes_commands();
+        let compiler = || self.lock().compiler(&is_device_alive);
         let tester = || self.lock().tester();
-        let (id, program, reply) = match command {
+
+        match command {
             Command::KnownAnswer(binary) => {
-                return tester().check_context(binary).map(|()| Reply::Done);
+                tester().check_context(binary)?;
+                Ok(Reply::Done)
             }
-            Command::CheckFormats(formats) => {
-                return tester().wrong_formats(formats).map(Reply::Formats);
-            }
+            Command::CheckFormats(formats) => tester().wrong_formats(formats).map(Reply::Formats),
             Command::Compile { id, source } => {
                 let (program, built) = compiler().compile(source)?;
-                (id, program, Reply::Built(built))
+                self.lock().programs.insert(*id, program);
+                Ok(Reply::Built(built))
             }
             Command::Load { id, binary, options, kernels } => {
-                (id, compiler().load_saved(binary, options, kernels)?, Reply::Done)
+                let program = compiler().load_saved(binary, options, kernels)?;
+                self.lock().programs.insert(*id, program);
+                Ok(Reply::Done)
             }
-            _ => return self.lock().submit(command),
-        };
-        self.lock().programs.insert(*id, program);
-        Ok(reply)
+            _ => self.lock().submit(command),
+        }
     }
 
     fn attach(&self, id: ResourceId, memory: SharedMemory) -> Result<()> {

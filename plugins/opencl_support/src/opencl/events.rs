@@ -1,4 +1,8 @@
 //! Follows queued commands to their end without keeping a core busy, as `clFinish` would.
+//!
+//! An event costs about as much as a launch. So while the queue is deep and its commands finish
+//! quickly, launches are queued without events. Such launches form a *run*. The queue is in order,
+//! so the next command that has an event closes the run: once it has finished, they all have.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
@@ -14,20 +18,36 @@ use gpuhost_plugin_api::{Error, ErrorKind, Result, phrase};
 use super::codes;
 use super::handle::Handle;
 
-/// An event costs about as much as a launch. So in a queue this deep, and while commands are seen
-/// to finish quickly, a run of launches shares the event of its last.
-const DEEP: usize = 4;
+/// Launches go without events only while at least this many commands are unfinished.
+const DEEP_QUEUE: usize = 4;
+/// The most launches that share one event.
 const LONGEST_RUN: usize = 16;
-const QUICK: Duration = Duration::from_millis(5);
+/// Launches go without events only while some command was seen to finish this recently.
+const RECENTLY: Duration = Duration::from_millis(5);
 
 /// Intel's driver never reports a reset to a poll, so a command that takes this long is also
 /// waited for, on a thread of its own.
 const SLOW: Duration = Duration::from_millis(250);
 
+/// A callback ends a sleep early, so a sleep that waits for one is allowed at least this long.
+const MIN_CALLBACK_TIMEOUT: Duration = Duration::from_millis(2);
+
+/// How the end of a device's commands is noticed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Watching {
+    /// A callback ends the sleep between polls. This suits a CPU, whose callbacks are prompt.
+    Callbacks,
+    /// Events are only polled. For a GPU's driver that is cheaper than callbacks.
+    Polling,
+    /// As `Polling`, but a command that is [`SLOW`] is also waited for.
+    PollingAndWaiting,
+}
+
 /// How an error names a command.
 #[derive(Clone)]
 pub enum Label {
     Kernel(Arc<str>),
+    /// An action, such as "uploading", and how many bytes it concerns.
     Bytes(&'static str, usize),
     Plain(&'static str),
 }
@@ -42,15 +62,17 @@ impl std::fmt::Display for Label {
     }
 }
 
+/// An unfinished command that has an event.
 struct Running {
     event: Handle,
     label: Label,
     /// How many launches just before it have no event of their own.
     unwatched: usize,
+    /// Whether the driver has been asked to call [`on_complete`] for it.
     has_callback: bool,
     /// Since when it has been seen at the front of the queue, unfinished.
     watched_since: Option<Instant>,
-    /// Gives the error of a blocking wait for it.
+    /// Receives the error code if the thread that waits for this command sees it fail.
     waiter: Option<Receiver<cl_int>>,
     /// What must outlive the command.
     _kept: Option<Box<dyn Send>>,
@@ -59,16 +81,25 @@ struct Running {
 /// The unfinished commands of one queue, oldest first.
 pub struct Events {
     running: VecDeque<Running>,
-    /// The commands in `running`, with their runs, and the run that is open.
+    /// How many commands are unfinished, including the launches that have no event.
     count: usize,
-    /// The launches since the latest event, and the last of them.
-    open_run: Option<(usize, Label)>,
+    open_run: Option<OpenRun>,
+    /// When a command was last seen to finish.
     retired_at: Option<Instant>,
-    /// For a CPU device, whose callbacks are prompt. A GPU's driver is cheaper to poll.
+    /// Present only with [`Watching::Callbacks`].
     completion: Option<Arc<Completion>>,
-    waits_for_slow_commands: bool,
+    watching: Watching,
 }
 
+/// The launches that have been queued since the latest event.
+#[derive(Clone)]
+struct OpenRun {
+    launches: usize,
+    /// The label of the last of them.
+    last_label: Label,
+}
+
+/// The flag with which a driver's callback wakes the thread that sleeps in [`Events::sleep`].
 #[derive(Default)]
 struct Completion {
     is_complete: Mutex<bool>,
@@ -76,18 +107,20 @@ struct Completion {
 }
 
 impl Events {
-    pub fn new(use_callbacks: bool, waits_for_slow_commands: bool) -> Self {
+    pub fn new(watching: Watching) -> Self {
+        let completion = if watching == Watching::Callbacks { Some(Arc::default()) } else { None };
         Events {
             running: VecDeque::new(),
             count: 0,
             open_run: None,
             retired_at: None,
-            completion: use_callbacks.then(Arc::default),
-            waits_for_slow_commands,
+            completion,
+            watching,
         }
     }
 
-    /// Follows the event that an enqueue returned.
+    /// Follows the event that an enqueue returned, which closes any open run. `kept` is dropped
+    /// when the command has finished.
     ///
     /// # Safety
     ///
@@ -100,7 +133,7 @@ impl Events {
     ) -> Reply {
         // SAFETY: the caller's promise.
         let event = unsafe { Handle::new(event, event::release_event) };
-        let unwatched = self.open_run.take().map_or(0, |(launches, _)| launches);
+        let unwatched = self.open_run.take().map_or(0, |run| run.launches);
         self.running.push_back(Running {
             event,
             label,
@@ -116,44 +149,57 @@ impl Events {
 
     /// Whether the next launch can go without an event.
     pub fn can_skip(&self) -> bool {
-        self.count >= DEEP
-            && self.retired_at.is_some_and(|at| at.elapsed() < QUICK)
-            && self.open_run.as_ref().is_none_or(|(launches, _)| launches + 1 < LONGEST_RUN)
+        self.count >= DEEP_QUEUE
+            && self.retired_at.is_some_and(|time| time.elapsed() < RECENTLY)
+            && self.open_run.as_ref().is_none_or(|run| run.launches + 1 < LONGEST_RUN)
     }
 
     /// Counts a launch that has no event.
     pub fn skip(&mut self, label: Label) -> Reply {
-        self.open_run = Some((self.open_run.take().map_or(1, |(launches, _)| launches + 1), label));
+        let earlier = self.open_run.take().map_or(0, |run| run.launches);
+        self.open_run = Some(OpenRun { launches: earlier + 1, last_label: label });
         self.count += 1;
         Reply::Queued
     }
 
-    /// Has a marker in `queue` stand for the last launch of the open run, if there is one.
+    /// Closes the open run, if there is one, by queuing a marker that has an event.
     fn close_run(&mut self, queue: cl_command_queue) -> Result<(), cl_int> {
-        let Some((launches, label)) = self.open_run.clone() else { return Ok(()) };
-        // SAFETY: there is no wait list, and the event is new.
-        unsafe {
-            let marker =
-                cl3::command_queue::enqueue_marker_with_wait_list(queue, 0, std::ptr::null())?;
-            (self.open_run, self.count) = (Some((launches - 1, label.clone())), self.count - 1);
-            self.follow(marker, label, None);
-        }
+        let Some(OpenRun { launches, last_label }) = self.open_run.clone() else { return Ok(()) };
+        // SAFETY: there is no wait list.
+        let marker = unsafe {
+            cl3::command_queue::enqueue_marker_with_wait_list(queue, 0, std::ptr::null())
+        }?;
+
+        // The marker is no command of its own: it stands for the run's last launch. `follow` will
+        // count it, so that launch is taken out of the counts first.
+        self.open_run = Some(OpenRun { launches: launches - 1, last_label: last_label.clone() });
+        self.count -= 1;
+        // SAFETY: the event is new.
+        unsafe { self.follow(marker, last_label, None) };
+
         cl3::command_queue::flush(queue)
     }
 
     /// Counts the unfinished commands, after sleeping for up to `timeout` if none has finished.
     pub fn unfinished(&mut self, queue: cl_command_queue, timeout: Duration) -> Result<usize> {
-        if !self.retire()? {
-            if let Some(oldest) = self.running.front_mut().filter(|_| self.waits_for_slow_commands)
-            {
-                oldest.wait_if_slow()?;
-            }
-            self.close_run(queue)
-                .map_err(|code| codes::failed_as(ErrorKind::DeviceLost, "a queued launch", code))?;
-            if !timeout.is_zero() && self.count > 0 {
-                self.sleep(timeout);
-                self.retire()?;
-            }
+        let has_progressed = self.retire()?;
+        if has_progressed {
+            return Ok(self.count);
+        }
+
+        if self.watching == Watching::PollingAndWaiting
+            && let Some(oldest) = self.running.front_mut()
+        {
+            oldest.wait_if_slow()?;
+        }
+
+        // Without an event, the end of the open run would never be seen.
+        self.close_run(queue)
+            .map_err(|code| codes::failed_as(ErrorKind::DeviceLost, "a queued launch", code))?;
+
+        if !timeout.is_zero() && self.count > 0 {
+            self.sleep(timeout);
+            self.retire()?;
         }
         Ok(self.count)
     }
@@ -166,12 +212,15 @@ impl Events {
         {
             finished += 1;
         }
-        let Some(latest) = finished.checked_sub(1).map(|index| &self.running[index]) else {
+        if finished == 0 {
             return Ok(false);
-        };
+        }
+
         // A poll is no synchronisation point: only a wait makes what the commands wrote visible to
         // the host and to other queues.
+        let latest = &self.running[finished - 1];
         event::wait_for_events(&[latest.event.raw()]).map_err(|code| latest.lost(code))?;
+
         for command in self.running.drain(..finished) {
             self.count -= 1 + command.unwatched;
         }
@@ -179,35 +228,44 @@ impl Events {
         Ok(true)
     }
 
+    /// Sleeps for `timeout`. With callbacks, it wakes as soon as the oldest command has finished.
     fn sleep(&mut self, timeout: Duration) {
         let (Some(completion), Some(oldest)) = (&self.completion, self.running.front_mut()) else {
-            return std::thread::sleep(timeout);
+            std::thread::sleep(timeout);
+            return;
         };
-        if !std::mem::replace(&mut oldest.has_callback, true) {
-            // If the driver refuses, one count leaks and the sleep simply runs its time.
-            let completion = Arc::into_raw(completion.clone()).cast_mut().cast();
+
+        if !oldest.has_callback {
+            oldest.has_callback = true;
+            // If the driver refuses, one reference to the `Arc` leaks and the sleep runs its time.
+            let user_data = Arc::into_raw(completion.clone()).cast_mut().cast();
             let _ =
-                event::set_event_callback(oldest.event.raw(), CL_COMPLETE, on_complete, completion);
+                event::set_event_callback(oldest.event.raw(), CL_COMPLETE, on_complete, user_data);
         }
+
+        let timeout = timeout.max(MIN_CALLBACK_TIMEOUT);
         let is_complete = completion.is_complete.lock().unwrap_or_else(PoisonError::into_inner);
-        let woken = completion.changed.wait_timeout_while(
-            is_complete,
-            timeout.max(Duration::from_millis(2)),
-            |is_complete| !*is_complete,
-        );
-        *woken.unwrap_or_else(PoisonError::into_inner).0 = false;
+        let (mut is_complete, _) = completion
+            .changed
+            .wait_timeout_while(is_complete, timeout, |is_complete| !*is_complete)
+            .unwrap_or_else(PoisonError::into_inner);
+        *is_complete = false;
     }
 }
 
 impl Running {
+    /// Polls the command's event.
     fn is_complete(&self) -> Result<bool> {
-        let status = event::get_event_info(self.event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS);
-        match status.map_err(|code| self.lost(code))?.to_int() {
-            code @ ..0 => Err(self.lost(code)),
-            status => Ok(status == CL_COMPLETE),
+        let reply = event::get_event_info(self.event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS);
+        let status = reply.map_err(|code| self.lost(code))?.to_int();
+        // A negative status is the error code with which the command failed.
+        if status < 0 {
+            return Err(self.lost(status));
         }
+        Ok(status == CL_COMPLETE)
     }
 
+    /// The error for a failure of this command, or of a launch that shares its event.
     fn lost(&self, code: cl_int) -> Error {
         let Running { label, unwatched, .. } = self;
         let doing = match unwatched {
@@ -217,30 +275,46 @@ impl Running {
         codes::failed_as(ErrorKind::DeviceLost, doing, code)
     }
 
+    /// Once the command has been [`SLOW`], starts a thread that waits for it. Later calls return
+    /// the error of that wait, if it has failed.
     fn wait_if_slow(&mut self) -> Result<()> {
         if let Some(waiter) = &self.waiter {
+            let Ok(code) = waiter.try_recv() else { return Ok(()) };
             let advice = phrase!(
                 "fix.gpu_was_reset",
                 "The GPU was probably reset, as happens when one launch runs for several seconds. \
                  Split long kernels into shorter launches."
             );
-            return waiter.try_recv().map_or(Ok(()), |code| Err(self.lost(code).advised([advice])));
+            return Err(self.lost(code).advised([advice]));
         }
-        // SAFETY: the event is alive, and the handle gets the reference that is added.
-        let retained = || unsafe {
-            let raw = self.event.raw();
-            event::retain_event(raw).ok().map(|()| Handle::new(raw, event::release_event))
-        };
-        let is_slow = self.watched_since.get_or_insert_with(Instant::now).elapsed() > SLOW;
-        if let Some(event) = is_slow.then(retained).flatten() {
-            let (failed, waiter) = channel();
-            let wait = move || event::wait_for_events(&[event.raw()]).map_err(|it| failed.send(it));
-            self.waiter = std::thread::Builder::new().spawn(wait).ok().map(|_| waiter);
+
+        let watched_since = self.watched_since.get_or_insert_with(Instant::now);
+        if watched_since.elapsed() > SLOW {
+            self.waiter = self.start_waiter();
         }
         Ok(())
     }
+
+    /// Starts a thread that blocks on the command's event, and sends the error code if that fails.
+    fn start_waiter(&self) -> Option<Receiver<cl_int>> {
+        // SAFETY: the event is alive, and the handle gets the reference that is added.
+        let retained = unsafe {
+            event::retain_event(self.event.raw()).ok()?;
+            Handle::new(self.event.raw(), event::release_event)
+        };
+
+        let (sender, receiver) = channel();
+        let wait = move || {
+            if let Err(code) = event::wait_for_events(&[retained.raw()]) {
+                let _ = sender.send(code);
+            }
+        };
+        std::thread::Builder::new().spawn(wait).ok()?;
+        Some(receiver)
+    }
 }
 
+/// The driver's callback for a finished command, which ends [`Events::sleep`].
 extern "C" fn on_complete(_: cl_event, _: cl_int, completion: *mut c_void) {
     // SAFETY: `sleep` made this pointer with `Arc::into_raw`, and a callback is called once.
     let completion = unsafe { Arc::from_raw(completion.cast::<Completion>()) };

@@ -26,29 +26,30 @@ const TYPES: [(ChannelType, u32); 12] = [
     (ChannelType::F32, CL_FLOAT),
 ];
 
+/// OpenCL's name for `format`, if it has one.
 pub fn to_opencl(format: Format) -> Option<cl_image_format> {
-    Some(cl_image_format {
-        image_channel_order: CHANNELS.iter().find(|it| it.0 == format.channels)?.1,
-        image_channel_data_type: TYPES.iter().find(|it| it.0 == format.channel_type)?.1,
-    })
+    let &(_, order) = CHANNELS.iter().find(|(channels, _)| *channels == format.channels)?;
+    let &(_, data_type) = TYPES.iter().find(|(listed, _)| *listed == format.channel_type)?;
+    Some(cl_image_format { image_channel_order: order, image_channel_data_type: data_type })
 }
 
+/// gpuhost's name for `format`, if it has one.
 pub fn from_opencl(format: &cl_image_format) -> Option<Format> {
-    Some(Format {
-        channels: CHANNELS.iter().find(|it| it.1 == format.image_channel_order)?.0,
-        channel_type: TYPES.iter().find(|it| it.1 == format.image_channel_data_type)?.0,
-    })
+    let &(channels, _) = CHANNELS.iter().find(|(_, code)| *code == format.image_channel_order)?;
+    let &(channel_type, _) =
+        TYPES.iter().find(|(_, code)| *code == format.image_channel_data_type)?;
+    Some(Format { channels, channel_type })
 }
 
-pub fn modes(sampler: Sampler) -> (cl_addressing_mode, cl_filter_mode) {
-    let addressing = match sampler.addressing {
+pub fn addressing_mode(sampler: Sampler) -> cl_addressing_mode {
+    match sampler.addressing {
         Addressing::Border => CL_ADDRESS_CLAMP,
         Addressing::Repeat => CL_ADDRESS_REPEAT,
         Addressing::Mirror => CL_ADDRESS_MIRRORED_REPEAT,
         _ => CL_ADDRESS_CLAMP_TO_EDGE,
-    };
-    (
-        addressing,
-        if sampler.filtering == Filtering::Linear { CL_FILTER_LINEAR } else { CL_FILTER_NEAREST },
-    )
+    }
+}
+
+pub fn filter_mode(sampler: Sampler) -> cl_filter_mode {
+    if sampler.filtering == Filtering::Linear { CL_FILTER_LINEAR } else { CL_FILTER_NEAREST }
 }

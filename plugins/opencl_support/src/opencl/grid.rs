@@ -22,13 +22,15 @@ pub struct Part {
 
 /// A launch in two parts, which take the place of one in poor work-groups.
 pub struct Split {
+    /// The bulk of the grid, and then the rest.
     pub parts: [Part; 2],
     /// How many times as many work-groups the single launch has.
     pub gain: usize,
 }
 
 impl Part {
-    /// Whether a driver is likely to do well with it as it is. It is the quick test of every launch.
+    /// Whether a driver is likely to do well with this launch unsplit. Every launch is tested with
+    /// this, so it is quick.
     pub fn is_plainly_good(&self) -> bool {
         let items: usize = self.global.iter().product();
         let is_round =
@@ -36,13 +38,16 @@ impl Part {
         self.local.is_some() || items < MANY_GROUPS || is_round
     }
 
-    /// Splits it, if that is worth a second launch. A work-group may have `group_limit` items, and
-    /// `axis_limits` in each dimension.
+    /// Splits the launch, if the gain is worth a second launch. A work-group may have `group_limit`
+    /// items, and `axis_limits` in each dimension.
     pub fn split(&self, group_limit: usize, axis_limits: &[usize]) -> Option<Split> {
+        let group_size = group_limit.min(GOOD_GROUP);
+
+        // The work-group takes in whole axes while they fit. The first that does not is cut.
         let mut local = [1; 3];
         for (axis, &axis_limit) in axis_limits.iter().enumerate().take(3) {
-            let taken: usize = local.iter().product();
-            let room = axis_limit.min(group_limit.min(GOOD_GROUP) / taken).max(1);
+            let items_so_far: usize = local.iter().product();
+            let room = axis_limit.min(group_size / items_so_far).max(1);
             local[axis] = room.min(self.global[axis]);
             if self.global[axis] > room {
                 return self.cut(axis, local);
@@ -51,13 +56,19 @@ impl Part {
         None
     }
 
-    /// Cuts off what is left over along `axis` by work-groups of the size `local`.
+    /// Cuts off what work-groups of the size `local` leave over along `axis`. Returns `None` if the
+    /// driver would do well enough with the whole launch.
     fn cut(&self, axis: usize, local: [usize; 3]) -> Option<Split> {
-        let (extent, step) = (self.global[axis], local[axis]);
+        let extent = self.global[axis];
+        let step = local[axis];
+
+        // The driver can do no better along this axis than the largest size that divides it.
         let divisor = (1..=step).rfind(|&size| extent.is_multiple_of(size))?;
+        let drivers_group_size = local.iter().product::<usize>() / step * divisor;
         let items: usize = self.global.iter().product();
-        let drivers_group = local.iter().product::<usize>() / step * divisor;
-        if 4 * divisor >= 3 * step || items / drivers_group < MANY_GROUPS {
+
+        let is_three_quarters_full = 4 * divisor >= 3 * step;
+        if is_three_quarters_full || items / drivers_group_size < MANY_GROUPS {
             return None;
         }
 
@@ -106,7 +117,8 @@ mod tests {
             group_limit in 0..2000usize,
             axis_limits in prop::array::uniform3(1..2000usize),
         ) {
-            let Some(split) = (Part { offset, ..whole(global) }).split(group_limit, &axis_limits) else {
+            let launch = Part { offset, ..whole(global) };
+            let Some(split) = launch.split(group_limit, &axis_limits) else {
                 return Ok(());
             };
             for part in split.parts {

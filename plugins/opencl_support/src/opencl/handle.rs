@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use cl3::types::cl_int;
 
+/// The `clRelease…` function for one type of object.
 type Release = unsafe fn(*mut c_void) -> Result<(), cl_int>;
 
 /// One reference to an OpenCL object, released on drop.
@@ -17,6 +18,8 @@ pub struct Handle {
 unsafe impl Send for Handle {}
 
 impl Handle {
+    /// Takes ownership of an object.
+    ///
     /// # Safety
     ///
     /// The caller gives up a reference to `raw`, an object of the type that `release` releases.
@@ -31,7 +34,8 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        // SAFETY: `new` was given this reference. A lost device may refuse, and nothing can be done.
+        // SAFETY: `new` was given this reference.
+        // A lost device may refuse the release. Nothing can be done then, so the error is ignored.
         let _ = unsafe { (self.release)(self.raw) };
     }
 }

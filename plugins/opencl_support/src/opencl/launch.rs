@@ -23,36 +23,50 @@ use super::signature::work_group_limit;
 use super::{codes, formats};
 use crate::machine::Vendor;
 
-/// The log names a kernel that runs in this many times as many work-groups as it needs.
-const WORTH_ADVICE: usize = 8;
+/// A kernel that runs in this many times as many work-groups as it needs gets advice in the log.
+const GAIN_WORTH_ADVICE: usize = 8;
 
-/// A kernel whose arguments are set, and the parts of its grid.
-struct Run {
+/// A kernel whose arguments are set, and the one or two parts in which its grid is queued.
+struct PreparedLaunch {
     kernel: cl_kernel,
     dimensions: u32,
+    /// Present only if the launch is split.
     first: Option<Part>,
     last: Part,
 }
 
-impl Run {
+/// Whether the driver is asked for an event for a launch.
+#[derive(Clone, Copy)]
+enum Event {
+    Wanted,
+    /// The enqueue returns null in the event's place.
+    Skipped,
+}
+
+impl PreparedLaunch {
     /// Queues every part. The queue is in order, so the last part's event stands for all.
-    fn enqueue(&self, queue: cl_command_queue, wants_event: bool) -> Result<cl_event, cl_int> {
+    fn enqueue(&self, queue: cl_command_queue, event: Event) -> Result<cl_event, cl_int> {
         if let Some(first) = &self.first {
-            self.enqueue_part(queue, first, &[], false)?;
+            self.enqueue_part(queue, first, &[], Event::Skipped)?;
         }
-        self.enqueue_part(queue, &self.last, &[], wants_event)
+        self.enqueue_part(queue, &self.last, &[], event)
     }
 
-    /// `cl3`'s own function always makes an event.
+    /// Queues one part, to start after the events in `wait_list`. It calls the driver directly,
+    /// because `cl3`'s own function always makes an event.
     fn enqueue_part(
         &self,
         queue: cl_command_queue,
         part: &Part,
-        after: &[cl_event],
-        wants_event: bool,
+        wait_list: &[cl_event],
+        event: Event,
     ) -> Result<cl_event, cl_int> {
         let library = cl3::load_library().as_ref().map_err(|_| DLOPEN_RUNTIME_LOAD_FAILED)?;
-        let mut event = null_mut();
+        let mut new_event = null_mut();
+        let event_out = match event {
+            Event::Wanted => &raw mut new_event,
+            Event::Skipped => null_mut(),
+        };
         let code = library.clEnqueueNDRangeKernel(
             queue,
             self.kernel,
@@ -60,13 +74,14 @@ impl Run {
             part.offset.as_ptr(),
             part.global.as_ptr(),
             part.local.as_ref().map_or(null(), |local| local.as_ptr()),
-            after.len() as u32,
-            after.first().map_or(null(), std::ptr::from_ref),
-            if wants_event { &raw mut event } else { null_mut() },
+            wait_list.len() as u32,
+            if wait_list.is_empty() { null() } else { wait_list.as_ptr() },
+            event_out,
         );
         if code == Some(CL_SUCCESS) {
-            return Ok(event);
+            return Ok(new_event);
         }
+
         if self.first.is_some() {
             // The launch counts as over once it has failed, so no part of it may still be running.
             let _ = queue::finish(queue);
@@ -76,30 +91,40 @@ impl Run {
 }
 
 impl OpenDevice {
+    /// Sets a kernel's arguments, and queues it.
     pub fn launch(&mut self, launch: &Launch) -> Result<Reply> {
-        let (label, kernel) = self.with_arguments(launch)?;
+        let (label, kernel) = self.set_arguments(launch)?;
+
         // ROCm would cut such a size to 32 bits, and report success.
         let is_huge = launch.global.iter().any(|&items| items > u32::MAX as usize);
         if is_huge && self.vendor == Some(Vendor::Amd) {
             return Err(codes::failed(label, CL_INVALID_GLOBAL_WORK_SIZE));
         }
+
         let (first, last) = self.parts(launch)?;
-        let run = Run { kernel, dimensions: launch.dimensions.min(3) as u32, first, last };
-        let event = match launch.timer {
-            Some(timer) => self.timed(timer, &run),
-            None if !self.events().can_skip() => run.enqueue(self.queue(), true),
-            None => match run.enqueue(self.queue(), false) {
+        let dimensions = launch.dimensions.min(3) as u32;
+        let prepared = PreparedLaunch { kernel, dimensions, first, last };
+
+        let event = if let Some(timer) = launch.timer {
+            self.enqueue_timed(timer, &prepared)
+        } else if self.events().can_skip() {
+            match prepared.enqueue(self.queue(), Event::Skipped) {
                 Ok(_) => return Ok(self.events().skip(label)),
-                failure => failure,
-            },
+                Err(code) => Err(code),
+            }
+        } else {
+            prepared.enqueue(self.queue(), Event::Wanted)
         };
-        // After a fault the code means that the device is lost, and otherwise only this.
+
+        // A lost device returns this code too. If the device still works, the kernel is too large.
         if event == Err(CL_OUT_OF_RESOURCES) && self.takes_commands() {
             return Err(codes::too_large(ErrorKind::Unsupported, label));
         }
         // SAFETY: the event is new.
         let reply = unsafe { self.queued(event, label) }?;
-        // Other drivers hold launches back until a flush, and report all of one flush together.
+
+        // All drivers but NVIDIA's hold launches back until a flush, and report the launches of one
+        // flush as finished together.
         if self.vendor != Some(Vendor::Nvidia) {
             self.flush()?;
         }
@@ -113,6 +138,7 @@ impl OpenDevice {
         if whole.is_plainly_good() || self.info.platform == "Oclgrind" {
             return Ok((None, whole));
         }
+
         let program =
             self.programs.get_mut(&launch.program).ok_or_else(|| unknown(launch.program))?;
         let kernel = &mut program.kernels[launch.kernel];
@@ -121,15 +147,19 @@ impl OpenDevice {
         let Some(split) = whole.split(group_limit, &self.info.max_work_item_sizes) else {
             return Ok((None, whole));
         };
+
         if program.ignores_the_grid {
             let [bulk, rest] = split.parts;
             return Ok((Some(bulk), rest));
         }
-        if split.gain >= WORTH_ADVICE && !kernel.was_advised_on {
+
+        // The kernel might notice a split, so it runs whole. Only its author can make it faster.
+        if split.gain >= GAIN_WORTH_ADVICE && !kernel.was_advised_on {
             kernel.was_advised_on = true;
             tracing::info!(
                 "no good work-group divides the grid {:?}, so `{}` may run many times as long as \
-                 it needs to. Have it skip the items past its data, and launch it on a padded grid.",
+                 it needs to. Have it skip the items past its data, and launch it on a padded \
+                 grid.",
                 &launch.global[..launch.dimensions.min(3)],
                 kernel.name,
             );
@@ -137,73 +167,107 @@ impl OpenDevice {
         Ok((None, whole))
     }
 
-    /// The launch's kernel, after setting the arguments that differ from those of its last.
-    fn with_arguments(&mut self, launch: &Launch) -> Result<(Label, cl_kernel)> {
+    /// Sets those of the launch's arguments that differ from the kernel's previous launch. Returns
+    /// the launch's label and the kernel.
+    fn set_arguments(&mut self, launch: &Launch) -> Result<(Label, cl_kernel)> {
         let kernel = self.kernel(launch)?;
-        let (label, raw) = (Label::Kernel(kernel.name.clone()), kernel.handle.raw());
-        let (mut set, mut is_changed) = (std::mem::take(&mut kernel.arguments), false);
+        let label = Label::Kernel(kernel.name.clone());
+        let raw = kernel.handle.raw();
+        // The list is put back only on success. After a failure the next launch sets them all.
+        let mut remembered = std::mem::take(&mut kernel.arguments);
+
+        let mut is_changed = false;
         for (index, argument) in launch.arguments.iter().enumerate() {
-            if set.get(index) != Some(argument) {
-                self.set_argument(raw, index as u32, argument).map_err(|it| it.about(&label))?;
+            if remembered.get(index) != Some(argument) {
+                self.set_argument(raw, index as u32, argument)
+                    .map_err(|error| error.about(&label))?;
                 is_changed = true;
             }
         }
+
         if is_changed {
-            set.clone_from(&launch.arguments);
+            remembered.clone_from(&launch.arguments);
         }
-        self.kernel(launch)?.arguments = set;
+        self.kernel(launch)?.arguments = remembered;
         Ok((label, raw))
     }
 
     fn kernel(&mut self, launch: &Launch) -> Result<&mut Kernel> {
-        let program = self.programs.get_mut(&launch.program);
-        program
-            .and_then(|it| it.kernels.get_mut(launch.kernel))
-            .ok_or_else(|| unknown(launch.program))
+        let missing = || unknown(launch.program);
+        let program = self.programs.get_mut(&launch.program).ok_or_else(missing)?;
+        program.kernels.get_mut(launch.kernel).ok_or_else(missing)
     }
 
-    /// Runs a launch on the timing queue, in its place among the commands of the main one.
-    fn timed(&mut self, timer: ResourceId, run: &Run) -> Result<cl_event, cl_int> {
-        let (context, device, main) = (self.context.raw(), self.device.id(), self.queue());
-        // SAFETY: the device is the context's, each object is new, and `timers` keeps the events.
-        unsafe {
-            if self.timing_queue.is_none() {
-                let made = queue::create_command_queue(context, device, CL_QUEUE_PROFILING_ENABLE)?;
-                self.timing_queue = Some(Handle::new(made, queue::release_command_queue));
-            }
-            let timing = self.timing_queue.as_ref().map_or(main, Handle::raw);
-            // A marker also covers what the application has queued through the native handles.
-            let before = queue::enqueue_marker_with_wait_list(main, 0, null())?;
-            let before = Handle::new(before, event::release_event);
-            // A queue must be flushed before another waits for its events.
-            queue::flush(main)?;
-            let mut events = Vec::new();
-            for part in run.first.iter().chain([&run.last]) {
-                let event = run.enqueue_part(timing, part, &[before.raw()], true)?;
-                events.push(Handle::new(event, event::release_event));
-            }
-            let last = events[events.len() - 1].raw();
-            self.timers.insert(timer, events);
-            queue::flush(timing)?;
-            queue::enqueue_barrier_with_wait_list(main, 1, &last)
+    /// Queues a launch on the timing queue, and keeps its events under `timer`.
+    ///
+    /// The launch keeps its place among the commands of the active queue: it waits for a marker
+    /// there, and a barrier there waits for it. Returns the barrier's event.
+    fn enqueue_timed(
+        &mut self,
+        timer: ResourceId,
+        launch: &PreparedLaunch,
+    ) -> Result<cl_event, cl_int> {
+        let active_queue = self.queue();
+        let timing_queue = self.timing_queue()?;
+
+        // A marker also covers what the application has queued through the native handles.
+        // SAFETY: there is no wait list, and the event is new.
+        let marker = unsafe {
+            let event = queue::enqueue_marker_with_wait_list(active_queue, 0, null())?;
+            Handle::new(event, event::release_event)
+        };
+        // A queue must be flushed before another waits for its events.
+        queue::flush(active_queue)?;
+
+        let mut events = Vec::new();
+        for part in launch.first.iter().chain([&launch.last]) {
+            let event = launch.enqueue_part(timing_queue, part, &[marker.raw()], Event::Wanted)?;
+            // SAFETY: the event is new.
+            events.push(unsafe { Handle::new(event, event::release_event) });
         }
+        let last_event = events[events.len() - 1].raw();
+        self.timers.insert(timer, events);
+        queue::flush(timing_queue)?;
+
+        // SAFETY: the wait list is one event, which `timers` keeps alive.
+        unsafe { queue::enqueue_barrier_with_wait_list(active_queue, 1, &last_event) }
     }
 
+    /// The queue that times its commands, which is made at its first use.
+    fn timing_queue(&mut self) -> Result<cl_command_queue, cl_int> {
+        if let Some(existing) = &self.timing_queue {
+            return Ok(existing.raw());
+        }
+        let context = self.context.raw();
+        // SAFETY: the device is the context's, and the queue is new.
+        let handle = unsafe {
+            let made =
+                queue::create_command_queue(context, self.device.id(), CL_QUEUE_PROFILING_ENABLE)?;
+            Handle::new(made, queue::release_command_queue)
+        };
+        Ok(self.timing_queue.insert(handle).raw())
+    }
+
+    /// How long a finished timed launch took by the device's clock, over all of its parts.
     pub fn elapsed(&self, timer: ResourceId) -> Result<Duration> {
         let events = self.timers.get(&timer).map_or(&[][..], Vec::as_slice);
         let (Some(first), Some(last)) = (events.first(), events.last()) else {
             return Err(Error::invalid("the timed launch did not run"));
         };
         let failed = |code| codes::failed("reading a launch's time", code);
-        // Only the barrier behind it was seen to finish, and queues may report separately.
+
+        // Only the barrier behind the launch was seen to finish. It is on another queue, and queues
+        // may report separately, so the launch itself is waited for too.
         event::wait_for_events(&[last.raw()]).map_err(failed)?;
-        let time = |event: &Handle, what| event::get_event_profiling_info(event.raw(), what);
+
+        let time = |event: &Handle, query| event::get_event_profiling_info(event.raw(), query);
         let start = time(first, CL_PROFILING_COMMAND_START).map_err(failed)?.to_ulong();
         let end = time(last, CL_PROFILING_COMMAND_END).map_err(failed)?.to_ulong();
         Ok(Duration::from_nanos(end.saturating_sub(start)))
     }
 
     fn set_argument(&mut self, kernel: cl_kernel, index: u32, argument: &Argument) -> Result<()> {
+        // The driver takes an object by the address of its handle, so the handle needs a variable.
         let object = match argument {
             Argument::Memory(id) => self.mem(*id)?,
             Argument::Sampler(sampler) => self.sampler(*sampler)?,
@@ -216,32 +280,33 @@ impl OpenDevice {
             Argument::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
             Argument::Local(bytes) => (*bytes, null()),
             _ => {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    "opencl_support does not know this sort of argument",
-                ));
+                let message = "opencl_support does not know this sort of argument";
+                return Err(Error::new(ErrorKind::Unsupported, message));
             }
         };
+
         // SAFETY: `value` is null or points to `size` bytes, which are copied during the call.
         unsafe { cl3::kernel::set_kernel_arg(kernel, index, size, value) }.map_err(|code| {
             codes::failed(format_args!("setting argument {} ({size} bytes)", index + 1), code)
         })
     }
 
+    /// The driver's object for `sampler`, which is made at its first use.
     fn sampler(&mut self, sampler: Sampler) -> Result<*mut c_void> {
-        let new = match self.samplers.entry(sampler) {
+        let vacancy = match self.samplers.entry(sampler) {
             Entry::Occupied(known) => return Ok(known.get().raw()),
-            Entry::Vacant(new) => new,
+            Entry::Vacant(vacancy) => vacancy,
         };
-        let (addressing, filter) = formats::modes(sampler);
+
         let made = cl3::sampler::create_sampler(
             self.context.raw(),
             sampler.normalized.into(),
-            addressing,
-            filter,
+            formats::addressing_mode(sampler),
+            formats::filter_mode(sampler),
         );
         let made = made.map_err(|code| codes::failed("making a sampler", code))?;
         // SAFETY: the sampler is new.
-        Ok(new.insert(unsafe { Handle::new(made, cl3::sampler::release_sampler) }).raw())
+        let handle = unsafe { Handle::new(made, cl3::sampler::release_sampler) };
+        Ok(vacancy.insert(handle).raw())
     }
 }

@@ -9,6 +9,9 @@ use opencl3::device::Device;
 use super::{codes, number, sizes, text};
 use crate::machine::{Machine, Vendor};
 
+/// The version of the back-end commands that this plugin carries out.
+const COMMAND_SET: u32 = 2;
+
 /// A device of this process's drivers.
 pub struct Found {
     pub device: Device,
@@ -19,7 +22,8 @@ pub struct Found {
     pub defect: Option<Error>,
 }
 
-/// Every device. A platform that fails is skipped, unless no other has a device.
+/// Every device of every platform. A platform that fails is skipped, unless no other has a device.
+/// `no_platform` makes the error for a loader that finds no platform at all.
 pub fn list(no_platform: impl FnOnce() -> Error) -> Result<Vec<Found>> {
     let failed = |doing, code| codes::failed_as(ErrorKind::DriverError, doing, code);
     let platforms = match opencl3::platform::get_platforms() {
@@ -29,128 +33,214 @@ pub fn list(no_platform: impl FnOnce() -> Error) -> Result<Vec<Found>> {
         }
         _ => return Err(no_platform()),
     };
-    let (mut found, mut failure) = (Vec::<Found>::new(), None);
+
+    let mut found = Vec::new();
+    let mut failure = None;
     for platform in platforms {
         let name = text(&get_platform_data(platform.id(), CL_PLATFORM_NAME).unwrap_or_default());
         match platform.get_devices(CL_DEVICE_TYPE_ALL) {
             Ok(ids) => found.extend(ids.into_iter().map(|id| describe(Device::new(id), &name))),
             Err(error) if error.0 == CL_DEVICE_NOT_FOUND => {}
             Err(error) => {
-                tracing::warn!(platform = ?name, code = error.0, "a platform cannot list its devices");
+                tracing::warn!(
+                    platform = ?name,
+                    code = error.0,
+                    "a platform cannot list its devices"
+                );
                 failure = Some(failed("listing devices", error.0));
             }
         }
     }
+
+    if !found.is_empty() {
+        number_alike_devices(&mut found);
+        return Ok(found);
+    }
+    Err(failure.unwrap_or_else(|| {
+        let message = phrase!("driver.no_device", "it is installed, but finds no device");
+        Error::phrased(ErrorKind::NoDevice, message)
+    }))
+}
+
+/// Gives each device an ordinal, which tells it from earlier ones with the same description.
+fn number_alike_devices(found: &mut [Found]) {
     for index in 0..found.len() {
         let alike = found[..index].iter().filter(|other| other.info.is_like(&found[index].info));
         found[index].info.ordinal = alike.count() as u32;
     }
-    let none = || {
-        Error::phrased(
-            ErrorKind::NoDevice,
-            phrase!("driver.no_device", "it is installed, but finds no device"),
-        )
-    };
-    if found.is_empty() { Err(failure.unwrap_or_else(none)) } else { Ok(found) }
 }
 
+/// Asks the driver about one device. A query that fails reads as empty, or as zero.
+#[derive(Clone, Copy)]
+struct Queries(Device);
+
+impl Queries {
+    fn bytes(self, query: u32) -> Vec<u8> {
+        get_device_data(self.0.id(), query).unwrap_or_default()
+    }
+
+    fn text(self, query: u32) -> String {
+        text(&self.bytes(query))
+    }
+
+    fn number(self, query: u32) -> u64 {
+        number(&self.bytes(query))
+    }
+}
+
+/// All that the driver says of a device, corrected where drivers are known to be wrong.
 fn describe(device: Device, platform: &str) -> Found {
-    let query = |what| get_device_data(device.id(), what);
-    let bytes = |what| query(what).unwrap_or_default();
-    let (text, number) = (|what| text(&bytes(what)), |what| number(&bytes(what)));
+    let ask = Queries(device);
     let mut info = DeviceInfo::default();
     info.platform = platform.into();
-    info.name = text(CL_DEVICE_NAME);
-    info.vendor = text(CL_DEVICE_VENDOR);
+    read_model(ask, &mut info);
+    read_languages(ask, &mut info);
+    read_limits(ask, &mut info);
+    read_extensions(ask, &mut info);
+
+    let vendor_id = ask.number(CL_DEVICE_VENDOR_ID) as u32;
+    let vendor = if info.kind == DeviceKind::Cpu { None } else { Vendor::from_id(vendor_id) };
+    if vendor == Some(Vendor::Amd) {
+        // ROCm names a device by its architecture, and has a query of its own for the product.
+        let product = ask.text(CL_DEVICE_BOARD_NAME_AMD);
+        if !product.trim().is_empty() && product != info.name {
+            info.product_name = Some(product);
+        }
+    }
+    let vendor = crate::machine::correct(&mut info, vendor);
+
+    let defect = find_defect(device, &info);
+    Found { device, info, vendor, defect }
+}
+
+/// Fills in the device's names, kind and versions.
+fn read_model(ask: Queries, info: &mut DeviceInfo) {
+    info.name = ask.text(CL_DEVICE_NAME);
+    info.vendor = ask.text(CL_DEVICE_VENDOR);
     // A simulator sets every bit, and runs on the CPU.
-    info.kind = match number(CL_DEVICE_TYPE) {
+    info.kind = match ask.number(CL_DEVICE_TYPE) {
         bits if bits & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
         bits if bits & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
         _ => DeviceKind::Accelerator,
     };
-    info.integrated = number(CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
-    info.device_version = text(CL_DEVICE_VERSION);
-    info.driver_version = text(CL_DRIVER_VERSION);
-    info.languages = vec!["opencl-c".into()];
-    let has_il = !info.device_version.starts_with("OpenCL 1")
-        && text(CL_DEVICE_IL_VERSION).contains("SPIR-V");
-    info.languages.extend(has_il.then(|| "spir-v".into()));
-    info.command_set = 2;
-    info.language_version = text(CL_DEVICE_OPENCL_C_VERSION);
-    info.memory_bytes = number(CL_DEVICE_GLOBAL_MEM_SIZE);
-    info.local_memory_bytes = number(CL_DEVICE_LOCAL_MEM_SIZE);
-    info.max_buffer_bytes = number(CL_DEVICE_MAX_MEM_ALLOC_SIZE);
-    info.compute_units = number(CL_DEVICE_MAX_COMPUTE_UNITS) as u32;
-    info.clock_mhz = number(CL_DEVICE_MAX_CLOCK_FREQUENCY) as u32;
-    info.max_work_group_size = number(CL_DEVICE_MAX_WORK_GROUP_SIZE) as usize;
-    info.max_work_item_sizes = sizes(&bytes(CL_DEVICE_MAX_WORK_ITEM_SIZES));
-    info.max_image_size = (number(CL_DEVICE_IMAGE_SUPPORT) != 0).then(|| {
-        [CL_DEVICE_IMAGE2D_MAX_WIDTH, CL_DEVICE_IMAGE2D_MAX_HEIGHT]
-            .map(|what| number(what) as usize)
-    });
-    info.extensions = text(CL_DEVICE_EXTENSIONS).split_whitespace().map(str::to_owned).collect();
-    let offered = |extension: &str, what| {
-        info.extensions.iter().any(|it| it == extension).then(|| bytes(what))
-    };
-    info.fp64 = info.extensions.iter().any(|extension| extension == "cl_khr_fp64");
-    let uuid = offered("cl_khr_device_uuid", CL_DEVICE_UUID_KHR).and_then(|bytes| uuid(&bytes));
-    // NVIDIA's own query is left out: it disagrees with the standard one, which is right.
-    let address = offered("cl_khr_pci_bus_info", CL_DEVICE_PCI_BUS_INFO_KHR)
-        .and_then(|bytes| pci_address(&bytes))
-        .or_else(|| {
-            amd_address(&offered("cl_amd_device_attribute_query", CL_DEVICE_TOPOLOGY_AMD)?)
-        });
-    (info.uuid, info.pci_address) = (uuid, address);
-
-    let vendor = Vendor::from_id(number(CL_DEVICE_VENDOR_ID) as u32)
-        .filter(|_| info.kind != DeviceKind::Cpu);
-    if vendor == Some(Vendor::Amd) {
-        info.product_name = Some(text(CL_DEVICE_BOARD_NAME_AMD))
-            .filter(|product| !product.trim().is_empty() && *product != info.name);
-    }
-    let vendor = crate::machine::correct(&mut info, vendor);
-
-    let essentials = [CL_DEVICE_TYPE, CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE];
-    let defect = match essentials.into_iter().find_map(|what| query(what).err()) {
-        Some(code) => Some(codes::failed_as(ErrorKind::DriverError, "describing the device", code)),
-        None if info.memory_bytes.min(info.max_buffer_bytes) == 0 => Some(Error::phrased(
-            ErrorKind::DriverError,
-            phrase!("device.no_memory", "the driver says that the device has no memory"),
-        )),
-        None if query(CL_DEVICE_AVAILABLE).is_ok_and(|bytes| bytes == [0; 4]) => {
-            Some(Error::phrased(
-                ErrorKind::Busy,
-                phrase!("device.unavailable", "the driver says that the device is not available"),
-            ))
-        }
-        None => None,
-    };
-    Found { device, info, vendor, defect }
+    info.integrated = ask.number(CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
+    info.device_version = ask.text(CL_DEVICE_VERSION);
+    info.driver_version = ask.text(CL_DRIVER_VERSION);
 }
 
+/// Fills in which languages and commands the device takes. `info` must have its version already.
+fn read_languages(ask: Queries, info: &mut DeviceInfo) {
+    info.languages = vec!["opencl-c".into()];
+    let is_opencl_1 = info.device_version.starts_with("OpenCL 1");
+    if !is_opencl_1 && ask.text(CL_DEVICE_IL_VERSION).contains("SPIR-V") {
+        info.languages.push("spir-v".into());
+    }
+    info.command_set = COMMAND_SET;
+    info.language_version = ask.text(CL_DEVICE_OPENCL_C_VERSION);
+}
+
+/// Fills in the device's sizes and its clock.
+fn read_limits(ask: Queries, info: &mut DeviceInfo) {
+    info.memory_bytes = ask.number(CL_DEVICE_GLOBAL_MEM_SIZE);
+    info.local_memory_bytes = ask.number(CL_DEVICE_LOCAL_MEM_SIZE);
+    info.max_buffer_bytes = ask.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    info.compute_units = ask.number(CL_DEVICE_MAX_COMPUTE_UNITS) as u32;
+    info.clock_mhz = ask.number(CL_DEVICE_MAX_CLOCK_FREQUENCY) as u32;
+    info.max_work_group_size = ask.number(CL_DEVICE_MAX_WORK_GROUP_SIZE) as usize;
+    info.max_work_item_sizes = sizes(&ask.bytes(CL_DEVICE_MAX_WORK_ITEM_SIZES));
+
+    if ask.number(CL_DEVICE_IMAGE_SUPPORT) != 0 {
+        let width = ask.number(CL_DEVICE_IMAGE2D_MAX_WIDTH) as usize;
+        let height = ask.number(CL_DEVICE_IMAGE2D_MAX_HEIGHT) as usize;
+        info.max_image_size = Some([width, height]);
+    }
+}
+
+/// Fills in the device's extensions, and what only they can tell: its UUID and its PCI address.
+fn read_extensions(ask: Queries, info: &mut DeviceInfo) {
+    info.extensions =
+        ask.text(CL_DEVICE_EXTENSIONS).split_whitespace().map(str::to_owned).collect();
+    let has_extension = |name: &str| info.extensions.iter().any(|extension| extension == name);
+
+    info.fp64 = has_extension("cl_khr_fp64");
+    if has_extension("cl_khr_device_uuid") {
+        info.uuid = uuid(&ask.bytes(CL_DEVICE_UUID_KHR));
+    }
+
+    // NVIDIA's own query is left out: it disagrees with the standard one, which is right.
+    if has_extension("cl_khr_pci_bus_info") {
+        info.pci_address = pci_address(&ask.bytes(CL_DEVICE_PCI_BUS_INFO_KHR));
+    }
+    if info.pci_address.is_none() && has_extension("cl_amd_device_attribute_query") {
+        info.pci_address = amd_address(&ask.bytes(CL_DEVICE_TOPOLOGY_AMD));
+    }
+}
+
+/// Why the device cannot be used, if the driver's answers already show that.
+fn find_defect(device: Device, info: &DeviceInfo) -> Option<Error> {
+    let essentials = [CL_DEVICE_TYPE, CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE];
+    for query in essentials {
+        if let Err(code) = get_device_data(device.id(), query) {
+            return Some(codes::failed_as(ErrorKind::DriverError, "describing the device", code));
+        }
+    }
+
+    if info.memory_bytes == 0 || info.max_buffer_bytes == 0 {
+        let message = phrase!("device.no_memory", "the driver says that the device has no memory");
+        return Some(Error::phrased(ErrorKind::DriverError, message));
+    }
+
+    let available = get_device_data(device.id(), CL_DEVICE_AVAILABLE);
+    if available.is_ok_and(|bytes| bytes == 0u32.to_ne_bytes()) {
+        let message =
+            phrase!("device.unavailable", "the driver says that the device is not available");
+        return Some(Error::phrased(ErrorKind::Busy, message));
+    }
+    None
+}
+
+/// A UUID in its usual spelling. All zeroes counts as no UUID.
 fn uuid(bytes: &[u8]) -> Option<String> {
-    let value = Some(u128::from_be_bytes(bytes.try_into().ok()?)).filter(|&value| value != 0)?;
+    let value = u128::from_be_bytes(bytes.try_into().ok()?);
+    if value == 0 {
+        return None;
+    }
     let hex = format!("{value:032x}");
     Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
 }
 
+/// The address in a `cl_device_pci_bus_info_khr`, which is four 32-bit numbers.
 fn pci_address(bytes: &[u8]) -> Option<String> {
-    let parts: Vec<_> = bytes.chunks(4).map(number).collect();
-    let (&[domain, bus, device, function], 16) = (&parts[..], bytes.len()) else { return None };
+    let (&[domain, bus, device, function], []) = bytes.as_chunks::<4>() else { return None };
+    let parts = [domain, bus, device, function].map(u32::from_ne_bytes);
     // All zeroes is the host bridge, so it means that the driver does not know.
-    (domain | bus | device | function != 0)
-        .then(|| format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}"))
+    if parts == [0; 4] {
+        return None;
+    }
+    let [domain, bus, device, function] = parts;
+    Some(format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}"))
 }
 
-/// ROCm has neither standard query, and its own leaves out the PCI domain. So it counts only where
-/// one card of the machine fits it.
+/// The address in a `cl_device_topology_amd`.
+///
+/// ROCm has neither standard query, and its own leaves out the PCI domain. So the answer is used
+/// only if exactly one of the machine's AMD cards matches it.
 fn amd_address(topology: &[u8]) -> Option<String> {
-    const PCIE: u64 = 1;
-    let &[bus, device, function] = topology.get(21..)? else { return None };
-    let (ending, machine) = (format!(":{bus:02x}:{device:02x}.{function:x}"), Machine::current());
+    /// The first four bytes give the type of topology.
+    const TYPE_PCIE: u64 = 1;
+    const BUS_OFFSET: usize = 21;
+
+    let &[bus, device, function] = topology.get(BUS_OFFSET..)? else { return None };
+    if number(&topology[..4]) != TYPE_PCIE {
+        return None;
+    }
+
+    let ending = format!(":{bus:02x}:{device:02x}.{function:x}");
+    let machine = Machine::current();
     let cards = machine.pci_gpus().iter().filter(|card| card.vendor == Vendor::Amd);
-    let mut fitting = cards.filter(|card| card.address.ends_with(&ending));
-    let only =
-        fitting.next().filter(|_| fitting.next().is_none() && number(&topology[..4]) == PCIE);
-    only.map(|card| card.address.clone())
+    let matching: Vec<_> = cards.filter(|card| card.address.ends_with(&ending)).collect();
+    match matching[..] {
+        [only] => Some(only.address.clone()),
+        _ => None,
+    }
 }

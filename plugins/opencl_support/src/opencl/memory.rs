@@ -1,4 +1,6 @@
 //! Making buffers and images.
+//!
+//! A released buffer is kept as a *spare*, which the next request for the same size reuses.
 
 use std::ptr::{null, null_mut};
 
@@ -13,56 +15,76 @@ use super::events::Label;
 use super::handle::Handle;
 use super::{codes, formats};
 
+/// The length of the zero pattern that fills a buffer, in bytes. It is a power of two.
+const WIDEST_PATTERN: usize = 16;
+
+/// Intel's driver uses host memory in place only if its size is a multiple of this many bytes. It
+/// keeps a copy of any other.
+const IN_PLACE_MULTIPLE: usize = 64;
+
 /// An area as OpenCL's origin and region.
-pub fn corner(area: Area) -> ([usize; 3], [usize; 3]) {
+pub fn origin_and_region(area: Area) -> ([usize; 3], [usize; 3]) {
     ([area.x, area.y, 0], [area.width, area.height, 1])
 }
 
 impl OpenDevice {
+    /// Makes a buffer of `len` bytes, from a spare of that size if there is one.
     pub fn create_buffer(&mut self, id: ResourceId, len: usize, zeroed: bool) -> Result<Reply> {
         let spare = self.spares.take(len, |_| true);
         let reply = match spare {
-            Some(spare) if !zeroed => {
+            Some(spare) if zeroed => self.adopt_buffer(id, len, len, Ok(spare))?,
+            Some(spare) => {
                 self.memory.insert(id, spare.into());
                 Reply::Done
             }
-            Some(spare) => self.fill_new(id, len, len, Ok(spare))?,
-            // Drivers allocate at first use, so even a buffer that need not be zeroed gets a short fill.
-            None => self.allocating(len, |device| {
-                // SAFETY: no host pointer is given, and the buffer is new.
-                let made = unsafe {
-                    owned(memory::create_buffer(
-                        device.context.raw(),
-                        CL_MEM_READ_WRITE,
-                        len,
-                        null_mut(),
-                    ))
-                };
-                device.fill_new(id, len, if zeroed { len } else { 1 }, made)
-            })?,
+            None => {
+                self.allocate_in_place_of_spares(len, |device| device.new_buffer(id, len, zeroed))?
+            }
         };
-        self.memory.entry(id).and_modify(|memory| memory.reusable_len = Some(len));
+
+        if let Some(memory) = self.memory.get_mut(&id) {
+            memory.reusable_len = Some(len);
+        }
         Ok(reply)
     }
 
-    fn fill_new(
+    /// Has the driver allocate a buffer.
+    fn new_buffer(&mut self, id: ResourceId, len: usize, zeroed: bool) -> Result<Reply> {
+        let context = self.context.raw();
+        // SAFETY: no host pointer is given, and the buffer is new.
+        let made =
+            unsafe { owned(memory::create_buffer(context, CL_MEM_READ_WRITE, len, null_mut())) };
+
+        // Drivers allocate only at first use, so even a buffer that need not be zeroed gets a fill
+        // of one byte.
+        let zeroed_len = if zeroed { len } else { 1 };
+        self.adopt_buffer(id, len, zeroed_len, made)
+    }
+
+    /// Keeps a buffer of `len` bytes under `id`, and queues the zeroing of its first `zeroed_len`.
+    fn adopt_buffer(
         &mut self,
         id: ResourceId,
         len: usize,
-        filled: usize,
+        zeroed_len: usize,
         made: Result<Handle, cl_int>,
     ) -> Result<Reply> {
-        let (queue, zero, width) = (self.queue(), [0u8; 16], 1 << filled.trailing_zeros().min(4));
-        // SAFETY: the pattern is copied, its width divides the range, and the event is new.
+        let queue = self.queue();
+        let zeroes = [0u8; WIDEST_PATTERN];
+        // The pattern must divide the range, so take the largest power of two that does.
+        let pattern_len = 1 << zeroed_len.trailing_zeros().min(WIDEST_PATTERN.ilog2());
+
+        // SAFETY: the pattern is copied, its length divides the range, and the event is new.
         unsafe {
             self.adopt(id, Label::Bytes("allocating", len), made, |buffer| {
+                let pattern = zeroes.as_ptr().cast();
                 queue::enqueue_fill_buffer(
                     queue,
                     buffer,
-                    zero.as_ptr().cast(),
-                    width,
+                    pattern,
+                    pattern_len,
                     0,
-                    filled,
+                    zeroed_len,
                     0,
                     null(),
                 )
@@ -70,9 +92,10 @@ impl OpenDevice {
         }
     }
 
-    /// Allocates `len` bytes in the place of as many spare ones, so that keeping spares never takes
-    /// more memory than the application once did. If that fails, they all go.
-    fn allocating(
+    /// Frees `len` bytes of spares and then calls `allocate`, so that keeping spares never takes
+    /// more memory than the application once did. If `allocate` fails, all the spares are freed and
+    /// it is tried once more.
+    fn allocate_in_place_of_spares(
         &mut self,
         len: usize,
         allocate: impl Fn(&mut Self) -> Result<Reply>,
@@ -86,12 +109,14 @@ impl OpenDevice {
         outcome
     }
 
+    /// Releases a buffer or an image. A buffer that can be reused is kept as a spare.
     pub fn release_memory(&mut self, id: ResourceId) {
         if let Some(Memory { handle, reusable_len: Some(len), .. }) = self.memory.remove(&id) {
             self.spares.keep(len, handle);
         }
     }
 
+    /// Makes a view of `len` bytes of `buffer`, which may itself be a view.
     pub fn create_view(
         &mut self,
         id: ResourceId,
@@ -99,7 +124,9 @@ impl OpenDevice {
         offset: usize,
         len: usize,
     ) -> Result<Reply> {
-        let ((whole, start), alignment) = (self.whole(buffer), self.view_alignment());
+        // OpenCL has no sub-buffers of sub-buffers, so every view is made from the whole buffer.
+        let (whole, start) = self.whole(buffer);
+        let alignment = self.view_alignment();
         let region = cl_buffer_region { origin: start + offset, size: len };
         if !region.origin.is_multiple_of(alignment) {
             let message = format!(
@@ -108,16 +135,25 @@ impl OpenDevice {
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let (kind, place) = (CL_BUFFER_CREATE_TYPE_REGION, (&raw const region).cast());
+
+        let parent = self.mem(whole)?;
         // SAFETY: the region is read during the call, the driver checks it, and the buffer is new.
         let made = unsafe {
-            owned(memory::create_sub_buffer(self.mem(whole)?, CL_MEM_READ_WRITE, kind, place))
+            owned(memory::create_sub_buffer(
+                parent,
+                CL_MEM_READ_WRITE,
+                CL_BUFFER_CREATE_TYPE_REGION,
+                (&raw const region).cast(),
+            ))
         };
         let handle = made.map_err(|code| codes::failed("making a view", code))?;
-        self.memory.insert(id, Memory { part_of: Some((whole, region.origin)), ..handle.into() });
+
+        let view = Memory { handle, reusable_len: None, part_of: Some((whole, region.origin)) };
+        self.memory.insert(id, view);
         Ok(Reply::Done)
     }
 
+    /// Makes a buffer whose `len` bytes are those of the attached shared `memory`.
     pub fn create_shared(
         &mut self,
         id: ResourceId,
@@ -125,15 +161,17 @@ impl OpenDevice {
         len: usize,
     ) -> Result<Reply> {
         self.spares.free(len);
+
         let memory = &self.pinned.get(&memory).ok_or_else(|| unknown(memory))?.memory;
-        // Intel's driver keeps a copy of memory of any other size.
-        let made = self.buffer_over(memory, len.next_multiple_of(64).min(memory.size()));
+        let padded_len = len.next_multiple_of(IN_PLACE_MULTIPLE).min(memory.size());
+        let made = self.buffer_over(memory, padded_len);
         let handle =
             made.map_err(|code| codes::allocation_failed(Label::Bytes("allocating", len), code))?;
         self.memory.insert(id, handle.into());
         Ok(Reply::Done)
     }
 
+    /// Makes an image of zeroes. `size` is its width, its height, and its depth or layer count.
     pub fn create_image(
         &mut self,
         id: ResourceId,
@@ -142,14 +180,17 @@ impl OpenDevice {
         kind: ImageKind,
     ) -> Result<Reply> {
         let bytes = size.into_iter().product::<usize>() * format.pixel_bytes();
-        self.allocating(bytes, |device| device.zeroed_image(id, format, size, kind, bytes))
+        self.allocate_in_place_of_spares(bytes, |device| {
+            device.zeroed_image(id, format, size, kind, bytes)
+        })
     }
 
+    /// Has the driver allocate an image, and queues its zeroing. `bytes` is only for messages.
     fn zeroed_image(
         &mut self,
         id: ResourceId,
         format: Format,
-        region: [usize; 3],
+        size: [usize; 3],
         kind: ImageKind,
         bytes: usize,
     ) -> Result<Reply> {
@@ -157,34 +198,34 @@ impl OpenDevice {
         let unsupported =
             || Error::new(ErrorKind::Unsupported, format!("OpenCL has no images of {format:?}"));
         let format = formats::to_opencl(format).ok_or_else(unsupported)?;
-        let (context, queue) = (self.context.raw(), self.queue());
-        let (origin, [width, height, third]) = ([0; 3], region);
-        let (image_type, image_depth, image_array_size) = match kind {
-            ImageKind::ThreeDimensional => (CL_MEM_OBJECT_IMAGE3D, third, 0),
-            ImageKind::Array => (CL_MEM_OBJECT_IMAGE2D_ARRAY, 0, third),
-            _ => (CL_MEM_OBJECT_IMAGE2D, 0, 0),
+        let context = self.context.raw();
+        let queue = self.queue();
+        let descriptor = image_descriptor(size, kind);
+
+        // SAFETY: no host pointer is given, and the image is new.
+        let made = unsafe {
+            owned(memory::create_image(
+                context,
+                CL_MEM_READ_WRITE,
+                &format,
+                &descriptor,
+                null_mut(),
+            ))
         };
-        // SAFETY: all zeroes is a valid descriptor and, in every format, four channels of black. No
-        // host pointer is given, and the colour is copied.
+
+        let black = [0u32; 4];
+        let origin = [0; 3];
+        // SAFETY: all zeroes is four channels of black in every format. The colour is copied, and
+        // the event is new.
         unsafe {
-            let zeroed: cl_image_desc = std::mem::zeroed();
-            let shape = cl_image_desc {
-                image_type,
-                image_depth,
-                image_array_size,
-                image_width: width,
-                image_height: height,
-                ..zeroed
-            };
-            let image =
-                memory::create_image(context, CL_MEM_READ_WRITE, &format, &shape, null_mut());
-            self.adopt(id, label, owned(image), |image| {
+            self.adopt(id, label, made, |image| {
+                let colour = black.as_ptr().cast();
                 queue::enqueue_fill_image(
                     queue,
                     image,
-                    [0u32; 4].as_ptr().cast(),
+                    colour,
                     origin.as_ptr(),
-                    region.as_ptr(),
+                    size.as_ptr(),
                     0,
                     null(),
                 )
@@ -192,6 +233,9 @@ impl OpenDevice {
         }
     }
 
+    /// Queues the first use of a buffer or an image that was just `made`, and keeps it under `id`.
+    /// Drivers allocate at first use, so a failure of either step is a failure to allocate.
+    ///
     /// # Safety
     ///
     /// `first_use` returns a new event.
@@ -202,9 +246,13 @@ impl OpenDevice {
         made: Result<Handle, cl_int>,
         first_use: impl FnOnce(cl_mem) -> Result<cl_event, cl_int>,
     ) -> Result<Reply> {
-        match made.and_then(|made| Ok((first_use(made.raw())?, made))) {
-            Ok((event, made)) => {
-                self.memory.insert(id, made.into());
+        let queued = made.and_then(|handle| {
+            let event = first_use(handle.raw())?;
+            Ok((event, handle))
+        });
+        match queued {
+            Ok((event, handle)) => {
+                self.memory.insert(id, handle.into());
                 // SAFETY: the caller's promise.
                 Ok(unsafe { self.events().follow(event, label, None) })
             }
@@ -216,24 +264,46 @@ impl OpenDevice {
         }
     }
 
+    /// The formats of 2D images that both the device and gpuhost have.
     pub fn image_formats(&self) -> Result<Vec<Format>> {
-        let listed = memory::get_supported_image_formats(
-            self.context.raw(),
-            CL_MEM_READ_WRITE,
-            CL_MEM_OBJECT_IMAGE2D,
-        );
-        Ok(listed
-            .map_err(|code| codes::failed("listing image formats", code))?
-            .iter()
-            .filter_map(formats::from_opencl)
-            .collect())
+        let context = self.context.raw();
+        let listed =
+            memory::get_supported_image_formats(context, CL_MEM_READ_WRITE, CL_MEM_OBJECT_IMAGE2D)
+                .map_err(|code| codes::failed("listing image formats", code))?;
+        Ok(listed.iter().filter_map(formats::from_opencl).collect())
     }
 }
 
+/// OpenCL's description of an image of this size and kind.
+pub fn image_descriptor(
+    [width, height, depth_or_layers]: [usize; 3],
+    kind: ImageKind,
+) -> cl_image_desc {
+    // SAFETY: all zeroes is a valid descriptor.
+    let mut descriptor: cl_image_desc = unsafe { std::mem::zeroed() };
+    descriptor.image_width = width;
+    descriptor.image_height = height;
+    match kind {
+        ImageKind::ThreeDimensional => {
+            descriptor.image_type = CL_MEM_OBJECT_IMAGE3D;
+            descriptor.image_depth = depth_or_layers;
+        }
+        ImageKind::Array => {
+            descriptor.image_type = CL_MEM_OBJECT_IMAGE2D_ARRAY;
+            descriptor.image_array_size = depth_or_layers;
+        }
+        _ => descriptor.image_type = CL_MEM_OBJECT_IMAGE2D,
+    }
+    descriptor
+}
+
+/// Takes ownership of a memory object, if the driver made one.
+///
 /// # Safety
 ///
 /// The caller gives up its reference to the memory object.
 unsafe fn owned(made: Result<cl_mem, cl_int>) -> Result<Handle, cl_int> {
+    let raw = made?;
     // SAFETY: the caller's promise.
-    made.map(|made| unsafe { Handle::new(made, memory::release_mem_object) })
+    Ok(unsafe { Handle::new(raw, memory::release_mem_object) })
 }

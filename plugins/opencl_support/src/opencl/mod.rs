@@ -1,7 +1,7 @@
 //! Every call into OpenCL.
 //!
-//! Only OpenCL 1.2 calls are used, but for SPIR-V. Most go through `cl3` rather than the wrappers of `opencl3`,
-//! which panic on a failed release, an odd reply or a bad argument.
+//! Only OpenCL 1.2 calls are used, except to load SPIR-V. Most calls go through `cl3`, because the
+//! wrappers of `opencl3` panic on a failed release, an odd reply or a bad argument.
 
 #![allow(unsafe_code)]
 
@@ -31,18 +31,24 @@ pub use self::known_answer::verify_device;
 pub use self::listing::list;
 pub use self::loading::{load, load_loader};
 
-/// A driver's string, up to its first NUL.
+/// Reads a driver's reply as a string, up to its first NUL.
 fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+    let before_nul = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+    String::from_utf8_lossy(before_nul).into_owned()
 }
 
-/// A driver's number, whatever width it chose; zero for a reply of any other size.
+/// Reads a driver's reply as a number of 64 or 32 bits. A reply of any other size gives zero.
 fn number(bytes: &[u8]) -> u64 {
-    let narrow = || bytes.try_into().map_or(0, u32::from_ne_bytes).into();
-    bytes.try_into().map_or_else(|_| narrow(), u64::from_ne_bytes)
+    if let Ok(wide) = bytes.try_into() {
+        u64::from_ne_bytes(wide)
+    } else if let Ok(narrow) = bytes.try_into() {
+        u32::from_ne_bytes(narrow).into()
+    } else {
+        0
+    }
 }
 
-/// A driver's array of `size_t`.
+/// Reads a driver's reply as an array of `size_t`.
 fn sizes(bytes: &[u8]) -> Vec<usize> {
     bytes.chunks_exact(size_of::<usize>()).map(|each| number(each) as usize).collect()
 }

@@ -1,8 +1,10 @@
-//! A loader for one driver. Windows's own adds every registered driver, whatever the variables say.
+//! A loader for one driver. Windows's own loader adds every registered driver, whatever the
+//! variables say.
 //!
-//! `cl3` calls what a library exports, and a driver need export nothing but the way to its
-//! platforms. So this library exports each function that the back end uses, passes it on through the
-//! dispatch table of its object, and in a worker has `cl3` open it in the loader's place.
+//! `cl3` calls the functions that a library exports, but a driver need only export the way to its
+//! platforms. So this plugin exports each OpenCL function that the back end uses, and passes each
+//! call on through the dispatch table of the object that it concerns. In a worker, `cl3` is made to
+//! open this plugin's own file in the loader's place.
 
 #![allow(non_snake_case, clippy::missing_transmute_annotations)]
 #![allow(clippy::useless_transmute, clippy::crosspointer_transmute)]
@@ -16,15 +18,23 @@ use opencl_sys::cl_icd::cl_icd_dispatch;
 
 /// Any pointer or `size_t`.
 type Word = *mut c_void;
+/// `clGetExtensionFunctionAddress`.
 type Lookup = unsafe extern "system" fn(*const c_char) -> Word;
+/// `clIcdGetPlatformIDsKHR`.
 type ListPlatforms = unsafe extern "system" fn(u32, *mut Word, *mut u32) -> i32;
+/// `clIcdGetFunctionAddressForPlatformKHR`.
 type FindFunction = unsafe extern "system" fn(Word, *const c_char) -> Word;
+/// `clIcdSetPlatformDispatchDataKHR`.
 type SetTable = unsafe extern "system" fn(Word, *const cl_icd_dispatch) -> i32;
 
-/// In version 2 of `cl_khr_icd`, an object's table starts with this in place of a function. The loader
-/// then makes a table of its own, which the driver puts second in every object.
+/// In version 2 of `cl_khr_icd`, an object's table starts with this tag in place of a function.
+/// The loader then makes a table of its own, which the driver puts second in every object.
 const ICD2_TAG: usize = 0x4F50_454E_434C_3331;
 
+/// The most platforms of one driver that are given a table.
+const MAX_PLATFORMS: usize = 64;
+
+/// The driver's function that lists its platforms.
 static PLATFORMS: OnceLock<ListPlatforms> = OnceLock::new();
 
 /// Makes `driver` the only one of this process. Call it before any other function of OpenCL.
@@ -34,9 +44,14 @@ pub fn show_only(driver: &libloading::Library) -> std::io::Result<()> {
     unsafe {
         let lookup = driver.get::<Lookup>("clGetExtensionFunctionAddress").ok();
         adopt(|name| {
-            let found = lookup.as_ref().map(|lookup| lookup(name.as_ptr()));
-            let exported = || driver.get::<Word>(name).ok().map(|symbol| *symbol);
-            found.filter(|address| !address.is_null()).or_else(exported)
+            if let Some(lookup) = &lookup {
+                let address = lookup(name.as_ptr());
+                if !address.is_null() {
+                    return Some(address);
+                }
+            }
+            let exported = driver.get::<Word>(name).ok()?;
+            Some(*exported)
         });
         std::env::set_var("OPENCL_DYLIB_PATH", gpuhost_system::process::own_file()?);
     }
@@ -54,23 +69,43 @@ unsafe fn adopt(find: impl Fn(&CStr) -> Option<Word>) {
     unsafe {
         let list: ListPlatforms = transmute(list);
         let _ = PLATFORMS.set(list);
+
+        // Only a driver of version 2 has these two functions, and needs a table made for it.
         let Some(find_function) = find(c"clIcdGetFunctionAddressForPlatformKHR") else { return };
         let Some(set_table) = find(c"clIcdSetPlatformDispatchDataKHR") else { return };
+        let find_function: FindFunction = transmute(find_function);
         let set_table: SetTable = transmute(set_table);
-        let mut platforms = [std::ptr::null_mut(); 64];
+
+        let mut platforms = [std::ptr::null_mut(); MAX_PLATFORMS];
         list(platforms.len() as u32, platforms.as_mut_ptr(), &mut 0);
-        for platform in platforms.into_iter().filter(|it| !it.is_null() && has_icd2_tag(*it)) {
-            set_table(platform, Box::leak(Box::new(new_table(platform, transmute(find_function)))));
+        for platform in platforms {
+            if !platform.is_null() && has_icd2_tag(platform) {
+                let table = Box::leak(Box::new(new_table(platform, find_function)));
+                set_table(platform, table);
+            }
         }
     }
 }
 
+/// Whether an object belongs to a driver of version 2.
+///
 /// # Safety
 ///
 /// `object` is a live object of OpenCL's.
 unsafe fn has_icd2_tag(object: Word) -> bool {
     // SAFETY: every object starts with its table, and no table is empty.
     unsafe { **object.cast::<*const usize>() == ICD2_TAG }
+}
+
+/// The table that has the functions for an object.
+///
+/// # Safety
+///
+/// `object` is a live object of OpenCL's.
+unsafe fn dispatch_table(object: Word) -> *const cl_icd_dispatch {
+    let tables = object.cast::<*const cl_icd_dispatch>();
+    // SAFETY: every object starts with a table. If that is tagged, the loader's table follows it.
+    unsafe { if has_icd2_tag(object) { *tables.add(1) } else { *tables } }
 }
 
 #[unsafe(no_mangle)]
@@ -84,9 +119,14 @@ unsafe extern "system" fn clGetPlatformIDs(
     unsafe { list(room, platforms, count) }
 }
 
-/// Each entry has the function, its parameters, the object whose table is used if that is not the
-/// first, and for one that returns an object, where its error goes. The compiler checks the number
-/// and sizes of the parameters against the table's.
+/// Exports each listed function, which calls its namesake in a dispatch table.
+///
+/// - A parameter without a type is a [`Word`].
+/// - The table is that of the first parameter. With `by list`, it is that of the first object in
+///   the parameter `list`.
+/// - `=> error` marks a function that returns an object, and names its error code's parameter.
+///
+/// The compiler checks the number and sizes of the parameters against the table's.
 macro_rules! forward {
     (@type) => { Word };
     (@type $type:ty) => { $type };
@@ -94,7 +134,9 @@ macro_rules! forward {
     (@result $error:ident) => { Word };
     (@missing) => { CL_INVALID_OPERATION };
     (@missing $error:ident) => {{
-        $error.cast::<i32>().as_mut().into_iter().for_each(|it| *it = CL_INVALID_OPERATION);
+        if let Some(code) = $error.cast::<i32>().as_mut() {
+            *code = CL_INVALID_OPERATION;
+        }
         std::ptr::null_mut()
     }};
     (@object $first:ident) => { $first };
@@ -106,7 +148,10 @@ macro_rules! forward {
             // SAFETY: each entry is a function or nothing, and each name ends in a NUL.
             unsafe {
                 let mut table: cl_icd_dispatch = std::mem::zeroed();
-                $(table.$name = transmute(find(platform, concat!(stringify!($name), "\0").as_ptr().cast()));)*
+                $(
+                    let name = concat!(stringify!($name), "\0");
+                    table.$name = transmute(find(platform, name.as_ptr().cast()));
+                )*
                 table
             }
         }
@@ -119,8 +164,7 @@ macro_rules! forward {
             // SAFETY: the back end passes live objects, each of which starts with its table.
             unsafe {
                 let object = forward!(@object $first $($list)?);
-                let place = usize::from(has_icd2_tag(object));
-                let table = *object.cast::<*const cl_icd_dispatch>().add(place);
+                let table = dispatch_table(object);
                 match (*table).$name {
                     Some(function) => function(transmute($first), $(transmute($rest),)*),
                     None => forward!(@missing $($error)?),
@@ -152,7 +196,8 @@ forward! {
     clReleaseSampler(sampler);
 
     clCreateProgramWithSource(context, count: u32, texts, lengths, error) => error;
-    clCreateProgramWithBinary(context, count: u32, devices, lengths, binaries, statuses, error) => error;
+    clCreateProgramWithBinary(context, count: u32, devices, lengths, binaries, statuses, error)
+        => error;
     clCreateProgramWithIL(context, module, length, error) => error;
     clBuildProgram(program, count: u32, devices, options, notify, data);
     clGetProgramInfo(program, name: u32, room, value, size);
@@ -172,7 +217,8 @@ forward! {
     clRetainEvent(event);
     clReleaseEvent(event);
 
-    clEnqueueNDRangeKernel(queue, kernel, dimensions: u32, offset, global, local, waits: u32, list, event);
+    clEnqueueNDRangeKernel(queue, kernel, dimensions: u32, offset, global, local,
+        waits: u32, list, event);
     clEnqueueMarkerWithWaitList(queue, waits: u32, list, event);
     clEnqueueBarrierWithWaitList(queue, waits: u32, list, event);
     clEnqueueReadBuffer(queue, buffer, blocks: u32, offset, size, host, waits: u32, list, event);
@@ -185,13 +231,16 @@ forward! {
     clEnqueueCopyBuffer(queue, from, to, from_offset, to_offset, size, waits: u32, list, event);
     clEnqueueCopyBufferRect(queue, from, to, from_origin, to_origin, region, from_row, from_slice,
         to_row, to_slice, waits: u32, list, event);
-    clEnqueueReadImage(queue, image, blocks: u32, origin, region, row, slice, host, waits: u32, list, event);
-    clEnqueueWriteImage(queue, image, blocks: u32, origin, region, row, slice, host, waits: u32, list, event);
+    clEnqueueReadImage(queue, image, blocks: u32, origin, region, row, slice, host,
+        waits: u32, list, event);
+    clEnqueueWriteImage(queue, image, blocks: u32, origin, region, row, slice, host,
+        waits: u32, list, event);
     clEnqueueFillImage(queue, image, colour, origin, region, waits: u32, list, event);
     clEnqueueCopyImage(queue, from, to, from_origin, to_origin, region, waits: u32, list, event);
     clEnqueueCopyImageToBuffer(queue, from, to, origin, region, offset, waits: u32, list, event);
     clEnqueueCopyBufferToImage(queue, from, to, offset, origin, region, waits: u32, list, event);
-    clEnqueueMapBuffer(queue, buffer, blocks: u32, flags: u64, offset, size, waits: u32, list, event, error) => error;
+    clEnqueueMapBuffer(queue, buffer, blocks: u32, flags: u64, offset, size,
+        waits: u32, list, event, error) => error;
     clEnqueueUnmapMemObject(queue, memory, host, waits: u32, list, event);
 }
 

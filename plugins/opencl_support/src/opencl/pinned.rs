@@ -10,84 +10,102 @@ use gpuhost_plugin_api::backend::{Reply, ResourceId, SharedMemory, Staging};
 use gpuhost_plugin_api::{DeviceKind, ErrorKind, Result};
 
 use super::codes;
-use super::context::{OpenDevice, Pinned, unknown};
+use super::context::{Mapping, OpenDevice, Pinned, unknown};
 use super::events::Label;
 use super::handle::Handle;
 
 impl OpenDevice {
-    /// Memory that cannot be pinned still works, more slowly, so that is no error.
+    /// Keeps `memory` under `id`, and pins it where that helps. Memory that cannot be pinned still
+    /// works, more slowly, so that is no error.
     pub fn pin(&mut self, id: ResourceId, memory: SharedMemory) -> Result<()> {
+        // A device that shares memory may later get a buffer of its own over this memory, and two
+        // buffers must not overlap.
+        let should_pin = self.info.kind != DeviceKind::Cpu && !self.info.shares_memory;
+
+        let mut mapping = None;
+        if should_pin {
+            match self.map(&memory) {
+                Ok(mapped) => mapping = Some(mapped),
+                Err(code) => tracing::debug!(code, "cannot pin shared memory"),
+            }
+        }
+        self.pinned.insert(id, Pinned { mapping, memory });
+        Ok(())
+    }
+
+    /// Makes a buffer over all of `memory` and maps it, which has the driver pin the memory.
+    fn map(&self, memory: &SharedMemory) -> Result<Mapping, cl_int> {
         let len = memory.size();
-        let (context, device) = (self.context.raw(), self.device.id());
-        // SAFETY: `Pinned` keeps the memory until the buffer is released, and each object is new.
-        // The map has a queue of its own, so that it does not wait for running kernels.
-        let wrap = || unsafe {
-            let buffer = self.buffer_over(&memory, len)?;
-            let side = Handle::new(
-                queue::create_command_queue(context, device, 0)?,
-                queue::release_command_queue,
-            );
-            let (mut mapped, access) = (null_mut(), CL_MAP_READ | CL_MAP_WRITE);
+        let buffer = self.buffer_over(memory, len)?;
+
+        // The map gets a queue of its own, so that it does not wait for running kernels.
+        // SAFETY: the device is the context's, and the queue is new.
+        let own_queue = unsafe {
+            let made = queue::create_command_queue(self.context.raw(), self.device.id(), 0)?;
+            Handle::new(made, queue::release_command_queue)
+        };
+
+        let mut address = null_mut();
+        // SAFETY: the buffer has `len` bytes and keeps its memory alive, and the event is new.
+        unsafe {
             let event = queue::enqueue_map_buffer(
-                side.raw(),
+                own_queue.raw(),
                 buffer.raw(),
                 CL_BLOCKING,
-                access,
+                CL_MAP_READ | CL_MAP_WRITE,
                 0,
                 len,
-                &mut mapped,
+                &mut address,
                 0,
                 null(),
             )?;
             cl3::event::release_event(event)?;
-            Ok::<_, cl_int>((buffer, mapped.expose_provenance()))
-        };
-        // A device that shares memory may get a buffer of its own over it, and two must not overlap.
-        let is_wanted = self.info.kind != DeviceKind::Cpu && !self.info.shares_memory;
-        let wrapped = is_wanted.then(wrap).transpose();
-        let buffer = wrapped
-            .inspect_err(|code| tracing::debug!(code, "cannot pin shared memory"))
-            .ok()
-            .flatten();
-        self.pinned.insert(id, Pinned { buffer, memory });
-        Ok(())
+        }
+        Ok(Mapping { buffer, address: address.expose_provenance() })
     }
 
-    /// A buffer that is the first `len` bytes of `memory`, and keeps that.
+    /// Makes a buffer over the first `len` bytes of `memory`. The buffer keeps the memory alive.
     pub fn buffer_over(&self, memory: &SharedMemory, len: usize) -> Result<Handle, cl_int> {
         let start = memory.address(0, len).map_err(|_| cl3::error_codes::CL_INVALID_BUFFER_SIZE)?;
         let flags = CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR;
-        // SAFETY: the memory has `len` bytes, and the buffer is new. A driver may use the memory for
-        // a while after the release, until it calls `let_go`; if it will not, the memory stays.
+
+        // SAFETY: the memory has `len` bytes, and the buffer is new. A driver may use the memory
+        // for a while after the buffer's release, so a clone of it lives until the driver calls the
+        // destructor. If the driver refuses that callback, the clone leaks and the memory stays.
         unsafe {
             let buffer = memory::create_buffer(self.context.raw(), flags, len, start.cast())?;
             let kept = Box::into_raw(Box::new(memory.clone()));
-            let _ = memory::set_mem_object_destructor_callback(buffer, let_go, kept.cast());
+            let _ = memory::set_mem_object_destructor_callback(
+                buffer,
+                release_kept_memory,
+                kept.cast(),
+            );
             Ok(Handle::new(buffer, memory::release_mem_object))
         }
     }
 
-    /// Lets go of the memory once the transfers queued so far have finished.
+    /// Releases the memory once the transfers queued so far have finished.
     pub fn unpin(&mut self, pinned: Pinned) -> Result<Reply> {
-        let (queue, label) = (self.queue(), Label::Plain("releasing pinned memory"));
-        // SAFETY: the address is that of the buffer's one mapping, and the event is new.
-        unsafe {
-            let event = match &pinned.buffer {
-                Some((buffer, mapped)) => queue::enqueue_unmap_mem_object(
-                    queue,
-                    buffer.raw(),
-                    std::ptr::with_exposed_provenance_mut(*mapped),
-                    0,
-                    null(),
-                ),
-                None => queue::enqueue_marker_with_wait_list(queue, 0, null()),
-            };
-            match event {
-                Ok(event) => Ok(self.events().follow(event, label, Some(Box::new(pinned)))),
-                Err(code) => {
-                    std::mem::forget(pinned);
-                    Err(codes::failed_as(ErrorKind::DeviceLost, label, code))
+        let queue = self.queue();
+        let label = Label::Plain("releasing pinned memory");
+
+        // SAFETY: the address is that of the buffer's one mapping, and there is no wait list.
+        let event = unsafe {
+            match &pinned.mapping {
+                Some(Mapping { buffer, address }) => {
+                    let address = std::ptr::with_exposed_provenance_mut(*address);
+                    queue::enqueue_unmap_mem_object(queue, buffer.raw(), address, 0, null())
                 }
+                None => queue::enqueue_marker_with_wait_list(queue, 0, null()),
+            }
+        };
+        match event {
+            // SAFETY: the event is new.
+            Ok(event) => Ok(unsafe { self.events().follow(event, label, Some(Box::new(pinned))) }),
+            Err(code) => {
+                // Nothing will tell when the queued transfers end, so the memory must stay.
+                std::mem::forget(pinned);
+                Err(codes::failed_as(ErrorKind::DeviceLost, label, code))
             }
         }
     }
@@ -99,7 +117,8 @@ impl OpenDevice {
     }
 }
 
-extern "C" fn let_go(_: cl_mem, memory: *mut c_void) {
-    // SAFETY: `buffer_over` made this pointer with `Box::into_raw`, and a destructor is called once.
+/// The destructor that a driver calls when it has finished with a buffer over shared memory.
+extern "C" fn release_kept_memory(_: cl_mem, memory: *mut c_void) {
+    // SAFETY: `buffer_over` made this pointer with `Box::into_raw`, and a destructor runs once.
     drop(unsafe { Box::from_raw(memory.cast::<SharedMemory>()) });
 }

@@ -9,6 +9,8 @@ use super::context::{OpenDevice, unknown};
 use super::{codes, number};
 
 impl OpenDevice {
+    /// The raw value of a property of the device or, if `kernel` is given, of that kernel.
+    /// A kernel is named by its program and its index there.
     pub fn property(
         &self,
         kernel: Option<(ResourceId, usize)>,
@@ -20,7 +22,7 @@ impl OpenDevice {
             (Property::PrivateMemory, Some(_)) => CL_KERNEL_PRIVATE_MEM_SIZE,
             (Property::LocalMemory, Some(_)) => CL_KERNEL_LOCAL_MEM_SIZE,
             (Property::LocalMemory, None) => CL_DEVICE_LOCAL_MEM_SIZE,
-            (Property::VectorWidth(scalar), None) => vector_width(scalar),
+            (Property::VectorWidth(scalar), None) => vector_width_query(scalar),
             (Property::ViewAlignment, None) => {
                 return Ok((self.view_alignment() as u64).to_ne_bytes().into());
             }
@@ -34,21 +36,24 @@ impl OpenDevice {
         let bytes = match kernel {
             None => get_device_data(self.device.id(), code),
             Some((program, index)) => {
-                let kernel = self.programs.get(&program).and_then(|it| it.kernels.get(index));
-                let kernel = kernel.ok_or_else(|| unknown(program))?.handle.raw();
-                get_kernel_work_group_data(kernel, self.device.id(), code)
+                let kernels = &self.programs.get(&program).ok_or_else(|| unknown(program))?.kernels;
+                let kernel = kernels.get(index).ok_or_else(|| unknown(program))?;
+                get_kernel_work_group_data(kernel.handle.raw(), self.device.id(), code)
             }
         };
         bytes.map_err(|code| codes::failed(format_args!("asking for {property:?}"), code))
     }
 
+    /// A view must start at a multiple of this many bytes.
     pub fn view_alignment(&self) -> usize {
-        let bits = get_device_data(self.device.id(), CL_DEVICE_MEM_BASE_ADDR_ALIGN);
-        (number(&bits.unwrap_or_default()) as usize / 8).max(1)
+        let reply = get_device_data(self.device.id(), CL_DEVICE_MEM_BASE_ADDR_ALIGN);
+        let bits = number(&reply.unwrap_or_default()) as usize;
+        (bits / 8).max(1)
     }
 }
 
-fn vector_width(scalar: Scalar) -> u32 {
+/// The query that asks a device for its preferred vector width for `scalar`.
+fn vector_width_query(scalar: Scalar) -> u32 {
     match (scalar, scalar.size()) {
         (Scalar::F16, _) => CL_DEVICE_PREFERRED_VECTOR_WIDTH_HALF,
         (Scalar::F32, _) => CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT,

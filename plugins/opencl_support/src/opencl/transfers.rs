@@ -6,17 +6,20 @@ use std::ptr::null;
 
 use cl3::command_queue as queue;
 use cl3::types::{CL_NON_BLOCKING, cl_event, cl_int, cl_mem};
-use gpuhost_plugin_api::backend::{Region, Reply, Span, Staging};
+use gpuhost_plugin_api::backend::{Region, Reply, ResourceId, Span, Staging};
 use gpuhost_plugin_api::{Error, Result};
 
 use super::context::OpenDevice;
 use super::events::Label;
-use super::memory::corner;
+use super::memory::origin_and_region;
 use crate::machine::Vendor;
 
 /// NVIDIA's driver copies uploads of these sizes with the CPU, which for bytes that another core
 /// has just written takes up to 6 µs longer than having the card fetch them.
-const COPIED_BY_CPU: Range<usize> = 4 << 10..32 << 10;
+const COPIED_BY_CPU: Range<usize> = (4 << 10)..(32 << 10);
+
+/// As the pitch of rows or slices, tells the driver that there is no padding between them.
+const PACKED: usize = 0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
@@ -25,36 +28,69 @@ pub enum Direction {
 }
 
 impl OpenDevice {
-    pub fn transfer(&mut self, way: Direction, span: Span, staging: Staging) -> Result<Reply> {
-        let (queue, data) = (self.queue(), self.staged(staging, span.size())?);
-        let (later, none) = (CL_NON_BLOCKING, null());
-        // SAFETY: `staged` checked that the memory holds the span, and `unpin` keeps it until then.
-        unsafe {
-            let event = match (span, way) {
+    /// Queues an upload or a download between `span` on the device and the host's `staging` memory.
+    pub fn transfer(
+        &mut self,
+        direction: Direction,
+        span: Span,
+        staging: Staging,
+    ) -> Result<Reply> {
+        let queue = self.queue();
+        let data = self.staged(staging, span.size())?;
+
+        // SAFETY: `staged` checked that the memory holds the span, and `unpin` keeps the memory
+        // until the transfer has finished. The arrays outlive the call.
+        let event = unsafe {
+            match (span, direction) {
                 (Span::Bytes { buffer, offset, len }, Direction::Upload) => {
                     self.write(self.mem(buffer)?, offset, len, data)
                 }
                 (Span::Bytes { buffer, offset, len }, Direction::Download) => {
                     let buffer = self.mem(buffer)?;
-                    queue::enqueue_read_buffer(queue, buffer, later, offset, len, data, 0, none)
+                    queue::enqueue_read_buffer(
+                        queue,
+                        buffer,
+                        CL_NON_BLOCKING,
+                        offset,
+                        len,
+                        data,
+                        0,
+                        null(),
+                    )
                 }
                 (Span::Pixels { image, area, .. }, _) => {
-                    let enqueue = match way {
+                    let enqueue = match direction {
                         Direction::Upload => queue::enqueue_write_image,
                         Direction::Download => queue::enqueue_read_image,
                     };
-                    let (image, (at, size)) = (self.mem(image)?, corner(area));
-                    enqueue(queue, image, later, at.as_ptr(), size.as_ptr(), 0, 0, data, 0, none)
+                    let image = self.mem(image)?;
+                    let (origin, region) = origin_and_region(area);
+                    enqueue(
+                        queue,
+                        image,
+                        CL_NON_BLOCKING,
+                        origin.as_ptr(),
+                        region.as_ptr(),
+                        PACKED,
+                        PACKED,
+                        data,
+                        0,
+                        null(),
+                    )
                 }
-            };
-            let label = match way {
-                Direction::Upload => Label::Bytes("uploading", span.size()),
-                Direction::Download => Label::Bytes("downloading", span.size()),
-            };
-            self.queued(event, label)
-        }
+            }
+        };
+
+        let label = match direction {
+            Direction::Upload => Label::Bytes("uploading", span.size()),
+            Direction::Download => Label::Bytes("downloading", span.size()),
+        };
+        // SAFETY: the event is new.
+        unsafe { self.queued(event, label) }
     }
 
+    /// Queues an upload of `len` bytes from `data` to `offset` in a buffer.
+    ///
     /// # Safety
     ///
     /// `data` holds `len` bytes until the command has finished.
@@ -65,99 +101,150 @@ impl OpenDevice {
         len: usize,
         data: *const c_void,
     ) -> Result<cl_event, cl_int> {
-        let (queue, later, none) = (self.queue(), CL_NON_BLOCKING, null());
-        // SAFETY: the caller's promise. The arrays outlive the call, and the odd event is new.
+        let queue = self.queue();
+        // SAFETY: the caller's promise, and `count` is at most `len`.
+        let write_first = |count| unsafe {
+            queue::enqueue_write_buffer(
+                queue,
+                buffer,
+                CL_NON_BLOCKING,
+                offset,
+                count,
+                data,
+                0,
+                null(),
+            )
+        };
+        if self.vendor != Some(Vendor::Nvidia) || !COPIED_BY_CPU.contains(&len) {
+            return write_first(len);
+        }
+
+        // NVIDIA's card always fetches a rectangle itself, so the data goes as two equal rows. If
+        // the length is odd, the first byte goes ahead on its own.
+        let odd_bytes = len % 2;
+        if odd_bytes == 1 {
+            let event = write_first(1)?;
+            // SAFETY: the event is new.
+            unsafe { cl3::event::release_event(event) }?;
+        }
+
+        let buffer_origin = [offset + odd_bytes, 0, 0];
+        let host_origin = [0; 3];
+        let region = [len / 2, 2, 1];
+        // SAFETY: the caller's promise. The arrays outlive the call.
         unsafe {
-            let write =
-                |len| queue::enqueue_write_buffer(queue, buffer, later, offset, len, data, 0, none);
-            if self.vendor != Some(Vendor::Nvidia) || !COPIED_BY_CPU.contains(&len) {
-                return write(len);
-            }
-            // The card always fetches a rectangle, so this is two rows, after any odd byte.
-            let (odd, row) = (len % 2, len / 2);
-            if odd == 1 {
-                cl3::event::release_event(write(1)?)?;
-            }
-            let (to, from, size) = ([offset + odd, 0, 0], [0; 3], [row, 2, 1]);
-            let (to, from, size, data) =
-                (to.as_ptr(), from.as_ptr(), size.as_ptr(), data.byte_add(odd));
             queue::enqueue_write_buffer_rect(
-                queue, buffer, later, to, from, size, 0, 0, 0, 0, data, 0, none,
+                queue,
+                buffer,
+                CL_NON_BLOCKING,
+                buffer_origin.as_ptr(),
+                host_origin.as_ptr(),
+                region.as_ptr(),
+                PACKED,
+                PACKED,
+                PACKED,
+                PACKED,
+                data.byte_add(odd_bytes),
+                0,
+                null(),
             )
         }
     }
 
+    /// Queues a copy from one buffer to another, or from one image to another.
     pub fn copy(&mut self, from: Span, to: Span) -> Result<Reply> {
         let queue = self.queue();
-        // SAFETY: the objects are alive, the arrays outlive the call, and the driver checks ranges.
-        unsafe {
-            let event = match (from, to) {
-                (
-                    Span::Bytes { buffer: from, offset, len },
-                    Span::Bytes { buffer: to, offset: at, .. },
-                ) => {
-                    // In terms of whole buffers, the driver refuses views that overlap.
-                    let [(from, start), (to, target)] = [from, to].map(|it| self.whole(it));
+        let event = match (from, to) {
+            (
+                Span::Bytes { buffer: source, offset: source_offset, len },
+                Span::Bytes { buffer: target, offset: target_offset, .. },
+            ) => {
+                let (source, source_offset) = self.in_whole_buffer(source, source_offset)?;
+                let (target, target_offset) = self.in_whole_buffer(target, target_offset)?;
+                // SAFETY: the buffers are alive, and the driver checks the ranges.
+                unsafe {
                     queue::enqueue_copy_buffer(
                         queue,
-                        self.mem(from)?,
-                        self.mem(to)?,
-                        start + offset,
-                        target + at,
+                        source,
+                        target,
+                        source_offset,
+                        target_offset,
                         len,
                         0,
                         null(),
                     )
                 }
-                (
-                    Span::Pixels { image: from, area, .. },
-                    Span::Pixels { image: to, area: target, .. },
-                ) => {
-                    let ((start, size), (at, _)) = (corner(area), corner(target));
+            }
+            (
+                Span::Pixels { image: source, area: source_area, .. },
+                Span::Pixels { image: target, area: target_area, .. },
+            ) => {
+                let (source_origin, region) = origin_and_region(source_area);
+                let (target_origin, _) = origin_and_region(target_area);
+                // SAFETY: the images are alive, the arrays outlive the call, and the driver checks
+                // the ranges.
+                unsafe {
                     queue::enqueue_copy_image(
                         queue,
-                        self.mem(from)?,
-                        self.mem(to)?,
-                        start.as_ptr(),
-                        at.as_ptr(),
-                        size.as_ptr(),
+                        self.mem(source)?,
+                        self.mem(target)?,
+                        source_origin.as_ptr(),
+                        target_origin.as_ptr(),
+                        region.as_ptr(),
                         0,
                         null(),
                     )
                 }
-                _ => return Err(Error::invalid("cannot copy between a buffer and an image")),
-            };
-            self.queued(event, Label::Bytes("copying", from.size()))
-        }
+            }
+            _ => return Err(Error::invalid("cannot copy between a buffer and an image")),
+        };
+        // SAFETY: the event is new.
+        unsafe { self.queued(event, Label::Bytes("copying", from.size())) }
     }
 
+    /// Translates an offset in a view into the whole buffer and the offset in that. Given whole
+    /// buffers, the driver notices when two views overlap, and refuses the copy.
+    fn in_whole_buffer(&self, id: ResourceId, offset: usize) -> Result<(cl_mem, usize)> {
+        let (whole, start) = self.whole(id);
+        Ok((self.mem(whole)?, start + offset))
+    }
+
+    /// As [`Self::in_whole_buffer`], for the origin of a region.
+    fn region_origin(&self, region: Region) -> Result<(cl_mem, [usize; 3])> {
+        let [column, row, slice] = region.origin;
+        let (memory, column) = self.in_whole_buffer(region.memory, column)?;
+        Ok((memory, [column, row, slice]))
+    }
+
+    /// Queues a copy of a box between two buffers, or between a buffer and an image. `size` counts
+    /// elements of `element_bytes` each.
     pub fn copy_region(
         &mut self,
         from: Region,
         to: Region,
         size: [usize; 3],
-        unit: usize,
+        element_bytes: usize,
     ) -> Result<Reply> {
-        let place = |Region { memory, origin: [x, y, z], .. }: Region| {
-            let (whole, start) = self.whole(memory);
-            self.mem(whole).map(|whole| (whole, [start + x, y, z]))
-        };
-        let ((source, start), (target, at), queue) = (place(from)?, place(to)?, self.queue());
-        let (pixels, bytes) = (size.as_ptr(), [size[0] * unit, size[1], size[2]]);
+        let (source, source_origin) = self.region_origin(from)?;
+        let (target, target_origin) = self.region_origin(to)?;
+        let queue = self.queue();
+        let size_in_bytes = [size[0] * element_bytes, size[1], size[2]];
+
         // SAFETY: the objects are alive, the arrays outlive the call, and the driver checks ranges.
-        unsafe {
-            let event = match (from.pitch, to.pitch) {
-                (Some(from), Some(to)) => queue::enqueue_copy_buffer_rect(
+        let event = unsafe {
+            // Only a region in a buffer has a pitch.
+            match (from.pitch, to.pitch) {
+                (Some(source_pitch), Some(target_pitch)) => queue::enqueue_copy_buffer_rect(
                     queue,
                     source,
                     target,
-                    start.as_ptr(),
-                    at.as_ptr(),
-                    bytes.as_ptr(),
-                    from,
-                    0,
-                    to,
-                    0,
+                    source_origin.as_ptr(),
+                    target_origin.as_ptr(),
+                    size_in_bytes.as_ptr(),
+                    source_pitch,
+                    PACKED,
+                    target_pitch,
+                    PACKED,
                     0,
                     null(),
                 ),
@@ -165,9 +252,9 @@ impl OpenDevice {
                     queue,
                     source,
                     target,
-                    start[0],
-                    at.as_ptr(),
-                    pixels,
+                    source_origin[0],
+                    target_origin.as_ptr(),
+                    size.as_ptr(),
                     0,
                     null(),
                 ),
@@ -175,23 +262,29 @@ impl OpenDevice {
                     queue,
                     source,
                     target,
-                    start.as_ptr(),
-                    pixels,
-                    at[0],
+                    source_origin.as_ptr(),
+                    size.as_ptr(),
+                    target_origin[0],
                     0,
                     null(),
                 ),
                 (None, None) => return Err(Error::invalid("neither region is in a buffer")),
-            };
-            self.queued(event, Label::Bytes("copying", bytes.into_iter().product()))
-        }
+            }
+        };
+
+        let label = Label::Bytes("copying", size_in_bytes.into_iter().product());
+        // SAFETY: the event is new.
+        unsafe { self.queued(event, label) }
     }
 
+    /// Queues the filling of a span of a buffer with copies of `pattern`.
     pub fn fill(&mut self, span: Span, pattern: &[u8]) -> Result<Reply> {
         let Span::Bytes { buffer, offset, len } = span else {
             return Err(Error::invalid("only a buffer can be filled"));
         };
-        let (queue, buffer) = (self.queue(), self.mem(buffer)?);
+        let queue = self.queue();
+        let buffer = self.mem(buffer)?;
+
         // SAFETY: the pattern is copied during the call, and the driver checks the range.
         unsafe {
             let event = queue::enqueue_fill_buffer(

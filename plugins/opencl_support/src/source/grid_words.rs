@@ -1,10 +1,11 @@
 //! Whether a program can tell how its launches are divided.
 //!
 //! A program that knows only each item's global id gives the same result in any work-groups, and in
-//! any number of launches. The compiler proves that: it is given a [`prelude`] under which each of
-//! OpenCL's other ways to see the grid is an error, even where a macro pastes the name together.
+//! any number of launches. The compiler proves that a program is such a one. It is given a
+//! [`prelude`] under which each of OpenCL's other ways to see the grid is an error, even where a
+//! macro pastes the name together.
 //!
-//! The search of the text can only rule a program out. It saves a compile that would fail, and it
+//! Searching the text can only rule a program out. It saves a compile that would fail, and it
 //! covers the compilers' own built-in functions, which are too many to forbid one by one.
 
 use super::directives::without_comments;
@@ -29,7 +30,10 @@ const STANDARD: &str = "__kernel __global __constant __private __generic __read_
     __read_write __restrict __restrict__ __inline __inline__ __const __attribute__ __typeof__ \
     __always_inline__ __packed__ __aligned__ __has_include __func__ _Pragma _Static_assert";
 
-/// Directives that make each forbidden name an error. A compiler that might ignore them fails too.
+/// Directives that make each forbidden name an error.
+///
+/// A compiler that is not based on Clang might ignore the pragma. Such a compiler lacks
+/// `__has_feature`, so the first lines make it fail as well.
 pub fn prelude() -> String {
     let mut text = String::from("#ifndef __has_feature\n#error\n#endif\n");
     for name in FORBIDDEN.split(' ') {
@@ -42,33 +46,42 @@ pub fn prelude() -> String {
 pub fn may_see_the_grid(file: &[u8]) -> bool {
     let code = without_comments(file);
     let code = String::from_utf8_lossy(&code);
+
+    // `%:%:` is another spelling of `##`.
+    let pastes_tokens = code.contains("##") || code.contains("%:%:");
     let mut words = code.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let is_pasted = code.contains("##") || code.contains("%:%:");
-    words.any(|word| is_suspect(word) || (is_pasted && may_be_pasted_into_a_suspect(word)))
+    words.any(|word| is_suspect(word) || (pastes_tokens && may_be_pasted_into_a_suspect(word)))
 }
 
+/// Whether `word` may name a way to see the grid.
 fn is_suspect(word: &str) -> bool {
+    // Any other name with a leading underscore may be one of the compiler's own functions.
     if word.starts_with('_') {
         return !is_among(STANDARD, word) && !is_a_macros_name(word);
     }
+
     let has_part = |part: &str| word.starts_with(part) || word.contains(&format!("_{part}"));
     is_among(FORBIDDEN, word) || (word.contains('_') && SUSPECT_PARTS.into_iter().any(has_part))
 }
 
-/// Each suspect part has an underscore, so one of the pieces that spell it has that too: `ub_gr` may
-/// be a piece of `sub_group`.
+/// Whether `##` could join `word` with others into a name that has a suspect part.
+///
+/// Each suspect part has an underscore, so one of the words that spell it has that underscore too.
+/// It is enough to look for that word: `ub_gr` may be a piece of `sub_group`.
 fn may_be_pasted_into_a_suspect(word: &str) -> bool {
     let mut up_to_underscores = word.split_inclusive('_').filter(|piece| piece.ends_with('_'));
     up_to_underscores.any(|piece| SUSPECT_PARTS.iter().any(|part| part.contains(piece)))
 }
 
-/// Such as `__OPENCL_VERSION__` or `_FILTERS_H`. `_Z` begins a function's mangled name.
+/// Whether `word` is in capitals, as `__OPENCL_VERSION__` and `_FILTERS_H` are. A word that begins
+/// with `_Z` does not count, since that begins a function's mangled name.
 fn is_a_macros_name(word: &str) -> bool {
     let is_capitals = word.contains(|c: char| c.is_ascii_uppercase())
         && !word.contains(|c: char| c.is_ascii_lowercase());
     is_capitals && !word.starts_with("_Z")
 }
 
+/// Whether `word` is in a `list` that is separated by spaces.
 fn is_among(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
 }

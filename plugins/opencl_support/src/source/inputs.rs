@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::ops::Range;
@@ -17,9 +18,13 @@ use super::directives::{Directive, directives};
 use super::macros::{HeaderName, Macros, arguments, split_word};
 use super::options::{Options, may_name_a_file};
 
-/// With these, the meaning of a file depends on the clock, or its lines are not what they seem.
+/// Texts with which a file's digest no longer says what it compiles to. The first two bring in the
+/// clock. The others are the trigraphs for `#` and `\`, which can hide a directive.
 const UNPREDICTABLE: [&str; 4] = ["__DATE__", "__TIME", "??=", "??/"];
 
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+/// One file that the compiler may read.
 pub struct Input<'a> {
     /// What the user calls it.
     pub name: String,
@@ -40,46 +45,67 @@ pub enum Origin {
     Disk(PathBuf),
 }
 
+/// An `#include` line, and the file that it names.
 pub struct Include {
+    /// The bytes of the line in its file.
     pub line: Range<usize>,
-    /// The index of the file that comes first in the documented order.
+    /// The index of the file that comes first in the documented order of searching.
     pub target: usize,
-    /// Whether another has the name too. Drivers search in different orders.
+    /// Whether another file has that name too. Drivers search in different orders, and may take it.
     pub is_ambiguous: bool,
 }
 
+/// All the files of one build.
 pub struct Inputs<'a> {
-    /// The parts in their order, then the headers.
+    /// The parts in their order, then the in-memory headers, then the files on disk.
     pub files: Vec<Input<'a>>,
     /// The folders to search, as the user spells them, relative to `base`.
     pub folders: Vec<PathBuf>,
     pub base: &'a Path,
     /// Whether any file has an `#include` or a `__has_include`.
     pub has_lookups: bool,
+    /// Whether `files` is sure to hold everything that the compiler's result depends on.
     is_complete: bool,
     macros: Macros,
+    /// The index of each in-memory header, by its name.
     headers: HashMap<&'a str, usize>,
-    /// By their names in folders whose links are resolved.
+    /// The index of each file on disk, by its path with the links among its folders resolved.
     on_disk: HashMap<PathBuf, usize>,
-    /// The operands that need expanding, each with its file.
+    /// The operands that name a header through macros, each with the index of its file.
     computed: Vec<(usize, String)>,
     total_bytes: usize,
 }
 
+/// The folders to search for every header: the include folders, those of the source's parts, and
+/// last the working folder.
+fn search_folders(source: &Source, options: &Options) -> Vec<PathBuf> {
+    let mut folders = options.include_folders.clone();
+    folders.extend(source.files.iter().filter_map(|file| file.folder.clone()));
+    folders.push(PathBuf::new());
+    folders.dedup();
+    folders
+}
+
+/// Where each `__has_include` and `__has_embed` starts in `text`.
+fn existence_tests(text: &str) -> impl Iterator<Item = usize> {
+    let tests = ["__has_include", "__has_embed"].into_iter();
+    tests.flat_map(|test| text.match_indices(test)).map(|(start, _)| start)
+}
+
+/// An absolute `path`, with the links among its folders resolved. If the file itself is a link it
+/// stays one, since a compiler looks for the file's includes beside the link.
+fn with_resolved_folder(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    let folder = canonicalize(path.parent()?).ok()?;
+    Some(folder.join(path.file_name()?))
+}
+
 impl<'a> Inputs<'a> {
+    /// Reads the source, and every file that it may include. Relative paths start at `base`.
     pub fn find(source: &'a Source, options: &'a Options, base: &'a Path) -> Result<Self> {
-        let beside_parts = source.files.iter().filter_map(|file| file.folder.clone());
-        let mut folders: Vec<_> = options
-            .include_folders
-            .iter()
-            .cloned()
-            .chain(beside_parts)
-            .chain(["".into()])
-            .collect();
-        folders.dedup();
         let mut inputs = Inputs {
             files: Vec::new(),
-            folders,
+            folders: search_folders(source, options),
             base,
             has_lookups: false,
             is_complete: !options.names_files,
@@ -89,48 +115,80 @@ impl<'a> Inputs<'a> {
             computed: Vec::new(),
             total_bytes: 0,
         };
-        inputs.add("<defines>", options.directives.as_bytes().into(), Origin::Part, None)?;
-        for file in &source.files {
-            if file.text.contains('\0') {
-                let message = format!("{} holds NUL bytes, so it is not source text", file.name);
-                return Err(Error::invalid(message)
-                    .with_advice("If it was saved as UTF-16, save it as UTF-8."));
-            }
-            inputs.add(&file.name, file.bytes().into(), Origin::Part, file.folder.clone())?;
+        inputs.add_source(source, options)?;
+        inputs.follow_includes(options)?;
+
+        if inputs.has_lookups && inputs.may_be_redirected() {
+            inputs.is_complete = false;
         }
-        for (name, text) in &source.headers {
-            let index = inputs.add(name, text.as_bytes().into(), Origin::Header, None)?;
-            inputs.headers.insert(name, index);
-        }
-        // A new file may define a macro anew, so all that is computed is expanded again.
-        let mut scanned = 0;
-        while scanned < inputs.files.len() {
-            while scanned < inputs.files.len() {
-                inputs.scan(scanned, options)?;
-                scanned += 1;
-            }
-            for (file, operand) in inputs.computed.clone() {
-                let names = inputs.macros.header_names(&operand);
-                inputs.is_complete &= names.is_some();
-                for name in names.iter().flatten() {
-                    inputs.look_for(name, file)?;
-                }
-            }
-        }
-        inputs.is_complete &= !inputs.has_lookups || !inputs.may_be_redirected();
         Ok(inputs)
     }
 
-    /// Of the files on disk, unless the compiler may depend on something else too.
+    /// Adds what the source itself holds: its defines, its parts and its in-memory headers.
+    fn add_source(&mut self, source: &'a Source, options: &'a Options) -> Result<()> {
+        self.add("<defines>", options.directives.as_bytes().into(), Origin::Part, None)?;
+
+        for file in &source.files {
+            if file.text.contains('\0') {
+                let message = format!("{} holds NUL bytes, so it is not source text", file.name);
+                let advice = "If it was saved as UTF-16, save it as UTF-8.";
+                return Err(Error::invalid(message).with_advice(advice));
+            }
+            self.add(&file.name, file.bytes().into(), Origin::Part, file.folder.clone())?;
+        }
+
+        for (name, text) in &source.headers {
+            let index = self.add(name, text.as_bytes().into(), Origin::Header, None)?;
+            self.headers.insert(name, index);
+        }
+        Ok(())
+    }
+
+    /// Scans every file, adding those that it names, until no new file turns up.
+    fn follow_includes(&mut self, options: &Options) -> Result<()> {
+        let mut scanned = 0;
+        while scanned < self.files.len() {
+            while scanned < self.files.len() {
+                self.scan(scanned, options)?;
+                scanned += 1;
+            }
+            // A new file may give a macro another definition, so every operand is expanded again.
+            self.look_for_computed_names()?;
+        }
+        Ok(())
+    }
+
+    /// Looks for every header that the operands with macros may stand for.
+    fn look_for_computed_names(&mut self) -> Result<()> {
+        for (file, operand) in self.computed.clone() {
+            let Some(names) = self.macros.header_names(&operand) else {
+                self.is_complete = false;
+                continue;
+            };
+            for name in &names {
+                self.look_for(name, file)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The digest of the files on disk, and of which file each `#include` leads to. It is `None` if
+    /// the compiler may depend on something else too.
     pub fn digest(&self) -> Option<u64> {
+        if !self.is_complete {
+            return None;
+        }
+
         let mut hasher = DefaultHasher::new();
         for file in &self.files {
-            file.includes.iter().for_each(|include| include.target.hash(&mut hasher));
+            for include in &file.includes {
+                include.target.hash(&mut hasher);
+            }
             if let Origin::Disk(_) = file.origin {
                 (&file.name, &file.bytes).hash(&mut hasher);
             }
         }
-        self.is_complete.then(|| hasher.finish())
+        Some(hasher.finish())
     }
 
     /// Whether a file was, or may be, found by a relative path.
@@ -141,38 +199,42 @@ impl<'a> Inputs<'a> {
         !self.is_complete || self.files.iter().any(is_relative)
     }
 
-    /// Drivers add options from variables such as `POCL_EXTRA_BUILD_FLAGS` and
-    /// `AMD_OCL_BUILD_OPTIONS`, which can change where a header comes from.
+    /// Whether the environment may change where a header comes from. Drivers add build options from
+    /// variables such as `POCL_EXTRA_BUILD_FLAGS` and `AMD_OCL_BUILD_OPTIONS`.
     fn may_be_redirected(&self) -> bool {
         let redirects = |word: &str| {
             may_name_a_file(word) || (word.starts_with("-D") && !self.computed.is_empty())
         };
         std::env::vars_os().any(|(name, value)| {
             let name = name.to_string_lossy().to_uppercase();
-            (name.contains("CL") || name.contains("OPTION"))
-                && value.to_string_lossy().split_whitespace().any(redirects)
+            let may_hold_options = name.contains("CL") || name.contains("OPTION");
+            may_hold_options && value.to_string_lossy().split_whitespace().any(redirects)
         })
     }
 
+    /// Goes through the directives of the file at index `file`, noting its macros and looking for
+    /// the files that it names.
     fn scan(&mut self, file: usize, options: &Options) -> Result<()> {
         let text = String::from_utf8_lossy(&self.files[file].bytes);
-        self.is_complete &= !UNPREDICTABLE.iter().any(|word| text.contains(word));
+        if UNPREDICTABLE.iter().any(|word| text.contains(word)) {
+            self.is_complete = false;
+        }
+
         for Directive { line, text } in directives(&self.files[file].bytes) {
-            match split_word(text.trim_start()) {
-                ("include", operand) => self.include(file, line, operand.trim(), options)?,
-                ("include_next" | "import" | "embed", operand) => self.mention(file, operand)?,
-                (directive @ ("define" | "if" | "elif"), rest) => {
-                    if directive == "define" {
-                        self.macros.define(rest);
-                    }
-                    self.existence_tests(file, rest, directive == "define")?;
-                }
+            let (keyword, rest) = split_word(text.trim_start());
+            match keyword {
+                "include" => self.include(file, line, rest.trim(), options)?,
+                "include_next" | "import" | "embed" => self.note_lookup(file, rest)?,
+                "define" => self.define(rest),
+                "if" | "elif" => self.note_condition(file, rest)?,
                 _ => {}
             }
         }
         Ok(())
     }
 
+    /// Takes an `#include`. If the file that it names is known and exists, the line is recorded, so
+    /// that it can be rewritten with a full path.
     fn include(
         &mut self,
         file: usize,
@@ -180,84 +242,131 @@ impl<'a> Inputs<'a> {
         operand: &str,
         options: &Options,
     ) -> Result<()> {
-        // A name that the options give is as good as one that is written out.
-        let is_option = || options.directives.contains(&format!("#define {operand} "));
-        let given = self.macros.only_value(operand).filter(|_| is_option());
-        if let Some(name) = HeaderName::parse(given.unwrap_or(operand))
-            && let [target, ref others @ ..] = self.look_for(&name, file)?[..]
-        {
-            let is_ambiguous = others.iter().any(|&other| other != target);
-            self.files[file].includes.push(Include { line, target, is_ambiguous });
-            return Ok(());
+        // A macro that only the options define is as certain as a name that is written out.
+        let spelling = match self.macros.only_value(operand) {
+            Some(value) if options.directives.contains(&format!("#define {operand} ")) => value,
+            _ => operand,
+        };
+
+        if let Some(name) = HeaderName::parse(spelling) {
+            let candidates = self.look_for(&name, file)?;
+            if let Some((&target, others)) = candidates.split_first() {
+                let is_ambiguous = others.iter().any(|&other| other != target);
+                self.files[file].includes.push(Include { line, target, is_ambiguous });
+                return Ok(());
+            }
         }
-        self.mention(file, operand)
+        self.note_lookup(file, operand)
     }
 
-    /// Takes each `__has_include` in `text`.
-    fn existence_tests(&mut self, file: usize, text: &str, in_macro: bool) -> Result<()> {
-        let tests = ["__has_include", "__has_embed"].into_iter();
-        for (at, _) in tests.flat_map(|test| text.match_indices(test)) {
-            let operand =
-                arguments(split_word(&text[at..]).1.trim_start()).map(|(list, _)| list[0]);
-            let is_its_fallback = text[..at].trim().is_empty() && in_macro;
-            match operand {
-                _ if is_its_fallback => {}
-                // A macro is expanded in other files, and with other arguments.
-                _ if in_macro => self.is_complete = false,
-                Some(operand) => self.mention(file, operand)?,
-                None => {}
+    /// Takes the text after a `#define`.
+    fn define(&mut self, text: &str) {
+        self.macros.define(text);
+
+        // A macro is expanded in other files and with other arguments, so what a test within it
+        // looks for cannot be known. Defining `__has_include` itself, as a fallback, tests nothing.
+        for start in existence_tests(text) {
+            let is_the_macros_name = text[..start].trim().is_empty();
+            if !is_the_macros_name {
+                self.is_complete = false;
+            }
+        }
+    }
+
+    /// Takes the condition of an `#if` or an `#elif`, and looks for each file that it tests for.
+    fn note_condition(&mut self, file: usize, condition: &str) -> Result<()> {
+        for start in existence_tests(condition) {
+            let (_, after_name) = split_word(&condition[start..]);
+            if let Some((operands, _)) = arguments(after_name.trim_start()) {
+                self.note_lookup(file, operands[0])?;
             }
         }
         Ok(())
     }
 
-    fn mention(&mut self, file: usize, operand: &str) -> Result<()> {
+    /// Notes that the compiler will look for `operand`. A plain name is looked for now, and one
+    /// with macros once their definitions are known.
+    fn note_lookup(&mut self, file: usize, operand: &str) -> Result<()> {
         self.has_lookups = true;
-        match HeaderName::parse(operand) {
-            Some(name) => drop(self.look_for(&name, file)?),
-            None => self.computed.push((file, operand.into())),
+        if let Some(name) = HeaderName::parse(operand) {
+            self.look_for(&name, file)?;
+        } else {
+            self.computed.push((file, operand.into()));
         }
         Ok(())
     }
 
-    /// Every file that `header` can mean in the file `from`, in the documented order.
-    fn look_for(&mut self, header: &HeaderName, from: usize) -> Result<Vec<usize>> {
+    /// Adds every file that `header` can mean in the file at index `includer`. Returns their
+    /// indices, in the documented order of searching.
+    fn look_for(&mut self, header: &HeaderName, includer: usize) -> Result<Vec<usize>> {
         self.has_lookups = true;
-        let (name, from) = (&header.name, Some(&self.files[from]).filter(|_| header.is_quoted));
-        let sibling = from.and_then(|it| Some(format!("{}/{name}", it.name.rsplit_once('/')?.0)));
-        let in_memory = sibling.iter().chain([name]).filter_map(|it| self.headers.get(it.as_str()));
-        let mut found: Vec<_> = in_memory.copied().collect();
-        let folders = from.and_then(|file| file.folder.as_ref()).into_iter().chain(&self.folders);
-        let mut paths: Vec<_> = folders.map(|folder| folder.join(name)).collect();
-        paths.dedup();
-        for path in paths {
+        let mut found = self.matching_headers(header, includer);
+        for path in self.paths_to_try(header, includer) {
             found.extend(self.read(&path, &self.base.join(&path))?);
         }
-        // Compilers search their own working folder, and the application may have left that since.
-        found.extend(self.read(name.as_ref(), name.as_ref())?);
+
+        // Compilers also search their own working folder. That may differ from `base`, since the
+        // application may have changed its folder after the worker started.
+        let name = Path::new(&header.name);
+        found.extend(self.read(name, name)?);
         Ok(found)
     }
 
-    /// The index of the file at `path`, which the user spells `name`, if there is one.
+    /// The indices of the in-memory headers that `header` can mean. For a quoted name, one beside
+    /// the including file comes first.
+    fn matching_headers(&self, header: &HeaderName, includer: usize) -> Vec<usize> {
+        let mut found = Vec::new();
+        if header.is_quoted
+            && let Some((folder, _)) = self.files[includer].name.rsplit_once('/')
+        {
+            let sibling = format!("{folder}/{}", header.name);
+            found.extend(self.headers.get(sibling.as_str()));
+        }
+        found.extend(self.headers.get(header.name.as_str()));
+        found
+    }
+
+    /// The paths on disk that `header` can mean, relative to `base`. For a quoted name, the one
+    /// beside the including file comes first.
+    fn paths_to_try(&self, header: &HeaderName, includer: usize) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        if header.is_quoted
+            && let Some(folder) = &self.files[includer].folder
+        {
+            paths.push(folder.join(&header.name));
+        }
+        paths.extend(self.folders.iter().map(|folder| folder.join(&header.name)));
+        paths.dedup();
+        paths
+    }
+
+    /// Adds the file at `path`, unless it is known already, and returns its index. Returns `None`
+    /// if there is no such file. `name` is how the user spells the path.
     fn read(&mut self, name: &Path, path: &Path) -> Result<Option<usize>> {
-        // Its own link stays, since a compiler looks for its includes beside that.
-        let resolved = || {
-            let path = std::path::absolute(path).ok()?;
-            Some(canonicalize(path.parent()?).ok()?.join(path.file_name()?))
-        };
-        let Some(path) = path.is_file().then(resolved).flatten() else { return Ok(None) };
+        if !path.is_file() {
+            return Ok(None);
+        }
+        let Some(path) = with_resolved_folder(path) else { return Ok(None) };
         if let Some(&known) = self.on_disk.get(&path) {
             return Ok(Some(known));
         }
-        let (mut bytes, limit) = (Vec::new(), Source::MAX_BYTES as u64 + 1);
-        let read = std::fs::File::open(&path).and_then(|it| it.take(limit).read_to_end(&mut bytes));
-        self.is_complete &= read.is_ok();
-        let (origin, folder) = (Origin::Disk(path.clone()), name.parent().map(Path::to_owned));
+
+        // One byte over the limit is enough for `add` to refuse the file.
+        let limit = Source::MAX_BYTES as u64 + 1;
+        let mut bytes = Vec::new();
+        let read = File::open(&path).and_then(|file| file.take(limit).read_to_end(&mut bytes));
+        if read.is_err() {
+            self.is_complete = false;
+        }
+
+        let origin = Origin::Disk(path.clone());
+        let folder = name.parent().map(Path::to_owned);
         let index = self.add(&name.to_string_lossy(), bytes.into(), origin, folder)?;
         self.on_disk.insert(path, index);
         Ok(Some(index))
     }
 
+    /// Appends a file without its byte order mark, and returns its index.
     fn add(
         &mut self,
         name: &str,
@@ -271,7 +380,7 @@ impl<'a> Inputs<'a> {
                 "the source, with all that it includes, is over the limit of 16 MiB",
             ));
         }
-        if let Some(rest) = bytes.strip_prefix("\u{feff}".as_bytes()) {
+        if let Some(rest) = bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()) {
             bytes = rest.to_vec().into();
         }
         self.files.push(Input { name: name.into(), bytes, origin, folder, includes: Vec::new() });

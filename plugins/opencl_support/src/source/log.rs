@@ -1,61 +1,98 @@
 //! Puts the user's own file names and line numbers into a compiler's log.
 
+use std::cmp::Reverse;
 use std::path::{MAIN_SEPARATOR, Path};
 
-/// What NVIDIA's and Oclgrind's compilers, which ignore `#line`, call the text that they are given.
-const WHOLE_TEXT: [&str; 2] = ["<kernel>:", "input.cl:"];
+/// What NVIDIA's and Oclgrind's compilers call the text that they are given. They ignore `#line`,
+/// so the line number after such a label counts from the start of the whole text.
+const WHOLE_TEXT_LABELS: [&str; 2] = ["<kernel>:", "input.cl:"];
 
+/// How the paths and lines that the compiler sees correspond to the user's.
 #[derive(Default)]
 pub struct Names {
     /// Each path that the compiler was given, with the user's name for it.
     paths: Vec<(String, String)>,
-    /// Each part's name, after the number of lines that stand before it in the text.
-    parts: Vec<(usize, String)>,
+    parts: Vec<PartStart>,
+}
+
+/// Where one of the source's parts begins in the whole text.
+struct PartStart {
+    name: String,
+    lines_before: usize,
 }
 
 impl Names {
+    /// Notes that the user knows `path` as `name`. An empty path or a root is left out, since it
+    /// would match all over the log.
     pub(super) fn add(&mut self, path: &Path, name: &str) {
         if path.is_absolute() && path.parent().is_some() {
             self.paths.push((path.to_string_lossy().into(), name.replace(MAIN_SEPARATOR, "/")));
         }
     }
 
-    /// Adds a part to `text`, under its own name.
+    /// Adds a part to `text`, after a `#line` directive with its name.
     pub(super) fn append(&mut self, text: &mut Vec<u8>, name: &str, part: &[u8]) {
         // `?` is escaped because OpenCL C has trigraphs.
         let escaped = name.replace('\\', "\\\\").replace('"', "\\\"").replace('?', "\\?");
-        text.extend(format!("#line 1 \"{}\"\n", escaped.replace(char::is_control, " ")).bytes());
-        self.parts.push((text.iter().filter(|&&byte| byte == b'\n').count(), name.into()));
-        // The second line end is for a last line that a backslash continues.
-        text.extend(part.iter().chain(b"\n\n"));
+        let escaped = escaped.replace(char::is_control, " ");
+        text.extend(format!("#line 1 \"{escaped}\"\n").bytes());
+
+        let lines_before = text.iter().filter(|&&byte| byte == b'\n').count();
+        self.parts.push(PartStart { name: name.into(), lines_before });
+
+        text.extend(part);
+        // If the part ends in a backslash, the first line end only continues its last line.
+        text.extend(b"\n\n");
     }
 
-    /// `prelude` is what the compiler was given before the text.
+    /// Rewrites a log in the user's terms. `prelude` is what the compiler got before the text.
     pub fn restore(&self, log: &str, prelude: &str) -> String {
         let prelude_lines = prelude.lines().count();
         let mut log = log.to_owned();
-        // Where one of the user's parts has such a name, the log may be right as it is.
-        let is_free = |label: &&str| !self.parts.iter().any(|(_, it)| format!("{it}:") == *label);
-        for label in WHOLE_TEXT.into_iter().filter(is_free) {
-            let mut pieces = log.split(label);
-            let first = pieces.next().unwrap_or_default().to_owned();
-            log = pieces.fold(first, |done, piece| {
-                let is_longer_name = done.ends_with(|c: char| !c.is_whitespace());
-                let own = self.position(piece, prelude_lines).filter(|_| !is_longer_name);
-                done + &own.unwrap_or_else(|| format!("{label}{piece}"))
-            });
+
+        for label in WHOLE_TEXT_LABELS {
+            // If one of the user's parts has this very name, the log may be right as it is.
+            let is_a_parts_name = self.parts.iter().any(|part| format!("{}:", part.name) == label);
+            if !is_a_parts_name {
+                log = self.restore_positions(&log, label, prelude_lines);
+            }
         }
+
+        // The longest path goes first, since a shorter one may be its beginning.
         let mut paths: Vec<_> = self.paths.iter().collect();
-        paths.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
-        paths.into_iter().fold(log, |log, (path, name)| log.replace(path, name))
+        paths.sort_by_key(|(path, _)| Reverse(path.len()));
+        for (path, name) in paths {
+            log = log.replace(path, name);
+        }
+        log
     }
 
-    /// `text`, which starts with a line number in the whole text, from the part's name on.
-    fn position(&self, text: &str, prelude_lines: usize) -> Option<String> {
+    /// Replaces each `label` and the line number after it by a part's name and the line in that.
+    fn restore_positions(&self, log: &str, label: &str, prelude_lines: usize) -> String {
+        let mut pieces = log.split(label);
+        let mut restored = pieces.next().unwrap_or_default().to_owned();
+        for after_label in pieces {
+            // The label may be only the end of another name, as in `my_input.cl:`.
+            let is_in_longer_name = restored.ends_with(|c: char| !c.is_whitespace());
+            match self.position_in_part(after_label, prelude_lines) {
+                Some(position) if !is_in_longer_name => restored += &position,
+                _ => {
+                    restored += label;
+                    restored += after_label;
+                }
+            }
+        }
+        restored
+    }
+
+    /// Turns `text`, which starts with a line number in the whole text, into `part:line` followed
+    /// by the rest of `text`. Returns `None` if there is no number, or the line is in no part.
+    fn position_in_part(&self, text: &str, prelude_lines: usize) -> Option<String> {
         let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
-        let line: usize = text[..text.len() - rest.len()].parse().ok()?;
-        let line = line.checked_sub(prelude_lines)?;
-        let (before, name) = self.parts.iter().rfind(|(before, _)| *before < line)?;
-        Some(format!("{name}:{}{rest}", line - before))
+        let digits = &text[..text.len() - rest.len()];
+        let line = digits.parse::<usize>().ok()?.checked_sub(prelude_lines)?;
+
+        let part = self.parts.iter().rfind(|part| part.lines_before < line)?;
+        Some(format!("{}:{}{rest}", part.name, line - part.lines_before))
     }
 }

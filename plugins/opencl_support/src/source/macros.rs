@@ -7,6 +7,11 @@ use std::collections::{BTreeSet, HashMap};
 
 /// How much text the expansions of one operand may come to. A real one takes a few kilobytes.
 const MAX_EXPANDED: usize = 256 << 10;
+/// What each expansion counts for on top of its length, so that short ones are limited too.
+const COST_PER_EXPANSION: usize = 16;
+
+/// The beginnings of the names of the compiler's own macros, whose values only it knows.
+const PREDEFINED_PREFIXES: [&str; 3] = ["__", "cl_", "CL_"];
 
 /// A header's name as an `#include` gives it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,16 +22,19 @@ pub struct HeaderName {
 }
 
 impl HeaderName {
-    /// The name that `text` starts with.
+    /// Reads the `"name"` or `<name>` that `text` starts with.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim_start();
-        let quoted = text.strip_prefix('"').and_then(|rest| rest.split_once('"'));
-        let (name, _) = quoted.or_else(|| text.strip_prefix('<')?.split_once('>'))?;
-        Some(HeaderName { name: name.into(), is_quoted: quoted.is_some() })
+        if let Some(rest) = text.strip_prefix('"') {
+            let (name, _) = rest.split_once('"')?;
+            return Some(HeaderName { name: name.into(), is_quoted: true });
+        }
+        let (name, _) = text.strip_prefix('<')?.split_once('>')?;
+        Some(HeaderName { name: name.into(), is_quoted: false })
     }
 }
 
-/// The text after each name in a `#define`.
+/// Every definition of each macro. A definition is all the text after the macro's name.
 #[derive(Default)]
 pub struct Macros(HashMap<String, BTreeSet<String>>);
 
@@ -39,28 +47,40 @@ impl Macros {
 
     /// What a macro stands for, if it has one definition.
     pub fn only_value(&self, name: &str) -> Option<&str> {
-        self.0.get(name).filter(|all| all.len() == 1)?.first().map(String::as_str)
+        let definitions = self.0.get(name)?;
+        if definitions.len() != 1 {
+            return None;
+        }
+        definitions.first().map(String::as_str)
     }
 
     /// The names that `operand` may expand to, or `None` if they cannot be known.
+    ///
+    /// Each macro in a text is expanded in turn with each of its definitions, and every result is
+    /// treated the same way, until no new text appears.
     pub fn header_names(&self, operand: &str) -> Option<BTreeSet<HeaderName>> {
-        let (mut seen, mut waiting) = (BTreeSet::new(), vec![operand.trim().to_owned()]);
-        let mut room = MAX_EXPANDED;
+        let mut seen = BTreeSet::new();
+        let mut waiting = vec![operand.trim().to_owned()];
+        let mut budget = MAX_EXPANDED;
+
         while let Some(text) = waiting.pop() {
             if !seen.insert(text.clone()) {
                 continue;
             }
-            let mut end = 0;
+
+            let mut position = 0;
             for token in tokens(&text) {
-                let (before, after) = (&text[..end], &text[end + token.len()..]);
-                end += token.len();
-                // Only the compiler knows its own macros.
-                if ["__", "cl_", "CL_"].iter().any(|prefix| token.starts_with(prefix)) {
+                let before = &text[..position];
+                position += token.len();
+                let after = &text[position..];
+
+                if PREDEFINED_PREFIXES.iter().any(|prefix| token.starts_with(prefix)) {
                     return None;
                 }
-                for definition in self.0.get(token).into_iter().flatten() {
+                let Some(definitions) = self.0.get(token) else { continue };
+                for definition in definitions {
                     let expanded = format!("{before}{}", expand(definition, after)?);
-                    room = room.checked_sub(expanded.len() + 16)?;
+                    budget = budget.checked_sub(expanded.len() + COST_PER_EXPANSION)?;
                     waiting.push(expanded);
                 }
             }
@@ -69,70 +89,108 @@ impl Macros {
     }
 }
 
-/// A macro's replacement, followed by what is left of the text `after` its name.
+/// Expands one use of a macro, given its `definition` and the text `after` its name.
+///
+/// Returns the replacement, followed by what is left of `after`. Returns `None` for what is not
+/// modelled here: a variadic macro, or a replacement that would run into the next word.
 fn expand(definition: &str, after: &str) -> Option<String> {
-    let (parameters, body, arguments, after) = match arguments(definition) {
-        Some((parameters, body)) => match arguments(after.trim_start()) {
-            Some((arguments, after)) => (parameters, body, arguments, after),
-            // Without arguments it is a plain word, and the text that has it is already seen.
-            None => return Some(String::new()),
-        },
-        None => (Vec::new(), definition, Vec::new(), after),
+    let (replacement, rest) = match arguments(definition) {
+        None => (substitute(definition, &[], &[]), after),
+        Some((parameters, body)) => {
+            // Without arguments the name is a plain word. The text that has it is already seen, so
+            // there is nothing to add.
+            let Some((values, rest)) = arguments(after.trim_start()) else {
+                return Some(String::new());
+            };
+            if parameters.iter().any(|parameter| parameter.ends_with("...")) {
+                return None;
+            }
+            (substitute(body, &parameters, &values), rest)
+        }
     };
-    let would_join = after.starts_with(is_word_character);
-    if would_join || parameters.iter().any(|it| it.ends_with("...")) {
+
+    if rest.starts_with(is_word_character) {
         return None;
     }
-    let (mut result, mut operator) = (String::new(), "");
-    for token in tokens(body.trim()) {
-        let argument = parameters.iter().zip(&arguments).find(|(name, _)| **name == token);
-        let value = argument.map_or(token, |(_, argument)| argument);
-        match (token, operator) {
-            ("##", _) => {
-                result.truncate(result.trim_end().len());
-                operator = token;
-            }
-            ("#", _) => operator = token,
-            (_, "#" | "##") if token.trim().is_empty() => {}
-            _ if std::mem::take(&mut operator) == "#" => result += &format!("\"{value}\""),
-            _ => result += value,
-        }
-    }
-    Some(result + after)
+    Some(replacement + rest)
 }
 
-/// The list in parentheses that `text` starts with, and the text after it.
-pub fn arguments(text: &str) -> Option<(Vec<&str>, &str)> {
-    let text = text.strip_prefix('(')?;
-    let (mut list, mut start, mut end, mut depth) = (Vec::new(), 0, 0, 0);
-    for token in tokens(text) {
-        match (token, depth) {
-            ("," | ")", 0) => {
-                list.push(text[start..end].trim());
-                start = end + 1;
-                if token == ")" {
-                    return Some((list, &text[start..]));
+/// An operator in a macro's body that still waits for the token on its right.
+enum Operator {
+    /// `#`
+    Stringify,
+    /// `##`
+    Paste,
+}
+
+/// A macro's `body`, with `values` in place of its `parameters`, and with `#` and `##` applied.
+fn substitute(body: &str, parameters: &[&str], values: &[&str]) -> String {
+    let mut result = String::new();
+    let mut operator = None;
+    for token in tokens(body.trim()) {
+        match token {
+            "##" => {
+                result.truncate(result.trim_end().len());
+                operator = Some(Operator::Paste);
+            }
+            "#" => operator = Some(Operator::Stringify),
+            // Space after an operator is dropped.
+            _ if operator.is_some() && token.trim().is_empty() => {}
+            _ => {
+                let argument = parameters.iter().zip(values).find(|(name, _)| **name == token);
+                let value = argument.map_or(token, |(_, value)| value);
+                match operator.take() {
+                    Some(Operator::Stringify) => result += &format!("\"{value}\""),
+                    Some(Operator::Paste) | None => result += value,
                 }
             }
-            ("(", _) => depth += 1,
-            (")", _) => depth -= 1,
+        }
+    }
+    result
+}
+
+/// The items of the list in parentheses that `text` starts with, and the text after the list.
+/// There is always at least one item, which may be empty.
+pub fn arguments(text: &str) -> Option<(Vec<&str>, &str)> {
+    let text = text.strip_prefix('(')?;
+    let mut items = Vec::new();
+    let mut item_start = 0;
+    let mut position = 0;
+    let mut depth = 0;
+
+    for token in tokens(text) {
+        match token {
+            "," | ")" if depth == 0 => {
+                items.push(text[item_start..position].trim());
+                item_start = position + 1;
+                if token == ")" {
+                    return Some((items, &text[item_start..]));
+                }
+            }
+            "(" => depth += 1,
+            ")" => depth -= 1,
             _ => {}
         }
-        end += token.len();
+        position += token.len();
     }
     None
 }
 
-/// Words, string literals, `##`, and single characters. Together they are the whole text.
+/// Splits `text` into words, string literals, `##`, and single characters. Nothing is left out, so
+/// the lengths of the tokens add up to positions in the text.
 fn tokens(mut text: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let len = match text.chars().next()? {
-            '"' => text[1..].find('"').map_or(1, |end| end + 2),
+            '"' => match text[1..].find('"') {
+                Some(inner_len) => inner_len + 2,
+                None => 1,
+            },
             '#' if text.starts_with("##") => 2,
-            first => split_word(text).0.len().max(first.len_utf8()),
+            first if is_word_character(first) => split_word(text).0.len(),
+            other => other.len_utf8(),
         };
-        let token;
-        (token, text) = text.split_at(len);
+        let (token, rest) = text.split_at(len);
+        text = rest;
         Some(token)
     })
 }

@@ -27,42 +27,51 @@ pub use self::unit::Unit;
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     source: Source,
-    /// The application's working folder. Empty if nothing was found through it, so that the key is
-    /// the same in every folder.
+    /// The application's working folder. It is empty if nothing was found through it, so that the
+    /// key is then the same in every folder.
     base: OsString,
-    /// Of the files on disk that the compiler may read. `None` if they cannot be known.
+    /// The digest of the files on disk that the compiler may read. `None` if they cannot be known.
     digest: Option<u64>,
 }
 
+/// In the host, finds what a source depends on, and writes that down as a [`Plan`].
 pub fn prepare(source: &Source) -> Result<Compilation> {
     let options = Options::of(source)?;
-    let base = std::env::current_dir().unwrap_or_default();
-    let inputs = Inputs::find(source, &options, &base)?;
-    let (digest, uses_base) = (inputs.digest(), inputs.uses_base());
-    let base = if uses_base { base.into() } else { OsString::new() };
+    let working_folder = std::env::current_dir().unwrap_or_default();
+    let inputs = Inputs::find(source, &options, &working_folder)?;
+
+    let digest = inputs.digest();
+    let base = if inputs.uses_base() { working_folder.into() } else { OsString::new() };
     let plan = Plan { source: source.clone(), base, digest };
+
     let text = serde_json::to_string(&plan).map_err(Error::other)?;
     Ok(Compilation { text, options: options.rest })
 }
 
 impl Plan {
+    /// Reads back the plan that [`prepare`] wrote.
     pub fn of(compilation: &Compilation) -> Result<Self> {
         serde_json::from_str(&compilation.text).map_err(Error::other)
     }
 
-    /// The words of its SPIR-V module, if it is one.
+    /// The words of the source's SPIR-V module. It is empty if the source is text.
     pub fn spirv(&self) -> &[u32] {
         &self.source.spirv
     }
 
-    /// Runs `compile`, and says whether its result may be served again under this plan's key. It
-    /// may not if a file changed after the key was made.
+    /// Runs `compile`, and says whether its result may be cached under this plan's key. It may not
+    /// if the files cannot be known, or if one has changed since the key was made.
     pub fn compile<T>(&self, compile: impl FnOnce(&Unit) -> Result<T>) -> Result<(T, bool)> {
         let options = Options::of(&self.source)?;
-        let find = || Inputs::find(&self.source, &options, self.base.as_ref());
-        let before = find()?;
+        let find_inputs = || Inputs::find(&self.source, &options, self.base.as_ref());
+        let matches_key = |now: &Inputs<'_>| self.digest.is_some() && now.digest() == self.digest;
+
+        let before = find_inputs()?;
         let result = compile(&Unit::new(&before, &options)?)?;
-        let is_as_keyed = |now: &Inputs<'_>| self.digest.is_some() && now.digest() == self.digest;
-        Ok((result, is_as_keyed(&before) && find().is_ok_and(|after| is_as_keyed(&after))))
+
+        // A file may also change while the compiler runs, so the files are read once more.
+        let is_reusable =
+            matches_key(&before) && find_inputs().is_ok_and(|after| matches_key(&after));
+        Ok((result, is_reusable))
     }
 }

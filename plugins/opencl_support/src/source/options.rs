@@ -6,13 +6,17 @@ use gpuhost_plugin_api::{Error, Result, Source};
 
 use super::macros::split_word;
 
+/// The flags that never reach the driver as they are. Each takes a value.
+const PREPROCESSOR_FLAGS: [&str; 4] = ["-I", "-D", "-U", "-include"];
+
+/// A source's options and defines, sorted by how they reach the compiler.
 pub struct Options {
     pub include_folders: Vec<PathBuf>,
     /// `-D`, `-U` and `-include` as the directives that they stand for.
     pub directives: String,
-    /// What is left for the driver.
+    /// The options that are left for the driver.
     pub rest: String,
-    /// Whether one of those may make the compiler read a file.
+    /// Whether an option in `rest` may make the compiler read a file.
     pub names_files: bool,
 }
 
@@ -23,23 +27,29 @@ impl Options {
         if source.options.contains('\0') {
             return Err(invalid("hold a NUL"));
         }
-        let mut words =
-            split(&source.options).ok_or_else(|| invalid("have an unclosed quote"))?.into_iter();
-        let defines = source.defines.iter().map(|(name, value)| define(name, value));
-        let mut directives = defines.collect::<Result<String>>()?;
-        let (mut include_folders, mut includes) = (source.include_folders.clone(), String::new());
+        let words = split(&source.options).ok_or_else(|| invalid("have an unclosed quote"))?;
+
+        let mut directives = String::new();
+        for (name, value) in &source.defines {
+            directives += &define(name, value)?;
+        }
+
+        let mut include_folders = source.include_folders.clone();
+        let mut includes = String::new();
         let mut rest = Vec::new();
+        let mut words = words.into_iter();
         while let Some(option) = words.next() {
-            let is_ours =
-                |flag: &&str| option.starts_with(flag) && !option.starts_with("-include-");
-            let Some(flag) = ["-I", "-D", "-U", "-include"].into_iter().find(is_ours) else {
+            let Some(flag) = preprocessor_flag(&option) else {
                 rest.push(option);
                 continue;
             };
-            let joined = Some(option[flag.len()..].to_owned()).filter(|value| !value.is_empty());
-            let value = joined.or_else(|| words.next());
-            let value =
-                value.ok_or_else(|| invalid(&format!("end in {flag}, which needs a value")))?;
+
+            // The value is joined to the flag, or is the next word.
+            let no_value = || invalid(&format!("end in {flag}, which needs a value"));
+            let value = match &option[flag.len()..] {
+                "" => words.next().ok_or_else(no_value)?,
+                joined => joined.to_owned(),
+            };
             match flag {
                 "-I" => include_folders.push(value.into()),
                 "-D" => {
@@ -50,69 +60,123 @@ impl Options {
                 _ => includes += &format!("#include \"{value}\"\n"),
             }
         }
-        let names_files = rest.iter().any(|option| may_name_a_file(option));
-        let quoted = |it: &String| if it.contains(' ') { format!("\"{it}\"") } else { it.clone() };
-        let rest = rest.iter().map(quoted).collect::<Vec<_>>().join(" ");
-        Ok(Options { include_folders, directives: directives + &includes, rest, names_files })
+
+        Ok(Options {
+            include_folders,
+            // As in a compiler, `-include` comes after every define, wherever it stood.
+            directives: directives + &includes,
+            names_files: rest.iter().any(|option| may_name_a_file(option)),
+            rest: join(&rest),
+        })
     }
 }
 
-/// Such as `-isystem`, `-imacros`, `-Xclang` and `@file`.
-pub fn may_name_a_file(option: &str) -> bool {
-    let is_flag = |flag: &&str| option.starts_with(flag);
-    ["-I", "-i", "--i", "--sys", "-F", "-X", "-Wp", "-mlink", "@"].iter().any(is_flag)
+/// Which of the [`PREPROCESSOR_FLAGS`] an option starts with.
+fn preprocessor_flag(option: &str) -> Option<&'static str> {
+    // An option such as `-include-pch` is not `-include` with a value.
+    if option.starts_with("-include-") {
+        return None;
+    }
+    PREPROCESSOR_FLAGS.into_iter().find(|flag| option.starts_with(flag))
 }
 
+/// Whether an option may make the compiler read a file, as `-isystem`, `-imacros`, `-Xclang` and
+/// `@file` do.
+pub fn may_name_a_file(option: &str) -> bool {
+    let prefixes = ["-I", "-i", "--i", "--sys", "-F", "-X", "-Wp", "-mlink", "@"];
+    prefixes.iter().any(|prefix| option.starts_with(prefix))
+}
+
+/// The `#define` line for a macro, whose `name` may have parameters.
 fn define(name: &str, value: &str) -> Result<String> {
     let (identifier, after) = split_word(name.trim());
     let is_name = !identifier.is_empty() && (after.is_empty() || after.starts_with('('));
-    let is_line = |text: &&str| !text.contains(['\n', '\r', '\0']) && !text.ends_with('\\');
-    if !is_name || ![name, value].iter().all(is_line) {
-        return Err(Error::invalid(format!(
-            "cannot define {name:?} as {value:?}: a define is a name and one line"
-        )));
+    let is_one_line = |text: &str| !text.contains(['\n', '\r', '\0']) && !text.ends_with('\\');
+
+    if !is_name || !is_one_line(name) || !is_one_line(value) {
+        let message =
+            format!("cannot define {name:?} as {value:?}: a define is a name and one line");
+        return Err(Error::invalid(message));
     }
     Ok(format!("#define {name} {value}\n"))
 }
 
-/// Splits as a shell does, except that a character constant after an `=` keeps its quotes.
+/// Joins options into one text, with quotes around those that have a space.
+fn join(options: &[String]) -> String {
+    let quoted = |option: &String| {
+        if option.contains(' ') { format!("\"{option}\"") } else { option.clone() }
+    };
+    options.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+/// Splits as a shell does, except that a character constant after an `=` keeps its quotes. Returns
+/// `None` if the text ends within a quote or an escape.
 fn split(mut text: &str) -> Option<Vec<String>> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut words = Vec::new();
+    // `None` between words. That differs from an empty word, which `""` gives.
+    let mut word: Option<String> = None;
+    let mut open_quote = None;
+
     while let Some(c) = text.chars().next() {
-        let is_value = quote.is_none() && word.as_ref().is_some_and(|word| word.contains('='));
-        if let Some(constant) = character_constant(text).filter(|_| is_value) {
-            word.get_or_insert_default().push_str(constant);
+        if open_quote.is_none()
+            && let Some(word) = &mut word
+            && word.contains('=')
+            && let Some(constant) = character_constant(text)
+        {
+            word.push_str(constant);
             text = &text[constant.len()..];
             continue;
         }
+
         text = &text[c.len_utf8()..];
-        match (c, quote) {
-            (c, None) if c.is_whitespace() => words.extend(word.take()),
-            ('"' | '\'', None) => (quote, word) = (Some(c), word.or(Some(String::new()))),
-            (c, Some(open)) if c == open => quote = None,
-            // Where it parts the folders of a path, it escapes only a quote.
-            ('\\', _) if is_separator('\\') && !text.starts_with('"') => {
-                word.get_or_insert_default().push(c)
+        match (c, open_quote) {
+            (_, None) if c.is_whitespace() => words.extend(word.take()),
+            ('"' | '\'', None) => {
+                open_quote = Some(c);
+                word.get_or_insert_default();
             }
-            ('\\', None | Some('"')) if quote.is_none() || text.starts_with(['"', '\\']) => {
+            (_, Some(quote)) if c == quote => open_quote = None,
+            ('\\', _) if backslash_escapes(text, open_quote) => {
                 let escaped = text.chars().next()?;
                 text = &text[escaped.len_utf8()..];
                 word.get_or_insert_default().push(escaped);
             }
-            (c, _) => word.get_or_insert_default().push(c),
+            _ => word.get_or_insert_default().push(c),
         }
     }
+
+    if open_quote.is_some() {
+        return None;
+    }
     words.extend(word);
-    quote.is_none().then_some(words)
+    Some(words)
+}
+
+/// Whether a backslash escapes the first character of the text `after` it.
+fn backslash_escapes(after: &str, open_quote: Option<char>) -> bool {
+    // Where a backslash separates the folders of a path, it escapes only a double quote.
+    if is_separator('\\') && !after.starts_with('"') {
+        return false;
+    }
+    match open_quote {
+        None => true,
+        Some('"') => after.starts_with(['"', '\\']),
+        Some(_) => false,
+    }
 }
 
 /// `'a'`, `'\n'` or `'\x41'`, if `text` starts with such a constant.
 fn character_constant(text: &str) -> Option<&str> {
     let mut inside = text.strip_prefix('\'')?.chars();
-    let after = match inside.next()? {
+    let after_character = match inside.next()? {
         '\'' => return None,
-        '\\' => inside.next().map(|_| inside.as_str())?.trim_start_matches(char::is_alphanumeric),
+        '\\' => {
+            // An escape is any one character, and then perhaps digits.
+            inside.next()?;
+            inside.as_str().trim_start_matches(char::is_alphanumeric)
+        }
         _ => inside.as_str(),
     };
-    after.starts_with('\'').then(|| &text[..text.len() - after.len() + 1])
+    let after_constant = after_character.strip_prefix('\'')?;
+    Some(&text[..text.len() - after_constant.len()])
 }

@@ -1,4 +1,4 @@
-//! What the compiler is given, and what the key covers, are held against the C preprocessor.
+//! Compares what the compiler is given, and what the key covers, with the C preprocessor's view.
 
 use std::fs;
 use std::path::Path;
@@ -21,7 +21,7 @@ fn plan(source: &Source) -> Plan {
     Plan::of(&prepare(source).unwrap()).unwrap()
 }
 
-/// The same for the unit that is made of `source`.
+/// The words that `cc -E` leaves of the unit that is made of `source`.
 fn meaning(source: &Source) -> Option<Vec<String>> {
     let file = tempfile::NamedTempFile::new().unwrap();
     let compile = |unit: &Unit| {
@@ -33,6 +33,7 @@ fn meaning(source: &Source) -> Option<Vec<String>> {
 
 const MACROS: &str = "#define TEXT(x) #x\n#define NAME(x) TEXT(x)\n#define JOIN(a, b) a ## b\n";
 
+/// Some random lines for the header with the number `file`. They include only later headers.
 fn statement(file: usize) -> impl Strategy<Value = String> {
     let other = file + 1..5;
     let include = other.clone().prop_map(|other| format!("#include \"h{other}.h\""));
@@ -55,6 +56,7 @@ fn statement(file: usize) -> impl Strategy<Value = String> {
     })
 }
 
+/// A random header, which may have `#pragma once` or an include guard.
 fn header(file: usize) -> impl Strategy<Value = String> {
     (prop::collection::vec(statement(file), 0..4), 0..3).prop_map(move |(lines, protection)| {
         let body = format!("{MACROS}{}\nend{file}:__LINE__", lines.join("\n"));
@@ -76,16 +78,25 @@ proptest! {
     ) {
         let folder = tempfile::Builder::new().prefix("with space").tempdir().unwrap();
         let path = |number: usize| folder.path().join(format!("h{number}.h"));
-        (0..4).for_each(|number| fs::write(path(number), &files[number]).unwrap());
-        let source = Source::new().file(path(0)).unwrap();
-        let mut before = (meaning(&source), plan(&source).digest);
-        prop_assert_eq!(&before.0, &preprocessed(&path(0), ""));
-        for (number, text) in [(4, "appeared"), (4, "changed"), (3, "three"), (2, "two"), (1, "one")] {
+        for (number, text) in files.iter().enumerate() {
             fs::write(path(number), text).unwrap();
-            let after = (meaning(&source), plan(&source).digest);
-            prop_assert_eq!(&after.0, &preprocessed(&path(0), ""));
-            prop_assert!(after.1.is_some() && (after.0 == before.0 || after.1 != before.1));
-            before = after;
+        }
+        let source = Source::new().file(path(0)).unwrap();
+        let mut old_meaning = meaning(&source);
+        let mut old_digest = plan(&source).digest;
+        prop_assert_eq!(&old_meaning, &preprocessed(&path(0), ""));
+
+        let edits = [(4, "appeared"), (4, "changed"), (3, "three"), (2, "two"), (1, "one")];
+        for (number, text) in edits {
+            fs::write(path(number), text).unwrap();
+            let new_meaning = meaning(&source);
+            let new_digest = plan(&source).digest;
+
+            prop_assert_eq!(&new_meaning, &preprocessed(&path(0), ""));
+            prop_assert!(new_digest.is_some());
+            prop_assert!(new_meaning == old_meaning || new_digest != old_digest);
+            old_meaning = new_meaning;
+            old_digest = new_digest;
         }
     }
 }
@@ -121,9 +132,13 @@ fn a_header_that_changes_during_the_build_is_not_stored_under_its_old_key() {
 
 #[test]
 fn options_are_split_as_by_a_shell_and_a_character_keeps_its_quotes() {
-    let given = r#"-D 'A=1 + 2' -DB -UB -I 'a' -DC='1' -DD=' ' -DE=f('\'','\x41') -DF=\"a\" -DG="b c" -DH(x)=#x -w"#;
+    let given = concat!(
+        r#"-D 'A=1 + 2' -DB -UB -I 'a' -DC='1' -DD=' ' -DE=f('\'','\x41') "#,
+        r#"-DF=\"a\" -DG="b c" -DH(x)=#x -w"#,
+    );
     let options = Options::of(&Source::new().options(given)).unwrap();
-    let lines: Vec<_> = options.directives.lines().map(|it| it.replace("#define ", "")).collect();
+    let lines: Vec<_> =
+        options.directives.lines().map(|line| line.replace("#define ", "")).collect();
     let values = ["C '1'", "D ' '", r"E f('\'','\x41')", "F \"a\"", "G b c", "H(x) #x"];
     assert_eq!(lines, [&["A 1 + 2", "B 1", "#undef B"], &values[..]].concat());
     assert_eq!((options.include_folders, options.rest), (vec!["a".into()], "-w".into()));
@@ -137,10 +152,10 @@ fn positions_in_the_whole_text_become_the_users_own() {
     let restored = plan(&source).compile(|unit| {
         let text = String::from_utf8_lossy(&unit.text);
         let line = |word| 1 + text.lines().position(|line| line == word).unwrap();
-        let (first, second) = (line("first"), line("second"));
-        Ok(unit
-            .names
-            .restore(&format!("<kernel>:{first}:3: x\nmy_input.cl:9:\ninput.cl:{second}:"), ""))
+        let first = line("first");
+        let second = line("second");
+        let log = format!("<kernel>:{first}:3: x\nmy_input.cl:9:\ninput.cl:{second}:");
+        Ok(unit.names.restore(&log, ""))
     });
     assert_eq!(restored.unwrap().0, "a.cl:2:3: x\nmy_input.cl:9:\nb.cl:1:");
 }

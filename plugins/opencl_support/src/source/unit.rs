@@ -1,8 +1,8 @@
 //! The text and options that the compiler is given, and the private files that they refer to.
 //!
-//! The compiler reads headers where they are. It gets a private copy of one that is in memory, and
-//! of one in which its own search might take another file than the documented order does. In the
-//! parts and in those copies, an `#include` names its file by its full path.
+//! The compiler reads most headers where they are. It gets a private copy of a header that is in
+//! memory, and of one with an `#include` that its own search might resolve against the documented
+//! order. In the source's parts and in those copies, each `#include` is rewritten with a full path.
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Component, Path, PathBuf};
@@ -18,13 +18,15 @@ use super::inputs::{Input, Inputs, Origin};
 use super::log::Names;
 use super::options::Options;
 
+/// What the compiler is given for one build. The private files last as long as this value.
 #[derive(Default)]
 pub struct Unit {
     pub text: Vec<u8>,
     pub options: String,
     pub names: Names,
-    /// Whether its text alone shows, or leaves open, that a kernel can tell how a launch is divided.
+    /// Whether a kernel may be able to tell how a launch is divided, judging by the text alone.
     pub may_see_the_grid: bool,
+    /// Holds the private files. It is made when the first of them is.
     folder: Option<TempDir>,
 }
 
@@ -33,6 +35,7 @@ impl Unit {
         let mut unit = Unit { options: options.rest.clone(), ..Unit::default() };
         unit.may_see_the_grid = inputs.digest().is_none()
             || inputs.files.iter().any(|file| may_see_the_grid(&file.bytes));
+
         unit.lay_out(inputs).map_err(|cause| {
             Error::new(ErrorKind::BuildFailed, format!("cannot write a header's copy: {cause}"))
                 .with_advice("Set TMPDIR, or on Windows TMP, to a folder that can be written.")
@@ -40,24 +43,23 @@ impl Unit {
         Ok(unit)
     }
 
+    /// Joins the source's parts into the text, and writes the private copies of headers.
     fn lay_out(&mut self, inputs: &Inputs<'_>) -> io::Result<()> {
-        let mut paths = Vec::new();
-        let copied = to_copy(&inputs.files);
-        for (index, file) in inputs.files.iter().enumerate() {
-            paths.push(match &file.origin {
-                Origin::Part => PathBuf::new(),
-                Origin::Disk(path) if !copied[index] => path.clone(),
-                _ => self.private(&format!("{index}.h"))?,
-            });
-            self.names.add(&paths[index], &file.name);
-        }
+        let is_copied = files_to_copy(&inputs.files);
+        let paths = self.choose_paths(inputs, &is_copied)?;
+
         if inputs.has_lookups || inputs.digest().is_none() {
             // Some drivers' own caches go by this text alone, and would miss a change in a header.
+            // A random line makes the text new to them.
             let nonce = RandomState::new().hash_one(std::process::id());
             self.text.extend(format!("#define GPUHOST_BUILD_{nonce}\n").bytes());
-            self.search(inputs, &paths)?;
+            self.add_include_folders(inputs, &paths)?;
         }
-        for (index, file) in inputs.files.iter().enumerate().filter(|(index, _)| copied[*index]) {
+
+        for (index, file) in inputs.files.iter().enumerate() {
+            if !is_copied[index] {
+                continue;
+            }
             let text = with_full_paths(file, &paths);
             match file.origin {
                 Origin::Part => self.names.append(&mut self.text, &file.name, &text),
@@ -67,32 +69,45 @@ impl Unit {
         Ok(())
     }
 
-    /// Gives the compiler the folders in which to look for the names that it meets.
-    fn search(&mut self, inputs: &Inputs<'_>, paths: &[PathBuf]) -> io::Result<()> {
-        let mut folders = Vec::new();
-        for (file, path) in inputs.files.iter().zip(paths) {
-            let name = Path::new(&file.name);
-            let stays_inside = name.components().all(|it| matches!(it, Component::Normal(_)));
-            if file.origin == Origin::Header && stays_inside {
-                let headers = self.private("headers")?;
-                // A name that no file can have is still found by the includes that spell it out.
-                let _ = fs::create_dir_all(headers.join(name).parent().unwrap_or(&headers))
-                    .and_then(|()| fs::write(headers.join(name), include(path)));
-                folders = vec![headers];
-            }
+    /// The path at which the compiler will read each file. It is empty for a part of the source.
+    fn choose_paths(
+        &mut self,
+        inputs: &Inputs<'_>,
+        is_copied: &[bool],
+    ) -> io::Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for (index, file) in inputs.files.iter().enumerate() {
+            let path = match &file.origin {
+                Origin::Part => PathBuf::new(),
+                Origin::Disk(path) if !is_copied[index] => path.clone(),
+                _ => self.private_path(&format!("{index}.h"))?,
+            };
+            self.names.add(&path, &file.name);
+            paths.push(path);
         }
-        let is_moved = |(file, path): &(&Input<'_>, &PathBuf)| matches!(&file.origin, Origin::Disk(real) if real != *path);
-        let beside_copies = inputs.files.iter().zip(paths).filter(is_moved);
-        let beside_copies = beside_copies.filter_map(|(file, _)| file.folder.as_ref());
-        for (number, given) in inputs.folders.iter().chain(beside_copies).enumerate() {
+        Ok(paths)
+    }
+
+    /// Adds an `-I` option for each folder that the compiler must search. It still resolves some
+    /// names itself, such as those that macros compute.
+    fn add_include_folders(&mut self, inputs: &Inputs<'_>, paths: &[PathBuf]) -> io::Result<()> {
+        let mut folders = Vec::new();
+        folders.extend(self.write_header_stubs(inputs, paths)?);
+
+        let given_folders = inputs.folders.iter().chain(folders_of_copied_files(inputs, paths));
+        for (number, given) in given_folders.enumerate() {
             let Ok(mut folder) = canonicalize(inputs.base.join(given).join(".")) else { continue };
             // Drivers disagree about quotes, so a folder that would need them gets another name.
             if !is_plain(&folder) {
-                folder = plain_name(&folder, self.private(&format!("{number}.d"))?)?;
+                folder = plain_name(&folder, self.private_path(&format!("{number}.d"))?)?;
             }
+            // Joining "" ends each path in a separator, so the log is only changed at whole names.
             self.names.add(&folder.join(""), &given.join("").to_string_lossy());
-            folders.extend((!folders.contains(&folder)).then_some(folder));
+            if !folders.contains(&folder) {
+                folders.push(folder);
+            }
         }
+
         for folder in folders {
             let quote = if is_plain(&folder) { "" } else { "\"" };
             self.options += &format!(" -I {quote}{}{quote}", folder.display());
@@ -100,54 +115,107 @@ impl Unit {
         Ok(())
     }
 
-    /// A path in a folder that goes when this is dropped.
-    fn private(&mut self, name: &str) -> io::Result<PathBuf> {
+    /// Lets the compiler find each in-memory header by its own name: a file of that name includes
+    /// the header's private copy. Returns the folder of those files, if there are any.
+    fn write_header_stubs(
+        &mut self,
+        inputs: &Inputs<'_>,
+        paths: &[PathBuf],
+    ) -> io::Result<Option<PathBuf>> {
+        let mut stub_folder = None;
+        for (file, path) in inputs.files.iter().zip(paths) {
+            let name = Path::new(&file.name);
+            let stays_inside = name.components().all(|part| matches!(part, Component::Normal(_)));
+            if file.origin != Origin::Header || !stays_inside {
+                continue;
+            }
+
+            let folder = self.private_path("headers")?;
+            let stub = folder.join(name);
+            // The name may be one that no file can have. That is no error, since the includes that
+            // spell it out are rewritten and do not need the stub.
+            if fs::create_dir_all(stub.parent().unwrap_or(&folder)).is_ok() {
+                let _ = fs::write(&stub, include_line(path));
+            }
+            stub_folder = Some(folder);
+        }
+        Ok(stub_folder)
+    }
+
+    /// A path in the unit's own temporary folder, which is deleted when the unit is dropped.
+    fn private_path(&mut self, name: &str) -> io::Result<PathBuf> {
         let folder = match &mut self.folder {
             Some(folder) => folder,
-            none => none.insert(TempDir::with_prefix("gpuhost-")?),
+            None => self.folder.insert(TempDir::with_prefix("gpuhost-")?),
         };
         Ok(folder.path().join(name))
     }
 }
 
-/// Which files the compiler cannot read as they are. Whatever includes one of them is another.
-fn to_copy(files: &[Input<'_>]) -> Vec<bool> {
-    let is_unfit = |file: &Input<'_>| match &file.origin {
-        Origin::Disk(path) => {
-            file.includes.iter().any(|include| include.is_ambiguous)
-                || path.to_string_lossy().contains(['"', '\n', '\r'])
+/// The original folders of the files on disk that were copied. A copy's neighbours are still there.
+fn folders_of_copied_files<'a>(inputs: &'a Inputs<'_>, paths: &[PathBuf]) -> Vec<&'a PathBuf> {
+    let mut folders = Vec::new();
+    for (file, path) in inputs.files.iter().zip(paths) {
+        if let Origin::Disk(original) = &file.origin
+            && original != path
+        {
+            folders.extend(&file.folder);
         }
-        _ => true,
-    };
+    }
+    folders
+}
+
+/// For each file, whether the compiler must get a rewritten copy of it. A file that includes a copy
+/// must name the copy's path, so it is copied too.
+fn files_to_copy(files: &[Input<'_>]) -> Vec<bool> {
     let mut includers = vec![Vec::new(); files.len()];
     for (index, file) in files.iter().enumerate() {
-        file.includes.iter().for_each(|include| includers[include.target].push(index));
+        for include in &file.includes {
+            includers[include.target].push(index);
+        }
     }
-    let mut waiting: Vec<_> = (0..files.len()).filter(|&it| is_unfit(&files[it])).collect();
-    let mut copied = vec![false; files.len()];
+
+    let mut is_copied = vec![false; files.len()];
+    let mut waiting: Vec<_> =
+        (0..files.len()).filter(|&index| needs_a_copy(&files[index])).collect();
     while let Some(index) = waiting.pop() {
-        copied[index] = true;
+        is_copied[index] = true;
+        // `append` empties the list, so a cycle of includes comes to an end.
         waiting.append(&mut includers[index]);
     }
-    copied
+    is_copied
 }
 
-/// The file with its includes rewritten, and every line where it was.
+/// Whether the compiler cannot read this file where it is, whatever becomes of the others.
+fn needs_a_copy(file: &Input<'_>) -> bool {
+    let Origin::Disk(path) = &file.origin else { return true };
+    let has_ambiguous_include = file.includes.iter().any(|include| include.is_ambiguous);
+    let cannot_be_quoted = path.to_string_lossy().contains(['"', '\n', '\r']);
+    has_ambiguous_include || cannot_be_quoted
+}
+
+/// The file's text, in which each `#include` names its file by its entry in `paths`.
 fn with_full_paths(file: &Input<'_>, paths: &[PathBuf]) -> Vec<u8> {
-    let (mut text, mut done) = (Vec::new(), 0);
-    for it in &file.includes {
-        text.extend(&file.bytes[done..it.line.start]);
-        text.extend(include(&paths[it.target]));
-        text.extend(file.bytes[it.line.clone()].iter().filter(|&&byte| byte == b'\n'));
-        done = it.line.end;
+    let mut text = Vec::new();
+    let mut copied_up_to = 0;
+    for include in &file.includes {
+        text.extend(&file.bytes[copied_up_to..include.line.start]);
+        text.extend(include_line(&paths[include.target]));
+
+        // A directive can span lines. Its line ends are kept, so later lines keep their numbers.
+        let directive = &file.bytes[include.line.clone()];
+        text.extend(directive.iter().filter(|&&byte| byte == b'\n'));
+        copied_up_to = include.line.end;
     }
-    [&text, &file.bytes[done..]].concat()
+    text.extend(&file.bytes[copied_up_to..]);
+    text
 }
 
-fn include(path: &Path) -> Vec<u8> {
+fn include_line(path: &Path) -> Vec<u8> {
     [b"#include \"", path.as_os_str().as_encoded_bytes(), b"\""].concat()
 }
 
+/// Whether a path can stand among the compiler's options without quotes.
 fn is_plain(path: &Path) -> bool {
     let signs: &[u8] = if cfg!(windows) { br"\/._-+:~" } else { b"/._-+" };
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || signs.contains(byte);

@@ -1,7 +1,7 @@
-//! Work whose answer is known, which shows whether a device computes rightly.
+//! Work whose answer is known, which shows whether a device computes correctly.
 //!
-//! `arithmetic.cl` is small, and every context runs it as it opens. The wider `features.cl` runs when
-//! a driver is verified, and `pixels.cl` when an image format is first used.
+//! `arithmetic.cl` is small, and every context runs it as it opens. The wider `features.cl` runs
+//! when a driver is verified, and `pixels.cl` when an image format is first used.
 
 mod features;
 mod pixels;
@@ -17,9 +17,11 @@ use crate::machine::Vendor;
 
 const ARITHMETIC: &str = include_str!("arithmetic.cl");
 const ITEMS: usize = 256;
-/// The launch skips this many, since launches that are split rely on a driver's offsets.
+/// The launch skips this many items. That tests the driver's offsets, which split launches rely on.
 const OFFSET: usize = 32;
 const SALT: u32 = 0x5bd1_e995;
+/// Multiplying by this turns consecutive numbers into inputs that use all 32 bits.
+const SCATTER: u32 = 0x9e37_79b9;
 
 /// The check that a device passes before it is lent.
 pub fn verify_device(found: &Found, report: &Verification) -> Result<()> {
@@ -36,7 +38,8 @@ pub fn verify_device(found: &Found, report: &Verification) -> Result<()> {
     let mut findings = Findings::default();
     findings.flaws = tester.flaws(&found.info)?;
 
-    // Only NVIDIA has an exclusive mode, and OpenCL cannot ask for it.
+    // Only NVIDIA has an exclusive mode. OpenCL has no query for it, but it shows as a refusal to
+    // make a second context.
     if found.vendor == Some(Vendor::Nvidia) {
         report.stage("making a second context");
         if OpenDevice::new(found, 1).is_err_and(|error| error.kind() == ErrorKind::Busy) {
@@ -44,35 +47,43 @@ pub fn verify_device(found: &Found, report: &Verification) -> Result<()> {
         }
     }
 
-    // Some drivers die of their own binaries. Without one, each context compiles the test anew.
+    // Some drivers crash when they load their own binaries. So the findings are first reported
+    // without a binary, marked to stand even after a crash. Each context then compiles the test.
     findings.known_answer = Some(Vec::new());
     findings.survives_a_crash = true;
     report.found(&findings);
-    if let Some(binary) = program.binary().filter(|binary| tester.load_arithmetic(binary).is_ok()) {
+
+    if let Some(binary) = program.binary()
+        && tester.load_arithmetic(&binary).is_ok()
+    {
         findings.known_answer = Some(binary);
     }
     findings.survives_a_crash = false;
     report.found(&findings);
+
     report.stage("closing the device");
     Ok(())
 }
 
 impl Tester {
-    /// The check of a new context. It compiles only if the driver refuses `binary`, or gave none.
+    /// The check of a new context. It compiles the test only if `binary` is empty or is refused.
     pub fn check_context(&self, binary: &[u8]) -> Result<()> {
-        let loaded = if binary.is_empty() { None } else { self.load_arithmetic(binary).ok() };
-        match loaded {
-            Some(program) => self.check_arithmetic(&program),
-            None => self.check_arithmetic(&self.compiler.compile_text(ARITHMETIC)?),
+        if !binary.is_empty()
+            && let Ok(program) = self.load_arithmetic(binary)
+        {
+            return self.check_arithmetic(&program);
         }
+        let program = self.compiler.compile_text(ARITHMETIC)?;
+        self.check_arithmetic(&program)
     }
 
     fn load_arithmetic(&self, binary: &[u8]) -> Result<Program> {
         self.compiler.load(binary, "", &["known_answer".into()])
     }
 
+    /// Runs `arithmetic.cl`, and fails if any value differs from what the CPU computes.
     fn check_arithmetic(&self, program: &Program) -> Result<()> {
-        let input: Vec<_> = (0..ITEMS as u32).map(|i| i.wrapping_mul(0x9e37_79b9)).collect();
+        let input: Vec<_> = (0..ITEMS as u32).map(|i| i.wrapping_mul(SCATTER)).collect();
         let buffer = self.upload(&input)?;
         let kernel = tester::only_kernel(program)?;
         self.launch(kernel, &[&buffer], SALT, OFFSET..ITEMS, None)?;
@@ -92,10 +103,12 @@ impl Tester {
     }
 }
 
-fn expected(i: u32, value: u32) -> u32 {
-    if (i as usize) < OFFSET {
+/// What `arithmetic.cl` leaves at `index`, where the input was `value`.
+fn expected(index: u32, value: u32) -> u32 {
+    if (index as usize) < OFFSET {
         return value;
     }
     let mixed = (value ^ SALT).wrapping_mul(2_654_435_761);
-    (mixed >> 7) + (mixed & 1023).pow(2) / 2 + i / 4
+    let half_square = (mixed & 1023).pow(2) / 2;
+    (mixed >> 7) + half_square + index / 4
 }

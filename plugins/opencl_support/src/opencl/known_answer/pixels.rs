@@ -9,7 +9,10 @@ use gpuhost_plugin_api::{ChannelType, Channels, Format, Result};
 use super::tester::{Tester, only_kernel};
 use crate::opencl::{codes, formats};
 
+/// How many pixels the test's image has.
 const WIDTH: usize = 4;
+/// A kernel reads four channels from every pixel, however many the format stores.
+const CHANNELS_READ: usize = 4;
 /// A normalised value may be converted with a small error.
 const TOLERANCE: f64 = 1e-5;
 
@@ -19,6 +22,14 @@ enum ReadAs {
     Float = 0,
     Signed = 1,
     Unsigned = 2,
+}
+
+/// A test value for one channel.
+struct Sample {
+    /// How the image stores it, in the low bytes.
+    bits: i64,
+    /// What a kernel should read.
+    value: f64,
 }
 
 impl Tester {
@@ -34,37 +45,50 @@ impl Tester {
         Ok(wrong)
     }
 
-    /// A format that the driver refuses is not wrong, since it gives no result at all.
+    /// Whether `kernel` reads or writes pixels of `format` wrongly. A format that the driver
+    /// refuses is not wrong, since it gives no result at all.
     fn gets_wrong(&self, kernel: cl_kernel, format: Format) -> Result<bool> {
         let Some(native) = formats::to_opencl(format) else { return Ok(false) };
         let order = stored_order(format.channels);
-        let channel_bytes = format.pixel_bytes() / order.len();
         let samples: Vec<_> =
             (1..=WIDTH * order.len()).map(|n| sample(format.channel_type, n as i64)).collect();
-        let stored = |&(bits, _): &(i64, f64)| bits.to_le_bytes().into_iter().take(channel_bytes);
-        let pixels: Vec<u8> = samples.iter().flat_map(stored).collect();
+        let pixels = stored_bytes(&samples, format.pixel_bytes() / order.len());
 
         let blank = vec![0; pixels.len()];
-        let (from, to) = match (self.row(native, WIDTH, &pixels), self.row(native, WIDTH, &blank)) {
-            (Ok(from), Ok(to)) => (from, to),
-            (Err(code), _) | (_, Err(code)) if is_passing(code) => {
+        let source = self.upload_row(native, WIDTH, &pixels);
+        let target = self.upload_row(native, WIDTH, &blank);
+        let (source, target) = match (source, target) {
+            (Ok(source), Ok(target)) => (source, target),
+            (Err(code), _) | (_, Err(code)) if is_temporary(code) => {
                 return Err(codes::allocation_failed("making the test's image", code));
             }
             _ => return Ok(false),
         };
-        let (seen, read_as) = (self.upload(&[0; 4 * WIDTH])?, read_as(format.channel_type));
-        self.launch(kernel, &[&from.image, &to.image, &seen], read_as as u32, 0..WIDTH, None)?;
-        let seen = self.download(&seen, 4 * WIDTH)?;
 
-        let is_read_rightly = samples.iter().enumerate().all(|(index, &(_, expected))| {
-            let (pixel, channel) = (index / order.len(), order[index % order.len()]);
-            (read_as.value(seen[4 * pixel + channel]) - expected).abs() <= TOLERANCE
+        // The kernel copies the source to the target, and notes each channel that it has seen.
+        let seen = self.upload(&[0; CHANNELS_READ * WIDTH])?;
+        let read_as = read_as(format.channel_type);
+        self.launch(
+            kernel,
+            &[&source.image, &target.image, &seen],
+            read_as as u32,
+            0..WIDTH,
+            None,
+        )?;
+        let seen = self.download(&seen, CHANNELS_READ * WIDTH)?;
+
+        let is_read_correctly = samples.iter().enumerate().all(|(index, sample)| {
+            let pixel = index / order.len();
+            let channel = order[index % order.len()];
+            let value = read_as.value(seen[CHANNELS_READ * pixel + channel]);
+            (value - sample.value).abs() <= TOLERANCE
         });
-        Ok(!is_read_rightly || self.download_row(&to)? != pixels)
+        Ok(!is_read_correctly || self.download_row(&target)? != pixels)
     }
 }
 
 impl ReadAs {
+    /// The number that a kernel has read, from the bits that it wrote back.
     fn value(self, word: u32) -> f64 {
         match self {
             ReadAs::Float => f32::from_bits(word).into(),
@@ -74,8 +98,16 @@ impl ReadAs {
     }
 }
 
-/// Whether an error says more of the moment than of the format.
-fn is_passing(code: i32) -> bool {
+/// The samples as an image stores them, in `channel_bytes` each.
+fn stored_bytes(samples: &[Sample], channel_bytes: usize) -> Vec<u8> {
+    samples
+        .iter()
+        .flat_map(|sample| sample.bits.to_le_bytes().into_iter().take(channel_bytes))
+        .collect()
+}
+
+/// Whether an error is a shortage that may pass, and so says nothing about the format.
+fn is_temporary(code: i32) -> bool {
     [CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY].contains(&code)
 }
 
@@ -97,10 +129,12 @@ fn read_as(channel_type: ChannelType) -> ReadAs {
     }
 }
 
-/// The `n`th of 16 values of a type: its stored bits, and what a kernel reads.
-fn sample(channel_type: ChannelType, n: i64) -> (i64, f64) {
+/// The `n`th of 16 different test values of a type, counted from 1. The factors spread the values
+/// over the type's range.
+fn sample(channel_type: ChannelType, n: i64) -> Sample {
+    // -1, 1, -2, 2 and so on.
     let signed = if n % 2 == 0 { n / 2 } else { -n / 2 - 1 };
-    let scaled = |bits: i64, one: f64| (bits, bits as f64 / one);
+    let scaled = |bits: i64, bits_of_one: f64| Sample { bits, value: bits as f64 / bits_of_one };
     let float = 1.0 + n as f64 / 16.0;
     match channel_type {
         ChannelType::Unorm8 => scaled(n * 15, 255.0),
@@ -114,7 +148,7 @@ fn sample(channel_type: ChannelType, n: i64) -> (i64, f64) {
         ChannelType::I16 => scaled(signed * 4001, 1.0),
         ChannelType::I32 => scaled(signed * 268_000_001, 1.0),
         // A half has 1.0 at 0x3c00, and ten bits of fraction.
-        ChannelType::F16 => (0x3c00 + n * 64, float),
-        _ => ((float as f32).to_bits().into(), float),
+        ChannelType::F16 => Sample { bits: 0x3c00 + n * 64, value: float },
+        _ => Sample { bits: (float as f32).to_bits().into(), value: float },
     }
 }

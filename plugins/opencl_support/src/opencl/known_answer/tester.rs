@@ -6,20 +6,20 @@ use std::ptr::{null, null_mut};
 use cl3::command_queue as queue;
 use cl3::event::release_event;
 use cl3::kernel::set_kernel_arg;
-use cl3::memory::{self, CL_MEM_COPY_HOST_PTR, CL_MEM_OBJECT_IMAGE2D, CL_MEM_READ_WRITE};
+use cl3::memory::{self, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE};
 use cl3::types::{
-    CL_BLOCKING, cl_command_queue, cl_context, cl_event, cl_image_desc, cl_image_format, cl_int,
-    cl_kernel, cl_mem,
+    CL_BLOCKING, cl_command_queue, cl_context, cl_event, cl_image_format, cl_int, cl_kernel, cl_mem,
 };
-use gpuhost_plugin_api::{Error, ErrorKind, Result};
+use gpuhost_plugin_api::{Error, ErrorKind, ImageKind, Result};
 
 use crate::opencl::codes;
 use crate::opencl::context::{OpenDevice, Program};
 use crate::opencl::handle::Handle;
+use crate::opencl::memory::image_descriptor;
 use crate::opencl::program::Compiler;
 
-/// Runs test kernels on one of a device's queues, without the device itself, whose other queues go
-/// on meanwhile. It leaves nothing behind.
+/// Runs test kernels on one of a device's queues, and leaves nothing behind. It does not borrow the
+/// device, so the other queues go on meanwhile.
 pub struct Tester {
     pub(super) compiler: Compiler<'static>,
     context: cl_context,
@@ -34,7 +34,7 @@ pub struct Row {
 }
 
 impl OpenDevice {
-    /// A tester on the active queue. The device must outlive it.
+    /// A tester on the active queue. The device must outlive the tester.
     pub fn tester(&mut self) -> Tester {
         Tester {
             compiler: self.compiler(&|| true),
@@ -45,8 +45,11 @@ impl OpenDevice {
 }
 
 impl Tester {
+    /// Makes a buffer that holds `words`.
     pub(super) fn upload(&self, words: &[u32]) -> Result<Handle> {
-        let (data, len) = (words.as_ptr().cast(), size_of_val(words));
+        let data = words.as_ptr().cast();
+        let len = size_of_val(words);
+
         // SAFETY: no host pointer is given. The transfer blocks, and `words` has `len` bytes.
         unsafe {
             let buffer = memory::create_buffer(self.context, CL_MEM_READ_WRITE, len, null_mut())
@@ -62,13 +65,18 @@ impl Tester {
                 0,
                 null(),
             );
-            release("uploading the test's input", event).map(|()| handle)
+            check_enqueue("uploading the test's input", event)?;
+            Ok(handle)
         }
     }
 
+    /// Reads the first `words` words of a buffer.
     pub(super) fn download(&self, buffer: &Handle, words: usize) -> Result<Vec<u32>> {
         let mut output = vec![0u32; words];
-        let (buffer, data, len) = (buffer.raw(), output.as_mut_ptr().cast(), 4 * words);
+        let buffer = buffer.raw();
+        let data = output.as_mut_ptr().cast();
+        let len = words * size_of::<u32>();
+
         // SAFETY: the transfer blocks, and `output` has `len` bytes.
         unsafe {
             let event = queue::enqueue_read_buffer(
@@ -81,28 +89,25 @@ impl Tester {
                 0,
                 null(),
             );
-            release("downloading the test's result", event).map(|()| output)
+            check_enqueue("downloading the test's result", event)?;
         }
+        Ok(output)
     }
 
-    /// `pixels` holds `width` pixels of `format`.
-    pub(super) fn row(
+    /// Makes an image of one row. `pixels` must hold `width` pixels of `format`.
+    pub(super) fn upload_row(
         &self,
         format: cl_image_format,
         width: usize,
         pixels: &[u8],
     ) -> Result<Row, cl_int> {
-        // SAFETY: all zeroes is a valid descriptor. The driver only copies the pixels, during the call.
+        let descriptor = image_descriptor([width, 1, 1], ImageKind::TwoDimensional);
+        let flags = CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR;
+        let data = pixels.as_ptr().cast_mut().cast();
+
+        // SAFETY: the driver only copies the pixels, during the call, and the image is new.
         unsafe {
-            let shape = cl_image_desc {
-                image_type: CL_MEM_OBJECT_IMAGE2D,
-                image_width: width,
-                image_height: 1,
-                ..std::mem::zeroed()
-            };
-            let (flags, data) = (CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, pixels.as_ptr());
-            let image =
-                memory::create_image(self.context, flags, &format, &shape, data.cast_mut().cast())?;
+            let image = memory::create_image(self.context, flags, &format, &descriptor, data)?;
             let image = Handle::new(image, memory::release_mem_object);
             Ok(Row { image, width, bytes: pixels.len() })
         }
@@ -110,7 +115,9 @@ impl Tester {
 
     pub(super) fn download_row(&self, row: &Row) -> Result<Vec<u8>> {
         let mut pixels = vec![0u8; row.bytes];
-        let (origin, region) = ([0; 3], [row.width, 1, 1]);
+        let origin = [0; 3];
+        let region = [row.width, 1, 1];
+
         // SAFETY: the transfer blocks, and `pixels` has room for the whole image.
         unsafe {
             let event = queue::enqueue_read_image(
@@ -125,21 +132,24 @@ impl Tester {
                 0,
                 null(),
             );
-            release("downloading the test's image", event).map(|()| pixels)
+            check_enqueue("downloading the test's image", event)?;
         }
+        Ok(pixels)
     }
 
-    /// Queues a kernel whose parameters are some buffers or images, and then one `uint`.
+    /// Queues a kernel over the range `items`. Its arguments are the buffers or images in `memory`,
+    /// and then `number`. Without a `group_size`, the driver chooses the work-group.
     pub(super) fn launch(
         &self,
         kernel: cl_kernel,
         memory: &[&Handle],
         number: u32,
         items: Range<usize>,
-        group: Option<usize>,
+        group_size: Option<usize>,
     ) -> Result<()> {
         let failed = |code| codes::failed("setting the test's arguments", code);
-        let group = group.as_ref().map_or(null(), std::ptr::from_ref);
+        let group_size = group_size.as_ref().map_or(null(), std::ptr::from_ref);
+
         // SAFETY: each argument is copied during its call, and the sizes have one dimension.
         unsafe {
             for (index, handle) in (0..).zip(memory) {
@@ -147,34 +157,45 @@ impl Tester {
                 set_kernel_arg(kernel, index, size_of_val(&raw), (&raw const raw).cast())
                     .map_err(failed)?;
             }
-            set_kernel_arg(kernel, memory.len() as u32, 4, (&raw const number).cast())
-                .map_err(failed)?;
+            set_kernel_arg(
+                kernel,
+                memory.len() as u32,
+                size_of_val(&number),
+                (&raw const number).cast(),
+            )
+            .map_err(failed)?;
+
             let event = queue::enqueue_nd_range_kernel(
                 self.queue,
                 kernel,
                 1,
                 &items.start,
                 &items.len(),
-                group,
+                group_size,
                 0,
                 null(),
             );
-            release("the launch of a test kernel", event)
+            check_enqueue("the launch of a test kernel", event)
         }
     }
 }
 
+/// The one kernel of a test program.
 pub fn only_kernel(program: &Program) -> Result<cl_kernel> {
-    let none = || Error::new(ErrorKind::DriverError, "the test program has no kernel");
-    program.kernels.first().map(|kernel| kernel.handle.raw()).ok_or_else(none)
+    match program.kernels.first() {
+        Some(kernel) => Ok(kernel.handle.raw()),
+        None => Err(Error::new(ErrorKind::DriverError, "the test program has no kernel")),
+    }
 }
 
+/// Takes the result of an enqueue: releases its event, or turns its code into an error.
+///
 /// # Safety
 ///
 /// The caller gives up its reference to the event.
-unsafe fn release(doing: &str, event: Result<cl_event, cl_int>) -> Result<()> {
+unsafe fn check_enqueue(doing: &str, event: Result<cl_event, cl_int>) -> Result<()> {
+    let failed = |code| codes::failed(doing, code);
+    let event = event.map_err(failed)?;
     // SAFETY: the caller's promise.
-    event
-        .and_then(|event| unsafe { release_event(event) })
-        .map_err(|code| codes::failed(doing, code))
+    unsafe { release_event(event) }.map_err(failed)
 }
