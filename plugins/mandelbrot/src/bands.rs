@@ -1,4 +1,7 @@
-//! The rows of a picture that are still to do, handed out in bands to whoever is free.
+//! The rows of a picture that are still to do, handed out in bands to devices and threads.
+//!
+//! Each row is waiting, in one renderer's hands, or done. A band that fails goes back to waiting,
+//! so another renderer can finish the picture.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -12,6 +15,7 @@ pub struct Band<'a, T> {
     pub counts: &'a mut [T],
 }
 
+/// The work of one picture, which all of its renderers share.
 pub struct Bands<'a, T> {
     view: &'a View,
     call: &'a JobCall,
@@ -25,28 +29,31 @@ struct State<'a, T> {
 
 impl<'a, T> Bands<'a, T> {
     pub fn new(view: &'a View, call: &'a JobCall, counts: &'a mut [T]) -> Self {
-        Bands {
-            view,
-            call,
-            state: Mutex::new(State { waiting: vec![Band { first_row: 0, counts }], rows_done: 0 }),
-        }
+        let whole_picture = Band { first_row: 0, counts };
+        let state = State { waiting: vec![whole_picture], rows_done: 0 };
+        Bands { view, call, state: Mutex::new(state) }
     }
 
+    /// How many rows are not done yet, including those that are being rendered.
     pub fn rows_left(&self) -> usize {
         self.view.height - self.lock().rows_done
     }
 
-    /// Has `render` fill bands of at most `rows()` rows until none is left. A band that it fails
-    /// on is put back for someone else.
+    /// Has `render` fill bands of at most `max_rows()` rows until none is waiting. If it fails on a
+    /// band, that band is put back for another renderer, and the error is returned.
     pub fn work(
         &self,
-        rows: impl Fn() -> usize,
+        max_rows: impl Fn() -> usize,
         mut render: impl FnMut(&mut Band<'_, T>) -> Result<()>,
     ) -> Result<()> {
         let request = self.call.request();
-        while let Some(mut band) = self.take(rows().max(1)) {
-            let cancelled = || Error::new(ErrorKind::Cancelled, "the render was cancelled");
-            let result = if request.is_cancelled() { Err(cancelled()) } else { render(&mut band) };
+        while let Some(mut band) = self.take(max_rows().max(1)) {
+            let result = if request.is_cancelled() {
+                Err(Error::new(ErrorKind::Cancelled, "the render was cancelled"))
+            } else {
+                render(&mut band)
+            };
+
             let mut state = self.lock();
             if result.is_err() {
                 state.waiting.push(band);
@@ -58,11 +65,13 @@ impl<'a, T> Bands<'a, T> {
         Ok(())
     }
 
+    /// Takes up to `rows` rows from the start of a waiting band.
     fn take(&self, rows: usize) -> Option<Band<'a, T>> {
         let mut state = self.lock();
         let Band { first_row, counts } = state.waiting.pop()?;
-        let (counts, rest) =
-            counts.split_at_mut(counts.len().min(rows.saturating_mul(self.view.width)));
+
+        let pixels = rows.saturating_mul(self.view.width).min(counts.len());
+        let (counts, rest) = counts.split_at_mut(pixels);
         if !rest.is_empty() {
             state.waiting.push(Band { first_row: first_row + rows, counts: rest });
         }

@@ -1,9 +1,7 @@
 //! The cheap test of a device's picture: a few of its pixels are computed again.
 //!
-//! Near the edge of the set, rounding changes a count by any amount. So each orbit is followed with a
-//! bound on its error, and a count is wrong only if no rounding could have given it.
-
-use std::ops::Range;
+//! Near the edge of the set, rounding changes a count by any amount. So each orbit is followed with
+//! a bound on its error, and a count is wrong only if no rounding could have given it.
 
 use crate::Count;
 use crate::software::never_escapes;
@@ -11,48 +9,66 @@ use crate::view::View;
 
 /// A fast card renders about 10,000 pixels while a core follows one, so this costs a few percent.
 const PIXELS_PER_SAMPLE: usize = 1 << 18;
-const SAMPLES: Range<usize> = 16..256;
+const MIN_SAMPLES: usize = 16;
+const MAX_SAMPLES: usize = 256;
 
-/// Whether some pixels of `rows`, other ones each time, could be right on a device with or without
-/// double precision.
+/// Whether a random sample of the pixels in `rows` could be right. `fp64` says whether the device
+/// that rendered them used double precision.
 pub fn passes<T: Count>(view: &View, counts: &[T], rows: &[usize], fp64: bool) -> bool {
     let epsilon = if fp64 { f64::EPSILON } else { f32::EPSILON.into() };
     let pixels = rows.len() * view.width;
-    let samples = (pixels / PIXELS_PER_SAMPLE).clamp(SAMPLES.start, SAMPLES.end).min(pixels);
+    let samples = (pixels / PIXELS_PER_SAMPLE).clamp(MIN_SAMPLES, MAX_SAMPLES).min(pixels);
+
+    // The pixels are divided into equal stretches, and one is picked at random from each.
     (0..samples).all(|sample| {
         let stretch = sample * pixels / samples..(sample + 1) * pixels / samples;
-        let place = stretch.start + gpuhost_system::unique() as usize % stretch.len();
-        let pixel = rows[place / view.width] * view.width + place % view.width;
+        let pick = stretch.start + gpuhost_system::unique() as usize % stretch.len();
+        let row = rows[pick / view.width];
+        let pixel = row * view.width + pick % view.width;
         is_possible(view, pixel, counts[pixel].into(), epsilon)
     })
 }
 
 /// Whether arithmetic with this `epsilon` could count `steps` for a pixel.
 fn is_possible(view: &View, pixel: usize, steps: u32, epsilon: f64) -> bool {
-    let c @ [cx, cy] = view.point(pixel % view.width, pixel / view.width);
+    let [cx, cy] = view.point(pixel % view.width, pixel / view.width);
     if steps > view.iterations {
         return false;
-    } else if steps == view.iterations && never_escapes(c) {
+    }
+    if steps == view.iterations && never_escapes([cx, cy]) {
         return true;
     }
-    // A step rounds a few values that are at most 4 + |c|, and c itself comes from the centre.
+
+    // This bounds the error that one step adds. A step rounds a few values that are at most
+    // 4 + |c|, and c itself was rounded when it was computed from the centre.
     let magnitude = 4.0 + cx.hypot(cy) + view.center[0].hypot(view.center[1]);
     let rounding = 16.0 * epsilon * magnitude;
 
-    // The device's orbit is within `error` of this one.
-    let (mut x, mut y, mut size, mut error) = (0.0, 0.0, 0.0, 0.0);
+    // The device's orbit stays within `error` of this one, which is at `distance` from the origin.
+    let mut x = 0.0;
+    let mut y = 0.0;
+    let mut distance = 0.0;
+    let mut error = 0.0;
     let mut may_have_escaped = false;
     for _ in 0..steps {
-        if size - error > 2.0 {
+        if distance - error > 2.0 {
+            // The device's orbit has surely escaped, so it should have stopped counting.
             return false;
-        } else if error > 2.0 {
+        }
+        if error > 2.0 {
+            // The device's orbit could be anywhere by now, so any count is possible.
             return true;
         }
-        error = (2.0 * size + error) * error + rounding;
-        (x, y) = (x * x - y * y + cx, 2.0 * x * y + cy);
-        size = f64::sqrt(x * x + y * y);
-        may_have_escaped = size + error > 2.0 || size.is_nan();
+
+        error = (2.0 * distance + error) * error + rounding;
+        let next_x = x * x - y * y + cx;
+        y = 2.0 * x * y + cy;
+        x = next_x;
+        distance = f64::sqrt(x * x + y * y);
+        may_have_escaped = distance + error > 2.0 || distance.is_nan();
     }
+
+    // A count below the limit claims that the last step escaped.
     steps == view.iterations || may_have_escaped
 }
 
@@ -64,14 +80,21 @@ mod tests {
         View { width: 96, height: 64, center: [-0.6, 0.01], step: 0.04, iterations: 300 };
 
     fn in_single_precision(view: &View, pixel: usize) -> u32 {
-        let [cx, cy] = view.point(pixel % view.width, pixel / view.width).map(|it| it as f32);
-        let (mut x, mut y, mut steps) = (0.0f32, 0.0f32, 0);
+        let point = view.point(pixel % view.width, pixel / view.width);
+        let [cx, cy] = point.map(|coordinate| coordinate as f32);
+        let mut x = 0.0f32;
+        let mut y = 0.0f32;
+        let mut steps = 0;
         while steps < view.iterations && x * x + y * y <= 4.0 {
-            (x, y, steps) = (x.mul_add(x, cx) - y * y, 2.0 * x * y + cy, steps + 1);
+            let next_x = x.mul_add(x, cx) - y * y;
+            y = 2.0 * x * y + cy;
+            x = next_x;
+            steps += 1;
         }
         steps
     }
 
+    /// How many of the view's pixels pass the test after `change` is applied to their counts.
     fn possible_pixels(view: &View, change: impl Fn(u32) -> u32) -> usize {
         let is_possible = |&pixel: &usize| {
             is_possible(view, pixel, change(in_single_precision(view, pixel)), f32::EPSILON.into())

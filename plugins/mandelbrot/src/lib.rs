@@ -26,66 +26,18 @@ export_plugin!(Mandelbrot);
 
 impl Plugin for Mandelbrot {
     fn manifest(&self) -> Manifest {
-        let field = |name, kind, placeholder, default, help| {
-            Field::new(name, kind, help).placeholder(placeholder).default_value(default)
-        };
-        let view = |center, width, iterations| {
-            [("size", "960x540"), ("center", center), ("width", width), ("iterations", iterations)]
-        };
-        let job = Job::new("mandelbrot", "Render the Mandelbrot set")
-            .argument(field("size", FieldKind::Text, "WxH", "1920x1080", "Pixels across and down"))
-            .argument(field("center", FieldKind::Text, "X,Y", "-0.5,0", "The point in the middle"))
-            .argument(field(
-                "width",
-                FieldKind::Number,
-                "SPAN",
-                "3",
-                "How much of the real axis is shown",
-            ))
-            .argument(field(
-                "iterations",
-                FieldKind::Integer,
-                "N",
-                "1000",
-                "The most steps for one pixel",
-            ))
-            .argument(
-                field(
-                    "output",
-                    FieldKind::Text,
-                    "FILE",
-                    "mandelbrot.png",
-                    "A .png of colours, or a .npy of step counts",
-                )
-                .short('o'),
-            )
-            .argument(
-                Field::new(
-                    "all-devices",
-                    FieldKind::Switch,
-                    "Share the work among every enabled device",
-                )
-                .default_value("false"),
-            );
-        let job = job
-            .sample("Whole set, 1,000 steps", &view("-0.6,0", "4.4", "1000"))
-            .fp64_sample("Seahorse valley, 3,000 steps", &view("-0.7453,0.1127", "0.012", "3000"))
-            .fp64_sample(
-                "Deep zoom, 10,000 steps",
-                &view("-0.743643887037151,0.13182590420533", "1e-6", "10000"),
-            );
         Manifest::new("mandelbrot", env!("CARGO_PKG_VERSION"))
             .described("Mandelbrot", "Renders the Mandelbrot set, to try and compare devices.")
-            .job(job)
+            .job(with_samples(describe_job()))
     }
 
     fn run_job(&self, host: &Services, call: &JobCall) -> Result<JobReport> {
         let view = View::from_call(call)?;
         // Narrow counts halve what is read back from the device.
         if view.iterations <= u16::MAX.into() {
-            job::<u16>(host, call, &view)
+            render_and_deliver::<u16>(host, call, &view)
         } else {
-            job::<u32>(host, call, &view)
+            render_and_deliver::<u32>(host, call, &view)
         }
     }
 }
@@ -96,17 +48,68 @@ trait Count: Pod + Into<u32> + TryFrom<u32> + Send + Sync {}
 impl Count for u16 {}
 impl Count for u32 {}
 
-fn job<T: Count>(host: &Services, call: &JobCall, view: &View) -> Result<JobReport> {
+/// The job and its arguments.
+fn describe_job() -> Job {
+    let size = Field::new("size", FieldKind::Text, "Pixels across and down")
+        .placeholder("WxH")
+        .default_value("1920x1080");
+    let center = Field::new("center", FieldKind::Text, "The point in the middle")
+        .placeholder("X,Y")
+        .default_value("-0.5,0");
+    let width = Field::new("width", FieldKind::Number, "How much of the real axis is shown")
+        .placeholder("SPAN")
+        .default_value("3");
+    let iterations = Field::new("iterations", FieldKind::Integer, "The most steps for one pixel")
+        .placeholder("N")
+        .default_value("1000");
+    let output =
+        Field::new("output", FieldKind::Text, "A .png of colours, or a .npy of step counts")
+            .placeholder("FILE")
+            .default_value("mandelbrot.png")
+            .short('o');
+    let all_devices =
+        Field::new("all-devices", FieldKind::Switch, "Share the work among every enabled device")
+            .default_value("false");
+
+    Job::new("mandelbrot", "Render the Mandelbrot set")
+        .argument(size)
+        .argument(center)
+        .argument(width)
+        .argument(iterations)
+        .argument(output)
+        .argument(all_devices)
+}
+
+/// Adds the ready-made views with which a user can try a device.
+fn with_samples(job: Job) -> Job {
+    let view = |center, width, iterations| {
+        [("size", "960x540"), ("center", center), ("width", width), ("iterations", iterations)]
+    };
+    let whole_set = view("-0.6,0", "4.4", "1000");
+    let valley = view("-0.7453,0.1127", "0.012", "3000");
+    let deep_zoom = view("-0.743643887037151,0.13182590420533", "1e-6", "10000");
+
+    job.sample("Whole set, 1,000 steps", &whole_set)
+        .fp64_sample("Seahorse valley, 3,000 steps", &valley)
+        .fp64_sample("Deep zoom, 10,000 steps", &deep_zoom)
+}
+
+/// Renders the view and writes it to the output file. A sample is shown instead.
+fn render_and_deliver<T: Count>(host: &Services, call: &JobCall, view: &View) -> Result<JobReport> {
+    // The path is checked first, so that no render is wasted on a file that cannot be written.
     let output = if call.is_sample() { None } else { Some(Output::new(call.argument("output")?)?) };
     let Picture { counts, mut report, .. } = render::render::<T>(host, call, view)?;
-    report.summary = format!("rendered {}x{}", view.width, view.height);
+
+    let View { width, height, .. } = view;
     match output {
         Some(output) => {
             output.save(view, &counts)?;
-            report.summary =
-                format!("wrote {} ({}x{})", output.path().display(), view.width, view.height);
+            report.summary = format!("wrote {} ({width}x{height})", output.path().display());
         }
-        None => call.show_picture(&output::picture(view, &counts))?,
+        None => {
+            call.show_picture(&output::png(view, &counts))?;
+            report.summary = format!("rendered {width}x{height}");
+        }
     }
     Ok(report)
 }

@@ -1,7 +1,7 @@
 //! Saving a render, as colours or as counts.
 //!
-//! Both formats are written here. Their crates would take this plugin past 1 MiB, which every start
-//! of the command copies, and which `ulimit -f 1024` would refuse.
+//! Both formats are written by hand, because their crates would take this plugin past 1 MiB. Every
+//! start of the command copies the plugin's file, and `ulimit -f 1024` would refuse a larger one.
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -22,22 +22,39 @@ const GRADIENT: [[f32; 3]; 6] = [
     [120., 30., 20.],
 ];
 
+/// The palette index of the set itself, which is black. The indices below it follow [`GRADIENT`].
+const IN_THE_SET: u8 = 255;
+
+#[derive(Clone, Copy)]
+enum FileFormat {
+    /// A picture in colours.
+    Png,
+    /// A NumPy array of the counts.
+    Npy,
+}
+
+/// The file that a render is to be saved in.
 pub struct Output {
     path: PathBuf,
-    is_png: bool,
+    format: FileFormat,
 }
 
 impl Output {
-    /// Checks the path before any work is done for it.
+    /// Checks that the path has a known ending and can be written.
     pub fn new(path: PathBuf) -> Result<Self> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        if extension != "png" && extension != "npy" {
-            return Err(Error::invalid(format!(
-                "--output {}: give a name that ends in .png or .npy",
-                path.display()
-            )));
-        }
-        let output = Output { is_png: extension == "png", path };
+        let format = match extension.to_str() {
+            Some("png") => FileFormat::Png,
+            Some("npy") => FileFormat::Npy,
+            _ => {
+                let path = path.display();
+                let message = format!("--output {path}: give a name that ends in .png or .npy");
+                return Err(Error::invalid(message));
+            }
+        };
+
+        let output = Output { path, format };
+        // This draft is only a trial. It is dropped at once, and leaves no file.
         Draft::new(&output.path).map_err(|cause| output.failed(cause))?;
         Ok(output)
     }
@@ -48,18 +65,25 @@ impl Output {
 
     /// Writes the file whole or not at all.
     pub fn save<T: Count>(&self, view: &View, counts: &[T]) -> Result<()> {
-        let png = self.is_png.then(|| picture(view, counts));
-        let write = || {
-            let mut file = BufWriter::new(Draft::new(&self.path)?);
-            if let Some(png) = png {
-                file.write_all(&png)?;
-            } else {
-                file.write_all(&npy_header(view))?;
-                counts.iter().try_for_each(|&count| file.write_all(&count.into().to_le_bytes()))?;
+        let written = match self.format {
+            FileFormat::Png => {
+                let bytes = png(view, counts);
+                self.write_with(|file| file.write_all(&bytes))
             }
-            file.into_inner().map_err(io::IntoInnerError::into_error)?.keep()
+            FileFormat::Npy => self.write_with(|file| write_npy(file, view, counts)),
         };
-        write().map_err(|cause| self.failed(cause))
+        written.map_err(|cause| self.failed(cause))
+    }
+
+    /// Has `write` fill a draft, which takes the file's place only if all went well.
+    fn write_with(
+        &self,
+        write: impl FnOnce(&mut BufWriter<Draft>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut file = BufWriter::new(Draft::new(&self.path)?);
+        write(&mut file)?;
+        let draft = file.into_inner().map_err(io::IntoInnerError::into_error)?;
+        draft.keep()
     }
 
     fn failed(&self, cause: io::Error) -> Error {
@@ -67,46 +91,100 @@ impl Output {
     }
 }
 
-/// The start of a `.npy` file of counts.
-fn npy_header(View { width, height, .. }: &View) -> Vec<u8> {
-    let text = format!("{{'descr': '<u4', 'fortran_order': False, 'shape': ({height}, {width})}}");
-    [b"\x93NUMPY\x01\0\x76\0", format!("{text:117}\n").as_bytes()].concat()
+/// Writes the counts as a `.npy` file of 32-bit numbers.
+fn write_npy<T: Count>(file: &mut impl Write, view: &View, counts: &[T]) -> io::Result<()> {
+    const MAGIC_AND_VERSION: &[u8] = b"\x93NUMPY\x01\0";
+    /// The description is padded to this length, so that the data starts at byte 128.
+    const DESCRIPTION_LEN: u16 = 118;
+
+    let View { width, height, .. } = view;
+    let description =
+        format!("{{'descr': '<u4', 'fortran_order': False, 'shape': ({height}, {width})}}");
+    let len_before_line_end = usize::from(DESCRIPTION_LEN) - 1;
+    file.write_all(MAGIC_AND_VERSION)?;
+    file.write_all(&DESCRIPTION_LEN.to_le_bytes())?;
+    writeln!(file, "{description:len_before_line_end$}")?;
+
+    for &count in counts {
+        let count: u32 = count.into();
+        file.write_all(&count.to_le_bytes())?;
+    }
+    Ok(())
 }
 
 /// A PNG in which the set is black, and the rest is coloured by the logarithm of its count.
-pub fn picture<T: Count>(view: &View, counts: &[T]) -> Vec<u8> {
+pub fn png<T: Count>(view: &View, counts: &[T]) -> Vec<u8> {
+    const SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
+    const BITS_PER_PIXEL: u8 = 8;
+    const HAS_A_PALETTE: u8 = 3;
+
+    let mut header = Vec::new();
+    header.extend((view.width as u32).to_be_bytes());
+    header.extend((view.height as u32).to_be_bytes());
+    // The zeroes choose the standard compression, the standard filters, and no interlacing.
+    header.extend([BITS_PER_PIXEL, HAS_A_PALETTE, 0, 0, 0]);
+
+    let indices = palette_indices(view, counts);
+    let rows = filtered_rows(view, &indices);
+
+    let mut png = SIGNATURE.to_vec();
+    append_chunk(&mut png, b"IHDR", &header);
+    append_chunk(&mut png, b"PLTE", &palette());
+    append_chunk(&mut png, b"IDAT", &fdeflate::compress_to_vec(&rows));
+    append_chunk(&mut png, b"IEND", &[]);
+    png
+}
+
+/// Each pixel's index in the [`palette`].
+fn palette_indices<T: Count>(view: &View, counts: &[T]) -> Vec<u8> {
     let counts = counts.iter().map(|&count| count.into());
+
+    // Levels start at the picture's lowest count, so that a deep zoom uses the whole gradient too.
     let least: u32 = counts.clone().min().unwrap_or(0);
     let level = |count: u32| ((count - least) as f32 / (least as f32 / 8.0 + 2.0)).ln_1p();
-    let scale = 254.0 / level(view.iterations.max(least + 1));
-    let indices: Vec<_> = counts
-        .map(|count| if count >= view.iterations { 255 } else { (level(count) * scale) as u8 })
-        .collect();
-    let colour = |index: u8| {
-        let place = f32::from(index) / 255.0 * (GRADIENT.len() - 1) as f32;
-        let (from, to) = (GRADIENT[place as usize], GRADIENT[place as usize + 1]);
-        [0, 1, 2]
-            .map(|channel| (from[channel] + (to[channel] - from[channel]) * place.fract()) as u8)
-    };
+    let highest_level = level(view.iterations.max(least + 1));
+    let scale = f32::from(IN_THE_SET - 1) / highest_level;
 
-    // Each row is stored as its differences from left to right, so that runs become zeroes.
+    let index = |count: u32| {
+        if count >= view.iterations { IN_THE_SET } else { (level(count) * scale) as u8 }
+    };
+    counts.map(index).collect()
+}
+
+/// The red, green and blue of each index: the gradient, and then black.
+fn palette() -> Vec<u8> {
+    let mut palette = Vec::new();
+    for index in 0..IN_THE_SET {
+        let position = f32::from(index) / f32::from(IN_THE_SET) * (GRADIENT.len() - 1) as f32;
+        let from = GRADIENT[position as usize];
+        let to = GRADIENT[position as usize + 1];
+        for (from, to) in from.into_iter().zip(to) {
+            palette.push((from + (to - from) * position.fract()) as u8);
+        }
+    }
+    palette.extend([0, 0, 0]);
+    palette
+}
+
+/// The rows as PNG stores them with its "sub" filter: each pixel is its difference from the one to
+/// its left. Runs of one colour become zeroes, which compress well.
+fn filtered_rows(view: &View, indices: &[u8]) -> Vec<u8> {
+    const SUB_FILTER: u8 = 1;
+
     let mut rows = Vec::with_capacity(indices.len() + view.height);
     for row in indices.chunks(view.width) {
-        rows.extend([1, row[0]]);
+        rows.extend([SUB_FILTER, row[0]]);
         rows.extend(row.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])));
     }
-    let size = [view.width, view.height].map(|side| (side as u32).to_be_bytes());
-    let chunks = [
-        (b"IHDR", [size.as_flattened(), &[8, 3, 0, 0, 0]].concat()),
-        (b"PLTE", (0..255).flat_map(colour).chain([0; 3]).collect()),
-        (b"IDAT", fdeflate::compress_to_vec(&rows)),
-        (b"IEND", Vec::new()),
-    ];
-    let mut png = b"\x89PNG\r\n\x1a\n".to_vec();
-    for (kind, data) in chunks {
-        let body = [&kind[..], &data].concat();
-        let (len, sum) = ((data.len() as u32).to_be_bytes(), crc32fast::hash(&body).to_be_bytes());
-        png.extend([&len[..], &body, &sum].concat());
-    }
-    png
+    rows
+}
+
+/// Appends a chunk: its length, its kind, its data, and a checksum of the last two.
+fn append_chunk(png: &mut Vec<u8>, kind: &[u8; 4], data: &[u8]) {
+    png.extend((data.len() as u32).to_be_bytes());
+    let checked_from = png.len();
+    png.extend(kind);
+    png.extend(data);
+    let checksum = crc32fast::hash(&png[checked_from..]);
+    png.extend(checksum.to_be_bytes());
 }

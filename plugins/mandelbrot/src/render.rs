@@ -1,7 +1,9 @@
-//! Decides who renders: one device, every device, or software, and who takes over after a failure.
+//! Decides what renders a picture: one device, every device, or software. It also decides what
+//! takes over after a failure.
 
 use std::cell::Cell;
-use std::time::Instant;
+use std::panic::resume_unwind;
+use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::{
     Checker, DeviceId, Error, ErrorKind, JobCall, JobReport, Lease, Request, Result, Services, Wait,
@@ -15,52 +17,83 @@ use crate::{Count, check, device, software};
 /// The counts of every pixel, row by row.
 pub struct Picture<T> {
     pub counts: Vec<T>,
-    /// It has no summary yet.
+    /// Where the picture was rendered, and how long that took. The summary is left empty.
     pub report: JobReport,
     /// What each device has rendered of it.
     parts: Vec<Rendered>,
 }
 
+/// Renders the view wherever the job's arguments and the host's devices allow.
 pub fn render<T: Count>(host: &Services, call: &JobCall, view: &View) -> Result<Picture<T>> {
-    let request = call.request().language("opencl-c");
-    let request = if view.suits_fp32() { request } else { request.fp64() };
+    let mut request = call.request().language("opencl-c");
+    if !view.suits_fp32() {
+        request = request.fp64();
+    }
+
     let render = Render { host, call, view };
-    if !call.argument("all-devices")? {
-        return render.on_one(request);
-    }
-    if request.exact_device().is_some() {
-        return Err(Error::invalid("--all-devices cannot be used with --device"));
-    }
-    let reason = match host.lease_all(request.clone().wait(Wait::Usual)) {
-        Ok(leases) => match render.on_all(leases)? {
-            Some(picture) if picture.passes_check(view) => return Ok(picture),
-            // One device at a time finds out which is wrong, and remembers that.
-            _ => return render.on_one(request),
-        },
-        Err(reason) => reason,
-    };
-    // One that is busy does not keep the others from working.
-    let mut picture = render.on_one(request.wait(Wait::Never))?;
-    picture.report.fell_back = Some(reason);
-    Ok(picture)
+    if call.argument("all-devices")? { render.on_all(request) } else { render.on_one(request) }
 }
 
 impl<T: Count> Picture<T> {
+    /// A picture that is still to be rendered.
     fn blank(view: &View) -> Result<Self> {
+        let pixels = view.width * view.height;
         let mut counts = Vec::new();
-        counts.try_reserve_exact(view.width * view.height).map_err(|_| {
-            Error::new(ErrorKind::OutOfMemory, "the picture does not fit in memory")
-        })?;
-        // Not zeroes, which would leave the cost of mapping the pages to the timed render.
-        counts.resize(view.width * view.height, T::try_from(1).unwrap_or(T::zeroed()));
+        if counts.try_reserve_exact(pixels).is_err() {
+            return Err(Error::new(ErrorKind::OutOfMemory, "the picture does not fit in memory"));
+        }
+
+        // Ones make the system map the pages now. Zeroes would leave that to the timed render.
+        let one = T::try_from(1).unwrap_or(T::zeroed());
+        counts.resize(pixels, one);
         Ok(Picture { counts, report: JobReport::default(), parts: Vec::new() })
     }
 
+    /// Whether a sample of each device's pixels could be right.
     fn passes_check(&self, view: &View) -> bool {
         self.parts.iter().all(|part| check::passes(view, &self.counts, &part.rows, part.fp64))
     }
 }
 
+/// What one device rendered, and whether it then failed.
+struct Outcome {
+    part: Rendered,
+    result: Result<()>,
+}
+
+/// Renders bands on each device, in a thread of its own. The outcomes are in the devices' order.
+fn render_in_threads<T: Count>(gpus: &[&Lease], view: &View, bands: &Bands<'_, T>) -> Vec<Outcome> {
+    let speed = |gpu: &Lease| gpu.device().estimated_gflops.max(1) as f64;
+    let total_speed: f64 = gpus.iter().map(|gpu| speed(gpu)).sum();
+
+    let work = |gpu: &Lease| {
+        // The speeds are only estimates. Each device takes half of its fair share at a time, so
+        // that one which turns out to be faster gets more.
+        let share = if gpus.len() == 1 { 1.0 } else { speed(gpu) / total_speed / 2.0 };
+        let mut part = Rendered { fp64: gpu.device().fp64, ..Rendered::default() };
+        let result = device::render(gpu, view, bands, share, &mut part);
+        Outcome { part, result }
+    };
+
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = gpus.iter().map(|&gpu| scope.spawn(move || work(gpu))).collect();
+        let joined = threads.into_iter().map(|thread| thread.join());
+        joined.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    })
+}
+
+/// The time from the start of the first band on any device to the end of the last.
+fn time_taken(outcomes: &[Outcome]) -> Duration {
+    let times = outcomes.iter().filter_map(|outcome| outcome.part.time.as_ref());
+    let first_start = times.clone().map(|time| time.start).min();
+    let last_end = times.map(|time| time.end).max();
+    match (first_start, last_end) {
+        (Some(start), Some(end)) => end - start,
+        _ => Duration::ZERO,
+    }
+}
+
+/// What every way of rendering one picture needs.
 struct Render<'a> {
     host: &'a Services,
     call: &'a JobCall,
@@ -68,11 +101,19 @@ struct Render<'a> {
 }
 
 impl Render<'_> {
+    /// Renders on the one device that the host chooses, or in software. The host checks the
+    /// picture, and moves on to another device if it is wrong or the device fails.
     fn on_one<T: Count>(&self, request: Request) -> Result<Picture<T>> {
         let view = self.view;
-        // The first is made beforehand, so that it counts for no device's time.
-        let first = Cell::new(Some(Picture::blank(view)?));
-        let blank = || first.take().map_or_else(|| Picture::blank(view), Ok);
+
+        // Each attempt needs a blank picture. The first is made beforehand, so that making it does
+        // not count towards a device's time.
+        let prepared = Cell::new(Some(Picture::blank(view)?));
+        let blank = || match prepared.take() {
+            Some(picture) => Ok(picture),
+            None => Picture::blank(view),
+        };
+
         let request = request
             .work("mandelbrot", software::cost(view))
             .work_title("Mandelbrot picture")
@@ -83,14 +124,39 @@ impl Render<'_> {
             || self.on_devices_then_software(Vec::new(), blank()?),
             Checker::testing(|picture: &Picture<T>| picture.passes_check(view)),
         )?;
+
         let mut picture = done.value;
         picture.report.fell_back = done.fell_back;
         picture.report.choice = done.choice;
         Ok(picture)
     }
 
-    /// `None` if there are only devices with a flaw that any kernel may meet.
-    fn on_all<T: Count>(&self, leases: Vec<Lease>) -> Result<Option<Picture<T>>> {
+    /// Renders on every enabled device at once. If that cannot be done, it renders on one.
+    fn on_all<T: Count>(&self, request: Request) -> Result<Picture<T>> {
+        if request.exact_device().is_some() {
+            return Err(Error::invalid("--all-devices cannot be used with --device"));
+        }
+
+        let leases = match self.host.lease_all(request.clone().wait(Wait::Usual)) {
+            Ok(leases) => leases,
+            Err(reason) => {
+                // One busy device must not keep the others from working, so take one that is free.
+                let mut picture = self.on_one(request.wait(Wait::Never))?;
+                picture.report.fell_back = Some(reason);
+                return Ok(picture);
+            }
+        };
+
+        match self.on_sound_devices(leases)? {
+            Some(picture) if picture.passes_check(self.view) => Ok(picture),
+            // With one device at a time, the host finds out which is wrong, and remembers that.
+            _ => self.on_one(request),
+        }
+    }
+
+    /// Renders on the leased devices, and then gives the leases back. A device with a flaw that any
+    /// kernel may meet is left out. Returns `None` if that leaves no device.
+    fn on_sound_devices<T: Count>(&self, leases: Vec<Lease>) -> Result<Option<Picture<T>>> {
         let is_sound = |gpu: &&Lease| gpu.device().flaws.iter().all(|flaw| flaw.feature.is_some());
         let sound: Vec<_> = leases.iter().filter(is_sound).collect();
         if sound.is_empty() {
@@ -99,16 +165,19 @@ impl Render<'_> {
         self.on_devices_then_software(sound, Picture::blank(self.view)?).map(Some)
     }
 
+    /// Renders the whole picture on one device, and fails if that device does.
     fn on_device<T: Count>(&self, gpu: &Lease, mut picture: Picture<T>) -> Result<Picture<T>> {
         let Picture { counts, report, parts } = &mut picture;
         let bands = Bands::new(self.view, self.call, counts);
-        match self.share(&[gpu], &bands, report, parts).pop() {
+        let mut failures = self.side_by_side(&[gpu], &bands, report, parts);
+        match failures.pop() {
             Some((_, failure)) => Err(failure),
             None => Ok(picture),
         }
     }
 
-    /// The rows of a device that fails move to the others, and software renders what is left.
+    /// Renders on the `working` devices. The rows of a device that fails move to the others, and
+    /// software renders whatever is left when all have failed.
     fn on_devices_then_software<T: Count>(
         &self,
         mut working: Vec<&Lease>,
@@ -116,12 +185,14 @@ impl Render<'_> {
     ) -> Result<Picture<T>> {
         let Picture { counts, report, parts } = &mut picture;
         let bands = Bands::new(self.view, self.call, counts);
+
         while !working.is_empty() && bands.rows_left() > 0 {
-            for (device, failure) in self.share(&working, &bands, report, parts) {
+            for (device, failure) in self.side_by_side(&working, &bands, report, parts) {
                 working.retain(|gpu| *gpu.device_id() != device);
                 report.fell_back.get_or_insert(failure);
             }
         }
+
         if bands.rows_left() > 0 {
             let start = Instant::now();
             software::render(self.view, &bands)?;
@@ -131,45 +202,29 @@ impl Render<'_> {
         Ok(picture)
     }
 
-    /// Has the devices render side by side until no band is waiting, and returns their failures.
-    fn share<T: Count>(
+    /// Has the devices render side by side until no band is waiting. Adds what they did to `report`
+    /// and `parts`, and returns their failures.
+    fn side_by_side<T: Count>(
         &self,
         gpus: &[&Lease],
         bands: &Bands<'_, T>,
         report: &mut JobReport,
         parts: &mut Vec<Rendered>,
     ) -> Vec<(DeviceId, Error)> {
-        let speed = |gpu: &Lease| gpu.device().estimated_gflops.max(1) as f64;
-        let total: f64 = gpus.iter().map(|gpu| speed(gpu)).sum();
-        let view = self.view;
-        let work = |gpu: &Lease| {
-            // Half of a fair share at a time, so that whoever turns out faster takes more.
-            let share = if gpus.len() == 1 { 1.0 } else { speed(gpu) / total / 2.0 };
-            let mut part = Rendered { fp64: gpu.device().fp64, ..Rendered::default() };
-            (device::render(gpu, view, bands, share, &mut part), part)
-        };
-        let results: Vec<_> = std::thread::scope(|scope| {
-            let threads: Vec<_> = gpus.iter().map(|&gpu| scope.spawn(move || work(gpu))).collect();
-            threads
-                .into_iter()
-                .map(|thread| {
-                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                })
-                .collect()
-        });
-        let times = || results.iter().filter_map(|(_, part)| part.time.as_ref());
-        if let Some((first, last)) =
-            times().map(|it| it.start).min().zip(times().map(|it| it.end).max())
-        {
-            report.elapsed += last - first;
-        }
+        let outcomes = render_in_threads(gpus, self.view, bands);
+        report.elapsed += time_taken(&outcomes);
+
         let mut failures = Vec::new();
-        for (id, (result, part)) in gpus.iter().map(|gpu| gpu.device_id()).zip(results) {
-            if part.time.is_some() && !report.ran_on.contains(id) {
+        for (gpu, Outcome { part, result }) in gpus.iter().zip(outcomes) {
+            let id = gpu.device_id();
+            let has_finished_a_band = part.time.is_some();
+            if has_finished_a_band && !report.ran_on.contains(id) {
                 report.ran_on.push(id.clone());
             }
             parts.push(part);
-            failures.extend(result.err().map(|failure| (id.clone(), failure)));
+            if let Err(failure) = result {
+                failures.push((id.clone(), failure));
+            }
         }
         failures
     }

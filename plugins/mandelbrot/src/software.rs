@@ -1,4 +1,8 @@
 //! Rendering on every core, with the vector instructions that the CPU turns out to have.
+//!
+//! A pixel's count is how many steps of `z = z² + c` it takes until `z` escapes from the disc of
+//! radius 2. Several pixels are stepped side by side, each in a *lane*, which the compiler turns
+//! into vector instructions.
 
 use gpuhost_plugin_api::Result;
 use multiversion::multiversion;
@@ -14,23 +18,25 @@ const BLOCK: u32 = 64;
 const FIRST_STEPS: u32 = 8;
 const PIXELS_PER_BAND: usize = 8192;
 
+/// Renders the waiting bands on every core.
 pub fn render<T: Count>(view: &View, bands: &Bands<'_, T>) -> Result<()> {
+    let rows_per_band = || PIXELS_PER_BAND / view.width;
     let work = || {
-        bands.work(
-            || PIXELS_PER_BAND / view.width,
-            |band| {
-                let counts = count_band(view, band.first_row, band.counts.len());
-                band.counts
-                    .iter_mut()
-                    .zip(counts)
-                    .for_each(|(slot, count)| *slot = T::try_from(count).unwrap_or(T::zeroed()));
-                Ok(())
-            },
-        )
+        bands.work(rows_per_band, |band| {
+            let counts = count_band(view, band.first_row, band.counts.len());
+            for (slot, count) in band.counts.iter_mut().zip(counts) {
+                *slot = T::try_from(count).unwrap_or(T::zeroed());
+            }
+            Ok(())
+        })
     };
+
     std::thread::scope(|scope| {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        (1..cores).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+        // This thread works too. So if another cannot be started, the render is only slower.
+        for _ in 1..cores {
+            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+        }
         work()
     })
 }
@@ -38,24 +44,45 @@ pub fn render<T: Count>(view: &View, bands: &Bands<'_, T>) -> Result<()> {
 /// The [`cost`] of a million pixels of the default view.
 pub const COST_OF_A_MEGAPIXEL: u64 = 72_000_000;
 
-/// About how many steps the view takes, from a few of its pixels. A pixel itself counts as some.
+/// About how many steps the view takes, estimated from a few of its pixels.
 pub fn cost(view: &View) -> u64 {
-    const PER_PIXEL: u64 = 40;
-    let (pixels, limit) = (view.width * view.height, view.iterations.min(10_000));
-    let samples = (pixels / 4096).clamp(32, 256);
-    let steps = |sample: usize| {
-        // The golden ratio spreads them evenly, and on no line of the set's symmetry.
-        let x = (sample as f64 * 0.618_034 + 0.5).fract() * view.width as f64;
-        let c = view.point(x as usize, (2 * sample + 1) * view.height / (2 * samples));
-        let orbit =
-            (!never_escapes(c)).then(|| walk::<false>(Orbit { c, ..Orbit::default() }, limit));
-        orbit.map_or(0, |it| if it.steps == limit { view.iterations } else { it.steps })
-    };
-    let total: u64 = (0..samples).map(|it| u64::from(steps(it))).sum();
-    (total / samples as u64 + PER_PIXEL) * pixels as u64
+    /// What a pixel costs apart from its steps, in steps.
+    const OVERHEAD_PER_PIXEL: u64 = 40;
+    const PIXELS_PER_SAMPLE: usize = 4096;
+    /// The fractional part of the golden ratio. Steps of this size spread the samples evenly across
+    /// the picture, and on no line of the set's symmetry.
+    const GOLDEN_STEP: f64 = 0.618_034;
+
+    let pixels = view.width * view.height;
+    let samples = (pixels / PIXELS_PER_SAMPLE).clamp(32, 256);
+
+    let mut total_steps = 0;
+    for sample in 0..samples {
+        let x = (sample as f64 * GOLDEN_STEP + 0.5).fract() * view.width as f64;
+        // The middle of one of `samples` equal stripes.
+        let y = (2 * sample + 1) * view.height / (2 * samples);
+        total_steps += u64::from(estimated_steps(view, view.point(x as usize, y)));
+    }
+    (total_steps / samples as u64 + OVERHEAD_PER_PIXEL) * pixels as u64
 }
 
-/// There are enough lanes to keep the multipliers busy while each lane waits for its last result.
+/// About how many steps rendering the point `c` takes.
+fn estimated_steps(view: &View, c: [f64; 2]) -> u32 {
+    /// The estimate must be cheap, so a point that lasts this long is taken never to escape.
+    const MAX_STEPS: u32 = 10_000;
+
+    if never_escapes(c) {
+        return 0;
+    }
+    let limit = view.iterations.min(MAX_STEPS);
+    let orbit = walk::<false>(Orbit { c, ..Orbit::default() }, limit);
+    if orbit.steps == limit { view.iterations } else { orbit.steps }
+}
+
+/// The counts of `pixels` pixels, from the start of `first_row` on.
+///
+/// Each instruction set gets enough lanes to keep its multipliers busy while each lane waits for
+/// its previous result.
 #[allow(clippy::ifs_same_cond, reason = "the conditions are constants that differ by target")]
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma", "aarch64+neon"))]
 fn count_band(view: &View, first_row: usize, pixels: usize) -> Vec<u32> {
@@ -68,78 +95,117 @@ fn count_band(view: &View, first_row: usize, pixels: usize) -> Vec<u32> {
     }
 }
 
-/// A point on its way.
+/// The state of one pixel's iteration.
 #[derive(Clone, Copy, Default)]
 struct Orbit {
+    /// The pixel's index in its band.
     pixel: usize,
+    /// The pixel's point.
     c: [f64; 2],
+    /// The value after `steps` steps.
     z: [f64; 2],
     steps: u32,
 }
 
-/// Each lane follows one pixel, and takes the next as soon as that is settled.
+// What `count_band` calls is always inlined, so that it is compiled for each instruction set.
+// `FUSED` says whether that set has a fused multiply-add.
+
+/// Counts a band's pixels. Each lane follows one pixel, a [`BLOCK`] of steps at a time, and takes
+/// the next pixel as soon as its own has its count.
 #[inline(always)]
 fn in_lanes<const LANES: usize, const FUSED: bool>(
     view: &View,
     first_row: usize,
     pixels: usize,
 ) -> Vec<u32> {
-    let (limit, mut counts, mut next) = (view.iterations, vec![view.iterations; pixels], 0);
+    let limit = view.iterations;
+    let mut counts = vec![limit; pixels];
+    let mut next_pixel = 0;
+
+    // Each lane's orbit as it was before the latest block.
     let mut lanes: [Option<Orbit>; LANES] = [None; LANES];
+    // The lanes' `z` and `c`, with one array for each coordinate, as vector instructions need them.
     let [mut x, mut y, mut cx, mut cy] = [[0.0; LANES]; 4];
+
     loop {
         for (lane, slot) in lanes.iter_mut().enumerate() {
             if let Some(orbit) = slot {
-                let stayed = is_inside([x[lane], y[lane]]);
-                if stayed {
-                    (orbit.z, orbit.steps) = ([x[lane], y[lane]], orbit.steps + BLOCK);
+                let z = [x[lane], y[lane]];
+                if is_inside(z) {
+                    orbit.z = z;
+                    orbit.steps += BLOCK;
+                    if limit - orbit.steps >= BLOCK {
+                        continue;
+                    }
                 }
-                if stayed && limit - orbit.steps >= BLOCK {
-                    continue;
-                }
+                // It escaped within the block, or less than a block is left. Single steps from its
+                // last value inside give the exact count.
                 counts[orbit.pixel] = walk::<FUSED>(*orbit, limit).steps;
                 *slot = None;
             }
-            while slot.is_none() && next < pixels {
-                let start = Orbit {
-                    pixel: next,
-                    c: view.point(next % view.width, first_row + next / view.width),
-                    ..Orbit::default()
-                };
-                next += 1;
-                if !never_escapes(start.c) {
-                    let orbit = walk::<FUSED>(
-                        start,
-                        if limit < FIRST_STEPS + BLOCK { limit } else { FIRST_STEPS },
-                    );
-                    counts[orbit.pixel] = orbit.steps;
-                    *slot = (orbit.steps < limit && is_inside(orbit.z)).then_some(orbit);
-                }
+
+            while slot.is_none() && next_pixel < pixels {
+                *slot = start_pixel::<FUSED>(view, first_row, next_pixel, &mut counts);
+                next_pixel += 1;
             }
-            Orbit { z: [x[lane], y[lane]], c: [cx[lane], cy[lane]], .. } = slot.unwrap_or_default();
+
+            // A lane without a pixel steps the origin, which does no harm.
+            let orbit = slot.unwrap_or_default();
+            [x[lane], y[lane]] = orbit.z;
+            [cx[lane], cy[lane]] = orbit.c;
         }
+
         if lanes.iter().all(Option::is_none) {
             return counts;
         }
-        let (mut ahead_x, mut ahead_y) = (x, y);
+
+        // The block works on copies, which the compiler can keep in registers.
+        let mut ahead_x = x;
+        let mut ahead_y = y;
         for _ in 0..BLOCK {
             for lane in 0..LANES {
                 [ahead_x[lane], ahead_y[lane]] =
                     step::<FUSED>([ahead_x[lane], ahead_y[lane]], [cx[lane], cy[lane]]);
             }
         }
-        (x, y) = (ahead_x, ahead_y);
+        x = ahead_x;
+        y = ahead_y;
     }
 }
 
+/// Takes a pixel's first steps. Returns its orbit if it needs a lane, with at least a [`BLOCK`] of
+/// steps left. Otherwise its entry in `counts`, which starts at the limit, is final.
+#[inline(always)]
+fn start_pixel<const FUSED: bool>(
+    view: &View,
+    first_row: usize,
+    pixel: usize,
+    counts: &mut [u32],
+) -> Option<Orbit> {
+    let c = view.point(pixel % view.width, first_row + pixel / view.width);
+    if never_escapes(c) {
+        return None;
+    }
+
+    let limit = view.iterations;
+    let first_steps = if limit < FIRST_STEPS + BLOCK { limit } else { FIRST_STEPS };
+    let orbit = walk::<FUSED>(Orbit { pixel, c, ..Orbit::default() }, first_steps);
+    counts[pixel] = orbit.steps;
+
+    if orbit.steps < limit && is_inside(orbit.z) { Some(orbit) } else { None }
+}
+
+/// Steps an orbit until it escapes, or has taken `limit` steps in all.
 #[inline(always)]
 fn walk<const FUSED: bool>(mut orbit: Orbit, limit: u32) -> Orbit {
     while orbit.steps < limit && is_inside(orbit.z) {
-        (orbit.z, orbit.steps) = (step::<FUSED>(orbit.z, orbit.c), orbit.steps + 1);
+        orbit.z = step::<FUSED>(orbit.z, orbit.c);
+        orbit.steps += 1;
     }
     orbit
 }
 
+/// `z² + c`.
 #[inline(always)]
 fn step<const FUSED: bool>([x, y]: [f64; 2], [cx, cy]: [f64; 2]) -> [f64; 2] {
     if FUSED {
@@ -149,6 +215,7 @@ fn step<const FUSED: bool>([x, y]: [f64; 2], [cx, cy]: [f64; 2]) -> [f64; 2] {
     }
 }
 
+/// Whether a value has not escaped: it is within the disc of radius 2.
 #[inline(always)]
 fn is_inside([x, y]: [f64; 2]) -> bool {
     x * x + y * y <= 4.0
@@ -157,7 +224,8 @@ fn is_inside([x, y]: [f64; 2]) -> bool {
 /// Whether a point lies in the main cardioid or in the disc to its left.
 #[inline(always)]
 pub fn never_escapes([x, y]: [f64; 2]) -> bool {
-    let (shifted, y2) = (x - 0.25, y * y);
+    let shifted = x - 0.25;
+    let y2 = y * y;
     let q = shifted * shifted + y2;
     q * (q + shifted) < y2 / 4.0 || (x + 1.0) * (x + 1.0) + y2 < 0.0625
 }
@@ -169,8 +237,9 @@ mod tests {
     #[test]
     fn the_cost_follows_the_view_and_not_only_its_limit() {
         let view = |center, step| View { width: 960, height: 540, center, step, iterations: 5000 };
-        let [outside, whole, deep] =
-            [view([9.0, 9.0], 1e-3), view([-0.5, 0.0], 3e-3), view([-0.1226, 0.7449], 1e-6)];
+        let outside = view([9.0, 9.0], 1e-3);
+        let whole = view([-0.5, 0.0], 3e-3);
+        let deep = view([-0.1226, 0.7449], 1e-6);
         assert!(cost(&outside) < cost(&whole) && 10 * cost(&whole) < cost(&deep));
         assert_eq!(cost(&View { iterations: 1 << 20, ..outside }), cost(&outside));
     }
@@ -180,16 +249,11 @@ mod tests {
         for iterations in [1, 7, 8, 71, 72, 73, 136, 500] {
             let view = View { width: 61, height: 37, center: [-0.6, 0.1], step: 0.06, iterations };
             let plain = |pixel: usize| {
-                walk::<false>(
-                    Orbit { c: view.point(pixel % 61, 3 + pixel / 61), ..Orbit::default() },
-                    iterations,
-                )
-                .steps
+                let c = view.point(pixel % 61, 3 + pixel / 61);
+                walk::<false>(Orbit { c, ..Orbit::default() }, iterations).steps
             };
-            assert_eq!(
-                in_lanes::<8, false>(&view, 3, 61 * 34),
-                (0..61 * 34).map(plain).collect::<Vec<_>>()
-            );
+            let expected: Vec<_> = (0..61 * 34).map(plain).collect();
+            assert_eq!(in_lanes::<8, false>(&view, 3, 61 * 34), expected);
         }
     }
 }

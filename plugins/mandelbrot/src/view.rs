@@ -8,6 +8,7 @@ const MAX_SIDE: usize = 65_536;
 const MAX_PIXELS: usize = 1 << 28;
 const MAX_ITERATIONS: u32 = 100_000_000;
 
+/// A picture's size in pixels, and its place in the complex plane.
 #[derive(Clone, Copy, Debug)]
 pub struct View {
     pub width: usize,
@@ -15,57 +16,80 @@ pub struct View {
     pub center: [f64; 2],
     /// The distance between pixels.
     pub step: f64,
+    /// The most steps for one pixel. A point that has not escaped by then counts as in the set.
     pub iterations: u32,
 }
 
 impl View {
+    /// Reads and checks the job's arguments.
     pub fn from_call(call: &JobCall) -> Result<Self> {
-        let wrong = |name, wanted: &str| {
-            Error::invalid(format!(
-                "--{name} {}: give {wanted}",
-                call.text(name).unwrap_or_default()
-            ))
-        };
-        let size = pair(call.text("size"), &['x', 'X', '×'])
-            .filter(|size: &[usize; 2]| !size.contains(&0));
-        let [width, height] =
-            size.ok_or_else(|| wrong("size", "a width and a height, such as 1920x1080"))?;
-        if width.max(height) > MAX_SIDE || width * height > MAX_PIXELS {
-            return Err(wrong(
-                "size",
-                &format!("at most {MAX_SIDE} a side and {MAX_PIXELS} pixels in all"),
-            ));
-        }
-        let center = pair(call.text("center"), &[','])
-            .filter(|center: &[f64; 2]| center.iter().all(|it| it.is_finite()));
-        let center = center
-            .ok_or_else(|| wrong("center", "two numbers with decimal points, such as -0.5,0"))?;
-        let step = call.argument::<f64>("width")? / width as f64;
-        if !(step > 0.0 && step.is_normal()) {
-            return Err(wrong("width", "a number above zero"));
-        }
-        let iterations =
-            call.argument("iterations").ok().filter(|it| (1..=MAX_ITERATIONS).contains(it));
-        let iterations = iterations
-            .ok_or_else(|| wrong("iterations", &format!("a number from 1 to {MAX_ITERATIONS}")))?;
+        let [width, height] = read_size(call)?;
+        let center = read_center(call)?;
+        let step = read_step(call, width)?;
+        let iterations = read_iterations(call)?;
         Ok(View { width, height, center, step, iterations })
     }
 
-    /// The point of a pixel.
+    /// The point of the plane that a pixel shows.
     pub fn point(&self, x: usize, y: usize) -> [f64; 2] {
-        let (right, down) =
-            (x as f64 - self.width as f64 / 2.0, y as f64 - self.height as f64 / 2.0);
+        let right = x as f64 - self.width as f64 / 2.0;
+        let down = y as f64 - self.height as f64 / 2.0;
         [self.center[0] + right * self.step, self.center[1] - down * self.step]
     }
 
     /// Whether single precision puts a pixel's point within a thousandth of a pixel or so.
     pub fn suits_fp32(&self) -> bool {
-        self.step > f64::from(f32::EPSILON) * 1024.0
-            && self.center.iter().chain([&self.step]).all(|it| it.abs() < 1e6)
+        let is_coarse = self.step > f64::from(f32::EPSILON) * 1024.0;
+        let [x, y] = self.center;
+        let is_in_range = [x, y, self.step].iter().all(|value| value.abs() < 1e6);
+        is_coarse && is_in_range
     }
 }
 
+fn read_size(call: &JobCall) -> Result<[usize; 2]> {
+    let [width, height] = match pair::<usize>(call.text("size"), &['x', 'X', '×']) {
+        Some(size) if !size.contains(&0) => size,
+        _ => return Err(bad_argument(call, "size", "a width and a height, such as 1920x1080")),
+    };
+    if width.max(height) > MAX_SIDE || width * height > MAX_PIXELS {
+        let wanted = format!("at most {MAX_SIDE} a side and {MAX_PIXELS} pixels in all");
+        return Err(bad_argument(call, "size", &wanted));
+    }
+    Ok([width, height])
+}
+
+fn read_center(call: &JobCall) -> Result<[f64; 2]> {
+    match pair::<f64>(call.text("center"), &[',']) {
+        Some([x, y]) if x.is_finite() && y.is_finite() => Ok([x, y]),
+        _ => Err(bad_argument(call, "center", "two numbers with decimal points, such as -0.5,0")),
+    }
+}
+
+/// The distance between pixels, if the span that `--width` gives is divided among `columns`.
+fn read_step(call: &JobCall, columns: usize) -> Result<f64> {
+    let step = call.argument::<f64>("width")? / columns as f64;
+    if step > 0.0 && step.is_normal() {
+        Ok(step)
+    } else {
+        Err(bad_argument(call, "width", "a number above zero"))
+    }
+}
+
+fn read_iterations(call: &JobCall) -> Result<u32> {
+    match call.argument::<u32>("iterations") {
+        Ok(iterations @ 1..=MAX_ITERATIONS) => Ok(iterations),
+        _ => Err(bad_argument(call, "iterations", &format!("a number from 1 to {MAX_ITERATIONS}"))),
+    }
+}
+
+/// The error for the argument `name`, which says what was given and what is `wanted`.
+fn bad_argument(call: &JobCall, name: &str, wanted: &str) -> Error {
+    let given = call.text(name).unwrap_or_default();
+    Error::invalid(format!("--{name} {given}: give {wanted}"))
+}
+
+/// Parses two values with one of the `separators` between them.
 fn pair<T: FromStr>(text: Option<&str>, separators: &[char]) -> Option<[T; 2]> {
-    let (a, b) = text?.split_once(separators)?;
-    Some([a.trim().parse().ok()?, b.trim().parse().ok()?])
+    let (first, second) = text?.split_once(separators)?;
+    Some([first.trim().parse().ok()?, second.trim().parse().ok()?])
 }
