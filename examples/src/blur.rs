@@ -2,6 +2,10 @@
 
 use gpuhost::{Checker, Context, Format, Result, Sampler, Source, Tolerance};
 
+/// The step from one pixel to the next in each of the two passes.
+const ACROSS: [i32; 2] = [1, 0];
+const DOWN: [i32; 2] = [0, 1];
+
 /// Blurs RGBA `pixels`, of the given width and height, over `radius` pixels to each side.
 pub fn on_device(
     gpu: &Context,
@@ -9,13 +13,16 @@ pub fn on_device(
     [width, height]: [usize; 2],
     radius: u8,
 ) -> Result<Vec<[u8; 4]>> {
-    let kernel =
-        gpu.build(Source::new().text("blur.cl", include_str!("blur.cl")))?.kernel("blur")?;
+    let source = Source::new().text("blur.cl", include_str!("blur.cl"));
+    let kernel = gpu.build(source)?.kernel("blur")?;
+
+    // The image between the passes holds floats, so that the result is rounded only once.
     let picture = gpu.image(Format::RGBA8, width, height)?;
     let between = gpu.image(Format::RGBA_F32, width, height)?;
     picture.write(picture.area(), pixels, None)?;
     let weights = gpu.upload(&weights(radius))?;
-    for (from, to, step) in [(&picture, &between, [1, 0]), (&between, &picture, [0, 1])] {
+
+    for (from, to, step) in [(&picture, &between, ACROSS), (&between, &picture, DOWN)] {
         let arguments = (from, to, Sampler::default(), &weights, i32::from(radius), step);
         kernel.launch([width, height], arguments)?;
     }
@@ -25,20 +32,40 @@ pub fn on_device(
 /// The same on the CPU. Rounding can make a channel differ by one.
 pub fn in_software(pixels: &[[u8; 4]], [width, height]: [usize; 2], radius: u8) -> Vec<[u8; 4]> {
     let weights = weights(radius);
-    let near =
-        |at: usize, tap: usize, len: usize| (at + tap).saturating_sub(radius.into()).min(len - 1);
-    let pass = |read: &dyn Fn(usize, usize, usize) -> [f32; 4]| -> Vec<[f32; 4]> {
-        let pixel = |i| {
-            weights.iter().enumerate().fold([0.0; 4], |sum, (tap, weight)| {
-                let pixel = read(i % width, i / width, tap);
-                std::array::from_fn(|channel| sum[channel] + weight * pixel[channel])
-            })
-        };
-        (0..width * height).map(pixel).collect()
+    // Which column or row a weight applies to. Past an edge it is the edge, as with the sampler.
+    let neighbour = |centre: usize, tap: usize, len: usize| {
+        (centre + tap).saturating_sub(radius.into()).min(len - 1)
     };
-    let across = pass(&|x, y, tap| pixels[y * width + near(x, tap, width)].map(f32::from));
-    let down = pass(&|x, y, tap| across[near(y, tap, height) * width + x]);
+
+    let across = blur_pass([width, height], &weights, |x, y, tap| {
+        pixels[y * width + neighbour(x, tap, width)].map(f32::from)
+    });
+    let down = blur_pass([width, height], &weights, |x, y, tap| {
+        across[neighbour(y, tap, height) * width + x]
+    });
     down.iter().map(|pixel| pixel.map(|channel| channel.round() as u8)).collect()
+}
+
+/// Makes each pixel the weighted sum of its neighbours. `read(x, y, tap)` gives the neighbour of
+/// the pixel at `x` and `y` that `weights[tap]` applies to.
+fn blur_pass(
+    [width, height]: [usize; 2],
+    weights: &[f32],
+    read: impl Fn(usize, usize, usize) -> [f32; 4],
+) -> Vec<[f32; 4]> {
+    let mut blurred = Vec::with_capacity(width * height);
+    for y in 0..height {
+        for x in 0..width {
+            let mut sum = [0.0; 4];
+            for (tap, weight) in weights.iter().enumerate() {
+                for (total, channel) in sum.iter_mut().zip(read(x, y, tap)) {
+                    *total += weight * channel;
+                }
+            }
+            blurred.push(sum);
+        }
+    }
+    blurred
 }
 
 /// Whether two results differ only by rounding.
@@ -51,9 +78,12 @@ pub fn checker() -> Checker<'static, Vec<[u8; 4]>> {
     Checker::<Vec<_>>::comparing(|device, software| is_close(device, software))
 }
 
+/// A bell curve from `-radius` to `radius`, whose values add up to one.
 fn weights(radius: u8) -> Vec<f32> {
-    let (reach, sigma) = (i16::from(radius), f32::from(radius.max(1)) / 2.0);
-    let bell = (-reach..=reach).map(|i| (-0.5 * (f32::from(i) / sigma).powi(2)).exp());
+    let reach = i16::from(radius);
+    let sigma = f32::from(radius.max(1)) / 2.0;
+    let bell = (-reach..=reach).map(|offset| (-0.5 * (f32::from(offset) / sigma).powi(2)).exp());
+
     let total: f32 = bell.clone().sum();
     bell.map(|weight| weight / total).collect()
 }

@@ -8,9 +8,11 @@ use gpuhost::{Buffer, DeviceId, Host, Lease, Published, Request, Result};
 /// One open picture.
 pub struct Editor {
     host: Host,
+    /// Each filter, after the name of the plugin that published it.
     filters: Vec<(String, Arc<dyn Filter>)>,
     original: Vec<Pixel>,
     width: u32,
+    /// `None` until a frame has been made on a device.
     resident: Option<Resident>,
 }
 
@@ -18,6 +20,12 @@ pub struct Editor {
 struct Resident {
     original: Buffer<Pixel>,
     edited: Buffer<Pixel>,
+}
+
+impl Resident {
+    fn upload(gpu: &Lease, pixels: &[Pixel]) -> Result<Self> {
+        Ok(Resident { original: gpu.upload(pixels)?, edited: gpu.buffer(pixels.len())? })
+    }
 }
 
 impl Editor {
@@ -41,26 +49,29 @@ impl Editor {
     /// The picture with every filter applied, and where that was done.
     pub fn frame(&mut self, strength: f32) -> Result<(Vec<Pixel>, DeviceId)> {
         let Editor { host, filters, original, width, resident } = self;
+
+        // Asking for the context that already holds the picture saves an upload.
         let request = match resident {
             Some(resident) => Request::any().prefer(resident.original.context()),
             None => Request::any(),
         };
+
         let on_device = |gpu: &Lease| {
-            // The first frame, a fault and a change of device all bring a context without the picture.
-            let picture = match resident.take().filter(|it| it.original.context() == gpu.context())
-            {
+            // The lease may have another context: after a fault, or when the user has changed the
+            // device. The old buffers are of no use there, so they are dropped.
+            resident.take_if(|picture| picture.original.context() != gpu.context());
+            let picture = match resident {
                 Some(picture) => picture,
-                None => Resident {
-                    original: gpu.upload(original)?,
-                    edited: gpu.buffer(original.len())?,
-                },
+                None => resident.insert(Resident::upload(gpu, original)?),
             };
-            let Resident { original, edited } = resident.insert(picture);
-            edited.copy_from(0, original, ..)?;
-            filters
-                .iter()
-                .try_for_each(|(_, filter)| filter.apply(gpu, edited, *width, strength))?;
-            edited.download().map(Ok)
+
+            picture.edited.copy_from(0, &picture.original, ..)?;
+            for (_, filter) in filters.iter() {
+                filter.apply(gpu, &picture.edited, *width, strength)?;
+            }
+            let edited = picture.edited.download()?;
+            // A filter can fail in software too, so the value of both closures is a `Result`.
+            Ok(Ok(edited))
         };
         let in_software = || -> Result<_> {
             let mut edited = original.clone();
@@ -69,6 +80,7 @@ impl Editor {
             }
             Ok(edited)
         };
+
         let done = host.run(request, on_device, in_software)?;
         Ok((done.value?, done.device))
     }

@@ -1,69 +1,167 @@
 //! Random commands on a few buffers, compared with carrying them out in order on the CPU.
+//!
+//! gpuhost overlaps commands where it can, but every read must give what it would give if they had
+//! run one after another. The CPU's copy of the buffers, the *model*, says what that is.
 
-use gpuhost::{Buffer, Context, Error, ErrorKind, HostBuffer, Property, Result, Task};
+use fastrand::Rng;
+use gpuhost::{Buffer, Context, Error, ErrorKind, HostBuffer, Kernel, Property, Result, Task};
 
 /// The source of `mix_into(to, from, rounds)`, which adds [`mix`] of each value of `from` to `to`.
 pub const KERNEL: &str = include_str!("graph.cl");
 
 /// What the kernel makes of a value.
-pub fn mix(value: u32, rounds: u32) -> u32 {
-    (0..rounds).fold(value, |it, i| (it ^ (it >> 15)).wrapping_mul(2_654_435_761).wrapping_add(i))
+pub fn mix(mut value: u32, rounds: u32) -> u32 {
+    for round in 0..rounds {
+        value = (value ^ (value >> 15)).wrapping_mul(2_654_435_761).wrapping_add(round);
+    }
+    value
 }
 
 /// Gives `count` commands on buffers of at most `len` values, and returns how many reads it has
 /// checked. Each command names the whole of a buffer, or a view of its second half.
 pub fn check(gpu: &Context, seed: u64, count: usize, len: usize) -> Result<usize> {
-    let (mut random, kernel) =
-        (fastrand::Rng::with_seed(seed), gpu.build(KERNEL)?.kernel("mix_into")?);
-    let half = (len / 2).next_multiple_of(gpu.property(Property::ViewAlignment)? as usize / 4);
-    let mut pinned = [gpu.host_buffer::<u32>(2 * half)?, gpu.host_buffer(2 * half)?];
-    let mut buffers: Vec<_> = pinned.iter().map(|it| Buffer::clone(it)).collect();
-    buffers.extend([gpu.buffer(2 * half)?, gpu.buffer(2 * half)?]);
-    let (mut model, mut checked) = (vec![vec![0u32; 2 * half]; buffers.len()], 0);
-    let mut later: Vec<(Task<Vec<u32>>, Vec<u32>)> = Vec::new();
-    let mut compare = |got: &[u32], wanted: &[u32]| {
-        checked += 1;
-        let wrong = || {
-            Error::new(ErrorKind::WrongAnswer, format!("read {checked} of seed {seed} is wrong"))
-        };
-        if got == wanted { Ok(()) } else { Err(wrong()) }
-    };
+    let mut test = RandomTest::new(gpu, seed, len)?;
     for _ in 0..count {
-        let a = random.usize(..buffers.len());
-        let b = (a + random.usize(1..buffers.len())) % buffers.len();
-        let start = half * random.usize(..2);
-        let target = if start == 0 { buffers[a].clone() } else { buffers[a].view_of(start..)? };
-        let (value, part) = (random.u32(..), target.len() >> (random.usize(..3) * 4));
-        let (source, place) = (model[b][..part].to_vec(), &mut model[a][start..][..part]);
+        test.give_a_command()?;
+    }
+    test.finish()
+}
+
+/// The buffers on the device, and their model.
+struct RandomTest<'a> {
+    gpu: &'a Context,
+    random: Rng,
+    reads: Reads,
+    /// Downloads that are checked only at the end, each with the values that it must give.
+    downloads: Vec<(Task<Vec<u32>>, Vec<u32>)>,
+    /// What each of `buffers` must hold once the commands so far have finished.
+    model: Vec<Vec<u32>>,
+    /// The first of them are the buffers of `host_buffers`, in the same order.
+    buffers: Vec<Buffer<u32>>,
+    host_buffers: [HostBuffer<u32>; 2],
+    kernel: Kernel,
+    /// How many values each buffer has.
+    buffer_len: usize,
+}
+
+impl<'a> RandomTest<'a> {
+    fn new(gpu: &'a Context, seed: u64, len: usize) -> Result<Self> {
+        let kernel = gpu.build(KERNEL)?.kernel("mix_into")?;
+
+        // A view must start at an aligned place, so the middle of a buffer has to be one.
+        let alignment = gpu.property(Property::ViewAlignment)? as usize / size_of::<u32>();
+        let buffer_len = 2 * (len / 2).next_multiple_of(alignment);
+
+        let host_buffers = [gpu.host_buffer::<u32>(buffer_len)?, gpu.host_buffer(buffer_len)?];
+        let mut buffers: Vec<_> = host_buffers.iter().map(|buffer| Buffer::clone(buffer)).collect();
+        buffers.extend([gpu.buffer(buffer_len)?, gpu.buffer(buffer_len)?]);
+
+        Ok(RandomTest {
+            gpu,
+            random: Rng::with_seed(seed),
+            reads: Reads { seed, checked: 0 },
+            downloads: Vec::new(),
+            model: vec![vec![0; buffer_len]; buffers.len()],
+            buffers,
+            host_buffers,
+            kernel,
+            buffer_len,
+        })
+    }
+
+    /// Gives the device one random command, and does the same to the model.
+    fn give_a_command(&mut self) -> Result<()> {
+        let RandomTest { random, buffers, model, .. } = self;
+
+        // Pick two different buffers.
+        let target_index = random.usize(..buffers.len());
+        let source_index = (target_index + random.usize(1..buffers.len())) % buffers.len();
+        let source = &buffers[source_index];
+
+        // The target is all of its buffer, or the second half.
+        let start = self.buffer_len / 2 * random.usize(..2);
+        let whole = &buffers[target_index];
+        let target = if start == 0 { whole.clone() } else { whole.view_of(start..)? };
+
+        // The command covers all of the target, a 16th or a 256th, so that some finish far sooner.
+        let value = random.u32(..);
+        let len = target.len() >> (random.usize(..3) * 4);
+        let source_model = model[source_index][..len].to_vec();
+        let target_model = &mut model[target_index][start..][..len];
+
         match random.usize(..10) {
             0..3 => {
                 let rounds = random.u32(..8);
-                kernel.launch(part, (&target, &buffers[b], rounds))?;
-                place
-                    .iter_mut()
-                    .zip(source)
-                    .for_each(|(to, from)| *to = to.wrapping_add(mix(from, rounds)));
+                self.kernel.launch(len, (&target, source, rounds))?;
+                for (to, from) in target_model.iter_mut().zip(source_model) {
+                    *to = to.wrapping_add(mix(from, rounds));
+                }
             }
             3 => {
-                place.fill_with(|| random.u32(..));
-                target.write(0, place)?;
+                target_model.fill_with(|| random.u32(..));
+                target.write(0, target_model)?;
             }
-            4 => target.fill(..part, value).map(|()| place.fill(value))?,
+            4 => {
+                target.fill(..len, value)?;
+                target_model.fill(value);
+            }
             5 => {
-                target.copy_from(0, &buffers[b], ..part).map(|()| place.copy_from_slice(&source))?
+                target.copy_from(0, source, ..len)?;
+                target_model.copy_from_slice(&source_model);
             }
-            6 => compare(&target.download_range(..part)?, place)?,
-            7 => later.push((target.download_async(..part), place.to_vec())),
-            _ => match pinned.get_mut(a) {
-                Some(buffer) if random.bool() => compare(HostBuffer::view(buffer)?, &model[a])?,
-                Some(buffer) => {
-                    buffer.fill_with(|it| [it, &mut model[a]].map(|it| it.fill(value))).map(drop)?
-                }
-                None => (buffers[a], model[a]) = (gpu.buffer(2 * half)?, vec![0; 2 * half]),
-            },
+            6 => self.reads.compare(&target.download_range(..len)?, target_model)?,
+            7 => self.downloads.push((target.download_async(..len), target_model.to_vec())),
+            _ if target_index < self.host_buffers.len() => {
+                self.use_in_place(target_index, value)?
+            }
+            _ => self.replace_buffer(target_index)?,
+        }
+        Ok(())
+    }
+
+    /// Reads a host buffer in place, or fills it in place with `value`.
+    fn use_in_place(&mut self, index: usize, value: u32) -> Result<()> {
+        let buffer = &mut self.host_buffers[index];
+        if self.random.bool() {
+            self.reads.compare(buffer.view()?, &self.model[index])
+        } else {
+            self.model[index].fill(value);
+            buffer.fill_with(|values| values.fill(value))
         }
     }
-    later.extend(buffers.iter().map(|it| it.download_async(..)).zip(model));
-    later.into_iter().try_for_each(|(task, wanted)| compare(&task.wait()?, &wanted))?;
-    Ok(checked)
+
+    /// Drops a buffer that commands may still be using, and puts a new one in its place.
+    fn replace_buffer(&mut self, index: usize) -> Result<()> {
+        self.buffers[index] = self.gpu.buffer(self.buffer_len)?;
+        self.model[index].fill(0);
+        Ok(())
+    }
+
+    /// Checks the waiting downloads and every buffer's last values, and counts all the reads.
+    fn finish(mut self) -> Result<usize> {
+        for (buffer, wanted) in self.buffers.iter().zip(self.model) {
+            self.downloads.push((buffer.download_async(..), wanted));
+        }
+        for (download, wanted) in self.downloads {
+            self.reads.compare(&download.wait()?, &wanted)?;
+        }
+        Ok(self.reads.checked)
+    }
+}
+
+/// Counts the reads, so that an error can say which one of which seed was wrong.
+struct Reads {
+    seed: u64,
+    checked: usize,
+}
+
+impl Reads {
+    fn compare(&mut self, got: &[u32], wanted: &[u32]) -> Result<()> {
+        self.checked += 1;
+        if got != wanted {
+            let message = format!("read {} of seed {} is wrong", self.checked, self.seed);
+            return Err(Error::new(ErrorKind::WrongAnswer, message));
+        }
+        Ok(())
+    }
 }

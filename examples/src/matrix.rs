@@ -2,6 +2,9 @@
 
 use gpuhost::{Checker, Context, Grid, Local, Result, Source, Tolerance};
 
+/// The side of the largest square of the product that one work-group computes.
+const MAX_TILE: usize = 16;
+
 /// A matrix, stored row by row.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Matrix {
@@ -25,34 +28,46 @@ impl Matrix {
 /// `a` times `b`, which has as many rows as `a` has columns.
 pub fn on_device(gpu: &Context, a: &Matrix, b: &Matrix) -> Result<Matrix> {
     assert_eq!(a.columns, b.rows);
-    let (rows, inner, columns) = (a.rows, a.columns, b.columns);
+    let rows = a.rows;
+    let inner = a.columns;
+    let columns = b.columns;
+
     let source = Source::new().text("matrix.cl", include_str!("matrix.cl"));
     let kernel = gpu.build(source)?.kernel("product")?;
 
     // The limit belongs to the kernel and the device together, so it is asked for, not assumed.
-    let tile = kernel.work_group_limit().isqrt().min(16);
-    let grid = Grid::new([columns, rows].map(|n| n.next_multiple_of(tile))).local([tile, tile]);
+    let tile = kernel.work_group_limit().isqrt().min(MAX_TILE);
+    // The grid must be whole work-groups, so it is padded. The kernel skips the extra items.
+    let padded_size = [columns.next_multiple_of(tile), rows.next_multiple_of(tile)];
+    let grid = Grid::new(padded_size).local([tile, tile]);
+    // Each work-group gets local memory for one tile of `a`, and again for one of `b`.
     let scratch = Local::of::<f32>(tile * tile);
 
-    let (a, b) = (gpu.upload(&a.values)?, gpu.upload(&b.values)?);
-    let c = gpu.buffer::<f32>(rows * columns)?;
-    kernel
-        .launch(grid, (&a, &b, &c, rows as u32, inner as u32, columns as u32, scratch, scratch))?;
-    Ok(Matrix { rows, columns, values: c.download()? })
+    let a = gpu.upload(&a.values)?;
+    let b = gpu.upload(&b.values)?;
+    let product = gpu.buffer::<f32>(rows * columns)?;
+    let arguments = (&a, &b, &product, rows as u32, inner as u32, columns as u32, scratch, scratch);
+    kernel.launch(grid, arguments)?;
+
+    Ok(Matrix { rows, columns, values: product.download()? })
 }
 
 /// The same on the CPU.
 pub fn in_software(a: &Matrix, b: &Matrix) -> Matrix {
     assert_eq!(a.columns, b.rows);
-    let (rows, inner, columns) = (a.rows, a.columns, b.columns);
-    let cell = |i: usize| {
-        let (row, column) = (i / columns, i % columns);
+    let rows = a.rows;
+    let inner = a.columns;
+    let columns = b.columns;
+
+    let cell = |index: usize| {
+        let row = index / columns;
+        let column = index % columns;
         (0..inner).map(|k| a.values[row * inner + k] * b.values[k * columns + column]).sum()
     };
     Matrix { rows, columns, values: (0..rows * columns).map(cell).collect() }
 }
 
-/// How a device's result is checked. It may round the terms of a sum differently.
+/// How a device's result is checked. A device may round a sum differently from the CPU.
 pub fn checker() -> Checker<'static, Matrix> {
     let tolerance = Tolerance::new(1e-3, 1e-4);
     Checker::<Matrix>::comparing(move |device, software| {

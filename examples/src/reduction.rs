@@ -6,9 +6,12 @@ use gpuhost::{Context, Grid, Local, Result, Source};
 pub fn on_device(gpu: &Context, values: &[i64]) -> Result<i64> {
     let source = Source::new().text("reduction.cl", include_str!("reduction.cl"));
     let kernel = gpu.build(source)?.kernel("add_up")?;
-    // A device that allows only groups of one refuses the launch, and `run` passes it over.
+
+    // The kernel adds in pairs, so a work-group's size is a power of two, and at least 2. A device
+    // that allows only groups of one refuses the launch, and `Host::run` passes it over.
     let group = 1 << kernel.work_group_limit().clamp(2, 256).ilog2();
 
+    // Each pass leaves one sum for each work-group, until only one is left.
     let mut values = gpu.upload(values)?;
     while values.len() > 1 {
         let sums = gpu.buffer::<i64>(values.len().div_ceil(group))?;

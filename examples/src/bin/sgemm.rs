@@ -1,6 +1,7 @@
-//! Multiplies matrices with CLBlast, a library that takes OpenCL's own handles, and checks the result.
+//! Multiplies matrices with CLBlast, a library that takes OpenCL's own handles, and checks the
+//! result.
 //!
-//! Handles mean something only in the process that loaded the driver, so this uses in-process mode.
+//! A handle is valid only in the process that loaded the driver, so this uses in-process mode.
 
 #![allow(unsafe_code)]
 
@@ -11,16 +12,27 @@ use gpuhost_examples::matrix::{self, Matrix};
 
 type Handle = *mut c_void;
 
-/// `CLBlastSgemm` of `clblast_c.h`. Each matrix is a buffer, an offset and the length of its rows.
+/// `CLBlastSgemm` of `clblast_c.h`, which computes `c = alpha * a * b + beta * c`. `a` has `m` rows
+/// and `k` columns, and `b` has `k` rows and `n` columns.
 #[rustfmt::skip]
 type Sgemm = unsafe extern "C" fn(
-    layout: c_int, transpose_a: c_int, transpose_b: c_int, m: usize, n: usize, k: usize, alpha: f32,
-    a: Handle, usize, usize, b: Handle, usize, usize, beta: f32, c: Handle, usize, usize,
+    layout: c_int, transpose_a: c_int, transpose_b: c_int,
+    m: usize, n: usize, k: usize,
+    alpha: f32,
+    a: Handle, a_offset: usize, a_row_len: usize,
+    b: Handle, b_offset: usize, b_row_len: usize,
+    beta: f32,
+    c: Handle, c_offset: usize, c_row_len: usize,
     queue: *mut Handle, event: *mut Handle,
 ) -> c_int;
 
 const ROW_MAJOR: c_int = 101;
-const AS_IT_IS: c_int = 111;
+const NOT_TRANSPOSED: c_int = 111;
+
+// The sizes of the matrices, by their names in `Sgemm`.
+const M: usize = 96;
+const K: usize = 80;
+const N: usize = 112;
 
 fn main() -> Result<()> {
     let missing = |cause| Error::io("load CLBlast", cause).with_advice("Install libclblast1.");
@@ -35,27 +47,37 @@ fn main() -> Result<()> {
     let host = unsafe { Host::builder("sgemm").in_process() }.start()?;
     let gpu = host.lease(Request::any())?;
 
-    let (m, k, n) = (96, 80, 112);
-    let (left, right) = (Matrix::random(m, k, 1), Matrix::random(k, n, 2));
-    let (a, b, c) =
-        (gpu.upload(&left.values)?, gpu.upload(&right.values)?, gpu.buffer::<f32>(m * n)?);
+    let left = Matrix::random(M, K, 1);
+    let right = Matrix::random(K, N, 2);
+    let a = gpu.upload(&left.values)?;
+    let b = gpu.upload(&right.values)?;
+    let c = gpu.buffer::<f32>(M * N)?;
+
+    let alpha = 1.0;
+    let beta = 0.0;
     let mut queue = gpu.native_handles()?.queue;
-    // SAFETY: the buffers hold m by k, k by n and m by n values, and belong to the queue's context.
+    // SAFETY: the buffers hold M by K, K by N and M by N values, and belong to the queue's context.
     #[rustfmt::skip]
     let status = unsafe {
         sgemm(
-            ROW_MAJOR, AS_IT_IS, AS_IT_IS, m, n, k, 1.0,
-            a.native_handle()?, 0, k, b.native_handle()?, 0, n, 0.0, c.native_handle()?, 0, n,
+            ROW_MAJOR, NOT_TRANSPOSED, NOT_TRANSPOSED,
+            M, N, K,
+            alpha,
+            a.native_handle()?, 0, K,
+            b.native_handle()?, 0, N,
+            beta,
+            c.native_handle()?, 0, N,
             &mut queue, std::ptr::null_mut(),
         )
     };
     if status != 0 {
         return Err(Error::new(ErrorKind::DriverError, format!("CLBlastSgemm returned {status}")));
     }
+
     // CLBlast's work went into the context's own queue, so the download comes after it.
     if c.download()? != matrix::in_software(&left, &right).values {
         return Err(Error::new(ErrorKind::WrongAnswer, "CLBlast's product differs from the CPU's"));
     }
-    println!("CLBlast's {m}x{k} by {k}x{n} product on {} matches the CPU's", gpu.device_id());
+    println!("CLBlast's {M}x{K} by {K}x{N} product on {} matches the CPU's", gpu.device_id());
     Ok(())
 }

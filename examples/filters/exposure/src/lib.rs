@@ -27,13 +27,21 @@ impl Plugin for Exposure {
 }
 
 impl Filter for Exposure {
-    fn apply(&self, gpu: &Lease, picture: &Buffer<Pixel>, _: u32, strength: f32) -> Result<()> {
+    fn apply(
+        &self,
+        gpu: &Lease,
+        picture: &Buffer<Pixel>,
+        _width: u32,
+        strength: f32,
+    ) -> Result<()> {
         // The context keeps the program, so a filter has nothing to remember or to rebuild.
-        gpu.build(SOURCE)?.kernel("expose")?.launch(picture.len(), (picture, strength.exp2()))?;
+        let kernel = gpu.build(SOURCE)?.kernel("expose")?;
+        let gain = strength.exp2();
+        kernel.launch(picture.len(), (picture, gain))?;
         Ok(())
     }
 
-    fn apply_in_software(&self, picture: &mut [Pixel], _: u32, strength: f32) -> Result<()> {
+    fn apply_in_software(&self, picture: &mut [Pixel], _width: u32, strength: f32) -> Result<()> {
         let gain = strength.exp2();
         for channel in picture.iter_mut().flat_map(|pixel| &mut pixel[..3]) {
             *channel = (*channel * gain).min(1.0);

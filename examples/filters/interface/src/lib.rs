@@ -10,7 +10,13 @@ interface! {
     /// Changes a picture whose rows have `width` pixels. A `strength` of 0 leaves it as it is.
     pub trait Filter {
         /// Queues the change on the device that holds the picture.
-        fn apply(&self, gpu: &Lease, picture: &Buffer<Pixel>, width: u32, strength: f32) -> Result<()>;
+        fn apply(
+            &self,
+            gpu: &Lease,
+            picture: &Buffer<Pixel>,
+            width: u32,
+            strength: f32
+        ) -> Result<()>;
         /// Makes the same change without a device.
         fn apply_in_software(&self, picture: &mut [Pixel], width: u32, strength: f32) -> Result<()>;
     }

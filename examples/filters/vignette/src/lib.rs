@@ -29,17 +29,27 @@ impl Plugin for Vignette {
 
 impl Filter for Vignette {
     fn apply(&self, gpu: &Lease, picture: &Buffer<Pixel>, width: u32, strength: f32) -> Result<()> {
-        let size = [width as usize, picture.len() / width as usize];
-        gpu.build(SOURCE)?.kernel("darken")?.launch(size, (picture, strength))?;
+        let width = width as usize;
+        let height = picture.len() / width;
+        let kernel = gpu.build(SOURCE)?.kernel("darken")?;
+        kernel.launch([width, height], (picture, strength))?;
         Ok(())
     }
 
     fn apply_in_software(&self, picture: &mut [Pixel], width: u32, strength: f32) -> Result<()> {
-        let (width, height) = (width as usize, picture.len() / width as usize);
-        let away = |place: usize, of: usize| ((place as f32 + 0.5) / of as f32 - 0.5).powi(2);
-        for (i, pixel) in picture.iter_mut().enumerate() {
-            let gain = 1.0 - 2.0 * strength * (away(i % width, width) + away(i / width, height));
-            pixel[..3].iter_mut().for_each(|channel| *channel *= gain);
+        let width = width as usize;
+        let height = picture.len() / width;
+        // How far a pixel's centre is from the middle of a side, as a fraction of that side.
+        let from_middle =
+            |position: usize, side: usize| (position as f32 + 0.5) / side as f32 - 0.5;
+
+        for (index, pixel) in picture.iter_mut().enumerate() {
+            let x = from_middle(index % width, width);
+            let y = from_middle(index / width, height);
+            let gain = 1.0 - 2.0 * strength * (x.powi(2) + y.powi(2));
+            for channel in &mut pixel[..3] {
+                *channel *= gain;
+            }
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The stops that need a device.
+//! The stops for images, transfers, timing, cancelling, builds and errors.
 
 use std::time::{Duration, Instant};
 
@@ -11,197 +11,294 @@ use crate::{Tour, check, noise, same};
 
 const MIB: usize = 1 << 20;
 
+/// One of the kernels in `interface.cl`.
 fn kernel(gpu: &Context, name: &str) -> Result<Kernel> {
     gpu.build(include_str!("interface.cl"))?.kernel(name)
 }
 
-/// The error of a call that must fail in this way.
-fn refusal<T>(result: Result<T>, kind: ErrorKind) -> Result<Error> {
+/// Returns the error of a call that must fail with this `kind`. Any other outcome fails the stop.
+fn expect_error<T>(result: Result<T>, kind: ErrorKind) -> Result<Error> {
     match result {
         Err(error) if error.kind() == kind => Ok(error),
-        Err(other) => Err(other.about(format_args!("{:?} was expected", kind))),
+        Err(other) => Err(other.about(format_args!("{kind:?} was expected"))),
         Ok(_) => Err(Error::new(ErrorKind::WrongAnswer, format!("{kind:?} was expected"))),
     }
 }
 
+/// Writes and copies an image in each format that the device has.
 pub fn images(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request().images())?;
     let formats = gpu.image_formats()?;
-    let (whole, part) =
-        (Area { x: 0, y: 0, width: 37, height: 9 }, Area { x: 5, y: 2, width: 20, height: 6 });
     for &format in &formats {
-        let (pixel, pitch) = (format.pixel_bytes(), whole.width * format.pixel_bytes() + 7);
-        // No byte makes a NaN or the lowest signed value, which a device need not preserve.
-        let padded: Vec<_> =
-            noise(pitch * whole.height).iter().map(|byte| byte % 32 + 16).collect();
-        let (first, second) = (gpu.image(format, 37, 9)?, gpu.image(format, 21, 6)?);
-        first.write(whole, &padded, Some(pitch))?;
-        second.copy_from([1, 0], &first, part)?;
-        let rows = padded.chunks(pitch).skip(part.y).take(part.height);
-        let row =
-            |row: &[u8]| [&vec![0; pixel], &row[part.x * pixel..][..part.width * pixel]].concat();
-        same(&second.download::<u8>()?, &rows.flat_map(row).collect::<Vec<_>>())
-            .map_err(|error| error.about(format_args!("{format:?}")))?;
+        write_and_copy_image(&gpu, format)?;
     }
     check(formats.contains(&Format::RGBA8), "the device does not list RGBA8")?;
     Ok(format!("padded rows and a region copy in {} formats", formats.len()))
 }
 
+/// Writes an image from rows with padding between them, and copies a part of it to another image.
+fn write_and_copy_image(gpu: &Context, format: Format) -> Result<()> {
+    const PADDING_BYTES: usize = 7;
+
+    let whole = Area { x: 0, y: 0, width: 37, height: 9 };
+    let part = Area { x: 5, y: 2, width: 20, height: 6 };
+    let pixel_bytes = format.pixel_bytes();
+    let pitch = whole.width * pixel_bytes + PADDING_BYTES;
+    // A device need not preserve a NaN or the lowest signed value. Bytes of 16 to 47 make neither.
+    let padded: Vec<_> = noise(pitch * whole.height).iter().map(|byte| byte % 32 + 16).collect();
+
+    // The part goes to column 1 of the target, whose column 0 keeps its zeroes.
+    let source = gpu.image(format, whole.width, whole.height)?;
+    let target = gpu.image(format, part.width + 1, part.height)?;
+    source.write(whole, &padded, Some(pitch))?;
+    target.copy_from([1, 0], &source, part)?;
+
+    let mut wanted = Vec::new();
+    for row in padded.chunks(pitch).skip(part.y).take(part.height) {
+        wanted.extend(vec![0; pixel_bytes]);
+        wanted.extend_from_slice(&row[part.x * pixel_bytes..][..part.width * pixel_bytes]);
+    }
+    same(&target.download::<u8>()?, &wanted)
+        .map_err(|error| error.about(format_args!("{format:?}")))
+}
+
+/// Reads a row of the four pixels 1, 2, 3 and 4 through different samplers.
 pub fn samplers(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request().images())?;
-    let (look, seen) = (kernel(&gpu, "look")?, gpu.buffer::<f32>(1)?);
+    let look = kernel(&gpu, "look")?;
+    let seen = gpu.buffer::<f32>(1)?;
     let picture = gpu.image(Format::RGBA_F32, 4, 1)?;
-    picture.write(picture.area(), &[1.0f32, 2.0, 3.0, 4.0].map(|it| [it; 4]), None)?;
+    let pixels = [[1.0f32; 4], [2.0; 4], [3.0; 4], [4.0; 4]];
+    picture.write(picture.area(), &pixels, None)?;
+
+    // Coordinates count pixels, or if they are normalized, widths of the picture.
+    let in_pixels = |addressing, filtering| Sampler { normalized: false, addressing, filtering };
+    let normalized = |addressing, filtering| Sampler { normalized: true, addressing, filtering };
+    // Each case is a sampler, where it reads, and what it must find there.
     let cases = [
-        (false, Addressing::ClampToEdge, Filtering::Nearest, 9.5f32, 4.0),
-        (false, Addressing::Border, Filtering::Nearest, 9.5, 0.0),
-        (false, Addressing::ClampToEdge, Filtering::Linear, 2.0, 2.5),
-        (true, Addressing::Repeat, Filtering::Nearest, 1.375, 2.0),
-        (true, Addressing::Mirror, Filtering::Nearest, 1.375, 3.0),
+        (in_pixels(Addressing::ClampToEdge, Filtering::Nearest), 9.5f32, 4.0),
+        (in_pixels(Addressing::Border, Filtering::Nearest), 9.5, 0.0),
+        (in_pixels(Addressing::ClampToEdge, Filtering::Linear), 2.0, 2.5),
+        (normalized(Addressing::Repeat, Filtering::Nearest), 1.375, 2.0),
+        (normalized(Addressing::Mirror, Filtering::Nearest), 1.375, 3.0),
     ];
-    for (normalized, addressing, filtering, x, wanted) in cases {
-        let sampler = Sampler { normalized, addressing, filtering };
+
+    for (sampler, x, wanted) in cases {
         look.launch(1, (&picture, sampler, [x, 0.5], &seen))?;
         let got = seen.download()?[0];
-        check(
-            (got - wanted).abs() < 0.01,
-            format!("{sampler:?} at {x} reads {got}, not {wanted}"),
-        )?;
+        let is_close = (got - wanted).abs() < 0.01;
+        check(is_close, format!("{sampler:?} at {x} reads {got}, not {wanted}"))?;
     }
     Ok("clamp, border, linear, repeat and mirror".into())
 }
 
+/// Fills and reads host buffers in place, which saves copying from and to a slice.
 pub fn host_buffer(tour: &Tour) -> Result<String> {
-    let (gpu, len) = (tour.host.lease(tour.request())?, tour.size(1001, 4 * MIB + 1));
+    let gpu = tour.host.lease(tour.request())?;
+    let len = tour.size(1001, 4 * MIB + 1);
     let add = gpu.build(include_str!("add.cl"))?.kernel("add")?;
-    let (mut x, mut sum) = (gpu.host_buffer::<f32>(len)?, gpu.host_buffer::<f32>(len)?);
+    let mut input = gpu.host_buffer::<f32>(len)?;
+    let mut sum = gpu.host_buffer::<f32>(len)?;
+
     for round in 1..=3 {
-        x.fill_with(|x| x.iter_mut().zip(round..).for_each(|(x, n)| *x = n as f32))?;
-        add.launch(len, (&x, &x, &sum))?;
-        same(sum.view()?, &(round..round + len).map(|n| 2.0 * n as f32).collect::<Vec<_>>())?;
+        input.fill_with(|values| {
+            for (index, value) in values.iter_mut().enumerate() {
+                *value = (round + index) as f32;
+            }
+        })?;
+        add.launch(len, (&input, &input, &sum))?;
+
+        let wanted: Vec<_> = (0..len).map(|index| 2.0 * (round + index) as f32).collect();
+        same(sum.view()?, &wanted)?;
     }
     Ok(format!("{len} values filled and viewed in place, three times"))
 }
 
+/// Moves a large buffer of an odd size both ways and times that, and then changes parts of it.
 pub fn transfers(tour: &Tour) -> Result<String> {
-    let (gpu, len) = (tour.host.lease(tour.request())?, tour.size(9, 256) * MIB + 13);
-    let (mut data, mut back) = (noise(len), vec![1; len]);
-    let buffer = gpu.upload(&data)?;
-    buffer.read(0, &mut back)?;
-    same(&back, &data)?;
+    let gpu = tour.host.lease(tour.request())?;
+    let len = tour.size(9, 256) * MIB + 13;
+    let mut data = noise(len);
+    let mut downloaded = vec![1; len];
 
-    // The second round finds the pinned memory ready, and must not see the first round's bytes.
+    let buffer = gpu.upload(&data)?;
+    buffer.read(0, &mut downloaded)?;
+    same(&downloaded, &data)?;
+
+    // The second round is timed, since it finds the pinned memory ready. Its bytes differ, so that
+    // any that are left from the first round would be noticed.
     data.rotate_left(4099);
     let start = Instant::now();
-    buffer.write(0, &data).and_then(|()| gpu.finish())?;
-    let up = start.elapsed();
-    buffer.read(0, &mut back)?;
-    let down = start.elapsed() - up;
-    same(&back, &data)?;
+    buffer.write(0, &data)?;
+    gpu.finish()?;
+    let upload_time = start.elapsed();
+    buffer.read(0, &mut downloaded)?;
+    let download_time = start.elapsed() - upload_time;
+    same(&downloaded, &data)?;
 
-    // Small uploads take paths of their own, by size and alignment.
-    for (step, len) in [1, 4095, 4096, 4097, 16384, 20_001, 32_767, 32_768].into_iter().enumerate()
-    {
-        let (at, small) = (3 * MIB + step * 40_001, noise(len));
-        buffer.write(at, &small)?;
-        data[at..][..len].copy_from_slice(&small);
-    }
-    buffer.fill(3..MIB, 7)?;
-    buffer.copy_from(len - 2 * MIB, &buffer, 1..=2 * MIB)?;
-    data[3..MIB].fill(7);
-    data.copy_within(1..=2 * MIB, len - 2 * MIB);
+    change_parts(&buffer, &mut data)?;
     same(&buffer.download_range(1..)?, &data[1..])?;
-    let [up, down] = [up, down].map(|time| len as f64 / time.as_secs_f64() / 1e9);
-    Ok(format!(
-        "{} MiB up at {up:.1} GB/s and down at {down:.1} GB/s, filled and copied",
-        len / MIB
-    ))
+
+    let gigabytes = len as f64 / 1e9;
+    let up = gigabytes / upload_time.as_secs_f64();
+    let down = gigabytes / download_time.as_secs_f64();
+    let mebibytes = len / MIB;
+    Ok(format!("{mebibytes} MiB up at {up:.1} GB/s and down at {down:.1} GB/s, filled and copied"))
 }
 
-/// How many rounds keep `churn` busy for at least 5 ms.
+/// Makes the same small writes, the same fill and the same copy in `buffer` and in `data`.
+fn change_parts(buffer: &Buffer<u8>, data: &mut [u8]) -> Result<()> {
+    // Small uploads take paths of their own, by size and alignment.
+    let small_lens = [1, 4095, 4096, 4097, 16384, 20_001, 32_767, 32_768];
+    for (index, len) in small_lens.into_iter().enumerate() {
+        let offset = 3 * MIB + index * 40_001;
+        let bytes = noise(len);
+        buffer.write(offset, &bytes)?;
+        data[offset..][..len].copy_from_slice(&bytes);
+    }
+
+    buffer.fill(3..MIB, 7)?;
+    data[3..MIB].fill(7);
+
+    let target = data.len() - 2 * MIB;
+    buffer.copy_from(target, buffer, 1..=2 * MIB)?;
+    data.copy_within(1..=2 * MIB, target);
+    Ok(())
+}
+
+/// Finds how many rounds keep the kernel `churn` busy for over 5 ms.
+///
+/// `churn` counts its launches in the first value of `state`. That count is reset at the end.
 fn calibrate(churn: &Kernel, state: &Buffer<u32>) -> Result<u32> {
+    const LONG_ENOUGH: Duration = Duration::from_millis(5);
+    const MAX_ROUNDS: u32 = 1 << 24;
+
     let mut rounds = 1 << 8;
     loop {
+        // The quickest of three leaves out delays that are not the kernel's own.
         let mut quickest = Duration::MAX;
         for _ in 0..3 {
             let start = Instant::now();
             churn.launch(1, (state, rounds))?.wait()?;
             quickest = quickest.min(start.elapsed());
         }
-        if quickest > Duration::from_millis(5) || rounds >= 1 << 24 {
-            return state.fill(.., 0).map(|()| rounds);
+
+        if quickest > LONG_ENOUGH || rounds >= MAX_ROUNDS {
+            state.fill(.., 0)?;
+            return Ok(rounds);
         }
         rounds *= 4;
     }
 }
 
+/// Times the middle one of three launches by the device's own clock.
 pub fn timed_launch(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request())?;
-    let (churn, state) = (kernel(&gpu, "churn")?, gpu.buffer::<u32>(2)?);
-    let (rounds, start) = (calibrate(&churn, &state)?, Instant::now());
+    let churn = kernel(&gpu, "churn")?;
+    let state = gpu.buffer::<u32>(2)?;
+    let rounds = calibrate(&churn, &state)?;
+
+    let start = Instant::now();
     churn.launch(1, (&state, rounds))?;
     let timed = churn.launch_timed(1, (&state, rounds))?;
     churn.launch(1, (&state, rounds))?;
+
+    // `elapsed` would wait by itself. Polling shows how an application can do other work meanwhile.
     while !timed.pending().is_done()? {
         std::thread::sleep(Duration::from_millis(1));
     }
-    let (device, waited) = (timed.elapsed()?, start.elapsed());
-    check(!device.is_zero() && device <= waited, format!("it took {device:?} of {waited:?}"))?;
-    same(&state.download_range(..1)?, &[3])?;
-    Ok(format!("{device:.2?} by the device's clock, within a wait of {waited:.2?}"))
+    let on_device = timed.elapsed()?;
+    let waited = start.elapsed();
+
+    let is_plausible = !on_device.is_zero() && on_device <= waited;
+    check(is_plausible, format!("it took {on_device:?} of {waited:?}"))?;
+    let launches_counted = state.download_range(..1)?;
+    same(&launches_counted, &[3])?;
+    Ok(format!("{on_device:.2?} by the device's clock, within a wait of {waited:.2?}"))
 }
 
+/// Queues seconds of work and cancels it, and then goes on with the same lease and buffer.
 pub fn cancelling(tour: &Tour) -> Result<String> {
     const QUEUED: u32 = 1000;
+
     let gpu = tour.host.lease(tour.request())?;
-    let (churn, state) = (kernel(&gpu, "churn")?, gpu.buffer::<u32>(2)?);
+    let churn = kernel(&gpu, "churn")?;
+    let state = gpu.buffer::<u32>(2)?;
     let rounds = calibrate(&churn, &state)?;
-    let launches =
-        (0..QUEUED).map(|_| churn.launch(1, (&state, rounds))).collect::<Result<Vec<_>>>()?;
+
+    let mut launches = Vec::new();
+    for _ in 0..QUEUED {
+        launches.push(churn.launch(1, (&state, rounds))?);
+    }
     gpu.cancel()?;
-    refusal(launches[launches.len() - 1].wait(), ErrorKind::Cancelled)?;
+
+    let last = &launches[launches.len() - 1];
+    expect_error(last.wait(), ErrorKind::Cancelled)?;
     let ran = launches.iter().filter(|launch| launch.wait().is_ok()).count() as u32;
+
+    // The kernel's own count must agree: the launches that reported success, and this one.
     churn.launch(1, (&state, 1u32))?;
-    same(&state.download_range(..1)?, &[ran + 1])?;
+    let launches_counted = state.download_range(..1)?;
+    same(&launches_counted, &[ran + 1])?;
     Ok(format!("{ran} of {QUEUED} launches ran, and the buffer and the context went on"))
 }
 
+/// Shows that a program from the cache still knows its parameters, and refuses a wrong argument.
 pub fn cached_signature(tour: &Tour) -> Result<String> {
-    tour.host.lease(tour.request())?.build(include_str!("add.cl"))?;
+    const SOURCE: &str = include_str!("add.cl");
+
+    tour.host.lease(tour.request())?.build(SOURCE)?;
+
     // Another host has a worker of its own, so its program comes from the disk.
     let host = Host::start("tour")?;
     let gpu = host.lease(tour.request())?;
-    let program = gpu.build(include_str!("add.cl"))?;
+    let program = gpu.build(SOURCE)?;
     check(program.was_cached(), "the program was compiled again")?;
-    let (add, x, sum) = (program.kernel("add")?, gpu.upload(&[1.5f32])?, gpu.buffer::<f32>(1)?);
-    add.launch(1, (&x, &x, &sum))?;
+
+    let add = program.kernel("add")?;
+    let floats = gpu.upload(&[1.5f32])?;
+    let sum = gpu.buffer::<f32>(1)?;
+    add.launch(1, (&floats, &floats, &sum))?;
     same(&sum.download()?, &[3.0])?;
-    Ok(refusal(add.launch(1, (&x, &x.cast::<u32>()?, &sum)), ErrorKind::Invalid)?.to_string())
+
+    let integers = floats.cast::<u32>()?;
+    let error = expect_error(add.launch(1, (&floats, &integers, &sum)), ErrorKind::Invalid)?;
+    Ok(error.to_string())
 }
 
+/// Builds a source with two mistakes. The log must give each one's own file name and line.
 pub fn build_log(tour: &Tour) -> Result<String> {
     let source = Source::new()
         .header("shade.h", "// A header.\n\nfloat shade(void) { return misspelt; }\n")
         .text("paint.cl", "#include \"shade.h\"\n__kernel void paint(void) { unheard_of = 1; }\n");
-    let error = refusal(tour.host.lease(tour.request())?.build(source), ErrorKind::BuildFailed)?;
-    let line = |place| error.log()?.lines().find(|line| line.contains(place));
-    match line("shade.h:3").zip(line("paint.cl:2")) {
-        Some((first, _)) => Ok(first.into()),
-        None => Err(error.about("the log does not name shade.h:3 and paint.cl:2")),
+    let gpu = tour.host.lease(tour.request())?;
+    let error = expect_error(gpu.build(source), ErrorKind::BuildFailed)?;
+
+    let log = error.log().unwrap_or_default();
+    if let Some(line) = log.lines().find(|line| line.contains("shade.h:3"))
+        && log.contains("paint.cl:2")
+    {
+        return Ok(line.into());
     }
+    Err(error.about("the log does not name shade.h:3 and paint.cl:2"))
 }
 
+/// Runs into the device's limit for one buffer, and then into a lease's own booking.
 pub fn out_of_memory(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request())?;
     let too_large = gpu.device().max_buffer_bytes as usize + 1;
-    let error = refusal(gpu.buffer::<u8>(too_large), ErrorKind::OutOfMemory)?;
+    let error = expect_error(gpu.buffer::<u8>(too_large), ErrorKind::OutOfMemory)?;
     drop(gpu);
+
     // A booking runs out without taking the card's memory from anyone else.
     let gpu = tour.host.lease(tour.request().book_memory(8 * MIB as u64))?;
-    let most = gpu.buffer::<u8>(6 * MIB)?;
-    refusal(gpu.buffer::<u8>(6 * MIB), ErrorKind::OutOfMemory)?;
+    let first = gpu.buffer::<u8>(6 * MIB)?;
+    expect_error(gpu.buffer::<u8>(6 * MIB), ErrorKind::OutOfMemory)?;
     same(&[gpu.available_memory()?], &[2 * MIB as u64])?;
-    drop(most);
-    same(&gpu.buffer::<u8>(6 * MIB)?.download_range(6 * MIB - 2..)?, &[0, 0])?;
+
+    // Dropping a buffer makes room for another, which starts as zeroes.
+    drop(first);
+    let second = gpu.buffer::<u8>(6 * MIB)?;
+    same(&second.download_range(6 * MIB - 2..)?, &[0, 0])?;
     Ok(error.to_string())
 }

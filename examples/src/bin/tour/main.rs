@@ -1,8 +1,10 @@
 //! `tour [--small] [DEVICE]`: uses every part of the compute interface on one device, by default
 //! the selected one, and checks each result. `--small` suits a simulator.
 //!
-//! Every kernel ends and stays within its buffers, and little memory is taken, so it is fit for a
-//! card that others are using.
+//! The tour is a list of *stops*. Each is a function that shows one feature, and can be read alone.
+//!
+//! Every kernel ends and stays within its buffers, and little memory is taken. So the tour is safe
+//! to run on a card that others are using.
 
 mod interface;
 mod memory;
@@ -22,19 +24,21 @@ struct Tour {
 }
 
 impl Tour {
-    /// Naming the device keeps a fallback from hiding a failure.
+    /// A request for the tour's device. Naming the device keeps a fallback from hiding a failure.
     fn request(&self) -> Request {
         Request::device(&self.device)
     }
 
+    /// Chooses between the size for `--small` and the usual one.
     fn size<T>(&self, small: T, large: T) -> T {
         if self.small { small } else { large }
     }
 }
 
-/// A stop returns what it saw.
+/// A stop returns a line that says what it saw, or an error if a result was wrong.
 type Stop = fn(&Tour) -> Result<String>;
 
+/// The stops that also run in software.
 const ANYWHERE: [(&str, Stop); 4] = [
     ("vector addition", work::addition),
     ("matrix product", work::product),
@@ -42,6 +46,7 @@ const ANYWHERE: [(&str, Stop); 4] = [
     ("blur", work::blur),
 ];
 
+/// The stops that need a device.
 const ON_A_DEVICE: [(&str, Stop); 17] = [
     ("images", interface::images),
     ("samplers", interface::samplers),
@@ -63,21 +68,25 @@ const ON_A_DEVICE: [(&str, Stop); 17] = [
 ];
 
 fn main() -> Result<ExitCode> {
-    let (small, named): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|it| it == "--small");
+    let (small_flags, names): (Vec<_>, Vec<_>) =
+        std::env::args().skip(1).partition(|argument| argument == "--small");
+
     let host = Host::start("tour")?;
-    let device = match &named[..] {
-        [] => host
-            .devices()
-            .into_iter()
-            .find(|it| it.selected)
-            .map_or_else(DeviceId::software, |it| it.id),
+    let device = match &names[..] {
+        [] => selected_device(&host),
         [name] if !name.starts_with('-') => host.find_device(name)?.id,
         _ => return Err(Error::invalid("usage: tour [--small] [DEVICE]")),
     };
     println!("on {device}");
-    let rest = if device.is_software() { &[][..] } else { &ON_A_DEVICE };
-    let (tour, mut code) = (Tour { host, device, small: !small.is_empty() }, ExitCode::SUCCESS);
-    for (name, stop) in ANYWHERE.iter().chain(rest) {
+
+    let mut stops = ANYWHERE.to_vec();
+    if !device.is_software() {
+        stops.extend(ON_A_DEVICE);
+    }
+
+    let tour = Tour { host, device, small: !small_flags.is_empty() };
+    let mut code = ExitCode::SUCCESS;
+    for (name, stop) in stops {
         let start = Instant::now();
         match stop(&tour) {
             Ok(seen) => println!("ok      {name}: {seen} [{:.0?}]", start.elapsed()),
@@ -90,18 +99,30 @@ fn main() -> Result<ExitCode> {
     Ok(code)
 }
 
+/// The device that the settings select, or software if there is none.
+fn selected_device(host: &Host) -> DeviceId {
+    match host.devices().into_iter().find(|device| device.selected) {
+        Some(device) => device.id,
+        None => DeviceId::software(),
+    }
+}
+
+/// Fails with the message `otherwise` unless the condition `holds`.
 fn check(holds: bool, otherwise: impl Into<String>) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::new(ErrorKind::WrongAnswer, otherwise)) }
 }
 
+/// Fails unless the slices are equal, and names the first value that differs.
 fn same<T: PartialEq + std::fmt::Debug>(got: &[T], wanted: &[T]) -> Result<()> {
     if got == wanted {
         return Ok(());
     }
-    let at = got.iter().zip(wanted).take_while(|(got, wanted)| got == wanted).count();
-    check(false, format!("value {at} is {:?}, not {:?}", got.get(at), wanted.get(at)))
+    let index = got.iter().zip(wanted).take_while(|(got, wanted)| got == wanted).count();
+    let message = format!("value {index} is {:?}, not {:?}", got.get(index), wanted.get(index));
+    Err(Error::new(ErrorKind::WrongAnswer, message))
 }
 
+/// Random bytes, which are the same each time for one length.
 fn noise(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(len as u64).fill(&mut bytes);

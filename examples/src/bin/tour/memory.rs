@@ -1,87 +1,141 @@
 //! The stops for parts of buffers, volumes, shared memory and properties.
 
-use gpuhost::{Area, Format, Nullable, Property, Result, Scalar};
+use gpuhost::{Area, ChannelType, Format, Nullable, Property, Result, Scalar};
 
 use crate::{Tour, check, noise, same};
 
 const KERNELS: &str = include_str!("memory.cl");
 
+/// Treats buffers as rows of values, and moves rectangles between them and an image.
 pub fn rectangles(tour: &Tour) -> Result<String> {
+    // How many values a row of each buffer has.
+    const WIDE: usize = 8;
+    const NARROW: usize = 4;
+
     let gpu = tour.host.lease(tour.request().images())?;
-    let (area, pixels) = (Area { x: 2, y: 1, width: 3, height: 2 }, [1u32, 2, 3, 4, 5, 6]);
-    let (wide, narrow) = (gpu.buffer::<u32>(8 * 4)?, gpu.buffer::<u32>(4 * 2)?);
-    wide.write_area(area, 8, &pixels)?;
+    let area = Area { x: 2, y: 1, width: 3, height: 2 };
+    let pixels = [1u32, 2, 3, 4, 5, 6];
+    let wide = gpu.buffer::<u32>(WIDE * 4)?;
+    let narrow = gpu.buffer::<u32>(NARROW * 2)?;
+
+    // Write a rectangle into a buffer, and read it back.
+    wide.write_area(area, WIDE, &pixels)?;
     same(&wide.download_range(9..22)?, &[0, 1, 2, 3, 0, 0, 0, 0, 0, 4, 5, 6, 0])?;
-    same(&wide.download_area(area, 8)?, &pixels)?;
-    narrow.copy_area_from([1, 0], 4, &wide, area, 8)?;
+    same(&wide.download_area(area, WIDE)?, &pixels)?;
+
+    // Copy it to column 1 of a buffer with shorter rows.
+    narrow.copy_area_from([1, 0], NARROW, &wide, area, WIDE)?;
     same(&narrow.download()?, &[0, 1, 2, 3, 0, 4, 5, 6])?;
 
-    let (image, mut pinned) = (gpu.image(Format::RGBA8, 5, 3)?, gpu.host_buffer::<u32>(7)?);
+    // Copy it from offset 1 of a host buffer into an image.
+    let image = gpu.image(Format::RGBA8, 5, 3)?;
+    let mut pinned = gpu.host_buffer::<u32>(7)?;
     pinned.fill_with(|values| values[1..].copy_from_slice(&pixels))?;
     image.copy_from_buffer(area, &pinned, 1)?;
-    let whole = image.download_async::<u32>();
+
+    // While the image is downloaded, copy the rectangle's last two columns to offset 2 of a buffer.
+    let download = image.download_async::<u32>();
     image.copy_to_buffer(Area { x: 3, width: 2, ..area }, &narrow, 2)?;
-    same(&whole.wait()?, &[0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 0, 0, 4, 5, 6])?;
+    same(&download.wait()?, &[0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 0, 0, 4, 5, 6])?;
     same(&narrow.download()?, &[0, 1, 2, 3, 5, 6, 5, 6])?;
     Ok("between buffers, from pinned memory to an image, and back".into())
 }
 
+/// Writes a 3D image and an array of images, and has a kernel read each layer of both.
 pub fn volumes(tour: &Tour) -> Result<String> {
-    let (gpu, size) = (tour.host.lease(tour.request().images())?, [3, 2, 4]);
-    let format = Format { channel_type: gpuhost::ChannelType::U8, ..Format::RGBA8 };
-    let (volume, layers) = (gpu.volume(format, size)?, gpu.image_array(format, size)?);
-    let (bytes, out) = (noise(3 * 2 * 4 * 4), gpu.buffer::<u32>(4)?);
-    volume.write([0; 3], size, &bytes)?;
-    layers.write([0, 0, 1], [3, 2, 3], &bytes[24..])?;
-    gpu.build(KERNELS)?.kernel("depth")?.launch(4, (&volume, &layers, &out))?;
-    let kept = [&[0; 24], &bytes[24..]].concat();
-    let wanted =
-        [0, 24, 48, 72].map(|at| u32::from(bytes[at + 16]) * 256 + u32::from(kept[at + 9]));
-    same(&out.download()?, &wanted)?;
-    same(&volume.download::<u8>()?, &bytes)?;
-    same(&layers.download::<u8>()?, &kept)?;
+    const WIDTH: usize = 3;
+    const HEIGHT: usize = 2;
+    const DEPTH: usize = 4;
+    const LAYER_BYTES: usize = WIDTH * HEIGHT * 4;
+    // The byte of each layer that the kernel reads, in the volume and in the array.
+    const VOLUME_BYTE: usize = 16;
+    const ARRAY_BYTE: usize = 9;
+
+    let gpu = tour.host.lease(tour.request().images())?;
+    let size = [WIDTH, HEIGHT, DEPTH];
+    let format = Format { channel_type: ChannelType::U8, ..Format::RGBA8 };
+    let volume = gpu.volume(format, size)?;
+    let array = gpu.image_array(format, size)?;
+    let seen = gpu.buffer::<u32>(DEPTH)?;
+
+    // Both get the same bytes, except that the array's first layer is left as zeroes.
+    let volume_bytes = noise(DEPTH * LAYER_BYTES);
+    let later_layers = &volume_bytes[LAYER_BYTES..];
+    volume.write([0; 3], size, &volume_bytes)?;
+    array.write([0, 0, 1], [WIDTH, HEIGHT, DEPTH - 1], later_layers)?;
+    let array_bytes = [&[0; LAYER_BYTES], later_layers].concat();
+
+    gpu.build(KERNELS)?.kernel("depth")?.launch(DEPTH, (&volume, &array, &seen))?;
+
+    let wanted: [u32; DEPTH] = std::array::from_fn(|layer| {
+        let from_volume = volume_bytes[layer * LAYER_BYTES + VOLUME_BYTE];
+        let from_array = array_bytes[layer * LAYER_BYTES + ARRAY_BYTE];
+        u32::from(from_volume) * 256 + u32::from(from_array)
+    });
+    same(&seen.download()?, &wanted)?;
+    same(&volume.download::<u8>()?, &volume_bytes)?;
+    same(&array.download::<u8>()?, &array_bytes)?;
     Ok("a 3D image and an array, written, read by a kernel and downloaded".into())
 }
 
+/// Launches a kernel on a view of a buffer, and on a view of that view.
 pub fn views(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request())?;
+    // The kernel adds its second buffer to its first, or adds 1000 if there is no second.
     let add = gpu.build(KERNELS)?.kernel("add_if_given")?;
+
+    // A view must start at an aligned place, so each third of the buffer has this many values.
     let len = gpu.property(Property::ViewAlignment)? as usize;
-    let (whole, fives) = (gpu.upload(&vec![1u32; 3 * len])?, gpu.upload(&vec![5u32; len])?);
-    let tail = whole.view_of(len..)?;
-    let last = tail.view_of(len..)?;
-    add.launch(2 * len, (&tail, Nullable::<u32>(None)))?;
-    drop(tail);
-    add.launch(len, (&last, Nullable(Some(&fives))))?;
-    same(&whole.download()?, &[1, 1001, 1006].map(|value| vec![value; len]).concat())?;
+    let whole = gpu.upload(&vec![1u32; 3 * len])?;
+    let fives = gpu.upload(&vec![5u32; len])?;
+    let last_two_thirds = whole.view_of(len..)?;
+    let last_third = last_two_thirds.view_of(len..)?;
+
+    add.launch(2 * len, (&last_two_thirds, Nullable::<u32>(None)))?;
+    // A view stays valid after the view that it was made from is dropped.
+    drop(last_two_thirds);
+    add.launch(len, (&last_third, Nullable(Some(&fives))))?;
+
+    let wanted = [vec![1; len], vec![1001; len], vec![1006; len]].concat();
+    same(&whole.download()?, &wanted)?;
     Ok(format!("a view of a view, aligned to {len} bytes"))
 }
 
+/// Has the CPU and a kernel take turns on one buffer, with no upload or download in the code.
 pub fn shared_buffer(tour: &Tour) -> Result<String> {
-    let (gpu, len) = (tour.host.lease(tour.request())?, tour.size(1001, 1_000_001));
+    let gpu = tour.host.lease(tour.request())?;
+    let len = tour.size(1001, 1_000_001);
     let add = gpu.build(KERNELS)?.kernel("add_if_given")?;
     let mut shared = gpu.shared_buffer::<u32>(len)?;
     same(shared.view()?, &vec![0; len])?;
+
     for round in 0..3 {
-        // The launch must be over before the values are filled in.
+        // `fill_with` must wait for this launch, which would otherwise change the new values.
         add.launch(len, (&shared, Nullable::<u32>(None)))?;
         shared.fill_with(|values| values.fill(round))?;
         add.launch(len, (&shared, Nullable::<u32>(None)))?;
         same(shared.view()?, &vec![round + 1000; len])?;
     }
-    Ok(if gpu.device().shares_memory { "with no twin" } else { "with a twin" }.into())
+
+    // A device that cannot use the host's memory works on a second copy of the buffer, its twin.
+    let seen = if gpu.device().shares_memory { "with no twin" } else { "with a twin" };
+    Ok(seen.into())
 }
 
+/// Asks for properties of the device and of a kernel, and for one by OpenCL's own code.
 pub fn properties(tour: &Tour) -> Result<String> {
     const CL_DEVICE_NAME: u32 = 0x102B;
     let gpu = tour.host.lease(tour.request())?;
+
     let name = gpu.property_bytes(Property::Native(CL_DEVICE_NAME))?;
     check(String::from_utf8_lossy(&name).contains(&gpu.device().name), "its name is another")?;
+
     let kernel = gpu.build(KERNELS)?.kernel("add_if_given")?;
     let multiple = kernel.property(Property::WorkGroupMultiple)?;
-    let (private, local) =
-        (kernel.property(Property::PrivateMemory)?, gpu.property(Property::LocalMemory)?);
+    let private = kernel.property(Property::PrivateMemory)?;
+    let local = gpu.property(Property::LocalMemory)?;
     let width = gpu.property(Property::VectorWidth(Scalar::F32))?;
+
     check(multiple > 0 && width > 0 && local >= 1024, format!("{multiple}, {width} and {local}"))?;
     Ok(format!("groups of {multiple}, {private} B private, {local} B local, float{width}"))
 }

@@ -5,46 +5,71 @@ use gpuhost_examples::graph::{self, KERNEL, mix};
 
 use crate::{Tour, check, same};
 
+/// Gives many random commands, whose reads must be as if all had run in order.
 pub fn random_commands(tour: &Tour) -> Result<String> {
-    let (gpu, mut reads) = (tour.host.lease(tour.request())?, 0);
-    for seed in 0..tour.size(2, 20) {
-        reads += graph::check(&gpu, seed, tour.size(40, 300), tour.size(256, 1 << 18))?;
+    let gpu = tour.host.lease(tour.request())?;
+    let seeds = tour.size(2, 20);
+    let commands = tour.size(40, 300);
+    let len = tour.size(256, 1 << 18);
+
+    let mut reads = 0;
+    for seed in 0..seeds {
+        reads += graph::check(&gpu, seed, commands, len)?;
     }
     Ok(format!("{reads} reads are as if all ran in order"))
 }
 
+/// Pushes frames through a stream, which overlaps their uploads, launches and downloads.
 pub fn stream(tour: &Tour) -> Result<String> {
-    let (len, frames) = (tour.size(100, 1 << 20), tour.size(9, 40));
+    const ROUNDS: u32 = 9;
+
+    let frames = tour.size(9, 40);
+    // The frames' lengths differ, as those of a picture's last tiles do.
+    let frame_len = |number: usize| tour.size(100, 1 << 20) - number % 3;
+
     let mut stream = tour.host.stream::<u32, u32>(
         tour.request(),
         |gpu, from, to| {
-            gpu.build(KERNEL)?.kernel("mix_into")?.launch(to.len(), (to, from, 9u32)).map(drop)
+            let kernel = gpu.build(KERNEL)?.kernel("mix_into")?;
+            kernel.launch(to.len(), (to, from, ROUNDS))?;
+            Ok(())
         },
+        // The request names a device, so the stream never falls back on this software version.
         |_, _| Err(Error::invalid("the tour names its device")),
     );
-    // Their lengths differ, as those of a picture's last tiles do.
-    let frame = |number: usize, value| vec![value; len - number % 3];
-    let (mut pushed, mut popped) = (0, 0);
+
+    // Keep the stream full, and take a result out only to make room. Each frame holds its number.
+    let mut pushed = 0;
+    let mut popped = 0;
     while popped < frames {
         if pushed < frames && !stream.is_full() {
-            stream.push(&frame(pushed, pushed as u32), len - pushed % 3)?;
+            let input = vec![pushed as u32; frame_len(pushed)];
+            let output_len = input.len();
+            stream.push(&input, output_len)?;
             pushed += 1;
         } else {
-            same(stream.pop()?.unwrap_or_default(), &frame(popped, mix(popped as u32, 9)))?;
+            let output = stream.pop()?.unwrap_or_default();
+            same(output, &vec![mix(popped as u32, ROUNDS); frame_len(popped)])?;
             popped += 1;
         }
     }
+
     check(stream.pop()?.is_none(), "there is a frame too many")?;
     Ok(format!("{frames} frames came out in order"))
 }
 
-/// Reads at once what a slow kernel is writing, and overwrites at once what it is reading.
+/// Overwrites a slow kernel's input and reads its output, right after launching it. Both must wait
+/// for the kernel.
 pub fn slow_kernel(tour: &Tour) -> Result<String> {
-    let (gpu, len, rounds) =
-        (tour.host.lease(tour.request())?, tour.size(4, 1 << 16), tour.size(50, 20_000));
-    let (to, from) = (gpu.buffer::<u32>(len)?, gpu.upload(&vec![3u32; len])?);
-    gpu.build(KERNEL)?.kernel("mix_into")?.launch(len, (&to, &from, rounds))?;
-    from.write(0, &vec![4; len])?;
-    same(&to.download()?, &vec![mix(3, rounds); len])?;
+    let gpu = tour.host.lease(tour.request())?;
+    let len = tour.size(4, 1 << 16);
+    let rounds = tour.size(50, 20_000);
+    let output = gpu.buffer::<u32>(len)?;
+    let input = gpu.upload(&vec![3u32; len])?;
+
+    gpu.build(KERNEL)?.kernel("mix_into")?.launch(len, (&output, &input, rounds))?;
+    input.write(0, &vec![4; len])?;
+
+    same(&output.download()?, &vec![mix(3, rounds); len])?;
     Ok("its input and its output wait for it".into())
 }

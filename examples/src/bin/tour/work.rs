@@ -6,7 +6,8 @@ use gpuhost_examples::{blur, reduction};
 
 use crate::{Tour, check, noise, same};
 
-/// Runs checked work, and says how its result was checked.
+/// Runs checked work. Returns its result, and words for the end of the stop's line if gpuhost
+/// compared that result with software's.
 fn run<T>(
     tour: &Tour,
     request: Request,
@@ -15,60 +16,76 @@ fn run<T>(
     checker: Checker<'_, T>,
 ) -> Result<(T, &'static str)> {
     let done = tour.host.run_checked(request, on_device, || Ok(in_software()), checker)?;
-    let how = if done.checked == Checked::Compared { ", and gpuhost compared it" } else { "" };
-    Ok((done.value, how))
+    let remark = if done.checked == Checked::Compared { ", and gpuhost compared it" } else { "" };
+    Ok((done.value, remark))
 }
 
+/// Adds two vectors: the smallest complete use of a device.
 pub fn addition(tour: &Tour) -> Result<String> {
     let a: Vec<f32> = (0..tour.size(1001, 1_000_001)).map(|i| i as f32).collect();
     let b: Vec<f32> = a.iter().map(|a| a * 2.0).collect();
-    let (sums, how) = run(
-        tour,
-        tour.request().work("addition", a.len()),
-        |gpu| {
-            let program = gpu.build(include_str!("add.cl"))?;
-            let (x, y) = (gpu.upload(&a)?, gpu.upload(&b)?);
-            let sum = gpu.buffer::<f32>(a.len())?;
-            program.kernel("add")?.launch(a.len(), (&x, &y, &sum))?;
-            sum.download()
-        },
-        || a.iter().zip(&b).map(|(a, b)| a + b).collect(),
-        Checker::within(Tolerance::new(0.0, 1e-6)),
-    )?;
-    same(&sums, &a.iter().map(|a| a * 3.0).collect::<Vec<_>>())?;
-    Ok(format!("{} sums are exact{how}", a.len()))
+
+    let request = tour.request().work("addition", a.len());
+    let on_device = |gpu: &Lease| {
+        let program = gpu.build(include_str!("add.cl"))?;
+        let x = gpu.upload(&a)?;
+        let y = gpu.upload(&b)?;
+        let sum = gpu.buffer::<f32>(a.len())?;
+        program.kernel("add")?.launch(a.len(), (&x, &y, &sum))?;
+        sum.download()
+    };
+    let in_software = || a.iter().zip(&b).map(|(a, b)| a + b).collect();
+    let checker = Checker::within(Tolerance::new(0.0, 1e-6));
+    let (sums, remark) = run(tour, request, on_device, in_software, checker)?;
+
+    let wanted: Vec<f32> = a.iter().map(|a| a * 3.0).collect();
+    same(&sums, &wanted)?;
+    Ok(format!("{} sums are exact{remark}", a.len()))
 }
 
+/// Multiplies two matrices whose sides are not whole numbers of tiles.
 pub fn product(tour: &Tour) -> Result<String> {
     let (rows, inner, columns) = tour.size((19, 21, 30), (301, 250, 423));
-    let (a, b) = (Matrix::random(rows, inner, 1), Matrix::random(inner, columns, 2));
+    let a = Matrix::random(rows, inner, 1);
+    let b = Matrix::random(inner, columns, 2);
+
     let request = tour.request().work("product", rows * inner * columns);
     let on_device = |gpu: &Lease| matrix::on_device(gpu, &a, &b);
-    let reference = || matrix::in_software(&a, &b);
-    let (product, how) = run(tour, request, on_device, reference, matrix::checker())?;
-    same(&product.values, &reference().values)?;
-    Ok(format!("{rows}x{inner} by {inner}x{columns} is exact{how}"))
+    let in_software = || matrix::in_software(&a, &b);
+    let (product, remark) = run(tour, request, on_device, in_software, matrix::checker())?;
+
+    same(&product.values, &in_software().values)?;
+    Ok(format!("{rows}x{inner} by {inner}x{columns} is exact{remark}"))
 }
 
+/// Adds up many integers.
 pub fn sum(tour: &Tour) -> Result<String> {
     let mut random = fastrand::Rng::with_seed(3);
     let values: Vec<i64> = (0..tour.size(1001, 5_000_001)).map(|_| random.i32(..).into()).collect();
+
     let request = tour.request().work("sum", values.len());
     let on_device = |gpu: &Lease| reduction::on_device(gpu, &values);
-    let reference = || reduction::in_software(&values);
-    let (sum, how) = run(tour, request, on_device, reference, Checker::equal())?;
-    same(&[sum], &[reference()])?;
-    Ok(format!("{} values add up to {sum}{how}", values.len()))
+    let in_software = || reduction::in_software(&values);
+    let (sum, remark) = run(tour, request, on_device, in_software, Checker::equal())?;
+
+    same(&[sum], &[in_software()])?;
+    Ok(format!("{} values add up to {sum}{remark}", values.len()))
 }
 
+/// Blurs a picture of noise.
 pub fn blur(tour: &Tour) -> Result<String> {
-    let size @ [width, height] = tour.size([23, 17], [801, 603]);
+    const RADIUS: u8 = 4;
+
+    let size = tour.size([23, 17], [801, 603]);
+    let [width, height] = size;
     let bytes = noise(width * height * 4);
-    let pixels = bytes.as_chunks().0;
+    let (pixels, _) = bytes.as_chunks::<4>();
+
     let request = tour.request().images().work("blur", pixels.len());
-    let on_device = |gpu: &Lease| blur::on_device(gpu, pixels, size, 4);
-    let reference = || blur::in_software(pixels, size, 4);
-    let (got, how) = run(tour, request, on_device, reference, blur::checker())?;
-    check(blur::is_close(&got, &reference()), "a channel is off by more than 1")?;
-    Ok(format!("{width}x{height} pixels, no channel off by more than 1{how}"))
+    let on_device = |gpu: &Lease| blur::on_device(gpu, pixels, size, RADIUS);
+    let in_software = || blur::in_software(pixels, size, RADIUS);
+    let (got, remark) = run(tour, request, on_device, in_software, blur::checker())?;
+
+    check(blur::is_close(&got, &in_software()), "a channel is off by more than 1")?;
+    Ok(format!("{width}x{height} pixels, no channel off by more than 1{remark}"))
 }
