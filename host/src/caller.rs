@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use gpuhost_system::sync::Mutex;
 
-/// Tells callers apart. Each task has its own, so none inherits the leases of its thread's last.
+/// Tells callers apart. Each task has a key of its own, so that it does not inherit the leases of
+/// the task that ran on its thread before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ThreadKey(u64);
 
@@ -20,10 +21,11 @@ impl ThreadKey {
     }
 }
 
-/// Whoever waits for a task: a thread, and the executor's task that it is polling, if any.
+/// The caller that waits for a queued request.
 #[derive(Clone, Copy)]
 pub struct Awaiter {
     pub thread: ThreadKey,
+    /// The executor's task that the thread is polling, if any.
     pub task: Option<u64>,
 }
 
@@ -32,13 +34,16 @@ pub struct TaskCaller {
     pub key: ThreadKey,
     /// How many tasks it was started inside.
     pub depth: usize,
-    /// Until its first wait for a device has counted it.
+    /// When the request was queued. `None` once its first wait for a device has counted that time.
     queued_at: Mutex<Option<Instant>>,
+    /// The caller that has last waited for the request, if any has.
     pub awaiter: Mutex<Option<Awaiter>>,
 }
 
 thread_local! {
+    /// This thread's key while it runs no task.
     static OWN_KEY: ThreadKey = ThreadKey::new();
+    /// The task that this thread runs, if the thread is one of the host's.
     static TASK: RefCell<Option<Arc<TaskCaller>>> = const { RefCell::new(None) };
 }
 
@@ -52,9 +57,13 @@ impl TaskCaller {
         })
     }
 
-    /// How long ago it was queued. That counts for its first wait only.
+    /// How long ago the request was queued. That time counts only against its first wait, so later
+    /// calls return zero.
     pub fn take_time_in_queue(&self) -> Duration {
-        self.queued_at.lock().take().map_or(Duration::ZERO, |it| it.elapsed())
+        match self.queued_at.lock().take() {
+            Some(queued_at) => queued_at.elapsed(),
+            None => Duration::ZERO,
+        }
     }
 
     /// Makes this thread, which is one of the host's, run as this caller from now on.
@@ -65,9 +74,15 @@ impl TaskCaller {
 
 /// The task that this thread is running.
 pub fn current_task() -> Option<Arc<TaskCaller>> {
+    // While a thread ends, its thread-local values may be gone already.
     TASK.try_with(|task| task.borrow().clone()).ok().flatten()
 }
 
+/// The key of the current caller: that of the task which this thread runs, or else the thread's
+/// own.
 pub fn this_thread() -> ThreadKey {
-    current_task().map_or_else(|| OWN_KEY.with(|key| *key), |task| task.key)
+    match current_task() {
+        Some(task) => task.key,
+        None => OWN_KEY.with(|key| *key),
+    }
 }

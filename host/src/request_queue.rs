@@ -1,7 +1,8 @@
 //! Where `run_async` and `lease_async` wait their turn, with no thread and no entry in the table.
 //!
-//! Requests that want the same thing form a line, whose few threads make them in order. While any
-//! is queued, one more thread looks for those that should wait no longer.
+//! Requests that want the same thing form a line. Each line has a few threads, which make its
+//! requests in order. While any line is in use, a watcher thread looks for requests that should
+//! wait no longer, and moves them to another line.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -19,9 +20,10 @@ use crate::thread_pool::{Job, ThreadPool};
 
 /// A line of jobs has a thread for each core, or this many if that is more.
 const LEAST_JOB_THREADS: usize = 16;
-/// Jobs may wait for later ones. So a line that starts none for this long, while none of the host's
-/// requests is waiting for a device, gets more threads.
-const STALL: Duration = Duration::from_secs(1);
+/// A line of jobs gets more threads if it starts no job for this long, because the running jobs may
+/// be waiting for queued ones. It gets none while any of the host's requests waits for a device.
+const STALL_TIME: Duration = Duration::from_secs(1);
+/// A stalled line grows to no more than this many threads.
 const MOST_JOB_THREADS: usize = 512;
 
 pub struct RequestQueue {
@@ -33,6 +35,7 @@ pub struct RequestQueue {
 #[derive(Default)]
 struct Lines {
     by_key: HashMap<LineKey, ThreadPool<Queued>>,
+    /// Whether the watcher thread is running.
     is_watched: bool,
 }
 
@@ -40,71 +43,100 @@ struct Lines {
 #[derive(PartialEq, Eq, Hash)]
 struct LineKey {
     is_job: bool,
-    /// A task that waits for one that it has started must not be ahead of it.
+    /// How deeply the request is nested. A task may wait for one that it has started, so the inner
+    /// task must not stand behind the outer one.
     depth: usize,
-    /// The request's needs, without its sizes and times.
+    /// The request's needs in serialised form, without its sizes and times.
     needs: Vec<u8>,
 }
 
+/// A request that stands in a line.
 struct Queued {
     request: Request,
+    /// Whether it runs a whole job, as `run_async` does, or only takes a lease.
     is_job: bool,
     work: Arc<dyn RequestWork>,
     caller: Arc<TaskCaller>,
-    /// Of a request that waits for a given time.
+    /// When the time is up, for a request that waits for a given time.
     deadline: Option<Deadline>,
-    /// Whether it has been moved ahead, since whoever waits for it holds a lease.
+    /// Whether the caller that awaits it holds a lease. Earlier requests may be waiting for that
+    /// lease, so this one has been moved to another line.
     is_nested: bool,
 }
 
 impl Queued {
+    /// The key of the line in which this request belongs.
     fn key(&self) -> LineKey {
-        let own = &self.request.needs;
-        let mut needs = Needs {
+        // Leave out sizes and times, or requests that differ only in those would each get a line.
+        let needs = &self.request.needs;
+        let booking = match needs.booking {
+            Booking::Memory(_) => Booking::Memory(0),
+            booking => booking,
+        };
+        let wait = match needs.wait() {
+            Wait::For(_) => Wait::Forever,
+            wait => wait,
+        };
+        let common_needs = Needs {
+            booking,
+            wait: Some(wait),
             memory_bytes: 0,
             buffer_bytes: 0,
             hang_timeout: None,
             hints: Default::default(),
-            ..own.clone()
+            ..needs.clone()
         };
-        if let Booking::Memory(bytes) = &mut needs.booking {
-            *bytes = 0;
-        }
-        let wait = match own.wait() {
-            Wait::For(_) => Wait::Forever,
-            wait => wait,
-        };
-        needs.wait = Some(wait);
-        let work = own.work().map(|work| work.name);
-        LineKey {
-            is_job: self.is_job,
-            depth: self.caller.depth + usize::from(self.is_nested),
-            needs: postcard::to_stdvec(&(needs, work, own.preferred_device())).unwrap_or_default(),
-        }
+
+        // Of the hints, only these two count.
+        let work_name = needs.work().map(|work| work.name);
+        let compared = (common_needs, work_name, needs.preferred_device());
+
+        let depth = if self.is_nested { self.caller.depth + 1 } else { self.caller.depth };
+        let needs = postcard::to_stdvec(&compared).unwrap_or_default();
+        LineKey { is_job: self.is_job, depth, needs }
     }
 
-    /// Returns whether it belongs in another line from now on.
+    /// How many threads a new line of such requests may have.
+    fn threads_of_its_line(&self) -> usize {
+        if !self.is_job {
+            // A caller may wait for each lease before the next, so leases are given strictly in
+            // order.
+            return 1;
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        cores.max(LEAST_JOB_THREADS)
+    }
+
+    /// Checks whether the request should stop waiting in its line, because it is overdue, is
+    /// cancelled or has become nested. If so, this changes its [key](Self::key) and returns true.
     fn review(&mut self, leases: &Leases) -> bool {
-        let is_overdue = self.deadline.as_mut().is_some_and(|it| it.next_step().is_none());
+        let is_overdue =
+            self.deadline.as_mut().is_some_and(|deadline| deadline.next_step().is_none());
         let is_cancelled = self.request.is_cancelled();
-        let may_wait = self.request.needs.wait() != Wait::Never;
-        if (is_cancelled && (may_wait || self.is_job)) || is_overdue {
+        // Requests for a lease that never wait form a line that always moves quickly.
+        let is_in_quick_line = !self.is_job && self.request.needs.wait() == Wait::Never;
+        if is_overdue || (is_cancelled && !is_in_quick_line) {
             self.request = self.request.clone().wait(Wait::Never);
             self.deadline = None;
-            // It fails at once, so it need not wait behind jobs.
-            self.is_job &= !is_cancelled;
+            if is_cancelled {
+                // A cancelled job fails at once, so it need not wait behind other jobs.
+                self.is_job = false;
+            }
             return true;
         }
+
         let awaiter = *self.caller.awaiter.lock();
-        let becomes_nested =
-            !self.is_nested && awaiter.is_some_and(|it| leases.holdings.has_lease(it));
-        self.is_nested |= becomes_nested;
-        becomes_nested
+        if !self.is_nested && awaiter.is_some_and(|awaiter| leases.holdings.has_lease(awaiter)) {
+            self.is_nested = true;
+            return true;
+        }
+        false
     }
 }
 
 impl Job for Queued {
     fn run(mut self) {
+        // The time spent in the line counts against the request's limit.
         if let Some(deadline) = &mut self.deadline {
             self.request = self.request.wait(Wait::For(deadline.left()));
         }
@@ -118,6 +150,8 @@ impl RequestQueue {
         Arc::new(RequestQueue { leases, state, lines: Mutex::default() })
     }
 
+    /// Queues a request. `work` is called with it on one of the host's threads when its turn comes.
+    /// `is_job` tells whether `work` runs a whole job, or only takes a lease.
     pub fn enqueue(
         self: &Arc<Self>,
         request: &Request,
@@ -135,9 +169,9 @@ impl RequestQueue {
 
         let mut lines = self.lines.lock();
         if !lines.is_watched {
-            let (queue, thread) =
-                (self.clone(), std::thread::Builder::new().name("gpuhost-queue".into()));
-            thread
+            let queue = self.clone();
+            std::thread::Builder::new()
+                .name("gpuhost-queue".into())
                 .spawn(move || queue.watch())
                 .map_err(|cause| Error::io("start a thread", cause))?;
             lines.is_watched = true;
@@ -146,23 +180,37 @@ impl RequestQueue {
         Ok(Arc::new(handle))
     }
 
-    /// Runs until no line has a thread left.
+    /// The watcher thread. It moves requests between lines, and adds threads to stalled lines. It
+    /// ends when no line has a thread left.
     fn watch(&self) {
-        let mut homeless = Vec::new();
+        // The requests that have left one line and are not in another yet.
+        let mut moving = Vec::new();
         loop {
             std::thread::sleep(TICK);
-            let is_waiting = self.leases.gate.has_waiters() || !self.state.published().is_settled();
+            // While requests wait for a device or for detection, more threads would only wait too.
+            let is_waiting_for_devices =
+                self.leases.gate.has_waiters() || !self.state.published().is_settled();
+
             let mut lines = self.lines.lock();
             for (key, line) in &lines.by_key {
-                homeless.extend(line.remove_if(|queued| queued.review(&self.leases)));
-                if key.is_job && !is_waiting && line.stalled_for() > Some(STALL) {
+                moving.extend(line.remove_if(|queued| queued.review(&self.leases)));
+                if key.is_job
+                    && !is_waiting_for_devices
+                    && line.stalled_for().is_some_and(|time| time > STALL_TIME)
+                {
                     line.grow(MOST_JOB_THREADS);
                 }
             }
-            // One for which no thread can be started now is tried again.
-            homeless = homeless.into_iter().filter_map(|it| Some(lines.add(it).err()?.0)).collect();
+
+            for queued in std::mem::take(&mut moving) {
+                // If no thread can be started for its new line, it is tried again at the next tick.
+                if let Err((queued, _)) = lines.add(queued) {
+                    moving.push(queued);
+                }
+            }
+
             lines.by_key.retain(|_, line| !line.is_unused());
-            if lines.by_key.is_empty() && homeless.is_empty() {
+            if lines.by_key.is_empty() && moving.is_empty() {
                 lines.is_watched = false;
                 return;
             }
@@ -171,15 +219,16 @@ impl RequestQueue {
 }
 
 impl Lines {
+    /// Puts a request at the end of its line. It is given back if that line can have no thread.
     #[expect(clippy::result_large_err, reason = "it gives the request back")]
     fn add(&mut self, queued: Queued) -> Result<(), (Queued, Error)> {
-        // Leases are given strictly in order, since a caller may wait for each before the next.
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = || if queued.is_job { cores().max(LEAST_JOB_THREADS) } else { 1 };
-        self.by_key.entry(queued.key()).or_insert_with(|| ThreadPool::new(threads())).add(queued)
+        let new_line = || ThreadPool::new(queued.threads_of_its_line());
+        let line = self.by_key.entry(queued.key()).or_insert_with(new_line);
+        line.add(queued)
     }
 }
 
+/// Lets the future of a queued request tell the host who awaits it, and who has taken its result.
 struct Handle {
     leases: Weak<Leases>,
     caller: Arc<TaskCaller>,

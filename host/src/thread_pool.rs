@@ -10,18 +10,22 @@ use std::time::{Duration, Instant};
 use gpuhost_plugin_api::{Error, Result};
 use gpuhost_system::sync::{Condvar, Mutex};
 
-/// Starting a thread can take a good part of a frame, so one stays for the next.
+/// How long an idle thread stays. Starting a thread can take a good part of a frame, so a thread
+/// stays for the jobs of the next frame.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Something that a thread of the pool can run.
 pub trait Job: Send + 'static {
     fn run(self);
 }
 
-/// Jobs that are queued when this is dropped still run.
+/// A queue of jobs, and the threads that run them. Jobs that are queued when this is dropped still
+/// run.
 pub struct ThreadPool<J>(Arc<Shared<J>>);
 
 struct Shared<J> {
     state: Mutex<State<J>>,
+    /// Notified when a job is added, and when the pool is closed.
     changed: Condvar,
 }
 
@@ -32,6 +36,7 @@ struct State<J> {
     most_threads: usize,
     /// When a job last started, or the queue last began to fill.
     advanced_at: Instant,
+    /// Whether the pool has been dropped. Its threads then end as soon as the queue is empty.
     is_closed: bool,
 }
 
@@ -51,12 +56,14 @@ impl<J: Job> ThreadPool<J> {
     /// Queues a job. It is given back if there is no thread and none can be started.
     pub fn add(&self, job: J) -> Result<(), (J, Error)> {
         let mut state = self.0.state.lock();
-        if state.jobs.len() >= state.idle_threads
-            && let Err(error) = self.start_thread(&mut state)
-            && state.threads == 0
-        {
-            return Err((job, error));
+        let has_a_spare_thread = state.idle_threads > state.jobs.len();
+        if !has_a_spare_thread && let Err(error) = self.start_thread_if_allowed(&mut state) {
+            // A thread that is running already will get to the job in the end.
+            if state.threads == 0 {
+                return Err((job, error));
+            }
         }
+
         if state.jobs.is_empty() {
             state.advanced_at = Instant::now();
         }
@@ -66,11 +73,11 @@ impl<J: Job> ThreadPool<J> {
         Ok(())
     }
 
-    /// Takes the queued jobs for which `leaves` holds out again.
-    pub fn remove_if(&self, mut leaves: impl FnMut(&mut J) -> bool) -> Vec<J> {
+    /// Removes and returns the queued jobs for which `should_remove` returns true.
+    pub fn remove_if(&self, mut should_remove: impl FnMut(&mut J) -> bool) -> Vec<J> {
         let mut state = self.0.state.lock();
         let mut jobs = Vec::from(std::mem::take(&mut state.jobs));
-        let removed = jobs.extract_if(.., |job| leaves(job)).collect();
+        let removed = jobs.extract_if(.., |job| should_remove(job)).collect();
         state.jobs = jobs.into();
         removed
     }
@@ -78,34 +85,44 @@ impl<J: Job> ThreadPool<J> {
     /// For how long jobs have been queued with none starting. `None` if none is queued.
     pub fn stalled_for(&self) -> Option<Duration> {
         let state = self.0.state.lock();
-        (!state.jobs.is_empty()).then(|| state.advanced_at.elapsed())
+        if state.jobs.is_empty() {
+            return None;
+        }
+        Some(state.advanced_at.elapsed())
     }
 
-    /// Allows twice as many threads, up to `limit`.
+    /// Allows twice as many threads, up to `limit`, and starts them for the jobs that are queued.
     pub fn grow(&self, limit: usize) {
         let mut state = self.0.state.lock();
         state.most_threads = (2 * state.most_threads).min(limit);
         for _ in 0..state.jobs.len() {
-            let _ = self.start_thread(&mut state);
+            let _ = self.start_thread_if_allowed(&mut state);
         }
     }
 
+    /// Whether the pool has no thread, and therefore no job.
     pub fn is_unused(&self) -> bool {
         self.0.state.lock().threads == 0
     }
 
-    fn start_thread(&self, state: &mut State<J>) -> Result<()> {
-        if state.threads < state.most_threads {
-            let shared = self.0.clone();
-            let thread = std::thread::Builder::new().name("gpuhost-task".into());
-            thread.spawn(move || shared.serve()).map_err(|it| Error::io("start a thread", it))?;
-            state.threads += 1;
+    /// Starts one more thread, unless the pool has as many as it may.
+    fn start_thread_if_allowed(&self, state: &mut State<J>) -> Result<()> {
+        if state.threads >= state.most_threads {
+            return Ok(());
         }
+        let shared = self.0.clone();
+        std::thread::Builder::new()
+            .name("gpuhost-task".into())
+            .spawn(move || shared.serve())
+            .map_err(|cause| Error::io("start a thread", cause))?;
+        state.threads += 1;
         Ok(())
     }
 }
 
 impl<J: Job> Shared<J> {
+    /// The body of each thread. It runs jobs until none has come for [`IDLE_TIMEOUT`], or until the
+    /// pool is closed and empty.
     fn serve(&self) {
         loop {
             let mut state = self.state.lock();
@@ -113,12 +130,14 @@ impl<J: Job> Shared<J> {
             let has_no_work = |state: &mut State<J>| state.jobs.is_empty() && !state.is_closed;
             state = self.changed.wait_while(state, IDLE_TIMEOUT, has_no_work);
             state.idle_threads -= 1;
+
             let Some(job) = state.jobs.pop_front() else {
                 state.threads -= 1;
                 return;
             };
             state.advanced_at = Instant::now();
             drop(state);
+
             // A job may call the application's code, such as a waker, which may panic.
             let _ = catch_unwind(AssertUnwindSafe(|| job.run()));
         }

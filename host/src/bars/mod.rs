@@ -1,7 +1,11 @@
-//! What an application's work has shown of each device, and what is barred from one: checked work
-//! whose results fail, work that never builds, and programs that keep ending in a fault.
+//! Keeps work off the devices on which it goes wrong. Three things are barred from a device:
 //!
-//! An entry holds only for the revision of the work, and the device and driver, that it was made for.
+//! - checked work whose results fail their check,
+//! - work whose program never builds,
+//! - programs that keep ending in a fault.
+//!
+//! All of an application's processes share the record. An entry holds only for the revision of the
+//! work, the device and the driver that it was made for, since a change may mend the trouble.
 
 mod policy;
 mod unbuilt;
@@ -21,27 +25,35 @@ use crate::placement::{SizedWork, WorkId};
 use crate::registry::Listing;
 use crate::shared_record::SharedRecord;
 
+/// Applications built from different releases share the cache, so the name holds the format.
 const FORMAT: &str = "bars 2";
-/// Past this many entries the oldest goes, which only has its work compared again.
+/// Past this many entries the oldest is dropped. Its work then starts afresh, with no bar, and is
+/// compared again.
 const MOST_ENTRIES: usize = 1024;
 
-/// The owner of the work that a program counts as. No plugin has this id.
+/// A program is recorded as if it were a work with this owner. No plugin has this id.
 const PROGRAM_OWNER: &str = "";
+/// How many hexadecimal digits of a program's key are in the name of that work.
+const PROGRAM_NAME_DIGITS: usize = 12;
 
 type EntryId = (WorkId, DeviceId);
 
+/// What one application's works and programs have shown on each device.
 pub struct Bars {
     application: String,
     entries: SharedRecord<BTreeMap<EntryId, Entry>>,
+    /// How far this host is from the next comparison of each work. These are not saved.
     countdowns: Mutex<BTreeMap<EntryId, Countdown>>,
 }
 
+/// What one work has shown on one device.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Entry {
     revision: u64,
     driver: Key,
     made_at: SystemTime,
     trust: Trust,
+    /// The latest failed builds, unless a job has succeeded since.
     unbuilt: Option<Unbuilt>,
 }
 
@@ -51,7 +63,7 @@ pub struct Bar {
     pub revision: u64,
     pub device: DeviceId,
     pub reason: Error,
-    /// Whether it only saves the time of a build that would fail.
+    /// Whether the bar only saves the time of a build that would fail.
     pub is_for_its_build: bool,
 }
 
@@ -64,8 +76,11 @@ impl Bars {
     /// The devices from which a work was barred, whether or not their drivers have changed since.
     pub fn ever_barred(&self, work: &SizedWork) -> Vec<DeviceId> {
         let entries = self.entries.read();
-        let own = entries.range((work.id.clone(), DeviceId::default())..);
-        own.take_while(|((id, _), _)| *id == work.id)
+        // The entries are sorted by work and then by device, so those of one work are adjacent.
+        let first_id = (work.id.clone(), DeviceId::default());
+        entries
+            .range(first_id..)
+            .take_while(|((work_id, _), _)| *work_id == work.id)
             .filter(|(_, entry)| entry.is_barred() && entry.revision == work.revision)
             .map(|((_, device), _)| device.clone())
             .collect()
@@ -84,8 +99,9 @@ impl Bars {
                 && contexts.target.driver_key() == entry.driver
             {
                 let is_for_its_build = !entry.trust.is_barred(SystemTime::now());
+                let (_, name) = work;
                 let reason = match &entry.unbuilt {
-                    Some(unbuilt) if is_for_its_build => unbuilt.reason(&work.1),
+                    Some(unbuilt) if is_for_its_build => unbuilt.reason(name),
                     _ => reason_for_bar(work, &contexts.target),
                 };
                 bars.push(Bar {
@@ -100,9 +116,10 @@ impl Bars {
         bars
     }
 
-    /// Counts a job that took `seconds`, and returns whether it is to be compared.
+    /// Counts a job that took `seconds`, and returns whether its result is to be compared with
+    /// software's.
     pub fn is_due(&self, work: &SizedWork, target: &Target, seconds: f64) -> bool {
-        // The job has read the record as it began, when it looked for bars.
+        // The job read the record when it looked for bars, so the file need not be read again.
         let trust = trust_in(&self.entries.last_read(), work, target);
         self.with_countdown(work, target, &trust, |countdown| {
             let is_due = countdown.count_job(seconds) || trust.demands_comparison(work.size as u64);
@@ -113,18 +130,21 @@ impl Bars {
         })
     }
 
+    /// Notes a comparison that has matched, and that took `seconds`.
     pub fn note_match(&self, work: &SizedWork, target: &Target, seconds: f64) {
-        let trust = self.change(work, target, |trust| trust.note_match(work.size as u64, seconds));
+        let trust =
+            self.change_trust(work, target, |trust| trust.note_match(work.size as u64, seconds));
         self.with_countdown(work, target, &trust, |countdown| countdown.charge(seconds));
     }
 
-    /// Returns the reason if the work is barred from now on.
+    /// Notes a result that has failed its check. Returns the reason if the work is now barred.
     pub fn note_mismatch(&self, work: &SizedWork, target: &Target) -> Option<Error> {
         let now = SystemTime::now();
-        let trust = self.change(work, target, |trust| trust.note_mismatch(now));
-        trust
-            .is_barred(now)
-            .then(|| reason_for_bar(&work.id, target).in_application(&self.application))
+        let trust = self.change_trust(work, target, |trust| trust.note_mismatch(now));
+        if !trust.is_barred(now) {
+            return None;
+        }
+        Some(reason_for_bar(&work.id, target).in_application(&self.application))
     }
 
     pub fn note_failed_build(&self, work: &SizedWork, target: &Target, error: &Error) {
@@ -135,7 +155,7 @@ impl Bars {
 
     /// Notes a job that a device has done, which ends a row of failed builds.
     pub fn note_success(&self, work: &SizedWork, target: &Target) {
-        // The job has read the record as it began, when it looked for bars.
+        // The job read the record when it looked for bars, so the file need not be read again.
         let entries = self.entries.last_read();
         if entries.get(&entry_id(work, target)).is_some_and(|entry| entry.unbuilt.is_some()) {
             self.change_entry(work, target, |entry| entry.unbuilt = None);
@@ -154,18 +174,23 @@ impl Bars {
 
     pub fn note_program_fault(&self, program: Key, target: &Target) {
         let now = SystemTime::now();
-        self.change(&as_work(program), target, |trust| trust.faults.add(now));
+        self.change_trust(&as_work(program), target, |trust| trust.faults.add(now));
     }
 
+    /// Forgets the faults that are held against a program on this device.
     pub fn note_program_success(&self, program: Key, target: &Target) {
         let id = entry_id(&as_work(program), target);
-        self.entries.update(|entries| entries.retain(|other, _| *other != id));
+        self.entries.update(|entries| {
+            entries.remove(&id);
+        });
     }
 
+    /// Lifts every bar, and forgets every comparison.
     pub fn forget(&self) {
         self.entries.update(BTreeMap::clear);
     }
 
+    /// Runs `action` on the work's countdown for this device, which is started if there is none.
     fn with_countdown<T>(
         &self,
         work: &SizedWork,
@@ -178,24 +203,34 @@ impl Bars {
             countdowns.clear();
         }
         let first = || Countdown::first(trust, random_fraction());
-        action(countdowns.entry(entry_id(work, target)).or_insert_with(first))
+        let countdown = countdowns.entry(entry_id(work, target)).or_insert_with(first);
+        action(countdown)
     }
 
     fn trust(&self, work: &SizedWork, target: &Target) -> Trust {
         trust_in(&self.entries.read(), work, target)
     }
 
-    fn change(&self, work: &SizedWork, target: &Target, change: impl Fn(&mut Trust)) -> Trust {
+    /// Saves a change of the trust, and returns the trust as it is afterwards.
+    fn change_trust(
+        &self,
+        work: &SizedWork,
+        target: &Target,
+        change: impl Fn(&mut Trust),
+    ) -> Trust {
         self.change_entry(work, target, |entry| change(&mut entry.trust));
         self.trust(work, target)
     }
 
+    /// Saves a change of the work's entry. An entry of another revision or driver is replaced
+    /// first.
     fn change_entry(&self, work: &SizedWork, target: &Target, change: impl Fn(&mut Entry)) {
         self.entries.update(|entries| {
             let id = entry_id(work, target);
             let known = entries.remove(&id).filter(|entry| entry.is_for(work, target));
             let mut entry = known.unwrap_or_else(|| Entry::new(work, target));
             change(&mut entry);
+
             if entries.len() >= MOST_ENTRIES {
                 let oldest = entries.values().map(|entry| entry.made_at).min();
                 entries.retain(|_, entry| Some(entry.made_at) != oldest);
@@ -217,29 +252,37 @@ impl Entry {
     }
 
     fn is_barred(&self) -> bool {
-        self.trust.is_barred(SystemTime::now()) || self.unbuilt.as_ref().is_some_and(Unbuilt::bars)
+        self.trust.is_barred(SystemTime::now())
+            || self.unbuilt.as_ref().is_some_and(Unbuilt::is_barred)
     }
 
+    /// Whether the entry was made for this revision of the work, and for this driver.
     fn is_for(&self, work: &SizedWork, target: &Target) -> bool {
         self.revision == work.revision && self.driver == target.driver_key()
     }
 }
 
+/// What `entries` say of a work on a device. Without an entry that still holds, nothing is known.
 fn trust_in(entries: &BTreeMap<EntryId, Entry>, work: &SizedWork, target: &Target) -> Trust {
-    let entry = entries.get(&entry_id(work, target)).filter(|it| it.is_for(work, target));
-    entry.map(|entry| entry.trust.clone()).unwrap_or_default()
+    match entries.get(&entry_id(work, target)) {
+        Some(entry) if entry.is_for(work, target) => entry.trust.clone(),
+        _ => Trust::default(),
+    }
 }
 
+/// The work under which a program's faults are recorded.
 fn as_work(program: Key) -> SizedWork {
-    let id = (PROGRAM_OWNER.into(), format!("program {}", &program.to_hex()[..12]));
-    SizedWork { id, revision: 0, size: 0.0 }
+    let name = format!("program {}", &program.to_hex()[..PROGRAM_NAME_DIGITS]);
+    SizedWork { id: (PROGRAM_OWNER.into(), name), revision: 0, size: 0.0 }
 }
 
 fn entry_id(work: &SizedWork, target: &Target) -> EntryId {
     (work.id.clone(), target.id().clone())
 }
 
-/// It blames nobody, since the kernel or the check may be at fault as well as the driver.
+/// Why a program is barred for its faults, or a work for its results.
+///
+/// The kernel or the check may be at fault as well as the driver, so the message blames none.
 fn reason_for_bar((owner, name): &WorkId, target: &Target) -> Error {
     let device = target.name();
     if owner == PROGRAM_OWNER {
@@ -250,26 +293,32 @@ fn reason_for_bar((owner, name): &WorkId, target: &Target) -> Error {
             device,
             count = FAILURES_TO_BAR
         );
-        // `Crashed` is a kind for which `run` goes on elsewhere.
+        let advice = phrase!(
+            "fix.program_retried",
+            "It is tried again by itself, ever more rarely. Other programs keep the device."
+        );
+        // `Crashed` is one of the kinds for which `run` goes on to another device or to software.
         return Error::phrased(ErrorKind::Crashed, message)
-            .advised([phrase!(
-                "fix.program_retried",
-                "It is tried again by itself, ever more rarely. Other programs keep the device."
-            )])
+            .advised([advice])
             .with_action(ActionKind::ForgetTimings);
     }
+
     let message = phrase!(
         "work.barred_for_results",
         "{name} is barred from {device}: two results did not pass their check",
         name,
         device
     );
+    let advice = phrase!(
+        "fix.work_elsewhere",
+        "This work runs elsewhere until the driver or the work changes. Other work keeps the device."
+    );
     Error::phrased(ErrorKind::WrongAnswer, message)
-        .advised([phrase!("fix.work_elsewhere", "This work runs elsewhere until the driver or the work changes. Other work keeps the device.")],
-        )
+        .advised([advice])
         .with_action(ActionKind::ForgetTimings)
 }
 
+/// A random number from 0 to 1.
 fn random_fraction() -> f64 {
     gpuhost_system::unique() as f64 / u64::MAX as f64
 }

@@ -1,5 +1,5 @@
-//! When a job is compared with software, and when a work or a program is barred from a device. Plain functions
-//! over plain data.
+//! When a job is compared with software, and when a work or a program is barred from a device.
+//! Plain functions over plain data.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,15 +9,16 @@ use crate::drivers::Retry;
 
 /// The gap between comparisons doubles with each match, up to 64 jobs.
 const MOST_DOUBLINGS: u8 = 6;
-/// The share of the jobs' own time that comparisons may take. Each also leaves the caches cold and
-/// the worker asleep, so it costs more than its own time.
+/// The share of the jobs' own time that comparisons may take. It is small because a comparison
+/// costs more than its own time: it also leaves the caches cold and the worker asleep.
 const BUDGET: f64 = 0.02;
 /// A job is compared at once if it is this many times as large as any that has matched.
 const MUCH_LARGER: u64 = 4;
-/// A second mismatch within this time bars the work. A lone one is forgotten after it.
+/// A second mismatch within this time bars the work. A lone mismatch is forgotten after it.
 const MISMATCH_COUNTS_FOR: Duration = Duration::from_secs(24 * 3600);
 
-/// This many faults in a row bar a program, and this many failed builds a work, until its next retry.
+/// A program is barred after this many faults in a row, and a work after this many failed builds.
+/// Such a bar lasts until the next retry.
 pub const FAILURES_TO_BAR: u32 = 3;
 
 type Seconds = f64;
@@ -27,21 +28,21 @@ type Seconds = f64;
 pub struct Trust {
     /// How many comparisons in a row have matched, up to one more than [`MOST_DOUBLINGS`].
     matches: u8,
-    /// The size of the last job that was compared for being much larger.
+    /// The size of the last job that [demanded a comparison](Self::demands_comparison) and matched.
     proven_size: u64,
-    /// What a comparison took when this last changed.
+    /// How long the comparison of that job took.
     comparison_time: Seconds,
     mismatched_at: Option<SystemTime>,
     has_mismatched_twice: bool,
-    /// The faults that it was in use at.
+    /// The faults that happened while the program was in use.
     pub faults: Failures,
 }
 
-/// Failures in a row. They may be the moment's, so the bar that they lead to expires.
+/// Failures in a row. Their cause may be temporary, so the bar that they lead to expires.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Failures {
     pub count: u32,
-    /// When the next try is allowed.
+    /// When the next try is allowed. `None` until there are enough failures for a bar.
     retry: Option<Retry>,
 }
 
@@ -53,18 +54,22 @@ impl Failures {
         }
     }
 
-    pub fn bar_at(&self, now: SystemTime) -> bool {
+    /// Whether the failures amount to a bar that has not expired.
+    pub fn is_barred(&self, now: SystemTime) -> bool {
         self.retry.is_some_and(|retry| !retry.is_due(now))
     }
 }
 
 impl Trust {
-    /// Whether a job of this size is compared whatever it costs.
+    /// Whether a job of this size is compared whatever it costs. That is so until a comparison has
+    /// matched, and for a job that is much larger than the proven size.
     pub fn demands_comparison(&self, size: u64) -> bool {
         self.matches == 0 || size > self.proven_size.saturating_mul(MUCH_LARGER)
     }
 
-    /// Once the gap has stopped growing this changes nothing, so that nothing has to be saved.
+    /// Notes a comparison that has matched, and that took `time`.
+    ///
+    /// Once the gap has stopped growing, a routine match changes nothing, so nothing is saved.
     pub fn note_match(&mut self, size: u64, time: Seconds) {
         if self.demands_comparison(size) {
             self.proven_size = size;
@@ -74,40 +79,48 @@ impl Trust {
     }
 
     pub fn note_mismatch(&mut self, now: SystemTime) {
-        let age = |time| now.duration_since(time).unwrap_or_default();
-        self.has_mismatched_twice |=
-            self.mismatched_at.is_some_and(|time| age(time) < MISMATCH_COUNTS_FOR);
+        if let Some(previous) = self.mismatched_at {
+            let age = now.duration_since(previous).unwrap_or_default();
+            if age < MISMATCH_COUNTS_FOR {
+                self.has_mismatched_twice = true;
+            }
+        }
         self.mismatched_at = Some(now);
         self.matches = 0;
     }
 
-    /// Wrong results are not tried again.
+    /// Whether the work or program is barred. A bar for faults expires, but one for wrong results
+    /// does not.
     pub fn is_barred(&self, now: SystemTime) -> bool {
-        self.has_mismatched_twice || self.faults.bar_at(now)
+        self.has_mismatched_twice || self.faults.is_barred(now)
     }
 
+    /// How many jobs there are from one comparison to the next.
     fn gap(&self) -> f64 {
-        f64::from(1u32 << self.matches.saturating_sub(1).min(MOST_DOUBLINGS))
+        let doublings = self.matches.saturating_sub(1).min(MOST_DOUBLINGS);
+        f64::from(1u32 << doublings)
     }
 }
 
 /// How far one process is from its next comparison. Both counts must run out.
 #[derive(Clone, Copy, Debug)]
 pub struct Countdown {
+    /// How many more jobs must pass.
     jobs: f64,
     /// The time of comparisons that the budget has yet to cover.
     debt: Seconds,
 }
 
 impl Countdown {
-    /// A process's first. It starts at a random point of the interval, given as a `fraction`, so
-    /// that short processes are compared as often as one long one, with no count to share.
+    /// The first countdown of a process. It starts at a random point of the interval, given as a
+    /// `fraction`. Many short processes are therefore compared as often as one long one, although
+    /// they share no count.
     pub fn first(trust: &Trust, fraction: f64) -> Self {
         Countdown { jobs: trust.gap() * fraction, debt: trust.comparison_time * fraction }
     }
 
-    /// Starts the next interval. A random `fraction` varies the gap, which could otherwise fall in step
-    /// with a cycle of jobs.
+    /// Starts the next interval. A fixed gap could fall in step with a cycle of jobs, so a random
+    /// `fraction` shortens the gap by up to a half.
     pub fn restart(&mut self, trust: &Trust, fraction: f64) {
         self.jobs = trust.gap() * (1.0 - fraction / 2.0);
     }
@@ -181,7 +194,9 @@ mod tests {
         let mut trust = Trust::default();
         let mut demanded = Vec::new();
         for size in 1..200 {
-            demanded.extend(trust.demands_comparison(size).then_some(size));
+            if trust.demands_comparison(size) {
+                demanded.push(size);
+            }
             trust.note_match(size, 1.0);
         }
         assert_eq!(demanded, [1, 5, 21, 85]);

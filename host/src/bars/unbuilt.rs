@@ -1,4 +1,6 @@
-//! A work whose program a device keeps failing to build. Each try would cost a run of the compiler.
+//! Works whose programs keep failing to build on a device.
+//!
+//! Each try costs a run of the compiler, so such a work is kept off the device between retries.
 
 use std::time::SystemTime;
 
@@ -12,13 +14,16 @@ use super::policy::Failures;
 /// How many characters of the compiler's log are kept.
 const LOG_LENGTH: usize = 4000;
 
+/// A row of failed builds of one work on one device.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Unbuilt {
     failures: Failures,
-    /// Of the last failure.
+    /// The message of the last failure.
     message: String,
+    /// The start of the compiler's log for the last failure.
     log: String,
-    /// An application that was rebuilt since may have mended its kernel.
+    /// Identifies the application's executable. A rebuilt application may have mended its kernel,
+    /// so the failures count only for this one.
     application: Option<Stamp>,
 }
 
@@ -26,19 +31,22 @@ impl Unbuilt {
     /// What is known after one more failure.
     pub fn after(earlier: Option<&Unbuilt>, error: &Error) -> Self {
         let application = this_application();
-        let earlier = earlier.filter(|earlier| earlier.application == application);
-        let mut failures = earlier.map(|earlier| earlier.failures).unwrap_or_default();
+        let mut failures = match earlier {
+            Some(earlier) if earlier.application == application => earlier.failures,
+            _ => Failures::default(),
+        };
         failures.add(SystemTime::now());
+
         let log = error.log().unwrap_or_default().chars().take(LOG_LENGTH).collect();
         Unbuilt { failures, message: error.message().into(), log, application }
     }
 
     /// Whether the work is kept off the device for now.
-    pub fn bars(&self) -> bool {
-        self.failures.bar_at(SystemTime::now()) && self.application == this_application()
+    pub fn is_barred(&self) -> bool {
+        self.failures.is_barred(SystemTime::now()) && self.application == this_application()
     }
 
-    /// The last error, for the jobs that no longer meet it themselves.
+    /// The last build's error. Jobs of a barred work build nothing, so they get this instead.
     pub fn reason(&self, work: &str) -> Error {
         let Unbuilt { failures, message, log, .. } = self;
         let message = phrase!(
@@ -48,16 +56,18 @@ impl Unbuilt {
             count = failures.count,
             name = work
         );
+        let advice = phrase!(
+            "fix.work_retried",
+            "It is tried again by itself, ever more rarely. Other work keeps the device."
+        );
         Error::phrased(ErrorKind::BuildFailed, message)
             .with_log(log)
-            .advised([phrase!(
-                "fix.work_retried",
-                "It is tried again by itself, ever more rarely. Other work keeps the device."
-            )])
+            .advised([advice])
             .with_action(ActionKind::ForgetTimings)
     }
 }
 
+/// The stamp of this process's executable, which changes when it is rebuilt.
 fn this_application() -> Option<Stamp> {
     Stamp::of(&own_file().ok()?)
 }

@@ -33,16 +33,18 @@ impl LeaseApi for LeaseHandle {
 /// One device's part of what the pool granted to a request. Nested leases share it.
 pub struct DeviceGrant {
     pub runtime: Arc<Runtime>,
-    /// `None` only while it is dropped.
+    /// The pool's grant, which the request's other devices share. `None` only during the drop.
     pub request: Option<Arc<PoolRequest>>,
     pub device: Device,
     pub booking: Booking,
-    /// The limit on its memory: its own booking, or that of an inherited lease.
+    /// The limit on its leases' memory: the request's booking, or that of an inherited lease.
     pub memory: Option<MemoryBooking>,
+    /// Why the user's chosen device, or a better one with a flaw, was passed over.
     pub detour: Option<Error>,
 }
 
 impl DeviceGrant {
+    /// Whether this grant has booked at least as much of the card as is `wanted`.
     pub fn covers(&self, wanted: Booking) -> bool {
         match (self.booking, wanted) {
             (_, Booking::Shared) | (Booking::Whole, _) => true,
@@ -54,9 +56,12 @@ impl DeviceGrant {
 
 impl Drop for DeviceGrant {
     fn drop(&mut self) {
-        // The last of a request's grants gives up all of it, by dropping it.
-        if let Some(Err(shared)) = self.request.take().map(Arc::try_unwrap) {
-            shared.give_back(self.device.id.as_str());
+        // While other devices' grants share the request, only this device is given back. The last
+        // grant unwraps the request instead, and dropping it gives back everything.
+        if let Some(request) = self.request.take()
+            && let Err(still_shared) = Arc::try_unwrap(request)
+        {
+            still_shared.give_back(self.device.id.as_str());
         }
         self.runtime.events.emit(Event::LeaseReleased { device: self.device.id.clone() });
     }

@@ -1,7 +1,17 @@
-//! A request in the pool's terms: every way of sharing a card is a claim on a named semaphore.
+//! States a request in the pool's terms: every way of sharing a card is a claim on a semaphore.
+//!
+//! Hosts of different releases share the pool, so they must all name the semaphores alike:
+//!
+//! | Name | Counts |
+//! |---|---|
+//! | `slot:HOST:CARD` | one host's leases on a card |
+//! | `share:CARD` | all leases on a card |
+//! | `memory:CARD` | the bytes that are booked on a card |
+//! | `named:HOST:NAME`, `named:user:NAME` | the permits of a registered resource |
 
 use std::collections::BTreeMap;
 
+use bytesize::ByteSize;
 use gpuhost_plugin_api::wire::{Booking, Needs};
 use gpuhost_plugin_api::{DeviceId, Error, Result, Scope};
 use gpuhost_settings::Settings;
@@ -12,9 +22,9 @@ use crate::registry::{Device, bookable};
 
 /// A plain request takes one of a card's shares, and a request for the whole card all of them.
 const SHARES: u64 = 1 << 32;
-const SHARE: &str = "share:";
-const MEMORY: &str = "memory:";
-const OF_THE_USER: &str = "named:user:";
+const SHARE_PREFIX: &str = "share:";
+const MEMORY_PREFIX: &str = "memory:";
+const USER_RESOURCE_PREFIX: &str = "named:user:";
 /// The key in an entry's `extra` under which `exec` names its program.
 pub const PROGRAM: &str = "program";
 
@@ -22,8 +32,8 @@ pub const PROGRAM: &str = "program";
 pub const DEVICE_VARIABLE: &str = "GPUHOST_DEVICE";
 pub const LEASE_VARIABLE: &str = "GPUHOST_LEASE";
 
-/// The lease that this process was started under. Its requests share that out among themselves,
-/// instead of waiting for it.
+/// The lease that this process was started under. The process's requests share that lease among
+/// themselves, instead of waiting for it.
 pub struct Inheritance {
     pub device: DeviceId,
     ticket: u64,
@@ -31,19 +41,23 @@ pub struct Inheritance {
 }
 
 impl Inheritance {
+    /// The lease that the environment names, provided that the pool still lists it as held.
     pub fn of_this_process(pool: &Pool) -> Option<Self> {
         let ticket = std::env::var(LEASE_VARIABLE).ok()?.parse().ok()?;
         let device = std::env::var(DEVICE_VARIABLE).ok()?;
-        let is_it = |entry: &Entry| {
+
+        let is_the_lease = |entry: &Entry| {
             entry.ticket == ticket
                 && entry.held
-                && entry.demand.offers.iter().any(|it| it.device == device)
+                && entry.demand.offers.iter().any(|offer| offer.device == device)
         };
-        let entry = pool.entries().ok()?.into_iter().find(is_it)?;
+        let entry = pool.entries().ok()?.into_iter().find(is_the_lease)?;
         Some(Inheritance { device: device.as_str().into(), ticket, booking: booking_of(&entry) })
     }
 }
 
+/// The claims that a lease on `device` makes: a slot, shares of the card, and any booked memory.
+/// `host` is the token of the host that asks.
 pub fn offer(
     host: u64,
     device: &Device,
@@ -51,17 +65,28 @@ pub fn offer(
     needs: &Needs,
     inherited: Option<&Inheritance>,
 ) -> Result<Offer> {
-    let keys =
-        inherited.map_or(device.card.clone(), |lease| vec![format!("lease-{}", lease.ticket)]);
-    let on_card = |kind: &'static str, amount, capacity| {
-        keys.iter().map(move |key| Claim { resource: format!("{kind}{key}"), amount, capacity })
+    // An inherited lease holds the real card already, so claims are made on that lease instead.
+    let card_keys = match inherited {
+        Some(lease) => vec![format!("lease-{}", lease.ticket)],
+        None => device.card.clone(),
     };
-    let shares = if needs.booking == Booking::Whole || device.info.exclusive { SHARES } else { 1 };
-    let slot =
-        Claim { resource: format!("slot:{host:x}:{}", keys[0]), amount: 1, capacity: device.slots };
-    let mut claims: Vec<_> = [slot].into_iter().chain(on_card(SHARE, shares, SHARES)).collect();
+    // Another process may know the card by only some of its keys, so each key is claimed.
+    let claims_on_card = |prefix: &'static str, amount, capacity| {
+        let resources = card_keys.iter().map(move |key| format!("{prefix}{key}"));
+        resources.map(move |resource| Claim { resource, amount, capacity })
+    };
+
+    let slot = format!("slot:{host:x}:{}", card_keys[0]);
+    let mut claims = Vec::with_capacity(1 + card_keys.len());
+    claims.push(Claim { resource: slot, amount: 1, capacity: device.slots });
+
+    let takes_whole_card = needs.booking == Booking::Whole || device.info.exclusive;
+    let shares = if takes_whole_card { SHARES } else { 1 };
+    claims.extend(claims_on_card(SHARE_PREFIX, shares, SHARES));
+
     let booking = match (needs.booking, inherited) {
-        // All of an inherited booking is that much memory, and must stay so for a program that inherits it.
+        // Inside an inherited lease, the whole card means all that this lease has booked. Claiming
+        // that amount keeps the limit in force for a program that inherits the new lease in turn.
         (Booking::Whole, Some(lease)) => lease.booking,
         (booking, _) => booking,
     };
@@ -71,65 +96,74 @@ pub fn offer(
             _ => bookable(device, settings),
         };
         if amount > capacity {
-            let (amount, capacity) = (bytesize::ByteSize(amount), bytesize::ByteSize(capacity));
             return Err(Error::invalid(format!(
-                "cannot book {amount} inside an inherited lease of {capacity}"
+                "cannot book {} inside an inherited lease of {}",
+                ByteSize(amount),
+                ByteSize(capacity)
             )));
         }
-        claims.extend(on_card(MEMORY, amount, capacity));
+        claims.extend(claims_on_card(MEMORY_PREFIX, amount, capacity));
     }
     Ok(Offer { device: device.id.to_string(), claims })
 }
 
-/// The claims on registered resources. One that could never be met is an error now.
+/// The request's claims on registered resources. A claim that could never be met is an error now.
+/// `host` is the token of the host that asks.
 pub fn named(host: u64, registered: &Publications, needs: &Needs) -> Result<Vec<Claim>> {
+    // A request may name a resource several times, but a demand may name it only once.
     let mut amounts = BTreeMap::<_, u64>::new();
     for (name, amount) in &needs.resources {
         let total = amounts.entry(name).or_default();
         *total = total.saturating_add(*amount);
     }
-    let claim = |(name, amount): (&String, u64)| {
-        let resource = registered
-            .resource(name)
-            .ok_or_else(|| Error::invalid(format!("no resource {name} is registered")))?;
-        let capacity = resource.capacity;
+
+    let mut claims = Vec::new();
+    for (name, amount) in amounts {
+        let Some(registration) = registered.resource(name) else {
+            return Err(Error::invalid(format!("no resource {name} is registered")));
+        };
+        let capacity = registration.capacity;
         if amount > capacity {
             return Err(Error::invalid(format!(
                 "cannot take {amount} of the resource {name}, which has {capacity}"
             )));
         }
-        let resource = match resource.scope {
-            Scope::User => format!("{OF_THE_USER}{name}"),
+        let resource = match registration.scope {
+            Scope::User => format!("{USER_RESOURCE_PREFIX}{name}"),
             _ => format!("named:{host:x}:{name}"),
         };
-        Ok(Claim { resource, amount, capacity })
-    };
-    amounts.into_iter().map(claim).collect()
+        claims.push(Claim { resource, amount, capacity });
+    }
+    Ok(claims)
 }
 
-/// Whether a request keeps anything from other processes.
+/// Who must see a request. If it keeps anything from other processes, they all must.
 pub fn reach(needs: &Needs, demand: &Demand) -> Reach {
-    let is_the_users = |claim: &Claim| claim.resource.starts_with(OF_THE_USER);
-    let is_plain = needs.booking == Booking::Shared && !demand.claims.iter().any(is_the_users);
-    if is_plain { Reach::Host } else { Reach::User }
+    let takes_user_resource =
+        demand.claims.iter().any(|claim| claim.resource.starts_with(USER_RESOURCE_PREFIX));
+    if needs.booking != Booking::Shared || takes_user_resource { Reach::User } else { Reach::Host }
 }
 
-/// How much of a card an entry takes. A claim on memory, which comes last, says most.
+/// How much of a card an entry takes, as its claims show.
 pub fn booking_of(entry: &Entry) -> Booking {
-    let booking = |claim: &Claim| match claim.amount {
-        SHARES if claim.resource.starts_with(SHARE) => Some(Booking::Whole),
-        bytes if claim.resource.starts_with(MEMORY) => Some(Booking::Memory(bytes)),
-        _ => None,
-    };
-    entry.demand.all_claims().filter_map(booking).last().unwrap_or_default()
+    // An entry may claim both all shares and memory. The claim on memory comes last, and wins.
+    let mut booking = Booking::Shared;
+    for claim in entry.demand.all_claims() {
+        if claim.resource.starts_with(SHARE_PREFIX) && claim.amount == SHARES {
+            booking = Booking::Whole;
+        } else if claim.resource.starts_with(MEMORY_PREFIX) {
+            booking = Booking::Memory(claim.amount);
+        }
+    }
+    booking
 }
 
 /// The names and amounts of the registered resources that an entry takes.
 pub fn resources_of(entry: &Entry) -> Vec<(String, u64)> {
-    entry
-        .demand
-        .claims
-        .iter()
-        .filter_map(|claim| Some((claim.resource.splitn(3, ':').nth(2)?.into(), claim.amount)))
-        .collect()
+    let name_and_amount = |claim: &Claim| {
+        // The semaphore is called `named:SCOPE:NAME`, and the name may have colons of its own.
+        let name = claim.resource.splitn(3, ':').nth(2)?;
+        Some((name.into(), claim.amount))
+    };
+    entry.demand.claims.iter().filter_map(name_and_amount).collect()
 }

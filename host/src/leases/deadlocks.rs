@@ -1,9 +1,12 @@
 //! Requests that would wait for ever, because the lease in their way is waiting for them.
 //!
-//! Such a request is nested in that lease, as if its own thread held it. That happens in two ways.
-//! The holder may be waiting for the request's task, which the host is told. Or the request comes
-//! from a thread pool, whose thread may have stolen a piece of the holder's work before it made the
-//! request. Nothing tells of that, so it is assumed once the holder has long been idle.
+//! Such a request is nested in that lease, as if its own thread held the lease. There are two
+//! cases:
+//!
+//! - The request is async, and the lease's holder awaits it. The host is told who awaits a request.
+//! - The request comes from a thread pool. Its thread may have stolen a piece of the holder's work
+//!   before it made the request. The host cannot see that, so it assumes a deadlock once the holder
+//!   has been idle for long.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,17 +14,18 @@ use std::time::Duration;
 
 use gpuhost_plugin_api::wire::Needs;
 
+use super::Leases;
 use super::active::ActiveLease;
 use super::limit::Progress;
+use super::nesting::Held;
 use super::plan::Plan;
-use super::{Held, Leases};
 use crate::caller::current_task;
 
-/// How long a holder is idle before a pool's request shares its permit.
+/// How long a holder must be idle before a request from a thread pool shares its grant.
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
-/// The same once that has happened, since it will then happen again and again.
+/// Replaces [`FIRST_PATIENCE`] after the first such stall, since more of them will follow.
 const LATER_PATIENCE: Duration = Duration::from_millis(20);
-/// How long it is idle before a request that cannot share its permit is refused.
+/// How long a holder must be idle before a request that cannot share its grant is refused.
 const LAST_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Leases {
@@ -35,25 +39,41 @@ impl Leases {
         if needs.separate {
             return None;
         }
-        let in_the_way = |mut leases: Vec<Arc<ActiveLease>>| {
-            leases.retain(|lease| plan.devices.iter().any(|it| it.card == lease.grant.device.card));
-            Some(self.held(needs, leases)).filter(|held| !held.all.is_empty())
-        };
+
+        // The caller that awaits an async request cannot release its leases until the request ends.
         if let Some(awaiter) = current_task().and_then(|task| *task.awaiter.lock()) {
-            return in_the_way(self.holdings.leases_of(awaiter));
+            return self.on_planned_cards(self.holdings.leases_of(awaiter), needs, plan);
         }
 
-        let patience =
-            if self.pool_has_stalled.load(Relaxed) { LATER_PATIENCE } else { FIRST_PATIENCE };
-        let is_idle = !progress.activity.is_working && progress.unchanged_for >= patience;
-        if !needs.is_from_thread_pool() || !is_idle {
+        let has_stalled_before = self.thread_pool_has_stalled.load(Relaxed);
+        let patience = if has_stalled_before { LATER_PATIENCE } else { FIRST_PATIENCE };
+        let holders_are_idle = !progress.activity.is_working && progress.unchanged_for >= patience;
+        if !needs.is_from_thread_pool() || !holders_are_idle {
             return None;
         }
-        let held = in_the_way(self.holdings.all_leases())?;
-        if held.shared.is_empty() && progress.unchanged_for < LAST_PATIENCE {
+
+        let held = self.on_planned_cards(self.holdings.all_leases(), needs, plan)?;
+        // With no grant to share, nesting ends in a refusal, so the holders get more time first.
+        if held.shareable.is_empty() && progress.unchanged_for < LAST_PATIENCE {
             return None;
         }
-        self.pool_has_stalled.store(true, Relaxed);
+        self.thread_pool_has_stalled.store(true, Relaxed);
         Some(held)
+    }
+
+    /// Those of `leases` that are on a card of the plan. `None` if there is no such lease.
+    fn on_planned_cards(
+        &self,
+        mut leases: Vec<Arc<ActiveLease>>,
+        needs: &Needs,
+        plan: &Plan,
+    ) -> Option<Held> {
+        leases.retain(|lease| {
+            plan.devices.iter().any(|device| device.card == lease.grant.device.card)
+        });
+        if leases.is_empty() {
+            return None;
+        }
+        Some(self.held(needs, leases))
     }
 }

@@ -11,30 +11,49 @@ use gpuhost_system::sync::{Condvar, Mutex};
 
 use crate::pool::{Demand, Precedence};
 
-/// More than one, so that the next is there when a lease ends, and so that `leases` shows a queue.
+/// How many waiters of one line may have an entry in the table. It is more than one, so that the
+/// next waiter is there when a lease ends, and so that `gpuhost leases` shows a queue.
 const MOST_IN_TABLE: usize = 8;
 
-/// The devices and resources that are waited for, and the waiters' precedence.
-type Wish = (Vec<String>, bool, bool);
-type Lines = HashMap<Wish, VecDeque<Arc<Condvar>>>;
+/// What waiters must have in common to stand in one line.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct LineKey {
+    /// The names of the devices and resources that they wait for.
+    wanted: Vec<String>,
+    background: bool,
+    nested: bool,
+}
+
+/// The waiters of each line, in order. Each is represented by the condition variable that wakes it.
+/// A line is removed with its last waiter, so none is empty.
+type Lines = HashMap<LineKey, VecDeque<Arc<Condvar>>>;
 
 #[derive(Default)]
 pub struct Gate(Mutex<Lines>);
 
-/// A waiter's place, until this is dropped.
+/// A waiter's place in its line, until this is dropped.
 pub struct Place<'a> {
     gate: &'a Gate,
-    wish: Wish,
+    key: LineKey,
+    /// Notified when the waiter has moved far enough forward to enter the table.
     admitted: Arc<Condvar>,
 }
 
 impl Gate {
+    /// Takes the last place in the line of those that wait for the same thing.
     pub fn join(&self, demand: &Demand, precedence: Precedence) -> Place<'_> {
         let devices = demand.offers.iter().map(|offer| offer.device.clone());
         let resources = demand.claims.iter().map(|claim| claim.resource.clone());
-        let wish = (devices.chain(resources).collect(), precedence.background, precedence.nested);
-        let place = Place { gate: self, wish, admitted: Arc::default() };
-        self.0.lock().entry(place.wish.clone()).or_default().push_back(place.admitted.clone());
+        let key = LineKey {
+            wanted: devices.chain(resources).collect(),
+            background: precedence.background,
+            nested: precedence.nested,
+        };
+        let place = Place { gate: self, key, admitted: Arc::default() };
+
+        let mut lines = self.0.lock();
+        let line = lines.entry(place.key.clone()).or_default();
+        line.push_back(place.admitted.clone());
         place
     }
 
@@ -45,25 +64,32 @@ impl Gate {
 }
 
 impl Place<'_> {
-    /// Whether it may have an entry in the table, after waiting for that for up to `timeout`.
+    /// Waits for up to `timeout` until this waiter may have an entry in the table. Returns whether
+    /// it may.
     pub fn is_admitted_within(&self, timeout: Duration) -> bool {
-        let is_admitted = |lines: &Lines| {
-            lines[&self.wish].iter().take(MOST_IN_TABLE).any(|it| Arc::ptr_eq(it, &self.admitted))
-        };
-        is_admitted(&self.admitted.wait_while(self.gate.0.lock(), timeout, |it| !is_admitted(it)))
+        let lines = self.gate.0.lock();
+        let lines = self.admitted.wait_while(lines, timeout, |lines| !self.is_admitted(lines));
+        self.is_admitted(&lines)
+    }
+
+    fn is_admitted(&self, lines: &Lines) -> bool {
+        let line = &lines[&self.key];
+        line.iter().take(MOST_IN_TABLE).any(|waiter| Arc::ptr_eq(waiter, &self.admitted))
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let mut lines = self.gate.0.lock();
-        let Some(line) = lines.get_mut(&self.wish) else { return };
+        let Some(line) = lines.get_mut(&self.key) else { return };
         line.retain(|waiter| !Arc::ptr_eq(waiter, &self.admitted));
-        if let Some(next) = line.get(MOST_IN_TABLE - 1) {
-            next.notify_one();
+
+        // The line has moved up by one, so the last of the admitted waiters may be new there.
+        if let Some(last_admitted) = line.get(MOST_IN_TABLE - 1) {
+            last_admitted.notify_one();
         }
         if line.is_empty() {
-            lines.remove(&self.wish);
+            lines.remove(&self.key);
         }
     }
 }

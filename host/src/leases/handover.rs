@@ -1,5 +1,8 @@
-//! A lease for another program.
+//! Takes a lease for another program, as `gpuhost exec` does.
+//!
+//! The program inherits the lease, and gets variables that hide every other device from it.
 
+use std::path::Path;
 use std::process::Command;
 
 use gpuhost_plugin_api::wire::Cards;
@@ -7,11 +10,15 @@ use gpuhost_plugin_api::{DeviceId, Request, Result};
 
 use super::Leases;
 use super::claims::{DEVICE_VARIABLE, LEASE_VARIABLE};
+use super::nesting::Held;
+use super::plan::Plan;
 use super::waiting::{Taker, Waited};
+use crate::contexts::Target;
 use crate::state::Need;
 use crate::workers::set_variables;
 
-/// A lease that [`Host::lend`](crate::Host::lend) has taken for a program. Keep it until that has started.
+/// A lease that [`Host::lend`](crate::Host::lend) has taken for a program. Keep it until the
+/// program has started.
 #[must_use = "on Windows, a program that starts after it is dropped has no lease"]
 pub struct Loan {
     device: DeviceId,
@@ -24,6 +31,7 @@ impl Loan {
         &self.device
     }
 
+    /// Leaks the loan, so that the program may start at any later time, and returns its device.
     pub(crate) fn keep(self) -> DeviceId {
         let _kept = std::mem::ManuallyDrop::new(self._inherited);
         self.device
@@ -39,34 +47,47 @@ impl std::fmt::Debug for Loan {
 impl Leases {
     /// Takes a lease for `command`'s process, and shows that process the leased device alone.
     pub fn hand_over(&self, request: &Request, command: &mut Command) -> Result<Loan> {
-        let program = std::path::Path::new(command.get_program()).file_name().unwrap_or_default();
+        let program = Path::new(command.get_program()).file_name().unwrap_or_default();
         let taker = Taker::Program(&program.to_string_lossy());
-        let leased = self.wait_for_devices(request, Cards::ONE, &Default::default(), taker);
-        let leased = leased.map(|waited| match waited {
-            Waited::Granted(granted, plan) => Some((granted, plan)),
-            Waited::NothingWanted | Waited::Deadlocked(_) => None,
-        });
+        let waited = self.wait_for_devices(request, Cards::ONE, &Held::default(), taker);
+
+        // If the user has switched acceleration off, the program runs in software. That does not
+        // apply if the settings cannot be read, or if the request names its device.
         let loaded = self.runtime.settings.latest();
-        let is_off =
+        let is_switched_off =
             !loaded.settings.enabled && loaded.error.is_none() && request.exact_device().is_none();
-        let leased = leased.or_else(|error| if is_off { Ok(None) } else { Err(error) })?;
-        let target = leased.as_ref().and_then(|(_, plan)| {
-            Some(plan.snapshot.listing.contexts.get(&plan.devices.first()?.id)?.target.clone())
-        });
-        let Some(((granted, _), target)) = leased.zip(target) else {
-            for driver in self.state.started(Need::DriverNames).drivers() {
-                command.envs(&driver.named.driver.hiding_environment);
-            }
-            command
-                .env(DEVICE_VARIABLE, DeviceId::software().as_str())
-                .env("GPUHOST_SOFTWARE", "1");
-            return Ok(Loan { device: DeviceId::software(), _inherited: None });
+        let (granted, plan) = match waited {
+            Ok(Waited::Granted(granted, plan)) => (granted, plan),
+            Err(error) if !is_switched_off => return Err(error),
+            _ => return Ok(self.hand_over_software(command)),
         };
+        let Some(target) = first_target(&plan) else {
+            drop(granted);
+            return Ok(self.hand_over_software(command));
+        };
+
         set_variables(command, &target.named.driver.environment);
         command
             .envs(&target.raw.mask)
             .env(DEVICE_VARIABLE, target.id().as_str())
             .env(LEASE_VARIABLE, granted.ticket().to_string());
-        Ok(Loan { device: target.id().clone(), _inherited: Some(granted.pass_to(command)?) })
+        let inherited = granted.pass_to(command)?;
+        Ok(Loan { device: target.id().clone(), _inherited: Some(inherited) })
     }
+
+    /// Hides every device from `command`'s process, and tells it to run in software.
+    fn hand_over_software(&self, command: &mut Command) -> Loan {
+        for driver in self.state.started(Need::DriverNames).drivers() {
+            command.envs(&driver.named.driver.hiding_environment);
+        }
+        command.env(DEVICE_VARIABLE, DeviceId::software().as_str()).env("GPUHOST_SOFTWARE", "1");
+        Loan { device: DeviceId::software(), _inherited: None }
+    }
+}
+
+/// The plan's first device, with all that opening it takes.
+fn first_target(plan: &Plan) -> Option<&Target> {
+    let device = plan.devices.first()?;
+    let contexts = plan.snapshot.listing.contexts.get(&device.id)?;
+    Some(&contexts.target)
 }

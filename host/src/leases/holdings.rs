@@ -1,4 +1,7 @@
-//! What each caller holds. A request that waited for its own caller's lease would wait for ever.
+//! Records which leases and permits each caller holds.
+//!
+//! A request that waited for its own caller's lease would wait for ever, so each request looks here
+//! first. The records are weak references, and never keep a lease alive.
 
 use std::sync::{Arc, Weak};
 
@@ -15,28 +18,35 @@ pub struct Holdings(Mutex<Lists>);
 #[derive(Default)]
 struct Lists {
     leases: Vec<Holding>,
-    /// Permits of registered resources, without a device.
-    permits: Vec<(ThreadKey, Weak<PoolRequest>)>,
+    permits: Vec<HeldPermit>,
 }
 
+/// Permits of registered resources, without a device, and the thread that took them.
+struct HeldPermit {
+    taker: ThreadKey,
+    permit: Weak<PoolRequest>,
+}
+
+/// A lease, and the caller that holds it.
 struct Holding {
     holder: Holder,
-    /// The executor's task that has awaited it. Such a task moves between threads, and shares each
-    /// with others.
+    /// The executor's task that has awaited the lease, if any. Such a task moves between threads
+    /// and shares each with other tasks, so the thread does not identify it.
     task: Option<u64>,
     lease: Weak<ActiveLease>,
 }
 
 impl Holding {
     fn belongs_to(&self, awaiter: Awaiter) -> bool {
-        match self.task.zip(awaiter.task) {
-            Some((holder, asker)) => holder == asker && self.lease.strong_count() > 0,
-            None => self.holder.includes(awaiter.thread),
+        match (self.task, awaiter.task) {
+            (Some(holder), Some(asker)) => holder == asker && self.lease.strong_count() > 0,
+            _ => self.holder.includes(awaiter.thread),
         }
     }
 }
 
 impl Holdings {
+    /// Records a new lease, and forgets those that have ended.
     pub fn add_lease(&self, lease: &Arc<ActiveLease>) {
         let leases = &mut self.0.lock().leases;
         leases.retain(|holding| holding.lease.strong_count() > 0);
@@ -47,17 +57,21 @@ impl Holdings {
         });
     }
 
+    /// Records a permit that this thread has taken, and forgets those that have been given back.
     pub fn add_permit(&self, permit: &Arc<PoolRequest>) {
         let permits = &mut self.0.lock().permits;
-        permits.retain(|(_, permit)| permit.strong_count() > 0);
-        permits.push((this_thread(), Arc::downgrade(permit)));
+        permits.retain(|held| held.permit.strong_count() > 0);
+        permits.push(HeldPermit { taker: this_thread(), permit: Arc::downgrade(permit) });
     }
 
-    /// Hands the leases that a queued request has taken to whoever has its result.
+    /// Hands the leases that a queued request has taken to the caller that collects its result.
     pub fn pass_on(&self, from: ThreadKey, to: Awaiter) {
-        for holding in self.0.lock().leases.iter_mut().filter(|it| it.holder.includes(from)) {
-            holding.holder.pass_to(to.thread);
-            holding.task = to.task;
+        let mut lists = self.0.lock();
+        for holding in &mut lists.leases {
+            if holding.holder.includes(from) {
+                holding.holder.pass_to(to.thread);
+                holding.task = to.task;
+            }
         }
     }
 
@@ -81,19 +95,20 @@ impl Holdings {
     /// Whether this thread holds a lease or a permit.
     pub fn has_any(&self) -> bool {
         let thread = this_thread();
-        let is_own =
-            |(taker, permit): &(ThreadKey, Weak<_>)| *taker == thread && permit.strong_count() > 0;
-        self.has_lease(Awaiter { thread, task: None }) || self.0.lock().permits.iter().any(is_own)
+        if self.has_lease(Awaiter { thread, task: None }) {
+            return true;
+        }
+        let lists = self.0.lock();
+        lists.permits.iter().any(|held| held.taker == thread && held.permit.strong_count() > 0)
     }
 
+    /// The living leases whose holding is `wanted`, the latest first.
     fn leases_where(&self, wanted: impl Fn(&Holding) -> bool) -> Vec<Arc<ActiveLease>> {
         let lists = self.0.lock();
-        lists
-            .leases
-            .iter()
-            .rev()
-            .filter(|it| wanted(it))
-            .filter_map(|it| it.lease.upgrade())
+        let latest_first = lists.leases.iter().rev();
+        latest_first
+            .filter(|holding| wanted(holding))
+            .filter_map(|holding| holding.lease.upgrade())
             .collect()
     }
 }

@@ -11,40 +11,60 @@ use crate::contexts::Activity;
 
 /// How often a waiter wakes, to see whether it is cancelled or the settings have changed.
 pub const TICK: Duration = Duration::from_millis(50);
+/// How long [`Wait::Usual`] waits for a busy device that makes no progress.
 const USUAL_WAIT: Duration = Duration::from_secs(2);
-/// The same while a command is under way, which may be a compilation.
+/// How long it waits while the device has a command under way, which may be a compilation.
 const USUAL_WAIT_AT_WORK: Duration = Duration::from_secs(10);
-/// What plugins get to start in, however little a request waits. It is ample for one that is well.
+/// The time that plugins get to start in, however little a request waits. It is ample for a healthy
+/// plugin.
 const PLUGIN_GRACE: Duration = Duration::from_millis(200);
 
-/// What the devices that a request waits for have done for this host, together.
+/// What the devices that a request waits for have done for this host, taken together.
 pub struct Progress {
     pub activity: Activity,
+    /// How long ago the activity of any of the devices last changed.
     pub unchanged_for: Duration,
+    /// The `hang_timeout` of the settings.
     usual_hang_timeout: Duration,
 }
 
 impl Progress {
-    pub fn of(Plan { snapshot, devices, .. }: &Plan) -> Self {
-        let (mut sum, mut unchanged_for) = (Activity::default(), Duration::MAX);
-        for contexts in devices.iter().filter_map(|it| snapshot.listing.contexts.get(&it.id)) {
-            let (activity, since) = contexts.activity();
-            sum.leases_ended += activity.leases_ended;
-            sum.commands += activity.commands;
-            sum.is_working |= activity.is_working;
-            unchanged_for = unchanged_for.min(since);
+    /// Adds up the activity of the plan's devices.
+    pub fn of(plan: &Plan) -> Self {
+        let mut total = Activity::default();
+        let mut unchanged_for = Duration::MAX;
+        for device in &plan.devices {
+            let Some(contexts) = plan.snapshot.listing.contexts.get(&device.id) else { continue };
+            let (activity, device_unchanged_for) = contexts.activity();
+            total.leases_ended += activity.leases_ended;
+            total.commands += activity.commands;
+            total.is_working |= activity.is_working;
+            unchanged_for = unchanged_for.min(device_unchanged_for);
         }
-        let usual_hang_timeout = snapshot.inputs.loaded.settings.hang_timeout;
-        Progress { activity: sum, unchanged_for, usual_hang_timeout }
+
+        let usual_hang_timeout = plan.snapshot.inputs.loaded.settings.hang_timeout;
+        Progress { activity: total, unchanged_for, usual_hang_timeout }
     }
 }
 
+/// The time that one request has left to wait.
+///
+/// Each `for_` method returns how long to sleep before asking again, or `None` to give up.
 pub struct WaitLimit {
+    /// Whether the wait is [`Wait::Usual`], whose deadline follows the devices' progress.
     is_usual: bool,
     deadline: Deadline,
     plugin_grace: Deadline,
-    /// What the wanted devices had done at the last look, and how long one lease may keep them.
-    seen: Option<(Activity, Deadline)>,
+    /// `None` until a usual wait has reached the pool's queue.
+    last_look: Option<Look>,
+}
+
+/// What a usual wait saw when it last looked at the devices that it waits for.
+#[derive(Clone, Copy)]
+struct Look {
+    activity: Activity,
+    /// Passes once no lease on the devices has ended for `hang_timeout`.
+    lease_deadline: Deadline,
 }
 
 impl WaitLimit {
@@ -54,48 +74,79 @@ impl WaitLimit {
             Wait::For(limit) => limit,
             _ => Duration::MAX,
         };
-        let (deadline, plugin_grace) = (Deadline::after(limit), Deadline::after(PLUGIN_GRACE));
-        WaitLimit { is_usual: wait == Wait::Usual, deadline, plugin_grace, seen: None }
-    }
-
-    /// How long to sleep while drivers are verified, or `None` to give up. The usual wait has no
-    /// limit of its own for that, since every verification has one.
-    pub fn for_detection(&mut self) -> Option<Duration> {
-        let is_unlimited = self.is_usual && self.seen.is_none();
-        if is_unlimited { Some(TICK) } else { self.deadline.next_step().map(|step| step.min(TICK)) }
-    }
-
-    /// The same while plugins start. The host's own work takes moments, and is always waited for.
-    pub fn for_plugins(&mut self, are_foreign: bool) -> Option<Duration> {
-        if are_foreign {
-            self.for_detection().or_else(|| self.plugin_grace.next_step())
-        } else {
-            Some(TICK)
+        WaitLimit {
+            is_usual: wait == Wait::Usual,
+            deadline: Deadline::after(limit),
+            plugin_grace: Deadline::after(PLUGIN_GRACE),
+            last_look: None,
         }
     }
 
-    /// The same in the queue. The usual wait starts over when the wanted devices make progress for
-    /// this host, unless one lease has kept them for `hang_timeout`.
+    /// How long to sleep while drivers are verified, or `None` to give up.
+    ///
+    /// Every verification has a timeout, so the usual wait needs no limit of its own here.
+    pub fn for_detection(&mut self) -> Option<Duration> {
+        if self.is_usual && self.last_look.is_none() {
+            return Some(TICK);
+        }
+        self.next_step()
+    }
+
+    /// How long to sleep while plugins start, or `None` to give up.
+    ///
+    /// The host's own plugins start in moments, so without foreign ones a request never gives up.
+    pub fn for_plugins(&mut self, has_foreign_plugins: bool) -> Option<Duration> {
+        if !has_foreign_plugins {
+            return Some(TICK);
+        }
+        self.for_detection().or_else(|| self.plugin_grace.next_step())
+    }
+
+    /// How long to sleep in the pool's queue, or `None` to give up.
     pub fn for_queue(&mut self, progress: &Progress) -> Option<Duration> {
         if self.is_usual {
-            let (now, hang_timeout) = (progress.activity, progress.usual_hang_timeout);
-            let before = self.seen.filter(|(before, _)| before.leases_ended == now.leases_ended);
-            let mut one_lease = before.map_or_else(|| Deadline::after(hang_timeout), |(_, it)| it);
-            let may_go_on = one_lease.next_step().is_some();
-            if before.is_none_or(|(before, _)| may_go_on && before != now) {
-                self.deadline = Deadline::after(USUAL_WAIT);
-            }
-            if let Some(task) = current_task().filter(|_| self.seen.is_none()) {
-                // It has already waited in the host's own queue.
-                self.deadline.spend(task.take_time_in_queue().min(progress.unchanged_for));
-            }
-            self.deadline.set_limit(if may_go_on && now.is_working {
-                USUAL_WAIT_AT_WORK
-            } else {
-                USUAL_WAIT
-            });
-            self.seen = Some((now, one_lease));
+            self.follow(progress);
         }
-        self.deadline.next_step().map(|step| step.min(TICK))
+        self.next_step()
+    }
+
+    /// Moves the deadline of a usual wait. It starts over whenever the wanted devices make progress
+    /// for this host, unless one lease has kept them for `hang_timeout`.
+    fn follow(&mut self, progress: &Progress) {
+        let activity = progress.activity;
+        // The last look counts only if no lease has ended since, so the holders are still the same.
+        let same_holders =
+            self.last_look.filter(|last| last.activity.leases_ended == activity.leases_ended);
+        let mut lease_deadline = match same_holders {
+            Some(last) => last.lease_deadline,
+            None => Deadline::after(progress.usual_hang_timeout),
+        };
+        let lease_has_time_left = lease_deadline.next_step().is_some();
+
+        let starts_over = match same_holders {
+            Some(last) => lease_has_time_left && last.activity != activity,
+            None => true,
+        };
+        if starts_over {
+            self.deadline = Deadline::after(USUAL_WAIT);
+        }
+
+        // An async request has already waited in the host's own queue, and that time counts.
+        if self.last_look.is_none()
+            && let Some(task) = current_task()
+        {
+            let time_without_progress = task.take_time_in_queue().min(progress.unchanged_for);
+            self.deadline.spend(time_without_progress);
+        }
+
+        let is_at_work = lease_has_time_left && activity.is_working;
+        self.deadline.set_limit(if is_at_work { USUAL_WAIT_AT_WORK } else { USUAL_WAIT });
+        self.last_look = Some(Look { activity, lease_deadline });
+    }
+
+    /// How long to sleep under the deadline, or `None` once it has passed.
+    fn next_step(&mut self) -> Option<Duration> {
+        let step = self.deadline.next_step()?;
+        Some(step.min(TICK))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gpuhost_plugin_api::wire::{Cards, Needs};
 use gpuhost_plugin_api::{Error, ErrorKind, Request, Result, phrase};
-use gpuhost_settings::Choice;
+use gpuhost_settings::{Choice, Settings};
 
 use super::Leases;
 use super::limit::WaitLimit;
@@ -14,17 +14,20 @@ use crate::registry::{Device, DriverEntry, Selection, Stage, choice, select};
 use crate::state::{Need, Snapshot};
 
 /// How long `auto` waits for a slower driver once a GPU is ready.
-const GRACE: Duration = Duration::from_millis(500);
+const SLOW_DRIVER_GRACE: Duration = Duration::from_millis(500);
 
+/// The devices that would do for a request, and the snapshot from which they were selected.
 pub struct Plan {
     pub snapshot: Arc<Snapshot>,
-    /// The best first. None: software is chosen.
+    /// The best first. The list is empty if software is chosen.
     pub devices: Vec<Device>,
+    /// Why the user's chosen device, or a better one with a flaw, is not among the devices.
     pub detour: Option<Error>,
 }
 
 impl Leases {
-    /// Plans for `needs`, which may be narrower than the request's own.
+    /// Selects devices for `needs`, which may be narrower than the request's own. It first waits,
+    /// within `limit`, for the plugins and verdicts that could change the selection.
     pub fn plan(
         &self,
         request: &Request,
@@ -36,49 +39,48 @@ impl Leases {
             if request.is_cancelled() {
                 return Err(Error::new(ErrorKind::Cancelled, "the request was cancelled"));
             }
-            let loaded = self.runtime.settings.settled();
-            let is_software = needs
-                .device
-                .as_ref()
-                .map_or(*choice(&loaded.settings, needs) == Choice::Software, |it| {
-                    it.is_software()
-                });
-            let needs_driver = loaded.settings.enabled && !is_software;
-            let snapshot = self
-                .state
-                .snapshot_under(loaded, if needs_driver { Need::Devices } else { Need::Nothing });
-            let (devices, settings) = (&snapshot.listing.devices, &snapshot.inputs.loaded.settings);
-            let selection = select(devices, settings, needs, cards, || snapshot.nothing_ready());
 
-            let step = match () {
-                () if !needs_driver => None,
-                () if snapshot.is_starting => Some(limit.for_plugins(snapshot.has_foreign_plugins)),
-                () if self.awaits_a_verdict(&snapshot, &selection, needs, cards) => {
-                    Some(limit.for_detection())
-                }
-                () => None,
-            };
-            match step {
-                Some(Some(step)) => {
+            let loaded = self.runtime.settings.settled();
+            let needs_driver = needs_driver(&loaded.settings, needs);
+            let need = if needs_driver { Need::Devices } else { Need::Nothing };
+            let snapshot = self.state.snapshot_under(loaded, need);
+            let settings = &snapshot.inputs.loaded.settings;
+            let nothing_ready = || snapshot.nothing_ready();
+            let selection =
+                select(&snapshot.listing.devices, settings, needs, cards, nothing_ready);
+
+            let should_wait = needs_driver
+                && (snapshot.is_starting
+                    || self.awaits_a_verdict(&snapshot, &selection, needs, cards));
+            if should_wait {
+                let step = if snapshot.is_starting {
+                    limit.for_plugins(snapshot.has_foreign_plugins)
+                } else {
+                    limit.for_detection()
+                };
+                if let Some(step) = step {
                     self.state.wait(&snapshot, step)?;
                     continue;
                 }
-                Some(None) if selection.is_err() || self.runtime.in_process => {
+                // The time is up, so the devices that are ready must do. In-process mode cannot use
+                // them, because it would also load the drivers that have not been verified yet.
+                if selection.is_err() || self.runtime.in_process {
                     self.gave_up.store(true, Relaxed);
                     return Err(still_detecting(&snapshot));
                 }
-                _ => {}
             }
+
             let for_user = |error: Error| error.in_application(&self.runtime.application);
             let Selection { devices, detour } = selection.map_err(for_user)?;
             if self.runtime.in_process && !devices.is_empty() {
-                safe_in_process(&snapshot)?;
+                ensure_safe_in_process(&snapshot)?;
             }
             let devices = devices.into_iter().cloned().collect();
             return Ok(Plan { devices, detour: detour.map(for_user), snapshot });
         }
     }
 
+    /// Whether a driver's verdict is on its way that could change this selection.
     fn awaits_a_verdict(
         &self,
         snapshot: &Snapshot,
@@ -86,33 +88,50 @@ impl Leases {
         needs: &Needs,
         cards: Cards,
     ) -> bool {
-        let is_pending = snapshot.drivers().iter().any(DriverEntry::is_unknown);
-        let is_retried = |it: &DriverEntry| it.stage == Stage::Retrying && it.is_awaited();
-        let is_chosen =
-            matches!(*choice(&snapshot.inputs.loaded.settings, needs), Choice::Device(_));
-        match selection {
-            _ if is_pending && self.runtime.in_process => true,
-            Ok(it) if needs.device.is_some() || (is_chosen && cards == Cards::ONE) => {
-                is_pending && it.detour.is_some()
-            }
-            Ok(_) => {
-                is_pending
-                    && (cards == Cards::All
-                        || snapshot.first_gpu.is_none_or(|it| it.elapsed() < GRACE))
-            }
-            Err(_) => {
-                let has_failed = needs
-                    .device
-                    .as_ref()
-                    .is_some_and(|id| snapshot.listing.contexts.contains_key(id));
-                (is_pending && !has_failed) || snapshot.drivers().iter().any(is_retried)
-            }
+        let has_unknown_driver = snapshot.drivers().iter().any(DriverEntry::is_unknown);
+        // In-process mode loads every driver, so every verdict matters.
+        if has_unknown_driver && self.runtime.in_process {
+            return true;
         }
+
+        let Ok(selection) = selection else {
+            // No device will do so far. An unknown driver may bring one, unless the request names a
+            // device that is listed already. A driver that is being tried again may bring one too.
+            let listed = &snapshot.listing.contexts;
+            let names_listed_device =
+                needs.device.as_ref().is_some_and(|id| listed.contains_key(id));
+            let is_retried =
+                |driver: &DriverEntry| driver.stage == Stage::Retrying && driver.is_awaited();
+            return (has_unknown_driver && !names_listed_device)
+                || snapshot.drivers().iter().any(is_retried);
+        };
+        if !has_unknown_driver {
+            return false;
+        }
+
+        let settings = &snapshot.inputs.loaded.settings;
+        let is_device_chosen = matches!(*choice(settings, needs), Choice::Device(_));
+        if needs.device.is_some() || (is_device_chosen && cards == Cards::ONE) {
+            // One particular device is wanted. If another stands in for it, it may yet turn up.
+            return selection.detour.is_some();
+        }
+        cards == Cards::All
+            || snapshot.first_gpu.is_none_or(|ready_at| ready_at.elapsed() < SLOW_DRIVER_GRACE)
     }
 }
 
+/// Whether a request may go to a device. If it may not, no driver has to be verified for it.
+fn needs_driver(settings: &Settings, needs: &Needs) -> bool {
+    let wants_software = match &needs.device {
+        Some(named) => named.is_software(),
+        None => *choice(settings, needs) == Choice::Software,
+    };
+    settings.enabled && !wants_software
+}
+
+/// The error for a request whose time ran out while drivers were verified or plugins started.
 pub fn still_detecting(snapshot: &Snapshot) -> Error {
-    let message = match snapshot.drivers().iter().find(|it| it.is_awaited()) {
+    let message = match snapshot.drivers().iter().find(|driver| driver.is_awaited()) {
         Some(entry) => phrase!(
             "driver.checking",
             "the driver {driver} is still being verified",
@@ -124,23 +143,27 @@ pub fn still_detecting(snapshot: &Snapshot) -> Error {
         .advised([phrase!("fix.wait_longer", "Try again shortly, or wait for longer.")])
 }
 
-/// In the application's own process the API's loader loads every driver, not only the one wanted.
-fn safe_in_process(snapshot: &Snapshot) -> Result<()> {
+/// Fails if any driver has crashed, has hung or is denied. In the application's own process the
+/// API's loader loads every driver, and not only the one that is wanted.
+fn ensure_safe_in_process(snapshot: &Snapshot) -> Result<()> {
     for driver in snapshot.drivers() {
         // A driver that fails only once a device of its own is opened does no harm to the others.
-        let Some(failure) = driver.verdict.as_ref().and_then(|it| it.failure.as_ref()) else {
+        let Some(verdict) = &driver.verdict else { continue };
+        let Some(failure) = &verdict.failure else { continue };
+        if !matches!(failure.kind(), ErrorKind::Crashed | ErrorKind::Hung | ErrorKind::Denied) {
             continue;
-        };
-        if matches!(failure.kind(), ErrorKind::Crashed | ErrorKind::Hung | ErrorKind::Denied) {
-            let name = driver.named.name();
-            let message = phrase!(
-                "driver.in_the_way",
-                "in-process mode would also load the driver {driver}",
-                driver = name
-            );
-            return Err(Error::phrased(ErrorKind::Denied, message).because(failure)
-                .advised([phrase!("fix.in_process", "Remove that driver, use the default mode, or start the program with `gpuhost exec`.")]));
         }
+
+        let message = phrase!(
+            "driver.in_the_way",
+            "in-process mode would also load the driver {driver}",
+            driver = driver.named.name()
+        );
+        let advice = phrase!(
+            "fix.in_process",
+            "Remove that driver, use the default mode, or start the program with `gpuhost exec`."
+        );
+        return Err(Error::phrased(ErrorKind::Denied, message).because(failure).advised([advice]));
     }
     Ok(())
 }

@@ -6,8 +6,9 @@ use gpuhost_plugin_api::wire::Needs;
 use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Priority, Result, phrase};
 
 use super::limit::{Progress, WaitLimit};
+use super::nesting::Held;
 use super::plan::Plan;
-use super::{Held, Leases, claims};
+use super::{Leases, claims};
 use crate::pool::{Demand, Entry, PoolRequest, Precedence, Reach};
 
 /// How a wait has ended, unless it has failed.
@@ -23,15 +24,40 @@ pub(super) enum Waited {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Taker<'a> {
     Caller,
-    /// The caller, which has been found to be in a deadlock and is not looked at again.
+    /// The caller, when it is already nested in other leases. It is not checked for deadlocks.
     NestedCaller,
-    /// A process that will inherit it.
+    /// The program with this name, which will inherit the lease.
     Program(&'a str),
 }
 
+/// A request that has an entry in the pool's table.
+struct InTable {
+    request: PoolRequest,
+    /// What the entry asks for.
+    demand: Demand,
+}
+
+impl InTable {
+    /// Makes the entry ask for `demand`, unless it does already.
+    fn revise(&mut self, demand: &Demand) -> Result<()> {
+        if self.demand != *demand {
+            self.request.revise(demand)?;
+            self.demand = demand.clone();
+        }
+        Ok(())
+    }
+
+    fn is_granted(&self) -> bool {
+        self.request.granted().is_some()
+    }
+}
+
 impl Leases {
-    /// Waits for whatever `wanted` says, asking it again after each sleep, so that a waiter follows
-    /// the settings and is never given a device that was disabled meanwhile.
+    /// Waits until the pool grants the demand that `wanted` returns. If `wanted` returns `None`,
+    /// software is chosen.
+    ///
+    /// `wanted` is asked again after each sleep. A waiter therefore follows the settings, and is
+    /// never given a device that was disabled meanwhile.
     pub(super) fn wait(
         &self,
         needs: &Needs,
@@ -43,24 +69,31 @@ impl Leases {
             nested: self.inherited().is_some() || self.holdings.has_any(),
         };
         let mut limit = WaitLimit::new(needs.wait());
-        let mut queued = None::<(PoolRequest, Demand)>;
-        let (mut place, mut is_admitted) = (None, true);
+        let mut in_table: Option<InTable> = None;
+        // A request joins the gate only once it has to wait. Its first try needs no admission.
+        let mut place_at_gate = None;
+        let mut is_admitted = true;
+
         loop {
             let Some((demand, plan)) = wanted(&mut limit)? else {
                 return Ok(Waited::NothingWanted);
             };
-            let stated = match &mut queued {
-                None if !is_admitted => Ok(()),
-                None => self
-                    .enter(needs, taker, precedence, &demand)
-                    .map(|it| queued = Some((it, demand.clone()))),
-                Some((_, asked)) if *asked == demand => Ok(()),
-                Some((request, asked)) => request.revise(&demand).map(|()| *asked = demand.clone()),
-            };
-            if let Some((request, _)) = queued.take_if(|(it, _)| it.granted().is_some()) {
-                return Ok(Waited::Granted(request, plan));
+
+            // Bring the request's entry up to date. A failure is dealt with further down.
+            let mut table_result = Ok(());
+            if let Some(entry) = &mut in_table {
+                table_result = entry.revise(&demand);
+            } else if is_admitted {
+                match self.enter_table(needs, taker, precedence, &demand) {
+                    Ok(entry) => in_table = Some(entry),
+                    Err(error) => table_result = Err(error),
+                }
+            }
+            if let Some(entry) = in_table.take_if(|entry| entry.is_granted()) {
+                return Ok(Waited::Granted(entry.request, plan));
             }
 
+            // Stop if the wait would never end, or if its time is up.
             let progress = Progress::of(&plan);
             if taker == Taker::Caller
                 && let Some(held) = self.holders_in_the_way(needs, &plan, &progress)
@@ -68,30 +101,40 @@ impl Leases {
                 return Ok(Waited::Deadlocked(held));
             }
             let Some(step) = limit.for_queue(&progress) else {
-                return Err(stated.err().unwrap_or_else(|| busy(&demand)));
+                table_result?;
+                return Err(busy(&demand));
             };
-            let place = place.get_or_insert_with(|| self.gate.join(&demand, precedence));
+
+            // Sleep: at the gate if too many waiters are ahead, and otherwise in the table.
+            let place = place_at_gate.get_or_insert_with(|| self.gate.join(&demand, precedence));
             is_admitted = place.is_admitted_within(Duration::ZERO);
             if !is_admitted {
-                queued = None;
+                in_table = None;
                 is_admitted = place.is_admitted_within(step);
             }
-            let sleep = |()| queued.as_mut().map_or(Ok(()), |(request, _)| request.wait(step));
-            match stated.and_then(sleep) {
-                // A table that a stopped process has locked is waited for like anything else.
-                Err(error) if error.kind() != ErrorKind::Busy => return Err(error),
-                _ => {}
+            if table_result.is_ok()
+                && let Some(entry) = &mut in_table
+            {
+                table_result = entry.request.wait(step);
+            }
+
+            // `Busy` means that a stopped process has the table locked, which is waited out too.
+            if let Err(error) = table_result
+                && error.kind() != ErrorKind::Busy
+            {
+                return Err(error);
             }
         }
     }
 
-    fn enter(
+    /// Adds an entry for the request to the pool's table, where it may be granted at once.
+    fn enter_table(
         &self,
         needs: &Needs,
         taker: Taker<'_>,
         precedence: Precedence,
         demand: &Demand,
-    ) -> Result<PoolRequest> {
+    ) -> Result<InTable> {
         let mut entry = Entry {
             pid: std::process::id(),
             application: self.runtime.application.clone(),
@@ -99,22 +142,32 @@ impl Leases {
             demand: demand.clone(),
             ..Entry::default()
         };
-        let Taker::Program(name) = taker else {
-            return self.pool.request(&entry, claims::reach(needs, demand));
+        let reach = match taker {
+            Taker::Caller | Taker::NestedCaller => claims::reach(needs, demand),
+            Taker::Program(name) => {
+                entry.extra.push((claims::PROGRAM.into(), name.into()));
+                Reach::User
+            }
         };
-        entry.extra.push((claims::PROGRAM.into(), name.into()));
-        self.pool.request(&entry, Reach::User)
+
+        let request = self.pool.request(&entry, reach)?;
+        Ok(InTable { request, demand: entry.demand })
     }
 }
 
+/// The error for a demand that was not granted in time.
 fn busy(demand: &Demand) -> Error {
-    let what = match (&demand.offers[..], demand.claims.is_empty()) {
-        ([], _) => "the resource is".into(),
-        (_, false) => "a device or a resource that the request needs is".into(),
-        ([only], _) => format!("{} is", only.device),
-        _ if demand.count > 1 => "too many devices are".into(),
-        _ => "every suitable device is".to_owned(),
+    let subject = if demand.offers.is_empty() {
+        "the resource is".to_owned()
+    } else if !demand.claims.is_empty() {
+        "a device or a resource that the request needs is".to_owned()
+    } else if let [only] = &demand.offers[..] {
+        format!("{} is", only.device)
+    } else if demand.count > 1 {
+        "too many devices are".to_owned()
+    } else {
+        "every suitable device is".to_owned()
     };
-    Error::phrased(ErrorKind::Busy, phrase!("device.busy", "{detail} busy", detail = what))
+    Error::phrased(ErrorKind::Busy, phrase!("device.busy", "{detail} busy", detail = subject))
         .with_action(ActionKind::ShowLeases)
 }

@@ -1,12 +1,13 @@
 //! Chooses a place for one job from what has been learned.
 //!
-//! Both the jobs themselves and the outlook that people are shown go through here, so the two cannot
-//! disagree.
+//! Both the jobs themselves and the outlook that people are shown go through here, so the two
+//! cannot disagree.
 
 use gpuhost_plugin_api::{DeviceId, DeviceKind};
 
 use super::curve::{Curve, Seconds};
 use super::forecast::Candidate;
+use super::job::MAX_TEXT_LEN;
 use super::policy::{Basis, Decision, decide};
 use super::reason::{Place, reason};
 use super::timings::{Profile, Timings, Work};
@@ -25,7 +26,7 @@ const DETECTION_INTERVAL: u64 = 16;
 #[derive(Clone, Copy)]
 pub struct Contender<'a> {
     pub device: &'a Device,
-    /// Of its driver. Timings that were taken with another are dropped.
+    /// The fingerprint of its driver. Timings that were taken with another driver are dropped.
     driver: Key,
     /// Whether it is open, and so has no start-up.
     pub is_warm: bool,
@@ -46,9 +47,11 @@ impl<'a> Contender<'a> {
     /// Gives it a profile in `timings`, which [`Contest`] needs.
     pub fn introduce_to(&self, timings: &mut Timings) {
         let info = &self.device.info;
-        // Software is far slower in a debug build.
-        let key = self.driver.with(info.compute_units).with(u32::from(cfg!(debug_assertions)));
-        timings.introduce(&self.device.id, key, || Profile::new(key, clean(&info.label(), 100)));
+        // Software is far slower in a debug build, so the kind of build is part of the fingerprint.
+        let is_debug_build = u32::from(cfg!(debug_assertions));
+        let fingerprint = self.driver.with(info.compute_units).with(is_debug_build);
+        let new_profile = || Profile::new(fingerprint, clean(&info.label(), MAX_TEXT_LEN));
+        timings.introduce(&self.device.id, fingerprint, new_profile);
     }
 }
 
@@ -62,6 +65,7 @@ pub struct Contest<'a> {
 }
 
 impl Contest<'_> {
+    /// The decision as things are, with each wait and start-up counted.
     pub fn decide(&self) -> Decision {
         self.decide_with(|contender| contender.wait + self.start_up(contender))
     }
@@ -71,7 +75,7 @@ impl Contest<'_> {
         self.decide_with(|contender| contender.wait)
     }
 
-    /// What the job would spend on opening it.
+    /// What the job would spend on opening the contender.
     pub fn start_up(&self, contender: &Contender<'_>) -> Seconds {
         if contender.is_warm {
             return 0.0;
@@ -116,13 +120,18 @@ pub fn reason_to_skip_detection(timings: &Timings, work: &Work, size: f64) -> Op
         return None;
     }
     let in_software = work.time_in_software(size)?;
-    let started = timings.devices.iter();
-    let started = started.filter_map(|(id, profile)| Some((id, profile, profile.start_up()?)));
-    let (id, profile, start_up) = started.min_by(|a, b| a.2.total_cmp(&b.2))?;
+
+    // Find the device that starts fastest.
+    let (id, profile, start_up) = timings
+        .devices
+        .iter()
+        .filter_map(|(id, profile)| Some((id, profile, profile.start_up()?)))
+        .min_by(|(.., one), (.., other)| one.total_cmp(other))?;
     if start_up <= in_software {
         return None;
     }
 
+    // Word it as a decision between that device at its best and software.
     let on_device = work.curves.get(id).map_or(0.0, |curve| curve.bounds(size, f64::MAX).low);
     let expected = vec![Some(start_up + on_device), Some(in_software)];
     let places = [
@@ -132,7 +141,7 @@ pub fn reason_to_skip_detection(timings: &Timings, work: &Work, size: f64) -> Op
     Some(reason(&Decision { chosen: 1, basis: Basis::Fastest, expected }, &places))
 }
 
-/// The device that would be chosen by the timings alone.
+/// The device that would be chosen by the timings alone. If `is_cold`, start-ups count too.
 pub fn fastest<'a>(
     timings: &Timings,
     work: &'a Work,
@@ -140,8 +149,11 @@ pub fn fastest<'a>(
     is_cold: bool,
 ) -> Option<&'a DeviceId> {
     let time = |id: &DeviceId| {
-        let start_up = timings.devices.get(id).and_then(Profile::start_up).filter(|_| is_cold);
-        work.curves[id].at_most(size) + start_up.unwrap_or(0.0)
+        let start_up = match timings.devices.get(id) {
+            Some(profile) if is_cold => profile.start_up().unwrap_or(0.0),
+            _ => 0.0,
+        };
+        work.curves[id].at_most(size) + start_up
     };
     work.curves.keys().min_by(|a, b| time(a).total_cmp(&time(b)))
 }

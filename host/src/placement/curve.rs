@@ -18,12 +18,25 @@ const MEMORY: u32 = 32;
 /// How much longer than another a timing may be by chance.
 pub const NOISE: f64 = 1.3;
 
+/// A shorter timing counts as this long, so that times can be divided by one another.
+const SHORTEST_TIME: Seconds = 1e-9;
+/// Each doubling of the size spans this many buckets.
+const BUCKETS_PER_DOUBLING: f64 = 2.0;
+/// A lone timing is checked against this many of the buckets above it.
+const LARGER_NEIGHBOURS: usize = 3;
+/// It is also checked against the bucket below, if their sizes differ by less than this factor.
+const NEIGHBOUR_RANGE: f64 = 8.0;
+/// Past the largest measured size, the time is taken to grow with at most this power of the size.
+const STEEPEST_POWER: f64 = 3.0;
+
+/// The time that a job of one size took.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub size: f64,
     pub time: Seconds,
 }
 
+/// The timings of one work on one device, by size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Curve {
     /// A device's first job, which may have compiled its programs. It is only an upper bound.
@@ -35,12 +48,14 @@ pub struct Curve {
 /// The timings of sizes within a factor of √2.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Bucket {
+    /// The sizes' place on a logarithmic scale.
     index: u8,
     mean: Sample,
     /// How many timings the mean is of, up to [`MEMORY`].
     count: u32,
-    /// The latest first.
+    /// Up to [`LATEST`] timings, the latest first.
     latest: Vec<Sample>,
+    /// The latest job that was added.
     measured_at: JobNumber,
     /// How many of the latest jobs in a row were trials that another candidate would have won.
     lost_trials: u32,
@@ -52,12 +67,12 @@ pub struct Bounds {
     /// The least and the most that it is expected to take.
     pub low: Seconds,
     pub high: Seconds,
-    /// The part of that which the best of the latest jobs took.
+    /// The fraction of its expected time that the best of the latest jobs took. At most 1.
     pub best_case: f64,
-    /// Past the largest size that was measured, that sample. The cost may then grow faster than it
-    /// has so far.
+    /// The largest sample, if the job is at least as large. Past that sample, the cost may grow
+    /// faster than it has so far.
     pub largest: Option<Sample>,
-    /// The latest job that these rest on, unless there is none.
+    /// The latest job that these bounds rest on. `None` if the curve has no bucket yet.
     pub measured_at: Option<JobNumber>,
     /// How many trials in a row the candidate has lost at about this size.
     pub lost_trials: u32,
@@ -67,28 +82,39 @@ pub struct Bounds {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Circumstances {
     pub job: JobNumber,
-    /// Whether it may have had work that no later job has, if it is the first.
+    /// Whether the job, if it is the first on its curve, may have had to compile programs.
     pub may_compile: bool,
+    /// Whether it was a trial that took longer than the safe candidate would have.
     pub is_a_lost_trial: bool,
 }
 
 impl Bucket {
+    /// A bucket with no timings. Its mean starts at `sample`, which is about to be added.
+    fn empty(index: u8, sample: Sample) -> Self {
+        Bucket { index, mean: sample, count: 0, latest: Vec::new(), measured_at: 0, lost_trials: 0 }
+    }
+
     fn add(&mut self, sample: Sample, circumstances: Circumstances) {
         self.count = MEMORY.min(self.count + 1);
         let weight = 1.0 / f64::from(self.count);
         self.mean.size += weight * (sample.size - self.mean.size);
         self.mean.time += weight * (sample.time - self.mean.time);
+
         self.latest.truncate(LATEST - 1);
         self.latest.insert(0, sample);
         self.measured_at = circumstances.job;
         self.lost_trials = if circumstances.is_a_lost_trial { self.lost_trials + 1 } else { 0 };
     }
 
-    /// The best of the latest timings as a part of the mean, and at most 1.
+    /// The best of the latest timings as a fraction of the mean, and at most 1.
     fn best_case(&self) -> f64 {
-        // The sizes differ a little, and it is not known whether the time follows them.
-        let part = |it: &Sample| it.time / self.mean.time * (self.mean.size / it.size).sqrt();
-        self.latest.iter().map(part).fold(1.0, f64::min)
+        let fraction_of_mean = |sample: &Sample| {
+            // The sizes differ a little, and it is not known whether the time follows them. The
+            // square root corrects for half of the difference.
+            let size_correction = (self.mean.size / sample.size).sqrt();
+            sample.time / self.mean.time * size_correction
+        };
+        self.latest.iter().map(fraction_of_mean).fold(1.0, f64::min)
     }
 }
 
@@ -97,25 +123,25 @@ impl Curve {
 
     /// Notes a job.
     pub fn add(&mut self, sample: Sample, circumstances: Circumstances) {
-        let sample = Sample { size: sample.size.max(1.0), time: sample.time.max(1e-9) };
+        let sample = Sample { size: sample.size.max(1.0), time: sample.time.max(SHORTEST_TIME) };
         if circumstances.may_compile && self.first.is_none() {
             self.first = Some(sample);
             return;
         }
-        let index = (2.0 * sample.size.log2()) as u8;
-        let at = self.buckets.partition_point(|bucket| bucket.index < index);
-        if self.buckets.get(at).is_none_or(|bucket| bucket.index != index) {
-            let (count, latest, measured_at, lost_trials) = Default::default();
-            let empty = Bucket { index, mean: sample, count, latest, measured_at, lost_trials };
-            self.buckets.insert(at, empty);
+
+        let index = (BUCKETS_PER_DOUBLING * sample.size.log2()) as u8;
+        let position = self.buckets.partition_point(|bucket| bucket.index < index);
+        if self.buckets.get(position).is_none_or(|bucket| bucket.index != index) {
+            self.buckets.insert(position, Bucket::empty(index, sample));
         }
-        self.buckets[at].add(sample, circumstances);
+        self.buckets[position].add(sample, circumstances);
     }
 
-    /// The mean timings, the smallest size first.
+    /// The mean timings, the smallest size first. The first job counts only while there is no
+    /// other.
     pub fn samples(&self) -> impl Iterator<Item = Sample> {
-        let means = self.buckets.iter().map(|bucket| bucket.mean);
-        means.chain(self.first.filter(|_| self.buckets.is_empty()))
+        let lone_first = if self.buckets.is_empty() { self.first } else { None };
+        self.buckets.iter().map(|bucket| bucket.mean).chain(lone_first)
     }
 
     /// The most that a job is expected to take.
@@ -123,70 +149,133 @@ impl Curve {
         self.bounds(size, 0.0).high
     }
 
-    /// `fixed` is the most that the fixed part is taken to be, while no two timings show it.
+    /// What a job of this size will take.
+    ///
+    /// It takes two timings to show the fixed part of the cost. Until there are two, that part is
+    /// taken to be at most `fixed`.
     pub fn bounds(&self, size: f64, fixed: Seconds) -> Bounds {
         let size = size.max(1.0);
-        let at = self.buckets.partition_point(|it| it.mean.size <= size);
-        let (smaller, larger) = self.buckets.split_at(at);
-        let below = at.checked_sub(1).map(|it| self.believed(it));
-        let above = larger.first().map(|_| self.believed(at));
-        let (low, high) = match (below, above) {
-            (Some(below), Some(above)) => between(below, above, size),
-            (Some(largest), None) => beyond(smaller, largest, size, fixed),
-            (None, Some(smallest)) => (smallest.time * size / smallest.size, smallest.time),
-            (None, None) => {
-                let scaled = |first: Sample| first.time * (size / first.size).max(1.0);
-                (0.0, self.first.map_or(f64::INFINITY, scaled))
-            }
+
+        // Find the measured sizes on either side of this one.
+        let split = self.buckets.partition_point(|bucket| bucket.mean.size <= size);
+        let (smaller, larger) = self.buckets.split_at(split);
+        let below = if smaller.is_empty() { None } else { Some(self.denoised(split - 1)) };
+        let above = if larger.is_empty() { None } else { Some(self.denoised(split)) };
+
+        let TimeRange { low, high } = match (below, above) {
+            (Some(below), Some(above)) => interpolate(below, above, size),
+            (Some(largest), None) => extrapolate_up(smaller, largest, size, fixed),
+            (None, Some(smallest)) => extrapolate_down(smallest, size),
+            (None, None) => self.by_first_job(size),
         };
-        let nearest = || smaller.last().into_iter().chain(larger.first());
+        let largest = match above {
+            Some(_) => None,
+            None => below.or(self.first).filter(|sample| sample.size <= size),
+        };
+
+        let neighbours = || [smaller.last(), larger.first()].into_iter().flatten();
         Bounds {
             low: low.min(high),
-            best_case: nearest().map(Bucket::best_case).fold(1.0, f64::min),
             high,
-            largest: below.or(self.first).filter(|it| above.is_none() && it.size <= size),
-            measured_at: nearest().map(|it| it.measured_at).max(),
-            lost_trials: nearest().map(|it| it.lost_trials).max().unwrap_or(0),
+            best_case: neighbours().map(Bucket::best_case).fold(1.0, f64::min),
+            largest,
+            measured_at: neighbours().map(|bucket| bucket.measured_at).max(),
+            lost_trials: neighbours().map(|bucket| bucket.lost_trials).max().unwrap_or(0),
         }
     }
 
-    /// A bucket's timing. A single one that is longer than its neighbours allow is taken for noise.
-    fn believed(&self, index: usize) -> Sample {
-        let (bucket, smaller) = (&self.buckets[index], &self.buckets[..index]);
-        let mean = bucket.mean;
-        if bucket.count > 1 {
+    /// The range for a curve with no bucket. The first job, if any, gives only an upper bound.
+    fn by_first_job(&self, size: f64) -> TimeRange {
+        let high = match self.first {
+            Some(first) => first.time * (size / first.size).max(1.0),
+            None => f64::INFINITY,
+        };
+        TimeRange { low: 0.0, high }
+    }
+
+    /// The mean of the bucket at `position`. A lone timing that is longer than its neighbours allow
+    /// is taken for noise, and is shortened to what they allow.
+    fn denoised(&self, position: usize) -> Sample {
+        let Bucket { mean, count, .. } = self.buckets[position];
+        if count > 1 {
             return mean;
         }
-        let by_larger = self.buckets[index + 1..].iter().take(3).map(|it| it.mean.time);
-        let near = smaller.last().map(|it| it.mean).filter(|it| 8.0 * it.size > mean.size);
-        let by_smaller = near.map(|it| NOISE * beyond(smaller, it, mean.size, 0.0).1);
-        Sample { time: by_larger.chain(by_smaller).fold(mean.time, f64::min), ..mean }
+
+        // A job takes no longer than a larger one.
+        let mut time = mean.time;
+        for larger in self.buckets[position + 1..].iter().take(LARGER_NEIGHBOURS) {
+            time = time.min(larger.mean.time);
+        }
+
+        // Nor does it take much longer than a slightly smaller one suggests.
+        let smaller = &self.buckets[..position];
+        if let Some(below) = smaller.last()
+            && NEIGHBOUR_RANGE * below.mean.size > mean.size
+        {
+            let suggested = extrapolate_up(smaller, below.mean, mean.size, 0.0);
+            time = time.min(NOISE * suggested.high);
+        }
+        Sample { size: mean.size, time }
     }
+}
+
+/// The least and the most that a job is expected to take.
+struct TimeRange {
+    low: Seconds,
+    high: Seconds,
 }
 
 /// The power of the size with which the time grows from one sample to the other.
-fn power(from: Sample, to: Sample) -> f64 {
+fn growth_power(from: Sample, to: Sample) -> f64 {
     (to.time / from.time).ln() / (to.size / from.size).ln()
 }
 
-/// Such a cost lies under the straight line between two samples, on linear and on logarithmic axes.
-fn between(below: Sample, above: Sample, size: f64) -> (Seconds, Seconds) {
-    let (part, power) = ((size - below.size) / (above.size - below.size), power(below, above));
-    let linear = below.time + part * (above.time - below.time);
-    let high = linear.min(below.time * (size / below.size).powf(power));
-    let scaled = above.time * (size / above.size).powf(power.max(1.0));
-    (scaled.max(below.time.min(above.time)), high)
+/// The range for a size between two samples.
+fn interpolate(below: Sample, above: Sample, size: f64) -> TimeRange {
+    let power = growth_power(below, above);
+
+    // A cost of the assumed shape lies under the straight line between the samples, both on linear
+    // and on logarithmic axes.
+    let fraction = (size - below.size) / (above.size - below.size);
+    let on_linear_axes = below.time + fraction * (above.time - below.time);
+    let on_logarithmic_axes = below.time * (size / below.size).powf(power);
+    let high = on_linear_axes.min(on_logarithmic_axes);
+
+    // At best the larger sample has no fixed part, so all of its time shrinks with the size. Even
+    // then the job is no faster than the faster sample.
+    let scaled_down = above.time * (size / above.size).powf(power.max(1.0));
+    let low = scaled_down.max(below.time.min(above.time));
+    TimeRange { low, high }
 }
 
-fn beyond(buckets: &[Bucket], largest: Sample, size: f64, fixed: Seconds) -> (Seconds, Seconds) {
-    let earlier = buckets.iter().rev().map(|it| it.mean).find(|it| 2.0 * it.size <= largest.size);
+/// The range for a size below the smallest sample. At best none of that sample's time is fixed, and
+/// at worst all of it is.
+fn extrapolate_down(smallest: Sample, size: f64) -> TimeRange {
+    TimeRange { low: smallest.time * size / smallest.size, high: smallest.time }
+}
+
+/// The range for a size past `largest`, which is the timing of the last of `buckets`. At best the
+/// time goes on along a straight line, and at worst it grows with a power of the size.
+fn extrapolate_up(buckets: &[Bucket], largest: Sample, size: f64, fixed: Seconds) -> TimeRange {
+    // Noise hides the growth between close sizes, so compare with at most half the size.
+    let mut means = buckets.iter().rev().map(|bucket| bucket.mean);
+    let earlier = means.find(|mean| 2.0 * mean.size <= largest.size);
     let (slope, power) = match earlier {
-        Some(earlier) => (
-            (largest.time - NOISE * earlier.time) / (largest.size - earlier.size),
-            power(Sample { time: NOISE * earlier.time, ..earlier }, largest).clamp(1.0, 3.0),
-        ),
-        None => ((largest.time - fixed) / largest.size, 1.0),
+        Some(earlier) => {
+            // Only growth that noise cannot explain counts.
+            let earlier = Sample { time: NOISE * earlier.time, ..earlier };
+            let slope = (largest.time - earlier.time) / (largest.size - earlier.size);
+            let power = growth_power(earlier, largest).clamp(1.0, STEEPEST_POWER);
+            (slope, power)
+        }
+        None => {
+            let slope = (largest.time - fixed) / largest.size;
+            (slope, 1.0)
+        }
     };
-    let low = largest.time + slope.max(0.0) * (size - largest.size);
-    (low, largest.time * (size / largest.size).powf(power))
+
+    TimeRange {
+        low: largest.time + slope.max(0.0) * (size - largest.size),
+        high: largest.time * (size / largest.size).powf(power),
+    }
 }

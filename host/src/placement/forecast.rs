@@ -2,9 +2,10 @@
 
 use super::curve::{Bounds, Curve, JobNumber, NOISE, Seconds};
 
-/// The most that a job of no size is taken to need in software. It grows with a device's speed,
-/// since a wide device takes as long for a small job as for one that fills it.
-const FIXED: Seconds = 0.005;
+/// The most that the fixed part of a job's cost is taken to be in software. For a device it is
+/// multiplied by the usual speed, since a wide device takes as long for a small job as for one that
+/// fills it.
+const FIXED_COST: Seconds = 0.005;
 /// At worst, a candidate is this many times as slow as devices of its kind usually are.
 const SURPRISE: f64 = 20.0;
 
@@ -23,30 +24,49 @@ pub struct Candidate<'a> {
 /// When a job would finish on one candidate.
 #[derive(Clone, Copy, Debug)]
 pub struct Forecast {
+    /// If it does as well as the best of its latest jobs.
     pub at_best: Seconds,
+    /// The best guess.
     pub likely: Seconds,
     /// What its own timings vouch for. Infinite if it has none.
     pub proven: Seconds,
+    /// If it turns out far slower than expected.
     pub at_worst: Seconds,
     /// What to budget for measuring it again. A few small timings may be far off for a large job.
     pub recheck: Seconds,
-    /// The latest job that this rests on, unless there is none.
+    /// The latest job that this rests on. `None` if the candidate has not been measured.
     pub measured_at: Option<JobNumber>,
     /// How many trials in a row it has lost at about this size.
     pub lost_trials: u32,
 }
 
-/// A forecast for each candidate, and the index of the *safe* one, whose proven time is the shortest.
-/// `None` if nothing has been timed.
-pub fn forecasts(candidates: &[Candidate<'_>], size: f64) -> Option<(Vec<Forecast>, usize)> {
+impl Forecast {
+    /// The likely time. `None` if the candidate has no timings of its own.
+    pub fn expected(&self) -> Option<Seconds> {
+        self.proven.is_finite().then_some(self.likely)
+    }
+}
+
+/// The forecasts for one job.
+pub struct Forecasts {
+    /// One for each candidate, in their order.
+    pub by_candidate: Vec<Forecast>,
+    /// The index of the *safe* candidate, whose proven time is the shortest.
+    pub safe: usize,
+}
+
+/// Forecasts a job of this size on every candidate. `None` if none of them has been timed.
+pub fn forecasts(candidates: &[Candidate<'_>], size: f64) -> Option<Forecasts> {
     let timed: Vec<_> = candidates.iter().map(|candidate| Timed::new(candidate, size)).collect();
     let safe = (0..timed.len()).min_by(|&a, &b| timed[a].proven().total_cmp(&timed[b].proven()))?;
     if timed[safe].proven().is_infinite() {
         return None;
     }
-    let mut forecasts: Vec<_> = timed.iter().map(|own| own.beside(&timed[safe], size)).collect();
-    forecasts[safe].likely = forecasts[safe].proven;
-    Some((forecasts, safe))
+
+    let mut by_candidate: Vec<_> =
+        timed.iter().map(|own| own.forecast(&timed[safe], size)).collect();
+    by_candidate[safe].likely = by_candidate[safe].proven;
+    Some(Forecasts { by_candidate, safe })
 }
 
 /// A candidate, with what its own timings say of the job.
@@ -57,15 +77,20 @@ struct Timed<'a> {
 
 impl<'a> Timed<'a> {
     fn new(candidate: &'a Candidate<'a>, size: f64) -> Self {
-        Timed { candidate, bounds: candidate.curve.bounds(size, FIXED * candidate.usual_speed) }
+        Timed {
+            candidate,
+            bounds: candidate.curve.bounds(size, FIXED_COST * candidate.usual_speed),
+        }
     }
 
+    /// When the job would finish at the latest, going by its own timings alone.
     fn proven(&self) -> Seconds {
         self.bounds.high + self.candidate.delay
     }
 
-    /// Where its own timings leave much open, the safe candidate's fill that in.
-    fn beside(&self, safe: &Timed<'_>, size: f64) -> Forecast {
+    /// This candidate's forecast. Where its own timings leave much open, the safe candidate's
+    /// timings fill the gap.
+    fn forecast(&self, safe: &Timed<'_>, size: f64) -> Forecast {
         let delay = self.candidate.delay;
         Forecast {
             at_best: self.bounds.low * self.bounds.best_case + delay,
@@ -78,12 +103,13 @@ impl<'a> Timed<'a> {
         }
     }
 
+    /// The best guess at what the job takes, without the delay.
     fn likely(&self, safe: &Timed<'_>) -> Seconds {
         let Bounds { low, high, largest, measured_at, .. } = self.bounds;
         if measured_at.is_none() {
             return self.by_its_kind(safe, 1.0).min(high);
         }
-        // One that has been measured and is not the safe one is probably slow for its kind.
+        // A candidate that has been measured and is not the safe one is probably slow for its kind.
         let mut likely = self.by_its_kind(safe, SURPRISE.sqrt());
         if let Some(largest) = largest {
             // Past its largest size, it is taken to grow as the safe one does.
@@ -93,17 +119,26 @@ impl<'a> Timed<'a> {
         likely.clamp(low, high)
     }
 
+    /// The most that the job could plausibly take, without the delay.
     fn at_worst(&self, safe: &Timed<'_>, size: f64) -> Seconds {
         let Bounds { high, largest, .. } = self.bounds;
-        let if_quadratic = largest.map_or(0.0, |it| it.time * (size / it.size).powi(2));
-        let worst = self.by_its_kind(safe, SURPRISE).min(NOISE * high.max(if_quadratic));
+        // Past the largest measured size, the cost may turn out to be quadratic.
+        let if_quadratic = match largest {
+            Some(largest) => largest.time * (size / largest.size).powi(2),
+            None => 0.0,
+        };
+        let by_own_timings = NOISE * high.max(if_quadratic);
+        let worst = self.by_its_kind(safe, SURPRISE).min(by_own_timings);
+
         match (self.candidate.peak_speed, safe.candidate.peak_speed) {
-            // A modest device cannot be far ahead of software.
+            // This is software, and the safe candidate is a device. A device is ahead of software
+            // by no more than its hardware allows.
             (None, Some(peak_speed)) => worst.min(safe.bounds.high * peak_speed),
             _ => worst,
         }
     }
 
+    /// What to budget for measuring the candidate again, without the delay.
     fn recheck(&self, safe: &Timed<'_>) -> Seconds {
         let Bounds { high, largest, .. } = self.bounds;
         match largest {

@@ -13,6 +13,9 @@ use super::policy::Basis;
 use super::timings::{LastJob, Timings, WorkId};
 use crate::contexts::Opening;
 
+/// The longest that the name, the title or the unit of a work may be.
+pub const MAX_TEXT_LEN: usize = 100;
+
 /// The work that a request names, with the size of this job.
 #[derive(Clone)]
 pub struct SizedWork {
@@ -22,6 +25,8 @@ pub struct SizedWork {
 }
 
 impl SizedWork {
+    /// Reads and validates the work that a request names. `owner` is the plugin that makes the
+    /// request, or the application.
     pub fn of(owner: &str, request: &Request) -> Result<Self> {
         let Some(work) = request.needs.work() else {
             return Err(Error::invalid("the request names no work"));
@@ -29,8 +34,9 @@ impl SizedWork {
         let texts = [("name", Some(work.name)), ("title", work.title), ("unit", work.unit)];
         for (what, text) in texts {
             if text.is_some_and(|text| !is_a_short_line(text)) {
-                let message =
-                    format!("a work's {what} is 1 to 100 bytes, with no control character");
+                let message = format!(
+                    "a work's {what} is 1 to {MAX_TEXT_LEN} bytes, with no control character"
+                );
                 return Err(Error::invalid(message));
             }
         }
@@ -46,7 +52,7 @@ impl SizedWork {
 }
 
 fn is_a_short_line(text: &str) -> bool {
-    (1..=100).contains(&text.len()) && !text.contains(char::is_control)
+    (1..=MAX_TEXT_LEN).contains(&text.len()) && !text.contains(char::is_control)
 }
 
 /// A job's part in its device's load, until this is dropped.
@@ -56,7 +62,7 @@ pub struct Booked {
 }
 
 impl Booked {
-    /// The caller has added the job to the load.
+    /// Takes charge of a job that the caller adds to the device's load itself.
     pub fn new(learner: &Arc<Learner>, device: &DeviceId) -> Self {
         Booked { learner: learner.clone(), device: device.clone() }
     }
@@ -70,21 +76,23 @@ impl Drop for Booked {
     }
 }
 
+/// A job that has been given a place, with all that is needed to record its time.
 pub struct Job {
     pub learner: Arc<Learner>,
     pub work: SizedWork,
-    /// What is remembered of it, until the work's next job.
+    /// What is remembered of this job until the work's next one.
     pub last: LastJob,
     pub device: DeviceId,
     pub basis: Basis,
+    /// Where the job runs and why, in words.
     pub reason: String,
     pub began_at: Instant,
-    /// Of its context, if that has yet to open its device.
+    /// The start-up of the job's context, if that context has yet to open its device.
     pub opening: Option<Opening>,
     pub _booked: Option<Booked>,
 }
 
-/// A job as `run` holds it. Its closure may fork, and the child then learns nothing.
+/// A job as `run` holds it. The job's closure may fork, and the child then records no time.
 struct JobHandle(ProcessLocal<Job>);
 
 impl Stopwatch for JobHandle {
@@ -97,20 +105,25 @@ impl Stopwatch for JobHandle {
 }
 
 impl Job {
+    /// Turns the job into the stopwatch that `run` stops once the job is done.
     pub fn start(self) -> Option<Arc<dyn Stopwatch>> {
         Some(Arc::new(JobHandle(ProcessLocal::new(self))))
     }
 
+    /// Records that the job took `total` seconds, including any start-up of its device.
     fn add_to(&self, timings: &mut Timings, total: f64) {
-        // The user has had the timings forgotten while it ran.
+        // The device has no profile if the timings were forgotten while the job ran.
         if !timings.devices.contains_key(&self.device) {
             return;
         }
+
+        // The start-up is recorded for the device, and is left out of the work's curve.
         let mut time = total;
         if let Some(start_up) = self.opening.as_ref().and_then(Opening::time) {
             timings.add_start_up(&self.device, start_up.as_secs_f64());
             time -= start_up.as_secs_f64();
         }
+
         let SizedWork { id, revision, size } = &self.work;
         let work = timings.work(id, *revision);
         work.last = self.last.clone();

@@ -11,13 +11,15 @@ use super::curve::Seconds;
 use super::timings::{Timings, TimingsFile};
 use crate::cache::Cache;
 
+/// While jobs run, the timings are saved at most this often.
 const SAVE_INTERVAL: Duration = Duration::from_secs(5);
 
+/// Keeps a host's timings, and merges them with those of the application's other processes.
 pub struct Learner {
     file: TimingsFile,
-    /// Read at its first use.
+    /// The timings in it are read from the file at its first use.
     learned: OnceLock<Mutex<Learned>>,
-    /// Taken before `learned`.
+    /// Held while the file is merged or written. It is taken before `learned`.
     saving: Mutex<()>,
 }
 
@@ -25,8 +27,10 @@ pub struct Learner {
 pub struct Learned {
     pub timings: Timings,
     pub loads: BTreeMap<DeviceId, Load>,
+    /// When this host last placed a job.
     pub last_job_at: Option<Instant>,
     is_unsaved: bool,
+    /// When a save was last started.
     saved_at: Option<Instant>,
 }
 
@@ -34,13 +38,14 @@ pub struct Learned {
 #[derive(Clone, Copy, Default)]
 pub struct Load {
     pub jobs: u64,
-    /// When they should be done, one after another.
+    /// When the jobs should all be done, if they run one after another.
     done_at: Option<Instant>,
+    /// When a warm-up of the device was last started.
     pub warmed_at: Option<Instant>,
 }
 
 impl Load {
-    /// How long a new job would wait.
+    /// How long a new job would wait, on a device that runs `slots` jobs at once.
     pub fn wait(&self, slots: u64, now: Instant) -> Seconds {
         match self.done_at {
             Some(done_at) if self.jobs >= slots => (done_at - now).as_secs_f64() / slots as f64,
@@ -66,6 +71,7 @@ impl Learner {
         Arc::new(Learner { file, learned: OnceLock::new(), saving: Mutex::new(()) })
     }
 
+    /// Locks what has been learned. The first call reads the application's saved timings.
     pub fn learned(&self) -> MutexGuard<'_, Learned> {
         let read =
             || Learned { timings: self.file.read().unwrap_or_default(), ..Learned::default() };
@@ -77,16 +83,20 @@ impl Learner {
         let mut learned = self.learned();
         change(&mut learned.timings);
         learned.is_unsaved = true;
+
         if learned.saved_at.is_some_and(|time| time.elapsed() <= SAVE_INTERVAL) {
             return;
         }
         learned.saved_at = Some(Instant::now());
         drop(learned);
+
+        // If no thread can be started, the timings stay unsaved until the next save.
         let learner = self.clone();
         let thread = std::thread::Builder::new().name("gpuhost-timings".into());
         let _ = thread.spawn(move || learner.save());
     }
 
+    /// Writes the timings to the cache, if they have changed since the last save.
     pub fn save(&self) {
         let _saving = self.saving.lock();
         let Some(learned) = self.learned.get() else { return };
@@ -102,12 +112,15 @@ impl Learner {
         self.merged()
     }
 
+    /// Forgets all timings. The application's other processes follow when they next merge.
     pub fn forget(&self) {
         let _saving = self.saving.lock();
         let empty = self.file.clear();
         self.learned().timings = empty;
     }
 
+    /// Merges the saved timings into those in memory, and returns a copy. The caller holds
+    /// `saving`.
     fn merged(&self) -> Timings {
         let saved = self.file.read();
         let mut learned = self.learned();

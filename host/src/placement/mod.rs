@@ -1,8 +1,8 @@
 //! Sends named work where it will finish first.
 //!
-//! `policy` and `forecast` are plain functions of the timings. `placing` joins them to devices, leases
-//! and the clock, and `outlook` tells people what the next job will meet. A job is never run twice to
-//! time it, and placement changes only where a job runs, never whether it succeeds.
+//! `policy` and `forecast` are plain functions of the timings. `placing` joins them to devices,
+//! leases and the clock, and `outlook` tells people what the next job will meet. A job is never run
+//! twice to time it, and placement changes only where a job runs, never whether it succeeds.
 
 mod choice;
 mod curve;

@@ -7,6 +7,7 @@ use gpuhost_plugin_api::{DeviceId, Error, ErrorKind};
 use serde::Serialize;
 
 use super::choice::{Contender, Contest, reason_to_skip_detection};
+use super::job::MAX_TEXT_LEN;
 use super::timings::{Moment, Timings, Work, WorkId};
 use super::{Placement, learns};
 use crate::bars::Bar;
@@ -84,6 +85,7 @@ impl WorkOutlook {
             return format!("size {size}");
         }
         let units = size as f64 / self.unit_size as f64;
+        // Scientific notation with one decimal rounds to two significant digits.
         let two_digits: f64 = format!("{units:.1e}").parse().unwrap_or(units);
         format!("{two_digits} {}", self.unit)
     }
@@ -116,7 +118,7 @@ impl Placement {
     }
 }
 
-/// `None` for a device that is absent.
+/// A listed device as a job of this host would find it. `None` for a device that is absent.
 fn contender<'a>(snapshot: &Snapshot, device: &'a Device) -> Option<Contender<'a>> {
     if device.id.is_software() {
         return Some(Contender::software(device));
@@ -124,40 +126,62 @@ fn contender<'a>(snapshot: &Snapshot, device: &'a Device) -> Option<Contender<'a
     Some(Contender::device(device, snapshot.listing.contexts.get(&device.id)?))
 }
 
+/// Where a job will go.
+struct Destination {
+    device: DeviceId,
+    /// That place and the reason for it, in words.
+    choice: String,
+}
+
+impl Destination {
+    fn software(why: &str) -> Self {
+        Destination { device: DeviceId::software(), choice: format!("in software, {why}") }
+    }
+}
+
+/// The next job of one work, imagined to be like its last.
 struct NextJob<'a> {
     host: &'a Placement,
     snapshot: &'a Snapshot,
     timings: &'a Timings,
     id: &'a WorkId,
     work: &'a Work,
-    /// Those of the last job. They pass over the devices from which the work is barred.
+    /// The needs of the last job, which also pass over the devices from which the work is barred.
     needs: Needs,
-    /// If this host has had none, the work comes from another process, whose devices are its own.
+    /// Whether this host has placed a job. If it has not, the work comes from another process, and
+    /// it does not matter which devices this host has open.
     has_had_a_job: bool,
 }
 
 impl NextJob<'_> {
+    /// `None` if the last job named no work or no size.
     fn outlook(&self) -> Option<WorkOutlook> {
         let named = self.needs.work()?;
         let size = named.size?;
-        let (device, choice) = self.when_busy(self.when_free(size as f64));
+        let (owner, work) = self.id;
+        let when_free = self.when_free(size as f64);
+        let Destination { device, choice } = self.when_busy(when_free);
+
         let devices = &self.snapshot.listing.devices;
         let contenders = || devices.iter().filter_map(|device| self.contender(device));
-        let mut on_devices = contenders().filter(|it| !it.device.id.is_software());
+        let has_a_warm_device =
+            contenders().any(|contender| !contender.device.id.is_software() && contender.is_warm);
         Some(WorkOutlook {
-            work: self.id.1.clone(),
-            owner: self.id.0.clone(),
-            title: clean(named.title.unwrap_or(named.name), 100),
-            unit: clean(named.unit.unwrap_or_default(), 100),
+            work: work.clone(),
+            owner: owner.clone(),
+            title: clean(named.title.unwrap_or(named.name), MAX_TEXT_LEN),
+            unit: clean(named.unit.unwrap_or_default(), MAX_TEXT_LEN),
             unit_size: named.unit_size.unwrap_or(1).max(1),
             size,
             device,
             choice,
-            is_cold: !on_devices.any(|contender| contender.is_warm),
+            is_cold: !has_a_warm_device,
             places: contenders().map(|contender| self.place(contender.device)).collect(),
         })
     }
 
+    /// A device as the job will find it. In another process, the device is taken to be open if the
+    /// last job came in a series.
     fn contender<'a>(&self, device: &'a Device) -> Option<Contender<'a>> {
         let mut contender = contender(self.snapshot, device)?;
         if !self.has_had_a_job && !device.id.is_software() {
@@ -166,27 +190,27 @@ impl NextJob<'_> {
         Some(contender)
     }
 
-    /// Where it goes, and why, if no other program has a device. These are the steps of `place`.
-    fn when_free(&self, size: f64) -> (DeviceId, String) {
+    /// Where the job goes if no other program has a device. This follows the steps of
+    /// [`Placement::place`].
+    fn when_free(&self, size: f64) -> Destination {
         let NextJob { snapshot, timings, work, .. } = *self;
         let settings = &snapshot.inputs.loaded.settings;
-        let in_software = |why: &str| (DeviceId::software(), format!("in software, {why}"));
         if learns(settings)
             && settings.enabled
             && !self.has_had_a_job
             && work.last.moment == Moment::BeforeDetection
             && let Some(reason) = reason_to_skip_detection(timings, work, size)
         {
-            return (DeviceId::software(), reason);
+            return Destination { device: DeviceId::software(), choice: reason };
         }
 
         let nothing_ready = || snapshot.nothing_ready();
         let listed = &snapshot.listing.devices;
         let devices = match select(listed, settings, &self.needs, Cards::ONE, nothing_ready) {
             Ok(selection) => selection.devices,
-            Err(obstacle) => return in_software(&self.why_no_device(&obstacle)),
+            Err(obstacle) => return Destination::software(&self.why_no_device(&obstacle)),
         };
-        let Some(best) = devices.first() else { return in_software("as you chose") };
+        let Some(best) = devices.first() else { return Destination::software("as you chose") };
         if !learns(settings) {
             let why = if settings.device.as_str() == best.id.as_str() {
                 "as you chose"
@@ -195,47 +219,56 @@ impl NextJob<'_> {
             } else {
                 "the best device, since learning is off"
             };
-            return (best.id.clone(), format!("on {}, {why}", best.info.label()));
+            let choice = format!("on {}, {why}", best.info.label());
+            return Destination { device: best.id.clone(), choice };
         }
 
         let places = devices.into_iter().chain([snapshot.software()]);
         let contenders: Vec<_> = places.filter_map(|device| self.contender(device)).collect();
         let contest = Contest { timings, work, size, contenders: &contenders };
         let decision = contest.decide();
-        (contenders[decision.chosen].device.id.clone(), contest.reason(&decision))
+        let device = contenders[decision.chosen].device.id.clone();
+        Destination { device, choice: contest.reason(&decision) }
     }
 
+    /// Why the job runs in software, given the `obstacle` that the selection of a device has met.
     fn why_no_device(&self, obstacle: &Error) -> String {
         let listed = &self.snapshot.listing.devices;
         let is_barred = |device: &&Device| self.place(device).standing == Standing::Barred;
-        match listed.iter().find(is_barred) {
-            Some(device) => format!("since it is barred from {}", device.info.label()),
-            None if self.snapshot.is_detecting() => "until a device has been found".into(),
-            None if obstacle.kind() == ErrorKind::Settings => {
-                "since the settings cannot be read".into()
-            }
-            None => format!("since no device can take it: {}", obstacle.message()),
+        if let Some(device) = listed.iter().find(is_barred) {
+            format!("since it is barred from {}", device.info.label())
+        } else if self.snapshot.is_detecting() {
+            "until a device has been found".into()
+        } else if obstacle.kind() == ErrorKind::Settings {
+            "since the settings cannot be read".into()
+        } else {
+            format!("since no device can take it: {}", obstacle.message())
         }
     }
 
-    /// Moves the job if other programs have taken its device.
-    fn when_busy(&self, (wanted, choice): (DeviceId, String)) -> (DeviceId, String) {
+    /// Moves the job elsewhere if other programs have taken the device that it wants.
+    fn when_busy(&self, wanted: Destination) -> Destination {
         let NextJob { host, snapshot, .. } = *self;
-        let only_that = Needs { device: Some(wanted.clone()), ..self.needs.clone() };
-        if host.leases.next_device(snapshot, &only_that) == wanted {
-            return (wanted, choice);
+        let only_wanted = Needs { device: Some(wanted.device.clone()), ..self.needs.clone() };
+        if host.leases.next_device(snapshot, &only_wanted) == wanted.device {
+            return wanted;
         }
+
         let instead = host.leases.next_device(snapshot, &self.needs);
-        let name = |id| snapshot.listing.device(id).map(|it| it.info.label()).unwrap_or_default();
+        let name = |id: &DeviceId| match snapshot.listing.device(id) {
+            Some(device) => device.info.label(),
+            None => String::new(),
+        };
         let place = if instead.is_software() {
             "in software".into()
         } else {
             format!("on {}", name(&instead))
         };
-        let choice = format!("{place}, while {} is busy", name(&wanted));
-        (instead, choice)
+        let choice = format!("{place}, while {} is busy", name(&wanted.device));
+        Destination { device: instead, choice }
     }
 
+    /// What one device, or software, is to this work.
     fn place(&self, device: &Device) -> WorkPlace {
         let settings = &self.snapshot.inputs.loaded.settings;
         let contexts = self.snapshot.listing.contexts.get(&device.id);

@@ -13,7 +13,7 @@ use super::learner::{Learned, Load};
 use super::policy::{Basis, Decision};
 use super::timings::{LastJob, Moment};
 use super::{Placement, learns};
-use crate::contexts::{DeviceContexts, Opening};
+use crate::contexts::DeviceContexts;
 use crate::leases::{Leases, Plan, WaitLimit};
 use crate::registry::Device;
 
@@ -23,11 +23,14 @@ const WARM_UP_INTERVAL: Duration = Duration::from_secs(1);
 impl Placement {
     /// Takes a lease for named work, or none where software is faster.
     pub fn place(&self, owner: &str, request: &Request) -> Result<Placed> {
+        // Takes the lease as for work with no name, and does not time the job.
         let by_rank = || Ok((self.leases.acquire(request, Cards::ONE)?.pop(), None));
         let needs = &request.needs;
         let work = SizedWork::of(owner, request)?;
+
+        // There is nothing to choose if the request or its caller is tied to a device already.
         let published = self.state.published();
-        let is_alive = |serial| published.registry.contexts().any(|it| it.has(serial));
+        let is_alive = |serial| published.registry.contexts().any(|contexts| contexts.has(serial));
         let has_its_device = needs.device.is_some()
             || needs.preferred_device().is_some()
             || needs.context.is_some_and(is_alive);
@@ -41,25 +44,28 @@ impl Placement {
         if published.is_detecting() || published.drivers().is_empty() {
             placing.moment = Moment::BeforeDetection;
             match placing.before_detection() {
-                Early::Skip(reason) => return Ok(placing.in_software(reason)),
-                Early::WaitFor(time) => shortened_wait = shorter(needs.wait(), time),
-                Early::Wait => {}
+                Detection::Skip(reason) => return Ok(placing.in_software(reason)),
+                Detection::WaitFor(time) => shortened_wait = shorter(needs.wait(), time),
+                Detection::Wait => {}
             }
         }
+
         let mut limit = WaitLimit::new(shortened_wait.unwrap_or(needs.wait()));
         let plan = self.leases.plan(request, needs, Cards::ONE, &mut limit);
         if shortened_wait.is_some() && is_busy(&plan) {
             let reason = "in software, since the drivers are still being verified";
             return Ok(placing.in_software(reason.into()));
         }
+
         let plan = plan?;
         if !learns(&plan.snapshot.inputs.loaded.settings) {
             return by_rank();
         }
-        placing.among(&plan)
+        placing.place_among(&plan)
     }
 }
 
+/// One job while its place is being chosen.
 struct Placing<'a> {
     host: &'a Placement,
     request: &'a Request,
@@ -68,21 +74,23 @@ struct Placing<'a> {
 }
 
 /// What a job does about a detection that is not over.
-enum Early {
+enum Detection {
     /// It runs in software at once, for this reason.
     Skip(String),
+    /// It waits for at most this long, which is what it takes in software.
     WaitFor(Seconds),
+    /// It waits for as long as its request allows.
     Wait,
 }
 
-/// A device that would do.
+/// A device that would do for the job.
 #[derive(Clone, Copy)]
-struct Offer<'a> {
+struct DeviceOption<'a> {
     device: &'a Device,
     contexts: &'a Arc<DeviceContexts>,
 }
 
-/// A decision among the offers and, last, software.
+/// A decision for one job. Its candidates are the device options in order, and then software.
 struct Chosen {
     decision: Decision,
     reason: String,
@@ -91,84 +99,94 @@ struct Chosen {
 }
 
 impl Placing<'_> {
-    fn before_detection(&self) -> Early {
+    /// Decides how long the job should wait for a detection that is not over.
+    fn before_detection(&self) -> Detection {
         let settings = &self.host.runtime.settings.settled().settings;
         if !learns(settings) || !settings.enabled {
-            return Early::Wait;
+            return Detection::Wait;
         }
         let SizedWork { id, revision, size } = &self.work;
         let learned = &mut *self.host.learner.learned();
         let Some(in_software) = learned.timings.work(id, *revision).time_in_software(*size) else {
-            return Early::Wait;
+            return Detection::Wait;
         };
+
+        // Only a host's first job may skip detection.
         if learned.last_job_at.is_none()
             && let Some(reason) =
                 reason_to_skip_detection(&learned.timings, &learned.timings.works[id], *size)
         {
             learned.last_job_at = Some(Instant::now());
-            return Early::Skip(reason);
+            return Detection::Skip(reason);
         }
-        Early::WaitFor(in_software)
+        Detection::WaitFor(in_software)
     }
 
-    fn among(mut self, plan: &Plan) -> Result<Placed> {
-        let contexts = &plan.snapshot.listing.contexts;
-        let offers = plan.devices.iter();
-        let offers =
-            offers.filter_map(|device| Some(Offer { device, contexts: contexts.get(&device.id)? }));
-        let offers: Vec<_> = offers.collect();
-        let Chosen { decision, mut reason, booked } = self.choose(&offers, plan);
-        let Some(chosen) = offers.get(decision.chosen) else {
+    /// Chooses between the plan's devices and software, and takes the lease if a device is chosen.
+    fn place_among(mut self, plan: &Plan) -> Result<Placed> {
+        let options = device_options(plan);
+        let Chosen { decision, mut reason, booked } = self.choose(&options, plan);
+        let Some(chosen) = options.get(decision.chosen) else {
+            // The index past the last device stands for software.
             return Ok((None, self.job(decision.basis, reason).start()));
         };
 
         let mut began_at = Instant::now();
-        let request = self.only(plan, &offers, |index| index == decision.chosen);
+        let request = self.only(plan, &options, |index| index == decision.chosen);
         let mut taken = take(&self.host.leases, request, Wait::Never);
         if is_busy(&taken) {
-            let Some(later) = self.wait_while_worthwhile(plan, &offers, &decision) else {
+            let Some(later) = self.wait_while_worthwhile(plan, &options, &decision) else {
                 let busy = chosen.device.info.label();
                 let reason = format!("in software, which is faster than waiting for {busy}");
                 return Ok(self.in_software(reason));
             };
             taken = later;
+            // The wait is no part of the job's time.
             began_at = Instant::now();
         }
 
+        // The settings or the devices may have changed since the plan was made. A job that ends up
+        // outside the plan is not timed.
         let Some(gpu) = taken? else { return Ok((None, None)) };
-        let Some(offer) = offers.iter().find(|offer| offer.device.id == *gpu.device_id()) else {
+        let Some(option) = options.iter().find(|option| option.device.id == *gpu.device_id())
+        else {
             return Ok((Some(gpu), None));
         };
-        if offer.device.id != chosen.device.id {
+        if option.device.id != chosen.device.id {
             let busy = chosen.device.info.label();
             reason = format!("on {}, since {busy} is busy", gpu.device().label());
         }
         let job = Job {
-            device: offer.device.id.clone(),
+            device: option.device.id.clone(),
             began_at,
-            opening: offer.contexts.opening(gpu.serial()),
+            opening: option.contexts.opening(gpu.serial()),
             _booked: booked,
             ..self.job(decision.basis, reason)
         };
         Ok((Some(gpu), job.start()))
     }
 
-    /// Waits for any device that is faster than software. Nobody knows when another holder will be
-    /// done, so the wait lasts as long as the chosen device would gain. `None` if that runs out.
+    /// Waits for any device that is faster than software.
+    ///
+    /// Nobody knows when another holder will be done, so the wait lasts as long as the chosen
+    /// device would gain over software. Returns `None` if that time runs out.
     fn wait_while_worthwhile(
         &self,
         plan: &Plan,
-        offers: &[Offer<'_>],
+        options: &[DeviceOption<'_>],
         decision: &Decision,
     ) -> Option<Result<Option<Lease>>> {
         let leases = &self.host.leases;
         let allowed = self.request.needs.wait();
-        let Some(in_software) = decision.expected[offers.len()] else {
-            return Some(take(leases, self.only(plan, offers, |_| true), allowed));
+        let Some(in_software) = decision.expected[options.len()] else {
+            // Software has not been timed, so any device is worth the request's whole wait.
+            let request = self.only(plan, options, |_| true);
+            return Some(take(leases, request, allowed));
         };
+
         let gain = |index: usize| decision.expected[index].map_or(0.0, |time| in_software - time);
         let request =
-            self.only(plan, offers, |index| index == decision.chosen || gain(index) > 0.0);
+            self.only(plan, options, |index| index == decision.chosen || gain(index) > 0.0);
         let shortened = shorter(allowed, gain(decision.chosen));
         let taken = take(leases, request, shortened.unwrap_or(allowed));
         if shortened.is_some() && is_busy(&taken) {
@@ -177,10 +195,13 @@ impl Placing<'_> {
         Some(taken)
     }
 
-    fn choose<'a>(&mut self, offers: &[Offer<'a>], plan: &'a Plan) -> Chosen {
+    /// Decides where the job goes, and adds it to the load of that device. It may also start to
+    /// open a better device for later jobs.
+    fn choose<'a>(&mut self, options: &[DeviceOption<'a>], plan: &'a Plan) -> Chosen {
         let now = Instant::now();
-        let contender = |offer: &Offer<'a>| Contender::device(offer.device, offer.contexts);
-        let mut contenders: Vec<_> = offers.iter().map(contender).collect();
+        let contender =
+            |option: &DeviceOption<'a>| Contender::device(option.device, option.contexts);
+        let mut contenders: Vec<_> = options.iter().map(contender).collect();
         contenders.push(Contender::software(plan.snapshot.software()));
 
         let mut learned = self.host.learner.learned();
@@ -190,33 +211,36 @@ impl Placing<'_> {
             contender.introduce_to(timings);
             contender.wait = loads.get(id).map_or(0.0, |load| load.wait(*slots, now));
         }
+
         // A process that has had a job lately is likely to have more.
         let idle_timeout = plan.snapshot.inputs.loaded.settings.idle_timeout;
-        if last_job_at.replace(now).is_some_and(|time| now - time < idle_timeout) {
+        let previous_job_at = last_job_at.replace(now);
+        if previous_job_at.is_some_and(|time| now - time < idle_timeout) {
             self.moment = Moment::InSeries;
         }
         let is_in_series = self.moment == Moment::InSeries;
 
+        // This call adds the work if it is new, and marks it as used.
         timings.work(&self.work.id, self.work.revision);
         let work = &timings.works[&self.work.id];
         let contest = Contest { timings, work, size: self.work.size, contenders: &contenders };
-        // No other thread may be inside a driver when the process exits, so there the job opens it.
+
+        // In in-process mode no other thread may be inside a driver when the process exits. So
+        // there a device is opened by the job itself, and not in the background.
         let job_warms_up = is_in_series && self.host.runtime.in_process;
         let decision = if job_warms_up { contest.decide_if_warm() } else { contest.decide() };
 
-        if is_in_series && contenders.iter().any(|contender| !contender.is_warm) {
-            let best = contest.decide_if_warm().chosen;
-            if best != decision.chosen && !contenders[best].is_warm {
-                let load = loads.entry(offers[best].device.id.clone()).or_default();
-                let request = || self.only(plan, offers, |index| index == best);
-                if self.warm_up(offers[best], load, request) {
-                    load.add(contest.start_up(&contenders[best]), now);
-                }
+        // The later jobs of the series gain from a device that is opened for them now.
+        if is_in_series && let Some(best) = lost_for_its_start_up(&contest, &decision) {
+            let load = loads.entry(options[best].device.id.clone()).or_default();
+            let request = || self.only(plan, options, |index| index == best);
+            if self.warm_up(options[best], load, request) {
+                load.add(contest.start_up(&contenders[best]), now);
             }
         }
 
         let mut booked = None;
-        if let Some(Offer { device, .. }) = offers.get(decision.chosen) {
+        if let Some(DeviceOption { device, .. }) = options.get(decision.chosen) {
             let wait = contenders[decision.chosen].wait;
             let time = decision.expected[decision.chosen].map_or(0.0, |end| end - wait);
             loads.entry(device.id.clone()).or_default().add(time, now);
@@ -225,44 +249,60 @@ impl Placing<'_> {
         Chosen { reason: contest.reason(&decision), decision, booked }
     }
 
-    /// The request, for those of the offers whose index is `wanted`. It also passes over what was
-    /// not offered, or a card's second driver would stand in for its first.
-    fn only(&self, plan: &Plan, offers: &[Offer<'_>], wanted: impl Fn(usize) -> bool) -> Request {
+    /// A copy of the request that allows only the options whose index is `wanted`.
+    ///
+    /// It also passes over the devices that are no option at all. Otherwise a card's second driver
+    /// would stand in for its first.
+    fn only(
+        &self,
+        plan: &Plan,
+        options: &[DeviceOption<'_>],
+        wanted: impl Fn(usize) -> bool,
+    ) -> Request {
         let mut request = self.request.clone();
         for device in &plan.snapshot.listing.devices {
-            let index = offers.iter().position(|offer| offer.device.id == device.id);
-            if !device.id.is_software() && !index.is_some_and(&wanted) {
+            let index = options.iter().position(|option| option.device.id == device.id);
+            let is_wanted = index.is_some_and(&wanted);
+            if !is_wanted && !device.id.is_software() {
                 request = request.except(&device.id);
             }
         }
         request
     }
 
-    /// Opens a device on another thread, if that is due. Returns whether it has begun.
-    fn warm_up(&self, offer: Offer<'_>, load: &mut Load, request: impl Fn() -> Request) -> bool {
+    /// Opens a device on another thread, if that is due. Returns whether the thread has started.
+    ///
+    /// The caller must then add the warm-up to `load` as a job. The thread removes it again.
+    fn warm_up(
+        &self,
+        option: DeviceOption<'_>,
+        load: &mut Load,
+        request: impl Fn() -> Request,
+    ) -> bool {
         let is_due = load.warmed_at.is_none_or(|time| time.elapsed() > WARM_UP_INTERVAL);
         // The worker of a card in exclusive mode would end with the lease.
-        if !is_due || load.jobs > 0 || offer.contexts.target.raw.exclusive {
+        if !is_due || load.jobs > 0 || option.contexts.target.raw.exclusive {
             return false;
         }
         load.warmed_at = Some(Instant::now());
 
         let leases = self.host.leases.clone();
         let learner = self.host.learner.clone();
-        let contexts = offer.contexts.clone();
+        let contexts = option.contexts.clone();
         let request = request();
         let open = move || {
             let id = contexts.target.id();
             let _booked = Booked::new(&learner, id);
-            let lease = take(&leases, request, Wait::Never).ok().flatten();
-            let opening = lease.as_ref().and_then(|gpu| contexts.opening(gpu.serial()));
-            if let Some(time) = opening.as_ref().and_then(Opening::open) {
+            let Ok(Some(gpu)) = take(&leases, request, Wait::Never) else { return };
+            let Some(opening) = contexts.opening(gpu.serial()) else { return };
+            if let Some(time) = opening.open() {
                 learner.record(|timings| timings.add_start_up(id, time.as_secs_f64()));
             }
         };
         std::thread::Builder::new().name("gpuhost-warm-up".into()).spawn(open).is_ok()
     }
 
+    /// Places the job in software, for this reason, and starts its stopwatch.
     fn in_software(self, reason: String) -> Placed {
         (None, self.job(Basis::Fastest, reason).start())
     }
@@ -283,7 +323,30 @@ impl Placing<'_> {
     }
 }
 
-/// A wait of `time`, unless the caller has set a shorter one.
+/// The plan's devices, each with its contexts.
+fn device_options(plan: &Plan) -> Vec<DeviceOption<'_>> {
+    let mut options = Vec::new();
+    for device in &plan.devices {
+        if let Some(contexts) = plan.snapshot.listing.contexts.get(&device.id) {
+            options.push(DeviceOption { device, contexts });
+        }
+    }
+    options
+}
+
+/// The index of a device that was not chosen, but would have been if it were open.
+fn lost_for_its_start_up(contest: &Contest<'_>, decision: &Decision) -> Option<usize> {
+    if contest.contenders.iter().all(|contender| contender.is_warm) {
+        return None;
+    }
+    let best = contest.decide_if_warm().chosen;
+    if best == decision.chosen || contest.contenders[best].is_warm {
+        return None;
+    }
+    Some(best)
+}
+
+/// A wait of `time`. `None` if the caller's own wait is shorter, or if `time` is infinite.
 fn shorter(allowed: Wait, time: Seconds) -> Option<Wait> {
     let time = Duration::try_from_secs_f64(time.max(0.0)).ok()?;
     match allowed {
@@ -293,6 +356,7 @@ fn shorter(allowed: Wait, time: Seconds) -> Option<Wait> {
     }
 }
 
+/// Takes one lease under this wait. `None` if software is chosen.
 fn take(leases: &Leases, request: Request, wait: Wait) -> Result<Option<Lease>> {
     Ok(leases.acquire(&request.wait(wait), Cards::ONE)?.pop())
 }

@@ -1,51 +1,62 @@
 //! Where a job should go. A pure function of what each candidate has taken before.
 //!
 //! The *safe* candidate is the one that has proved fastest. Another gets the job as a *trial* if it
-//! may be faster, or has not been measured for long. Trials are paid for from an [`Account`], so they
-//! never lose more than a small share of the time.
+//! may be faster, or has not been measured for long. Trials are paid for from an [`Account`], so
+//! they never lose more than a small share of the time.
 
 use serde::{Deserialize, Serialize};
 
 use super::curve::{Circumstances, Curve, JobNumber, Seconds};
-use super::forecast::{Candidate, Forecast, forecasts};
+use super::forecast::{Candidate, Forecast, Forecasts, forecasts};
 
-/// A candidate that would gain less than this at best is only measured again now and then.
+/// A candidate may win if, at best, it takes less than this fraction of the safe candidate's time.
+/// Any other candidate is only measured again now and then.
 const WORTH_TRYING: f64 = 0.8;
-/// What trials may lose before the work has earned anything.
+/// What trials may lose before the work has earned any credit.
 const ALLOWANCE: Seconds = 0.3;
 /// The share of all time that further trials may lose.
 const TRIAL_SHARE: f64 = 0.04;
+/// A candidate's first trial is needed only once, and can gain most. So its budget is this many
+/// times the account's balance.
+const FIRST_TRIAL_FACTOR: f64 = 5.0;
 /// Even at worst, no trial takes this much longer than twice the safe candidate's time.
 pub const LARGEST_LOSS: Seconds = 30.0;
 /// A slower candidate is measured again after this many jobs, and twice as many each time it loses.
 const RECHECK_AFTER: JobNumber = 16;
+/// That gap stops growing after this many lost trials.
 const MOST_DOUBLINGS: u32 = 8;
-/// Once a work has had a few jobs, one that is this short tries a candidate that has had none.
+/// Once a work has had [`FEW_JOBS`], a job that is this short tries a candidate that has had none.
 const SHORT_JOB: Seconds = 1.0;
 const FEW_JOBS: JobNumber = 3;
+/// How many ranges of sizes have a credit of their own. It is part of the timings' format.
+const SIZE_RANGES: usize = 32;
 
-/// What one kind of work has done so far.
+/// How many jobs one work has had, and how much time its trials may still lose.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Account {
     pub jobs: JobNumber,
-    /// What trials may lose, for each range of sizes, or those of small jobs would use it all.
-    credits: [Seconds; 32],
-    /// What trials have lost beyond that.
+    /// What trials may lose. Each range of sizes has its own credit, or the trials of small jobs
+    /// would use it all.
+    credits: [Seconds; SIZE_RANGES],
+    /// What trials have lost beyond their credit.
     debt: Seconds,
 }
 
+/// Why a candidate was chosen.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Basis {
     /// Nothing is known, so the first candidate gets the job.
     Unmeasured,
+    /// It is the safe candidate.
     Fastest,
-    /// With the time that the safe candidate would take.
+    /// It gets the job as a trial. The value is the time that the safe candidate would take.
     Trial(Seconds),
 }
 
+/// Where a job goes, and why.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
-    /// An index of the candidates.
+    /// The index of the candidate that gets the job.
     pub chosen: usize,
     pub basis: Basis,
     /// For each candidate that has been measured, when it would finish.
@@ -73,58 +84,70 @@ impl Account {
         Circumstances { job: self.jobs, may_compile: false, is_a_lost_trial: loss > 0.0 }
     }
 
-    /// Whether a candidate other than the safe one is due a job of this size, and that can be afforded.
+    /// Whether `other`, which is not the safe candidate, is due a job of this size, and the account
+    /// can afford what that may lose.
     fn allows_trial(&self, other: &Forecast, safe_time: Seconds, size: f64) -> bool {
         let own_credit = self.credits[range_of(size)];
+
+        // A candidate that may win can also draw on the credits of the other sizes.
         let balance = self.credits.iter().sum::<Seconds>() - self.debt;
-        // A first trial is needed only once, and can gain most.
-        let budget = if other.measured_at.is_none() { 5.0 * balance.max(0.0) } else { balance };
+        let is_first_trial = other.measured_at.is_none();
+        let budget = if is_first_trial { FIRST_TRIAL_FACTOR * balance.max(0.0) } else { balance };
         let may_win = other.at_best < WORTH_TRYING * safe_time;
-        if may_win && other.likely - safe_time <= own_credit.max(ALLOWANCE + budget) {
+        let likely_loss = other.likely - safe_time;
+        if may_win && likely_loss <= own_credit.max(ALLOWANCE + budget) {
             return true;
         }
-        // It seems slower, but machines change, and its timings may be of a bad spell.
-        let age = self.jobs.saturating_sub(other.measured_at.unwrap_or(0));
+
+        // The candidate seems slower. But machines change, and its timings may be of a bad spell.
+        let jobs_since_measured = self.jobs.saturating_sub(other.measured_at.unwrap_or(0));
         let gap = RECHECK_AFTER << other.lost_trials.min(MOST_DOUBLINGS);
-        age >= gap && other.recheck - safe_time <= own_credit
+        let recheck_loss = other.recheck - safe_time;
+        jobs_since_measured >= gap && recheck_loss <= own_credit
     }
 }
 
-/// Each range of sizes spans a factor of four.
+/// The index of the range that a size is in. Each range spans a factor of four.
 fn range_of(size: f64) -> usize {
-    (size.log2() as usize / 2).min(31)
+    let doublings = size.log2() as usize;
+    (doublings / 2).min(SIZE_RANGES - 1)
 }
 
 /// Chooses among `candidates`, which are ranked, for a job of this size.
 pub fn decide(candidates: &[Candidate<'_>], size: f64, account: &Account) -> Decision {
-    let Some((forecasts, safe)) = forecasts(candidates, size) else {
+    let Some(Forecasts { by_candidate: forecasts, safe }) = forecasts(candidates, size) else {
         let expected = vec![None; candidates.len()];
         return Decision { chosen: 0, basis: Basis::Unmeasured, expected };
     };
     let safe_time = forecasts[safe].proven;
+
+    // A short and small job is a cheap chance to try a new candidate, whatever the account says.
     let is_a_cheap_chance = account.jobs >= FEW_JOBS
         && safe_time < SHORT_JOB
         && is_among_the_smallest(size, candidates[safe].curve);
-
-    let mut trials = Vec::new();
-    for (index, other) in forecasts.iter().enumerate() {
-        if index == safe || other.at_worst > 2.0 * safe_time + LARGEST_LOSS {
-            continue;
+    let is_due_a_trial = |other: &Forecast| {
+        let is_too_risky = other.at_worst > 2.0 * safe_time + LARGEST_LOSS;
+        if is_too_risky {
+            return false;
         }
         let is_untried = other.proven.is_infinite() && other.at_best < safe_time;
-        if (is_untried && is_a_cheap_chance) || account.allows_trial(other, safe_time, size) {
-            trials.push((index, other.likely));
-        }
-    }
-    let (chosen, basis) = match trials.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
-        Some((index, _)) => (index, Basis::Trial(safe_time)),
-        None => (safe, Basis::Fastest),
+        (is_untried && is_a_cheap_chance) || account.allows_trial(other, safe_time, size)
     };
-    let expected = forecasts.iter().map(|it| it.proven.is_finite().then_some(it.likely)).collect();
-    Decision { chosen, basis, expected }
+
+    // Of the candidates that are due a trial, the one that is likely to be fastest gets it.
+    let trial = (0..forecasts.len())
+        .filter(|&index| index != safe && is_due_a_trial(&forecasts[index]))
+        .min_by(|&a, &b| forecasts[a].likely.total_cmp(&forecasts[b].likely));
+
+    let expected = forecasts.iter().map(Forecast::expected).collect();
+    match trial {
+        Some(chosen) => Decision { chosen, basis: Basis::Trial(safe_time), expected },
+        None => Decision { chosen: safe, basis: Basis::Fastest, expected },
+    }
 }
 
 /// Whether the work has had no much smaller job, in which a trial would cost less.
 fn is_among_the_smallest(size: f64, curve: &Curve) -> bool {
-    curve.samples().next().is_some_and(|smallest| size < 4.0 * smallest.size)
+    const MUCH_SMALLER: f64 = 4.0;
+    curve.samples().next().is_some_and(|smallest| size < MUCH_SMALLER * smallest.size)
 }

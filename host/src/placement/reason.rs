@@ -1,13 +1,15 @@
-//! A decision in words.
+//! Puts a decision into words for people: where a job runs, and why.
 
 use super::curve::Seconds;
 use super::policy::{Basis, Decision};
 
 /// A candidate as a reason names it.
 pub struct Place<'a> {
-    /// `None` for software.
+    /// The device's name. `None` for software.
     pub device: Option<&'a str>,
+    /// Whether its time includes a start-up.
     pub is_cold: bool,
+    /// Whether its time includes a wait for other jobs.
     pub is_busy: bool,
 }
 
@@ -20,43 +22,61 @@ impl std::fmt::Display for Place<'_> {
     }
 }
 
+/// Says where the job runs and why. `places` has one item for each of the decision's candidates.
 pub fn reason(decision: &Decision, places: &[Place<'_>]) -> String {
     let place = &places[decision.chosen];
-    let others = places.iter().zip(&decision.expected).enumerate();
-    let others =
-        others.filter(|it| it.0 != decision.chosen).filter_map(|it| Some((it.1.0, (*it.1.1)?)));
-    let next = others.min_by(|a, b| a.1.total_cmp(&b.1));
-    match (decision.basis, decision.expected[decision.chosen].zip(next)) {
-        (Basis::Unmeasured, _) => format!("{place}, since this work has not been timed yet"),
-        (Basis::Trial(_), _) => format!("{place}, to learn how fast that is at this size"),
-        (_, None) => format!("{place}, since a trial elsewhere might take long"),
-        (_, Some((own, (other, theirs)))) => {
-            let with = match other {
-                Place { is_busy: true, .. } => ", with the wait for it",
-                Place { is_cold: true, .. } => ", with its start-up",
-                _ => "",
-            };
-            let (own, theirs) = (Rounded(own), Rounded(theirs.max(own)));
-            format!(
-                "{place}, which is faster at this size: {own} against about {theirs} {other}{with}"
-            )
-        }
+    match decision.basis {
+        Basis::Unmeasured => format!("{place}, since this work has not been timed yet"),
+        Basis::Trial(_) => format!("{place}, to learn how fast that is at this size"),
+        Basis::Fastest => match comparison(decision, places) {
+            Some(comparison) => format!("{place}, which is faster at this size: {comparison}"),
+            None => format!("{place}, since a trial elsewhere might take long"),
+        },
     }
 }
 
-/// A time with two significant digits, or whole seconds.
+/// The chosen place's time against that of the runner-up. `None` unless both have been timed.
+fn comparison(decision: &Decision, places: &[Place<'_>]) -> Option<String> {
+    let own_time = decision.expected[decision.chosen]?;
+    let (other, other_time) = runner_up(decision, places)?;
+    let included = if other.is_busy {
+        ", with the wait for it"
+    } else if other.is_cold {
+        ", with its start-up"
+    } else {
+        ""
+    };
+
+    // The runner-up's time is only a guess, and is never shown as the shorter one.
+    let other_time = other_time.max(own_time);
+    Some(format!("{} against about {} {other}{included}", Rounded(own_time), Rounded(other_time)))
+}
+
+/// The fastest of the timed places that were not chosen, and its time.
+fn runner_up<'a>(decision: &Decision, places: &'a [Place<'a>]) -> Option<(&'a Place<'a>, Seconds)> {
+    (0..places.len())
+        .filter(|&index| index != decision.chosen)
+        .filter_map(|index| Some((&places[index], decision.expected[index]?)))
+        .min_by(|(_, one), (_, other)| one.total_cmp(other))
+}
+
+/// Displays a time with two significant digits. From 1000 s on, it is rounded to tens of seconds.
 struct Rounded(Seconds);
 
 impl std::fmt::Display for Rounded {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (value, unit) = match self.0 {
-            ..0.000_995 => (self.0 * 1e6, "µs"),
-            ..0.995 => (self.0 * 1e3, "ms"),
-            _ => (self.0, "s"),
+        // A time that would be rounded up to 1000 of one unit is shown in the next.
+        let seconds = self.0;
+        let (value, unit) = match seconds {
+            ..0.000_995 => (seconds * 1e6, "µs"),
+            ..0.995 => (seconds * 1e3, "ms"),
+            _ => (seconds, "s"),
         };
-        match (value * 10.0).round() as u64 {
-            tenths @ ..100 => write!(f, "{}.{} {unit}", tenths / 10, tenths % 10),
-            ..1000 => write!(f, "{} {unit}", value.round() as u64),
+
+        let tenths = (value * 10.0).round() as u64;
+        match tenths {
+            ..100 => write!(f, "{}.{} {unit}", tenths / 10, tenths % 10),
+            100..1000 => write!(f, "{} {unit}", value.round() as u64),
             _ => write!(f, "{} {unit}", (value / 10.0).round() as u64 * 10),
         }
     }

@@ -1,20 +1,24 @@
-//! The policy, on made-up machines whose true costs are known.
+//! Tests of the policy, on made-up machines whose true costs are known.
 
 use fastrand::Rng;
 
 use super::curve::{Curve, Sample, Seconds};
 use super::forecast::Candidate;
-use super::policy::{Account, Basis, LARGEST_LOSS, decide};
+use super::policy::{Account, Basis, Decision, LARGEST_LOSS, decide};
 
+/// The indices of the two candidates.
 const DEVICE: usize = 0;
 const SOFTWARE: usize = 1;
+/// The size of the largest job.
 const LARGEST: f64 = 1e7;
 
+/// What jobs truly take on one candidate.
 #[derive(Clone, Copy, Debug)]
 struct Cost {
     fixed: Seconds,
     /// What a job of the largest size adds.
     growth: Seconds,
+    /// The power of the size with which the time grows.
     power: f64,
     /// Paid by every job, as in a short process.
     start_up: Seconds,
@@ -48,12 +52,14 @@ impl Unevenness {
                 Unevenness::ByChance { chance, factor: between(random, 3.0, 60.0) }
             }
             _ => {
-                let (period, length) = (random.u64(50..1000), random.u64(1..6));
+                let period = random.u64(50..1000);
+                let length = random.u64(1..6);
                 Unevenness::Stalls { period, length, factor: between(random, 10.0, 120.0) }
             }
         }
     }
 
+    /// How many times as long as usual this job takes.
     fn factor(self, job: u64, random: &mut Rng) -> f64 {
         match self {
             Unevenness::ByChance { chance, factor } if random.f64() < chance => factor,
@@ -83,6 +89,7 @@ impl Cost {
     }
 }
 
+/// A device and software, with their true costs and what the policy has learned of them.
 #[derive(Clone)]
 struct Machine {
     random: Rng,
@@ -94,22 +101,38 @@ struct Machine {
     peak_speed: f64,
 }
 
+/// A random number in this range, spread evenly on a logarithmic scale.
 fn between(random: &mut Rng, low: f64, high: f64) -> f64 {
     low * (high / low).powf(random.f64())
 }
 
+/// What became of one job.
+struct Outcome {
+    chosen: usize,
+    basis: Basis,
+    /// What the job would have taken on each candidate, without noise.
+    times: [Seconds; 2],
+}
+
 impl Machine {
     fn new(seed: u64, costs: [Cost; 2]) -> Self {
-        let (curves, account) = Default::default();
         let peak_speed = 10.0 * costs[DEVICE].usual_speed;
-        Machine { random: Rng::with_seed(seed), costs, curves, account, is_noisy: true, peak_speed }
+        Machine {
+            random: Rng::with_seed(seed),
+            costs,
+            curves: Default::default(),
+            account: Account::default(),
+            is_noisy: true,
+            peak_speed,
+        }
     }
 
-    /// A card, an integrated GPU or a driver on the CPU, up to ten times off its kind's usual speed.
+    /// A card, an integrated GPU or a driver on the CPU, up to ten times off its kind's usual
+    /// speed.
     fn random(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
-        let (usual_speed, power) =
-            ([16.0, 4.0, 0.5][random.usize(..3)], 1.0 + random.f64().powi(3));
+        let usual_speed = [16.0, 4.0, 0.5][random.usize(..3)];
+        let power = 1.0 + random.f64().powi(3);
         let growth = between(random, 0.2, 20.0);
         let unevenness = Unevenness::None;
         let software =
@@ -125,6 +148,7 @@ impl Machine {
         Machine::new(seed, [device, software])
     }
 
+    /// A machine without noise, on which the largest job takes about these times.
     fn plain(device: Seconds, software: Seconds, usual_speed: f64) -> Self {
         let cost = |growth| Cost {
             fixed: 1e-4,
@@ -138,40 +162,55 @@ impl Machine {
         Machine { is_noisy: false, ..Machine::new(1, costs) }
     }
 
-    /// Runs a job, and returns where, with what it would have taken on each without noise.
-    fn run(&mut self, size: f64) -> (usize, Basis, [Seconds; 2]) {
-        let candidates = [DEVICE, SOFTWARE].map(|it| Candidate {
-            curve: &self.curves[it],
-            usual_speed: self.costs[it].usual_speed,
-            peak_speed: (it == DEVICE).then_some(self.peak_speed),
-            delay: self.costs[it].start_up,
+    /// Places a job, runs it, and lets the policy learn from its time.
+    fn run(&mut self, size: f64) -> Outcome {
+        let candidates = [DEVICE, SOFTWARE].map(|index| Candidate {
+            curve: &self.curves[index],
+            usual_speed: self.costs[index].usual_speed,
+            peak_speed: (index == DEVICE).then_some(self.peak_speed),
+            delay: self.costs[index].start_up,
         });
-        let decision = decide(&candidates, size, &self.account);
-        let (chosen, cost) = (decision.chosen, self.costs[decision.chosen]);
-        let noise = match self.random.u8(..100) {
-            _ if !self.is_noisy => 1.0,
-            0..3 => between(&mut self.random, 2.0, 10.0),
-            _ => between(&mut self.random, 1.0, 1.3),
-        };
-        let compilation = if self.account.jobs == 0 { 0.8 } else { 0.0 };
+        let Decision { chosen, basis, .. } = decide(&candidates, size, &self.account);
+
+        let noise = self.noise();
         let job = self.account.jobs;
-        let times = self.costs.map(|it| it.of(size) * it.unevenness.factor(job, &mut self.random));
+        let compilation = if job == 0 { 0.8 } else { 0.0 };
+        let times =
+            self.costs.map(|cost| cost.of(size) * cost.unevenness.factor(job, &mut self.random));
         let time = times[chosen] * noise + compilation;
-        let mut circumstances = self.account.add(decision.basis, size, time + cost.start_up);
+
+        let mut circumstances = self.account.add(basis, size, time + self.costs[chosen].start_up);
         circumstances.may_compile = chosen == DEVICE;
         self.curves[chosen].add(Sample { size, time }, circumstances);
-        (chosen, decision.basis, [DEVICE, SOFTWARE].map(|it| times[it] + self.costs[it].start_up))
+
+        let times = [DEVICE, SOFTWARE].map(|index| times[index] + self.costs[index].start_up);
+        Outcome { chosen, basis, times }
     }
 
-    /// The time of these jobs, against sending each size where its mean time is shortest.
+    /// The factor by which one timing is off. Three in a hundred are far off.
+    fn noise(&mut self) -> f64 {
+        let is_far_off = self.random.u8(..100) < 3;
+        if !self.is_noisy {
+            1.0
+        } else if is_far_off {
+            between(&mut self.random, 2.0, 10.0)
+        } else {
+            between(&mut self.random, 1.0, 1.3)
+        }
+    }
+
+    /// Runs this many jobs. Returns their time, divided by the time that they would have taken if
+    /// each had gone where its mean time is shortest.
     fn ratio(&mut self, jobs: usize, size: impl Fn(&mut Rng) -> f64) -> f64 {
-        let (mut taken, mut best) = (0.0, 0.0);
+        let mut taken = 0.0;
+        let mut best = 0.0;
         for _ in 0..jobs {
             let size = size(&mut self.random);
-            let means =
-                self.costs.map(|it| it.of(size) * it.unevenness.mean_factor() + it.start_up);
+            let means = self
+                .costs
+                .map(|cost| cost.of(size) * cost.unevenness.mean_factor() + cost.start_up);
             let better = if means[DEVICE] < means[SOFTWARE] { DEVICE } else { SOFTWARE };
-            let (chosen, _, times) = self.run(size);
+            let Outcome { chosen, times, .. } = self.run(size);
             taken += times[chosen];
             best += times[better];
         }
@@ -185,9 +224,10 @@ fn any_size(random: &mut Rng) -> f64 {
 
 #[test]
 fn over_many_cost_curves_learning_costs_little_against_hindsight() {
-    let mut ratios: Vec<_> = (0..400).map(|it| Machine::random(it).ratio(400, any_size)).collect();
+    let mut ratios: Vec<_> =
+        (0..400).map(|seed| Machine::random(seed).ratio(400, any_size)).collect();
     ratios.sort_by(f64::total_cmp);
-    let [median, most, worst] = [200, 360, 399].map(|it| ratios[it]);
+    let [median, most, worst] = [200, 360, 399].map(|rank| ratios[rank]);
     // The worst give a slow device its huge first jobs, or have too little work to pay for a trial.
     assert!(median < 1.06 && most < 1.2 && worst < 2.5, "{median} {most} {worst}");
 }
@@ -232,7 +272,7 @@ fn a_short_stall_is_soon_forgotten() {
         machine.costs[DEVICE].unevenness = stall;
         machine.ratio(period as usize + 3, |_| LARGEST);
         machine.costs[DEVICE].unevenness = Unevenness::None;
-        let in_software = (0..2000).filter(|_| machine.run(LARGEST).0 == SOFTWARE).count();
+        let in_software = (0..2000).filter(|_| machine.run(LARGEST).chosen == SOFTWARE).count();
         assert!(in_software < 200, "{in_software} jobs after a stall at job {period}");
     }
 }
@@ -242,7 +282,7 @@ fn a_short_job_tries_software_beside_a_modest_card_and_not_beside_a_large_one() 
     for (peak_speed, fifth) in [(30.0, SOFTWARE), (1000.0, DEVICE)] {
         let mut machine = Machine { peak_speed, ..Machine::plain(0.5, 0.07, 16.0) };
         machine.ratio(4, |_| LARGEST);
-        assert_eq!(machine.run(LARGEST).0, fifth);
+        assert_eq!(machine.run(LARGEST).chosen, fifth);
     }
 }
 
@@ -251,12 +291,14 @@ fn what_was_learned_holds_for_sizes_that_were_never_seen() {
     let ratio = |seed| {
         let mut machine = Machine { is_noisy: false, ..Machine::random(seed) };
         machine.ratio(300, |random| 10f64.powi(random.i32(2..=7)));
-        let (mut taken, mut best) = (0.0, 0.0);
+        let mut taken = 0.0;
+        let mut best = 0.0;
         for _ in 0..100 {
             let size = any_size(&mut machine.random);
-            // Each on the same history, so that none is a size that an earlier one has taught.
-            if let (chosen, Basis::Fastest, times) = machine.clone().run(size) {
-                (taken, best) = (taken + times[chosen], best + times[0].min(times[1]));
+            // Each job runs on a copy of the machine, so that none learns from an earlier one.
+            if let Outcome { chosen, basis: Basis::Fastest, times } = machine.clone().run(size) {
+                taken += times[chosen];
+                best += times[DEVICE].min(times[SOFTWARE]);
             }
         }
         taken / best
@@ -274,7 +316,7 @@ fn the_first_job_goes_to_the_device_and_the_fourth_to_the_faster() {
     {
         let mut machine = Machine::plain(device, 0.06, usual_speed);
         machine.costs[DEVICE].start_up = start_up;
-        let places: Vec<_> = (0..16).map(|_| machine.run(LARGEST).0).collect();
+        let places: Vec<_> = (0..16).map(|_| machine.run(LARGEST).chosen).collect();
         assert_eq!((places[0], &places[3..]), (DEVICE, &[faster; 13][..]));
     }
 }
@@ -282,18 +324,20 @@ fn the_first_job_goes_to_the_device_and_the_fourth_to_the_faster() {
 #[test]
 fn a_long_job_is_never_a_trial_of_what_may_be_far_slower() {
     let mut machine = Machine::plain(20.0, 600.0, 16.0);
-    assert!((0..2000).all(|_| machine.run(LARGEST).0 == DEVICE));
+    assert!((0..2000).all(|_| machine.run(LARGEST).chosen == DEVICE));
 
     let mut machine = Machine::plain(6000.0, 400.0, 0.5);
     machine.ratio(20, |_| 100.0);
-    assert!((0..2000).all(|_| machine.run(LARGEST).0 == SOFTWARE));
+    assert!((0..2000).all(|_| machine.run(LARGEST).chosen == SOFTWARE));
 
     for seed in 0..200 {
         let mut machine = Machine { is_noisy: false, ..Machine::random(seed) };
-        machine.costs.iter_mut().for_each(|cost| cost.growth *= 100.0);
+        for cost in &mut machine.costs {
+            cost.growth *= 100.0;
+        }
         for _ in 0..200 {
             let size = any_size(&mut machine.random);
-            if let (chosen, Basis::Trial(safe), times) = machine.run(size) {
+            if let Outcome { chosen, basis: Basis::Trial(safe), times } = machine.run(size) {
                 assert!(
                     times[chosen] <= 2.0 * safe.max(times[1 - chosen]) + LARGEST_LOSS,
                     "{size}, {safe}: {times:?} with {:?}",
@@ -309,7 +353,7 @@ fn it_recovers_from_a_stray_timing_and_from_a_change_of_either_candidate() {
     // The device is twice as fast, but for the first timing of it that counts.
     let mut machine = Machine::plain(0.15, 0.1, 4.0);
     machine.ratio(4, |_| LARGEST);
-    assert_eq!(machine.run(LARGEST).0, SOFTWARE);
+    assert_eq!(machine.run(LARGEST).chosen, SOFTWARE);
     let mut settles = |changed: usize, growth, within| {
         machine.costs[changed].growth = growth;
         machine.ratio(within, |_| LARGEST);

@@ -14,21 +14,27 @@ use crate::cache::{Cache, Key, SMALL_SECTION, Section};
 
 /// Applications built from different releases share the cache, so the name holds the format.
 const FORMAT: &str = "timings 2";
-/// Past this many, the least recently used is dropped.
+/// Past this many works, the least recently used is dropped.
 const MOST_WORKS: usize = 128;
+/// Past this many devices besides software, the least recently seen is dropped.
 const MOST_DEVICES: usize = 16;
+/// How many of a device's latest start-ups are kept.
+const MOST_START_UPS: usize = 3;
 
 /// The plugin that names a work, or the application, and that name.
 pub type WorkId = (String, String);
 
+/// All that an application has learned of its works and its devices.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timings {
-    /// Differs each time that they are forgotten, so that running hosts forget too.
+    /// Changes each time that the timings are forgotten. A running host that finds another epoch in
+    /// the file forgets its own timings too.
     epoch: u64,
     pub works: BTreeMap<WorkId, Work>,
     pub devices: BTreeMap<DeviceId, Profile>,
 }
 
+/// What has been learned of one named work.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Work {
     pub revision: u64,
@@ -54,7 +60,7 @@ pub struct LastJob {
 
 impl LastJob {
     pub fn new(needs: &Needs, moment: Moment) -> Self {
-        // The devices that it passed over had failed or were barred, which may be over by now.
+        // The job passed over devices that had failed or were barred. The next job may have them.
         let needs = Needs { except: Vec::new(), ..needs.clone() };
         LastJob { needs: Arc::new(needs), moment }
     }
@@ -63,7 +69,7 @@ impl LastJob {
 /// When in the life of its process a job came.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Moment {
-    /// At its start, as that of a command does.
+    /// At the start of the process, as the one job of a command-line program does.
     BeforeDetection,
     /// After a time without jobs, so no device was open.
     #[default]
@@ -75,11 +81,11 @@ pub enum Moment {
 /// What holds of a device, or of software, for all work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile {
-    /// Of the device and its driver. Timings of another are dropped.
+    /// Identifies the device and its driver. When it changes, the device's timings are dropped.
     fingerprint: Key,
     seen_at: SystemTime,
     pub name: String,
-    /// The latest first.
+    /// How long the device has taken to open, the latest first.
     start_ups: Vec<Seconds>,
 }
 
@@ -88,28 +94,36 @@ impl Profile {
         Profile { fingerprint, seen_at: SystemTime::now(), name, start_ups: Vec::new() }
     }
 
+    /// The shortest of the latest start-ups. `None` if the device has never been seen to start.
     pub fn start_up(&self) -> Option<Seconds> {
         self.start_ups.iter().copied().min_by(f64::total_cmp)
     }
 }
 
 impl Timings {
-    /// Makes a device known, and drops what was learned of it if it is not what it was.
-    pub fn introduce(&mut self, id: &DeviceId, fingerprint: Key, new: impl FnOnce() -> Profile) {
-        if self.devices.get(id).is_none_or(|it| it.fingerprint != fingerprint) {
+    /// Makes sure that a device has a profile. If its fingerprint has changed, all that was learned
+    /// of it is dropped.
+    pub fn introduce(
+        &mut self,
+        id: &DeviceId,
+        fingerprint: Key,
+        new_profile: impl FnOnce() -> Profile,
+    ) {
+        if self.devices.get(id).is_none_or(|profile| profile.fingerprint != fingerprint) {
             self.drop_device(id);
-            self.devices.insert(id.clone(), new());
+            self.devices.insert(id.clone(), new_profile());
         }
     }
 
     pub fn add_start_up(&mut self, device: &DeviceId, time: Seconds) {
         let Some(profile) = self.devices.get_mut(device) else { return };
-        profile.start_ups.truncate(2);
+        profile.start_ups.truncate(MOST_START_UPS - 1);
         profile.start_ups.insert(0, time);
         profile.seen_at = SystemTime::now();
     }
 
-    /// A work that is being used. It is new if its revision is.
+    /// Marks a work as used, and returns it. A work that is unknown, or that has another revision,
+    /// starts with no timings.
     pub fn work(&mut self, id: &WorkId, revision: u64) -> &mut Work {
         if !self.works.contains_key(id) {
             self.keep_works(MOST_WORKS - 1);
@@ -122,7 +136,7 @@ impl Timings {
         work
     }
 
-    /// Takes in what other processes have saved. Of each work and device the later counts.
+    /// Takes in what other processes have saved. Of each work and device, the later version counts.
     pub fn merge(&mut self, saved: Timings) {
         if saved.epoch != self.epoch {
             *self = saved;
@@ -131,38 +145,61 @@ impl Timings {
         // A time that is yet to come is from before the clock was set back.
         let now = Some(SystemTime::now());
         let is_later = |theirs, ours| ours < theirs && theirs <= now;
+
+        // The devices whose saved timings were taken with another driver than this host's.
         let mut outdated = Vec::new();
         for (id, theirs) in saved.devices {
-            match self.devices.get(&id) {
-                Some(ours) if ours.fingerprint != theirs.fingerprint => outdated.push(id),
-                Some(ours) if !is_later(Some(theirs.seen_at), Some(ours.seen_at)) => {}
-                _ => drop(self.devices.insert(id, theirs)),
+            let ours = self.devices.get(&id);
+            if ours.is_some_and(|ours| ours.fingerprint != theirs.fingerprint) {
+                outdated.push(id);
+            } else if ours.is_none_or(|ours| is_later(Some(theirs.seen_at), Some(ours.seen_at))) {
+                self.devices.insert(id, theirs);
             }
         }
+
         for (id, mut theirs) in saved.works {
             theirs.curves.retain(|device, _| !outdated.contains(device));
             if self.works.get(&id).is_none_or(|ours| is_later(theirs.used_at, ours.used_at)) {
                 self.works.insert(id, theirs);
             }
         }
+
         self.keep_works(MOST_WORKS);
-        let mut devices: Vec<_> =
-            self.devices.iter().map(|it| (it.1.seen_at, it.0.clone())).collect();
-        devices.retain(|(_, id)| !id.is_software());
-        devices.sort();
-        devices.iter().rev().skip(MOST_DEVICES).for_each(|(_, id)| self.drop_device(id));
+        self.keep_devices(MOST_DEVICES);
     }
 
+    /// Drops the least recently used works, until no more than `most` are left.
     fn keep_works(&mut self, most: usize) {
-        while self.works.len() > most {
-            let oldest = self.works.iter().min_by_key(|it| it.1.used_at).map(|it| it.0.clone());
-            oldest.map(|id| self.works.remove(&id));
+        while self.works.len() > most
+            && let Some((oldest, _)) = self.works.iter().min_by_key(|(_, work)| work.used_at)
+        {
+            let oldest = oldest.clone();
+            self.works.remove(&oldest);
         }
     }
 
+    /// Drops the least recently seen devices, until no more than `most` are left besides software.
+    fn keep_devices(&mut self, most: usize) {
+        let mut by_age: Vec<_> = self
+            .devices
+            .iter()
+            .filter(|(id, _)| !id.is_software())
+            .map(|(id, profile)| (profile.seen_at, id.clone()))
+            .collect();
+        by_age.sort();
+
+        let latest_first = by_age.iter().rev();
+        for (_, id) in latest_first.skip(most) {
+            self.drop_device(id);
+        }
+    }
+
+    /// Drops a device's profile, and its curve in every work.
     fn drop_device(&mut self, id: &DeviceId) {
         self.devices.remove(id);
-        self.works.values_mut().for_each(|work| drop(work.curves.remove(id)));
+        for work in self.works.values_mut() {
+            work.curves.remove(id);
+        }
     }
 }
 
@@ -185,7 +222,7 @@ impl TimingsFile {
         self.cache.write(Section::Timings, self.key, timings, 4 * SMALL_SECTION);
     }
 
-    /// Saves that nothing is known, and returns that.
+    /// Replaces the record with empty timings of a new epoch, and returns those.
     pub fn clear(&self) -> Timings {
         let empty = Timings { epoch: gpuhost_system::unique(), ..Timings::default() };
         self.write(&empty);
@@ -198,8 +235,11 @@ mod tests {
     use super::super::curve::Sample;
     use super::*;
 
+    /// Timings in which each of these works has had one job, on a card with this driver.
     fn learned(names: impl IntoIterator<Item = usize>, driver: &str) -> Timings {
-        let (mut timings, card, key) = (Timings::default(), "card".into(), Key::named(driver));
+        let mut timings = Timings::default();
+        let card = "card".into();
+        let key = Key::named(driver);
         timings.introduce(&card, key, || Profile::new(key, "Card".into()));
         for name in names {
             let work = timings.work(&(String::new(), name.to_string()), 0);
@@ -220,7 +260,8 @@ mod tests {
 
     #[test]
     fn what_was_saved_before_the_clock_was_set_back_replaces_nothing() {
-        let (mut saved, id) = (learned([1], "driver"), (String::new(), "1".into()));
+        let mut saved = learned([1], "driver");
+        let id = (String::new(), "1".into());
         let tomorrow = SystemTime::now() + std::time::Duration::from_secs(86_400);
         saved.work(&id, 0).used_at = Some(tomorrow);
         let mut timings = saved.clone();

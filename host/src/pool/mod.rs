@@ -1,7 +1,7 @@
 //! The resource pool: named semaphores shared by all of a user's processes, with no daemon.
 //!
-//! Every request is an entry in one [table](table). Whoever changes the table runs the pure
-//! [granting function](policy::grant) and wakes those it served.
+//! Every request is an entry in one [table](table). Each process that changes the table also runs
+//! the pure [granting function](policy::grant), and wakes the waiters that it has served.
 
 mod policy;
 mod table;
@@ -17,25 +17,37 @@ use gpuhost_system::identity::{now, table_id};
 use gpuhost_system::{Inherited, LockFile, PrivateFile};
 
 pub use self::policy::{Claim, Demand, Entry, Offer, Precedence, grant};
-use self::table::Table;
+use self::table::{Changed, Table};
 
-/// A process that dies wakes nobody, but every change of the table removes the dead. So waiters
-/// check on the holders only once it has been left alone for this long.
-const QUIET: Duration = Duration::from_millis(20);
-/// After this long one of them reads the whole table, which also finds dead waiters.
-const SWEEP: Duration = Duration::from_millis(250);
+/// How long the table must have been left alone before waiters check that the holders are alive.
+///
+/// A process that dies wakes nobody, so waiters have to check. But every change of the table
+/// removes the entries of dead processes, so a busy table needs no checks.
+const CHECK_HOLDERS_AFTER: Duration = Duration::from_millis(20);
+/// How long the table must have been left alone before a waiter reads all of it, which also removes
+/// dead waiters.
+const SWEEP_AFTER: Duration = Duration::from_millis(250);
 
+/// One host's access to the pool.
 pub struct Pool {
     folder: PathBuf,
+    /// The path of the shared table, which is worked out at its first use.
     file: OnceLock<PathBuf>,
-    /// A table for this host alone, and why the shared one cannot be used.
-    private: OnceLock<(io::Result<PrivateFile>, Error)>,
+    /// Set once the shared table has proved unusable. The host never goes back to it.
+    private: OnceLock<PrivateTable>,
+}
+
+/// A table for this host alone, which stands in for the shared one.
+struct PrivateTable {
+    file: io::Result<PrivateFile>,
+    /// Why the shared table cannot be used.
+    reason: Error,
 }
 
 /// Who must see a request.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
-    /// Without the shared table, this host's own will do.
+    /// Only this host must see it, so a private table will do if the shared one cannot be used.
     Host,
     /// It keeps other processes out, so it is refused if they cannot see it.
     User,
@@ -48,61 +60,69 @@ impl Pool {
 
     /// Why leases are not shared with other processes, if they are not.
     pub fn trouble(&self) -> Option<&Error> {
-        self.private.get().map(|(_, why)| why)
+        self.private.get().map(|private| &private.reason)
     }
 
-    /// Joins the queue, and is served at once if that is possible.
+    /// Adds `entry` to the queue. The request is served at once if that is possible.
     pub fn request(&self, entry: &Entry, reach: Reach) -> Result<PoolRequest> {
         self.with_table(reach, |table| {
             let ticket = table.take_ticket()?;
-            let (granted, wakes, holders, must_leave) = Default::default();
-            let mut request = PoolRequest { table, ticket, granted, wakes, holders, must_leave };
+            let mut request = PoolRequest {
+                table,
+                ticket,
+                granted: None,
+                wakes: 0,
+                holders: Vec::new(),
+                removes_entry_on_drop: false,
+            };
             request.update(|entries| {
-                // The ticket is free, so an entry that has it is a dead one's.
+                // The ticket was free, so any entry that has it was left by a dead process.
                 entries.retain(|dead| dead.ticket != ticket);
                 entries.push(Entry { ticket, since: now(), ..entry.clone() });
             })?;
-            request.must_leave = true;
+            request.removes_entry_on_drop = true;
             Ok(request)
         })
     }
 
     /// Every living holder and waiter.
     pub fn entries(&self) -> Result<Vec<Entry>> {
-        self.with_table(Reach::Host, |table| table.change(None, |_| ()).map(|(entries, _)| entries))
+        self.with_table(Reach::Host, |table| Ok(table.change(None, |_| ())?.entries))
     }
 
-    /// The same for display: it takes no lock, makes no file, and on any trouble finds nobody.
+    /// The living holders and waiters, for display. This takes no lock and makes no file. On any
+    /// error it returns an empty list.
     pub fn glance(&self) -> Vec<Entry> {
-        let file = match self.private.get() {
-            Some((memory, _)) => memory.as_ref().ok().map(PrivateFile::open),
-            None => self.path().exists().then(|| LockFile::open(self.path())),
+        let opened = match self.private.get() {
+            Some(PrivateTable { file: Ok(file), .. }) => file.open(),
+            None if self.path().exists() => LockFile::open(self.path()),
+            _ => return Vec::new(),
         };
-        file.and_then(|file| Table::new(file.ok()?).glance().ok()).unwrap_or_default()
+        opened.and_then(|file| Table::new(file).glance()).unwrap_or_default()
     }
 
-    /// Each request opens the file anew, since a lock belongs to the open file.
+    /// Runs `work` on the shared table, or on a private one if the shared one is unusable and
+    /// `reach` allows it.
+    ///
+    /// A lock belongs to the open file, so each call opens the file anew.
     fn with_table<T>(&self, reach: Reach, work: impl Fn(Table) -> io::Result<T>) -> Result<T> {
-        let (memory, why) = match self.private.get() {
-            Some(private) => private,
-            None => match LockFile::open(self.path()).and_then(|file| work(Table::new(file))) {
-                Err(cause)
-                    if cause.kind() != io::ErrorKind::TimedOut
-                        && !is_out_of_descriptors(&cause) =>
-                {
-                    if reach == Reach::User {
-                        return Err(not_exclusive(&self.unusable(&cause)));
-                    }
-                    self.private.get_or_init(|| self.go_private(&cause))
-                }
-                result => return result.map_err(failed),
-            },
-        };
-        if reach == Reach::User {
-            return Err(not_exclusive(why));
+        if let Some(private) = self.private.get() {
+            return private.with_table(reach, work);
         }
-        let memory = memory.as_ref().map_err(|cause| Error::io("make a table of leases", cause))?;
-        memory.open().and_then(|file| work(Table::new(file))).map_err(failed)
+        let cause = match LockFile::open(self.path()).and_then(|file| work(Table::new(file))) {
+            Ok(result) => return Ok(result),
+            Err(cause) => cause,
+        };
+
+        // These troubles pass, so they are no reason to give up the shared table for good.
+        if cause.kind() == io::ErrorKind::TimedOut || is_out_of_descriptors(&cause) {
+            return Err(table_error(cause));
+        }
+        if reach == Reach::User {
+            return Err(not_exclusive(&self.unusable(&cause)));
+        }
+        let private = self.private.get_or_init(|| self.make_private_table(&cause));
+        private.with_table(reach, work)
     }
 
     fn path(&self) -> &PathBuf {
@@ -110,18 +130,33 @@ impl Pool {
         self.file.get_or_init(|| self.folder.join(format!("table-1-{}", table_id())))
     }
 
+    /// The error for a shared table that cannot be used.
     fn unusable(&self, cause: &io::Error) -> Error {
         Error::io(format_args!("keep leases in {}", self.folder.display()), cause)
     }
 
-    fn go_private(&self, cause: &io::Error) -> (io::Result<PrivateFile>, Error) {
+    /// Warns that the shared table cannot be used, and makes a private one.
+    fn make_private_table(&self, cause: &io::Error) -> PrivateTable {
         let error = self.unusable(cause);
         tracing::warn!("{error}");
         let goes_on = phrase!(
             "fix.leases_unshared",
             "Work goes on, but other processes do not see this one's leases."
         );
-        (PrivateFile::new(), error.advised([goes_on, check_folder()]))
+        PrivateTable { file: PrivateFile::new(), reason: error.advised([goes_on, check_folder()]) }
+    }
+}
+
+impl PrivateTable {
+    /// Runs `work` on this table, unless other processes would have to see the request.
+    fn with_table<T>(&self, reach: Reach, work: impl Fn(Table) -> io::Result<T>) -> Result<T> {
+        if reach == Reach::User {
+            return Err(not_exclusive(&self.reason));
+        }
+        let file =
+            self.file.as_ref().map_err(|cause| Error::io("make a table of leases", cause))?;
+        let opened = file.open().map_err(table_error)?;
+        work(Table::new(opened)).map_err(table_error)
     }
 }
 
@@ -129,32 +164,33 @@ fn check_folder() -> Phrase {
     phrase!("fix.check_folder", "Check the folder's owner, permissions and free space.")
 }
 
+/// The error for a request that other processes must see and cannot.
 fn not_exclusive(why: &Error) -> Error {
     why.clone().about("other processes would not see the booking").advised([check_folder()])
 }
 
-fn failed(cause: io::Error) -> Error {
-    match cause.kind() {
-        io::ErrorKind::TimedOut => Error::phrased(
-            ErrorKind::Busy,
-            phrase!("leases.locked", "a stopped process has the table of leases locked"),
-        )
-        .advised([phrase!("fix.resume_program", "Resume or end the program that was suspended.")]),
-        _ => Error::io("use the table of leases", cause),
+/// The error for a failed operation on the table. A timeout on its lock becomes `Busy`.
+fn table_error(cause: io::Error) -> Error {
+    if cause.kind() != io::ErrorKind::TimedOut {
+        return Error::io("use the table of leases", cause);
     }
+    let message = phrase!("leases.locked", "a stopped process has the table of leases locked");
+    let advice = phrase!("fix.resume_program", "Resume or end the program that was suspended.");
+    Error::phrased(ErrorKind::Busy, message).advised([advice])
 }
 
 /// A place in the queue, and then the permits granted to it. Dropping it gives up either.
 pub struct PoolRequest {
     table: Table,
     ticket: u64,
+    /// The ids of the granted devices. `None` while the request waits.
     granted: Option<Vec<String>>,
-    /// How often it had been woken when it last looked.
+    /// The ticket's count of wake-ups when this request last read the table.
     wakes: u32,
-    /// The tickets that held something when this waiter last looked.
+    /// The other tickets that held something when this request last read the table.
     holders: Vec<u64>,
-    /// Whether dropping it removes its entry.
-    must_leave: bool,
+    /// False until the entry is in the table, and again once a program has inherited the request.
+    removes_entry_on_drop: bool,
 }
 
 impl PoolRequest {
@@ -169,12 +205,20 @@ impl PoolRequest {
 
     /// Sleeps until the request may have been served, for at most `timeout`.
     pub fn wait(&mut self, timeout: Duration) -> Result<()> {
-        let woken = self.table.sleep(self.ticket, self.wakes, timeout).map_err(failed)?;
-        let unswept = self.table.unswept_for().map_err(failed)?;
-        let is_stale = woken
-            || unswept > SWEEP
-            || (unswept > QUIET && !self.holders.iter().all(|&it| self.table.is_alive(it)));
-        if is_stale { self.update(|_| ()).map_err(failed) } else { Ok(()) }
+        let was_woken = self.table.sleep(self.ticket, self.wakes, timeout).map_err(table_error)?;
+        let unswept_for = self.table.unswept_for().map_err(table_error)?;
+
+        let must_look_again = was_woken
+            || unswept_for > SWEEP_AFTER
+            || (unswept_for > CHECK_HOLDERS_AFTER && self.has_a_holder_died());
+        if must_look_again {
+            self.update(|_| ()).map_err(table_error)?;
+        }
+        Ok(())
+    }
+
+    fn has_a_holder_died(&self) -> bool {
+        self.holders.iter().any(|&ticket| !self.table.is_alive(ticket))
     }
 
     /// Asks for something else, giving back what was granted and keeping the place in the queue.
@@ -182,38 +226,47 @@ impl PoolRequest {
         let ticket = self.ticket;
         self.granted = None;
         let revise = |entries: &mut Vec<Entry>| {
-            entries
-                .iter_mut()
-                .filter(|entry| entry.ticket == ticket)
-                .for_each(|entry| (entry.demand, entry.held) = (demand.clone(), false));
+            for entry in entries.iter_mut().filter(|entry| entry.ticket == ticket) {
+                entry.demand = demand.clone();
+                entry.held = false;
+            }
         };
-        self.update(revise).map_err(failed)
+        self.update(revise).map_err(table_error)
     }
 
     /// Gives back one of the devices that were granted, and keeps the rest.
     pub fn give_back(&self, device: &str) {
+        // If this fails, the device is still freed when the whole request is dropped.
         let _ = self.table.change(Some(self.ticket), |entries| {
-            let own = entries.iter_mut().filter(|entry| entry.ticket == self.ticket);
-            own.for_each(|entry| entry.demand.offers.retain(|offer| offer.device != device));
+            for entry in entries.iter_mut().filter(|entry| entry.ticket == self.ticket) {
+                entry.demand.offers.retain(|offer| offer.device != device);
+            }
         });
     }
 
     /// Has `command`'s process hold the permits too. They then last until every holder has ended.
     pub fn pass_to(mut self, command: &mut std::process::Command) -> Result<Inherited> {
-        let inherited = self.table.file().pass_to(command).map_err(failed)?;
-        self.must_leave = false;
+        let inherited = self.table.file().pass_to(command).map_err(table_error)?;
+        self.removes_entry_on_drop = false;
         Ok(inherited)
     }
 
+    /// Applies `change` to the table, and notes where this request stands afterwards.
     fn update(&mut self, change: impl FnOnce(&mut Vec<Entry>)) -> io::Result<()> {
-        let (entries, wakes) = self.table.change(Some(self.ticket), change)?;
-        let others = entries.iter().filter(|entry| entry.held && entry.ticket != self.ticket);
-        self.holders = others.map(|entry| entry.ticket).collect();
-        let own = entries.into_iter().find(|entry| entry.ticket == self.ticket);
-        let own = own.ok_or_else(|| io::Error::other("it was damaged, and the request is lost"))?;
-        self.granted =
-            own.held.then(|| own.demand.offers.into_iter().map(|offer| offer.device).collect());
-        self.wakes = wakes;
+        let Changed { entries, own_wakes } = self.table.change(Some(self.ticket), change)?;
+        let other_holders =
+            entries.iter().filter(|entry| entry.held && entry.ticket != self.ticket);
+        self.holders = other_holders.map(|entry| entry.ticket).collect();
+
+        let Some(own) = entries.into_iter().find(|entry| entry.ticket == self.ticket) else {
+            return Err(io::Error::other("it was damaged, and the request is lost"));
+        };
+        self.granted = if own.held {
+            Some(own.demand.offers.into_iter().map(|offer| offer.device).collect())
+        } else {
+            None
+        };
+        self.wakes = own_wakes;
         Ok(())
     }
 }
@@ -221,7 +274,7 @@ impl PoolRequest {
 impl Drop for PoolRequest {
     fn drop(&mut self) {
         // If this fails, closing the file still frees the permits at the next sweep.
-        if self.must_leave {
+        if self.removes_entry_on_drop {
             let _ = self.table.change(Some(self.ticket), |entries| {
                 entries.retain(|entry| entry.ticket != self.ticket)
             });

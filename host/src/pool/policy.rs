@@ -1,18 +1,22 @@
-//! Who gets what next: a pure function over the table. These types are the table's format.
+//! Who gets what next: a pure function over the table's entries.
+//!
+//! The serialised types here are the table's format, which hosts of different releases share.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// A background request queues as if it had been made this much later, so it yields and never starves.
+/// A background request queues as if it had been made this much later. It therefore yields to
+/// interactive requests, but never starves.
 const BACKGROUND_HANDICAP: Duration = Duration::from_secs(5);
 
-/// Some of one named semaphore.
+/// A number of permits of one named semaphore.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub resource: String,
     pub amount: u64,
+    /// How many permits the semaphore has in all, according to the maker of this claim.
     pub capacity: u64,
 }
 
@@ -26,11 +30,11 @@ pub struct Offer {
 /// What a request needs, all or nothing. No resource is named twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
-    /// Needed whichever devices it gets.
+    /// The claims that the request makes whichever devices it gets.
     pub claims: Vec<Claim>,
-    /// The best first. Once the request is held, only those granted.
+    /// The devices that would do, the best first. Once the request is held, only those granted.
     pub offers: Vec<Offer>,
-    /// How many of the offers it needs.
+    /// How many of the offers the request needs.
     pub count: usize,
 }
 
@@ -38,8 +42,8 @@ pub struct Demand {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Precedence {
     pub background: bool,
-    /// Whether its maker holds something already. It then goes first, since those ahead of it may
-    /// be waiting for what it holds.
+    /// Whether the caller holds something already. Earlier waiters may be waiting for what it
+    /// holds, so such a request goes ahead of them.
     pub nested: bool,
 }
 
@@ -53,13 +57,15 @@ pub struct Entry {
     pub since: Duration,
     pub precedence: Precedence,
     pub demand: Demand,
+    /// Whether the demand has been granted.
     pub held: bool,
-    /// For what later releases add, by name. The rest of the format is frozen, since releases share
-    /// one table, and each writes back the others' entries.
+    /// Named values that later releases add. Releases share one table, and each writes back the
+    /// others' entries, so the rest of the format is frozen.
     pub extra: Vec<(String, Vec<u8>)>,
 }
 
 impl Demand {
+    /// The claims of every offer, and then those that need no device.
     pub fn all_claims(&self) -> impl Iterator<Item = &Claim> {
         self.offers.iter().flat_map(|offer| &offer.claims).chain(&self.claims)
     }
@@ -71,44 +77,79 @@ impl Demand {
 /// would leave over. That is why nobody starves, a request for a whole card included.
 pub fn grant(entries: &mut [Entry], now: Duration) -> Vec<u64> {
     let mut order: Vec<_> = (0..entries.len()).collect();
-    order.sort_by_key(|&index| {
-        let Entry { held, since, precedence, ticket, .. } = entries[index];
-        let handicap = BACKGROUND_HANDICAP * u32::from(precedence.background);
-        (!held, !precedence.nested, since.saturating_add(handicap), ticket)
-    });
-    let (mut taken, mut grants) = (HashMap::<&str, u64>::new(), Vec::new());
+    order.sort_by_key(|&index| queue_position(&entries[index]));
+
+    let mut taken = Taken::default();
+    let mut grants = Vec::new();
     for index in order {
         let Entry { demand, held, .. } = &entries[index];
-        let fits = |claims: &[Claim]| {
-            claims.iter().all(|claim| {
-                taken.get(&*claim.resource).unwrap_or(&0).saturating_add(claim.amount)
-                    <= claim.capacity
-            })
-        };
-        let mut offers: Vec<_> = (0..demand.offers.len())
-            .filter(|&it| fits(&demand.offers[it].claims))
-            .take(demand.count)
-            .collect();
-        if !held && offers.len() == demand.count && fits(&demand.claims) {
-            grants.push((index, offers.clone()));
+        if !held && let Some(offers) = taken.offers_to_grant(demand) {
+            for &offer in &offers {
+                taken.add(&demand.offers[offer].claims);
+            }
+            taken.add(&demand.claims);
+            grants.push((index, offers));
         } else {
-            offers = (0..demand.offers.len()).collect();
+            // A holder has all that it claims, and a waiter sets all of it aside.
+            taken.add(demand.all_claims());
         }
-        for claim in
-            offers.into_iter().flat_map(|it| &demand.offers[it].claims).chain(&demand.claims)
-        {
-            let total = taken.entry(&claim.resource).or_default();
+    }
+
+    let mut served = Vec::new();
+    for (index, offers) in grants {
+        let entry = &mut entries[index];
+        let granted = offers.into_iter().map(|offer| entry.demand.offers[offer].clone());
+        entry.demand.offers = granted.collect();
+        entry.held = true;
+        entry.since = now;
+        served.push(entry.ticket);
+    }
+    served
+}
+
+/// Sorts holders first, then nested waiters, and then the other waiters. Within each group the
+/// earliest comes first.
+fn queue_position(entry: &Entry) -> impl Ord + use<> {
+    let queued_at = if entry.precedence.background {
+        entry.since.saturating_add(BACKGROUND_HANDICAP)
+    } else {
+        entry.since
+    };
+    // `false` sorts before `true`.
+    (!entry.held, !entry.precedence.nested, queued_at, entry.ticket)
+}
+
+/// How many permits of each semaphore are held or set aside by the entries seen so far.
+#[derive(Default)]
+struct Taken<'a>(HashMap<&'a str, u64>);
+
+impl<'a> Taken<'a> {
+    fn add(&mut self, claims: impl IntoIterator<Item = &'a Claim>) {
+        for claim in claims {
+            let total = self.0.entry(&claim.resource).or_default();
             *total = total.saturating_add(claim.amount);
         }
     }
-    let serve = |(index, offers): (usize, Vec<usize>)| {
-        let entry = &mut entries[index];
-        entry.demand.offers =
-            offers.into_iter().map(|it| entry.demand.offers[it].clone()).collect();
-        (entry.held, entry.since) = (true, now);
-        entry.ticket
-    };
-    grants.into_iter().map(serve).collect()
+
+    fn has_room_for(&self, claims: &[Claim]) -> bool {
+        claims.iter().all(|claim| {
+            let taken = self.0.get(claim.resource.as_str()).copied().unwrap_or(0);
+            taken.saturating_add(claim.amount) <= claim.capacity
+        })
+    }
+
+    /// The indices of the best offers that there is room for. `None` unless the whole demand can be
+    /// met.
+    fn offers_to_grant(&self, demand: &Demand) -> Option<Vec<usize>> {
+        let offers: Vec<_> = (0..demand.offers.len())
+            .filter(|&offer| self.has_room_for(&demand.offers[offer].claims))
+            .take(demand.count)
+            .collect();
+        if offers.len() < demand.count || !self.has_room_for(&demand.claims) {
+            return None;
+        }
+        Some(offers)
+    }
 }
 
 #[cfg(test)]
@@ -119,6 +160,8 @@ mod tests {
 
     const CAPACITY: u64 = 4;
 
+    /// A waiter for `amount` permits on each of `count` of these cards. It has waited since second
+    /// number `ticket`.
     fn entry(ticket: u64, cards: &[u8], count: usize, amount: u64, background: bool) -> Entry {
         let offer = |card: &u8| Offer {
             device: card.to_string(),
@@ -157,15 +200,21 @@ mod tests {
 
     proptest! {
         #[test]
-        fn nothing_is_overbooked_or_half_granted_and_everyone_is_served(mut entries in requests(), pick: prop::sample::Index) {
+        fn nothing_is_overbooked_or_half_granted_and_everyone_is_served(
+            mut entries in requests(),
+            pick: prop::sample::Index,
+        ) {
             while !entries.is_empty() {
                 grant(&mut entries, Duration::ZERO);
                 let holders: Vec<_> = entries.iter().filter(|entry| entry.held).collect();
                 prop_assert!(!holders.is_empty(), "deadlock");
-                prop_assert!(holders.iter().all(|holder| holder.demand.offers.len() == holder.demand.count));
+                for holder in &holders {
+                    prop_assert_eq!(holder.demand.offers.len(), holder.demand.count);
+                }
                 for card in ["0", "1", "2"] {
                     let claims = holders.iter().flat_map(|holder| holder.demand.all_claims());
-                    prop_assert!(claims.filter(|claim| claim.resource == card).map(|claim| claim.amount).sum::<u64>() <= CAPACITY);
+                    let on_card = claims.filter(|claim| claim.resource == card);
+                    prop_assert!(on_card.map(|claim| claim.amount).sum::<u64>() <= CAPACITY);
                 }
                 let leaving = pick.get(&holders).ticket;
                 entries.retain(|entry| entry.ticket != leaving);

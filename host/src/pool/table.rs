@@ -12,38 +12,76 @@ use gpuhost_system::{Deadline, LockFile};
 
 use super::policy::{Entry, grant};
 
-/// How many words to sleep on a table begins with.
+/// How many words the header has for waiters to sleep on.
 const WAKE_WORDS: usize = 128;
-const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_BODY: u64 = 64 << 20;
+/// The byte whose lock guards the table's contents. No ticket has this number.
+const CONTENTS_LOCK: u64 = 0;
+/// Tickets wrap around here, so that each stays a valid offset for a byte lock.
+const TICKET_LIMIT: u64 = 1 << 62;
 
-/// A new body is written clear of the current one and then named here, so a kill at any moment
-/// leaves a whole table.
+/// How long to wait for the lock on the contents.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
+/// For this long a wait for that lock only yields. After that it sleeps.
+const LOCK_YIELD_TIME: Duration = Duration::from_micros(100);
+const LONGEST_LOCK_SLEEP: Duration = Duration::from_millis(2);
+
+/// A header that gives a longer body is taken to be damaged.
+const MAX_BODY_LEN: u64 = 64 << 20;
+/// A header whose body ends past this offset is taken to be damaged.
+const MAX_BODY_END: u64 = 4 * MAX_BODY_LEN;
+/// How many bytes the first read takes. That is the whole of a small table.
+const FIRST_READ_LEN: usize = 4096;
+
+/// The start of the file. It says where the *body* is, which is the serialised list of entries.
+///
+/// A new body is written clear of the current one, and only then is the header changed. So a
+/// process that is killed at any moment leaves a whole table.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[bytemuck(crate = "bytemuck")]
 #[repr(C)]
 struct Header {
-    /// Each counts the times that one of its tickets was served. A waiter sleeps on its own, so
-    /// serving one does not wake them all.
+    /// Each word counts how often the tickets that map to it were served. A waiter sleeps on the
+    /// word of its own ticket, so serving one waiter does not wake them all.
     wakes: [u32; WAKE_WORDS],
-    /// When the dead were last removed, in microseconds on the machine's monotonic clock.
+    /// When the entries of dead processes were last removed, in microseconds on the machine's
+    /// monotonic clock.
     swept: u64,
     last_ticket: u64,
-    offset: u64,
-    len: u64,
+    body_offset: u64,
+    body_len: u64,
 }
 
-const HEADER: u64 = size_of::<Header>() as u64;
+const HEADER_LEN: u64 = size_of::<Header>() as u64;
 
+impl Header {
+    /// Where to write a new body of `len` bytes: before the current body if it fits there, and
+    /// otherwise after it.
+    fn offset_for_new_body(&self, len: u64) -> u64 {
+        let current_end = self.body_offset.saturating_add(self.body_len);
+        let fits_before = HEADER_LEN + len <= self.body_offset;
+        let is_damaged = current_end > MAX_BODY_END;
+        if fits_before || is_damaged { HEADER_LEN } else { current_end.max(HEADER_LEN) }
+    }
+}
+
+/// One open file of the table. The byte locks that it takes belong to it alone.
 pub struct Table {
     file: LockFile,
 }
 
+/// The table as a change has left it.
+pub struct Changed {
+    pub entries: Vec<Entry>,
+    /// The count of wake-ups of the caller's own ticket, for [`Table::sleep`].
+    pub own_wakes: u32,
+}
+
+/// Holds the lock on the table's contents until it is dropped.
 struct Guard<'a>(&'a LockFile);
 
 impl Drop for Guard<'_> {
     fn drop(&mut self) {
-        self.0.unlock(0);
+        self.0.unlock(CONTENTS_LOCK);
     }
 }
 
@@ -58,113 +96,138 @@ impl Table {
 
     /// Takes a ticket that no living process has, and keeps it until the file is closed.
     pub fn take_ticket(&self) -> io::Result<u64> {
-        let mut ticket = self.header()?.last_ticket % (1 << 62) + 1;
+        let mut ticket = self.header()?.last_ticket % TICKET_LIMIT + 1;
         while !self.file.try_lock(ticket)? {
             ticket += 1;
         }
         Ok(ticket)
     }
 
-    /// Whether some process still has another file's ticket. It needs no lock on the table.
+    /// Whether another open file, in any process, still holds this ticket. This needs no lock on
+    /// the table.
     pub fn is_alive(&self, ticket: u64) -> bool {
         self.file.is_locked(ticket)
     }
 
-    /// The living entries, read without the lock. Two changes meanwhile can garble them.
+    /// The living entries, read without the lock. They can be garbled if the table changes twice
+    /// during the read.
     pub fn glance(&self) -> io::Result<Vec<Entry>> {
-        Ok(self.living(&self.contents()?.1, None))
+        let (_, body) = self.contents()?;
+        Ok(self.living_entries(&body, None))
     }
 
-    /// Removes the dead, applies `change`, and serves and wakes whoever can be served. Returns the
-    /// entries and how often its `own` ticket has been woken. A file is not shown its `own` lock.
+    /// Removes the entries of dead processes, applies `change`, and then serves and wakes every
+    /// waiter that can be served.
+    ///
+    /// `own` is the ticket that this file holds, if any. A file cannot see its own locks, so that
+    /// ticket's entry would otherwise look dead.
     pub fn change(
         &self,
         own: Option<u64>,
         change: impl FnOnce(&mut Vec<Entry>),
-    ) -> io::Result<(Vec<Entry>, u32)> {
+    ) -> io::Result<Changed> {
         let guard = self.lock()?;
-        let (mut header, old) = self.contents()?;
-        let mut entries = self.living(&old, own);
+        let (mut header, old_body) = self.contents()?;
+        let mut entries = self.living_entries(&old_body, own);
         change(&mut entries);
-        let now = now();
-        let mut served = grant(&mut entries, now);
-        served.retain(|&ticket| Some(ticket) != own);
 
-        let new = postcard::to_stdvec(&entries).map_err(io::Error::other)?;
-        if new != old {
-            let len = new.len() as u64;
-            let fits_before = HEADER + len <= header.offset
-                || header.offset.saturating_add(header.len) > 4 * MAX_BODY;
-            header.offset =
-                if fits_before { HEADER } else { (header.offset + header.len).max(HEADER) };
-            header.len = len;
-            self.file.write_at(&new, header.offset)?;
+        let now = now();
+        let mut to_wake = grant(&mut entries, now);
+        to_wake.retain(|&ticket| Some(ticket) != own);
+
+        let new_body = postcard::to_stdvec(&entries).map_err(io::Error::other)?;
+        if new_body != old_body {
+            let len = new_body.len() as u64;
+            header.body_offset = header.offset_for_new_body(len);
+            header.body_len = len;
+            self.file.write_at(&new_body, header.body_offset)?;
         }
+
         header.last_ticket = header.last_ticket.max(own.unwrap_or(0));
         header.swept = now.as_micros() as u64;
-        for word in served.iter().copied().map(wake_word) {
-            header.wakes[word] = header.wakes[word].wrapping_add(1);
+        for &ticket in &to_wake {
+            let wakes = &mut header.wakes[wake_word(ticket)];
+            *wakes = wakes.wrapping_add(1);
         }
         self.file.write_at(bytemuck::bytes_of(&header), 0)?;
         drop(guard);
-        served.into_iter().for_each(|ticket| self.file.wake(wake_word(ticket)));
-        Ok((entries, own.map_or(0, |ticket| header.wakes[wake_word(ticket)])))
+
+        for ticket in to_wake {
+            self.file.wake(wake_word(ticket));
+        }
+        let own_wakes = own.map_or(0, |ticket| header.wakes[wake_word(ticket)]);
+        Ok(Changed { entries, own_wakes })
     }
 
-    /// How long ago any process last removed the dead.
+    /// How long ago any process last removed the entries of dead processes.
     pub fn unswept_for(&self) -> io::Result<Duration> {
-        Ok(Duration::from_micros(self.header()?.swept).abs_diff(now()))
+        let swept_at = Duration::from_micros(self.header()?.swept);
+        Ok(swept_at.abs_diff(now()))
     }
 
-    /// Sleeps for at most `timeout`, and returns whether `ticket` may have been served since it had
-    /// been woken this many times.
+    /// Sleeps for at most `timeout`, and returns whether `ticket` may have been served. `wakes` is
+    /// the ticket's count of wake-ups when the caller last read the table.
     pub fn sleep(&self, ticket: u64, wakes: u32, timeout: Duration) -> io::Result<bool> {
         self.file.wait(wake_word(ticket), wakes, timeout)
     }
 
+    /// Reads the header. That of a new, empty file is all zeros.
     fn header(&self) -> io::Result<Header> {
         let mut header = Header::zeroed();
-        self.file.read_at(bytemuck::bytes_of_mut(&mut header), 0).map(|_| header)
+        self.file.read_at(bytemuck::bytes_of_mut(&mut header), 0)?;
+        Ok(header)
     }
 
-    /// The header and the body, which for a small table is one read.
+    /// Reads the header and the body. A damaged table gives a body that is empty or cut short.
     fn contents(&self) -> io::Result<(Header, Vec<u8>)> {
-        let mut start = [0; 4096];
-        let read = self.file.read_at(&mut start, 0)?;
-        let header: Header = bytemuck::pod_read_unaligned(&start[..HEADER as usize]);
-        let len = if header.len <= MAX_BODY { header.len as usize } else { 0 };
-        if let Some(body) = start[..read].get(header.offset as usize..).and_then(|it| it.get(..len))
+        let mut start = [0; FIRST_READ_LEN];
+        let start_len = self.file.read_at(&mut start, 0)?;
+        let header: Header = bytemuck::pod_read_unaligned(&start[..HEADER_LEN as usize]);
+        let body_len = if header.body_len <= MAX_BODY_LEN { header.body_len as usize } else { 0 };
+
+        // The body of a small table has come with the first read.
+        if let Some(from_body_on) = start[..start_len].get(header.body_offset as usize..)
+            && let Some(body) = from_body_on.get(..body_len)
         {
             return Ok((header, body.into()));
         }
-        let mut body = vec![0; len];
-        let read = self.file.read_at(&mut body, header.offset).unwrap_or(0);
-        body.truncate(read);
+
+        let mut body = vec![0; body_len];
+        let read_len = self.file.read_at(&mut body, header.body_offset).unwrap_or(0);
+        body.truncate(read_len);
         Ok((header, body))
     }
 
-    fn living(&self, body: &[u8], own: Option<u64>) -> Vec<Entry> {
+    /// The entries of `body` whose owners are alive. A body that cannot be decoded has none.
+    fn living_entries(&self, body: &[u8], own: Option<u64>) -> Vec<Entry> {
         let mut entries: Vec<Entry> = postcard::from_bytes(body).unwrap_or_default();
         entries.retain(|entry| Some(entry.ticket) == own || self.is_alive(entry.ticket));
         entries
     }
 
-    /// It is held for microseconds, but a process can be stopped at any moment, so nobody blocks on it.
+    /// Locks the table's contents.
+    ///
+    /// The lock is held only for microseconds, but its holder can be stopped at any moment. So this
+    /// polls until a timeout, and never blocks on the lock.
     fn lock(&self) -> io::Result<Guard<'_>> {
-        let (start, mut deadline) = (Instant::now(), Deadline::after(LOCK_TIMEOUT));
-        while !self.file.try_lock(0)? {
-            deadline.next_step().ok_or(io::ErrorKind::TimedOut)?;
-            match start.elapsed() {
-                waited if waited > Duration::from_micros(100) => {
-                    std::thread::sleep((waited / 4).min(Duration::from_millis(2)))
-                }
-                _ => std::thread::yield_now(),
+        let started_at = Instant::now();
+        let mut deadline = Deadline::after(LOCK_TIMEOUT);
+        while !self.file.try_lock(CONTENTS_LOCK)? {
+            if deadline.next_step().is_none() {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            let waited = started_at.elapsed();
+            if waited > LOCK_YIELD_TIME {
+                std::thread::sleep((waited / 4).min(LONGEST_LOCK_SLEEP));
+            } else {
+                std::thread::yield_now();
             }
         }
         Ok(Guard(&self.file))
     }
 }
 
+/// The index of the header's word on which the owner of `ticket` sleeps.
 fn wake_word(ticket: u64) -> usize {
     (ticket % WAKE_WORDS as u64) as usize
 }

@@ -1,5 +1,6 @@
 //! A device as the registry lists it.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use gpuhost_plugin_api::{DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind, Flaw, phrase};
@@ -48,6 +49,7 @@ impl DeviceState {
         }
     }
 
+    /// The state of a present device that has this failure, or none.
     pub(crate) fn after(failure: Option<Error>) -> Self {
         match failure {
             None => DeviceState::Ready,
@@ -76,10 +78,12 @@ pub struct Device {
     pub selected: bool,
     /// How many leases on it this host may give at once.
     pub slots: u64,
+    /// The hardware behind it, which it shares with any other device that has the same card.
     pub(crate) card: super::identity::Card,
 }
 
 impl Device {
+    /// An enabled device with one slot and no driver, which is a card of its own.
     pub(crate) fn new(id: DeviceId, info: Arc<DeviceInfo>, state: DeviceState) -> Self {
         Device {
             card: vec![id.to_string()],
@@ -93,10 +97,13 @@ impl Device {
         }
     }
 
-    /// Counting the cores reads several files.
+    /// The entry that stands for software. Counting the cores reads several files, so callers
+    /// should keep the result.
     pub(crate) fn software() -> Self {
         let mut info = DeviceInfo::default();
-        (info.name, info.kind, info.fp64) = ("Software".into(), DeviceKind::Software, true);
+        info.name = "Software".into();
+        info.kind = DeviceKind::Software;
+        info.fp64 = true;
         info.compute_units =
             std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         Device::new(DeviceId::software(), Arc::new(info), DeviceState::Ready)
@@ -114,24 +121,37 @@ impl Device {
             && !matches!(self.info.kind, DeviceKind::Cpu | DeviceKind::Software)
     }
 
-    /// Sorts the best first: discrete, integrated, CPU, absent, software, each by estimated speed.
+    /// A key that sorts the best device first: by class, and within a class by estimated speed.
     pub(crate) fn rank(&self) -> impl Ord + use<> {
         let class = match self.info.kind {
-            DeviceKind::Unknown => 3,
-            DeviceKind::Software => 4,
-            DeviceKind::Cpu => 2,
-            _ => u8::from(self.info.integrated),
+            DeviceKind::Cpu => RankClass::Cpu,
+            DeviceKind::Unknown => RankClass::Absent,
+            DeviceKind::Software => RankClass::Software,
+            _ if self.info.integrated => RankClass::Integrated,
+            _ => RankClass::Discrete,
         };
-        (class, std::cmp::Reverse(self.info.estimated_gflops))
+        (class, Reverse(self.info.estimated_gflops))
     }
 }
 
+/// The classes by which devices are ranked, the best first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum RankClass {
+    Discrete,
+    Integrated,
+    Cpu,
+    Absent,
+    Software,
+}
+
+/// The device's first flaw that any kernel may meet, as an error. Such a flaw belongs to no
+/// feature, so it cannot be avoided by taking a feature away.
 pub fn unavoidable_flaw(info: &DeviceInfo) -> Option<Error> {
     let flaw = info.flaws.iter().find(|flaw| flaw.feature.is_none())?;
     Some(explain_flaw(info, flaw))
 }
 
-/// A flaw, with what follows from it.
+/// A flaw as an error, whose advice says what follows from it.
 pub fn explain_flaw(info: &DeviceInfo, flaw: &Flaw) -> Error {
     let consequence = match &flaw.feature {
         Some(feature) => phrase!("fix.used_without", "It is used without {feature}.", feature),
@@ -140,10 +160,9 @@ pub fn explain_flaw(info: &DeviceInfo, flaw: &Flaw) -> Error {
             "Its results may be wrong, so it gets only work that names it or has nowhere else to go."
         ),
     };
-    Error::phrased(
-        ErrorKind::WrongAnswer,
-        phrase!("device.flaw", "{detail}", detail = flaw.message),
-    )
-    .about(info.label())
-    .advised([consequence, phrase!("fix.newer_driver", "A newer driver may mend that.")])
+    let remedy = phrase!("fix.newer_driver", "A newer driver may mend that.");
+    let message = phrase!("device.flaw", "{detail}", detail = flaw.message);
+    Error::phrased(ErrorKind::WrongAnswer, message)
+        .about(info.label())
+        .advised([consequence, remedy])
 }

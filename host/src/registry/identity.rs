@@ -1,8 +1,26 @@
 //! Which card a device is, and what it is called. Pure functions of what the drivers say.
+//!
+//! The settings refer to devices by id. So an id must survive an update of the driver, and must not
+//! depend on the order in which different cards are listed.
 
 use std::collections::{HashMap, HashSet};
 
 use gpuhost_plugin_api::{DeviceId, DeviceInfo};
+
+/// How many hexadecimal digits of its UUID's digest a device has in its id.
+const UUID_DIGITS: usize = 8;
+
+/// A platform's name that is longer than this is abbreviated.
+const MAX_PLATFORM_LEN: usize = 16;
+/// An abbreviation keeps this many characters of the first word, and this many further initials.
+const PLATFORM_FIRST_WORD_LEN: usize = 12;
+const PLATFORM_INITIALS: usize = 4;
+
+/// A device's name that is longer than this is cut, and ends in a digest of the whole name.
+const MAX_NAME_LEN: usize = 26;
+const NAME_DIGITS: usize = 4;
+/// What is left for the start of such a name, beside a hyphen and the digest.
+const CUT_NAME_LEN: usize = MAX_NAME_LEN - 1 - NAME_DIGITS;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
@@ -10,143 +28,201 @@ pub struct Identity {
     pub card: Card,
 }
 
-/// Every key by which a card is known, a UUID first. The devices that are one card have the same,
-/// and another process that sees it through fewer drivers has some of them.
+/// Every key by which a card is known, a UUID first. Devices that are one card have the same keys.
+/// Another process, which may see the card through fewer drivers, has at least some of them.
 pub type Card = Vec<String>;
 
-/// The identity of each device, given with the number of its driver.
+/// The identity of each device. Each device is given with the index of its driver.
 pub fn identify(devices: &[(usize, &DeviceInfo)]) -> Vec<Identity> {
-    // One driver giving several UUIDs for one address means a card that is split into slices.
+    let sliced = sliced_addresses(devices);
+    let mut ids = IdMaker::default();
+    let mut card_keys = CardKeys::default();
+
+    let mut identified = Vec::new();
+    for &(driver, device) in devices {
+        let id = ids.make(driver, device);
+
+        // The digits make a UUID sort before an address.
+        let uuid_key = device.uuid.as_ref().map(|uuid| format!("1-uuid-{uuid}"));
+        let address_key = match &device.pci_address {
+            // Slices share an address, and each counts as a card of its own.
+            Some(address) if uuid_key.is_some() && sliced.contains(address) => None,
+            Some(address) => Some(format!("2-pci-{address}")),
+            None => None,
+        };
+        if let (Some(uuid_key), Some(address_key)) = (&uuid_key, &address_key) {
+            card_keys.join(uuid_key, address_key);
+        }
+        let key = uuid_key.or(address_key).unwrap_or_else(|| id.clone());
+        identified.push((id, key));
+    }
+
+    // A later device may join two keys, so the cards are complete only now.
+    identified
+        .into_iter()
+        .map(|(id, key)| Identity { id: id.as_str().into(), card: card_keys.card_of(&key) })
+        .collect()
+}
+
+/// The PCI addresses of cards that are split into slices. At such an address, one driver gives
+/// several UUIDs.
+fn sliced_addresses<'a>(devices: &[(usize, &'a DeviceInfo)]) -> HashSet<&'a String> {
     let mut uuids_at = HashMap::<_, HashSet<_>>::new();
     for &(driver, device) in devices {
         if let (Some(address), Some(uuid)) = (&device.pci_address, &device.uuid) {
             uuids_at.entry((driver, address)).or_default().insert(uuid);
         }
     }
-    let sliced: HashSet<_> = uuids_at
-        .iter()
-        .filter(|(_, uuids)| uuids.len() > 1)
-        .map(|((_, address), _)| *address)
-        .collect();
-
-    let mut cards = Cards::default();
-    let (mut ordinals, mut taken) = (HashMap::new(), HashMap::new());
-    let named: Vec<_> = devices
-        .iter()
-        .map(|&(driver, device)| {
-            let uuid = device.uuid.as_ref().map(|uuid| format!("1-uuid-{uuid}"));
-            let address = device
-                .pci_address
-                .as_ref()
-                .filter(|address| uuid.is_none() || !sliced.contains(address));
-            let address = address.map(|address| format!("2-pci-{address}"));
-            let key = match (&device.uuid, &device.pci_address) {
-                (Some(uuid), _) => digest(uuid, 8),
-                (None, Some(address)) => slug(address).join("-"),
-                (None, None) => {
-                    let name = short_name(&device.name);
-                    let ordinal = count(
-                        &mut ordinals,
-                        (driver, short_platform(&device.platform), name.clone()),
-                    );
-                    format!("{name}-{ordinal}")
-                }
-            };
-            let id = format!("{}-{key}", short_platform(&device.platform));
-            let id = match count(&mut taken, id.clone()) {
-                0 => id,
-                earlier => format!("{id}.{earlier}"),
-            };
-            if let Some((uuid, address)) = uuid.as_ref().zip(address.as_ref()) {
-                cards.join(uuid, address);
-            }
-            (uuid.or(address).unwrap_or_else(|| id.clone()), id)
-        })
-        .collect();
-    named
+    uuids_at
         .into_iter()
-        .map(|(key, id)| Identity { id: id.as_str().into(), card: cards.keys(&key) })
+        .filter(|(_, uuids)| uuids.len() > 1)
+        .map(|((_, address), _)| address)
         .collect()
 }
 
-/// Keys that mean one card. The card is known by the first in order, which is a UUID if it has one.
+/// Makes the ids of one listing, and keeps them distinct.
 #[derive(Default)]
-struct Cards(HashMap<String, String>);
+struct IdMaker {
+    /// How many devices have been identified by name, for each driver, platform and name.
+    names: HashMap<(usize, String, String), usize>,
+    /// How many devices have come to each id.
+    ids: HashMap<String, usize>,
+}
 
-impl Cards {
-    fn first(&self, key: &str) -> String {
-        self.0.get(key).map_or_else(|| key.into(), |earlier| self.first(earlier))
-    }
+impl IdMaker {
+    /// The platform's short name, followed by the best that the driver gives to tell the device
+    /// from others: its UUID, else its address, else its name with an ordinal.
+    fn make(&mut self, driver: usize, device: &DeviceInfo) -> String {
+        let platform = short_platform(&device.platform);
+        let suffix = if let Some(uuid) = &device.uuid {
+            // Some vendors' UUIDs differ only in a few bytes in the middle, so no prefix would do.
+            digest(uuid, UUID_DIGITS)
+        } else if let Some(address) = &device.pci_address {
+            lowercase_words(address).join("-")
+        } else {
+            let name = short_name(&device.name);
+            let ordinal = next_ordinal(&mut self.names, (driver, platform.clone(), name.clone()));
+            format!("{name}-{ordinal}")
+        };
 
-    fn keys(&self, key: &str) -> Card {
-        let first = self.first(key);
-        let mut keys: Vec<_> =
-            self.0.keys().filter(|it| self.first(it) == first).cloned().collect();
-        keys.push(first);
-        keys.sort();
-        keys
-    }
-
-    fn join(&mut self, a: &str, b: &str) {
-        let (a, b) = (self.first(a), self.first(b));
-        if a != b {
-            self.0.insert(a.clone().max(b.clone()), a.min(b));
+        let id = format!("{platform}-{suffix}");
+        match next_ordinal(&mut self.ids, id.clone()) {
+            0 => id,
+            duplicates => format!("{id}.{duplicates}"),
         }
     }
 }
 
-/// How many times `key` was counted before.
-fn count<K: std::hash::Hash + Eq>(counts: &mut HashMap<K, usize>, key: K) -> usize {
-    *counts.entry(key).and_modify(|count| *count += 1).or_insert(0)
+/// Counts `key`, and returns how many times it was counted before.
+fn next_ordinal<K: std::hash::Hash + Eq>(counts: &mut HashMap<K, usize>, key: K) -> usize {
+    let count = counts.entry(key).or_insert(0);
+    let ordinal = *count;
+    *count += 1;
+    ordinal
 }
 
-/// A digest, since some vendors' UUIDs differ only in a few bytes in the middle.
+/// Groups the keys that mean one card, as a union-find structure. The root of a group is the key
+/// that sorts first, which is a UUID if the card has one.
+#[derive(Default)]
+struct CardKeys {
+    /// For each key that is no root, another key of its group that sorts before it.
+    parents: HashMap<String, String>,
+}
+
+impl CardKeys {
+    fn root<'a>(&'a self, mut key: &'a str) -> &'a str {
+        while let Some(parent) = self.parents.get(key) {
+            key = parent;
+        }
+        key
+    }
+
+    /// All the keys of the card that has this one, in order.
+    fn card_of(&self, key: &str) -> Card {
+        let root = self.root(key);
+        let mut keys: Vec<_> =
+            self.parents.keys().filter(|other| self.root(other) == root).cloned().collect();
+        keys.push(root.into());
+        keys.sort();
+        keys
+    }
+
+    /// Notes that two keys mean the same card.
+    fn join(&mut self, one: &str, other: &str) {
+        let mut roots = [self.root(one).to_owned(), self.root(other).to_owned()];
+        roots.sort();
+        let [earlier, later] = roots;
+        if earlier != later {
+            self.parents.insert(later, earlier);
+        }
+    }
+}
+
+/// The first `digits` hexadecimal digits of a hash of `text`.
 fn digest(text: &str, digits: usize) -> String {
     blake3::hash(text.as_bytes()).to_hex()[..digits].into()
 }
 
-fn slug(text: &str) -> Vec<String> {
+/// The runs of ASCII letters and digits in `text`, in lower case.
+fn lowercase_words(text: &str) -> Vec<String> {
     text.split(|c: char| !c.is_ascii_alphanumeric())
         .filter(|word| !word.is_empty())
         .map(str::to_ascii_lowercase)
         .collect()
 }
 
-/// The words of a name, less trademark signs and whatever holds a version.
+/// The words of a name that outlast an update of the driver. Trademark signs are left out, and so
+/// is each word or parenthesis that holds a version.
 fn lasting_words(name: &str) -> Vec<String> {
-    let has_version = |text: &str| {
-        text.as_bytes().windows(3).any(|it| matches!(it, [b'0'..=b'9', b'.', b'0'..=b'9']))
-    };
-    let (mut kept, mut rest) = (String::new(), name);
-    while let Some((before, after)) = rest.split_once('(') {
-        let (inside, after) = after.split_once(')').unwrap_or((after, ""));
-        let is_noise = has_version(inside) || ["r", "tm"].contains(&&*inside.to_lowercase());
-        kept = format!("{kept}{before} {} ", if is_noise { "" } else { inside });
+    let mut kept = String::new();
+    let mut rest = name;
+    while let Some((before, from_inside)) = rest.split_once('(') {
+        let (inside, after) = from_inside.split_once(')').unwrap_or((from_inside, ""));
+        let is_trademark = matches!(inside.to_lowercase().as_str(), "r" | "tm");
+        kept.push_str(before);
+        kept.push(' ');
+        if !is_trademark && !has_version(inside) {
+            kept.push_str(inside);
+            kept.push(' ');
+        }
         rest = after;
     }
-    (kept + rest).split_whitespace().filter(|word| !has_version(word)).flat_map(slug).collect()
+    kept.push_str(rest);
+
+    kept.split_whitespace().filter(|word| !has_version(word)).flat_map(lowercase_words).collect()
 }
 
-/// `nvidia-cuda`, or for a long name its first word and the initials of the rest: `amd-app`.
+/// Whether `text` has a dot between two digits.
+fn has_version(text: &str) -> bool {
+    text.as_bytes().windows(3).any(|bytes| matches!(bytes, [b'0'..=b'9', b'.', b'0'..=b'9']))
+}
+
+/// A platform's name for an id, such as `nvidia-cuda`. A long name becomes its first word and the
+/// initials of the rest, such as `amd-app`.
 fn short_platform(name: &str) -> String {
     let words = lasting_words(name);
+    let Some((first, rest)) = words.split_first() else { return "platform".into() };
     let whole = words.join("-");
-    match words.split_first() {
-        None => "platform".into(),
-        Some(_) if whole.len() <= 16 => whole,
-        Some((first, rest)) => {
-            let initials: String = rest.iter().take(4).map(|word| &word[..1]).collect();
-            format!("{first:.12}-{initials}").trim_end_matches('-').into()
-        }
+    if whole.len() <= MAX_PLATFORM_LEN {
+        return whole;
     }
+
+    let initials: String = rest.iter().take(PLATFORM_INITIALS).map(|word| &word[..1]).collect();
+    let abbreviation = format!("{first:.PLATFORM_FIRST_WORD_LEN$}-{initials}");
+    abbreviation.trim_end_matches('-').into()
 }
 
+/// A device's name for an id, such as `radeon-rx-6800`.
 fn short_name(name: &str) -> String {
-    match lasting_words(name).join("-") {
-        whole if whole.is_empty() => "device".into(),
-        whole if whole.len() <= 26 => whole,
-        whole => format!("{}-{}", whole[..21].trim_end_matches('-'), digest(&whole, 4)),
+    let whole = lasting_words(name).join("-");
+    if whole.is_empty() {
+        return "device".into();
     }
+    if whole.len() <= MAX_NAME_LEN {
+        return whole;
+    }
+    let start = whole[..CUT_NAME_LEN].trim_end_matches('-');
+    format!("{start}-{}", digest(&whole, NAME_DIGITS))
 }
 
 #[cfg(test)]
@@ -157,11 +233,14 @@ mod tests {
 
     fn device(platform: &str, name: &str, uuid: Option<&str>, address: Option<&str>) -> DeviceInfo {
         let mut device = DeviceInfo::default();
-        (device.platform, device.name) = (platform.into(), name.into());
-        (device.uuid, device.pci_address) = (uuid.map(Into::into), address.map(Into::into));
+        device.platform = platform.into();
+        device.name = name.into();
+        device.uuid = uuid.map(Into::into);
+        device.pci_address = address.map(Into::into);
         device
     }
 
+    /// How many different cards these devices are.
     fn cards(devices: &[(usize, DeviceInfo)]) -> usize {
         let devices: Vec<_> = devices.iter().map(|(driver, device)| (*driver, device)).collect();
         identify(&devices).into_iter().map(|identity| identity.card).collect::<HashSet<_>>().len()
@@ -204,30 +283,51 @@ mod tests {
         );
     }
 
+    /// A device and the index of its driver. Several of them often share names, UUIDs or addresses.
+    fn any_device() -> impl Strategy<Value = (usize, DeviceInfo)> {
+        let uuids = prop::option::of("[ab]");
+        let addresses = prop::option::of("[xy]");
+        let parts = (0..2usize, "P|.{0,60}", "N|N 0|.{0,200}", uuids, addresses);
+        parts.prop_map(|(driver, platform, name, uuid, address)| {
+            (driver, device(&platform, &name, uuid.as_deref(), address.as_deref()))
+        })
+    }
+
     proptest! {
         #[test]
         fn ids_are_distinct_short_and_safe_in_a_shell(
-            described in prop::collection::vec((0..2usize, "P|.{0,60}", "N|N 0|.{0,200}", prop::option::of("[ab]"), prop::option::of("[xy]")), 1..10),
+            devices in prop::collection::vec(any_device(), 1..10),
         ) {
-            let devices: Vec<_> = described.iter().map(|it| device(&it.1, &it.2, it.3.as_deref(), it.4.as_deref())).collect();
-            let identities = identify(&described.iter().map(|it| it.0).zip(&devices).collect::<Vec<_>>());
+            let devices: Vec<_> = devices.iter().map(|(driver, info)| (*driver, info)).collect();
+            let identities = identify(&devices);
             let ids: HashSet<_> = identities.iter().map(|identity| identity.id.as_str()).collect();
             prop_assert_eq!(ids.len(), devices.len());
+
+            let is_safe = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
             for id in ids {
                 prop_assert!(id.len() <= 50 && !id.starts_with('-'), "{}", id);
-                prop_assert!(id.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')), "{}", id);
+                prop_assert!(id.bytes().all(is_safe), "{}", id);
             }
         }
 
         #[test]
-        fn the_order_of_cards_changes_no_identity(order in Just((0..6usize).collect::<Vec<_>>()).prop_shuffle()) {
-            let devices = [Some("a"), Some("b")].map(|uuid| device("P", "N", uuid, None)).into_iter()
-                .chain([Some("x"), Some("y")].map(|address| device("P", "N", None, address)))
-                .chain(["M", "N"].map(|name| device("P", name, None, None)))
-                .collect::<Vec<_>>();
-            let before = identify(&devices.iter().map(|device| (0, device)).collect::<Vec<_>>());
-            let after = identify(&order.iter().map(|&index| (0, &devices[index])).collect::<Vec<_>>());
-            prop_assert_eq!(after, order.iter().map(|&index| before[index].clone()).collect::<Vec<_>>());
+        fn the_order_of_cards_changes_no_identity(
+            order in Just((0..6usize).collect::<Vec<_>>()).prop_shuffle(),
+        ) {
+            let devices = [
+                device("P", "N", Some("a"), None),
+                device("P", "N", Some("b"), None),
+                device("P", "N", None, Some("x")),
+                device("P", "N", None, Some("y")),
+                device("P", "M", None, None),
+                device("P", "N", None, None),
+            ];
+            let in_order: Vec<_> = devices.iter().map(|device| (0, device)).collect();
+            let shuffled: Vec<_> = order.iter().map(|&index| in_order[index]).collect();
+
+            let before = identify(&in_order);
+            let expected: Vec<_> = order.iter().map(|&index| before[index].clone()).collect();
+            prop_assert_eq!(identify(&shuffled), expected);
         }
     }
 }

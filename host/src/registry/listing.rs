@@ -1,21 +1,30 @@
-//! The devices as the settings leave them. A function of the registry, the settings and the history.
+//! Lists the registry's devices with the settings applied.
+//!
+//! A device that cannot be used stays listed, with its reason. That includes a device which the
+//! settings know and no driver lists any more.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use gpuhost_plugin_api::backend::Verdict;
 use gpuhost_plugin_api::wire::{Cards, Needs};
 use gpuhost_plugin_api::{
     ActionKind, DeviceId, DeviceInfo, DeviceKind, Error, ErrorKind, Phrase, phrase,
 };
-use gpuhost_settings::Loaded;
+use gpuhost_settings::{Loaded, Settings};
 
-use super::{Device, DeviceState, DriverEntry, Registry, select};
+use super::identity::Card;
+use super::{Device, DeviceState, DriverEntry, MAX_TEXT_LEN, Registry, select};
 use crate::contexts::{DeviceContexts, Target};
 use crate::drivers::NamedDriver;
 use crate::history::History;
 use crate::settings::switched_off;
 use crate::text::clean;
 
+/// The most that is shown of an id from the settings, which a person may have edited.
+const MAX_ID_LEN: usize = 64;
+
+/// Every device that the host knows, under one version of the settings.
 pub struct Listing {
     /// Ranked, with software last.
     pub devices: Vec<Device>,
@@ -26,44 +35,37 @@ pub struct Listing {
 impl Listing {
     pub fn new(registry: &Registry, loaded: &Loaded, history: &History, software: &Device) -> Self {
         let settings = &loaded.settings;
-        let known: HashMap<_, _> = settings.devices.iter().map(|it| (it.id.as_str(), it)).collect();
+        let settings_by_id: HashMap<_, _> =
+            settings.devices.iter().map(|known| (known.id.as_str(), known)).collect();
+
+        // List the devices that drivers have registered.
         let mut devices = Vec::new();
         let mut present = HashMap::new();
         let verdicts = registry.drivers.iter().flat_map(|driver| driver.devices.iter());
         for ((contexts, card), verdict) in registry.devices.iter().zip(verdicts) {
-            let Target { named, shown, .. } = &*contexts.target;
-            let (id, info) = &**shown;
-            let is_enabled = known.get(id.as_str()).is_none_or(|known| known.enabled);
-            let failed_check =
-                verdict.failure.clone().map(|it| with_switch(it, id, is_enabled, named));
-            let denial = named.denial(settings, Some(&verdict.device));
-            let failure = denial.or(failed_check).or_else(|| contexts.health.resting());
+            let id = contexts.target.id();
+            let is_enabled = settings_by_id.get(id.as_str()).is_none_or(|known| known.enabled);
+            devices.push(present_device(contexts, card, verdict, is_enabled, settings));
             present.insert(id.clone(), contexts.clone());
-            devices.push(Device {
-                driver: Some(named.driver.name.clone()),
-                card: card.clone(),
-                ..Device::new(id.clone(), Arc::new(info.clone()), DeviceState::after(failure))
-            });
         }
+
+        // Add those that only the settings know.
         for known in &settings.devices {
-            let id = DeviceId::from(clean(&known.id, 64).as_str());
+            let id = DeviceId::from(clean(&known.id, MAX_ID_LEN).as_str());
             if !present.contains_key(&id) && !id.is_software() {
-                devices.push(unlisted(id, &known.name, registry, loaded, history));
+                devices.push(unlisted_device(id, &known.name, registry, loaded, history));
             }
         }
+
         for device in &mut devices {
-            if let Some(known) = known.get(device.id.as_str()) {
+            if let Some(known) = settings_by_id.get(device.id.as_str()) {
                 device.enabled = known.enabled;
                 device.slots = if device.info.exclusive { 1 } else { known.slots };
             }
         }
         devices.push(software.clone());
         devices.sort_by_key(Device::rank);
-        let selection =
-            select(&devices, settings, &Needs::of_a_job(), Cards::ONE, || absence(loaded));
-        let selected =
-            selection.unwrap_or_default().devices.first().unwrap_or(&software).id.clone();
-        devices.iter_mut().for_each(|device| device.selected = device.id == selected);
+        mark_selected(&mut devices, loaded, software);
         Listing { devices, contexts: present }
     }
 
@@ -72,10 +74,47 @@ impl Listing {
     }
 }
 
-/// Adds to the failure of a device's check how to be rid of it.
+/// Marks the one device that the next job would get on an idle machine, which may be software.
+fn mark_selected(devices: &mut [Device], loaded: &Loaded, software: &Device) {
+    let needs = Needs::of_a_job();
+    let selection = select(devices, &loaded.settings, &needs, Cards::ONE, || absence(loaded));
+    let suitable = selection.unwrap_or_default().devices;
+    let selected = suitable.first().unwrap_or(&software).id.clone();
+    for device in devices {
+        device.selected = device.id == selected;
+    }
+}
+
+/// The entry for a device that a driver has registered. A denial in the settings counts before a
+/// failed check, and that counts before a rest after faults.
+fn present_device(
+    contexts: &DeviceContexts,
+    card: &Card,
+    verdict: &Verdict,
+    is_enabled: bool,
+    settings: &Settings,
+) -> Device {
+    let Target { named, shown, .. } = &*contexts.target;
+    let (id, info) = &**shown;
+
+    let denial = named.denial(settings, Some(&verdict.device));
+    let failed_check =
+        verdict.failure.clone().map(|failure| with_switch(failure, id, is_enabled, named));
+    let failure = denial.or(failed_check).or_else(|| contexts.health.resting());
+    Device {
+        driver: Some(named.driver.name.clone()),
+        card: card.clone(),
+        ..Device::new(id.clone(), Arc::new(info.clone()), DeviceState::after(failure))
+    }
+}
+
+/// Adds to the failure of a device's check the switch that gets rid of it: the device's, or the
+/// driver's if the device is switched off already.
 ///
-/// A verdict serves all of the user's applications, so it covers the devices that one has switched off.
+/// A verdict serves all of the user's applications. So a device is still checked when one
+/// application has switched it off.
 fn with_switch(failure: Error, id: &DeviceId, is_enabled: bool, named: &NamedDriver) -> Error {
+    // These failures do not show that anything is wrong with the device.
     if matches!(failure.kind(), ErrorKind::Denied | ErrorKind::Busy | ErrorKind::OutOfMemory) {
         return failure;
     }
@@ -89,8 +128,9 @@ fn with_switch(failure: Error, id: &DeviceId, is_enabled: bool, named: &NamedDri
     failure.advised([advice]).with_action(ActionKind::DisableDriver.on(named.name()))
 }
 
-/// A device that the settings know and no driver lists, maybe because its driver is denied.
-fn unlisted(
+/// The entry for a device that the settings know and no driver lists, maybe because its driver is
+/// denied.
+fn unlisted_device(
     id: DeviceId,
     name: &str,
     registry: &Registry,
@@ -98,45 +138,70 @@ fn unlisted(
     history: &History,
 ) -> Device {
     let mut info = DeviceInfo::default();
-    (info.name, info.kind) = (clean(name, 100), DeviceKind::Unknown);
-    let own =
-        registry.drivers.iter().find(|it| history.drivers.get(&id) == Some(&it.named.driver.name));
-    let (settings, own) = (&loaded.settings, own.filter(|_| loaded.settings.enabled));
-    let denied = own.filter(|it| it.named.denial(settings, None).is_some());
-    let failure = own.and_then(DriverEntry::failure).filter(|it| it.kind() != ErrorKind::NoDevice);
-    let state = match (denied.and_then(|it| it.named.denial(settings, Some(&info))), failure) {
-        (Some(denial), _) => DeviceState::Denied(denial),
-        (None, Some(_)) => DeviceState::Absent(unseen(phrase!(
-            "device.driver_broken",
-            "it was seen before, and its driver does not work now"
-        ))),
-        _ if settings.enabled && registry.drivers.is_empty() => {
-            DeviceState::Absent(unseen(phrase!(
-                "device.no_plugin",
-                "it was seen before, and no running plugin has a driver for it"
-            )))
-        }
-        _ => DeviceState::Absent(absence(loaded)),
-    };
+    info.name = clean(name, MAX_TEXT_LEN);
+    info.kind = DeviceKind::Unknown;
+
+    // The history remembers which driver used to list the device.
+    let mut driver = None;
+    if loaded.settings.enabled
+        && let Some(driver_name) = history.drivers.get(&id)
+    {
+        driver = registry.drivers.iter().find(|entry| entry.named.driver.name == *driver_name);
+    }
+
+    let state = unlisted_state(&info, driver, registry, loaded);
     Device {
-        driver: own.map(|it| it.named.driver.name.clone()),
+        driver: driver.map(|driver| driver.named.driver.name.clone()),
         ..Device::new(id, Arc::new(info), state)
     }
 }
 
-fn unseen(message: Phrase) -> Error {
+/// Why no driver lists a device. `driver` is the one that used to list it, if that is still named.
+fn unlisted_state(
+    info: &DeviceInfo,
+    driver: Option<&DriverEntry>,
+    registry: &Registry,
+    loaded: &Loaded,
+) -> DeviceState {
+    let settings = &loaded.settings;
+    if let Some(driver) = driver {
+        let is_driver_denied = driver.named.denial(settings, None).is_some();
+        if is_driver_denied && let Some(denial) = driver.named.denial(settings, Some(info)) {
+            return DeviceState::Denied(denial);
+        }
+        // A driver that merely finds no device is not broken.
+        if driver.failure().is_some_and(|failure| failure.kind() != ErrorKind::NoDevice) {
+            return DeviceState::Absent(absent_because(phrase!(
+                "device.driver_broken",
+                "it was seen before, and its driver does not work now"
+            )));
+        }
+    }
+    if settings.enabled && registry.drivers.is_empty() {
+        return DeviceState::Absent(absent_because(phrase!(
+            "device.no_plugin",
+            "it was seen before, and no running plugin has a driver for it"
+        )));
+    }
+    DeviceState::Absent(absence(loaded))
+}
+
+/// The error for a device that is absent for the reason in `message`.
+fn absent_because(message: Phrase) -> Error {
     Error::phrased(ErrorKind::NoDevice, message).advised([settings_are_kept()])
 }
 
+/// Why a device is absent, where nothing is known to be wrong with its driver.
 fn absence(loaded: &Loaded) -> Error {
-    switched_off(loaded).unwrap_or_else(|| {
-        let check = phrase!(
-            "fix.check_absent",
-            "If it should be here, check its driver and the variables that hide cards."
-        );
-        unseen(phrase!("device.absent", "it was seen before, and no driver lists it now"))
-            .advised([settings_are_kept(), check])
-    })
+    if let Some(reason) = switched_off(loaded) {
+        return reason;
+    }
+    let message = phrase!("device.absent", "it was seen before, and no driver lists it now");
+    let check = phrase!(
+        "fix.check_absent",
+        "If it should be here, check its driver and the variables that hide cards."
+    );
+    absent_because(message).advised([settings_are_kept(), check])
 }
 
 fn settings_are_kept() -> Phrase {

@@ -4,63 +4,90 @@ use gpuhost_plugin_api::{Error, Result};
 
 use super::{Device, DriverEntry};
 
-type Way<'a, T> = &'a dyn Fn(&T, &str) -> bool;
+/// One way of telling whether an item is meant. It gets the person's text trimmed, in lower case.
+type Matcher<'a, T> = &'a dyn Fn(&T, &str) -> bool;
 
-/// The device with this id, else the only one whose id starts so, whose name is or holds the
-/// text, or whose driver is called so. Letter case makes no difference.
+/// The words that error messages use for what is looked up.
+struct Wording {
+    /// What one item is called.
+    noun: &'static str,
+    /// What the items are listed by, in the plural.
+    listed_by: &'static str,
+}
+
+/// Finds the device that `text` means. Letter case makes no difference. These are tried in order:
+///
+/// 1. its id,
+/// 2. its name or its product name,
+/// 3. the start of its id, or a part of its label,
+/// 4. the name of its driver.
 pub fn find_device<'a>(listing: &'a [Device], text: &str) -> Result<&'a Device> {
-    let ways: [Way<'_, Device>; 4] = [
+    let matchers: [Matcher<'_, Device>; 4] = [
         &|device, wanted| device.id.as_str() == wanted,
         &|device, wanted| {
-            let mut own = [&device.info.name].into_iter().chain(&device.info.product_name);
-            own.any(|name| name.to_lowercase() == wanted)
+            let is_wanted = |name: &String| name.to_lowercase() == wanted;
+            is_wanted(&device.info.name) || device.info.product_name.as_ref().is_some_and(is_wanted)
         },
         &|device, wanted| {
             device.id.as_str().starts_with(wanted)
                 || device.info.label().to_lowercase().contains(wanted)
         },
-        &|device, wanted| device.driver.as_ref().is_some_and(|it| it.to_lowercase() == wanted),
+        &|device, wanted| device.driver.as_ref().is_some_and(|name| name.to_lowercase() == wanted),
     ];
-    let shown = |it: &Device| match it.state.reason() {
-        Some(_) => format!("{} ({})", it.id, it.state.word()),
-        None => it.id.to_string(),
+    let label = |device: &Device| match device.state.reason() {
+        Some(_) => format!("{} ({})", device.id, device.state.word()),
+        None => device.id.to_string(),
     };
-    find(listing, text, &ways, ["device", "ids"], shown)
+    find(listing, text, &matchers, Wording { noun: "device", listed_by: "ids" }, label)
 }
 
-/// The driver with this name, else the only one whose name, or else library, holds the text.
+/// Finds the driver that `text` means. These are tried in order:
+///
+/// 1. its exact name,
+/// 2. its name in any letter case,
+/// 3. a part of its name,
+/// 4. a part of the name of its library.
 pub fn find_driver<'a>(drivers: &'a [DriverEntry], text: &str) -> Result<&'a DriverEntry> {
-    let ways: [Way<'_, DriverEntry>; 4] = [
+    let matchers: [Matcher<'_, DriverEntry>; 4] = [
         &|driver, _| driver.named.name() == text,
         &|driver, wanted| driver.named.name().to_lowercase() == wanted,
         &|driver, wanted| driver.named.name().to_lowercase().contains(wanted),
         &|driver, wanted| driver.named.driver.library.to_lowercase().contains(wanted),
     ];
-    find(drivers, text, &ways, ["driver", "names"], |it| it.named.name())
+    let label = |driver: &DriverEntry| driver.named.name();
+    find(drivers, text, &matchers, Wording { noun: "driver", listed_by: "names" }, label)
 }
 
-/// The one item that the first of `ways` to match any matches.
+/// Tries each of `matchers` until one matches any item. It is an error if that one matches several,
+/// or if none matches. The error's advice lists the items to choose from, each by its `label`.
 fn find<'a, T>(
     items: &'a [T],
     text: &str,
-    ways: &[Way<'_, T>],
-    [noun, names]: [&str; 2],
-    shown: impl Fn(&T) -> String,
+    matchers: &[Matcher<'_, T>],
+    wording: Wording,
+    label: impl Fn(&T) -> String,
 ) -> Result<&'a T> {
+    let Wording { noun, listed_by } = wording;
+    let list = |items: Vec<&T>| items.into_iter().map(&label).collect::<Vec<_>>().join(", ");
+
+    // An empty text is a part of every name, so it is taken to match nothing.
     let wanted = text.trim().to_lowercase();
-    let list = |items: Vec<&T>| items.into_iter().map(&shown).collect::<Vec<_>>().join(", ");
-    for way in ways.iter().filter(|_| !wanted.is_empty()) {
-        let found: Vec<_> = items.iter().filter(|item| way(item, &wanted)).collect();
-        match found[..] {
-            [] => {}
-            [item] => return Ok(item),
-            _ => {
-                return Err(Error::invalid(format!("{text:?} matches {} {noun}s", found.len()))
-                    .with_advice(format!("Give one of these {names}: {}.", list(found))));
+    if !wanted.is_empty() {
+        for matches in matchers {
+            let found: Vec<_> = items.iter().filter(|item| matches(item, &wanted)).collect();
+            match found[..] {
+                [] => {}
+                [only] => return Ok(only),
+                _ => {
+                    let message = format!("{text:?} matches {} {noun}s", found.len());
+                    let advice = format!("Give one of these {listed_by}: {}.", list(found));
+                    return Err(Error::invalid(message).with_advice(advice));
+                }
             }
         }
     }
+
     let all = if items.is_empty() { "none".into() } else { list(items.iter().collect()) };
-    Err(Error::invalid(format!("no {noun} matches {text:?}"))
-        .with_advice(format!("The {noun}s are: {all}.")))
+    let message = format!("no {noun} matches {text:?}");
+    Err(Error::invalid(message).with_advice(format!("The {noun}s are: {all}.")))
 }

@@ -12,7 +12,7 @@ use gpuhost_plugin_api::backend::Verdict;
 use gpuhost_plugin_api::{DeviceInfo, Error, ErrorKind, phrase};
 
 pub use self::device::{Device, DeviceState, explain_flaw, unavoidable_flaw};
-use self::identity::Card;
+use self::identity::{Card, Identity};
 pub use self::listing::Listing;
 pub use self::lookup::{find_device, find_driver};
 pub use self::selection::{Selection, bookable, choice, obstacle, select};
@@ -20,67 +20,83 @@ use crate::contexts::{DeviceContexts, Target};
 use crate::drivers::{DriverVerdict, NamedDriver, Retry};
 use crate::text::clean;
 
+/// The most that is shown of a name, a version or another short text from a driver.
+const MAX_TEXT_LEN: usize = 100;
+/// The most that is shown of the description of a flaw.
+const MAX_FLAW_LEN: usize = 300;
+
 /// A driver that a back end has named.
 #[derive(Clone)]
 pub struct DriverEntry {
     pub named: NamedDriver,
-    /// In the back end's words. `None` until the first.
+    /// The latest verdict, in the back end's words. `None` until the first has arrived.
     pub verdict: Option<Arc<DriverVerdict>>,
     pub stage: Stage,
-    /// What its back end has registered.
+    /// The devices that the back end has registered for this driver.
     pub devices: Arc<[Verdict]>,
 }
 
 /// Where a driver's verification stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
-    /// Nothing is to be done: it has passed, is denied, or is not needed yet.
+    /// Nothing is to be done: the driver has passed, is denied, or is not needed yet.
     Done,
     Verifying,
-    /// It has a failure, which is tried again.
+    /// The verdict has a failure, so the driver is verified again when the retry is due.
     Failed(Retry),
+    /// The driver is being verified again after a failure.
     Retrying,
 }
 
 impl DriverEntry {
+    /// Whether this is the entry of that driver.
     pub fn is_for(&self, named: &NamedDriver) -> bool {
         Arc::ptr_eq(&self.named.plugin, &named.plugin)
             && self.named.driver.name == named.driver.name
     }
 
-    /// Whether its first verdict is yet to come, or its first for what was denied until now.
+    /// Whether the driver's first verdict is yet to come. That is also so while a driver is being
+    /// verified whose last verdict has a denial, since what was denied has never been checked.
     pub fn is_unknown(&self) -> bool {
-        let was_denied =
-            |it: &DriverVerdict| it.failures().any(|it| it.kind() == ErrorKind::Denied);
-        self.verdict.as_deref().is_none_or(|it| self.stage == Stage::Verifying && was_denied(it))
+        self.verdict.is_none()
+            || (self.stage == Stage::Verifying && self.has_failure(ErrorKind::Denied))
     }
 
-    /// Whether a verdict is on its way that is worth waiting for. After a hang, a retry's is not.
+    /// Whether a verdict is on its way that is worth waiting for. A driver that has hung would
+    /// probably hang again, so its retry is not waited for.
     pub fn is_awaited(&self) -> bool {
-        let has_hung = || {
-            self.verdict.iter().flat_map(|it| it.failures()).any(|it| it.kind() == ErrorKind::Hung)
-        };
-        self.stage == Stage::Verifying || (self.stage == Stage::Retrying && !has_hung())
+        match self.stage {
+            Stage::Verifying => true,
+            Stage::Retrying => !self.has_failure(ErrorKind::Hung),
+            Stage::Done | Stage::Failed(_) => false,
+        }
     }
 
-    /// Why it lists no device. The message names the driver, unless the cause is the machine's.
+    /// Whether the verdict has a failure of this kind, for the driver or for one of its devices.
+    fn has_failure(&self, kind: ErrorKind) -> bool {
+        let Some(verdict) = &self.verdict else { return false };
+        verdict.failures().any(|failure| failure.kind() == kind)
+    }
+
+    /// Why the driver lists no device. The message names the driver, unless the cause lies with the
+    /// machine as a whole.
     pub fn failure(&self) -> Option<Error> {
         let failure = self.verdict.as_ref()?.failure.clone()?;
-        let is_general = failure.kind() == ErrorKind::NoLibrary
-            || (failure.kind() == ErrorKind::NoDriver
-                && self.named.driver.environment.values().all(Option::is_none));
-        Some(if is_general {
-            failure
-        } else {
-            failure.after(phrase!(
-                "driver.named",
-                "the driver {driver}",
-                driver = self.named.name()
-            ))
-        })
+        let is_about_the_machine = match failure.kind() {
+            ErrorKind::NoLibrary => true,
+            // An entry that sets no variable singles out no driver, so the machine has none at all.
+            ErrorKind::NoDriver => self.named.driver.environment.values().all(Option::is_none),
+            _ => false,
+        };
+        if is_about_the_machine {
+            return Some(failure);
+        }
+        let driver = self.named.name();
+        Some(failure.after(phrase!("driver.named", "the driver {driver}", driver)))
     }
 }
 
+/// The drivers that back ends have named, and their registered devices.
 #[derive(Clone, Default)]
 pub struct Registry {
     pub drivers: Vec<DriverEntry>,
@@ -89,17 +105,22 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// A registry of these drivers. A device that is as it was keeps its contexts.
+    /// A registry of these drivers. A device that has not changed keeps the contexts that it has in
+    /// this registry. `new_contexts` is called for each of the others.
     pub fn with(
         &self,
         drivers: Vec<DriverEntry>,
-        new: impl Fn(Target) -> Arc<DeviceContexts>,
+        new_contexts: impl Fn(Target) -> Arc<DeviceContexts>,
     ) -> Self {
-        let contexts = |(target, card): (Target, Card)| {
-            let kept = self.contexts().find(|it| it.target.is_same_as(&target));
-            (kept.cloned().unwrap_or_else(|| new(target)), card)
-        };
-        Registry { devices: targets(&drivers).into_iter().map(contexts).collect(), drivers }
+        let mut devices = Vec::new();
+        for (target, card) in targets(&drivers) {
+            let contexts = match self.contexts().find(|old| old.target.is_same_as(&target)) {
+                Some(unchanged) => unchanged.clone(),
+                None => new_contexts(target),
+            };
+            devices.push((contexts, card));
+        }
+        Registry { drivers, devices }
     }
 
     pub fn contexts(&self) -> impl Iterator<Item = &Arc<DeviceContexts>> {
@@ -107,26 +128,45 @@ impl Registry {
     }
 }
 
-/// The drivers' devices, in order, each with its id.
-pub fn targets(drivers: &[DriverEntry]) -> Vec<(Target, Card)> {
-    let numbered = drivers.iter().enumerate();
-    let devices: Vec<_> = numbered
-        .flat_map(|(number, it)| it.devices.iter().map(move |it| (number, &it.device)))
-        .map(|(number, raw)| (number, raw, presentable(raw)))
-        .collect();
-    let identities =
-        identity::identify(&devices.iter().map(|it| (it.0, &it.2)).collect::<Vec<_>>());
-    let target =
-        |((number, raw, shown), identity): ((usize, &DeviceInfo, _), identity::Identity)| {
-            let DriverEntry { named, verdict, .. } = &drivers[number];
-            let (named, verdict) = (named.clone(), verdict.clone().unwrap_or_default());
-            let shown = Arc::new((identity.id, shown));
-            (Target { named, verdict, raw: raw.clone(), shown }, identity.card)
-        };
-    devices.into_iter().zip(identities).map(target).collect()
+/// A registered device that has no id yet.
+struct Unidentified<'a> {
+    driver_index: usize,
+    /// As its driver describes it.
+    raw: &'a DeviceInfo,
+    /// As people see it.
+    shown: DeviceInfo,
 }
 
-/// The description with every text made fit to show.
+/// The drivers' devices, in order, each with its id and its card.
+pub fn targets(drivers: &[DriverEntry]) -> Vec<(Target, Card)> {
+    let mut devices = Vec::new();
+    for (driver_index, driver) in drivers.iter().enumerate() {
+        for verdict in driver.devices.iter() {
+            let raw = &verdict.device;
+            devices.push(Unidentified { driver_index, raw, shown: presentable(raw) });
+        }
+    }
+
+    // A device's id and card can depend on the other devices, so all are identified together.
+    let descriptions: Vec<_> =
+        devices.iter().map(|device| (device.driver_index, &device.shown)).collect();
+    let identities = identity::identify(&descriptions);
+
+    let mut targets = Vec::new();
+    for (device, Identity { id, card }) in devices.into_iter().zip(identities) {
+        let driver = &drivers[device.driver_index];
+        let target = Target {
+            named: driver.named.clone(),
+            verdict: driver.verdict.clone().unwrap_or_default(),
+            raw: device.raw.clone(),
+            shown: Arc::new((id, device.shown)),
+        };
+        targets.push((target, card));
+    }
+    targets
+}
+
+/// A copy of a driver's description of a device, with every text made fit to show.
 fn presentable(raw: &DeviceInfo) -> DeviceInfo {
     let mut info = raw.clone();
     let texts = [
@@ -137,19 +177,18 @@ fn presentable(raw: &DeviceInfo) -> DeviceInfo {
         &mut info.driver_version,
         &mut info.language_version,
     ];
-    for text in texts
-        .into_iter()
-        .chain(&mut info.extensions)
-        .chain(&mut info.product_name)
-        .chain(&mut info.uuid)
-        .chain(&mut info.pci_address)
-    {
-        *text = clean(text, 100);
+    for text in texts.into_iter().chain(&mut info.extensions) {
+        *text = clean(text, MAX_TEXT_LEN);
+    }
+    let optional_texts = [&mut info.product_name, &mut info.uuid, &mut info.pci_address];
+    for text in optional_texts.into_iter().flatten() {
+        *text = clean(text, MAX_TEXT_LEN);
     }
     for flaw in &mut info.flaws {
-        flaw.message = clean(&flaw.message, 300);
-        flaw.feature = flaw.feature.as_ref().map(|feature| clean(feature, 100));
+        flaw.message = clean(&flaw.message, MAX_FLAW_LEN);
+        flaw.feature = flaw.feature.as_ref().map(|feature| clean(feature, MAX_TEXT_LEN));
     }
+
     if info.name.is_empty() {
         info.name = "Unnamed device".into();
     }

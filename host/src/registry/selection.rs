@@ -1,20 +1,23 @@
 //! Which devices a request may have. A pure function of the listing, the choice and the request.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use bytesize::ByteSize;
 use gpuhost_plugin_api::wire::{Booking, Cards, Needs};
-use gpuhost_plugin_api::{ActionKind, DeviceKind, Error, ErrorKind, Result, phrase};
+use gpuhost_plugin_api::{ActionKind, DeviceInfo, DeviceKind, Error, ErrorKind, Result, phrase};
 use gpuhost_settings::{Choice, Settings};
 
 use super::{Device, DeviceState, explain_flaw};
 
+/// The language that a request is taken to use if it names none.
 const USUAL_LANGUAGE: &str = "opencl-c";
 
 /// Where a request should go.
 #[derive(Debug, Default)]
 pub struct Selection<'a> {
-    /// The devices that would do, the best first, one for each card. None: software is chosen.
+    /// The devices that would do, the best first, one for each card. The list is empty if software
+    /// is chosen.
     pub devices: Vec<&'a Device>,
     /// Why the user's chosen device, or a better one with a flaw, is not among them.
     pub detour: Option<Error>,
@@ -28,7 +31,8 @@ pub fn choice<'a>(settings: &'a Settings, needs: &Needs) -> Cow<'a, Choice> {
     }
 }
 
-/// Selects among `listing`, which is ranked. `nothing_ready` explains a machine on which no device works.
+/// Selects the devices for a request from `listing`, which is ranked. `nothing_ready` makes the
+/// error for a machine on which no device works.
 pub fn select<'a>(
     listing: &'a [Device],
     settings: &Settings,
@@ -36,52 +40,69 @@ pub fn select<'a>(
     wanted: Cards,
     nothing_ready: impl Fn() -> Error,
 ) -> Result<Selection<'a>> {
-    let named = |id: &str| {
-        let absent = || {
-            Error::phrased(
-                ErrorKind::NoDevice,
-                phrase!("device.unknown", "there is no device {id}", id),
-            )
-            .with_advice("`gpuhost devices` lists them.")
-        };
-        let device = listing.iter().find(|device| device.id.as_str() == id).ok_or_else(absent)?;
-        obstacle(device, settings, needs)
-            .map_or(Ok(Selection { devices: vec![device], detour: None }), Err)
-    };
-    let mut detour = None;
-    match (&needs.device, &*choice(settings, needs)) {
-        (Some(id), _) if id.is_software() => return Ok(Selection::default()),
-        _ if !settings.enabled => return Err(nothing_ready()),
-        (Some(id), _) => return named(id.as_str()),
-        (None, Choice::Software) => return Ok(Selection::default()),
-        (None, Choice::Device(id)) if wanted == Cards::ONE => match named(id) {
-            Ok(chosen) => return Ok(chosen),
-            Err(reason) => {
-                detour = Some(
-                    reason.after(phrase!("choice.unusable", "the chosen device cannot be used")),
-                )
-            }
-        },
-        (None, _) => {}
+    // The request's own word comes first.
+    if needs.device.as_ref().is_some_and(|id| id.is_software()) {
+        return Ok(Selection::default());
+    }
+    if !settings.enabled {
+        return Err(nothing_ready());
+    }
+    if let Some(id) = &needs.device {
+        return by_id(listing, id.as_str(), settings, needs);
     }
 
-    let is_sound = |device: &&Device| device.unavoidable_flaw().is_none();
-    let of_all = by_rank(listing.iter(), settings, needs, wanted, &nothing_ready);
-    let Some(flaw) = of_all.iter().flatten().find_map(|device| device.unavoidable_flaw()) else {
-        return of_all.map(|devices| Selection { devices, detour });
+    // Then comes the choice of the user or the application. If that device cannot be used, the
+    // request is served as under `auto`.
+    let mut detour = None;
+    match &*choice(settings, needs) {
+        Choice::Software => return Ok(Selection::default()),
+        Choice::Device(id) if wanted == Cards::ONE => match by_id(listing, id, settings, needs) {
+            Ok(chosen) => return Ok(chosen),
+            Err(reason) => {
+                let context = phrase!("choice.unusable", "the chosen device cannot be used");
+                detour = Some(reason.after(context));
+            }
+        },
+        Choice::Device(_) | Choice::Auto => {}
+    }
+
+    let ranked = by_rank(listing.iter(), settings, needs, wanted, &nothing_ready)?;
+    let Some(flaw) = ranked.iter().find_map(|device| device.unavoidable_flaw()) else {
+        return Ok(Selection { devices: ranked, detour });
     };
+
     // A device with a flaw that any kernel may meet serves only a caller who has nothing else.
-    match by_rank(listing.iter().filter(is_sound), settings, needs, wanted, &nothing_ready) {
+    let flawless = listing.iter().filter(|device| device.unavoidable_flaw().is_none());
+    match by_rank(flawless, settings, needs, wanted, &nothing_ready) {
         Ok(devices) => {
-            let passed_over = of_all?.first().and_then(|best| best.unavoidable_flaw());
-            Ok(Selection { devices, detour: detour.or(passed_over) })
+            let flaw_of_the_best = ranked.first().and_then(|best| best.unavoidable_flaw());
+            Ok(Selection { devices, detour: detour.or(flaw_of_the_best) })
         }
         Err(_) if needs.has_fallback() => Err(flaw),
-        Err(_) => of_all.map(|devices| Selection { devices, detour }),
+        Err(_) => Ok(Selection { devices: ranked, detour }),
     }
 }
 
-/// The devices that would do under `auto`, the best first.
+/// Selects the device with this id alone, or says why it cannot serve the request.
+fn by_id<'a>(
+    listing: &'a [Device],
+    id: &str,
+    settings: &Settings,
+    needs: &Needs,
+) -> Result<Selection<'a>> {
+    let Some(device) = listing.iter().find(|device| device.id.as_str() == id) else {
+        let message = phrase!("device.unknown", "there is no device {id}", id);
+        let advice = "`gpuhost devices` lists them.";
+        return Err(Error::phrased(ErrorKind::NoDevice, message).with_advice(advice));
+    };
+    match obstacle(device, settings, needs) {
+        Some(obstacle) => Err(obstacle),
+        None => Ok(Selection { devices: vec![device], detour: None }),
+    }
+}
+
+/// The devices that would do under `auto`, the best first, one for each card. Fails if there are
+/// fewer than are `wanted`.
 fn by_rank<'a>(
     listing: impl Iterator<Item = &'a Device> + Clone,
     settings: &Settings,
@@ -89,42 +110,54 @@ fn by_rank<'a>(
     wanted: Cards,
     nothing_ready: &impl Fn() -> Error,
 ) -> Result<Vec<&'a Device>> {
+    let mut candidates = candidates(listing, needs, wanted);
+
+    let mut seen_cards = HashSet::new();
+    let mut devices = Vec::new();
+    for device in candidates.clone() {
+        if obstacle(device, settings, needs).is_none() && seen_cards.insert(&device.card) {
+            devices.push(device);
+        }
+    }
+
+    if devices.is_empty() {
+        // Say why the best candidate will not do, and prefer one that the user has enabled.
+        let best = candidates.clone().find(|device| device.enabled).or_else(|| candidates.next());
+        let reason = best.and_then(|device| obstacle(device, settings, needs));
+        return Err(reason.unwrap_or_else(nothing_ready));
+    }
+    if let Some(count) = wanted.exactly()
+        && devices.len() < count
+    {
+        let message = format!("{count} cards are wanted, and {} would do", devices.len());
+        return Err(Error::new(ErrorKind::NoDevice, message));
+    }
+    Ok(devices)
+}
+
+/// The ready devices that `auto` considers at all for a request. They may still have an obstacle.
+fn candidates<'a>(
+    listing: impl Iterator<Item = &'a Device> + Clone,
+    needs: &Needs,
+    wanted: Cards,
+) -> impl Iterator<Item = &'a Device> + Clone {
     // A request that names no language has OpenCL kernels, unless no device here takes them.
     let takes_opencl =
-        |device: &Device| device.info.languages.iter().any(|it| it == USUAL_LANGUAGE);
-    let is_for_opencl = match &needs.language {
-        Some(language) => language == USUAL_LANGUAGE && listing.clone().any(takes_opencl),
-        None => listing.clone().any(takes_opencl),
-    };
+        |device: &Device| device.info.languages.iter().any(|language| language == USUAL_LANGUAGE);
+    let language = needs.language.as_deref().unwrap_or(USUAL_LANGUAGE);
+    let is_for_opencl = language == USUAL_LANGUAGE && listing.clone().any(takes_opencl);
     let listing = listing.filter(move |device| !is_for_opencl || takes_opencl(device));
-    // Software beats a driver on the CPU, so that is for machines with no GPU, or for those who ask.
-    let takes_cpu = wanted == Cards::All
+
+    // Software beats a driver on the CPU. So such a driver is only for requests that ask for it,
+    // and for machines with no GPU.
+    let allows_cpu = wanted == Cards::All
         || needs.kind == Some(DeviceKind::Cpu)
         || !listing.clone().any(Device::is_working_gpu);
-    let mut candidates = listing.filter(|device| {
+    listing.filter(move |device| {
         device.state == DeviceState::Ready
             && !device.id.is_software()
-            && (takes_cpu || device.info.kind != DeviceKind::Cpu)
-    });
-    let mut cards = std::collections::HashSet::new();
-    let suitable = |device: &&'a Device| {
-        obstacle(device, settings, needs).is_none() && cards.insert(&device.card)
-    };
-    let devices: Vec<_> = candidates.clone().filter(suitable).collect();
-    match (devices.len(), wanted.exactly()) {
-        (0, _) => {
-            let best =
-                candidates.clone().find(|device| device.enabled).or_else(|| candidates.next());
-            Err(best
-                .and_then(|device| obstacle(device, settings, needs))
-                .unwrap_or_else(nothing_ready))
-        }
-        (found, Some(count)) if found < count => Err(Error::new(
-            ErrorKind::NoDevice,
-            format!("{count} cards are wanted, and {found} would do"),
-        )),
-        _ => Ok(devices),
-    }
+            && (allows_cpu || device.info.kind != DeviceKind::Cpu)
+    })
 }
 
 /// How much of a device's memory can be booked.
@@ -134,111 +167,165 @@ pub fn bookable(device: &Device, settings: &Settings) -> u64 {
 
 /// Why a device cannot serve a request, if it cannot.
 pub fn obstacle(device: &Device, settings: &Settings, needs: &Needs) -> Option<Error> {
-    let (info, id) = (&device.info, &device.id);
+    let info = &device.info;
     if let Some(reason) = device.state.reason() {
         return Some(reason.clone().about(info.label()));
     }
-    let lack = |detail: String| {
-        let message =
-            phrase!("device.unsuitable", "{device} {detail}", device = info.label(), detail);
-        Some(Error::phrased(ErrorKind::NoDevice, message))
-    };
-    let over = |what, wanted, limit| {
-        lack(format!("{what} {}, and the request needs {}", ByteSize(limit), ByteSize(wanted)))
-    };
-    let lost = |feature: &str| {
-        let flaw = info.flaws.iter().find(|flaw| flaw.feature.as_deref() == Some(feature))?;
-        let finding = explain_flaw(info, flaw);
-        Some(Error::new(ErrorKind::NoDevice, finding.message()).with_advice_of(&finding))
-    };
-    let booked = if let Booking::Memory(bytes) = needs.booking { bytes } else { 0 };
     if !device.enabled {
         let message = phrase!("device.disabled", "{device} is disabled", device = info.label());
-        Some(
-            Error::phrased(ErrorKind::NoDevice, message)
-                .with_action(ActionKind::EnableDevice.on(id)),
-        )
-    } else if needs.except.contains(id) {
-        lack("was passed over".into())
-    } else if let Some(kind) = needs.kind.filter(|&kind| kind != info.kind) {
-        lack(format!("is not of the kind {kind}"))
-    } else if let Some(language) =
-        needs.language.as_ref().filter(|language| !info.languages.contains(language))
-    {
-        lack(format!("does not take {language}"))
-    } else if needs.fp64 && !info.fp64 {
-        lost("fp64").or_else(|| lack("has no double precision (fp64)".into()))
-    } else if needs.images && info.max_image_size.is_none() {
-        lack("has no images".into())
-    } else if let Some(extension) =
-        needs.extensions.iter().find(|extension| !info.extensions.contains(extension))
-    {
-        lost(extension).or_else(|| lack(format!("lacks {extension}")))
-    } else if let Some(unknown) = needs.requirements.keys().next() {
-        lack(format!("is not known to have `{unknown}`, which needs a newer gpuhost"))
-    } else if needs.memory_bytes > info.memory_bytes {
-        over("has a memory of", needs.memory_bytes, info.memory_bytes)
-    } else if needs.buffer_bytes > info.max_buffer_bytes {
-        over("has a largest buffer of", needs.buffer_bytes, info.max_buffer_bytes)
-    } else if booked > bookable(device, settings) {
-        over("can be booked up to", booked, bookable(device, settings))
-    } else {
-        None
+        let action = ActionKind::EnableDevice.on(&device.id);
+        return Some(Error::phrased(ErrorKind::NoDevice, message).with_action(action));
     }
+    if needs.except.contains(&device.id) {
+        return Some(unsuitable(info, "was passed over"));
+    }
+    missing_capability(info, needs).or_else(|| exceeded_limit(device, settings, needs))
+}
+
+/// The first capability that a request needs and the device lacks, as an error.
+fn missing_capability(info: &DeviceInfo, needs: &Needs) -> Option<Error> {
+    if let Some(kind) = needs.kind
+        && kind != info.kind
+    {
+        return Some(unsuitable(info, &format!("is not of the kind {kind}")));
+    }
+    if let Some(language) = &needs.language
+        && !info.languages.contains(language)
+    {
+        return Some(unsuitable(info, &format!("does not take {language}")));
+    }
+    if needs.fp64 && !info.fp64 {
+        return Some(missing_feature(info, "fp64", "has no double precision (fp64)"));
+    }
+    if needs.images && info.max_image_size.is_none() {
+        return Some(unsuitable(info, "has no images"));
+    }
+    for extension in &needs.extensions {
+        if !info.extensions.contains(extension) {
+            return Some(missing_feature(info, extension, &format!("lacks {extension}")));
+        }
+    }
+    // Requirements are needs that a later release has added, so this one can meet none of them.
+    if let Some(unknown) = needs.requirements.keys().next() {
+        let detail = format!("is not known to have `{unknown}`, which needs a newer gpuhost");
+        return Some(unsuitable(info, &detail));
+    }
+    None
+}
+
+/// The first of the device's limits on memory that a request exceeds, as an error.
+fn exceeded_limit(device: &Device, settings: &Settings, needs: &Needs) -> Option<Error> {
+    let info = &device.info;
+    let booked = if let Booking::Memory(bytes) = needs.booking { bytes } else { 0 };
+    let limits = [
+        ("has a memory of", info.memory_bytes, needs.memory_bytes),
+        ("has a largest buffer of", info.max_buffer_bytes, needs.buffer_bytes),
+        ("can be booked up to", bookable(device, settings), booked),
+    ];
+    for (wording, limit, needed) in limits {
+        if needed > limit {
+            let detail = format!(
+                "{wording} {}, and the request needs {}",
+                ByteSize(limit),
+                ByteSize(needed)
+            );
+            return Some(unsuitable(info, &detail));
+        }
+    }
+    None
+}
+
+/// The error for a feature that the device lacks. If the feature was taken away for a flaw, the
+/// error explains that flaw. Otherwise it gives `detail`.
+fn missing_feature(info: &DeviceInfo, feature: &str, detail: &str) -> Error {
+    let Some(flaw) = info.flaws.iter().find(|flaw| flaw.feature.as_deref() == Some(feature)) else {
+        return unsuitable(info, detail);
+    };
+    let explanation = explain_flaw(info, flaw);
+    Error::new(ErrorKind::NoDevice, explanation.message()).with_advice_of(&explanation)
+}
+
+/// An error whose message is the device's name followed by `detail`.
+fn unsuitable(info: &DeviceInfo, detail: &str) -> Error {
+    let message = phrase!("device.unsuitable", "{device} {detail}", device = info.label(), detail);
+    Error::phrased(ErrorKind::NoDevice, message)
 }
 
 #[cfg(test)]
 mod tests {
-    use gpuhost_plugin_api::DeviceInfo;
     use proptest::prelude::*;
 
     use super::*;
 
+    /// Up to five devices of every sort, ranked. Their ids are `0`, `1` and so on.
     fn listing() -> impl Strategy<Value = Vec<Device>> {
         prop::collection::vec(any::<([bool; 5], u8)>(), 0..6).prop_map(|described| {
-            let device = |(id, ([cpu, integrated, fp64, works, enabled], speed)): (
-                usize,
-                ([bool; 5], u8),
-            )| {
+            let mut listing = Vec::new();
+            for (number, (flags, speed)) in described.into_iter().enumerate() {
+                let [cpu, integrated, fp64, works, enabled] = flags;
                 let mut info = DeviceInfo::default();
                 info.kind = if cpu { DeviceKind::Cpu } else { DeviceKind::Gpu };
-                (info.integrated, info.fp64, info.estimated_gflops) =
-                    (integrated, fp64, speed.into());
-                let state = DeviceState::after((!works).then(|| Error::invalid("broken")));
-                Device {
-                    enabled,
-                    ..Device::new(id.to_string().as_str().into(), info.into(), state)
-                }
-            };
-            let mut listing: Vec<_> = described.into_iter().enumerate().map(device).collect();
+                info.integrated = integrated;
+                info.fp64 = fp64;
+                info.estimated_gflops = speed.into();
+
+                let failure = if works { None } else { Some(Error::invalid("broken")) };
+                let id = number.to_string().as_str().into();
+                let device = Device::new(id, info.into(), DeviceState::after(failure));
+                listing.push(Device { enabled, ..device });
+            }
             listing.sort_by_key(Device::rank);
             listing
         })
     }
 
+    /// The selection for one card. It is empty if no device will do.
+    fn select_one<'a>(listing: &'a [Device], settings: &Settings, needs: &Needs) -> Selection<'a> {
+        select(listing, settings, needs, Cards::ONE, || Error::invalid("none")).unwrap_or_default()
+    }
+
+    fn is_usable(device: &Device) -> bool {
+        device.enabled && device.state == DeviceState::Ready
+    }
+
     proptest! {
         #[test]
-        fn auto_gives_every_usable_gpu_discrete_first_and_a_cpu_only_without_a_gpu(listing in listing(), fp64: bool) {
+        fn auto_gives_every_usable_gpu_discrete_first_and_a_cpu_only_without_a_gpu(
+            listing in listing(),
+            fp64: bool,
+        ) {
             let needs = Needs { fp64, ..Needs::default() };
-            let got = select(&listing, &Settings::default(), &needs, Cards::ONE, || Error::invalid("none")).unwrap_or_default().devices;
-            let has_gpu = listing.iter().any(|it| it.info.kind == DeviceKind::Gpu && it.state == DeviceState::Ready);
+            let got = select_one(&listing, &Settings::default(), &needs).devices;
+
+            let is_gpu = |device: &Device| device.info.kind == DeviceKind::Gpu;
+            let has_gpu = listing.iter().any(|it| is_gpu(it) && it.state == DeviceState::Ready);
             for device in &listing {
-                let usable = device.enabled && device.state == DeviceState::Ready && (device.info.fp64 || !fp64);
-                prop_assert_eq!(got.contains(&device), usable && (device.info.kind == DeviceKind::Gpu) == has_gpu);
+                let suits = is_usable(device) && (device.info.fp64 || !fp64);
+                prop_assert_eq!(got.contains(&device), suits && is_gpu(device) == has_gpu);
             }
-            prop_assert!(!has_gpu || got.is_sorted_by_key(|it| (it.info.integrated, u64::MAX - it.info.estimated_gflops)));
+
+            let is_ranked = got.is_sorted_by_key(|device| {
+                (device.info.integrated, u64::MAX - device.info.estimated_gflops)
+            });
+            prop_assert!(!has_gpu || is_ranked);
         }
 
         #[test]
-        fn a_chosen_device_is_the_only_one_or_is_replaced_with_a_reason(listing in listing(), chosen in 0..6u8) {
-            let settings = Settings { device: Choice::Device(chosen.to_string()), ..Settings::default() };
-            let under = |settings| select(&listing, settings, &Needs::default(), Cards::ONE, || Error::invalid("none")).unwrap_or_default();
-            let (got, automatic) = (under(&settings), Settings::default());
-            match listing.iter().find(|it| it.id.as_str() == chosen.to_string() && it.enabled && it.state == DeviceState::Ready) {
+        fn a_chosen_device_is_the_only_one_or_is_replaced_with_a_reason(
+            listing in listing(),
+            chosen in 0..6u8,
+        ) {
+            let chosen = chosen.to_string();
+            let needs = Needs::default();
+            let automatic = Settings::default();
+            let settings = Settings { device: Choice::Device(chosen.clone()), ..automatic.clone() };
+            let got = select_one(&listing, &settings, &needs);
+
+            match listing.iter().find(|device| device.id.as_str() == chosen && is_usable(device)) {
                 Some(device) => prop_assert_eq!((got.devices, got.detour), (vec![device], None)),
                 None => {
                     prop_assert_eq!(got.detour.is_some(), !got.devices.is_empty());
-                    prop_assert_eq!(got.devices, under(&automatic).devices);
+                    prop_assert_eq!(got.devices, select_one(&listing, &automatic, &needs).devices);
                 }
             }
         }
