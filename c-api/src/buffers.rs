@@ -1,39 +1,45 @@
-//! Buffers.
+//! Buffers: creating, writing, reading, copying and filling them.
+//!
+//! C counts in bytes, so every transfer goes through a `Buffer<u8>`. Only a launch needs the type
+//! of a buffer's values.
 
 use std::ffi::c_void;
 use std::ops::Range;
 
 use gpuhost::{Area, Buffer, Error, KernelArg, Pod, Result};
 
-use crate::boundary::{bytes_mut, copy_out, free, get, give, set, slice};
+use crate::boundary::{borrow, borrow_bytes_mut, borrow_slice, copy_out, write_out};
 use crate::downloads::gpuhost_download;
-use crate::error::{gpuhost_status, guard};
-use crate::leases::gpuhost_context;
+use crate::error::{gpuhost_status, return_status};
+use crate::leases::{borrow_context, gpuhost_context};
+use crate::results::{free_handle, return_handle};
 use crate::types::{for_type, gpuhost_type, is_untyped};
 
 /// Memory on a device. Its sizes and offsets count bytes.
 pub struct gpuhost_buffer {
     pub(crate) bytes: Buffer<u8>,
     pub(crate) value_type: gpuhost_type,
-    pub(crate) typed: Box<dyn Typed>,
+    /// The same memory as `bytes`, cast to `value_type` so that a launch can check the type.
+    pub(crate) typed: Box<dyn TypedBuffer>,
 }
 
-/// A buffer as a launch checks it.
-pub(crate) trait Typed {
+/// A `Buffer<T>` whose `T` is only known at run time.
+pub(crate) trait TypedBuffer {
     fn argument(&self) -> Box<dyn KernelArg + '_>;
 }
 
-impl<T: Pod> Typed for Buffer<T> {
+impl<T: Pod> TypedBuffer for Buffer<T> {
     fn argument(&self) -> Box<dyn KernelArg + '_> {
         Box::new(self)
     }
 }
 
-/// Bytes that may stand for anything, which Rust's bytes do not.
+/// The element of a buffer that may hold anything. A launch would take `u8` to mean `uchar`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 struct Untyped(u8);
 
+// SAFETY: it is a transparent wrapper of `u8`, so it has no padding and any bits are valid.
 unsafe impl gpuhost::Zeroable for Untyped {}
 unsafe impl Pod for Untyped {}
 
@@ -51,7 +57,7 @@ pub struct gpuhost_area {
 }
 
 impl gpuhost_area {
-    pub(crate) fn get(&self) -> Area {
+    pub(crate) fn to_area(&self) -> Area {
         Area { x: self.x, y: self.y, width: self.width, height: self.height }
     }
 }
@@ -59,32 +65,37 @@ impl gpuhost_area {
 impl gpuhost_buffer {
     pub(crate) fn new(bytes: Buffer<u8>, value_type: gpuhost_type) -> Result<Self> {
         let typed = if is_untyped(value_type) {
-            typed::<Untyped>(&bytes)?
+            cast_to::<Untyped>(&bytes)?
         } else {
-            for_type!(value_type, typed(&bytes))?
+            for_type!(value_type, cast_to(&bytes))?
         };
         Ok(gpuhost_buffer { bytes, value_type, typed })
     }
 }
 
-fn typed<T: Pod>(bytes: &Buffer<u8>) -> Result<Box<dyn Typed>> {
+fn cast_to<T: Pod>(bytes: &Buffer<u8>) -> Result<Box<dyn TypedBuffer>> {
     Ok(Box::new(bytes.cast::<T>()?))
 }
 
-fn range(offset: usize, size: usize) -> Range<usize> {
+/// The end saturates, so a range that would overflow is refused later as out of bounds.
+fn byte_range(offset: usize, size: usize) -> Range<usize> {
     offset..offset.saturating_add(size)
 }
 
-pub(crate) unsafe fn native(
+/// Sets `memory` to the `cl_mem` that `find_handle` returns, or to null if that fails.
+pub(crate) unsafe fn return_native_handle(
     memory: *mut *mut c_void,
-    handle: impl FnOnce() -> Result<*mut c_void>,
+    find_handle: impl FnOnce() -> Result<*mut c_void>,
 ) -> gpuhost_status {
-    guard(|| {
-        set(memory, "memory", std::ptr::null_mut()).and_then(|()| set(memory, "memory", handle()?))
+    return_status(|| {
+        write_out(memory, "memory", std::ptr::null_mut())?;
+        memory.write(find_handle()?);
+        Ok(())
     })
 }
 
-/// Makes a buffer of `size` bytes: a copy of `data`, or zeroes for NULL. Any thread.
+/// Makes a buffer of `size` bytes that holds a copy of `data`, or zeroes if `data` is NULL.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_new(
     gpu: *const gpuhost_context,
@@ -93,27 +104,29 @@ pub unsafe extern "C" fn gpuhost_buffer_new(
     size: usize,
     buffer: *mut *mut gpuhost_buffer,
 ) -> gpuhost_status {
-    give(buffer, || {
-        let gpu = get(gpu, "gpu")?.get();
-        let bytes = match data.is_null() {
-            true => gpu.buffer(size)?,
-            false => gpu.upload(slice(data.cast::<u8>(), size, "data")?)?,
+    return_handle(buffer, || {
+        let gpu = borrow_context(gpu)?;
+        let bytes = if data.is_null() {
+            gpu.buffer(size)?
+        } else {
+            gpu.upload(borrow_slice(data.cast::<u8>(), size, "data")?)?
         };
         gpuhost_buffer::new(bytes, value_type)
     })
 }
 
-/// Gives another handle on the same memory, whose values have another type. Any thread.
+/// Makes another handle on the same memory, whose values have another type. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_cast(
     buffer: *const gpuhost_buffer,
     value_type: gpuhost_type,
     cast: *mut *mut gpuhost_buffer,
 ) -> gpuhost_status {
-    give(cast, || gpuhost_buffer::new(get(buffer, "buffer")?.bytes.clone(), value_type))
+    return_handle(cast, || gpuhost_buffer::new(borrow(buffer, "buffer")?.bytes.clone(), value_type))
 }
 
-/// Gives a part of it as a buffer. `offset` must be a multiple of GPUHOST_VIEW_ALIGNMENT's value. Any thread.
+/// Makes a handle on a part of the buffer. `offset` must be a multiple of the device's
+/// GPUHOST_VIEW_ALIGNMENT property. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_view(
     buffer: *const gpuhost_buffer,
@@ -121,25 +134,27 @@ pub unsafe extern "C" fn gpuhost_buffer_view(
     size: usize,
     view: *mut *mut gpuhost_buffer,
 ) -> gpuhost_status {
-    give(view, || {
-        let whole = get(buffer, "buffer")?;
-        gpuhost_buffer::new(whole.bytes.view_of(range(offset, size))?, whole.value_type)
+    return_handle(view, || {
+        let whole = borrow(buffer, "buffer")?;
+        let part = whole.bytes.view_of(byte_range(offset, size))?;
+        gpuhost_buffer::new(part, whole.value_type)
     })
 }
 
-/// Its size; 0 for NULL. Any thread.
+/// Returns the buffer's size in bytes, or 0 if `buffer` is NULL. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_size(buffer: *const gpuhost_buffer) -> usize {
     buffer.as_ref().map_or(0, |buffer| buffer.bytes.len())
 }
 
-/// Frees it. Queued work keeps what it needs. Any thread.
+/// Frees a buffer. Queued work keeps the memory that it needs. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_free(it: *mut gpuhost_buffer) {
-    free(it);
+    free_handle(it);
 }
 
-/// Copies `data` into it, and returns once `data` is free again. Any thread.
+/// Copies `data` into the buffer at `offset`. You may reuse `data` as soon as this returns.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_write(
     buffer: *const gpuhost_buffer,
@@ -147,10 +162,15 @@ pub unsafe extern "C" fn gpuhost_buffer_write(
     data: *const c_void,
     size: usize,
 ) -> gpuhost_status {
-    guard(|| get(buffer, "buffer")?.bytes.write(offset, slice(data.cast(), size, "data")?))
+    return_status(|| {
+        let buffer = borrow(buffer, "buffer")?;
+        let data = borrow_slice(data.cast(), size, "data")?;
+        buffer.bytes.write(offset, data)
+    })
 }
 
-/// Fills `data` from it, after the commands that write to it. Any thread.
+/// Waits for the commands that write to the buffer, and copies `size` bytes at `offset` to `data`.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_read(
     buffer: *const gpuhost_buffer,
@@ -158,10 +178,14 @@ pub unsafe extern "C" fn gpuhost_buffer_read(
     data: *mut c_void,
     size: usize,
 ) -> gpuhost_status {
-    guard(|| get(buffer, "buffer")?.bytes.read(offset, bytes_mut(data, size, "data")?))
+    return_status(|| {
+        let buffer = borrow(buffer, "buffer")?;
+        let data = borrow_bytes_mut(data, size, "data")?;
+        buffer.bytes.read(offset, data)
+    })
 }
 
-/// Copies part of another buffer into it. Any thread.
+/// Copies `size` bytes from `source` at `source_offset` to `buffer` at `offset`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_copy(
     buffer: *const gpuhost_buffer,
@@ -170,16 +194,15 @@ pub unsafe extern "C" fn gpuhost_buffer_copy(
     source_offset: usize,
     size: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        get(buffer, "buffer")?.bytes.copy_from(
-            offset,
-            &get(source, "source")?.bytes,
-            range(source_offset, size),
-        )
+    return_status(|| {
+        let buffer = borrow(buffer, "buffer")?;
+        let source = borrow(source, "source")?;
+        buffer.bytes.copy_from(offset, &source.bytes, byte_range(source_offset, size))
     })
 }
 
-/// Repeats a value of `value_size` bytes over a part of it that holds a whole number of them. Any thread.
+/// Fills `size` bytes at `offset` with copies of `value`. `size` must be a multiple of
+/// `value_size`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_fill(
     buffer: *const gpuhost_buffer,
@@ -188,34 +211,40 @@ pub unsafe extern "C" fn gpuhost_buffer_fill(
     value: *const c_void,
     value_size: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let bytes = &get(buffer, "buffer")?.bytes;
-        fill(bytes, range(offset, size), slice(value.cast(), value_size, "value")?)
+    return_status(|| {
+        let buffer = borrow(buffer, "buffer")?;
+        let value = borrow_slice(value.cast(), value_size, "value")?;
+        fill(&buffer.bytes, byte_range(offset, size), value)
     })
 }
 
+/// Fills `range` with copies of `value`, which may have any size.
 fn fill(bytes: &Buffer<u8>, range: Range<usize>, value: &[u8]) -> Result<()> {
     if value.is_empty() || !range.len().is_multiple_of(value.len()) || range.end > bytes.len() {
-        let (size, len) = (value.len(), bytes.len());
+        let size = value.len();
+        let len = bytes.len();
         let message = format!("values of {size} bytes cannot fill {range:?} of a buffer of {len}");
         return Err(Error::invalid(message));
     }
+
     if range.is_empty() || value.iter().all(|&byte| byte == value[0]) {
         return bytes.fill(range, value[0]);
     }
-    // The value's size is not known to Rust, so one is written and then doubled.
+
+    // `Buffer::fill` needs the value's size at compile time. So this writes one value, and then
+    // doubles the filled part until the range is full.
     bytes.write(range.start, value)?;
     let mut filled = value.len();
     while filled < range.len() {
-        let more = filled.min(range.len() - filled);
-        bytes.copy_from(range.start + filled, bytes, range.start..range.start + more)?;
-        filled += more;
+        let copy_len = filled.min(range.len() - filled);
+        bytes.copy_from(range.start + filled, bytes, range.start..range.start + copy_len)?;
+        filled += copy_len;
     }
     Ok(())
 }
 
-/// Copies `data`, whose rows are unpadded, into an area of rows that have `row_size` bytes. The area's `x`
-/// and `width` count bytes. Any thread.
+/// Treats the buffer as rows of `row_size` bytes, and copies `data` into a rectangle of them. The
+/// area's `x` and `width` count bytes, and the rows of `data` have no padding. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_write_area(
     buffer: *const gpuhost_buffer,
@@ -224,13 +253,16 @@ pub unsafe extern "C" fn gpuhost_buffer_write_area(
     data: *const c_void,
     size: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let (area, data) = (get(area, "area")?.get(), slice(data.cast(), size, "data")?);
-        get(buffer, "buffer")?.bytes.write_area(area, row_size, data)
+    return_status(|| {
+        let area = borrow(area, "area")?.to_area();
+        let data = borrow_slice(data.cast(), size, "data")?;
+        let buffer = borrow(buffer, "buffer")?;
+        buffer.bytes.write_area(area, row_size, data)
     })
 }
 
-/// Fills `data` from such an area, which has exactly its size. Any thread.
+/// Copies a rectangle of the buffer to `data`, which must have exactly the rectangle's size. `area`
+/// and `row_size` are as in `gpuhost_buffer_write_area`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_read_area(
     buffer: *const gpuhost_buffer,
@@ -239,14 +271,16 @@ pub unsafe extern "C" fn gpuhost_buffer_read_area(
     data: *mut c_void,
     size: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let bytes =
-            get(buffer, "buffer")?.bytes.download_area(get(area, "area")?.get(), row_size)?;
-        copy_out(&bytes, data, size)
+    return_status(|| {
+        let buffer = borrow(buffer, "buffer")?;
+        let area = borrow(area, "area")?.to_area();
+        let downloaded = buffer.bytes.download_area(area, row_size)?;
+        copy_out(&downloaded, data, size)
     })
 }
 
-/// Copies such an area of `source` to the byte `x` of the row `y`. Any thread.
+/// Copies a rectangle of `source` into `buffer`, starting at byte `x` of row `y`. The area and the
+/// row sizes are as in `gpuhost_buffer_write_area`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_copy_area(
     buffer: *const gpuhost_buffer,
@@ -257,13 +291,16 @@ pub unsafe extern "C" fn gpuhost_buffer_copy_area(
     area: *const gpuhost_area,
     source_row_size: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let (source, area) = (&get(source, "source")?.bytes, get(area, "area")?.get());
-        get(buffer, "buffer")?.bytes.copy_area_from([x, y], row_size, source, area, source_row_size)
+    return_status(|| {
+        let source = borrow(source, "source")?;
+        let area = borrow(area, "area")?.to_area();
+        let buffer = borrow(buffer, "buffer")?;
+        buffer.bytes.copy_area_from([x, y], row_size, &source.bytes, area, source_row_size)
     })
 }
 
-/// Starts to read it as it is after the commands queued so far, and returns at once. Any thread.
+/// Starts to read a part of the buffer, and returns at once. The download sees the results of the
+/// commands queued so far. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_download(
     buffer: *const gpuhost_buffer,
@@ -271,21 +308,23 @@ pub unsafe extern "C" fn gpuhost_buffer_download(
     size: usize,
     started: *mut *mut gpuhost_download,
 ) -> gpuhost_status {
-    give(started, || {
-        let (bytes, range) = (&get(buffer, "buffer")?.bytes, range(offset, size));
-        if range.end > bytes.len() {
-            let len = bytes.len();
+    return_handle(started, || {
+        let bytes = &borrow(buffer, "buffer")?.bytes;
+        let range = byte_range(offset, size);
+        let len = bytes.len();
+        if range.end > len {
             return Err(Error::invalid(format!("{range:?} is not inside a buffer of {len} bytes")));
         }
         Ok(gpuhost_download::new(bytes.download_async(range)))
     })
 }
 
-/// Sets `memory` to its `cl_mem`, which belongs to it, if the host was started `in_process`. Any thread.
+/// Sets `memory` to the buffer's `cl_mem`, which the buffer still owns. The host must have been
+/// started with `in_process`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_buffer_native(
     buffer: *const gpuhost_buffer,
     memory: *mut *mut c_void,
 ) -> gpuhost_status {
-    native(memory, || get(buffer, "buffer")?.bytes.native_handle())
+    return_native_handle(memory, || borrow(buffer, "buffer")?.bytes.native_handle())
 }

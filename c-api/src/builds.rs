@@ -5,15 +5,18 @@ use std::ptr::null;
 
 use gpuhost::Builds;
 
-use crate::boundary::{Shown, free, get, get_mut, give, tell};
+use crate::arena::WithArena;
+use crate::boundary::{borrow, borrow_mut};
 use crate::error::{gpuhost_error, gpuhost_status};
 use crate::host::gpuhost_host;
-use crate::programs::{gpuhost_source, source_of};
+use crate::programs::{convert_source, gpuhost_source};
+use crate::results::{free_handle, return_handle, return_value};
 
 /// Builds that go on in the background.
 pub struct gpuhost_builds {
     builds: Builds,
-    latest: Option<Shown<gpuhost_build_report>>,
+    /// The report that C was given last. It must stay valid until the next call.
+    latest: Option<WithArena<gpuhost_build_report>>,
 }
 
 /// How a build on one device went.
@@ -21,7 +24,7 @@ pub struct gpuhost_builds {
 pub struct gpuhost_build_report {
     /// The device's id.
     pub device: *const c_char,
-    /// Why it cannot run the program, or NULL.
+    /// Why the device cannot run the program, or NULL.
     pub failure: *const gpuhost_error,
     /// The compiler's output.
     pub log: *const c_char,
@@ -31,51 +34,55 @@ pub struct gpuhost_build_report {
     pub was_cached: bool,
 }
 
-/// Starts to build a program on every enabled device, without a lease, so that later builds come from the cache.
-/// Any thread.
+/// Starts to build a program on every enabled device, so that later builds come from the cache.
+/// This takes no lease. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_build_everywhere(
     host: *const gpuhost_host,
     source: *const gpuhost_source,
     builds: *mut *mut gpuhost_builds,
 ) -> gpuhost_status {
-    give(builds, || {
-        let builds = get(host, "host")?.0.build_everywhere(source_of(source)?)?;
+    return_handle(builds, || {
+        let builds = borrow(host, "host")?.inner.build_everywhere(convert_source(source)?)?;
         Ok(gpuhost_builds { builds, latest: None })
     })
 }
 
-/// Sets `report` to the next one, which lasts until the next call. It is NULL if all have come or, without
-/// `waits`, if none is there yet. One thread at a time.
+/// Sets `report` to the next report, which stays valid until the next call. `report` is set to NULL
+/// if all reports have been taken, or if `waits` is false and none is ready yet.
+/// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_builds_next(
     builds: *mut gpuhost_builds,
     waits: bool,
     report: *mut *const gpuhost_build_report,
 ) -> gpuhost_status {
-    tell(report, || {
-        let gpuhost_builds { builds, latest } = get_mut(builds, "builds")?;
+    return_value(report, || {
+        let gpuhost_builds { builds, latest } = borrow_mut(builds, "builds")?;
         let next = if waits { builds.next() } else { builds.ready().next() };
         let Some(next) = next else { return Ok(null()) };
-        let shown = Shown::new(|arena| gpuhost_build_report {
+
+        let converted = WithArena::new(|arena| gpuhost_build_report {
             device: arena.text(next.device.as_str()),
             failure: arena.error(next.failure.as_ref()),
             log: arena.text(&next.log),
             total: next.total,
             was_cached: next.cached,
         });
-        Ok(&raw const latest.insert(shown).value)
+        let stored = latest.insert(converted);
+        Ok(&raw const stored.value)
     })
 }
 
-/// Whether every report has been taken, as for NULL. One thread at a time.
+/// Returns whether every report has been taken. That is true if `builds` is NULL.
+/// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_builds_are_finished(builds: *const gpuhost_builds) -> bool {
     builds.as_ref().is_none_or(|builds| builds.builds.is_finished())
 }
 
-/// Frees it, and lets the builds finish unwatched. Any thread.
+/// Frees the handle. The builds still finish in the background. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_builds_free(it: *mut gpuhost_builds) {
-    free(it);
+    free_handle(it);
 }

@@ -4,17 +4,18 @@ use std::ffi::c_char;
 
 use gpuhost::DeviceId;
 
-use crate::boundary::{get, optional_text, text};
-use crate::error::{gpuhost_status, guard};
+use crate::boundary::{borrow, optional_text, required_text};
+use crate::error::{gpuhost_status, return_status};
 use crate::host::gpuhost_host;
 
-/// Sets the master switch. Like each choice, it is saved at once. Any thread.
+/// Turns the master switch for acceleration on or off. Like every choice, this is saved at once.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_set_acceleration(
     host: *const gpuhost_host,
     on: bool,
 ) -> gpuhost_status {
-    guard(|| get(host, "host")?.0.set_acceleration(on))
+    return_status(|| borrow(host, "host")?.inner.set_acceleration(on))
 }
 
 /// Sets whether named work is timed, and goes where it has proved fastest. Any thread.
@@ -23,17 +24,19 @@ pub unsafe extern "C" fn gpuhost_set_learning(
     host: *const gpuhost_host,
     on: bool,
 ) -> gpuhost_status {
-    guard(|| get(host, "host")?.0.set_learning(on))
+    return_status(|| borrow(host, "host")?.inner.set_learning(on))
 }
 
-/// Chooses where work goes: a device's id, `software`, or NULL for automatic. Any thread.
+/// Chooses where work goes. `id` is a device's id, `software`, or NULL for automatic. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_choose_device(
     host: *const gpuhost_host,
     id: *const c_char,
 ) -> gpuhost_status {
-    guard(|| {
-        get(host, "host")?.0.choose_device(optional_text(id, "id")?.map(DeviceId::from).as_ref())
+    return_status(|| {
+        let host = &borrow(host, "host")?.inner;
+        let id = optional_text(id, "id")?.map(DeviceId::from);
+        host.choose_device(id.as_ref())
     })
 }
 
@@ -44,7 +47,11 @@ pub unsafe extern "C" fn gpuhost_set_device_enabled(
     id: *const c_char,
     on: bool,
 ) -> gpuhost_status {
-    guard(|| get(host, "host")?.0.set_device_enabled(&text(id, "id")?.into(), on))
+    return_status(|| {
+        let host = &borrow(host, "host")?.inner;
+        let id = DeviceId::from(required_text(id, "id")?);
+        host.set_device_enabled(&id, on)
+    })
 }
 
 /// Switches a driver on or off. Any thread.
@@ -54,7 +61,11 @@ pub unsafe extern "C" fn gpuhost_set_driver_enabled(
     name: *const c_char,
     on: bool,
 ) -> gpuhost_status {
-    guard(|| get(host, "host")?.0.set_driver_enabled(text(name, "name")?, on).map(drop))
+    return_status(|| {
+        let host = &borrow(host, "host")?.inner;
+        host.set_driver_enabled(required_text(name, "name")?, on)?;
+        Ok(())
+    })
 }
 
 /// Switches a plugin on or off. Any thread.
@@ -64,10 +75,13 @@ pub unsafe extern "C" fn gpuhost_set_plugin_enabled(
     id: *const c_char,
     on: bool,
 ) -> gpuhost_status {
-    guard(|| get(host, "host")?.0.set_plugin_enabled(text(id, "id")?, on))
+    return_status(|| {
+        let host = &borrow(host, "host")?.inner;
+        host.set_plugin_enabled(required_text(id, "id")?, on)
+    })
 }
 
-/// Sets one of a plugin's settings, or with NULL restores its default. Any thread.
+/// Sets one of a plugin's settings. A NULL `value` restores the default. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_set_plugin_setting(
     host: *const gpuhost_host,
@@ -75,32 +89,44 @@ pub unsafe extern "C" fn gpuhost_set_plugin_setting(
     name: *const c_char,
     value: *const c_char,
 ) -> gpuhost_status {
-    guard(|| {
-        let (id, name) = (text(id, "id")?, text(name, "name")?);
-        get(host, "host")?.0.set_plugin_setting(id, name, optional_text(value, "value")?)
+    return_status(|| {
+        let id = required_text(id, "id")?;
+        let name = required_text(name, "name")?;
+        let host = &borrow(host, "host")?.inner;
+        let value = optional_text(value, "value")?;
+        host.set_plugin_setting(id, name, value)
     })
 }
 
-/// Verifies every driver afresh, and waits for that. Any thread.
+/// Checks every driver again, and waits for the results. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_rescan(host: *const gpuhost_host) -> gpuhost_status {
-    guard(|| get(host, "host").map(|host| host.0.rescan()))
+    return_status(|| {
+        borrow(host, "host")?.inner.rescan();
+        Ok(())
+    })
 }
 
-/// The same, without waiting. Events tell how it goes. Any thread.
+/// Like `gpuhost_rescan`, but returns at once. Events report the progress. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_start_rescan(host: *const gpuhost_host) -> gpuhost_status {
-    guard(|| get(host, "host").map(|host| host.0.start_rescan()))
+    return_status(|| {
+        borrow(host, "host")?.inner.start_rescan();
+        Ok(())
+    })
 }
 
 /// Empties the cache of compiled programs. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_clear_kernel_cache(host: *const gpuhost_host) -> gpuhost_status {
-    guard(|| get(host, "host")?.0.clear_kernel_cache())
+    return_status(|| borrow(host, "host")?.inner.clear_kernel_cache())
 }
 
 /// Forgets where named work has proved fastest. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_forget_timings(host: *const gpuhost_host) -> gpuhost_status {
-    guard(|| get(host, "host").map(|host| host.0.forget_timings()))
+    return_status(|| {
+        borrow(host, "host")?.inner.forget_timings();
+        Ok(())
+    })
 }

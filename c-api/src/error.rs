@@ -1,4 +1,8 @@
 //! Statuses, and the last error of each thread.
+//!
+//! A C function returns only a status, so the full error is stored for `gpuhost_last_error`. A C
+//! callback also returns only a status. The errors that occur inside a callback are therefore
+//! collected, so that its status can be turned back into the full error.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
@@ -7,16 +11,16 @@ use std::ptr::null;
 
 use gpuhost::{ActionKind, Error, ErrorKind, Phrase, Remedy, Result};
 
-use crate::boundary::{Arena, Shown};
+use crate::arena::{Arena, WithArena};
 
 /// How a call ended. Later releases may add values.
 pub type gpuhost_status = i32;
 
-/// It succeeded.
+/// The call succeeded.
 pub const GPUHOST_OK: gpuhost_status = 0;
 /// Any other failure, such as one of your own.
 pub const GPUHOST_OTHER: gpuhost_status = 1;
-/// A call is wrong.
+/// The call is wrong: an argument is invalid, for example.
 pub const GPUHOST_INVALID: gpuhost_status = 2;
 /// The OpenCL library is not installed.
 pub const GPUHOST_NO_LIBRARY: gpuhost_status = 3;
@@ -34,7 +38,7 @@ pub const GPUHOST_HUNG: gpuhost_status = 8;
 pub const GPUHOST_WRONG_ANSWER: gpuhost_status = 9;
 /// No device was free in time.
 pub const GPUHOST_BUSY: gpuhost_status = 10;
-/// The settings rule it out.
+/// The settings forbid the request.
 pub const GPUHOST_DENIED: gpuhost_status = 11;
 /// The context is gone, with all that it held.
 pub const GPUHOST_DEVICE_LOST: gpuhost_status = 12;
@@ -55,6 +59,7 @@ pub const GPUHOST_PANICKED: gpuhost_status = 19;
 /// A file or folder cannot be used.
 pub const GPUHOST_IO: gpuhost_status = 20;
 
+/// The kind of error that each status stands for.
 const KINDS: [(gpuhost_status, ErrorKind); 20] = [
     (GPUHOST_OTHER, ErrorKind::Other),
     (GPUHOST_INVALID, ErrorKind::Invalid),
@@ -85,7 +90,8 @@ pub struct gpuhost_action {
     /// `disable_driver`, `enable_plugin`, `clear_setting`, `show_leases`, `diagnose`,
     /// `forget_timings` or `disable_device`. Skip any other.
     pub kind: *const c_char,
-    /// The device, driver, plugin or `plugin.setting` that it acts on, or empty.
+    /// The device, driver, plugin or `plugin.setting` that the action applies to, or an empty
+    /// string.
     pub target: *const c_char,
 }
 
@@ -94,7 +100,7 @@ pub struct gpuhost_action {
 pub struct gpuhost_phrase {
     /// A key that never changes, such as `driver.hung`. Show `text` for one that you do not know.
     pub key: *const c_char,
-    /// The names of its values and those values in turn, and then NULL.
+    /// The phrase's values, as a NULL-terminated list in which each name is followed by its value.
     pub values: *const *const c_char,
     /// The phrase in English.
     pub text: *const c_char,
@@ -103,11 +109,11 @@ pub struct gpuhost_phrase {
 /// What went wrong, and what to do about it.
 #[repr(C)]
 pub struct gpuhost_error {
-    /// Its sort.
+    /// The kind of error.
     pub status: gpuhost_status,
     /// What happened.
     pub message: *const c_char,
-    /// What to do, or NULL. It may name commands of `gpuhost`.
+    /// What to do, or NULL. It may mention commands of the `gpuhost` program.
     pub advice: *const c_char,
     /// A compiler's log, or NULL.
     pub log: *const c_char,
@@ -115,20 +121,21 @@ pub struct gpuhost_error {
     pub remedy: *const c_char,
     /// Steps that your application can take. Like every list here, it ends with NULL.
     pub actions: *const *const gpuhost_action,
-    /// The parts of the message. A colon and a space go between two.
+    /// The parts of the message. Join them with a colon and a space.
     pub message_phrases: *const *const gpuhost_phrase,
-    /// The parts of the remedy. A space goes between two.
+    /// The parts of the remedy. Join them with a space.
     pub remedy_phrases: *const *const gpuhost_phrase,
 }
 
 thread_local! {
-    static LAST: RefCell<Option<Shown<gpuhost_error>>> = const { RefCell::new(None) };
-    /// Inside a callback, its errors so far: the first of each kind.
-    static IN_CALLBACK: RefCell<Option<Vec<Error>>> = const { RefCell::new(None) };
+    /// What `gpuhost_last_error` returns.
+    static LAST_ERROR: RefCell<Option<WithArena<gpuhost_error>>> = const { RefCell::new(None) };
+    /// The first error of each kind that the running callback has met. `None` outside a callback.
+    static CALLBACK_ERRORS: RefCell<Option<Vec<Error>>> = const { RefCell::new(None) };
 }
 
-/// What a thread has in place of its last error once it has begun to end, as in an `atexit` handler.
-const TOO_LATE: &gpuhost_error = &gpuhost_error {
+/// Stands in for the last error once a thread's locals are destroyed, as in an `atexit` handler.
+const THREAD_IS_ENDING: &gpuhost_error = &gpuhost_error {
     status: GPUHOST_OTHER,
     message: c"this thread is ending, so its errors are no longer kept".as_ptr(),
     advice: null(),
@@ -141,30 +148,15 @@ const TOO_LATE: &gpuhost_error = &gpuhost_error {
 
 impl gpuhost_error {
     pub(crate) fn new(arena: &mut Arena, error: &Error, remedy: Remedy) -> Self {
-        let word = |kind| match kind {
-            ActionKind::Rescan => "rescan",
-            ActionKind::EnableAcceleration => "enable_acceleration",
-            ActionKind::ChooseAutomatically => "choose_automatically",
-            ActionKind::EnableDevice => "enable_device",
-            ActionKind::EnableDriver => "enable_driver",
-            ActionKind::DisableDriver => "disable_driver",
-            ActionKind::EnablePlugin => "enable_plugin",
-            ActionKind::ClearSetting => "clear_setting",
-            ActionKind::ShowLeases => "show_leases",
-            ActionKind::Diagnose => "diagnose",
-            ActionKind::DisableDevice => "disable_device",
-            ActionKind::ForgetTimings => "forget_timings",
-            _ => "other",
-        };
         gpuhost_error {
-            status: KINDS.iter().find(|it| it.1 == error.kind()).map_or(GPUHOST_OTHER, |it| it.0),
+            status: status_of(error.kind()),
             message: arena.text(error.message()),
-            advice: arena.optional(error.advice()),
-            log: arena.optional(error.log()),
+            advice: arena.optional_text(error.advice()),
+            log: arena.optional_text(error.log()),
             remedy: arena.text(remedy.text),
-            actions: arena.list(remedy.actions, |arena, it| gpuhost_action {
-                kind: arena.text(word(it.kind)),
-                target: arena.text(it.target),
+            actions: arena.list(remedy.actions, |arena, action| gpuhost_action {
+                kind: arena.text(action_name(action.kind)),
+                target: arena.text(action.target),
             }),
             message_phrases: arena.phrases(&error.phrases()),
             remedy_phrases: arena.phrases(&remedy.phrases),
@@ -172,71 +164,139 @@ impl gpuhost_error {
     }
 }
 
+/// The name that C sees in `gpuhost_action::kind`.
+fn action_name(kind: ActionKind) -> &'static str {
+    match kind {
+        ActionKind::Rescan => "rescan",
+        ActionKind::EnableAcceleration => "enable_acceleration",
+        ActionKind::ChooseAutomatically => "choose_automatically",
+        ActionKind::EnableDevice => "enable_device",
+        ActionKind::EnableDriver => "enable_driver",
+        ActionKind::DisableDriver => "disable_driver",
+        ActionKind::EnablePlugin => "enable_plugin",
+        ActionKind::ClearSetting => "clear_setting",
+        ActionKind::ShowLeases => "show_leases",
+        ActionKind::Diagnose => "diagnose",
+        ActionKind::DisableDevice => "disable_device",
+        ActionKind::ForgetTimings => "forget_timings",
+        _ => "other",
+    }
+}
+
 impl Arena {
+    /// Stores `phrases` as a null-terminated list.
     pub fn phrases(&mut self, phrases: &[Phrase]) -> *const *const gpuhost_phrase {
         self.list(phrases, |arena, phrase| gpuhost_phrase {
             key: arena.text(&phrase.key),
-            values: arena.texts(phrase.values.iter().flat_map(|(name, value)| [name, value])),
+            values: arena.text_list(phrase.values.iter().flat_map(|(name, value)| [name, value])),
             text: arena.text(&phrase.text),
         })
     }
 
+    /// Stores `error` with its remedy, or returns null for `None`.
     pub fn error(&mut self, error: Option<&Error>) -> *const gpuhost_error {
-        let shown = error.map(|error| gpuhost_error::new(self, error, error.remedy()));
-        shown.map_or(null(), |shown| self.keep(vec![shown]))
+        let Some(error) = error else { return null() };
+        let converted = gpuhost_error::new(self, error, error.remedy());
+        self.keep(vec![converted])
     }
 }
 
-/// Runs the body of a function, and keeps its error or its panic as the thread's last.
-pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> gpuhost_status {
-    let panicked = |_| Err(Error::new(ErrorKind::Panicked, "gpuhost has met a bug of its own"));
-    let Err(error) = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(panicked) else {
-        return GPUHOST_OK;
+/// Runs the body of a C function, and returns its status. An error or a panic becomes the thread's
+/// last error.
+pub(crate) fn return_status(body: impl FnOnce() -> Result<()>) -> gpuhost_status {
+    let error = match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => return GPUHOST_OK,
+        Ok(Err(error)) => error,
+        Err(_) => Error::new(ErrorKind::Panicked, "gpuhost has met a bug of its own"),
     };
-    let shown = Shown::new(|arena| gpuhost_error::new(arena, &error, error.remedy()));
-    let status = shown.value.status;
-    let _ = LAST.try_with(|last| last.replace(Some(shown)));
-    in_callback(|errors| {
-        let is_first = errors.iter().all(|it| it.kind() != error.kind());
-        errors.extend(is_first.then_some(error));
+
+    let converted = WithArena::new(|arena| gpuhost_error::new(arena, &error, error.remedy()));
+    let status = converted.value.status;
+    let _ = LAST_ERROR.try_with(|last| last.replace(Some(converted)));
+
+    update_callback_errors(|errors| {
+        let is_first_of_its_kind = errors.iter().all(|earlier| earlier.kind() != error.kind());
+        if is_first_of_its_kind {
+            errors.push(error);
+        }
     });
     status
 }
 
-fn in_callback(change: impl FnOnce(&mut Vec<Error>)) {
-    let _ = IN_CALLBACK.try_with(|errors| errors.borrow_mut().as_mut().map(change));
+/// Calls `update` with the running callback's errors. Outside a callback it does nothing.
+fn update_callback_errors(update: impl FnOnce(&mut Vec<Error>)) {
+    let _ = CALLBACK_ERRORS.try_with(|errors| {
+        if let Some(errors) = errors.borrow_mut().as_mut() {
+            update(errors);
+        }
+    });
 }
 
-/// Runs a callback. Its status stands for the error that it has met or made, if it has one.
-pub(crate) fn call_back(callback: impl FnOnce() -> gpuhost_status) -> Result<()> {
-    let swap = |errors| IN_CALLBACK.try_with(|it| it.replace(errors)).ok().flatten();
-    let (outer, status) = (swap(Some(Vec::new())), callback());
-    let own = swap(outer).into_iter().flatten().find(|it| it.kind() == kind_of(status));
-    let plain = || Error::new(kind_of(status), format!("a callback returned the status {status}"));
-    if status == GPUHOST_OK { Ok(()) } else { Err(own.unwrap_or_else(plain)) }
+/// Replaces this thread's list of callback errors, and returns the previous list.
+fn replace_callback_errors(errors: Option<Vec<Error>>) -> Option<Vec<Error>> {
+    CALLBACK_ERRORS.try_with(|current| current.replace(errors)).unwrap_or(None)
+}
+
+/// Runs a C callback, and turns its status into a result.
+///
+/// If the callback has met or made an error with that status, the result is that error, with its
+/// message, advice and log.
+pub(crate) fn run_callback(callback: impl FnOnce() -> gpuhost_status) -> Result<()> {
+    // Callbacks can nest, so the errors of an outer one are set aside meanwhile.
+    let outer_errors = replace_callback_errors(Some(Vec::new()));
+    let status = callback();
+    let own_errors = replace_callback_errors(outer_errors).unwrap_or_default();
+    if status == GPUHOST_OK {
+        return Ok(());
+    }
+
+    let kind = kind_of(status);
+    match own_errors.into_iter().find(|error| error.kind() == kind) {
+        Some(error) => Err(error),
+        None => Err(Error::new(kind, format!("a callback returned the status {status}"))),
+    }
 }
 
 fn kind_of(status: gpuhost_status) -> ErrorKind {
-    KINDS.iter().find(|it| it.0 == status).map_or(ErrorKind::Other, |it| it.1)
+    match KINDS.iter().find(|(listed, _)| *listed == status) {
+        Some(&(_, kind)) => kind,
+        None => ErrorKind::Other,
+    }
 }
 
-/// The error of this thread's last call that failed, or NULL if none has. It lasts until the next one
-/// fails. Any thread.
+fn status_of(kind: ErrorKind) -> gpuhost_status {
+    match KINDS.iter().find(|(_, listed)| *listed == kind) {
+        Some(&(status, _)) => status,
+        None => GPUHOST_OTHER,
+    }
+}
+
+/// Returns the error of this thread's last failed call, or NULL if none has failed. The error stays
+/// valid until another call fails on this thread. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuhost_last_error() -> *const gpuhost_error {
-    let last =
-        |last: &RefCell<Option<Shown<_>>>| last.borrow().as_ref().map(|it| &raw const it.value);
-    LAST.try_with(last).map_or(TOO_LATE, |last| last.unwrap_or(null()))
+    let last_error = LAST_ERROR.try_with(|last| match &*last.borrow() {
+        Some(error) => &raw const error.value,
+        None => null(),
+    });
+    last_error.unwrap_or(THREAD_IS_ENDING)
 }
 
-/// Makes this the thread's last error and returns its status, for a callback to fail with. One that
-/// names no failure counts as GPUHOST_OTHER. Any thread.
+/// Sets this thread's last error and returns its status, so that a callback can fail with a message
+/// of its own. A `status` that names no failure counts as GPUHOST_OTHER. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_fail(
     status: gpuhost_status,
     message: *const c_char,
 ) -> gpuhost_status {
-    let message = (!message.is_null()).then(|| CStr::from_ptr(message).to_string_lossy());
-    in_callback(|errors| errors.retain(|it| it.kind() != kind_of(status)));
-    guard(|| Err(Error::new(kind_of(status), message.unwrap_or("a callback failed".into()))))
+    let kind = kind_of(status);
+    let message = if message.is_null() {
+        "a callback failed".into()
+    } else {
+        CStr::from_ptr(message).to_string_lossy()
+    };
+
+    // Only the first error of each kind is kept, so an earlier one has to make room.
+    update_callback_errors(|errors| errors.retain(|earlier| earlier.kind() != kind));
+    return_status(|| Err(Error::new(kind, message)))
 }

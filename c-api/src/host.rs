@@ -1,4 +1,4 @@
-//! Starting a host.
+//! Starting and freeing a host, and diagnosing the machine.
 
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
@@ -6,23 +6,31 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use gpuhost::{Host, Result};
 
+use crate::arena::Arena;
 use crate::boundary::{
-    Arena, Shown, User, free, get, give, grown, optional_text, show, text, unused,
+    UserData, borrow, copy_extended_struct, optional_text, require_zeroed, required_text,
 };
-use crate::error::{gpuhost_status, guard};
+use crate::error::{gpuhost_status, return_status};
+use crate::results::{free_handle, free_struct, return_handle, return_struct};
 
 /// Loads plugins, knows the devices, and lends them out.
-pub struct gpuhost_host(pub(crate) Host, OutputCallback);
+pub struct gpuhost_host {
+    pub(crate) inner: Host,
+    output: OutputCallback,
+}
 
-/// Takes a line that a kernel's `printf` or an open device's driver prints, whole and as it is. It runs on
-/// any thread, one call at a time, and must not call gpuhost. It is not called once the host is freed.
+/// Receives each line that a kernel's `printf` or an open device's driver prints, whole and
+/// unchanged. It runs on any thread, one call at a time, and must not call gpuhost. It is not
+/// called once the host is freed.
 pub type gpuhost_output_fn = Option<unsafe extern "C" fn(line: *const c_char, user: *mut c_void)>;
 
+/// The lock is held during each call, so clearing the callback waits for a call that is under way.
 type OutputCallback = Arc<Mutex<gpuhost_output_fn>>;
 
 impl Drop for gpuhost_host {
     fn drop(&mut self) {
-        *self.1.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        // Leases can outlive the host and still print, but the caller's callback may be gone.
+        *self.output.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 }
 
@@ -31,23 +39,26 @@ impl Drop for gpuhost_host {
 pub struct gpuhost_options {
     /// `sizeof` this struct.
     pub size: usize,
-    /// One folder for settings, plugins, the cache and leases, in place of the user's.
+    /// One folder to use for settings, plugins, the cache and leases, in place of the user's
+    /// folders.
     pub home: *const c_char,
     /// A folder of your own plugins, or one plugin's file.
     pub plugin_folder: *const c_char,
-    /// Look for plugins and drivers only when a call needs them. It suits a short program.
+    /// Look for plugins and drivers only when a call needs them. This suits a short-lived program.
     pub on_demand: bool,
-    /// Run drivers in this process, so that there are native handles. No fault is contained then,
-    /// and all work must have finished before the process exits.
+    /// Run drivers in this process, which makes native handles available. No fault is contained
+    /// then, and all work must have finished before the process exits.
     pub in_process: bool,
     /// Room for later switches. Leave it zero.
     pub reserved: [u8; 6],
-    /// Keeps the user's choices in memory, and touches no settings file of theirs. It is the
-    /// `own_settings` of a `gpuhost_state` that you have saved, or empty.
+    /// If this is not NULL, the host keeps the user's choices in memory, and touches none of the
+    /// user's settings files. Pass the `own_settings` that you saved from a `gpuhost_state`, or an
+    /// empty string.
     pub own_settings: *const c_char,
-    /// What hears of kernels' and drivers' output. The log has only the first 64 KiB of that.
+    /// Receives what kernels and drivers print, or is NULL. The log has only the first 64 KiB of
+    /// that output.
     pub output: gpuhost_output_fn,
-    /// What that is given.
+    /// Passed to `output`.
     pub user: *mut c_void,
 }
 
@@ -55,9 +66,12 @@ unsafe fn start(
     application: *const c_char,
     options: *const gpuhost_options,
 ) -> Result<gpuhost_host> {
-    let mut builder = Host::builder(text(application, "application")?);
-    let options = grown(options, offset_of!(gpuhost_options, own_settings), "options")?;
-    unused(&options.reserved, "options")?;
+    let mut builder = Host::builder(required_text(application, "application")?);
+
+    let original_size = offset_of!(gpuhost_options, own_settings);
+    let options = copy_extended_struct(options, original_size, "options")?;
+    require_zeroed(&options.reserved, "options")?;
+
     if let Some(home) = optional_text(options.home, "home")? {
         builder = builder.home(home);
     }
@@ -73,20 +87,27 @@ unsafe fn start(
     if options.in_process {
         builder = builder.in_process();
     }
-    let output = OutputCallback::new(options.output.into());
+
+    let output = Arc::new(Mutex::new(options.output));
     if options.output.is_some() {
-        let (output, user) = (output.clone(), User::new(options.user));
-        builder = builder.on_device_output(move |line| {
-            let output = output.lock().unwrap_or_else(PoisonError::into_inner);
-            if let Some(output) = *output {
-                output(Arena::default().text(line), user.pointer());
-            }
-        });
+        let output = output.clone();
+        let user = UserData::new(options.user);
+        builder = builder.on_device_output(move |line| forward_output(&output, line, user));
     }
-    Ok(gpuhost_host(builder.start()?, output))
+
+    Ok(gpuhost_host { inner: builder.start()?, output })
 }
 
-/// The library's version, such as `1.1.0`. Any thread.
+/// Passes a line to the caller's output callback, unless the host has been freed.
+unsafe fn forward_output(output: &OutputCallback, line: &str, user: UserData) {
+    let output = output.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(callback) = *output {
+        let mut arena = Arena::default();
+        callback(arena.text(line), user.pointer());
+    }
+}
+
+/// Returns the library's version, such as `1.1.0`. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuhost_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
@@ -100,28 +121,28 @@ pub unsafe extern "C" fn gpuhost_start(
     options: *const gpuhost_options,
     host: *mut *mut gpuhost_host,
 ) -> gpuhost_status {
-    give(host, || start(application, options))
+    return_handle(host, || start(application, options))
 }
 
-/// Frees it. That stops its plugins, and saves what it has learned. Any thread.
+/// Frees a host. This stops its plugins, and saves what it has learned. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_host_free(it: *mut gpuhost_host) {
-    free(it);
+    free_handle(it);
 }
 
-/// Checks the machine, and gives a report for a request for help. It waits for the drivers. Any thread.
+/// Checks the machine, and makes a report that the user can attach to a request for help. It waits
+/// for the drivers. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_diagnose(
     host: *const gpuhost_host,
     diagnosis: *mut *mut gpuhost_diagnosis,
 ) -> gpuhost_status {
-    show(diagnosis, |arena| {
-        let found = get(host, "host")?.0.diagnose();
-        let checks = arena.texts(found.checks.iter().map(ToString::to_string));
+    return_struct(diagnosis, |arena| {
+        let report = borrow(host, "host")?.inner.diagnose();
         Ok(gpuhost_diagnosis {
-            checks,
-            verdict: arena.text(found.verdict),
-            is_healthy: found.healthy,
+            checks: arena.text_list(report.checks.iter().map(ToString::to_string)),
+            verdict: arena.text(report.verdict),
+            is_healthy: report.healthy,
         })
     })
 }
@@ -131,21 +152,26 @@ pub unsafe extern "C" fn gpuhost_diagnose(
 pub struct gpuhost_diagnosis {
     /// The text of each check, with any advice.
     pub checks: *const *const c_char,
-    /// What they come to.
+    /// The conclusion from all of the checks.
     pub verdict: *const c_char,
     /// Whether a device is ready.
     pub is_healthy: bool,
 }
 
-/// Frees it. Any thread.
+/// Frees a diagnosis. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_diagnosis_free(it: *mut gpuhost_diagnosis) {
-    free(it.cast::<Shown<gpuhost_diagnosis>>());
+    free_struct(it);
 }
 
-/// Writes the program and the library that a host would otherwise unpack on Windows into `folder`.
-/// Copies beside `gpuhost.dll` are used as they are, so they can be signed. Any thread.
+/// Writes the files that are embedded in this library to `folder`: the program and the library that
+/// a host would otherwise unpack on Windows. Copies beside `gpuhost.dll` are used as they are, so
+/// you can sign them. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_write_carried_files(folder: *const c_char) -> gpuhost_status {
-    guard(|| Host::builder("gpuhost").write_carried_files(text(folder, "folder")?).map(drop))
+    return_status(|| {
+        let builder = Host::builder("gpuhost");
+        builder.write_carried_files(required_text(folder, "folder")?)?;
+        Ok(())
+    })
 }

@@ -1,32 +1,37 @@
-//! Images of two dimensions, and volumes.
+//! Two-dimensional images and three-dimensional volumes: creating them, and moving their pixels.
 
 use std::ffi::c_void;
 
-use gpuhost::{Area, Image, Result, Volume};
+use gpuhost::{Area, Image, Volume};
 
-use crate::boundary::{bytes_mut, copy_out, free, get, give, slice, tell};
-use crate::buffers::{gpuhost_area, gpuhost_buffer, native};
+use crate::boundary::{borrow, borrow_bytes_mut, borrow_slice, copy_out};
+use crate::buffers::{gpuhost_area, gpuhost_buffer, return_native_handle};
 use crate::downloads::gpuhost_download;
-use crate::error::{gpuhost_status, guard};
-use crate::leases::gpuhost_context;
-use crate::types::{format, gpuhost_channel_type, gpuhost_channels};
+use crate::error::{gpuhost_status, return_status};
+use crate::leases::{borrow_context, gpuhost_context};
+use crate::results::{free_handle, return_handle, return_value};
+use crate::types::{convert_format, gpuhost_channel_type, gpuhost_channels};
 
 /// A two-dimensional image on a device.
-pub struct gpuhost_image(pub(crate) Image);
+pub struct gpuhost_image {
+    pub(crate) inner: Image,
+}
 
 /// A three-dimensional image, or an array of two-dimensional ones.
-pub struct gpuhost_volume(pub(crate) Volume);
+pub struct gpuhost_volume {
+    pub(crate) inner: Volume,
+}
 
 /// A part of a volume. This struct never grows.
 #[repr(C)]
 pub struct gpuhost_box {
     /// Its first column, row and slice.
     pub origin: [usize; 3],
-    /// How many of each it has.
+    /// Its number of columns, rows and slices.
     pub size: [usize; 3],
 }
 
-/// Sets `has` to whether its images can have this format. Any thread.
+/// Sets `has` to whether the context supports images of this format. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_context_has_format(
     gpu: *const gpuhost_context,
@@ -34,9 +39,9 @@ pub unsafe extern "C" fn gpuhost_context_has_format(
     channel_type: gpuhost_channel_type,
     has: *mut bool,
 ) -> gpuhost_status {
-    tell(has, || {
-        let format = format(channels, channel_type)?;
-        Ok(get(gpu, "gpu")?.get().image_formats()?.contains(&format))
+    return_value(has, || {
+        let format = convert_format(channels, channel_type)?;
+        Ok(borrow_context(gpu)?.image_formats()?.contains(&format))
     })
 }
 
@@ -50,26 +55,34 @@ pub unsafe extern "C" fn gpuhost_image_new(
     height: usize,
     image: *mut *mut gpuhost_image,
 ) -> gpuhost_status {
-    give(image, || {
-        get(gpu, "gpu")?
-            .get()
-            .image(format(channels, channel_type)?, width, height)
-            .map(gpuhost_image)
+    return_handle(image, || {
+        let gpu = borrow_context(gpu)?;
+        let format = convert_format(channels, channel_type)?;
+        Ok(gpuhost_image { inner: gpu.image(format, width, height)? })
     })
 }
 
-/// Frees it. Queued work keeps what it needs. Any thread.
+/// Frees an image. Queued work keeps the memory that it needs. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_free(it: *mut gpuhost_image) {
-    free(it);
+    free_handle(it);
 }
 
-unsafe fn area_of(image: &Image, area: *const gpuhost_area) -> Area {
-    area.as_ref().map_or(image.area(), gpuhost_area::get)
+/// Converts `area`. Null stands for the whole image.
+unsafe fn area_or_whole(image: &Image, area: *const gpuhost_area) -> Area {
+    match area.as_ref() {
+        Some(area) => area.to_area(),
+        None => image.area(),
+    }
 }
 
-/// Copies `data` into an area of it, or for NULL into all of it. Its rows lie `row_pitch` bytes
-/// apart, or for 0 together. Any thread.
+/// Converts a row pitch. C passes 0 for rows that have no padding.
+fn optional_pitch(row_pitch: usize) -> Option<usize> {
+    if row_pitch == 0 { None } else { Some(row_pitch) }
+}
+
+/// Copies `data` into an area of the image, or into all of it if `area` is NULL. The rows of `data`
+/// start `row_pitch` bytes apart. A `row_pitch` of 0 means that they have no padding. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_write(
     image: *const gpuhost_image,
@@ -78,13 +91,15 @@ pub unsafe extern "C" fn gpuhost_image_write(
     size: usize,
     row_pitch: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let (image, data) = (&get(image, "image")?.0, slice(data.cast::<u8>(), size, "data")?);
-        image.write(area_of(image, area), data, Some(row_pitch).filter(|&it| it > 0))
+    return_status(|| {
+        let image = &borrow(image, "image")?.inner;
+        let data = borrow_slice(data.cast::<u8>(), size, "data")?;
+        image.write(area_or_whole(image, area), data, optional_pitch(row_pitch))
     })
 }
 
-/// Fills `data` from an area of it, in the same way. Any thread.
+/// Copies an area of the image to `data`. `area` and `row_pitch` are as in `gpuhost_image_write`.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_read(
     image: *const gpuhost_image,
@@ -93,31 +108,36 @@ pub unsafe extern "C" fn gpuhost_image_read(
     size: usize,
     row_pitch: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let (image, data) = (&get(image, "image")?.0, bytes_mut(data, size, "data")?);
-        image.read(area_of(image, area), data, Some(row_pitch).filter(|&it| it > 0))
+    return_status(|| {
+        let image = &borrow(image, "image")?.inner;
+        let data = borrow_bytes_mut(data, size, "data")?;
+        image.read(area_or_whole(image, area), data, optional_pitch(row_pitch))
     })
 }
 
-/// Starts to read all of it, and returns at once. Any thread.
+/// Starts to read the whole image, and returns at once. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_download(
     image: *const gpuhost_image,
     started: *mut *mut gpuhost_download,
 ) -> gpuhost_status {
-    give(started, || Ok(gpuhost_download::new(get(image, "image")?.0.download_async())))
+    return_handle(started, || {
+        let image = &borrow(image, "image")?.inner;
+        Ok(gpuhost_download::new(image.download_async()))
+    })
 }
 
-/// Sets `memory` to its `cl_mem`, as for a buffer. Any thread.
+/// Like `gpuhost_buffer_native`, for an image. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_native(
     image: *const gpuhost_image,
     memory: *mut *mut c_void,
 ) -> gpuhost_status {
-    native(memory, || get(image, "image")?.0.native_handle())
+    return_native_handle(memory, || borrow(image, "image")?.inner.native_handle())
 }
 
-/// Copies an area of `source`, or for NULL all of it, to the column `x` and the row `y`. Any thread.
+/// Copies an area of `source` into `image`, starting at column `x` of row `y`. A NULL `area` means
+/// all of `source`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_copy(
     image: *const gpuhost_image,
@@ -126,13 +146,13 @@ pub unsafe extern "C" fn gpuhost_image_copy(
     source: *const gpuhost_image,
     area: *const gpuhost_area,
 ) -> gpuhost_status {
-    guard(|| {
-        let source = &get(source, "source")?.0;
-        get(image, "image")?.0.copy_from([x, y], source, area_of(source, area))
+    return_status(|| {
+        let source = &borrow(source, "source")?.inner;
+        borrow(image, "image")?.inner.copy_from([x, y], source, area_or_whole(source, area))
     })
 }
 
-/// Fills an area of it with the unpadded pixels at `offset` of a buffer. Any thread.
+/// Fills an area of the image with the unpadded pixels at `offset` in `buffer`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_copy_from_buffer(
     image: *const gpuhost_image,
@@ -140,13 +160,14 @@ pub unsafe extern "C" fn gpuhost_image_copy_from_buffer(
     buffer: *const gpuhost_buffer,
     offset: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let image = &get(image, "image")?.0;
-        image.copy_from_buffer(area_of(image, area), &get(buffer, "buffer")?.bytes, offset)
+    return_status(|| {
+        let image = &borrow(image, "image")?.inner;
+        let buffer = borrow(buffer, "buffer")?;
+        image.copy_from_buffer(area_or_whole(image, area), &buffer.bytes, offset)
     })
 }
 
-/// Copies an area of it, unpadded, to `offset` of a buffer. Any thread.
+/// Copies an area of the image, without padding, to `offset` in `buffer`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_copy_to_buffer(
     image: *const gpuhost_image,
@@ -154,9 +175,10 @@ pub unsafe extern "C" fn gpuhost_image_copy_to_buffer(
     buffer: *const gpuhost_buffer,
     offset: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let image = &get(image, "image")?.0;
-        image.copy_to_buffer(area_of(image, area), &get(buffer, "buffer")?.bytes, offset)
+    return_status(|| {
+        let image = &borrow(image, "image")?.inner;
+        let buffer = borrow(buffer, "buffer")?;
+        image.copy_to_buffer(area_or_whole(image, area), &buffer.bytes, offset)
     })
 }
 
@@ -170,33 +192,32 @@ pub unsafe extern "C" fn gpuhost_volume_new(
     is_array: bool,
     volume: *mut *mut gpuhost_volume,
 ) -> gpuhost_status {
-    give(volume, || {
-        let (gpu, format) = (get(gpu, "gpu")?.get(), format(channels, channel_type)?);
-        let size = *get(size.cast::<[usize; 3]>(), "size")?;
-        let made = if is_array { gpu.image_array(format, size) } else { gpu.volume(format, size) };
-        made.map(gpuhost_volume)
+    return_handle(volume, || {
+        let gpu = borrow_context(gpu)?;
+        let format = convert_format(channels, channel_type)?;
+        let size = *borrow(size.cast::<[usize; 3]>(), "size")?;
+        let inner =
+            if is_array { gpu.image_array(format, size)? } else { gpu.volume(format, size)? };
+        Ok(gpuhost_volume { inner })
     })
 }
 
-/// Frees it. Queued work keeps what it needs. Any thread.
+/// Frees a volume. Queued work keeps the memory that it needs. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_volume_free(it: *mut gpuhost_volume) {
-    free(it);
+    free_handle(it);
 }
 
-/// The volume, with the origin and the size of a part of it, or for null of all of it.
-unsafe fn part_of<'a>(
-    volume: *const gpuhost_volume,
-    part: *const gpuhost_box,
-) -> Result<(&'a Volume, [usize; 3], [usize; 3])> {
-    let volume = &get(volume, "volume")?.0;
-    Ok(match part.as_ref() {
-        Some(part) => (volume, part.origin, part.size),
-        None => (volume, [0; 3], volume.size()),
-    })
+/// Copies `part`. Null stands for the whole volume.
+unsafe fn part_or_whole(volume: &Volume, part: *const gpuhost_box) -> gpuhost_box {
+    match part.as_ref() {
+        Some(part) => gpuhost_box { origin: part.origin, size: part.size },
+        None => gpuhost_box { origin: [0; 3], size: volume.size() },
+    }
 }
 
-/// Copies unpadded pixels into a part of it, or for NULL into all of it. Any thread.
+/// Copies unpadded pixels into a part of the volume, or into all of it if `part` is NULL.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_volume_write(
     volume: *const gpuhost_volume,
@@ -204,23 +225,28 @@ pub unsafe extern "C" fn gpuhost_volume_write(
     data: *const c_void,
     size: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let (volume, origin, extent) = part_of(volume, part)?;
-        volume.write(origin, extent, slice(data.cast::<u8>(), size, "data")?)
+    return_status(|| {
+        let volume = &borrow(volume, "volume")?.inner;
+        let part = part_or_whole(volume, part);
+        let data = borrow_slice(data.cast::<u8>(), size, "data")?;
+        volume.write(part.origin, part.size, data)
     })
 }
 
-/// Fills `data`, which has exactly its size, with all of it. Any thread.
+/// Copies the whole volume to `data`, which must have exactly the volume's size. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_volume_read(
     volume: *const gpuhost_volume,
     data: *mut c_void,
     size: usize,
 ) -> gpuhost_status {
-    guard(|| copy_out(&get(volume, "volume")?.0.download()?, data, size))
+    return_status(|| {
+        let downloaded = borrow(volume, "volume")?.inner.download()?;
+        copy_out(&downloaded, data, size)
+    })
 }
 
-/// Fills a part of it with the pixels at `offset` of a buffer. Any thread.
+/// Fills a part of the volume with the pixels at `offset` in `buffer`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_volume_copy_from_buffer(
     volume: *const gpuhost_volume,
@@ -228,13 +254,15 @@ pub unsafe extern "C" fn gpuhost_volume_copy_from_buffer(
     buffer: *const gpuhost_buffer,
     offset: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let (volume, origin, size) = part_of(volume, part)?;
-        volume.copy_from_buffer(origin, size, &get(buffer, "buffer")?.bytes, offset)
+    return_status(|| {
+        let volume = &borrow(volume, "volume")?.inner;
+        let part = part_or_whole(volume, part);
+        let buffer = borrow(buffer, "buffer")?;
+        volume.copy_from_buffer(part.origin, part.size, &buffer.bytes, offset)
     })
 }
 
-/// Copies a part of it to `offset` of a buffer. Any thread.
+/// Copies a part of the volume to `offset` in `buffer`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_volume_copy_to_buffer(
     volume: *const gpuhost_volume,
@@ -242,8 +270,10 @@ pub unsafe extern "C" fn gpuhost_volume_copy_to_buffer(
     buffer: *const gpuhost_buffer,
     offset: usize,
 ) -> gpuhost_status {
-    guard(|| {
-        let (volume, origin, size) = part_of(volume, part)?;
-        volume.copy_to_buffer(origin, size, &get(buffer, "buffer")?.bytes, offset)
+    return_status(|| {
+        let volume = &borrow(volume, "volume")?.inner;
+        let part = part_or_whole(volume, part);
+        let buffer = borrow(buffer, "buffer")?;
+        volume.copy_to_buffer(part.origin, part.size, &buffer.bytes, offset)
     })
 }

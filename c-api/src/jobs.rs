@@ -2,15 +2,16 @@
 
 use std::ffi::{c_char, c_void};
 
-use gpuhost::JobRun;
+use gpuhost::{JobRun, Result};
 
-use crate::boundary::{User, get, pairs, show_if_wanted, sized, text, unused};
+use crate::boundary::{UserData, borrow, copy_struct, require_zeroed, required_text, text_pairs};
 use crate::error::gpuhost_status;
 use crate::host::gpuhost_host;
-use crate::requests::{gpuhost_request, request_of};
+use crate::requests::{convert_request, gpuhost_request};
+use crate::results::return_optional_struct;
 use crate::run::gpuhost_outcome;
 
-/// Hears how much of a job is done. It is called on any thread, while the job runs.
+/// Receives a job's progress. It is called on any thread, while the job runs.
 pub type gpuhost_progress_fn =
     Option<unsafe extern "C" fn(done: u64, total: u64, user: *mut c_void)>;
 
@@ -19,21 +20,41 @@ pub type gpuhost_progress_fn =
 pub struct gpuhost_job_run {
     /// `sizeof` this struct.
     pub size: usize,
-    /// Names and values in turn, and then NULL.
+    /// The job's arguments, as a NULL-terminated list in which each name is followed by its value.
     pub arguments: *const *const c_char,
     /// The request that the job starts from.
     pub request: *const gpuhost_request,
-    /// What hears of its progress.
+    /// Receives the job's progress, or is NULL.
     pub progress: gpuhost_progress_fn,
-    /// What that is given.
+    /// Passed to `progress`.
     pub user: *mut c_void,
-    /// It writes no file, and may give a picture.
+    /// Run the job as a sample: it writes no file, and its outcome may have a picture.
     pub is_sample: bool,
     /// Room for later switches. Leave it zero.
     pub reserved: [u8; 7],
 }
 
-/// Runs a plugin's job. `run` and `outcome` may be NULL. Any thread, and the job runs on it.
+/// Converts a job's name and its `gpuhost_job_run`, which may be null.
+unsafe fn convert_job_run(name: *const c_char, given: *const gpuhost_job_run) -> Result<JobRun> {
+    let given = copy_struct(given, "run")?;
+    require_zeroed(&given.reserved, "run")?;
+
+    let mut run = JobRun::new(required_text(name, "name")?);
+    for (name, value) in text_pairs(given.arguments, "arguments")? {
+        run = run.argument(name, value);
+    }
+    if let Some(progress) = given.progress {
+        let user = UserData::new(given.user);
+        run = run.on_progress(move |done, total| progress(done, total, user.pointer()));
+    }
+    run = run.request(convert_request(given.request)?);
+    if given.is_sample {
+        run = run.sample();
+    }
+    Ok(run)
+}
+
+/// Runs a plugin's job on the calling thread. `run` and `outcome` may be NULL. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_run_job(
     host: *const gpuhost_host,
@@ -41,21 +62,11 @@ pub unsafe extern "C" fn gpuhost_run_job(
     run: *const gpuhost_job_run,
     outcome: *mut *mut gpuhost_outcome,
 ) -> gpuhost_status {
-    let run = || {
-        let given = sized(run, "run")?;
-        unused(&given.reserved, "run")?;
-        let mut run = JobRun::new(text(name, "name")?);
-        for (name, value) in pairs(given.arguments, "arguments")? {
-            run = run.argument(name, value);
-        }
-        if let Some(progress) = given.progress {
-            let user = User::new(given.user);
-            run = run.on_progress(move |done, total| progress(done, total, user.pointer()));
-        }
-        run = run.request(request_of(given.request)?);
-        get(host, "host")?.0.run_job(if given.is_sample { run.sample() } else { run })
+    let run_job = || {
+        let run = convert_job_run(name, run)?;
+        borrow(host, "host")?.inner.run_job(run)
     };
-    show_if_wanted(outcome, run, |arena, done| {
-        gpuhost_outcome::of(arena, &done.report, done.picture)
+    return_optional_struct(outcome, run_job, |arena, done| {
+        gpuhost_outcome::from_report(arena, &done.report, done.picture)
     })
 }

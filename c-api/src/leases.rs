@@ -1,46 +1,50 @@
-//! Leases and contexts.
+//! Taking and releasing leases, and the context through which C uses a leased device.
 
 use std::ffi::{CString, c_char, c_void};
 use std::ptr::null;
 
-use gpuhost::{Context, Error, Lease};
+use gpuhost::{Context, Lease, Result};
 
-use crate::boundary::{Shown, free, get, give, set, show, sized};
-use crate::error::{gpuhost_status, guard};
+use crate::boundary::{borrow, copy_struct, null_error, write_out};
+use crate::error::{gpuhost_status, return_status};
 use crate::host::gpuhost_host;
-use crate::requests::{gpuhost_request, request_of};
-use crate::tasks::{Yield, gpuhost_task};
+use crate::requests::{convert_request, gpuhost_request};
+use crate::results::{free_handle, free_struct, return_handle, return_struct};
+use crate::tasks::{TaskOutput, gpuhost_task};
 
 /// The right to use a device.
 pub struct gpuhost_lease {
-    /// It borrows from the lease, which is boxed so that it stays where it is.
+    /// This points into `lease`, which is boxed so that its address never changes.
     context: gpuhost_context,
     lease: Box<Lease>,
 }
 
-/// An open device, which builds programs and holds buffers. Work that it is given after its lease has
-/// ended still runs, but nobody waits their turn for it.
+/// An open device, which builds programs and holds buffers. Work that is queued after the lease has
+/// ended still runs, but it no longer takes turns with other users of the device.
 pub struct gpuhost_context {
     source: ContextSource,
+    /// The device's id as a C string, which `gpuhost_context_device` lends out.
     device: CString,
 }
 
-/// A lease's context is borrowed and not cloned, since a cancel through a clone is not its own.
 enum ContextSource {
+    /// A lease's context. It is not cloned, because a cancel through a clone would not count as the
+    /// lease's own.
     Borrowed(*const Context),
+    /// A clone, made by `gpuhost_context_keep`.
     Kept(Context),
 }
 
 impl gpuhost_lease {
     pub(crate) fn new(lease: Lease) -> Self {
         let lease = Box::new(lease);
-        gpuhost_lease { context: gpuhost_context::of(&lease), lease }
+        gpuhost_lease { context: gpuhost_context::borrowed_from(&lease), lease }
     }
 }
 
 impl gpuhost_context {
-    /// The lease must outlive it.
-    pub(crate) fn of(lease: &Lease) -> Self {
+    /// A handle on the lease's context. The lease must outlive the handle.
+    pub(crate) fn borrowed_from(lease: &Lease) -> Self {
         Self::new(lease, ContextSource::Borrowed(lease.context()))
     }
 
@@ -51,12 +55,18 @@ impl gpuhost_context {
         }
     }
 
-    pub(crate) unsafe fn get(&self) -> &Context {
+    /// The Rust context. If it is borrowed, its lease must still be alive.
+    pub(crate) unsafe fn inner(&self) -> &Context {
         match &self.source {
             ContextSource::Borrowed(context) => &**context,
             ContextSource::Kept(context) => context,
         }
     }
+}
+
+/// Borrows the context behind a function's `gpu` parameter, or fails if that is null.
+pub(crate) unsafe fn borrow_context<'a>(gpu: *const gpuhost_context) -> Result<&'a Context> {
+    Ok(borrow(gpu, "gpu")?.inner())
 }
 
 /// Takes a lease on the best free device that can serve the request. Any thread.
@@ -66,24 +76,29 @@ pub unsafe extern "C" fn gpuhost_take_lease(
     request: *const gpuhost_request,
     lease: *mut *mut gpuhost_lease,
 ) -> gpuhost_status {
-    give(lease, || get(host, "host")?.0.lease(request_of(request)?).map(gpuhost_lease::new))
+    return_handle(lease, || {
+        let host = &borrow(host, "host")?.inner;
+        let request = convert_request(request)?;
+        host.lease(request).map(gpuhost_lease::new)
+    })
 }
 
-/// The same, without waiting. The task gives `gpuhost_task_lease`. Any thread.
+/// Like `gpuhost_take_lease`, but returns at once. Get the lease with `gpuhost_task_lease`.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_take_lease_async(
     host: *const gpuhost_host,
     request: *const gpuhost_request,
     task: *mut *mut gpuhost_task,
 ) -> gpuhost_status {
-    give(task, || {
-        let started = get(host, "host")?.0.lease_async(request_of(request)?);
-        Ok(gpuhost_task::new(started, |lease| Ok(Yield::Lease(lease))))
+    return_handle(task, || {
+        let started = borrow(host, "host")?.inner.lease_async(convert_request(request)?);
+        Ok(gpuhost_task::new(started, |lease| Ok(TaskOutput::Lease(lease))))
     })
 }
 
-/// Takes `count` different cards, or for 0 every device that can serve the request, all or nothing. It gives
-/// a list of leases, the best first. Any thread.
+/// Takes leases on `count` different cards, or on every device that can serve the request if
+/// `count` is 0. It takes all of them or none, and lists the best first. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_take_leases(
     host: *const gpuhost_host,
@@ -91,10 +106,13 @@ pub unsafe extern "C" fn gpuhost_take_leases(
     count: usize,
     leases: *mut *mut gpuhost_leases,
 ) -> gpuhost_status {
-    show(leases, |arena| {
-        let (host, request) = (&get(host, "host")?.0, request_of(request)?);
-        let taken =
-            if count == 0 { host.lease_all(request)? } else { host.lease_several(request, count)? };
+    return_struct(leases, |arena| {
+        let host = &borrow(host, "host")?.inner;
+        let request = convert_request(request)?;
+        let taken = match count {
+            0 => host.lease_all(request)?,
+            _ => host.lease_several(request, count)?,
+        };
         Ok(gpuhost_leases { list: arena.list(taken, |_, lease| gpuhost_lease::new(lease)) })
     })
 }
@@ -102,17 +120,19 @@ pub unsafe extern "C" fn gpuhost_take_leases(
 /// Leases that were taken together.
 #[repr(C)]
 pub struct gpuhost_leases {
-    /// Each, and then NULL. They belong to this.
+    /// A NULL-terminated list of the leases. They belong to this struct, so do not free them
+    /// singly.
     pub list: *const *const gpuhost_lease,
 }
 
-/// Frees them. That waits for their queued work. Any thread.
+/// Waits for the queued work of all the leases, and frees them. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_leases_free(it: *mut gpuhost_leases) {
-    free(it.cast::<Shown<gpuhost_leases>>());
+    free_struct(it);
 }
 
-/// The lease's context, which belongs to it; NULL for NULL. Any thread.
+/// Returns the lease's context, or NULL if `lease` is NULL. The context belongs to the lease.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_lease_context(
     lease: *const gpuhost_lease,
@@ -120,29 +140,33 @@ pub unsafe extern "C" fn gpuhost_lease_context(
     lease.as_ref().map_or(null(), |lease| &lease.context)
 }
 
-/// Fails with the reason if its device is not the one that was chosen or preferred. The lease is good all the
-/// same. Any thread.
+/// Returns GPUHOST_OK unless the lease is on another device than the chosen or preferred one. In
+/// that case the error gives the reason, and the lease is still usable. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_lease_detour(lease: *const gpuhost_lease) -> gpuhost_status {
-    guard(|| get(lease, "lease")?.lease.detour().map_or(Ok(()), Err))
+    return_status(|| match borrow(lease, "lease")?.lease.detour() {
+        Some(reason) => Err(reason),
+        None => Ok(()),
+    })
 }
 
-/// Frees it. That waits for its queued work. Any thread.
+/// Waits for the lease's queued work, and frees the lease. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_lease_free(it: *mut gpuhost_lease) {
-    free(it);
+    free_handle(it);
 }
 
-/// Frees a lease without waiting. The task ends when its queued work has, with that work's first error.
-/// Any thread.
+/// Frees a lease without waiting. The task is done when the lease's queued work is, and has that
+/// work's first error. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_lease_release_async(
     lease: *mut gpuhost_lease,
     task: *mut *mut gpuhost_task,
 ) -> gpuhost_status {
-    let owned = (!lease.is_null()).then(|| Box::from_raw(lease));
-    give(task, || {
-        let owned = owned.ok_or_else(|| Error::invalid("`lease` is null"))?;
+    // Ownership is taken first, so that the lease is freed even if `task` is null.
+    let owned = if lease.is_null() { None } else { Some(Box::from_raw(lease)) };
+    return_handle(task, || {
+        let owned = owned.ok_or_else(|| null_error("lease"))?;
         Ok(gpuhost_task::without_result(owned.lease.release_async()))
     })
 }
@@ -153,62 +177,72 @@ pub unsafe extern "C" fn gpuhost_context_keep(
     gpu: *const gpuhost_context,
     kept: *mut *mut gpuhost_context,
 ) -> gpuhost_status {
-    give(kept, || {
-        let context = get(gpu, "gpu")?.get();
+    return_handle(kept, || {
+        let context = borrow_context(gpu)?;
         Ok(gpuhost_context::new(context, ContextSource::Kept(context.clone())))
     })
 }
 
-/// Frees it. Any thread.
+/// Frees a handle from `gpuhost_context_keep`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_context_free(it: *mut gpuhost_context) {
-    free(it);
+    free_handle(it);
 }
 
-/// The id of its device; NULL for NULL. Any thread.
+/// Returns the id of the context's device, or NULL if `gpu` is NULL. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_context_device(gpu: *const gpuhost_context) -> *const c_char {
     gpu.as_ref().map_or(null(), |gpu| gpu.device.as_ptr())
 }
 
-/// Whether two handles are of one context, so that what was made in one serves the other. Any thread.
+/// Returns whether two handles refer to the same context, so that what was made with one can be
+/// used with the other. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_context_equals(
     a: *const gpuhost_context,
     b: *const gpuhost_context,
 ) -> bool {
-    a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.get() == b.get())
+    match (a.as_ref(), b.as_ref()) {
+        (Some(a), Some(b)) => a.inner() == b.inner(),
+        _ => false,
+    }
 }
 
 /// Waits for all queued work, and returns its first error. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_finish(gpu: *const gpuhost_context) -> gpuhost_status {
-    guard(|| get(gpu, "gpu")?.get().finish())
+    return_status(|| borrow_context(gpu)?.finish())
 }
 
-/// Whether it is gone, with all that it held, as NULL is. Any thread.
+/// Returns whether the context is gone, with everything that it held. That is true if `gpu` is
+/// NULL. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_context_is_lost(gpu: *const gpuhost_context) -> bool {
-    gpu.as_ref().is_none_or(|gpu| gpu.get().is_lost())
+    gpu.as_ref().is_none_or(|gpu| gpu.inner().is_lost())
 }
 
-/// Drops the lease's launches that have not started, and WAITS for the others, which may take seconds.
-/// Any thread.
+/// Drops the lease's launches that have not started, and WAITS for the others, which may take
+/// seconds. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_cancel_launches(gpu: *const gpuhost_context) -> gpuhost_status {
-    guard(|| get(gpu, "gpu")?.get().cancel())
+    return_status(|| borrow_context(gpu)?.cancel())
 }
 
-/// The same, without waiting. A read of what they would have written is GPUHOST_CANCELLED. Any thread.
+/// Like `gpuhost_cancel_launches`, but returns at once. Reading what a dropped launch would have
+/// written fails with GPUHOST_CANCELLED. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_cancel_launches_async(
     gpu: *const gpuhost_context,
     task: *mut *mut gpuhost_task,
 ) -> gpuhost_status {
-    give(task, || Ok(gpuhost_task::without_result(get(gpu, "gpu")?.get().cancel_async())))
+    return_handle(task, || {
+        let started = borrow_context(gpu)?.cancel_async();
+        Ok(gpuhost_task::without_result(started))
+    })
 }
 
-/// OpenCL's own handles. They belong to the context. Its queue is in order, and has profiling enabled.
+/// OpenCL's own handles, which belong to the context. The queue is in order, and has profiling
+/// enabled.
 #[repr(C)]
 pub struct gpuhost_native {
     /// `sizeof` this struct.
@@ -221,18 +255,22 @@ pub struct gpuhost_native {
     pub queue: *mut c_void,
 }
 
-/// Fills in OpenCL's own handles, if the host was started `in_process`. Any thread.
+/// Fills `native` with OpenCL's own handles. The host must have been started with `in_process`.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_context_native(
     gpu: *const gpuhost_context,
     native: *mut gpuhost_native,
 ) -> gpuhost_status {
-    guard(|| {
-        let (size, it) = (sized(native, "native")?.size, get(gpu, "gpu")?.get().native_handles()?);
-        set(
-            native,
-            "native",
-            gpuhost_native { size, context: it.context, device: it.device, queue: it.queue },
-        )
+    return_status(|| {
+        let size = copy_struct(native, "native")?.size;
+        let handles = borrow_context(gpu)?.native_handles()?;
+        let filled = gpuhost_native {
+            size,
+            context: handles.context,
+            device: handles.device,
+            queue: handles.queue,
+        };
+        write_out(native, "native", filled)
     })
 }

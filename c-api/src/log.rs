@@ -1,4 +1,7 @@
-//! The library's log. It has its own copy of `tracing`, so its subscriber is nobody else's.
+//! Sends the library's log to a C callback.
+//!
+//! libgpuhost has its own copy of `tracing`, so the global subscriber that is installed here
+//! affects no other code in the process.
 
 use std::ffi::{c_char, c_void};
 use std::fmt::Debug;
@@ -9,7 +12,8 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
 
-use crate::boundary::{Arena, User};
+use crate::arena::Arena;
+use crate::boundary::UserData;
 
 /// How much a line of the log matters.
 pub type gpuhost_log_level = u32;
@@ -22,8 +26,8 @@ pub const GPUHOST_LOG_INFO: gpuhost_log_level = 3;
 /// Details for finding a bug.
 pub const GPUHOST_LOG_DEBUG: gpuhost_log_level = 4;
 
-/// Takes a line of the log. `target` is the part that it comes from, such as `gpuhost::driver`. It runs
-/// on any thread, one call at a time, and must not call gpuhost.
+/// Receives a line of the log. `target` names the part of gpuhost that wrote it, such as
+/// `gpuhost::driver`. It runs on any thread, one call at a time, and must not call gpuhost.
 pub type gpuhost_log_fn = Option<
     unsafe extern "C" fn(
         level: gpuhost_log_level,
@@ -33,23 +37,34 @@ pub type gpuhost_log_fn = Option<
     ),
 >;
 
-static LEVEL: AtomicU32 = AtomicU32::new(0);
-static CALLBACK: Mutex<Option<(gpuhost_log_fn, User)>> = Mutex::new(None);
+/// Below every level, so that nothing is logged.
+const LOG_NOTHING: gpuhost_log_level = 0;
+/// The level of `tracing`'s trace events, for which C has no constant.
+const LOG_TRACE: gpuhost_log_level = GPUHOST_LOG_DEBUG + 1;
 
-/// Sends the lines of all hosts up to `level` to `log`, or for NULL nowhere. The callback that it replaces
-/// is not called after this returns. Any thread.
+/// The most detailed level that is logged.
+static MAX_LEVEL: AtomicU32 = AtomicU32::new(LOG_NOTHING);
+/// The lock is held during each call, so replacing the callback waits for a call that is under way.
+static CALLBACK: Mutex<Option<(gpuhost_log_fn, UserData)>> = Mutex::new(None);
+
+/// Sends the log of all hosts to `log`, up to and including `level`. A NULL `log` turns logging
+/// off. The previous callback is not called after this returns. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuhost_set_log(
     level: gpuhost_log_level,
     log: gpuhost_log_fn,
     user: *mut c_void,
 ) {
-    let _ = tracing::subscriber::set_global_default(ToCallback);
-    *CALLBACK.lock().unwrap_or_else(PoisonError::into_inner) = Some((log, User::new(user)));
-    LEVEL.store(if log.is_some() { level } else { 0 }, Relaxed);
+    // This fails from the second call on, when the subscriber is installed already.
+    let _ = tracing::subscriber::set_global_default(CallbackSubscriber);
+    *CALLBACK.lock().unwrap_or_else(PoisonError::into_inner) = Some((log, UserData::new(user)));
+
+    let max_level = if log.is_some() { level } else { LOG_NOTHING };
+    MAX_LEVEL.store(max_level, Relaxed);
 }
 
-struct ToCallback;
+/// Passes each event to `CALLBACK`.
+struct CallbackSubscriber;
 
 fn level_of(metadata: &Metadata<'_>) -> gpuhost_log_level {
     match *metadata.level() {
@@ -57,27 +72,35 @@ fn level_of(metadata: &Metadata<'_>) -> gpuhost_log_level {
         Level::WARN => GPUHOST_LOG_WARNING,
         Level::INFO => GPUHOST_LOG_INFO,
         Level::DEBUG => GPUHOST_LOG_DEBUG,
-        _ => GPUHOST_LOG_DEBUG + 1,
+        _ => LOG_TRACE,
     }
 }
 
-impl Subscriber for ToCallback {
+/// The event's message, followed by its other fields as `name=value`.
+fn format_event(event: &Event<'_>) -> String {
+    let mut line = String::new();
+    event.record(&mut |field: &tracing::field::Field, value: &dyn Debug| match field.name() {
+        "message" => line.insert_str(0, &format!("{value:?}")),
+        name => line += &format!(" {name}={value:?}"),
+    });
+    line
+}
+
+impl Subscriber for CallbackSubscriber {
     fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+        // The level can change at any time, so `tracing` must not cache the answer of `enabled`.
         Interest::sometimes()
     }
 
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        !metadata.is_span() && level_of(metadata) <= LEVEL.load(Relaxed)
+        !metadata.is_span() && level_of(metadata) <= MAX_LEVEL.load(Relaxed)
     }
 
     fn event(&self, event: &Event<'_>) {
-        let mut line = String::new();
-        event.record(&mut |field: &tracing::field::Field, value: &dyn Debug| match field.name() {
-            "message" => line.insert_str(0, &format!("{value:?}")),
-            name => line += &format!(" {name}={value:?}"),
-        });
         let mut arena = Arena::default();
-        let (target, line) = (arena.text(event.metadata().target()), arena.text(line));
+        let line = arena.text(format_event(event));
+        let target = arena.text(event.metadata().target());
+
         let callback = CALLBACK.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((Some(log), user)) = *callback {
             unsafe { log(level_of(event.metadata()), target, line, user.pointer()) };

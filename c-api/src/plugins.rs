@@ -1,11 +1,11 @@
-//! Plugins, their settings and their jobs, as a state shows them.
+//! Plugins, with their settings and jobs, converted to the C structs in a `gpuhost_state`.
 
 use std::collections::BTreeMap;
 use std::ffi::c_char;
 
 use gpuhost::{Field, FieldKind, Job, PluginStatus, Status};
 
-use crate::boundary::Arena;
+use crate::arena::Arena;
 use crate::error::gpuhost_error;
 
 /// A plugin's setting, or a job's argument.
@@ -21,18 +21,18 @@ pub struct gpuhost_field {
     pub default_value: *const c_char,
     /// What the user has set, or NULL.
     pub value: *const c_char,
-    /// The only values that it takes, unless the list is empty.
+    /// The only values that it accepts. An empty list means that there is no such limit.
     pub choices: *const *const c_char,
-    /// Whether it takes the `platform` of a device.
+    /// Whether its value is the `platform` of a device.
     pub names_platform: bool,
 }
 
-/// Arguments with which a job compares devices.
+/// A set of arguments with which a job can be run to compare devices.
 #[repr(C)]
 pub struct gpuhost_sample {
-    /// What to call it.
+    /// Its name for people.
     pub label: *const c_char,
-    /// Names and values in turn, as `gpuhost_job_run` takes them.
+    /// A list in which each name is followed by its value, as `gpuhost_job_run` takes it.
     pub arguments: *const *const c_char,
     /// Whether it needs double precision.
     pub needs_fp64: bool,
@@ -45,7 +45,7 @@ pub struct gpuhost_job {
     pub name: *const c_char,
     /// What it does.
     pub about: *const c_char,
-    /// What it takes.
+    /// The arguments that it takes.
     pub arguments: *const *const gpuhost_field,
     /// Its samples.
     pub samples: *const *const gpuhost_sample,
@@ -62,7 +62,7 @@ pub struct gpuhost_plugin {
     pub version: *const c_char,
     /// What it does.
     pub description: *const c_char,
-    /// Its file, or NULL if the library carries it.
+    /// Its file, or NULL if it is built into the library.
     pub path: *const c_char,
     /// `running`, `failed`, `disabled` or `shadowed`.
     pub state: *const c_char,
@@ -74,51 +74,63 @@ pub struct gpuhost_plugin {
     pub jobs: *const *const gpuhost_job,
 }
 
-pub(crate) fn plugin(arena: &mut Arena, plugin: &PluginStatus, status: &Status) -> gpuhost_plugin {
-    let (manifest, values) = (&plugin.manifest, status.plugin_settings.get(&plugin.manifest.id));
+pub(crate) fn convert_plugin(
+    arena: &mut Arena,
+    plugin: &PluginStatus,
+    status: &Status,
+) -> gpuhost_plugin {
+    let manifest = &plugin.manifest;
+    let user_values = status.plugin_settings.get(&manifest.id);
     gpuhost_plugin {
         id: arena.text(&manifest.id),
         name: arena.text(&manifest.name),
         version: arena.text(&manifest.version),
         description: arena.text(&manifest.description),
-        path: arena.optional(plugin.path.as_ref().map(|it| it.to_string_lossy())),
+        path: arena.optional_text(plugin.path.as_ref().map(|path| path.to_string_lossy())),
         state: arena.text(plugin.state.word()),
         reason: arena.error(plugin.state.reason()),
-        settings: arena.list(&manifest.settings, |arena, it| field(arena, it, values)),
-        jobs: arena.list(&manifest.jobs, job),
+        settings: arena
+            .list(&manifest.settings, |arena, setting| convert_field(arena, setting, user_values)),
+        jobs: arena.list(&manifest.jobs, convert_job),
     }
 }
 
-fn job(arena: &mut Arena, job: &Job) -> gpuhost_job {
+fn convert_job(arena: &mut Arena, job: &Job) -> gpuhost_job {
     gpuhost_job {
         name: arena.text(&job.name),
         about: arena.text(&job.about),
-        arguments: arena.list(&job.arguments, |arena, it| field(arena, it, None)),
-        samples: arena.list(&job.samples, |arena, it| gpuhost_sample {
-            label: arena.text(&it.label),
-            arguments: arena.texts(it.arguments.iter().flat_map(|(name, value)| [name, value])),
-            needs_fp64: it.needs_fp64,
+        arguments: arena.list(&job.arguments, |arena, field| convert_field(arena, field, None)),
+        samples: arena.list(&job.samples, |arena, sample| {
+            let arguments = sample.arguments.iter().flat_map(|(name, value)| [name, value]);
+            gpuhost_sample {
+                label: arena.text(&sample.label),
+                arguments: arena.text_list(arguments),
+                needs_fp64: sample.needs_fp64,
+            }
         }),
     }
 }
 
-fn field(
+/// `user_values` holds the settings that the user has changed, by name.
+fn convert_field(
     arena: &mut Arena,
     field: &Field,
-    values: Option<&BTreeMap<String, String>>,
+    user_values: Option<&BTreeMap<String, String>>,
 ) -> gpuhost_field {
+    let kind = match field.kind {
+        FieldKind::Switch => "switch",
+        FieldKind::Integer => "integer",
+        FieldKind::Number => "number",
+        _ => "text",
+    };
+    let value = user_values.and_then(|values| values.get(&field.name));
     gpuhost_field {
         name: arena.text(&field.name),
-        kind: arena.text(match field.kind {
-            FieldKind::Switch => "switch",
-            FieldKind::Integer => "integer",
-            FieldKind::Number => "number",
-            _ => "text",
-        }),
+        kind: arena.text(kind),
         help: arena.text(&field.help),
-        default_value: arena.optional(field.default.as_ref()),
-        value: arena.optional(values.and_then(|it| it.get(&field.name))),
-        choices: arena.texts(&field.choices),
+        default_value: arena.optional_text(field.default.as_ref()),
+        value: arena.optional_text(value),
+        choices: arena.text_list(&field.choices),
         names_platform: field.names_platform,
     }
 }

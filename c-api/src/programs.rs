@@ -1,73 +1,103 @@
-//! Building programs.
+//! Building programs from source text, files or SPIR-V, and finding their kernels.
 
 use std::ffi::{CString, c_char, c_void};
 use std::ptr::null;
 
 use gpuhost::{Error, Kernel, Program, Result, Source};
 
-use crate::boundary::{free, get, give, optional_text, sized, slice, source_text, text, texts};
+use crate::boundary::{
+    borrow, borrow_slice, copy_struct, optional_text, required_text, source_text, text_list,
+};
 use crate::error::gpuhost_status;
-use crate::leases::gpuhost_context;
-use crate::tasks::{Yield, gpuhost_task};
+use crate::leases::{borrow_context, gpuhost_context};
+use crate::results::{free_handle, return_handle};
+use crate::tasks::{TaskOutput, gpuhost_task};
 
 /// Compiled kernels.
-pub struct gpuhost_program(Program, CString);
+pub struct gpuhost_program {
+    inner: Program,
+    /// The compiler's log as a C string, which `gpuhost_program_log` lends out.
+    log: CString,
+}
 
 /// One kernel. It holds no arguments, so threads can share it.
-pub struct gpuhost_kernel(pub(crate) Kernel);
+pub struct gpuhost_kernel {
+    pub(crate) inner: Kernel,
+}
 
-/// What a program is built from: any of the text and the files, or else SPIR-V.
+/// What a program is built from: source text, files or both, or else SPIR-V.
 #[repr(C)]
 pub struct gpuhost_source {
     /// `sizeof` this struct.
     pub size: usize,
     /// Source text, in any encoding.
     pub text: *const c_char,
-    /// Paths of source files, and then NULL.
+    /// A NULL-terminated list of the paths of source files.
     pub files: *const *const c_char,
-    /// Names that `#include` finds and their texts in turn, and then NULL.
+    /// Headers for `#include`, as a NULL-terminated list in which each name is followed by its
+    /// text.
     pub headers: *const *const c_char,
     /// The compiler's options, `-D` and `-I` among them.
     pub options: *const c_char,
     /// A SPIR-V module.
     pub spirv: *const c_void,
-    /// Its size in bytes.
+    /// The size of that module in bytes.
     pub spirv_size: usize,
 }
 
 impl gpuhost_program {
     pub(crate) fn new(program: Program) -> Self {
         let log = CString::new(program.log()).unwrap_or_default();
-        gpuhost_program(program, log)
+        gpuhost_program { inner: program, log }
     }
 }
 
-pub(crate) unsafe fn source_of(given: *const gpuhost_source) -> Result<Source> {
-    let given = sized(get(given, "source")?, "source")?;
-    let files = texts(given.files, "files")?;
-    let has_text = !given.text.is_null() || !files.is_empty();
-    if has_text == (given.spirv_size > 0) {
+/// Checks a `gpuhost_source`, and copies it into the `Source` that it describes.
+pub(crate) unsafe fn convert_source(given: *const gpuhost_source) -> Result<Source> {
+    let given = copy_struct(borrow(given, "source")?, "source")?;
+    let files = text_list(given.files, "files")?;
+
+    let has_text = !given.text.is_null();
+    let has_source_code = has_text || !files.is_empty();
+    let has_spirv = given.spirv_size > 0;
+    if has_source_code == has_spirv {
         return Err(Error::invalid("`source` needs either text or files, or else SPIR-V"));
     }
-    let mut source = Source::new();
-    if !has_text {
-        source = Source::spirv(slice(given.spirv.cast(), given.spirv_size, "spirv")?)?;
-    } else if !given.text.is_null() {
-        source = source_text(given.text, "text")?.into();
-    }
+
+    let mut source = if has_spirv {
+        Source::spirv(borrow_slice(given.spirv.cast(), given.spirv_size, "spirv")?)?
+    } else if has_text {
+        source_text(given.text, "text")?.into()
+    } else {
+        Source::new()
+    };
     for file in files {
         source = source.file(file)?;
     }
-    let mut header = given.headers;
-    while !header.is_null() && !(*header).is_null() {
-        let name = text(*header, "headers")?;
-        if (*header.add(1)).is_null() {
+    source = with_headers(source, given.headers)?;
+
+    let options = optional_text(given.options, "options")?.unwrap_or("");
+    Ok(source.options(options))
+}
+
+/// Adds the headers of a null-terminated list in which each name is followed by its text.
+///
+/// `text_pairs` cannot read this list, because a header's text need not be UTF-8.
+unsafe fn with_headers(mut source: Source, headers: *const *const c_char) -> Result<Source> {
+    if headers.is_null() {
+        return Ok(source);
+    }
+
+    let mut entry = headers;
+    while let Some(name) = optional_text(*entry, "headers")? {
+        let text = *entry.add(1);
+        if text.is_null() {
             return Err(Error::invalid(format!("in `headers`, {name} has no value")));
         }
-        source = source.header(name, &source_text(*header.add(1), "headers")?);
-        header = header.add(2);
+        source = source.header(name, &source_text(text, "headers")?);
+        entry = entry.add(2);
     }
-    Ok(source.options(optional_text(given.options, "options")?.unwrap_or("")))
+    Ok(source)
 }
 
 /// Builds OpenCL C. A program that was built before comes from the cache. Any thread.
@@ -77,51 +107,58 @@ pub unsafe extern "C" fn gpuhost_build(
     source: *const c_char,
     program: *mut *mut gpuhost_program,
 ) -> gpuhost_status {
-    give(program, || {
+    return_handle(program, || {
         let source = source_text(source, "source")?;
-        get(gpu, "gpu")?.get().build(source).map(gpuhost_program::new)
+        borrow_context(gpu)?.build(source).map(gpuhost_program::new)
     })
 }
 
-/// The same, with files, headers and options. Any thread.
+/// Like `gpuhost_build`, with files, headers and options. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_build_from(
     gpu: *const gpuhost_context,
     source: *const gpuhost_source,
     program: *mut *mut gpuhost_program,
 ) -> gpuhost_status {
-    give(program, || get(gpu, "gpu")?.get().build(source_of(source)?).map(gpuhost_program::new))
+    return_handle(program, || {
+        let gpu = borrow_context(gpu)?;
+        let source = convert_source(source)?;
+        gpu.build(source).map(gpuhost_program::new)
+    })
 }
 
-/// The same, without waiting. The task gives `gpuhost_task_program`. Any thread.
+/// Like `gpuhost_build_from`, but returns at once. Get the program with `gpuhost_task_program`.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_build_async(
     gpu: *const gpuhost_context,
     source: *const gpuhost_source,
     task: *mut *mut gpuhost_task,
 ) -> gpuhost_status {
-    give(task, || {
-        let started = get(gpu, "gpu")?.get().build_async(source_of(source)?);
-        Ok(gpuhost_task::new(started, |program| Ok(Yield::Program(program))))
+    return_handle(task, || {
+        let started = borrow_context(gpu)?.build_async(convert_source(source)?);
+        Ok(gpuhost_task::new(started, |program| Ok(TaskOutput::Program(program))))
     })
 }
 
-/// Whether it came from the cache, so that nothing was compiled; false for NULL. Any thread.
+/// Returns whether the program came from the cache, so that nothing was compiled. Returns false if
+/// `program` is NULL. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_program_was_cached(program: *const gpuhost_program) -> bool {
-    program.as_ref().is_some_and(|program| program.0.was_cached())
+    program.as_ref().is_some_and(|program| program.inner.was_cached())
 }
 
-/// The compiler's warnings, which belong to the program; NULL for NULL. Any thread.
+/// Returns the compiler's warnings, or NULL if `program` is NULL. The text belongs to the program.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_program_log(program: *const gpuhost_program) -> *const c_char {
-    program.as_ref().map_or(null(), |it| it.1.as_ptr())
+    program.as_ref().map_or(null(), |program| program.log.as_ptr())
 }
 
-/// Frees it. Its kernels keep what they need. Any thread.
+/// Frees a program. Its kernels stay usable. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_program_free(it: *mut gpuhost_program) {
-    free(it);
+    free_handle(it);
 }
 
 /// Finds one of a program's kernels. Any thread.
@@ -131,17 +168,22 @@ pub unsafe extern "C" fn gpuhost_kernel_new(
     name: *const c_char,
     kernel: *mut *mut gpuhost_kernel,
 ) -> gpuhost_status {
-    give(kernel, || get(program, "program")?.0.kernel(text(name, "name")?).map(gpuhost_kernel))
+    return_handle(kernel, || {
+        let program = &borrow(program, "program")?.inner;
+        let name = required_text(name, "name")?;
+        Ok(gpuhost_kernel { inner: program.kernel(name)? })
+    })
 }
 
-/// How many items one of its work-groups can be sure to have; 0 for NULL. Any thread.
+/// Returns the largest work-group size that is sure to work for the kernel, or 0 if `kernel` is
+/// NULL. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_kernel_work_group_limit(kernel: *const gpuhost_kernel) -> usize {
-    kernel.as_ref().map_or(0, |it| it.0.work_group_limit())
+    kernel.as_ref().map_or(0, |kernel| kernel.inner.work_group_limit())
 }
 
-/// Frees it. Any thread.
+/// Frees a kernel. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_kernel_free(it: *mut gpuhost_kernel) {
-    free(it);
+    free_handle(it);
 }

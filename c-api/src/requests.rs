@@ -1,4 +1,4 @@
-//! Asking for a device, and cancelling that.
+//! Requests for a device, and the handle that cancels them.
 
 use std::ffi::c_char;
 use std::mem::offset_of;
@@ -6,83 +6,101 @@ use std::time::Duration;
 
 use gpuhost::{Cancel, DeviceKind, Error, Priority, Request, Result, Wait};
 
-use crate::boundary::{free, get, give, grown, optional_text, texts, unused};
-use crate::error::{gpuhost_status, guard};
+use crate::boundary::{borrow, copy_extended_struct, optional_text, require_zeroed, text_list};
+use crate::error::{gpuhost_status, return_status};
 use crate::leases::gpuhost_context;
+use crate::results::{free_handle, return_handle};
 
-/// As a request's wait: give up at once.
+/// For a request's `wait_ms`: fail at once if no device is free.
 pub const GPUHOST_NO_WAIT: i64 = -1;
-/// As a request's wait or timeout: no limit.
+/// For a request's `wait_ms` or `hang_timeout_ms`: no limit.
 pub const GPUHOST_FOREVER: i64 = -2;
 
 /// Cancels requests from another thread.
-pub struct gpuhost_cancel(Cancel);
+pub struct gpuhost_cancel {
+    inner: Cancel,
+}
 
-/// What a device must be, and how long to wait for it. NULL asks for the best that there is.
+/// What a device must offer, and how long to wait for it. A NULL request asks for the best device.
 #[repr(C)]
 pub struct gpuhost_request {
     /// `sizeof` this struct.
     pub size: usize,
-    /// This device or an error, and never another or a fallback.
+    /// The id of the only device to use. If it cannot serve, the call fails, and never uses another
+    /// device or a fallback.
     pub device: *const c_char,
-    /// The work's name, so that `gpuhost_run` learns where it is fastest, and goes there.
+    /// The work's name. `gpuhost_run` learns where named work is fastest, and runs it there.
     pub work: *const c_char,
     /// A count that the work's cost grows with, such as pixels.
     pub work_size: u64,
     /// Raise it when a change to the work changes its speed.
     pub work_revision: u32,
-    /// It needs double precision.
+    /// The device must have double precision.
     pub needs_fp64: bool,
-    /// It needs images.
+    /// The device must support images.
     pub needs_images: bool,
-    /// None of the user's other applications gets the card meanwhile.
+    /// Book the whole card, so that none of the user's other applications gets it meanwhile.
     pub books_whole_card: bool,
-    /// Interactive requests go first.
+    /// Let interactive requests go ahead of this one.
     pub is_background: bool,
-    /// The extensions that it needs, with spaces between them.
+    /// The extensions that the device must have, with spaces between them.
     pub extensions: *const c_char,
     /// The memory that the device must have.
     pub min_memory_bytes: u64,
-    /// Memory to book among all of the user's applications.
+    /// How much of the device's memory to book. Bookings count across all of the user's
+    /// applications.
     pub booked_bytes: u64,
-    /// How long to wait for a device. With 0, `gpuhost_run` waits for about 2 s and a lease for ever.
+    /// How long to wait for a device. With 0, `gpuhost_run` waits for about 2 s, and a request for
+    /// a lease waits for ever.
     pub wait_ms: i64,
-    /// After how long without progress the device is taken as hung, if not as the settings say.
+    /// How long the device may make no progress before it counts as hung. With 0, the settings
+    /// decide.
     pub hang_timeout_ms: i64,
     /// A context that holds your data, to be lent again if it is alive.
     pub prefer: *const gpuhost_context,
-    /// What ends the wait.
+    /// Cancelling this ends the wait for a device.
     pub cancel: *const gpuhost_cancel,
-    /// The same, and ends a kernel that still runs a second later, with its context. A request has
-    /// at most one of the two.
+    /// Like `cancel`, but it also ends a kernel that still runs a second later, together with its
+    /// context. Set at most one of `cancel` and `stop`.
     pub stop: *const gpuhost_cancel,
     /// Room for later switches. Leave it zero.
     pub reserved: [u8; 7],
-    /// It takes a permit of its own, even if this thread holds a suitable lease.
+    /// Take a separate permit, even if this thread already holds a suitable lease.
     pub is_separate: bool,
-    /// The id of a device, or `software`, that you keep as the user's choice. If that cannot serve,
-    /// another does, and the outcome says why. A choice in gpuhost's settings comes first.
+    /// The user's choice, if you store it yourself: a device's id, or `software`. If that device
+    /// cannot serve, another does, and the outcome says why. A choice in gpuhost's settings takes
+    /// precedence.
     pub preferred_device: *const c_char,
-    /// The ids of devices to pass over, and then NULL.
+    /// A NULL-terminated list of the ids of devices not to use.
     pub except: *const *const c_char,
-    /// The sort of hardware that it needs: `gpu`, `accelerator` or `cpu`.
+    /// The kind of hardware that the work needs: `gpu`, `accelerator` or `cpu`.
     pub kind: *const c_char,
     /// The source language that the device must take, such as `spir-v`.
     pub language: *const c_char,
-    /// The size of the largest buffer that it needs.
+    /// The size of the largest buffer that the work needs.
     pub largest_buffer_bytes: u64,
     /// The work's name for people, such as `Gaussian blur`.
     pub work_title: *const c_char,
-    /// The unit in which people are shown its sizes, such as `megapixels`.
+    /// The unit in which the work's sizes are shown to people, such as `megapixels`.
     pub work_unit: *const c_char,
-    /// The size that makes one such unit.
+    /// The `work_size` of one such unit.
     pub work_unit_size: u64,
 }
 
-pub(crate) unsafe fn request_of(given: *const gpuhost_request) -> Result<Request> {
-    let given = grown(given, offset_of!(gpuhost_request, reserved), "request")?;
-    unused(&given.reserved, "request")?;
-    let mut request = with_needs(which_device(&given)?, &given)?;
+/// Checks a `gpuhost_request`, which may be null, and returns the `Request` that it describes.
+pub(crate) unsafe fn convert_request(given: *const gpuhost_request) -> Result<Request> {
+    let original_size = offset_of!(gpuhost_request, reserved);
+    let given = copy_extended_struct(given, original_size, "request")?;
+    require_zeroed(&given.reserved, "request")?;
+
+    let request = request_for_devices(&given)?;
+    let request = with_needs(request, &given)?;
+    let request = with_work(request, &given)?;
+    with_terms(request, &given)
+}
+
+/// Adds the work's name and size, and how they are shown to people.
+unsafe fn with_work(mut request: Request, given: &gpuhost_request) -> Result<Request> {
     if let Some(name) = optional_text(given.work, "work")? {
         request = request.work(name, given.work_size).work_revision(given.work_revision);
     }
@@ -92,10 +110,11 @@ pub(crate) unsafe fn request_of(given: *const gpuhost_request) -> Result<Request
     if let Some(unit) = optional_text(given.work_unit, "work_unit")? {
         request = request.work_unit(unit, given.work_unit_size);
     }
-    with_terms(request, &given)
+    Ok(request)
 }
 
-unsafe fn which_device(given: &gpuhost_request) -> Result<Request> {
+/// Starts a request with the devices that the caller demands, prefers or excludes.
+unsafe fn request_for_devices(given: &gpuhost_request) -> Result<Request> {
     let mut request = match optional_text(given.device, "device")? {
         Some(id) => Request::device(id),
         None => Request::any(),
@@ -104,9 +123,9 @@ unsafe fn which_device(given: &gpuhost_request) -> Result<Request> {
         request = request.prefer_device(id);
     }
     if let Some(context) = given.prefer.as_ref() {
-        request = request.prefer(context.get());
+        request = request.prefer(context.inner());
     }
-    for id in texts(given.except, "except")? {
+    for id in text_list(given.except, "except")? {
         request = request.except(id);
     }
     Ok(request)
@@ -115,15 +134,13 @@ unsafe fn which_device(given: &gpuhost_request) -> Result<Request> {
 /// Adds what the device must be able to do.
 unsafe fn with_needs(mut request: Request, given: &gpuhost_request) -> Result<Request> {
     if let Some(word) = optional_text(given.kind, "kind")? {
-        let kinds = [DeviceKind::Gpu, DeviceKind::Accelerator, DeviceKind::Cpu];
-        let kind = kinds.into_iter().find(|kind| kind.to_string() == word);
-        let unknown = || Error::invalid(format!("{word:?} is no value of `kind`"));
-        request = request.kind(kind.ok_or_else(unknown)?);
+        request = request.kind(parse_device_kind(word)?);
     }
     if let Some(language) = optional_text(given.language, "language")? {
         request = request.language(language);
     }
-    for name in optional_text(given.extensions, "extensions")?.unwrap_or("").split_whitespace() {
+    let extensions = optional_text(given.extensions, "extensions")?.unwrap_or("");
+    for name in extensions.split_whitespace() {
         request = request.extension(name);
     }
     if given.needs_fp64 {
@@ -135,7 +152,16 @@ unsafe fn with_needs(mut request: Request, given: &gpuhost_request) -> Result<Re
     Ok(request.min_memory(given.min_memory_bytes).largest_buffer(given.largest_buffer_bytes))
 }
 
-/// Adds how much of the device it takes, how long it waits, and what ends it.
+fn parse_device_kind(word: &str) -> Result<DeviceKind> {
+    for kind in [DeviceKind::Gpu, DeviceKind::Accelerator, DeviceKind::Cpu] {
+        if kind.to_string() == word {
+            return Ok(kind);
+        }
+    }
+    Err(Error::invalid(format!("{word:?} is no value of `kind`")))
+}
+
+/// Adds how much of the device the request takes, how long it waits, and what cancels it.
 unsafe fn with_terms(mut request: Request, given: &gpuhost_request) -> Result<Request> {
     if given.books_whole_card {
         request = request.whole_card();
@@ -159,12 +185,13 @@ unsafe fn with_terms(mut request: Request, given: &gpuhost_request) -> Result<Re
     };
     match (given.cancel.as_ref(), given.stop.as_ref()) {
         (None, None) => Ok(request),
-        (Some(cancel), None) => Ok(request.cancelled_by(&cancel.0)),
-        (None, Some(stop)) => Ok(request.stopped_by(&stop.0)),
+        (Some(cancel), None) => Ok(request.cancelled_by(&cancel.inner)),
+        (None, Some(stop)) => Ok(request.stopped_by(&stop.inner)),
         _ => Err(Error::invalid("a request has `cancel` or `stop`, not both")),
     }
 }
 
+/// Converts a field that holds milliseconds or `GPUHOST_FOREVER`.
 fn duration(milliseconds: i64, name: &str) -> Result<Duration> {
     match milliseconds {
         GPUHOST_FOREVER => Ok(Duration::MAX),
@@ -173,27 +200,30 @@ fn duration(milliseconds: i64, name: &str) -> Result<Duration> {
     }
 }
 
-/// Makes something to cancel requests with. Any thread.
+/// Makes a handle to use as a request's `cancel` or `stop`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_cancel_new(cancel: *mut *mut gpuhost_cancel) -> gpuhost_status {
-    give(cancel, || Ok(gpuhost_cancel(Cancel::default())))
+    return_handle(cancel, || Ok(gpuhost_cancel { inner: Cancel::default() }))
 }
 
-/// Cancels its requests, for good. Any thread.
+/// Cancels every request that uses this handle. The handle cannot be reset. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_cancel_now(cancel: *const gpuhost_cancel) -> gpuhost_status {
-    guard(|| get(cancel, "cancel").map(|it| it.0.cancel()))
+    return_status(|| {
+        borrow(cancel, "cancel")?.inner.cancel();
+        Ok(())
+    })
 }
 
-/// Whether it has been cancelled, which long work in software should ask now and then; false for NULL.
-/// Any thread.
+/// Returns whether the handle has been cancelled, or false if `cancel` is NULL. Long work in
+/// software should check this now and then. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_cancel_is_set(cancel: *const gpuhost_cancel) -> bool {
-    cancel.as_ref().is_some_and(|cancel| cancel.0.is_cancelled())
+    cancel.as_ref().is_some_and(|cancel| cancel.inner.is_cancelled())
 }
 
-/// Frees it. Any thread.
+/// Frees the handle. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_cancel_free(it: *mut gpuhost_cancel) {
-    free(it);
+    free_handle(it);
 }

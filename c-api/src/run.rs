@@ -1,4 +1,7 @@
-//! Running work on the best device that manages it, and in software last.
+//! Running work on the best device that manages it, and in software as the last resort.
+//!
+//! The C callbacks are wrapped in closures that share one `Job`. The caller's `release` callback
+//! runs when the last of them is dropped, so it runs exactly once however the work ends.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -8,14 +11,16 @@ use std::time::{Duration, Instant};
 
 use gpuhost::{Checked, Checker, Done, Error, JobReport, Lease, Result};
 
-use crate::boundary::{Arena, Shown, free, get, give, show_if_wanted, sized};
-use crate::error::{call_back, gpuhost_error, gpuhost_status};
+use crate::arena::Arena;
+use crate::boundary::{borrow, copy_struct};
+use crate::error::{gpuhost_error, gpuhost_status, run_callback};
 use crate::host::gpuhost_host;
 use crate::leases::gpuhost_context;
-use crate::requests::{gpuhost_request, request_of};
-use crate::tasks::{Yield, gpuhost_task};
+use crate::requests::{convert_request, gpuhost_request};
+use crate::results::{free_struct, return_handle, return_optional_struct};
+use crate::tasks::{TaskOutput, gpuhost_task};
 
-/// A device that work was tried on in vain.
+/// A device on which the work was tried and failed.
 #[repr(C)]
 pub struct gpuhost_attempt {
     /// Its id.
@@ -27,9 +32,10 @@ pub struct gpuhost_attempt {
 /// Where work ran, and why.
 #[repr(C)]
 pub struct gpuhost_outcome {
-    /// The id of the device that finished it, which may be `software`. This text is never freed.
+    /// The id of the device that finished the work, which may be `software`. This text is never
+    /// freed.
     pub device: *const c_char,
-    /// Why that is not where it would have run on a healthy, idle machine, or NULL.
+    /// Why the work did not run where it would have on a healthy, idle machine, or NULL.
     pub fell_back: *const gpuhost_error,
     /// Why named work was placed there, or NULL.
     pub choice: *const c_char,
@@ -39,31 +45,33 @@ pub struct gpuhost_outcome {
     pub seconds: f64,
     /// A PNG file that a sample run has made, or NULL.
     pub picture: *const u8,
-    /// Its size.
+    /// The size of `picture` in bytes.
     pub picture_size: usize,
     /// Each device that was tried before, in order, with its error.
     pub passed_over: *const *const gpuhost_attempt,
     /// Whether the result is the one that software has made.
     pub is_software: bool,
-    /// Whether it has passed the work's test.
+    /// Whether the result has passed the work's `passes` test.
     pub was_tested: bool,
-    /// Whether it has matched software's.
+    /// Whether the result was compared with software's, and matched.
     pub was_compared: bool,
 }
 
-/// Does work on a device. The context belongs to the call.
+/// Does work on a device. The context is only valid during the call.
 pub type gpuhost_device_fn =
     Option<unsafe extern "C" fn(gpu: *const gpuhost_context, user: *mut c_void) -> gpuhost_status>;
 /// Does the same work in software.
 pub type gpuhost_software_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> gpuhost_status>;
 
-/// Answers a question about the results that the other callbacks have left with `user`.
+/// Checks the results that the other callbacks have stored in `user`. Returns true if they are
+/// good.
 pub type gpuhost_check_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> bool>;
 /// Frees `user`.
 pub type gpuhost_release_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
 
-/// One job. With `matches` or `passes` it is checked, and its request must name the work. Both versions
-/// may then run, so each keeps its result in a place of its own, and the outcome says which to use.
+/// The callbacks of one job. With `matches` or `passes` the job is checked, and its request must
+/// name the work. Both versions may then run, so each must store its result in a place of its own.
+/// The outcome says which result to use.
 #[repr(C)]
 pub struct gpuhost_work {
     /// `sizeof` this struct.
@@ -72,13 +80,15 @@ pub struct gpuhost_work {
     pub on_device: gpuhost_device_fn,
     /// The version in software. It is called at most once.
     pub in_software: gpuhost_software_fn,
-    /// Whether the device's result is close enough to software's. It is asked for some jobs.
+    /// Returns whether the device's result is close enough to software's. It is called for some
+    /// jobs.
     pub matches: gpuhost_check_fn,
-    /// Whether the device's result passes a cheap test. It is asked for every job.
+    /// Returns whether the device's result passes a cheap test. It is called for every job.
     pub passes: gpuhost_check_fn,
-    /// Called last, once, on any thread, even if the call fails, unless this struct's size is wrong.
+    /// Called once, after all other callbacks, on any thread. It is called even if the call fails,
+    /// unless this struct's size is wrong.
     pub release: gpuhost_release_fn,
-    /// What each of them is given.
+    /// Passed to each callback.
     pub user: *mut c_void,
 }
 
@@ -87,19 +97,22 @@ struct Job {
     work: gpuhost_work,
     /// When its first callback was called.
     began_at: OnceLock<Instant>,
+    /// When its [`EndRecorder`] was dropped.
     ended_at: OnceLock<Instant>,
 }
 
-/// Notes the end of a job when its device closure is dropped, which is after the work that it queued.
-struct Ending(Arc<Job>);
+/// Records a job's end when it is dropped. The device closure owns it, because that closure is
+/// dropped only after the work that it queued has finished.
+struct EndRecorder(Arc<Job>);
 
-impl Drop for Ending {
+impl Drop for EndRecorder {
     fn drop(&mut self) {
         self.0.ended_at.get_or_init(Instant::now);
     }
 }
 
-// Its callbacks are called one at a time, and the caller knows that they may run on another thread.
+// SAFETY: a job's callbacks are called one at a time, and the header tells the caller that they may
+// run on another thread.
 unsafe impl Send for Job {}
 unsafe impl Sync for Job {}
 
@@ -113,7 +126,8 @@ impl Drop for Job {
 
 impl Job {
     unsafe fn new(work: *const gpuhost_work) -> Result<Arc<Self>> {
-        let work = sized(get(work, "work")?, "work")?;
+        let work = copy_struct(borrow(work, "work")?, "work")?;
+        // The job is made before the check, so that dropping it calls `release` if the check fails.
         let job = Job { work, began_at: OnceLock::new(), ended_at: OnceLock::new() };
         if job.work.on_device.is_none() || job.work.in_software.is_none() {
             return Err(Error::invalid("a callback is null"));
@@ -121,31 +135,42 @@ impl Job {
         Ok(Arc::new(job))
     }
 
+    /// Wraps the device callback in a closure for the Rust library.
     fn on_device(self: &Arc<Self>) -> impl FnMut(&Lease) -> Result<()> + Send + use<> {
-        let ending = Ending(self.clone());
-        move |gpu| {
-            let Job { work, began_at, .. } = &*ending.0;
+        let end_recorder = EndRecorder(self.clone());
+        move |lease| {
+            let Job { work, began_at, .. } = &*end_recorder.0;
             began_at.get_or_init(Instant::now);
-            let context = gpuhost_context::of(gpu);
-            call_back(|| work.on_device.map_or(0, |call| unsafe { call(&context, work.user) }))
+
+            let Some(on_device) = work.on_device else { return Ok(()) };
+            let context = gpuhost_context::borrowed_from(lease);
+            run_callback(|| unsafe { on_device(&context, work.user) })
         }
     }
 
+    /// Wraps the software callback in a closure for the Rust library.
     fn in_software(self: &Arc<Self>) -> impl FnOnce() -> Result<()> + Send + use<> {
         let job = self.clone();
         move || {
             let Job { work, began_at, .. } = &*job;
             began_at.get_or_init(Instant::now);
-            call_back(|| work.in_software.map_or(0, |call| unsafe { call(work.user) }))
+
+            let Some(in_software) = work.in_software else { return Ok(()) };
+            run_callback(|| unsafe { in_software(work.user) })
         }
     }
 
+    /// Wraps the check callbacks, if there are any. The results stay on the C side, so the checker
+    /// ignores the values that it is passed.
     fn checker(self: &Arc<Self>) -> Option<Checker<'static, ()>> {
-        let question = |ask: unsafe extern "C" fn(*mut c_void) -> bool| {
+        let wrap = |check: unsafe extern "C" fn(*mut c_void) -> bool| {
             let job = self.clone();
-            move || job.ask(ask)
+            move || job.call_check(check)
         };
-        match (self.work.matches.map(question), self.work.passes.map(question)) {
+        let matches = self.work.matches.map(wrap);
+        let passes = self.work.passes.map(wrap);
+
+        match (matches, passes) {
             (None, None) => None,
             (None, Some(passes)) => Some(Checker::testing(move |_| passes())),
             (Some(matches), None) => Some(Checker::comparing(move |_, _| matches())),
@@ -155,26 +180,31 @@ impl Job {
         }
     }
 
-    fn ask(&self, question: unsafe extern "C" fn(*mut c_void) -> bool) -> bool {
-        unsafe { question(self.work.user) }
+    fn call_check(&self, check: unsafe extern "C" fn(*mut c_void) -> bool) -> bool {
+        unsafe { check(self.work.user) }
     }
 
-    fn ran(&self, done: Done<()>) -> Ran {
-        let time = self.ended_at.get().zip(self.began_at.get()).map(|(&end, &start)| end - start);
-        Ran { done, time: time.unwrap_or_default(), has_test: self.work.passes.is_some() }
+    /// Combines the library's result with what this job has measured.
+    fn finish(&self, done: Done<()>) -> FinishedJob {
+        let time = match (self.began_at.get(), self.ended_at.get()) {
+            (Some(&began_at), Some(&ended_at)) => ended_at - began_at,
+            _ => Duration::ZERO,
+        };
+        FinishedJob { done, time, has_test: self.work.passes.is_some() }
     }
 }
 
-/// What came of a job.
-pub(crate) struct Ran {
+/// The facts about a finished job that its `gpuhost_outcome` is made from.
+pub(crate) struct FinishedJob {
     done: Done<()>,
     time: Duration,
+    /// Whether the job had a `passes` callback.
     has_test: bool,
 }
 
-impl Ran {
+impl FinishedJob {
     pub fn outcome(&self, arena: &mut Arena) -> gpuhost_outcome {
-        let Ran { done, time, has_test } = self;
+        let FinishedJob { done, time, has_test } = self;
         gpuhost_outcome {
             passed_over: arena.list(&done.passed_over, |arena, (device, error)| gpuhost_attempt {
                 device: arena.text(device.as_str()),
@@ -182,23 +212,35 @@ impl Ran {
             }),
             was_tested: *has_test && done.checked != Checked::No,
             was_compared: done.checked == Checked::Compared,
-            ..gpuhost_outcome::of(arena, &done.report("", *time), None)
+            ..gpuhost_outcome::from_report(arena, &done.report("", *time), None)
         }
     }
 }
 
 impl gpuhost_outcome {
-    pub(crate) fn of(arena: &mut Arena, report: &JobReport, picture: Option<Vec<u8>>) -> Self {
+    /// An outcome that has passed over no device and has had no check.
+    pub(crate) fn from_report(
+        arena: &mut Arena,
+        report: &JobReport,
+        picture: Option<Vec<u8>>,
+    ) -> Self {
         let device = report.ran_on.last().map_or("software", |id| id.as_str());
+        let picture_size = picture.as_ref().map_or(0, Vec::len);
+        let picture = match picture {
+            Some(bytes) => arena.keep(bytes),
+            None => null(),
+        };
+        let empty_list = arena.keep(vec![null()]);
+
         gpuhost_outcome {
-            device: for_good(device),
+            device: intern_device_id(device),
             fell_back: arena.error(report.fell_back.as_ref()),
-            choice: arena.optional(report.choice.as_ref()),
+            choice: arena.optional_text(report.choice.as_ref()),
             summary: arena.text(&report.summary),
             seconds: report.elapsed.as_secs_f64(),
-            picture_size: picture.as_ref().map_or(0, Vec::len),
-            picture: picture.map_or(null(), |it| arena.keep(it)),
-            passed_over: arena.keep(vec![null()]),
+            picture,
+            picture_size,
+            passed_over: empty_list,
             is_software: device == "software",
             was_tested: false,
             was_compared: false,
@@ -206,26 +248,32 @@ impl gpuhost_outcome {
     }
 }
 
-/// A device's id, which callers like to keep after its outcome is freed. A machine has few.
-fn for_good(id: &str) -> *const c_char {
+/// Returns a copy of a device's id that is never freed.
+///
+/// Callers like to keep the id after they have freed its outcome. A machine has few devices, so
+/// this costs little memory.
+fn intern_device_id(id: &str) -> *const c_char {
     static IDS: Mutex<BTreeSet<Box<CStr>>> = Mutex::new(BTreeSet::new());
+
     let id = CString::new(id).unwrap_or_default();
-    // In a forked child the lock may be held for good, and software is all that there is.
+    // A forked child may inherit the lock while it is held, and would then wait for ever. Such a
+    // child only runs software, so that id must not need the lock.
     if id.as_c_str() == c"software" {
         return c"software".as_ptr();
     }
+
     let mut ids = IDS.lock().unwrap_or_else(PoisonError::into_inner);
     if !ids.contains(id.as_c_str()) {
         ids.insert(id.as_c_str().into());
     }
-    ids.get(id.as_c_str()).map_or(null(), |kept| kept.as_ptr())
+    ids.get(id.as_c_str()).map_or(null(), |interned| interned.as_ptr())
 }
 
 /// Calls `on_device` on the best device, again on the next if that one fails, and `in_software` if
-/// none is left. A callback returns the status of its first call that failed. Those that fail the
-/// device are DEVICE_LOST, HUNG, CRASHED, DRIVER_ERROR, BUSY, BUILD_FAILED, OUT_OF_MEMORY and
-/// UNSUPPORTED; any other ends the run. `outcome` says why it fell back, and may be NULL.
-/// Any thread, and the callbacks run on it.
+/// none is left. A callback returns the status of its first call that failed. These statuses move
+/// the work on from a device: DEVICE_LOST, HUNG, CRASHED, DRIVER_ERROR, BUSY, BUILD_FAILED,
+/// OUT_OF_MEMORY and UNSUPPORTED. Any other failure ends the run. `outcome` says why the work fell
+/// back, and may be NULL. The callbacks run on the calling thread. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_run(
     host: *const gpuhost_host,
@@ -240,8 +288,8 @@ pub unsafe extern "C" fn gpuhost_run(
     gpuhost_run_work(host, request, &work, outcome)
 }
 
-/// The same, for work that may be checked. A result that fails its check is never the one to use. Any
-/// thread, and the callbacks run on it.
+/// Like `gpuhost_run`, for work that may be checked. The outcome never points you to a result that
+/// failed its check. The callbacks run on the calling thread. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_run_work(
     host: *const gpuhost_host,
@@ -249,21 +297,24 @@ pub unsafe extern "C" fn gpuhost_run_work(
     work: *const gpuhost_work,
     outcome: *mut *mut gpuhost_outcome,
 ) -> gpuhost_status {
+    // The job is made first, so that `release` is called whichever other argument is wrong.
     let job = Job::new(work);
     let run = || {
         let job = job?;
-        let (host, request) = (&get(host, "host")?.0, request_of(request)?);
+        let host = &borrow(host, "host")?.inner;
+        let request = convert_request(request)?;
         let done = match job.checker() {
             Some(checker) => host.run_checked(request, job.on_device(), job.in_software(), checker),
             None => host.try_run(request, job.on_device(), job.in_software()),
         };
-        Ok(job.ran(done?))
+        Ok(job.finish(done?))
     };
-    show_if_wanted(outcome, run, |arena, ran| ran.outcome(arena))
+    return_optional_struct(outcome, run, |arena, finished| finished.outcome(arena))
 }
 
-/// The same, without waiting. The callbacks run on a thread of the host's, perhaps after the task is freed,
-/// so free `user` in `release`. The task gives `gpuhost_task_outcome`. Any thread.
+/// Like `gpuhost_run_work`, but returns at once. The callbacks run on one of the host's threads,
+/// perhaps after the task is freed, so free `user` in `release`. Get the outcome with
+/// `gpuhost_task_outcome`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_run_async(
     host: *const gpuhost_host,
@@ -271,21 +322,25 @@ pub unsafe extern "C" fn gpuhost_run_async(
     work: *const gpuhost_work,
     task: *mut *mut gpuhost_task,
 ) -> gpuhost_status {
+    // The job is made first, so that `release` is called whichever other argument is wrong.
     let job = Job::new(work);
-    give(task, || {
+    return_handle(task, || {
         let job = job?;
-        let (host, request) = (&get(host, "host")?.0, request_of(request)?);
-        let (on_device, in_software) = (job.on_device(), job.in_software());
+        let host = &borrow(host, "host")?.inner;
+        let request = convert_request(request)?;
+
+        let on_device = job.on_device();
+        let in_software = job.in_software();
         let started = match job.checker() {
             Some(checker) => host.run_checked_async(request, on_device, in_software, checker),
             None => host.run_async(request, on_device, in_software),
         };
-        Ok(gpuhost_task::new(started, move |done| Ok(Yield::Ran(job.ran(done)))))
+        Ok(gpuhost_task::new(started, move |done| Ok(TaskOutput::Job(job.finish(done)))))
     })
 }
 
-/// Frees it. Any thread.
+/// Frees an outcome. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_outcome_free(it: *mut gpuhost_outcome) {
-    free(it.cast::<Shown<gpuhost_outcome>>());
+    free_struct(it);
 }

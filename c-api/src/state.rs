@@ -1,17 +1,20 @@
-//! All that the settings page shows, as structs.
+//! A snapshot of everything that the settings page shows, converted to C structs.
 
 use std::ffi::c_char;
 
 use gpuhost::{
-    Device, DeviceId, DriverStatus, Error, LeaseStatus, Problem, WorkOutlook, WorkTimings,
+    Device, DeviceId, DriverStatus, Error, Host, LeaseStatus, Problem, Status, WorkOutlook,
+    WorkTimings,
 };
 
-use crate::boundary::{Arena, Shown, free, get, show};
+use crate::arena::Arena;
+use crate::boundary::borrow;
 use crate::error::{gpuhost_error, gpuhost_status};
 use crate::host::gpuhost_host;
-use crate::plugins::{gpuhost_plugin, plugin};
+use crate::plugins::{convert_plugin, gpuhost_plugin};
+use crate::results::{free_struct, return_struct};
 
-/// A device. Software is one, and the last.
+/// A device. Software counts as a device, and is listed last.
 #[repr(C)]
 pub struct gpuhost_device {
     /// Its id, which stays the same from run to run.
@@ -24,7 +27,7 @@ pub struct gpuhost_device {
     pub platform: *const c_char,
     /// The name of its driver, or NULL.
     pub driver: *const c_char,
-    /// That driver's version.
+    /// The version of its driver.
     pub driver_version: *const c_char,
     /// `gpu`, `accelerator`, `cpu`, `software` or `unknown`.
     pub kind: *const c_char,
@@ -34,9 +37,9 @@ pub struct gpuhost_device {
     pub reason: *const gpuhost_error,
     /// The applications and programs that hold a lease on it.
     pub holders: *const *const c_char,
-    /// Those that wait for one.
+    /// The applications and programs that are waiting for a lease on it.
     pub waiters: *const *const c_char,
-    /// Its memory.
+    /// The size of its memory.
     pub memory_bytes: u64,
     /// The size of its largest buffer.
     pub max_buffer_bytes: u64,
@@ -44,7 +47,7 @@ pub struct gpuhost_device {
     pub max_image_size: [usize; 2],
     /// How many compute units it has.
     pub compute_units: u32,
-    /// Their clock.
+    /// The clock rate of its compute units.
     pub clock_mhz: u32,
     /// Whether it shares the machine's memory.
     pub is_integrated: bool,
@@ -82,9 +85,9 @@ pub struct gpuhost_driver {
 /// Something that the user should know of.
 #[repr(C)]
 pub struct gpuhost_problem {
-    /// What has it, such as `driver nvidia`.
+    /// Where the problem is, such as `driver nvidia`.
     pub source: *const c_char,
-    /// What it is, and what to do.
+    /// What the problem is, and what to do about it.
     pub error: *const gpuhost_error,
 }
 
@@ -95,11 +98,11 @@ pub struct gpuhost_timing {
     pub work: *const c_char,
     /// The device's id.
     pub device: *const c_char,
-    /// The first size.
+    /// The smallest size in the range.
     pub smallest: u64,
-    /// The last size.
+    /// The largest size in the range.
     pub largest: u64,
-    /// Whether this counts the time that drivers take to start.
+    /// Whether the comparison includes the time that drivers take to start.
     pub is_cold: bool,
 }
 
@@ -108,26 +111,26 @@ pub struct gpuhost_timing {
 pub struct gpuhost_outlook {
     /// The work's name.
     pub work: *const c_char,
-    /// Its title, or else its name.
+    /// The work's title, or its name if it has no title.
     pub title: *const c_char,
     /// The id of the device, or `software`.
     pub device: *const c_char,
-    /// Where and why, in a sentence for people.
+    /// A sentence for the user that says where the job will go, and why.
     pub sentence: *const c_char,
 }
 
-/// A host at one moment.
+/// A snapshot of a host at one moment.
 #[repr(C)]
 pub struct gpuhost_state {
-    /// Where choices are saved. Empty if you keep them yourself.
+    /// The file in which choices are saved. It is empty if you keep the choices yourself.
     pub settings_file: *const c_char,
     /// The id of the device that the user chose, or NULL for automatic.
     pub chosen: *const c_char,
-    /// The id of the one that work would go to now.
+    /// The id of the device that work would go to now.
     pub next_device: *const c_char,
     /// Why no device can be lent, or NULL.
     pub no_device: *const gpuhost_error,
-    /// Each setting that the environment fixes, followed by its variable.
+    /// The settings that the environment fixes. Each is followed by the name of its variable.
     pub fixed: *const *const c_char,
     /// The devices, the best first.
     pub devices: *const *const gpuhost_device,
@@ -137,19 +140,20 @@ pub struct gpuhost_state {
     pub plugins: *const *const gpuhost_plugin,
     /// The problems.
     pub problems: *const *const gpuhost_problem,
-    /// What was learned of named work.
+    /// What the host has learned about where named work is fastest.
     pub timings: *const *const gpuhost_timing,
     /// The size of the cache of compiled programs.
     pub kernel_cache_bytes: u64,
-    /// How many those are.
+    /// The number of programs in that cache.
     pub kernel_cache_entries: u64,
-    /// The size past which the least recently used go.
+    /// The size above which the cache deletes its least recently used programs.
     pub kernel_cache_limit_bytes: u64,
-    /// The master switch.
+    /// Whether the master switch for acceleration is on.
     pub is_accelerated: bool,
     /// Whether drivers are still being verified.
     pub is_detecting: bool,
-    /// The user's choices as a text to save, if the host was started with `own_settings`, or else NULL.
+    /// The user's choices as a text for you to save, or NULL unless the host was started with
+    /// `own_settings`.
     pub own_settings: *const c_char,
     /// Where each named work goes, which need not be `next_device`.
     pub outlooks: *const *const gpuhost_outlook,
@@ -157,68 +161,74 @@ pub struct gpuhost_state {
     pub is_learning: bool,
 }
 
-/// Takes the host's state. With `waits` every driver has its verdict first, and without it this
-/// returns at once, as a window's thread needs. Any thread.
+/// Takes a snapshot of the host's state. If `waits` is true, it first waits until every driver has
+/// been checked. Otherwise it returns at once, as a window's thread needs. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_get_state(
     host: *const gpuhost_host,
     waits: bool,
     state: *mut *mut gpuhost_state,
 ) -> gpuhost_status {
-    show(state, |arena| {
-        let host = &get(host, "host")?.0;
+    return_struct(state, |arena| {
+        let host = &borrow(host, "host")?.inner;
         let status = if waits { host.settled_status() } else { host.status() };
-        let (leases, timings, cache) =
-            (host.leases_without_waiting(), host.timings(), host.kernel_cache());
-        let timings: Vec<_> = timings.iter().flat_map(|it| ranges(arena, it)).collect();
-        Ok(gpuhost_state {
-            settings_file: arena.text(status.settings_file.to_string_lossy()),
-            chosen: arena.optional(status.chosen.as_ref().map(DeviceId::as_str)),
-            next_device: arena.text(status.next_device.as_str()),
-            no_device: arena.error(status.no_device.as_ref()),
-            fixed: arena.texts(status.fixed.iter().flat_map(|(key, variable)| [key, variable])),
-            devices: arena.list(&status.devices, |arena, it| device(arena, it, &leases)),
-            drivers: arena.list(&status.drivers, driver),
-            plugins: arena.list(&status.plugins, |arena, it| plugin(arena, it, &status)),
-            problems: arena.list(&status.problems, problem),
-            timings: arena.list(timings, |_, it| it),
-            kernel_cache_bytes: cache.bytes,
-            kernel_cache_entries: cache.entries as u64,
-            kernel_cache_limit_bytes: cache.limit_bytes,
-            is_accelerated: status.acceleration,
-            is_detecting: status.detecting,
-            own_settings: arena.optional(host.own_settings()),
-            outlooks: arena.list(&status.work, outlook),
-            is_learning: status.learning,
-        })
+        Ok(convert_state(arena, host, &status))
     })
 }
 
-/// Frees it. Any thread.
+/// Frees a state, with all of its lists and strings. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_state_free(it: *mut gpuhost_state) {
-    free(it.cast::<Shown<gpuhost_state>>());
+    free_struct(it);
 }
 
-fn device(arena: &mut Arena, device: &Device, leases: &[LeaseStatus]) -> gpuhost_device {
-    let users = |held| {
-        let own =
-            leases.iter().filter(move |it| it.held == held && it.devices.contains(&device.id));
-        own.map(LeaseStatus::name)
-    };
+fn convert_state(arena: &mut Arena, host: &Host, status: &Status) -> gpuhost_state {
+    let leases = host.leases_without_waiting();
+    let timings = host.timings();
+    let cache = host.kernel_cache();
+
+    let ranges: Vec<_> = timings.iter().flat_map(|work| fastest_ranges(arena, work)).collect();
+    gpuhost_state {
+        settings_file: arena.text(status.settings_file.to_string_lossy()),
+        chosen: arena.optional_text(status.chosen.as_ref().map(DeviceId::as_str)),
+        next_device: arena.text(status.next_device.as_str()),
+        no_device: arena.error(status.no_device.as_ref()),
+        fixed: arena.text_list(status.fixed.iter().flat_map(|(key, variable)| [key, variable])),
+        devices: arena
+            .list(&status.devices, |arena, device| convert_device(arena, device, &leases)),
+        drivers: arena.list(&status.drivers, convert_driver),
+        plugins: arena.list(&status.plugins, |arena, plugin| convert_plugin(arena, plugin, status)),
+        problems: arena.list(&status.problems, convert_problem),
+        timings: arena.list(ranges, |_, range| range),
+        kernel_cache_bytes: cache.bytes,
+        kernel_cache_entries: cache.entries as u64,
+        kernel_cache_limit_bytes: cache.limit_bytes,
+        is_accelerated: status.acceleration,
+        is_detecting: status.detecting,
+        own_settings: arena.optional_text(host.own_settings()),
+        outlooks: arena.list(&status.work, convert_outlook),
+        is_learning: status.learning,
+    }
+}
+
+fn convert_device(arena: &mut Arena, device: &Device, leases: &[LeaseStatus]) -> gpuhost_device {
+    let on_device = leases.iter().filter(|lease| lease.devices.contains(&device.id));
+    let holders = on_device.clone().filter(|lease| lease.held).map(LeaseStatus::name);
+    let waiters = on_device.filter(|lease| !lease.held).map(LeaseStatus::name);
+
     let info = &device.info;
     gpuhost_device {
         id: arena.text(device.id.as_str()),
         name: arena.text(info.label()),
         vendor: arena.text(&info.vendor),
         platform: arena.text(&info.platform),
-        driver: arena.optional(device.driver.as_ref()),
+        driver: arena.optional_text(device.driver.as_ref()),
         driver_version: arena.text(&info.driver_version),
         kind: arena.text(info.kind.to_string()),
         state: arena.text(device.state.word()),
         reason: arena.error(device.state.reason()),
-        holders: arena.texts(users(true)),
-        waiters: arena.texts(users(false)),
+        holders: arena.text_list(holders),
+        waiters: arena.text_list(waiters),
         memory_bytes: info.memory_bytes,
         max_buffer_bytes: info.max_buffer_bytes,
         max_image_size: info.max_image_size.unwrap_or_default(),
@@ -228,31 +238,32 @@ fn device(arena: &mut Arena, device: &Device, leases: &[LeaseStatus]) -> gpuhost
         has_fp64: info.fp64,
         is_enabled: device.enabled,
         is_selected: device.selected,
-        extensions: arena.texts(&info.extensions),
+        extensions: arena.text_list(&info.extensions),
         local_memory_bytes: info.local_memory_bytes,
         max_work_group_size: info.max_work_group_size,
     }
 }
 
-fn driver(arena: &mut Arena, driver: &DriverStatus) -> gpuhost_driver {
+fn convert_driver(arena: &mut Arena, driver: &DriverStatus) -> gpuhost_driver {
     gpuhost_driver {
         name: arena.text(&driver.name),
         library: arena.text(&driver.library),
         state: arena.text(driver.state.word()),
         reason: arena.error(driver.reason.as_ref()),
-        last_fault: arena.optional(driver.last_fault.as_ref().map(|it| &it.message)),
+        last_fault: arena.optional_text(driver.last_fault.as_ref().map(|fault| &fault.message)),
         is_enabled: driver.enabled,
     }
 }
 
-fn problem(arena: &mut Arena, problem: &Problem) -> gpuhost_problem {
+fn convert_problem(arena: &mut Arena, problem: &Problem) -> gpuhost_problem {
     let error = Error::new(problem.kind, &problem.message).with_advice(&problem.advice);
-    let mut error = gpuhost_error::new(arena, &error, problem.remedy.clone());
-    error.message_phrases = arena.phrases(&problem.phrases);
-    gpuhost_problem { source: arena.text(&problem.source), error: arena.keep(vec![error]) }
+    let mut converted = gpuhost_error::new(arena, &error, problem.remedy.clone());
+    // That error was rebuilt from plain text, so it lacks the problem's phrases.
+    converted.message_phrases = arena.phrases(&problem.phrases);
+    gpuhost_problem { source: arena.text(&problem.source), error: arena.keep(vec![converted]) }
 }
 
-fn outlook(arena: &mut Arena, outlook: &WorkOutlook) -> gpuhost_outlook {
+fn convert_outlook(arena: &mut Arena, outlook: &WorkOutlook) -> gpuhost_outlook {
     gpuhost_outlook {
         work: arena.text(&outlook.work),
         title: arena.text(&outlook.title),
@@ -261,19 +272,19 @@ fn outlook(arena: &mut Arena, outlook: &WorkOutlook) -> gpuhost_outlook {
     }
 }
 
-fn ranges(arena: &mut Arena, timings: &WorkTimings) -> Vec<gpuhost_timing> {
-    let (work, mut ranges) = (arena.text(&timings.work), Vec::new());
-    for own in &timings.devices {
-        let device = arena.text(own.device.as_str());
-        for (is_cold, sizes) in [(false, &own.fastest_at), (true, &own.fastest_cold_at)] {
-            let ends = sizes.iter().cloned().map(|it| it.into_inner());
-            ranges.extend(ends.map(|(smallest, largest)| gpuhost_timing {
-                work,
-                device,
-                smallest,
-                largest,
-                is_cold,
-            }));
+/// Lists the ranges of sizes at which each device is fastest at one named work.
+fn fastest_ranges(arena: &mut Arena, timings: &WorkTimings) -> Vec<gpuhost_timing> {
+    let work = arena.text(&timings.work);
+    let mut ranges = Vec::new();
+    for on_device in &timings.devices {
+        let device = arena.text(on_device.device.as_str());
+        let warm_and_cold = [(false, &on_device.fastest_at), (true, &on_device.fastest_cold_at)];
+        for (is_cold, size_ranges) in warm_and_cold {
+            for sizes in size_ranges {
+                let smallest = *sizes.start();
+                let largest = *sizes.end();
+                ranges.push(gpuhost_timing { work, device, smallest, largest, is_cold });
+            }
         }
     }
     ranges

@@ -1,24 +1,31 @@
-//! Frames or tiles in, results out in order, with transfers and kernels overlapping.
+//! Streams: frames or tiles go in, and results come out in the same order. The transfers of some
+//! frames overlap with the kernels of others.
 
 use std::ffi::c_void;
 use std::ptr::null;
 
 use gpuhost::{Buffer, Checker, Error, JobReport, Lease, Result, Stream};
 
-use crate::boundary::{User, bytes_mut, free, get, get_mut, give, set, show, sized, slice};
+use crate::boundary::{
+    UserData, borrow, borrow_bytes_mut, borrow_mut, borrow_slice, copy_struct, write_out,
+};
 use crate::buffers::gpuhost_buffer;
-use crate::error::{call_back, gpuhost_status, guard};
+use crate::error::{gpuhost_status, return_status, run_callback};
 use crate::host::gpuhost_host;
 use crate::leases::gpuhost_context;
-use crate::pinned::{filling, gpuhost_fill_fn};
-use crate::requests::{gpuhost_request, request_of};
+use crate::pinned::{fill_closure, gpuhost_fill_fn};
+use crate::requests::{convert_request, gpuhost_request};
+use crate::results::{free_handle, return_handle, return_struct};
 use crate::run::gpuhost_outcome;
 use crate::types::gpuhost_type;
 
 /// Runs one job on frame after frame. It holds a lease from its first frame until it is freed.
-pub struct gpuhost_stream(Stream<'static, u8, u8>);
+pub struct gpuhost_stream {
+    inner: Stream<'static, u8, u8>,
+}
 
-/// Queues one frame's launches. The output starts as zeroes. All three handles belong to the call.
+/// Queues one frame's launches. The output starts as zeroes. The three handles are only valid
+/// during the call.
 pub type gpuhost_frame_device_fn = Option<
     unsafe extern "C" fn(
         gpu: *const gpuhost_context,
@@ -37,7 +44,7 @@ pub type gpuhost_frame_software_fn = Option<
         user: *mut c_void,
     ) -> gpuhost_status,
 >;
-/// Answers a question about two runs of bytes.
+/// Checks a frame, given two blocks of bytes. Returns true if the frame is good.
 pub type gpuhost_frame_check_fn = Option<
     unsafe extern "C" fn(
         first: *const c_void,
@@ -57,60 +64,69 @@ pub struct gpuhost_stream_work {
     pub input_type: gpuhost_type,
     /// The type of an output's values.
     pub output_type: gpuhost_type,
-    /// The version for a device. After a fault, the frames that are not out yet are done again.
+    /// The version for a device. After a fault, it is called again for the frames that have not
+    /// been popped yet.
     pub on_device: gpuhost_frame_device_fn,
     /// The version in software.
     pub in_software: gpuhost_frame_software_fn,
-    /// Whether the device's output, the first, is close enough to software's. The work must have a name.
+    /// Returns whether the device's output (`first`) is close enough to software's (`second`). To
+    /// use it, the request must name the work.
     pub matches: gpuhost_frame_check_fn,
-    /// Whether a frame's input, the first, and its output pass a cheap test. The work must have a name.
+    /// Returns whether a frame's input (`first`) and output (`second`) pass a cheap test. To use
+    /// it, the request must name the work.
     pub passes: gpuhost_frame_check_fn,
-    /// What each of them is given. It must outlive the stream.
+    /// Passed to each callback. It must outlive the stream.
     pub user: *mut c_void,
-    /// How many frames may be under way, or 0 for 4.
+    /// How many frames may be under way at once. 0 means 4.
     pub depth: usize,
 }
 
-fn question(
-    ask: gpuhost_frame_check_fn,
-    user: User,
+/// Wraps a C check callback in a closure, unless the callback is null.
+fn check_closure(
+    check: gpuhost_frame_check_fn,
+    user: UserData,
 ) -> Option<impl Fn(&[u8], &[u8]) -> bool + Send> {
-    let ask = ask?;
-    Some(move |first: &[u8], second: &[u8]| unsafe {
-        ask(
-            first.as_ptr().cast(),
-            first.len(),
-            second.as_ptr().cast(),
-            second.len(),
-            user.pointer(),
-        )
+    let check = check?;
+    Some(move |first: &[u8], second: &[u8]| {
+        let first_start = first.as_ptr().cast();
+        let second_start = second.as_ptr().cast();
+        unsafe { check(first_start, first.len(), second_start, second.len(), user.pointer()) }
     })
 }
 
-unsafe fn stream_of(
+/// Makes a stream of bytes whose closures call the callbacks in `work`.
+unsafe fn make_stream(
     host: *const gpuhost_host,
     request: *const gpuhost_request,
     work: gpuhost_stream_work,
 ) -> Result<Stream<'static, u8, u8>> {
     let gpuhost_stream_work { input_type, output_type, .. } = work;
-    let (Some(on_device), Some(in_software)) = (work.on_device, work.in_software) else {
+    let (Some(device_callback), Some(software_callback)) = (work.on_device, work.in_software)
+    else {
         return Err(Error::invalid("a callback is null"));
     };
-    let user = User::new(work.user);
-    let on_device = move |gpu: &Lease, input: &Buffer<u8>, output: &Buffer<u8>| {
+    let user = UserData::new(work.user);
+
+    let on_device = move |lease: &Lease, input: &Buffer<u8>, output: &Buffer<u8>| {
         let input = gpuhost_buffer::new(input.clone(), input_type)?;
         let output = gpuhost_buffer::new(output.clone(), output_type)?;
-        call_back(|| on_device(&gpuhost_context::of(gpu), &input, &output, user.pointer()))
+        let context = gpuhost_context::borrowed_from(lease);
+        run_callback(|| device_callback(&context, &input, &output, user.pointer()))
     };
     let in_software = move |input: &[u8], output: &mut [u8]| {
-        let (from, to) = (input.as_ptr().cast(), output.as_mut_ptr().cast());
-        call_back(|| in_software(from, input.len(), to, output.len(), user.pointer()))
+        let input_start = input.as_ptr().cast();
+        let output_start = output.as_mut_ptr().cast();
+        run_callback(|| {
+            software_callback(input_start, input.len(), output_start, output.len(), user.pointer())
+        })
     };
-    let mut stream = get(host, "host")?.0.stream(request_of(request)?, on_device, in_software);
-    if let Some(matches) = question(work.matches, user) {
+
+    let host = &borrow(host, "host")?.inner;
+    let mut stream = host.stream(convert_request(request)?, on_device, in_software);
+    if let Some(matches) = check_closure(work.matches, user) {
         stream = stream.checked(Checker::comparing(matches));
     }
-    if let Some(passes) = question(work.passes, user) {
+    if let Some(passes) = check_closure(work.passes, user) {
         stream = stream.tested_by(passes);
     }
     if work.depth > 0 {
@@ -119,8 +135,8 @@ unsafe fn stream_of(
     Ok(stream)
 }
 
-/// Makes a stream. After an error that no other device would avoid, each of its calls returns that error.
-/// Any thread.
+/// Makes a stream. Once the stream has met an error that no other device would avoid, every call on
+/// it returns that error. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_new(
     host: *const gpuhost_host,
@@ -128,12 +144,14 @@ pub unsafe extern "C" fn gpuhost_stream_new(
     work: *const gpuhost_stream_work,
     stream: *mut *mut gpuhost_stream,
 ) -> gpuhost_status {
-    give(stream, || {
-        stream_of(host, request, sized(get(work, "work")?, "work")?).map(gpuhost_stream)
+    return_handle(stream, || {
+        let work = copy_struct(borrow(work, "work")?, "work")?;
+        Ok(gpuhost_stream { inner: make_stream(host, request, work)? })
     })
 }
 
-/// Adds a frame whose result has `output_size` bytes. In software it is computed at once. One thread at a time.
+/// Adds a frame whose result has `output_size` bytes. If the stream runs in software, the result is
+/// computed at once. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_push(
     stream: *mut gpuhost_stream,
@@ -141,10 +159,15 @@ pub unsafe extern "C" fn gpuhost_stream_push(
     size: usize,
     output_size: usize,
 ) -> gpuhost_status {
-    guard(|| get_mut(stream, "stream")?.0.push(slice(data.cast(), size, "data")?, output_size))
+    return_status(|| {
+        let stream = &mut borrow_mut(stream, "stream")?.inner;
+        let frame = borrow_slice(data.cast(), size, "data")?;
+        stream.push(frame, output_size)
+    })
 }
 
-/// The same without a copy: `fill` writes all of the frame in place. One thread at a time.
+/// Like `gpuhost_stream_push`, without a copy: `fill` writes the whole frame in place.
+/// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_push_with(
     stream: *mut gpuhost_stream,
@@ -153,21 +176,25 @@ pub unsafe extern "C" fn gpuhost_stream_push_with(
     fill: gpuhost_fill_fn,
     user: *mut c_void,
 ) -> gpuhost_status {
-    guard(|| get_mut(stream, "stream")?.0.push_with(size, output_size, filling(fill, user)?))
+    return_status(|| {
+        let stream = &mut borrow_mut(stream, "stream")?.inner;
+        stream.push_with(size, output_size, fill_closure(fill, user)?)
+    })
 }
 
-/// Waits for the oldest frame's result, and sets `data` and `size` to it. It lasts until the next push or pop.
-/// `data` is NULL if no frame is under way. One thread at a time.
+/// Waits for the oldest frame's result, and sets `data` and `size` to it. The result stays valid
+/// until the next push or pop. `data` is set to NULL if no frame is under way.
+/// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_pop(
     stream: *mut gpuhost_stream,
     data: *mut *const c_void,
     size: *mut usize,
 ) -> gpuhost_status {
-    guard(|| {
-        set(data, "data", null())?;
-        set(size, "size", 0)?;
-        if let Some(result) = get_mut(stream, "stream")?.0.pop()? {
+    return_status(|| {
+        write_out(data, "data", null())?;
+        write_out(size, "size", 0)?;
+        if let Some(result) = borrow_mut(stream, "stream")?.inner.pop()? {
             data.write(result.as_ptr().cast());
             size.write(result.len());
         }
@@ -175,8 +202,8 @@ pub unsafe extern "C" fn gpuhost_stream_pop(
     })
 }
 
-/// The same, into `data`, which has exactly the result's size. It sets `popped` to whether there was a frame.
-/// One thread at a time.
+/// Like `gpuhost_stream_pop`, but copies the result to `data`, which must have exactly the result's
+/// size. Sets `popped` to whether there was a frame. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_pop_into(
     stream: *mut gpuhost_stream,
@@ -184,47 +211,58 @@ pub unsafe extern "C" fn gpuhost_stream_pop_into(
     size: usize,
     popped: *mut bool,
 ) -> gpuhost_status {
-    guard(|| {
-        set(popped, "popped", false)?;
-        popped.write(get_mut(stream, "stream")?.0.pop_into(bytes_mut(data, size, "data")?)?);
+    return_status(|| {
+        write_out(popped, "popped", false)?;
+        let stream = &mut borrow_mut(stream, "stream")?.inner;
+        let data = borrow_bytes_mut(data, size, "data")?;
+        let had_frame = stream.pop_into(data)?;
+        popped.write(had_frame);
         Ok(())
     })
 }
 
-/// Whether a result has to be popped before another frame is pushed; false for NULL. One thread at a time.
+/// Returns whether a result must be popped before another frame is pushed. Returns false if
+/// `stream` is NULL. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_is_full(stream: *const gpuhost_stream) -> bool {
-    stream.as_ref().is_some_and(|stream| stream.0.is_full())
+    stream.as_ref().is_some_and(|stream| stream.inner.is_full())
 }
 
-/// Sets `is_ready` to whether a pop would find a result, or an error, without waiting. One thread at a time.
+/// Sets `is_ready` to whether a pop would find a result, or an error, without waiting.
+/// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_is_ready(
     stream: *mut gpuhost_stream,
     is_ready: *mut bool,
 ) -> gpuhost_status {
-    guard(|| set(is_ready, "is_ready", get_mut(stream, "stream")?.0.is_ready()))
+    return_status(|| {
+        let stream = &mut borrow_mut(stream, "stream")?.inner;
+        write_out(is_ready, "is_ready", stream.is_ready())
+    })
 }
 
-/// Gives where its frames go now, and why that is a fallback if it is. It needs a first frame. One thread at a time.
+/// Sets `outcome` to where the stream's frames run now, with the reason if that is a fallback. It
+/// fails before the first frame. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_outcome(
     stream: *const gpuhost_stream,
     outcome: *mut *mut gpuhost_outcome,
 ) -> gpuhost_status {
-    show(outcome, |arena| {
-        let stream = &get(stream, "stream")?.0;
-        let device =
-            stream.device().ok_or_else(|| Error::invalid("the stream has had no frame"))?;
+    return_struct(outcome, |arena| {
+        let stream = &borrow(stream, "stream")?.inner;
+        let Some(device) = stream.device() else {
+            return Err(Error::invalid("the stream has had no frame"));
+        };
+
         let mut report = JobReport::default();
         report.ran_on.push(device);
         report.fell_back = stream.fell_back().cloned();
-        Ok(gpuhost_outcome::of(arena, &report, None))
+        Ok(gpuhost_outcome::from_report(arena, &report, None))
     })
 }
 
-/// Frees it. That waits for its queued work. Any thread.
+/// Waits for the stream's queued work, and frees the stream. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_free(it: *mut gpuhost_stream) {
-    free(it);
+    free_handle(it);
 }

@@ -1,33 +1,38 @@
-//! Work that goes on while its caller does something else.
+//! Tasks: work that goes on while its caller does something else.
+//!
+//! C has one task type for every kind of result. So a task hides the type of its Rust `Task`, and
+//! stores the result as a `TaskOutput` once it has been waited for.
 
 use std::ffi::c_void;
 use std::time::Duration;
 
 use gpuhost::{Error, Lease, Program, Result, Task};
 
-use crate::boundary::{free, get, get_mut, give, show, tell};
-use crate::error::{gpuhost_status, guard};
+use crate::boundary::{borrow, borrow_mut};
+use crate::error::{gpuhost_status, return_status};
 use crate::leases::gpuhost_lease;
 use crate::programs::gpuhost_program;
-use crate::run::{Ran, gpuhost_outcome};
-use crate::wake::{Wake, gpuhost_wake_fn};
+use crate::results::{free_handle, return_handle, return_struct, return_value};
+use crate::run::{FinishedJob, gpuhost_outcome};
+use crate::wake::{WakeCallback, gpuhost_wake_fn};
 
-/// A call that has returned at once. Each function that starts one says what it gives.
+/// Work that goes on in the background. Each function that starts a task says how to get its
+/// result.
 pub struct gpuhost_task {
-    /// First, so that it is not called once the task is being freed.
-    wake: Wake,
-    state: State,
+    /// Field order matters: this is dropped first, so that dropping `state` cannot call it.
+    wake: WakeCallback,
+    state: TaskState,
 }
 
-enum State {
-    Running(Box<dyn Running>),
-    Finished(Result<Yield>),
+enum TaskState {
+    Running(Box<dyn AnyTask>),
+    Finished(Result<TaskOutput>),
 }
 
-/// What a task gives.
-pub(crate) enum Yield {
+/// The result of a task.
+pub(crate) enum TaskOutput {
     Nothing,
-    Ran(Ran),
+    Job(FinishedJob),
     Lease(Lease),
     Program(Program),
     Time(Duration),
@@ -35,150 +40,172 @@ pub(crate) enum Yield {
 }
 
 /// A [`Task`] of any type.
-trait Running {
+trait AnyTask {
     fn is_done(&self) -> bool;
     fn when_done(&self, wake: Box<dyn Fn() + Send + Sync>);
-    fn wait(self: Box<Self>) -> Result<Yield>;
+    fn wait(self: Box<Self>) -> Result<TaskOutput>;
 }
 
-impl<T, F: FnOnce(T) -> Result<Yield>> Running for (Task<T>, F) {
+/// A task, and the function that turns its result into a [`TaskOutput`].
+struct ConvertingTask<T, F> {
+    task: Task<T>,
+    convert: F,
+}
+
+impl<T, F: FnOnce(T) -> Result<TaskOutput>> AnyTask for ConvertingTask<T, F> {
     fn is_done(&self) -> bool {
-        self.0.is_done()
+        self.task.is_done()
     }
 
     fn when_done(&self, wake: Box<dyn Fn() + Send + Sync>) {
-        self.0.when_done(wake);
+        self.task.when_done(wake);
     }
 
-    fn wait(self: Box<Self>) -> Result<Yield> {
-        let (task, convert) = *self;
+    fn wait(self: Box<Self>) -> Result<TaskOutput> {
+        let ConvertingTask { task, convert } = *self;
         convert(task.wait()?)
     }
 }
 
 impl gpuhost_task {
+    /// Wraps `task`. `convert` runs on the thread that first waits for the result.
     pub(crate) fn new<T: 'static>(
         task: Task<T>,
-        convert: impl FnOnce(T) -> Result<Yield> + 'static,
+        convert: impl FnOnce(T) -> Result<TaskOutput> + 'static,
     ) -> Self {
-        gpuhost_task { wake: Wake::default(), state: State::Running(Box::new((task, convert))) }
+        let running = Box::new(ConvertingTask { task, convert });
+        gpuhost_task { wake: WakeCallback::default(), state: TaskState::Running(running) }
     }
 
     pub(crate) fn without_result(task: Task<()>) -> Self {
-        Self::new(task, |()| Ok(Yield::Nothing))
+        Self::new(task, |()| Ok(TaskOutput::Nothing))
     }
 
     pub(crate) fn is_done(&self) -> bool {
         match &self.state {
-            State::Running(task) => task.is_done(),
-            State::Finished(_) => true,
+            TaskState::Running(task) => task.is_done(),
+            TaskState::Finished(_) => true,
         }
     }
 
     pub(crate) fn set_wake(&self, wake: gpuhost_wake_fn, user: *mut c_void) {
         let wake = self.wake.set(wake, user);
         match &self.state {
-            State::Running(task) => task.when_done(Box::new(wake)),
-            State::Finished(_) => wake(),
+            TaskState::Running(task) => task.when_done(Box::new(wake)),
+            TaskState::Finished(_) => wake(),
         }
     }
 
-    /// Waits for it, and lends what it gives. An error is returned each time.
-    pub(crate) fn wait(&mut self) -> Result<&mut Yield> {
-        self.state = match std::mem::replace(&mut self.state, State::Finished(Ok(Yield::Nothing))) {
-            State::Running(task) => State::Finished(task.wait()),
+    /// Waits for the task, and borrows its result. A failed task returns its error on every call.
+    pub(crate) fn wait(&mut self) -> Result<&mut TaskOutput> {
+        // Waiting consumes the running task, so a placeholder stands in for it meanwhile.
+        let placeholder = TaskState::Finished(Ok(TaskOutput::Nothing));
+        self.state = match std::mem::replace(&mut self.state, placeholder) {
+            TaskState::Running(task) => TaskState::Finished(task.wait()),
             finished => finished,
         };
+
         match &mut self.state {
-            State::Finished(result) => result.as_mut().map_err(|error| error.clone()),
-            State::Running(_) => unreachable!("it has just been waited for"),
+            TaskState::Finished(Ok(output)) => Ok(output),
+            TaskState::Finished(Err(error)) => Err(error.clone()),
+            TaskState::Running(_) => unreachable!("it has just been waited for"),
         }
     }
 }
 
-fn gives_no(what: &str) -> Error {
+/// The error for asking a task for a kind of result that it does not have.
+fn missing_result(what: &str) -> Error {
     Error::invalid(format!("the task has no {what} to give"))
 }
 
-/// Whether a wait for it would return at once, as it does for NULL. One thread at a time.
+/// Returns whether a wait for the task would return at once. That is true if `task` is NULL.
+/// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_task_is_done(task: *const gpuhost_task) -> bool {
     task.as_ref().is_none_or(gpuhost_task::is_done)
 }
 
-/// Has `wake` called once it is done, or at once if it is. One thread at a time.
+/// Calls `wake` when the task is done, or at once if it is done already. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_task_when_done(
     task: *mut gpuhost_task,
     wake: gpuhost_wake_fn,
     user: *mut c_void,
 ) -> gpuhost_status {
-    guard(|| get(task, "task").map(|task| task.set_wake(wake, user)))
+    return_status(|| {
+        borrow(task, "task")?.set_wake(wake, user);
+        Ok(())
+    })
 }
 
-/// Waits for it, and returns its status. One thread at a time.
+/// Waits for the task, and returns its status. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_task_wait(task: *mut gpuhost_task) -> gpuhost_status {
-    guard(|| get_mut(task, "task")?.wait().map(drop))
+    return_status(|| borrow_mut(task, "task")?.wait().map(drop))
 }
 
-/// Waits for it, and gives where its work ran. One thread at a time.
+/// Waits for a task from `gpuhost_run_async`, and sets `outcome` to where its work ran.
+/// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_task_outcome(
     task: *mut gpuhost_task,
     outcome: *mut *mut gpuhost_outcome,
 ) -> gpuhost_status {
-    show(outcome, |arena| match get_mut(task, "task")?.wait()? {
-        Yield::Ran(ran) => Ok(ran.outcome(arena)),
-        _ => Err(gives_no("outcome")),
+    return_struct(outcome, |arena| match borrow_mut(task, "task")?.wait()? {
+        TaskOutput::Job(job) => Ok(job.outcome(arena)),
+        _ => Err(missing_result("outcome")),
     })
 }
 
-/// Waits for it, and gives its lease, once. One thread at a time.
+/// Waits for a task from `gpuhost_take_lease_async`, and takes its lease. The lease can be taken
+/// only once. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_task_lease(
     task: *mut gpuhost_task,
     lease: *mut *mut gpuhost_lease,
 ) -> gpuhost_status {
-    give(lease, || {
-        let given = get_mut(task, "task")?.wait()?;
-        match std::mem::replace(given, Yield::Nothing) {
-            Yield::Lease(lease) => Ok(gpuhost_lease::new(lease)),
+    return_handle(lease, || {
+        let output = borrow_mut(task, "task")?.wait()?;
+        match std::mem::replace(output, TaskOutput::Nothing) {
+            TaskOutput::Lease(lease) => Ok(gpuhost_lease::new(lease)),
             other => {
-                *given = other;
-                Err(gives_no("lease"))
+                // Put the result back, so that the right function can still get it.
+                *output = other;
+                Err(missing_result("lease"))
             }
         }
     })
 }
 
-/// Waits for it, and gives its program. One thread at a time.
+/// Waits for a task from `gpuhost_build_async`, and sets `program` to what it built.
+/// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_task_program(
     task: *mut gpuhost_task,
     program: *mut *mut gpuhost_program,
 ) -> gpuhost_status {
-    give(program, || match get_mut(task, "task")?.wait()? {
-        Yield::Program(program) => Ok(gpuhost_program::new(program.clone())),
-        _ => Err(gives_no("program")),
+    return_handle(program, || match borrow_mut(task, "task")?.wait()? {
+        TaskOutput::Program(program) => Ok(gpuhost_program::new(program.clone())),
+        _ => Err(missing_result("program")),
     })
 }
 
-/// Waits for a timed launch, and sets `seconds` to how long it ran by the device's clock. One thread at a time.
+/// Waits for a timed launch, and sets `seconds` to how long it ran by the device's clock.
+/// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_task_seconds(
     task: *mut gpuhost_task,
     seconds: *mut f64,
 ) -> gpuhost_status {
-    tell(seconds, || match get_mut(task, "task")?.wait()? {
-        Yield::Time(time) => Ok(time.as_secs_f64()),
-        _ => Err(gives_no("time")),
+    return_value(seconds, || match borrow_mut(task, "task")?.wait()? {
+        TaskOutput::Time(time) => Ok(time.as_secs_f64()),
+        _ => Err(missing_result("time")),
     })
 }
 
-/// Frees it, without waiting. A request that still waits for a device is given up, unless it has a `cancel`
-/// or `stop` of its own, and other work runs to its end. Any thread.
+/// Frees a task, without waiting for it. A request that is still waiting for a device is cancelled,
+/// unless it has a `cancel` or `stop` of its own. Other work runs to its end. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_task_free(it: *mut gpuhost_task) {
-    free(it);
+    free_handle(it);
 }

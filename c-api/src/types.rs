@@ -1,12 +1,13 @@
-//! The types of values and of pixels.
+//! The C constants for the types of values and of pixels, and their conversion to Rust's types.
 
 use gpuhost::{ChannelType, Channels, Format, Result, Scalar};
 
-use crate::boundary::listed;
+use crate::boundary::look_up_constant;
 
-/// The type of a value, or of a buffer's values, which a launch checks against the kernel's.
+/// The type of a value, or of a buffer's values. A launch checks it against the kernel's parameter.
 pub type gpuhost_type = u32;
-/// Anything else, such as vectors or structs. Only a value's size is checked.
+/// Any type that has no constant here, such as a vector or a struct. Only a value's size is
+/// checked.
 pub const GPUHOST_BYTES: gpuhost_type = 0;
 /// `char`.
 pub const GPUHOST_I8: gpuhost_type = 1;
@@ -28,8 +29,9 @@ pub const GPUHOST_U64: gpuhost_type = 8;
 pub const GPUHOST_F32: gpuhost_type = 9;
 /// `double`.
 pub const GPUHOST_F64: gpuhost_type = 10;
-/// Added to one of those: a vector, an array or a complex number that is made of such numbers. It passes as
-/// GPUHOST_BYTES does, unless the kernel would read floats as another type, or another type as floats.
+/// Add this to a number's type to describe a vector, an array or a complex number made of such
+/// numbers. It is checked like GPUHOST_BYTES, but is also refused if the kernel would read floats
+/// as another type, or another type as floats.
 pub const GPUHOST_MADE_OF: gpuhost_type = 256;
 
 /// Whether Rust gets a value of this type as plain bytes.
@@ -37,14 +39,28 @@ pub(crate) fn is_untyped(value_type: gpuhost_type) -> bool {
     value_type == GPUHOST_BYTES || value_type & GPUHOST_MADE_OF != 0
 }
 
-/// The numbers that a value of this type is made of, if the type has `GPUHOST_MADE_OF`.
-pub(crate) fn part_of(value_type: gpuhost_type) -> Result<Option<Scalar>> {
+/// The type of the numbers that a value is made of, if `value_type` has `GPUHOST_MADE_OF`.
+pub(crate) fn component_type(value_type: gpuhost_type) -> Result<Option<Scalar>> {
     use Scalar::*;
+    /// In the order of the constants. The first is `GPUHOST_BYTES`, which is no number.
+    const SCALARS: [Option<Scalar>; 11] = [
+        None,
+        Some(I8),
+        Some(U8),
+        Some(I16),
+        Some(U16),
+        Some(I32),
+        Some(U32),
+        Some(I64),
+        Some(U64),
+        Some(F32),
+        Some(F64),
+    ];
+
     if value_type & GPUHOST_MADE_OF == 0 {
         return Ok(None);
     }
-    let scalars = [I8, U8, I16, U16, I32, U32, I64, U64, F32, F64].map(Some);
-    listed(&[&[None], &scalars[..]].concat(), value_type - GPUHOST_MADE_OF, "type")
+    look_up_constant(&SCALARS, value_type - GPUHOST_MADE_OF, "type")
 }
 
 /// The channels of a pixel.
@@ -85,19 +101,19 @@ pub const GPUHOST_CHANNEL_F16: gpuhost_channel_type = 10;
 /// `float`.
 pub const GPUHOST_CHANNEL_F32: gpuhost_channel_type = 11;
 
-pub(crate) fn format(
+/// The pixel format that the two constants stand for.
+pub(crate) fn convert_format(
     channels: gpuhost_channels,
     channel_type: gpuhost_channel_type,
 ) -> Result<Format> {
     use ChannelType::*;
-    let types = [Unorm8, Unorm16, Snorm8, Snorm16, U8, U16, U32, I8, I16, I32, F16, F32];
+
+    // Both lists are in the order of their constants.
+    let all_channels = [Channels::Rgba, Channels::Bgra, Channels::Rg, Channels::R];
+    let all_types = [Unorm8, Unorm16, Snorm8, Snorm16, U8, U16, U32, I8, I16, I32, F16, F32];
     Ok(Format {
-        channels: listed(
-            &[Channels::Rgba, Channels::Bgra, Channels::Rg, Channels::R],
-            channels,
-            "channels",
-        )?,
-        channel_type: listed(&types, channel_type, "channel_type")?,
+        channels: look_up_constant(&all_channels, channels, "channels")?,
+        channel_type: look_up_constant(&all_types, channel_type, "channel_type")?,
     })
 }
 

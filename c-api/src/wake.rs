@@ -1,26 +1,32 @@
 //! Waking an application's main loop.
+//!
+//! A wake callback is never called after its handle is freed, since its `user` data may be gone by
+//! then. To ensure that, each call holds the lock that freeing the handle also takes.
 
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::boundary::User;
+use crate::boundary::UserData;
 
-/// Says that a task has finished, or that there is an event. It runs on any thread, so it must only post
-/// a message to your main loop, and never call gpuhost. It is not called once its handle is freed.
+/// Tells you that a task has finished, or that there is an event. It runs on any thread, so it must
+/// only post a message to your main loop, and never call gpuhost. It is not called once its handle
+/// is freed.
 pub type gpuhost_wake_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
 
-/// A handle's callback. Dropping it waits for a call that is under way, and allows no other.
+/// A handle's wake callback. Dropping it waits for a call that is under way, and prevents later
+/// calls.
 #[derive(Default)]
-pub(crate) struct Wake(Arc<Mutex<Option<(unsafe extern "C" fn(*mut c_void), User)>>>);
+pub(crate) struct WakeCallback(Arc<Mutex<Option<(unsafe extern "C" fn(*mut c_void), UserData)>>>);
 
-impl Wake {
-    /// Sets the callback, and returns what calls it.
+impl WakeCallback {
+    /// Replaces the callback, and returns a closure that calls whichever callback is set by then.
     pub fn set(&self, wake: gpuhost_wake_fn, user: *mut c_void) -> impl Fn() + Send + Sync + use<> {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) =
-            wake.map(|wake| (wake, User::new(user)));
-        let callback = self.0.clone();
+        let replacement = wake.map(|wake| (wake, UserData::new(user)));
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = replacement;
+
+        let shared = self.0.clone();
         move || {
-            let callback = callback.lock().unwrap_or_else(PoisonError::into_inner);
+            let callback = shared.lock().unwrap_or_else(PoisonError::into_inner);
             if let Some((wake, user)) = *callback {
                 unsafe { wake(user.pointer()) };
             }
@@ -28,7 +34,7 @@ impl Wake {
     }
 }
 
-impl Drop for Wake {
+impl Drop for WakeCallback {
     fn drop(&mut self) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
