@@ -5,7 +5,8 @@
 #include <QPushButton>
 #include <QVBoxLayout>
 
-// Drivers choose their own names and messages, so those are never taken as markup.
+// Makes a label that never treats its text as markup, since drivers choose their own names and
+// messages.
 static QLabel *plain_label(const QString &name) {
     auto label = new QLabel;
     label->setObjectName(name);
@@ -14,11 +15,28 @@ static QLabel *plain_label(const QString &name) {
     return label;
 }
 
-// An application in other languages would look up each of `message_phrases` and `remedy_phrases` by its key.
-static QString explained(const gpuhost_error &error) { return QString("%1. %2").arg(error.message, error.remedy); }
+// An error and its remedy, in English. A translated application would look up each of
+// `message_phrases` and `remedy_phrases` by its key.
+static QString explain(const gpuhost_error &error) {
+    return QString("%1. %2").arg(error.message, error.remedy);
+}
+
+// The text under a device's switch.
+static QString note_for(const gpuhost_device &device) {
+    if (device.reason) {
+        return explain(*device.reason);
+    }
+    if (device.is_selected) {
+        return "In use";
+    }
+    return device.is_enabled ? "Ready" : "Switched off";
+}
 
 GpuPage::GpuPage(const gpuhost::Host &shown_host)
-    : host(shown_host), acceleration(new QCheckBox("Use GPU acceleration")), devices(new QVBoxLayout), problems(plain_label("problems")) {
+    : host(shown_host),
+      acceleration(new QCheckBox("Use GPU acceleration")),
+      devices(new QVBoxLayout),
+      problems(plain_label("problems")) {
     auto rescan = new QPushButton("Check again");
     auto layout = new QVBoxLayout(this);
     layout->addWidget(acceleration);
@@ -27,48 +45,63 @@ GpuPage::GpuPage(const gpuhost::Host &shown_host)
     layout->addStretch();
     layout->addWidget(rescan, 0, Qt::AlignLeft);
     devices->setContentsMargins(20, 6, 0, 6);
-    connect(acceleration, &QCheckBox::clicked, this, [this](bool on) { choose([&] { host.set_acceleration(on); }); });
+
+    connect(acceleration, &QCheckBox::clicked, this,
+            [this](bool on) { apply_choice([&] { host.set_acceleration(on); }); });
     connect(rescan, &QPushButton::clicked, this, [this] { host.start_rescan(); });
 }
 
 void GpuPage::show_state(const gpuhost_state &state) {
     acceleration->setChecked(state.is_accelerated);
+
     for (auto device : gpuhost::each(state.devices)) {
-        if (std::string_view(device->kind) == "software") continue;
-        Row &row = row_of(device->id);
-        row.is_enabled->setText(QString(device->name).replace("&", "&&"));
-        row.is_enabled->setChecked(device->is_enabled);
-        if (device->reason) {
-            row.note->setText(explained(*device->reason));
-        } else if (device->is_selected) {
-            row.note->setText("In use");
-        } else {
-            row.note->setText(device->is_enabled ? "Ready" : "Switched off");
+        if (std::string_view(device->kind) == "software") {
+            continue;
         }
+        Row &row = row_of(device->id);
+        // Qt would take a single `&` to mark a keyboard shortcut.
+        row.check_box->setText(QString(device->name).replace("&", "&&"));
+        row.check_box->setChecked(device->is_enabled);
+        row.note->setText(note_for(*device));
     }
+
     QStringList lines;
-    if (state.is_detecting) lines << "Checking the drivers...";
-    for (auto problem : gpuhost::each(state.problems)) lines << explained(*problem->error);
+    if (state.is_detecting) {
+        lines << "Checking the drivers...";
+    }
+    for (auto problem : gpuhost::each(state.problems)) {
+        lines << explain(*problem->error);
+    }
     problems->setText(lines.join("\n\n"));
 }
 
 GpuPage::Row &GpuPage::row_of(const std::string &id) {
     Row &row = rows[id];
-    if (row.is_enabled) return row;
-    row = {new QCheckBox, plain_label("note")};
-    row.is_enabled->setObjectName("device");
+    const bool exists = row.check_box != nullptr;
+    if (exists) {
+        return row;
+    }
+
+    row.check_box = new QCheckBox;
+    row.check_box->setObjectName("device");
+    row.note = plain_label("note");
     row.note->setIndent(22);
-    devices->addWidget(row.is_enabled);
+    devices->addWidget(row.check_box);
     devices->addWidget(row.note);
-    connect(row.is_enabled, &QCheckBox::clicked, this, [this, id](bool on) { choose([&] { host.set_device_enabled(id.c_str(), on); }); });
+
+    auto set_enabled = [this, id](bool on) {
+        apply_choice([&] { host.set_device_enabled(id.c_str(), on); });
+    };
+    connect(row.check_box, &QCheckBox::clicked, this, set_enabled);
     return row;
 }
 
-void GpuPage::choose(const std::function<void()> &choice) {
+void GpuPage::apply_choice(const std::function<void()> &choice) {
     try {
         choice();
     } catch (const gpuhost::Error &error) {
-        const gpuhost::State state = host.state(false);
+        // The click has already moved the switch, so put it back.
+        const gpuhost::State state = host.state(/*waits=*/false);
         show_state(*state.get());
         problems->setText(QString("%1. %2").arg(error.what(), error.remedy.c_str()));
     }

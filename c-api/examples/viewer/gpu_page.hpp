@@ -1,4 +1,5 @@
-// The application's own page for the GPUs: a switch for each, and the reason if it cannot be used.
+// The application's own settings page for the GPUs. It has a switch for each device, and shows why
+// a device cannot be used.
 
 #ifndef VIEWER_GPU_PAGE_HPP
 #define VIEWER_GPU_PAGE_HPP
@@ -14,23 +15,26 @@ class GpuPage : public QWidget {
 public:
     explicit GpuPage(const gpuhost::Host &shown_host);
 
+    // Updates the page to show `state`.
     void show_state(const gpuhost_state &state);
 
 private:
     struct Row {
-        QCheckBox *is_enabled = nullptr;
+        QCheckBox *check_box = nullptr;
         QLabel *note = nullptr;
     };
 
+    // Returns the row of the device with this id, after adding it if there is none yet.
     Row &row_of(const std::string &id);
-    // Makes a choice, and says so if the host refuses it.
-    void choose(const std::function<void()> &choice);
+    // Calls `choice`, which changes a setting. If the host refuses that, the page shows why.
+    void apply_choice(const std::function<void()> &choice);
 
     const gpuhost::Host &host;
     QCheckBox *acceleration;
     QVBoxLayout *devices;
     QLabel *problems;
-    // Rows are kept when the state changes, and so is the keyboard's focus.
+    // The rows, by device id. They are reused when the state changes, so that the keyboard's focus
+    // stays where it is.
     std::map<std::string, Row> rows;
 };
 

@@ -4,8 +4,8 @@
 
 #include "window.hpp"
 
-int main(int count, char **words) {
-    QApplication application(count, words);
+int main(int argc, char **argv) {
+    QApplication application(argc, argv);
     QCoreApplication::setOrganizationName("gpuhost");
     QCoreApplication::setApplicationName("viewer");
     Window window;

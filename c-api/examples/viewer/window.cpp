@@ -11,6 +11,7 @@
 
 static const char *const CHOICES_KEY = "gpu/choices";
 
+// Starts a host with the choices that this application has saved in its own settings.
 static gpuhost::Host start_host() {
     const QByteArray saved = QSettings().value(CHOICES_KEY).toString().toUtf8();
     gpuhost::Options options;
@@ -18,7 +19,8 @@ static gpuhost::Host start_host() {
     try {
         return gpuhost::Host("viewer", &options);
     } catch (const gpuhost::Error &error) {
-        // The damaged choices may have ruled out a driver, so none is loaded until the user says so.
+        // The saved choices are damaged. They may have ruled out a driver, so no driver is loaded
+        // until the user switches acceleration on again.
         qWarning("%s", error.what());
         options.own_settings = "enabled = false";
         return gpuhost::Host("viewer", &options);
@@ -26,14 +28,30 @@ static gpuhost::Host start_host() {
 }
 
 Window::Window()
-    : image(PICTURE_WIDTH, PICTURE_HEIGHT, QImage::Format_RGB32), view(new QLabel), status(new QLabel),
-      render_button(new QPushButton("Render")), cancel_button(new QPushButton("Cancel")), log_view(new QPlainTextEdit),
+    : image(PICTURE_WIDTH, PICTURE_HEIGHT, QImage::Format_RGB32),
+      view(new QLabel),
+      status(new QLabel),
+      render_button(new QPushButton("Render")),
+      cancel_button(new QPushButton("Cancel")),
+      log_view(new QPlainTextEdit),
       log(GPUHOST_LOG_INFO,
-          [this](gpuhost_log_level, const char *, const char *line) {
-              auto append = [this, text = QString(line)] { log_view->appendPlainText(text); };
-              QMetaObject::invokeMethod(this, append, Qt::QueuedConnection);
-          }),
-      host(start_host()), gpu_page(new GpuPage(host)), events(host.events(waking(&Window::take_events))) {
+          [this](gpuhost_log_level, const char *, const char *line) { post_log_line(line); }),
+      host(start_host()),
+      gpu_page(new GpuPage(host)),
+      events(host.events(on_main_loop(&Window::take_events))) {
+    set_up_widgets();
+    connect(render_button, &QPushButton::clicked, this, [this] { start_render(); });
+    connect(cancel_button, &QPushButton::clicked, this, [this] { cancel->now(); });
+    take_events();
+}
+
+Window::~Window() {
+    if (cancel) {
+        cancel->now();
+    }
+}
+
+void Window::set_up_widgets() {
     setWindowTitle("Mandelbrot viewer");
     view->setFixedSize(image.size());
     view->setStyleSheet("background: #202020");
@@ -56,26 +74,33 @@ Window::Window()
     layout->addWidget(gpu_page, 0, 3, 2, 1);
     layout->addWidget(log_view, 2, 0, 1, 4);
     layout->setColumnStretch(2, 1);
-
-    connect(render_button, &QPushButton::clicked, this, [this] { start_render(); });
-    connect(cancel_button, &QPushButton::clicked, this, [this] { cancel->now(); });
-    take_events();
 }
 
-Window::~Window() {
-    if (cancel) cancel->now();
+gpuhost::Wake Window::on_main_loop(void (Window::*method)()) {
+    auto call_method = [this, method] { (this->*method)(); };
+    return [this, call_method] {
+        // A queued call runs on the thread that owns this window.
+        QMetaObject::invokeMethod(this, call_method, Qt::QueuedConnection);
+    };
 }
 
-gpuhost::Wake Window::waking(void (Window::*method)()) {
-    return [this, method] { QMetaObject::invokeMethod(this, [this, method] { (this->*method)(); }, Qt::QueuedConnection); };
+void Window::post_log_line(const char *line) {
+    // The line is copied, since it is only valid during this call.
+    auto append = [this, text = QString(line)] { log_view->appendPlainText(text); };
+    QMetaObject::invokeMethod(this, append, Qt::QueuedConnection);
 }
 
 void Window::take_events() {
+    // It does not matter which events have come, since the whole page is drawn from a new state.
     while (events.next()) {}
-    const gpuhost::State state = host.state(false);
+    const gpuhost::State state = host.state(/*waits=*/false);
     gpu_page->show_state(*state.get());
+
     QSettings settings;
-    if (settings.value(CHOICES_KEY).toString() != state->own_settings) settings.setValue(CHOICES_KEY, QString(state->own_settings));
+    const QString choices(state->own_settings);
+    if (settings.value(CHOICES_KEY).toString() != choices) {
+        settings.setValue(CHOICES_KEY, choices);
+    }
 }
 
 void Window::start_render() {
@@ -94,18 +119,28 @@ void Window::start_band() {
     gpuhost::Request request;
     request.stop = cancel->get();
     request.wait_ms = 10'000;
+
+    // The lambdas may outlive the window, so they capture copies and never `this`.
     auto on_device = [first_row = top](gpuhost::Gpu gpu) { return band_on_device(gpu, first_row); };
-    auto in_software = [first_row = top, stop = cancel] { return band_in_software(first_row, *stop); };
+    auto in_software = [first_row = top, stop = cancel] {
+        return band_in_software(first_row, *stop);
+    };
     band = host.run_async(request, on_device, in_software);
-    band.when_done(waking(&Window::take_band));
+    band.when_done(on_main_loop(&Window::take_band));
 }
 
 void Window::take_band() {
     try {
         const gpuhost::Done<Pixels> done = band.wait();
-        std::memcpy(image.scanLine(top), done.value.data(), done.value.size() * sizeof done.value[0]);
+        const Pixels &pixels = done.value;
+        std::memcpy(image.scanLine(top), pixels.data(), pixels.size() * sizeof pixels[0]);
         view->setPixmap(QPixmap::fromImage(image));
-        if (done.outcome->fell_back && fell_back.isEmpty()) fell_back = QString(" Fell back: %1.").arg(done.outcome->fell_back->message);
+
+        const gpuhost_error *reason = done.outcome->fell_back;
+        if (reason && fell_back.isEmpty()) {
+            fell_back = QString(" Fell back: %1.").arg(reason->message);
+        }
+
         top += BAND_HEIGHT;
         if (top < PICTURE_HEIGHT) {
             start_band();
@@ -113,7 +148,8 @@ void Window::take_band() {
             end_render(QString("Finished on %1.%2").arg(done.outcome->device, fell_back));
         }
     } catch (const gpuhost::Error &error) {
-        end_render(error.status == GPUHOST_CANCELLED ? "Cancelled." : error.what());
+        const bool was_cancelled = error.status == GPUHOST_CANCELLED;
+        end_render(was_cancelled ? "Cancelled." : error.what());
     }
 }
 

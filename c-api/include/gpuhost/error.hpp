@@ -1,4 +1,7 @@
-// Errors as exceptions, and their way through the callbacks of gpuhost.h.
+// Errors as exceptions.
+//
+// An exception must never unwind through the library. So every callback catches what its lambda
+// throws, and the exception is thrown again once the library has returned.
 
 #ifndef GPUHOST_ERROR_HPP
 #define GPUHOST_ERROR_HPP
@@ -17,77 +20,114 @@
 
 namespace gpuhost {
 
-// The items of one of the library's lists, which end with a null pointer, for a range `for`.
-template <class T> std::vector<const T *> each(const T *const *list) {
+// Copies one of the library's null-terminated lists into a vector, for use in a range `for`.
+template <class T>
+std::vector<const T *> each(const T *const *list) {
     std::vector<const T *> items;
-    while (list && *list) items.push_back(*list++);
+    if (!list) {
+        return items;
+    }
+    for (auto entry = list; *entry; entry++) {
+        items.push_back(*entry);
+    }
     return items;
 }
 
 // A step that fixes a problem, to draw as a button.
 struct Action {
-    std::string kind, target;
+    std::string kind;
+    std::string target;
 };
 
 // One part of a message or a remedy, to translate.
 struct Phrase {
     explicit Phrase(const gpuhost_phrase &phrase) : key(phrase.key), text(phrase.text) {
-        for (auto pair = phrase.values; *pair; pair += 2) values[pair[0]] = pair[1];
+        // In the C list, each name is followed by its value.
+        for (auto pair = phrase.values; *pair; pair += 2) {
+            values[pair[0]] = pair[1];
+        }
     }
 
-    std::string key, text;
+    std::string key;
+    std::string text;
     std::map<std::string, std::string> values;
 };
 
 namespace detail {
 
 // Counts the errors that have come from the library.
-inline std::atomic<std::uint64_t> errors_so_far{0};
+inline std::atomic<std::uint64_t> library_error_count{0};
+
+inline const char *or_empty(const char *text) { return text ? text : ""; }
 
 }  // namespace detail
 
-// A call that has failed. A lambda of `run` may throw one of its own.
+// The exception that a failed call throws. A lambda that is passed to `run` may also throw one.
 class Error : public std::runtime_error {
 public:
     Error(gpuhost_status code, const std::string &message) : runtime_error(message), status(code) {}
 
     explicit Error(const gpuhost_error &error)
-        : runtime_error(error.message), status(error.status), advice(error.advice ? error.advice : ""),
-          log(error.log ? error.log : ""), remedy(error.remedy ? error.remedy : ""), number(++detail::errors_so_far) {
-        for (auto action : each(error.actions)) actions.push_back({action->kind, action->target});
-        for (auto phrase : each(error.message_phrases)) message_phrases.emplace_back(*phrase);
-        for (auto phrase : each(error.remedy_phrases)) remedy_phrases.emplace_back(*phrase);
+        : runtime_error(error.message),
+          status(error.status),
+          advice(detail::or_empty(error.advice)),
+          log(detail::or_empty(error.log)),
+          remedy(detail::or_empty(error.remedy)),
+          serial_number(++detail::library_error_count) {
+        for (auto action : each(error.actions)) {
+            actions.push_back({action->kind, action->target});
+        }
+        for (auto phrase : each(error.message_phrases)) {
+            message_phrases.emplace_back(*phrase);
+        }
+        for (auto phrase : each(error.remedy_phrases)) {
+            remedy_phrases.emplace_back(*phrase);
+        }
     }
 
-    // Whether it is this thread's last error, and has come from the library after `errors_before` others.
+    // Whether this is the thread's last error, and came from the library after `errors_before`
+    // others had.
     bool is_last_since(std::uint64_t errors_before) const {
         const gpuhost_error *last = gpuhost_last_error();
-        return number > errors_before && last && last->status == status && std::string_view(last->message) == what();
+        if (serial_number <= errors_before || !last) {
+            return false;
+        }
+        return last->status == status && std::string_view(last->message) == what();
     }
 
     gpuhost_status status;
-    std::string advice, log;
+    // What to do, or empty.
+    std::string advice;
+    // A compiler's log, or empty.
+    std::string log;
     // The advice without commands, to show beside the actions.
     std::string remedy;
     std::vector<Action> actions;
-    std::vector<Phrase> message_phrases, remedy_phrases;
+    std::vector<Phrase> message_phrases;
+    std::vector<Phrase> remedy_phrases;
 
 private:
-    std::uint64_t number = 0;
+    // Its place among the errors that came from the library, or 0 if the application made it.
+    std::uint64_t serial_number = 0;
 };
 
-// Throws the error of a function of gpuhost.h.
+// Throws the matching `Error` unless `status`, from a function of gpuhost.h, is GPUHOST_OK.
 inline void check(gpuhost_status status) {
-    if (status == GPUHOST_OK) return;
+    if (status == GPUHOST_OK) {
+        return;
+    }
     const gpuhost_error *last = gpuhost_last_error();
-    if (last && last->status == status) throw Error(*last);
+    if (last && last->status == status) {
+        throw Error(*last);
+    }
     throw Error(status, "gpuhost's status " + std::to_string(status));
 }
 
 namespace detail {
 
-// Runs a check in a callback. One that throws has not passed.
-template <class Body> bool holds(Body body) noexcept {
+// Runs a check inside a callback. A check that throws has failed.
+template <class Body>
+bool passes_check(Body body) noexcept {
     try {
         return body();
     } catch (...) {
@@ -95,18 +135,24 @@ template <class Body> bool holds(Body body) noexcept {
     }
 }
 
-// Carries exceptions across the library, which a callback must not throw through.
-class Thrown {
+// Carries an exception from a callback to the code that called the library.
+class ExceptionCarrier {
 public:
-    // Runs a callback's body, and returns the status that stands for what it throws.
-    template <class Body> gpuhost_status contain(Body body) noexcept {
-        const std::uint64_t errors_before = errors_so_far;
+    // Runs a callback's body. If the body throws, this stores the exception, and returns a status
+    // for the callback to fail with.
+    template <class Body>
+    gpuhost_status capture(Body body) noexcept {
+        const std::uint64_t errors_before = library_error_count;
         status = GPUHOST_OK;
         try {
             body();
         } catch (const Error &error) {
-            // The library knows all of its own error, and has to be told of any other.
-            status = error.is_last_since(errors_before) ? error.status : gpuhost_fail(error.status, error.what());
+            if (error.is_last_since(errors_before)) {
+                // The library still has this error, with its advice and its log.
+                status = error.status;
+            } else {
+                status = gpuhost_fail(error.status, error.what());
+            }
             exception = std::current_exception();
         } catch (...) {
             status = GPUHOST_OTHER;
@@ -115,17 +161,22 @@ public:
         return status;
     }
 
-    // Makes a call of the library. If that fails as the last callback did, it throws that callback's exception.
-    template <class Call> auto around(Call call) const {
+    // Makes a call into the library. If the call fails with the same status as the last callback
+    // did, this throws that callback's own exception instead.
+    template <class Call>
+    auto rethrow_from(Call call) const {
         try {
             return call();
         } catch (const Error &error) {
-            if (error.status == status) std::rethrow_exception(exception);
+            if (error.status == status) {
+                std::rethrow_exception(exception);
+            }
             throw;
         }
     }
 
 private:
+    // How the last callback ended, and what it threw if it failed.
     gpuhost_status status = GPUHOST_OK;
     std::exception_ptr exception;
 };

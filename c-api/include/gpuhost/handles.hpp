@@ -1,4 +1,5 @@
-// Owners of the library's handles, and tasks.
+// Classes that own the library's handles and free them, and the task that a background call
+// returns.
 
 #ifndef GPUHOST_HANDLES_HPP
 #define GPUHOST_HANDLES_HPP
@@ -12,26 +13,32 @@
 namespace gpuhost {
 
 // Owns one of the library's handles, or none.
-template <class T, void (*Free)(T *)> class Handle {
+template <class T, void (*Free)(T *)>
+class Handle {
 public:
     Handle() = default;
 
-    // Takes what a function gives through its last parameter.
-    template <class Function, class... Given> explicit Handle(Function *function, Given... given) {
+    // Calls a function of gpuhost.h with `arguments`, and owns the handle that the function returns
+    // through its last parameter. Throws if the call fails.
+    template <class Function, class... Arguments>
+    explicit Handle(Function *function, Arguments... arguments) {
         T *made = nullptr;
-        check(function(given..., &made));
+        check(function(arguments..., &made));
         handle.reset(made);
     }
 
     T *get() const { return handle.get(); }
+
     const T *operator->() const { return get(); }
-    // Gives the handle up, to a function that frees it.
+
+    // Gives up ownership, so that the handle can be passed to a function that frees it.
     T *release() { return handle.release(); }
 
 private:
     struct Deleter {
         void operator()(T *owned) const { Free(owned); }
     };
+
     std::unique_ptr<T, Deleter> handle;
 };
 
@@ -40,11 +47,13 @@ class Outcome : public Handle<gpuhost_outcome, gpuhost_outcome_free> {
 public:
     using Handle::Handle;
     Outcome() = default;
+
     Outcome(Handle &&owner) : Handle(std::move(owner)) {}
 
     const gpuhost_outcome *operator->() const & { return get(); }
 
-    // In `host.run(...)->fell_back`, nothing would keep what that points to. So the thread keeps the last such outcome.
+    // In `host.run(...)->fell_back` the outcome is a temporary, so the pointer would dangle at the
+    // end of the statement. To prevent that, each thread keeps its last such outcome alive.
     const gpuhost_outcome *operator->() && {
         thread_local Handle kept;
         kept = std::move(*this);
@@ -52,29 +61,36 @@ public:
     }
 };
 
-// Runs on any thread when a task is done or an event has come. It must only post a message to your main loop.
+// Called on any thread when a task is done or an event has come. It must only post a message to
+// your main loop.
 using Wake = std::function<void()>;
 
 namespace detail {
 
-// A handle with a `Wake`, which outlives it.
-template <class T, void (*Free)(T *)> class Waking : public Handle<T, Free> {
+// A handle together with the `Wake` that the library calls for it.
+template <class T, void (*Free)(T *)>
+class HandleWithWake : public Handle<T, Free> {
     using Base = Handle<T, Free>;
 
 public:
     using Base::Base;
-    Waking() = default;
-    Waking(Waking &&) noexcept = default;
-    Waking &operator=(Waking &&) noexcept = default;
-    ~Waking() { Free(this->release()); }
+    HandleWithWake() = default;
+    HandleWithWake(HandleWithWake &&) noexcept = default;
+    HandleWithWake &operator=(HandleWithWake &&) noexcept = default;
+
+    // The handle must be freed before `wake`, or the library could call a destroyed callback. The
+    // base class would free it too late.
+    ~HandleWithWake() { Free(this->release()); }
 
 protected:
-    static void call(void *callback) noexcept { (*static_cast<Wake *>(callback))(); }
+    static void call_wake(void *callback) noexcept { (*static_cast<Wake *>(callback))(); }
 
-    // Has `install(function, user)` give the library a new callback, and then drops the old one.
-    template <class Install> void set_wake(Wake callback, Install install) {
+    // Replaces the callback. `install(function, user)` must hand the new one to the library. The
+    // old one is destroyed only after that, since the library may call it until then.
+    template <class Install>
+    void set_wake(Wake callback, Install install) {
         auto next = std::make_unique<Wake>(std::move(callback));
-        install(call, next.get());
+        install(call_wake, next.get());
         wake = std::move(next);
     }
 
@@ -82,48 +98,71 @@ private:
     std::unique_ptr<Wake> wake;
 };
 
-// A count too large to be true stays too large.
-template <class T> size_t bytes(size_t count) { return count > SIZE_MAX / sizeof(T) ? SIZE_MAX : count * sizeof(T); }
+// The size of `count` values in bytes. It saturates, so that the library refuses a count that would
+// overflow.
+template <class T>
+size_t byte_size(size_t count) {
+    if (count > SIZE_MAX / sizeof(T)) {
+        return SIZE_MAX;
+    }
+    return count * sizeof(T);
+}
 
-template <class Values> size_t bytes_of(const Values &values) { return std::size(values) * sizeof *std::data(values); }
+// The size of a contiguous container's values in bytes.
+template <class Values>
+size_t bytes_of(const Values &values) {
+    return std::size(values) * sizeof *std::data(values);
+}
 
-// What a function sets through its last parameter.
-template <class T, class Function, class... Given> T told(Function *function, Given... given) {
+// Calls a function of gpuhost.h with `arguments`, and returns the value that the function sets
+// through its last parameter. Throws if the call fails.
+template <class T, class Function, class... Arguments>
+T call_for_value(Function *function, Arguments... arguments) {
     T value{};
-    check(function(given..., &value));
+    check(function(arguments..., &value));
     return value;
 }
 
 }  // namespace detail
 
-// A call that has returned at once, and whose result is a `T`. Destroying it does not wait.
-template <class T> class Task : public detail::Waking<gpuhost_task, gpuhost_task_free> {
+// Work that goes on in the background, and whose result is a `T`. Destroying a task does not wait.
+template <class T>
+class Task : public detail::HandleWithWake<gpuhost_task, gpuhost_task_free> {
 public:
     Task() = default;
 
-    // `taker` waits for the task that `start` gives, and returns its result.
-    template <class Start, class... Given>
-    Task(std::function<T(gpuhost_task *)> taker, Start *start, Given... given) : Waking(start, given...), take(std::move(taker)) {}
+    // Calls `start`, a function of gpuhost.h, with `arguments`. Later, `wait` calls `taker`, which
+    // must wait for the task and return its result.
+    template <class Start, class... Arguments>
+    Task(std::function<T(gpuhost_task *)> taker, Start *start, Arguments... arguments)
+        : HandleWithWake(start, arguments...), take_result(std::move(taker)) {}
 
     bool is_done() const { return gpuhost_task_is_done(get()); }
 
-    // Has `callback` called once it is done, unless this is destroyed first.
+    // Calls `callback` when the task is done, unless the task is destroyed first.
     void when_done(Wake callback) {
-        set_wake(std::move(callback), [&](auto function, void *user) { check(gpuhost_task_when_done(get(), function, user)); });
+        set_wake(std::move(callback), [&](auto function, void *user) {
+            check(gpuhost_task_when_done(get(), function, user));
+        });
     }
 
-    // Waits for its result, and gives it once.
+    // Waits for the result, and returns it. The result can be taken only once.
     T wait() {
-        if (!take) throw Error(GPUHOST_INVALID, "the task's result was taken already, or it was never started");
-        return std::exchange(take, nullptr)(get());
+        if (!take_result) {
+            throw Error(GPUHOST_INVALID,
+                        "the task's result was taken already, or it was never started");
+        }
+        const auto taker = std::exchange(take_result, nullptr);
+        return taker(get());
     }
 
 private:
-    std::function<T(gpuhost_task *)> take;
+    std::function<T(gpuhost_task *)> take_result;
 };
 
 namespace detail {
 
+// The taker of a task that has no result.
 inline void wait_for(gpuhost_task *task) { check(gpuhost_task_wait(task)); }
 
 }  // namespace detail
@@ -132,8 +171,10 @@ inline void wait_for(gpuhost_task *task) { check(gpuhost_task_wait(task)); }
 class Cancel : public Handle<gpuhost_cancel, gpuhost_cancel_free> {
 public:
     Cancel() : Handle(gpuhost_cancel_new) {}
+
     void now() const { check(gpuhost_cancel_now(get())); }
-    // Long work in software should ask this now and then.
+
+    // Whether `now` has been called. Long work in software should check this now and then.
     bool is_set() const { return gpuhost_cancel_is_set(get()); }
 };
 

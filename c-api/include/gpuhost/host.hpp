@@ -7,29 +7,38 @@
 
 namespace gpuhost {
 
-// A host at one moment. Its lists and texts go with it, so give it a name before you read it.
+// A snapshot of a host. Its lists and strings are freed with it, so store it in a variable before
+// you read it. Reading a temporary does not compile.
 class State : public Handle<gpuhost_state, gpuhost_state_free> {
 public:
     using Handle::Handle;
+
     const gpuhost_state *operator->() const & { return get(); }
+
     const gpuhost_state *operator->() const && = delete;
 };
 
 // A subscription to a host's events.
-class Events : public detail::Waking<gpuhost_events, gpuhost_events_free> {
+class Events : public detail::HandleWithWake<gpuhost_events, gpuhost_events_free> {
 public:
     Events() = default;
 
     Events(const gpuhost_host *host, Wake callback) {
         using Owner = Handle<gpuhost_events, gpuhost_events_free>;
-        const bool wakes = static_cast<bool>(callback);
+        const bool has_callback = static_cast<bool>(callback);
         set_wake(std::move(callback), [&](gpuhost_wake_fn function, void *user) {
-            static_cast<Owner &>(*this) = Owner(gpuhost_subscribe_waking, host, wakes ? function : nullptr, user);
+            // The library takes the callback as it subscribes, so the handle is only made here.
+            Owner &owner = *this;
+            owner = Owner(gpuhost_subscribe_waking, host, has_callback ? function : nullptr, user);
         });
     }
 
-    // The next one, which lasts until the next call, or null if none comes in time.
-    const gpuhost_event *next(std::uint32_t timeout_ms = 0) { return detail::told<const gpuhost_event *>(gpuhost_events_next, get(), timeout_ms); }
+    // Returns the next event, or null if none comes in time. The event stays valid until the next
+    // call.
+    const gpuhost_event *next(std::uint32_t timeout_ms = 0) {
+        return detail::call_for_value<const gpuhost_event *>(gpuhost_events_next, get(),
+                                                             timeout_ms);
+    }
 };
 
 // Builds on every device, which go on in the background.
@@ -37,24 +46,34 @@ class Builds : public Handle<gpuhost_builds, gpuhost_builds_free> {
 public:
     using Handle::Handle;
 
-    // The next report, which lasts until the next call. Null if all have come or, without `waits`, none is there yet.
-    const gpuhost_build_report *next(bool waits = true) { return detail::told<const gpuhost_build_report *>(gpuhost_builds_next, get(), waits); }
+    // Returns the next report, which stays valid until the next call. Returns null if all reports
+    // have been taken, or if `waits` is false and none is ready yet.
+    const gpuhost_build_report *next(bool waits = true) {
+        return detail::call_for_value<const gpuhost_build_report *>(gpuhost_builds_next, get(),
+                                                                    waits);
+    }
+
     bool are_finished() const { return gpuhost_builds_are_finished(get()); }
 };
 
-// Sends the library's log to a lambda for as long as it lives. Have one at a time. The lambda runs on any thread.
+// Sends the library's log to a lambda for as long as this object lives. Only one should exist at a
+// time. The lambda runs on any thread.
 class Log {
 public:
-    using Callback = std::function<void(gpuhost_log_level level, const char *target, const char *line)>;
+    using Callback =
+        std::function<void(gpuhost_log_level level, const char *target, const char *line)>;
 
     Log(gpuhost_log_level up_to, Callback take_line) : callback(std::move(take_line)) {
-        auto call = [](gpuhost_log_level level, const char *target, const char *line, void *user) noexcept {
+        auto call = [](gpuhost_log_level level, const char *target, const char *line,
+                       void *user) noexcept {
             static_cast<Log *>(user)->callback(level, target, line);
         };
         gpuhost_set_log(up_to, call, this);
     }
+
     Log(const Log &) = delete;
     Log &operator=(const Log &) = delete;
+
     ~Log() { gpuhost_set_log(0, nullptr, nullptr); }
 
 private:
@@ -66,66 +85,103 @@ struct Options : gpuhost_options {
     Options() : gpuhost_options{} { size = sizeof(gpuhost_options); }
 };
 
+// Loads plugins, knows the devices, and runs work on them.
 class Host : public Handle<gpuhost_host, gpuhost_host_free> {
 public:
-    explicit Host(const char *application, const gpuhost_options *options = nullptr) : Handle(gpuhost_start, application, options) {}
+    explicit Host(const char *application, const gpuhost_options *options = nullptr)
+        : Handle(gpuhost_start, application, options) {}
 
+    // Takes a snapshot. If `waits` is true, it first waits until every driver has been checked.
     State state(bool waits = true) const { return State(gpuhost_get_state, get(), waits); }
-    // With a `wake`, your main loop need not poll.
+
+    // Subscribes to the host's events. With a `wake`, your main loop need not poll.
     Events events(Wake wake = nullptr) const { return Events(get(), std::move(wake)); }
 
-    // Saves a device's id, "software", or `nullptr` for automatic.
+    // Chooses where work goes, and saves the choice. `id` is a device's id, "software", or
+    // `nullptr` for automatic.
     void choose_device(const char *id) const { check(gpuhost_choose_device(get(), id)); }
+
     void set_acceleration(bool on) const { check(gpuhost_set_acceleration(get(), on)); }
+
     void set_learning(bool on) const { check(gpuhost_set_learning(get(), on)); }
-    void set_device_enabled(const char *id, bool on) const { check(gpuhost_set_device_enabled(get(), id, on)); }
-    void set_driver_enabled(const char *name, bool on) const { check(gpuhost_set_driver_enabled(get(), name, on)); }
+
+    void set_device_enabled(const char *id, bool on) const {
+        check(gpuhost_set_device_enabled(get(), id, on));
+    }
+
+    void set_driver_enabled(const char *name, bool on) const {
+        check(gpuhost_set_driver_enabled(get(), name, on));
+    }
+
     void start_rescan() const { check(gpuhost_start_rescan(get())); }
 
-    Lease lease(const Request &request = {}) const { return Lease(gpuhost_take_lease, get(), &request); }
-    Task<Lease> lease_async(const Request &request = {}) const {
-        return {[](gpuhost_task *task) { return Lease(gpuhost_task_lease, task); }, gpuhost_take_lease_async, get(), &request};
+    Lease lease(const Request &request = {}) const {
+        return Lease(gpuhost_take_lease, get(), &request);
     }
-    // Takes `count` different cards, or for 0 every device that can serve the request.
-    Leases leases(size_t count, const Request &request = {}) const { return Leases(gpuhost_take_leases, get(), &request, count); }
+
+    Task<Lease> lease_async(const Request &request = {}) const {
+        auto take = [](gpuhost_task *task) { return Lease(gpuhost_task_lease, task); };
+        return {take, gpuhost_take_lease_async, get(), &request};
+    }
+
+    // Takes leases on `count` different cards, or on every device that can serve the request if
+    // `count` is 0.
+    Leases leases(size_t count, const Request &request = {}) const {
+        return Leases(gpuhost_take_leases, get(), &request, count);
+    }
 
     Builds build_everywhere(const Source &source) const {
-        return source.as_c([&](const gpuhost_source &parts) { return Builds(gpuhost_build_everywhere, get(), &parts); });
+        return source.as_c([&](const gpuhost_source &parts) {
+            return Builds(gpuhost_build_everywhere, get(), &parts);
+        });
     }
 
-    // Calls `on_device(Gpu)` on each device until one manages, and else `in_software()`. An exception
-    // that is not a device's fault ends that, and is thrown again from here.
-    template <class OnDevice, class InSoftware> Outcome run(const Request &request, OnDevice on_device, InSoftware in_software) const {
-        static_assert(std::is_void_v<decltype(on_device(Gpu(nullptr)))> && std::is_void_v<decltype(in_software())>,
-                      "the lambdas of `run` return nothing: capture the result, and pass a status to gpuhost::check");
-        return run_job(request, job_of<void>(std::ref(on_device), std::ref(in_software), {})).outcome;
+    // Calls `on_device(Gpu)` on one device after another until it succeeds, and `in_software()` if
+    // it never does. An exception that is not a device's fault ends the run, and is thrown again
+    // from here.
+    template <class OnDevice, class InSoftware>
+    Outcome run(const Request &request, OnDevice on_device, InSoftware in_software) const {
+        static_assert(std::is_void_v<decltype(on_device(Gpu(nullptr)))> &&
+                          std::is_void_v<decltype(in_software())>,
+                      "the lambdas of `run` return nothing: capture the result, "
+                      "and pass a status to gpuhost::check");
+        const auto job = make_job<void>(std::ref(on_device), std::ref(in_software), {});
+        return run_job(request, job).outcome;
     }
 
-    // The same for named work whose lambdas return its result. One that fails its check is never returned.
+    // Like `run`, for named work whose lambdas return their result. A result that fails its check
+    // is never returned.
     template <class OnDevice, class InSoftware, class T = std::invoke_result_t<InSoftware>>
-    Done<T> run_checked(const Request &request, OnDevice on_device, InSoftware in_software, Checker<typename detail::Job<T>::Result> checker) const {
-        return run_job(request, job_of<T>(std::ref(on_device), std::ref(in_software), std::move(checker)));
+    Done<T> run_checked(const Request &request, OnDevice on_device, InSoftware in_software,
+                        Checker<typename detail::Job<T>::Result> checker) const {
+        const auto job =
+            make_job<T>(std::ref(on_device), std::ref(in_software), std::move(checker));
+        return run_job(request, job);
     }
 
-    // Either of the two, without waiting. The lambdas run on a thread of the host's, perhaps after the task is
-    // destroyed, so capture by value.
+    // Like `run` or `run_checked`, but returns at once. The lambdas run on one of the host's
+    // threads, perhaps after the task is destroyed, so capture by value.
     template <class OnDevice, class InSoftware, class T = std::invoke_result_t<InSoftware>>
     Task<Done<T>> run_async(const Request &request, OnDevice on_device, InSoftware in_software,
                             Checker<typename detail::Job<T>::Result> checker = {}) const {
-        auto job = job_of<T>(std::move(on_device), std::move(in_software), std::move(checker));
-        auto take = [job](gpuhost_task *task) { return job->finish([&] { return Outcome(gpuhost_task_outcome, task); }); };
+        auto job = make_job<T>(std::move(on_device), std::move(in_software), std::move(checker));
+        auto take = [job](gpuhost_task *task) {
+            return job->finish([&] { return Outcome(gpuhost_task_outcome, task); });
+        };
         const gpuhost_work work = detail::Job<T>::as_c(job);
         return {take, gpuhost_run_async, get(), &request, &work};
     }
 
-    template <class I, class O> Stream<I, O> stream(const Request &request, StreamWork<I, O> work) const {
+    template <class I, class O>
+    Stream<I, O> stream(const Request &request, StreamWork<I, O> work) const {
         return {get(), request, std::move(work)};
     }
 
 private:
     template <class T>
-    static std::shared_ptr<detail::Job<T>> job_of(std::function<T(Gpu)> on_device, std::function<T()> in_software,
-                                                  Checker<typename detail::Job<T>::Result> checker) {
+    static std::shared_ptr<detail::Job<T>>
+    make_job(std::function<T(Gpu)> on_device, std::function<T()> in_software,
+             Checker<typename detail::Job<T>::Result> checker) {
         auto job = std::make_shared<detail::Job<T>>();
         job->on_device = std::move(on_device);
         job->in_software = std::move(in_software);
@@ -133,7 +189,8 @@ private:
         return job;
     }
 
-    template <class T> Done<T> run_job(const Request &request, const std::shared_ptr<detail::Job<T>> &job) const {
+    template <class T>
+    Done<T> run_job(const Request &request, const std::shared_ptr<detail::Job<T>> &job) const {
         const gpuhost_work work = detail::Job<T>::as_c(job);
         return job->finish([&] { return Outcome(gpuhost_run_work, get(), &request, &work); });
     }

@@ -1,4 +1,4 @@
-// Jobs whose lambdas return their results, and the checks of those.
+// Jobs whose lambdas return their results, and the checks of those results.
 
 #ifndef GPUHOST_JOBS_HPP
 #define GPUHOST_JOBS_HPP
@@ -11,72 +11,99 @@
 namespace gpuhost {
 
 // A job's result, and where it came from.
-template <class T> struct Done {
+template <class T>
+struct Done {
     T value;
     Outcome outcome;
 };
-template <> struct Done<void> {
+
+template <>
+struct Done<void> {
     Outcome outcome;
 };
 
+namespace detail {
+
+// Whether `got` is within `absolute` plus `relative` times `wanted`. Two NaNs agree, and so do two
+// equal infinities.
+inline bool is_within(double got, double wanted, double absolute, double relative) {
+    if (std::isnan(wanted)) {
+        return std::isnan(got);
+    }
+
+    // This is `got == wanted`, written so that -Wfloat-equal does not warn.
+    if (got <= wanted && got >= wanted) {
+        return true;
+    }
+
+    const double tolerance = absolute + relative * std::abs(wanted);
+    return std::isfinite(wanted) && std::abs(got - wanted) <= tolerance;
+}
+
+}  // namespace detail
+
 // How to tell a right result from a wrong one. Either part may be left empty.
-template <class T> struct Checker {
+template <class T>
+struct Checker {
     // A result must equal software's.
     static Checker equal() { return {std::equal_to<T>(), nullptr}; }
 
-    // Each of its floats must be within `absolute` plus `relative` times software's. Two NaNs agree.
+    // Each float of a result must be within `absolute` plus `relative` times software's float. Two
+    // NaNs agree.
     static Checker within(double absolute, double relative) {
         auto compare = [=](const T &device, const T &software) {
-            if (std::size(device) != std::size(software)) return false;
-            for (size_t at = 0; at < std::size(device); at++) {
-                const double got = device[at], wanted = software[at];
-                const bool is_close = std::isfinite(wanted) && std::abs(got - wanted) <= absolute + relative * std::abs(wanted);
-                const bool is_same = std::isnan(wanted) ? std::isnan(got) : got <= wanted && got >= wanted;
-                if (!is_close && !is_same) return false;
+            if (std::size(device) != std::size(software)) {
+                return false;
+            }
+            for (size_t index = 0; index < std::size(device); index++) {
+                if (!detail::is_within(device[index], software[index], absolute, relative)) {
+                    return false;
+                }
             }
             return true;
         };
         return {compare, nullptr};
     }
 
-    // Gets the device's result and then software's, for some jobs.
+    // Compares the device's result (first) with software's (second). It is called for some jobs.
     std::function<bool(const T &, const T &)> matches;
-    // A cheap test of the device's result, for every job.
+    // A cheap test of the device's result. It is called for every job.
     std::function<bool(const T &)> passes;
 };
 
 namespace detail {
 
+// Stands in for the result of a job that returns void.
 struct Nothing {};
 
-// One job's lambdas and results, which the library and the caller's task own together.
-template <class T> struct Job {
+// One job's lambdas and results. The library and the caller's task share ownership of it.
+template <class T>
+struct Job {
     using Result = std::conditional_t<std::is_void_v<T>, Nothing, T>;
 
-    // The job as gpuhost.h takes it. The library keeps it alive until it calls `release`.
+    // Returns the job as a `gpuhost_work`. That keeps the job alive until the library calls
+    // `release`.
     static gpuhost_work as_c(const std::shared_ptr<Job> &job) {
         gpuhost_work work{};
         work.size = sizeof work;
         work.user = new std::shared_ptr<Job>(job);
-        work.release = [](void *user) { delete static_cast<std::shared_ptr<Job> *>(user); };
-        work.on_device = [](const gpuhost_context *gpu, void *user) {
-            return of(user).keep(of(user).device_result, [&] { return of(user).on_device(Gpu(gpu)); });
-        };
-        work.in_software = [](void *user) { return of(user).keep(of(user).software_result, [&] { return of(user).in_software(); }); };
+        work.release = release;
+        work.on_device = call_on_device;
+        work.in_software = call_in_software;
         if (job->checker.matches) {
-            work.matches = [](void *user) {
-                return holds([&] { return of(user).checker.matches(*of(user).device_result, *of(user).software_result); });
-            };
+            work.matches = call_matches;
         }
         if (job->checker.passes) {
-            work.passes = [](void *user) { return holds([&] { return of(user).checker.passes(*of(user).device_result); }); };
+            work.passes = call_passes;
         }
         return work;
     }
 
-    // `get_outcome` waits for the job's end.
-    template <class GetOutcome> Done<T> finish(GetOutcome get_outcome) {
-        Outcome outcome = thrown.around(get_outcome);
+    // Calls `get_outcome`, which waits for the job's end, and returns the result that the outcome
+    // says to use.
+    template <class GetOutcome>
+    Done<T> finish(GetOutcome get_outcome) {
+        Outcome outcome = exceptions.rethrow_from(get_outcome);
         if constexpr (std::is_void_v<T>) {
             return {std::move(outcome)};
         } else {
@@ -90,10 +117,36 @@ template <class T> struct Job {
     Checker<Result> checker;
 
 private:
-    static Job &of(void *user) { return **static_cast<std::shared_ptr<Job> *>(user); }
+    // The callbacks below get a heap-allocated `shared_ptr` to the job as their `user`.
+    static Job &from_user(void *user) { return **static_cast<std::shared_ptr<Job> *>(user); }
 
-    template <class Body> gpuhost_status keep(std::optional<Result> &result, Body body) {
-        return thrown.contain([&] {
+    static void release(void *user) { delete static_cast<std::shared_ptr<Job> *>(user); }
+
+    static gpuhost_status call_on_device(const gpuhost_context *gpu, void *user) {
+        Job &job = from_user(user);
+        return job.store_result(job.device_result, [&] { return job.on_device(Gpu(gpu)); });
+    }
+
+    static gpuhost_status call_in_software(void *user) {
+        Job &job = from_user(user);
+        return job.store_result(job.software_result, [&] { return job.in_software(); });
+    }
+
+    static bool call_matches(void *user) {
+        Job &job = from_user(user);
+        return passes_check(
+            [&] { return job.checker.matches(*job.device_result, *job.software_result); });
+    }
+
+    static bool call_passes(void *user) {
+        Job &job = from_user(user);
+        return passes_check([&] { return job.checker.passes(*job.device_result); });
+    }
+
+    // Runs `body`, and stores what it returns in `result`. An exception becomes a status.
+    template <class Body>
+    gpuhost_status store_result(std::optional<Result> &result, Body body) {
+        return exceptions.capture([&] {
             if constexpr (std::is_void_v<T>) {
                 body();
             } else {
@@ -102,8 +155,9 @@ private:
         });
     }
 
-    std::optional<Result> device_result, software_result;
-    Thrown thrown;
+    std::optional<Result> device_result;
+    std::optional<Result> software_result;
+    ExceptionCarrier exceptions;
 };
 
 }  // namespace detail

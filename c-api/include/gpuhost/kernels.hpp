@@ -9,34 +9,52 @@ namespace gpuhost {
 
 // What a program is built from: any of a text, files and headers, with the compiler's options.
 struct Source {
-    // Calls `use` with the same as gpuhost.h takes it.
-    template <class Use> auto as_c(Use use) const {
-        std::vector<const char *> file_list, header_list;
-        for (const auto &file : files) file_list.push_back(file.c_str());
-        for (const auto &[name, contents] : headers) header_list.insert(header_list.end(), {name.c_str(), contents.c_str()});
+    // Calls `use` with this source as a `gpuhost_source`, which is only valid during that call.
+    template <class Use>
+    auto as_c(Use use) const {
+        std::vector<const char *> file_list;
+        for (const auto &file : files) {
+            file_list.push_back(file.c_str());
+        }
         file_list.push_back(nullptr);
+
+        std::vector<const char *> header_list;
+        for (const auto &[name, contents] : headers) {
+            header_list.push_back(name.c_str());
+            header_list.push_back(contents.c_str());
+        }
         header_list.push_back(nullptr);
-        const char *main_text = text.empty() && !files.empty() ? nullptr : text.c_str();
-        const gpuhost_source source{sizeof source, main_text, file_list.data(), header_list.data(), options.c_str(), nullptr, 0};
-        return use(source);
+
+        const bool has_only_files = text.empty() && !files.empty();
+        gpuhost_source source{};
+        source.size = sizeof source;
+        source.text = has_only_files ? nullptr : text.c_str();
+        source.files = file_list.data();
+        source.headers = header_list.data();
+        source.options = options.c_str();
+        return use(std::as_const(source));
     }
 
-    std::string text, options;
+    std::string text;
+    std::string options;
     std::vector<std::string> files;
-    // By the names that `#include` finds.
+    // The text of each header, by the name under which `#include` finds it.
     std::map<std::string, std::string> headers;
 };
 
 // The work-items of a launch, in one to three dimensions.
 struct Grid : gpuhost_grid {
     template <class... Sizes, class = std::enable_if_t<(std::is_integral_v<Sizes> && ...)>>
-    Grid(Sizes... sizes) : gpuhost_grid{sizeof...(sizes), {static_cast<size_t>(sizes)...}, {}, {}} {}
+    Grid(Sizes... sizes)
+        : gpuhost_grid{sizeof...(sizes), {static_cast<size_t>(sizes)...}, {}, {}} {}
 
+    // Sets the size of a work-group.
     Grid &in_groups(size_t x, size_t y = 0, size_t z = 0) { return set(local, x, y, z); }
+
     // Sets the ids of the first item.
     Grid &from(size_t x, size_t y = 0, size_t z = 0) { return set(offset, x, y, z); }
 
-    // Rounds it up to whole work-groups of a good size. The kernel must skip the extra items.
+    // Rounds the grid up to whole work-groups of a good size. The kernel must skip the extra items.
     Grid &padded() {
         flags |= GPUHOST_LAUNCH_PADDED;
         return *this;
@@ -53,72 +71,129 @@ private:
     }
 };
 
-// Local memory for this many values, as an argument.
-template <class T> struct Local {
+// A kernel argument: local memory for `count` values.
+template <class T>
+struct Local {
     size_t count;
 };
 
-// A sampler with flags of gpuhost.h, as an argument.
+// A kernel argument: a sampler with the GPUHOST_SAMPLE_ flags of gpuhost.h.
 struct Sampler {
     std::uint32_t flags = 0;
 };
 
-// A launch takes buffers, images, volumes, `Local`, `Sampler`, `nullptr` and values. No value is converted.
+// One kernel of a program. Its arguments can be buffers, images, volumes, `Local`, `Sampler`,
+// `nullptr` and plain values. A value is never converted to the parameter's type.
 class Kernel : public Handle<gpuhost_kernel, gpuhost_kernel_free> {
 public:
     using Handle::Handle;
 
-    template <class... Arguments> void launch(const Grid &grid, const Arguments &...given) const {
-        check(start(grid, 0, nullptr, as_buffer_if_pinned(given)...));
+    // Queues a run of the kernel, and returns without waiting.
+    template <class... Arguments>
+    void launch(const Grid &grid, const Arguments &...given) const {
+        check(start(grid, /*flags=*/0, /*task=*/nullptr, as_buffer_if_pinned(given)...));
     }
 
-    // The same, with a task that ends with the launch.
-    template <class... Arguments> Task<void> launch_async(const Grid &grid, const Arguments &...given) const {
-        return start_task<void>(detail::wait_for, grid, 0, given...);
+    // Like `launch`, but returns a task that is done when the launch is.
+    template <class... Arguments>
+    Task<void> launch_async(const Grid &grid, const Arguments &...given) const {
+        return start_task<void>(detail::wait_for, grid, /*flags=*/0, given...);
     }
 
-    // The same, and the task gives how many seconds it ran by the device's clock.
-    template <class... Arguments> Task<double> launch_timed(const Grid &grid, const Arguments &...given) const {
-        auto seconds = [](gpuhost_task *task) { return detail::told<double>(gpuhost_task_seconds, task); };
+    // Like `launch_async`. The task's result is how many seconds the kernel ran, by the device's
+    // clock.
+    template <class... Arguments>
+    Task<double> launch_timed(const Grid &grid, const Arguments &...given) const {
+        auto seconds = [](gpuhost_task *task) {
+            return detail::call_for_value<double>(gpuhost_task_seconds, task);
+        };
         return start_task<double>(seconds, grid, GPUHOST_LAUNCH_TIMED, given...);
     }
 
-    // Such as GPUHOST_WORK_GROUP_MULTIPLE, or one of OpenCL's own codes.
-    std::uint64_t property(gpuhost_property which) const { return detail::told<std::uint64_t>(gpuhost_kernel_property, get(), which); }
+    // A numeric property, such as GPUHOST_WORK_GROUP_MULTIPLE or one of OpenCL's own codes.
+    std::uint64_t property(gpuhost_property which) const {
+        return detail::call_for_value<std::uint64_t>(gpuhost_kernel_property, get(), which);
+    }
 
 private:
+    // Queues a launch, and returns its task. `take` waits for that task and returns its result.
     template <class T, class Take, class... Arguments>
-    Task<T> start_task(Take take, const Grid &grid, std::uint32_t flags, const Arguments &...given) const {
-        auto begin = [&](gpuhost_task **task) { return start(grid, flags, task, as_buffer_if_pinned(given)...); };
-        return {take, +[](decltype(begin) *call, gpuhost_task **task) { return (*call)(task); }, &begin};
+    Task<T> start_task(Take take, const Grid &grid, std::uint32_t flags,
+                       const Arguments &...given) const {
+        auto begin = [&](gpuhost_task **task) {
+            return start(grid, flags, task, as_buffer_if_pinned(given)...);
+        };
+        // A task is started by a function pointer, which a lambda that captures cannot become. So
+        // `begin` is passed as the argument of one that captures nothing.
+        auto *call_begin =
+            +[](decltype(begin) *call, gpuhost_task **task) { return (*call)(task); };
+        return {take, call_begin, &begin};
     }
 
     template <class... Arguments>
-    gpuhost_status start(const Grid &grid, std::uint32_t flags, gpuhost_task **task, const Arguments &...given) const {
+    gpuhost_status start(const Grid &grid, std::uint32_t flags, gpuhost_task **task,
+                         const Arguments &...given) const {
+        // The extra element is never read. It is there because an array cannot be empty.
         const gpuhost_argument arguments[] = {argument(given)..., {}};
-        return gpuhost_launch_with(get(), &grid, arguments, sizeof...(given), flags | grid.flags, task);
+        return gpuhost_launch_with(get(), &grid, arguments, sizeof...(given), flags | grid.flags,
+                                   task);
     }
 
-    template <class T> static const T &as_buffer_if_pinned(const T &given) { return given; }
-    template <class T> static Buffer<T> as_buffer_if_pinned(const Pinned<T> &given) { return given.buffer(); }
+    // A pinned buffer is passed as a temporary `Buffer`, which lives until the launch is queued.
+    template <class T>
+    static const T &as_buffer_if_pinned(const T &given) {
+        return given;
+    }
 
-    template <class T> static gpuhost_argument argument(const T &value) { return {GPUHOST_VALUE, detail::type_of<T>(), &value, sizeof value}; }
-    template <class T> static gpuhost_argument argument(const Buffer<T> &buffer) { return {GPUHOST_BUFFER, 0, buffer.get(), 0}; }
-    template <class T> static gpuhost_argument argument(const Local<T> &local) { return {GPUHOST_LOCAL, 0, nullptr, detail::bytes<T>(local.count)}; }
+    template <class T>
+    static Buffer<T> as_buffer_if_pinned(const Pinned<T> &given) {
+        return given.buffer();
+    }
+
+    // Each overload describes one kind of argument to the library.
+    template <class T>
+    static gpuhost_argument argument(const T &value) {
+        return {GPUHOST_VALUE, detail::type_of<T>(), &value, sizeof value};
+    }
+
+    template <class T>
+    static gpuhost_argument argument(const Buffer<T> &buffer) {
+        return {GPUHOST_BUFFER, 0, buffer.get(), 0};
+    }
+
+    template <class T>
+    static gpuhost_argument argument(const Local<T> &local) {
+        return {GPUHOST_LOCAL, 0, nullptr, detail::byte_size<T>(local.count)};
+    }
+
     static gpuhost_argument argument(std::nullptr_t) { return {GPUHOST_NULL, 0, nullptr, 0}; }
-    static gpuhost_argument argument(const Image &image) { return {GPUHOST_IMAGE, 0, image.get(), 0}; }
-    static gpuhost_argument argument(const Volume &volume) { return {GPUHOST_VOLUME, 0, volume.get(), 0}; }
-    static gpuhost_argument argument(Sampler sampler) { return {GPUHOST_SAMPLER, sampler.flags, nullptr, 0}; }
+
+    static gpuhost_argument argument(const Image &image) {
+        return {GPUHOST_IMAGE, 0, image.get(), 0};
+    }
+
+    static gpuhost_argument argument(const Volume &volume) {
+        return {GPUHOST_VOLUME, 0, volume.get(), 0};
+    }
+
+    static gpuhost_argument argument(Sampler sampler) {
+        return {GPUHOST_SAMPLER, sampler.flags, nullptr, 0};
+    }
 };
 
+// Compiled kernels.
 class Program : public Handle<gpuhost_program, gpuhost_program_free> {
 public:
     using Handle::Handle;
 
     Kernel kernel(const char *name) const { return Kernel(gpuhost_kernel_new, get(), name); }
+
     Kernel kernel(const std::string &name) const { return kernel(name.c_str()); }
+
     // The compiler's warnings.
     std::string log() const { return get() ? gpuhost_program_log(get()) : ""; }
+
+    // Whether the program came from the cache, so that nothing was compiled.
     bool was_cached() const { return gpuhost_program_was_cached(get()); }
 };
 
