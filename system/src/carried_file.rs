@@ -1,4 +1,7 @@
-//! A program or library that another one carries inside itself, in a form that can be run.
+//! A program or library that is embedded in another one, made ready to be run or loaded.
+//!
+//! Where the system allows it, the file runs from memory. Otherwise it is unpacked to disk, and
+//! compared with the embedded bytes before it is used.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -8,26 +11,30 @@ use std::time::Duration;
 use crate::files::{self, Stamp};
 use crate::{Handle, paths, process};
 
-/// An unpacked file of another build goes once it is this old. Its application would unpack it again.
+/// An unpacked file of another build is deleted once it is this old. If an application still needs
+/// the file, it unpacks it again.
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// What is carried.
+/// How many digits of its hash go into a file's name.
+const HASH_DIGITS_IN_NAME: usize = 16;
+
+/// The name and the bytes of an embedded file.
 #[derive(Clone, Copy)]
 pub struct Contents<'a> {
-    /// Its name, without an ending.
+    /// The file's name, without an extension.
     pub name: &'a str,
-    /// The ending that this system gives such a file, with its dot.
+    /// The extension that this system gives such a file, with its dot.
     pub ending: &'a str,
     /// A hash of `bytes`, in hexadecimal.
     pub hash: &'a str,
-    /// The file.
+    /// The file's contents.
     pub bytes: &'a [u8],
 }
 
 impl Contents<'_> {
-    /// Its name on disk, which no other build's has.
+    /// The file's name on disk. It includes part of the hash, so different builds never share it.
     pub fn file_name(&self) -> String {
-        format!("{}-{}{}", self.name, &self.hash[..16], self.ending)
+        format!("{}-{}{}", self.name, &self.hash[..HASH_DIGITS_IN_NAME], self.ending)
     }
 }
 
@@ -35,43 +42,71 @@ impl Contents<'_> {
 pub enum CarriedFile {
     /// A memory file that nobody can change.
     Memory(Handle, PathBuf),
-    /// A file on disk. Where the system can, keeping it open keeps anyone from changing it.
+    /// A file on disk, with its stamp from when it was opened. On Windows, nobody can change the
+    /// file while it is kept open.
     Disk(File, PathBuf, Option<Stamp>),
 }
 
 impl CarriedFile {
-    /// In memory where the system can run it from there. Else the copy that ships beside the
-    /// application, which may be signed and so differ, or else one that is unpacked into `folder`.
+    /// Makes `contents` ready to run, in the first of these ways that works:
+    ///
+    /// 1. As a memory file.
+    /// 2. As a copy that ships beside the application. It may be signed, so its bytes may differ.
+    /// 3. Unpacked into `folder`.
+    /// 4. Unpacked into a private temporary folder, where the system has one.
     pub fn new(contents: Contents<'_>, folder: &Path) -> io::Result<Self> {
         files::check_size(contents.bytes.len() as u64)?;
         match files::executable_in_memory(contents.name, contents.bytes) {
             Ok((handle, path)) => return Ok(CarriedFile::Memory(handle, path)),
+            // A file on disk would need a descriptor too.
             Err(cause) if files::is_out_of_descriptors(&cause) => return Err(cause),
             Err(_) => {}
         }
+
         let name = contents.file_name();
-        let beside = process::own_file().and_then(|own| open(own.with_file_name(&name)));
-        beside.or_else(|_| unpack(contents.bytes, folder, &name)).or_else(|cause| {
-            let spare = files::private_temporary_folder().ok_or(cause)?;
-            unpack(contents.bytes, &spare, &name)
-        })
+        if let Ok(shipped) = open_beside_own_file(&name) {
+            return Ok(shipped);
+        }
+
+        let cause = match unpack(contents.bytes, folder, &name) {
+            Ok(unpacked) => return Ok(unpacked),
+            Err(cause) => cause,
+        };
+        match files::private_temporary_folder() {
+            Some(temporary_folder) => unpack(contents.bytes, &temporary_folder, &name),
+            None => Err(cause),
+        }
     }
 
-    /// The path by which this process, or a child before its exec, opens it.
+    /// The path by which this process, or a child before its exec, opens the file.
     pub fn path(&self) -> &Path {
-        let (CarriedFile::Memory(_, path) | CarriedFile::Disk(_, path, _)) = self;
-        path
+        match self {
+            CarriedFile::Memory(_, path) | CarriedFile::Disk(_, path, _) => path,
+        }
     }
 
-    /// What to send to a child, which cannot open a memory file by that path.
+    /// The handle of a memory file. A child cannot open such a file by [`path`](Self::path), so it
+    /// has to be sent this handle.
     pub fn handle(&self) -> Option<&Handle> {
-        if let CarriedFile::Memory(handle, _) = self { Some(handle) } else { None }
+        match self {
+            CarriedFile::Memory(handle, _) => Some(handle),
+            CarriedFile::Disk(..) => None,
+        }
     }
 
-    /// Whether it is still what it was. The cache may be deleted at any time.
+    /// Whether the file is unchanged since it was opened. The cache may be deleted at any time.
     pub fn is_intact(&self) -> bool {
-        !matches!(self, CarriedFile::Disk(_, path, stamp) if Stamp::of(path) != *stamp)
+        match self {
+            CarriedFile::Memory(..) => true,
+            CarriedFile::Disk(_, path, stamp) => Stamp::of(path) == *stamp,
+        }
     }
+}
+
+/// Opens the file `name` in the folder of the program or library that this code is part of.
+fn open_beside_own_file(name: &str) -> io::Result<CarriedFile> {
+    let own_file = process::own_file()?;
+    open(own_file.with_file_name(name))
 }
 
 fn open(path: PathBuf) -> io::Result<CarriedFile> {
@@ -83,37 +118,68 @@ fn open(path: PathBuf) -> io::Result<CarriedFile> {
     Ok(CarriedFile::Disk(file, path, stamp))
 }
 
-/// Of processes that race, each writes a draft, and all use whichever was put in place.
+/// Opens the file at `path`, and fails unless it holds exactly `expected`.
+fn open_verified(path: &Path, expected: &[u8]) -> io::Result<CarriedFile> {
+    let carried = open(path.into())?;
+
+    // Reading one byte more shows whether the file is too long.
+    let limit = expected.len() + 1;
+    let mut found = Vec::with_capacity(limit);
+    if let CarriedFile::Disk(file, ..) = &carried {
+        file.take(limit as u64).read_to_end(&mut found)?;
+    }
+
+    if found != expected {
+        return Err(io::Error::other("it has been altered"));
+    }
+    Ok(carried)
+}
+
+/// Opens the file `name` in `folder`, after writing it unless it holds `bytes` already.
+///
+/// Several processes may do this at once. Each writes a draft of its own, and all of them use
+/// whichever draft was put in place.
 fn unpack(bytes: &[u8], folder: &Path, name: &str) -> io::Result<CarriedFile> {
     let path = folder.join(name);
-    let checked = || {
-        let (carried, mut found) = (open(path.clone())?, Vec::with_capacity(bytes.len() + 1));
-        if let CarriedFile::Disk(file, ..) = &carried {
-            file.take(bytes.len() as u64 + 1).read_to_end(&mut found)?;
-        }
-        (found == bytes).then_some(carried).ok_or_else(|| io::Error::other("it has been altered"))
-    };
-    if let Ok(carried) = checked() {
+    if let Ok(carried) = open_verified(&path, bytes) {
         return Ok(carried);
     }
+
     files::create_private_folder(folder)?;
-    for old in fs::read_dir(folder)?.flatten() {
-        let age = old.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
-        let _ = (age > Some(KEPT_FOR)).then(|| fs::remove_file(old.path()));
-    }
+    delete_old_files(folder)?;
+
     let (mut file, draft) = paths::temporary_in(folder)?;
-    file.write_all(bytes).and_then(|()| files::make_executable(&file))?;
+    file.write_all(bytes)?;
+    files::make_executable(&file)?;
     drop(file);
-    // One that is in use cannot be replaced: it is right, or another is checking it too.
-    paths::patiently(|| checked().map(drop).or_else(|_| fs::rename(&draft, &path)))?;
-    paths::patiently(checked)
+
+    // Windows cannot replace a file that is in use. Such a file is either correct, or another
+    // process is verifying it too and will soon close it. So each attempt verifies it first.
+    paths::patiently(|| {
+        let is_in_place = open_verified(&path, bytes).is_ok();
+        if is_in_place { Ok(()) } else { fs::rename(&draft, &path) }
+    })?;
+    paths::patiently(|| open_verified(&path, bytes))
+}
+
+/// Deletes the files in `folder` that are older than [`KEPT_FOR`], as far as it can.
+fn delete_old_files(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)?.flatten() {
+        let Ok(modified) = entry.metadata().and_then(|metadata| metadata.modified()) else {
+            continue;
+        };
+        if modified.elapsed().is_ok_and(|age| age > KEPT_FOR) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// A link stands in for the redirection.
+    /// A symbolic link stands in for Windows' redirection of AppData.
     #[test]
     #[cfg(unix)]
     fn a_redirected_file_is_started_from_where_it_really_is() {
@@ -127,13 +193,19 @@ mod tests {
 
     #[test]
     fn racing_unpackers_all_get_the_file_and_an_altered_one_is_replaced() {
-        let (folder, bytes) = (tempfile::tempdir().unwrap(), vec![7; 300_000]);
-        let unpacked = || unpack(&bytes, folder.path(), "worker").unwrap();
-        for before in [None, Some("altered")] {
-            before.iter().for_each(|it| fs::write(folder.path().join("worker"), it).unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let bytes = vec![7; 300_000];
+        let unpack_worker = || unpack(&bytes, folder.path(), "worker").unwrap();
+
+        for old_contents in [None, Some("altered")] {
+            if let Some(old_contents) = old_contents {
+                fs::write(folder.path().join("worker"), old_contents).unwrap();
+            }
             std::thread::scope(|scope| {
-                for racer in [(); 8].map(|()| scope.spawn(unpacked)) {
-                    assert!(fs::read(racer.join().unwrap().path()).unwrap() == bytes);
+                let racers: Vec<_> = (0..8).map(|_| scope.spawn(unpack_worker)).collect();
+                for racer in racers {
+                    let unpacked = racer.join().unwrap();
+                    assert!(fs::read(unpacked.path()).unwrap() == bytes);
                 }
             });
             assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);

@@ -8,14 +8,18 @@ use tempfile::TempPath;
 
 use crate::{files, paths};
 
-/// As many as the kernel follows.
+/// The most symbolic links that are followed in a row. Linux has the same limit.
 const MAX_LINKS: usize = 40;
 
-/// The next contents of a file. Until it is kept it has no name, where the file system allows
-/// that, so that even a killed process leaves nothing behind.
+/// The new contents of a file, which replace the old ones only when [`keep`](Self::keep) is called.
+///
+/// Where the file system allows it, a draft has no name until then. So even a killed process leaves
+/// nothing behind.
 pub struct Draft {
     file: File,
+    /// How many bytes have been written.
     len: u64,
+    /// The draft's temporary name, or `None` if it is an unnamed file.
     name: Option<TempPath>,
     target: PathBuf,
 }
@@ -24,30 +28,42 @@ impl Draft {
     /// A draft for the file that `path` leads to, with that file's permissions.
     pub fn new(path: &Path) -> io::Result<Self> {
         let target = follow_links(path)?;
-        let (old, folder) = (target.metadata().ok(), target.parent().unwrap_or(&target));
-        if old.as_ref().is_some_and(|old| !old.is_file()) {
+        let old_metadata = target.metadata().ok();
+        if old_metadata.as_ref().is_some_and(|old| !old.is_file()) {
             return Err(io::Error::other("it is not a plain file"));
         }
+
+        let folder = target.parent().unwrap_or(&target);
         let (file, name) = match files::create_unnamed(folder) {
-            Some(unnamed) => (unnamed, None),
-            None => paths::temporary_in(folder).map(|(file, name)| (file, Some(name)))?,
+            Some(file) => (file, None),
+            None => {
+                let (file, name) = paths::temporary_in(folder)?;
+                (file, Some(name))
+            }
         };
-        old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+
+        if let Some(old) = old_metadata {
+            file.set_permissions(old.permissions())?;
+        }
         Ok(Draft { file, len: 0, name, target })
     }
 
-    /// The file that it replaces, with every link followed.
+    /// The file that the draft replaces, with every link followed.
     pub fn target(&self) -> &Path {
         &self.target
     }
 
-    /// Puts it in the file's place.
+    /// Replaces the target file with the draft.
     pub fn keep(self) -> io::Result<()> {
-        let link = |name: &Path| files::name_unnamed(&self.file, name);
-        let folder = self.target.parent().unwrap_or(&self.target);
         let name = match self.name {
             Some(name) => name,
-            None => tempfile::Builder::new().make_in(folder, link)?.into_temp_path(),
+            None => {
+                // A link cannot replace a file, so the draft gets a temporary name and is then
+                // renamed.
+                let folder = self.target.parent().unwrap_or(&self.target);
+                let link = |name: &Path| files::name_unnamed(&self.file, name);
+                tempfile::Builder::new().make_in(folder, link)?.into_temp_path()
+            }
         };
         drop(self.file);
         paths::persist(name, &self.target)
@@ -57,7 +73,9 @@ impl Draft {
 impl io::Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         files::check_size(self.len + bytes.len() as u64)?;
-        self.file.write(bytes).inspect(|&written| self.len += written as u64)
+        let written = self.file.write(bytes)?;
+        self.len += written as u64;
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -65,13 +83,16 @@ impl io::Write for Draft {
     }
 }
 
-/// Unlike `canonicalize`, it also follows a link to a file that does not exist yet.
+/// Resolves the links in `path`. Unlike `canonicalize`, this also follows a link to a file that
+/// does not exist yet.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(path) };
         match fs::read_link(&path) {
-            Ok(next) => path = folder.join(next),
+            Ok(link_target) => path = folder.join(link_target),
+            // The file is no link, or does not exist. Its folder may still be reached through
+            // links.
             Err(_) => return Ok(paths::canonicalize(folder)?.join(name)),
         }
     }

@@ -1,7 +1,8 @@
 //! Keeping a forked child away from what belongs to its parent.
 //!
-//! A child has copies of the parent's handles, but none of its threads. Whatever a handle leads to
-//! may be locked for good, or be shared with the parent. So the child neither uses nor drops it.
+//! A child has copies of the parent's handles, but none of its threads. What a handle refers to may
+//! be locked by a thread that the child lacks, or may be shared with the parent. So the child must
+//! neither use nor drop such a handle.
 
 pub use crate::this_system::forks::{ParentOnlyFile, postponed};
 use crate::this_system::forks::{generation, start_counting};
@@ -17,13 +18,14 @@ impl Origin {
         Origin(generation())
     }
 
-    /// Whether it is this process, and not one that this was forked from.
+    /// Whether the origin is this process, and not an ancestor that this process was forked from.
     pub fn is_here(self) -> bool {
         self.0 == generation()
     }
 }
 
-/// A value that only the process that made it can reach, or drops.
+/// A value that only the process that made it can use. A forked child cannot reach the value, and
+/// leaks it instead of dropping it.
 #[derive(Debug)]
 pub struct ProcessLocal<T> {
     origin: Origin,
@@ -39,7 +41,7 @@ impl<T> ProcessLocal<T> {
 
     /// The value, unless this process is a forked child.
     pub fn get(&self) -> Option<&T> {
-        self.value.as_ref().filter(|_| self.origin.is_here())
+        if self.origin.is_here() { self.value.as_ref() } else { None }
     }
 }
 

@@ -31,14 +31,16 @@ pub use this_system::*;
 
 /// What [`Child::next_event`] waits for.
 pub enum ChildEvent {
-    /// It printed these bytes, to either stream.
+    /// The child printed these bytes, to its standard output or its standard error.
     Printed(Vec<u8>),
-    /// It has ended, or its socket was closed. All that it had printed came before.
+    /// The child has ended, or its socket was closed. All of its output was reported before this.
     Over,
 }
 
-/// A number that nothing else on the machine has, to any practical certainty.
+/// A random number that, for all practical purposes, no other call on this machine returns.
 pub fn unique() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+
     let seed = (std::process::id(), identity::now());
-    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), seed)
+    RandomState::new().hash_one(seed)
 }

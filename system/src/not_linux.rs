@@ -1,4 +1,5 @@
-//! What only Linux has, as every other system does without it. These are part of `files`.
+//! Stand-ins for the file functions that only Linux supports. The `files` module of each other
+//! system re-exports them.
 
 use std::fs::File;
 use std::io;
@@ -6,53 +7,53 @@ use std::path::{Path, PathBuf};
 
 use crate::Handle;
 
-/// No program runs from memory here.
+/// Always fails, since a program cannot run from memory here.
 pub fn executable_in_memory(_name: &str, _bytes: &[u8]) -> io::Result<(Handle, PathBuf)> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// Every file has a name here.
+/// Returns `None`, since every file has a name here.
 pub fn create_unnamed(_folder: &Path) -> Option<File> {
     None
 }
 
-/// See [`create_unnamed`].
+/// Always fails, since [`create_unnamed`] makes no files here.
 pub fn name_unnamed(_file: &File, _name: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// No file needs a permission to be run here.
+/// Does nothing, since a file needs no permission to be run here.
 pub fn make_executable(_file: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// A renaming is left to the file system's own journal.
+/// Does nothing. Making a rename durable is left to the file system's journal.
 pub fn sync_folder(_folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// No limit on a file's size is known.
+/// Always succeeds, since no limit on a file's size is known here.
 pub fn check_size(_len: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// No limit on open files is known.
+/// Returns false, since no limit on open files is known here.
 pub fn is_out_of_descriptors(_error: &io::Error) -> bool {
     false
 }
 
-/// Whether the error is the system's refusal to run a file. Policies and virus scanners have many
-/// codes for that, so any counts but a lack of memory.
+/// Whether the error is the system's refusal to run a file. Policies and virus scanners use many
+/// codes for that, so every error counts except a lack of memory.
 pub fn is_refusal_to_run(error: &io::Error) -> bool {
     error.kind() != io::ErrorKind::OutOfMemory
 }
 
-/// There are no device nodes to be refused.
+/// Returns true, since there are no device nodes here to be denied access to.
 pub fn may_open(_node: &Path) -> bool {
     true
 }
 
-/// See [`may_open`].
+/// Returns `None`, since there are no device nodes here.
 pub fn group_with_access(_node: &Path) -> Option<u32> {
     None
 }

@@ -1,47 +1,63 @@
-//! Paths as people and compilers take them, and files that other programs have open.
+//! Paths in the form that people and compilers expect, and replacing files that other programs may
+//! have open.
 
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::{Deadline, files};
 
-/// Unlike `std`'s, it gives a Windows path without `\\?\` where it can. A compiler appends `/` and
-/// `..` to a path, which mean nothing after that prefix.
+/// How long [`patiently`] keeps trying.
+const RETRY_FOR: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Like `std::fs::canonicalize`, but leaves out Windows' `\\?\` prefix where it can.
+///
+/// A compiler appends `/` and `..` to a path, and those do not work after that prefix.
 pub fn canonicalize(path: impl AsRef<Path>) -> io::Result<PathBuf> {
     dunce::canonicalize(path).map(plain_network_path)
 }
 
+/// Turns `\\?\UNC\server\share` into `\\server\share`, and leaves any other path as it is.
 fn plain_network_path(path: PathBuf) -> PathBuf {
-    let share = path.to_str().and_then(|it| it.strip_prefix(r"\\?\UNC\"));
-    share.map(|it| format!(r"\\{it}").into()).unwrap_or(path)
+    match path.to_str().and_then(|text| text.strip_prefix(r"\\?\UNC\")) {
+        Some(share) => format!(r"\\{share}").into(),
+        None => path,
+    }
 }
 
-/// Tries again, for up to a second, while another program is [using the file](files::is_in_use).
-/// Virus scanners and indexers open every new file for a moment.
+/// Calls `attempt`, and retries for up to a second while another program is [using the
+/// file](files::is_in_use). Virus scanners and indexers open every new file for a moment.
 pub fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    let mut deadline = Deadline::after(Duration::from_secs(1));
+    let mut deadline = Deadline::after(RETRY_FOR);
     loop {
-        match attempt() {
-            Err(cause) if files::is_in_use(&cause) && deadline.next_step().is_some() => {
-                std::thread::sleep(Duration::from_millis(5))
-            }
-            result => return result,
+        let result = attempt();
+        let is_in_use = result.as_ref().is_err_and(files::is_in_use);
+        if !is_in_use || deadline.next_step().is_none() {
+            return result;
         }
+        std::thread::sleep(RETRY_INTERVAL);
     }
 }
 
 /// Puts a finished temporary file in the place of `target`.
 pub fn persist(mut draft: tempfile::TempPath, target: &Path) -> io::Result<()> {
-    patiently(|| std::fs::rename(&draft, target)).map(|()| draft.disable_cleanup(true))
+    patiently(|| fs::rename(&draft, target))?;
+    draft.disable_cleanup(true);
+    Ok(())
 }
 
-/// A new file in `folder`, with the permissions of any other, and its name.
-pub fn temporary_in(folder: &Path) -> io::Result<(std::fs::File, tempfile::TempPath)> {
-    let made =
-        tempfile::Builder::new().suffix(".new").make_in(folder, |it| std::fs::File::create_new(it));
-    // Without the name of the draft, which means nothing to the user.
-    Ok(made.map_err(|cause| cause.kind())?.into_parts())
+/// Creates a temporary file in `folder`, and returns it with its path. It has the permissions of an
+/// ordinary new file.
+pub fn temporary_in(folder: &Path) -> io::Result<(File, tempfile::TempPath)> {
+    let create = |path: &Path| File::create_new(path);
+    match tempfile::Builder::new().suffix(".new").make_in(folder, create) {
+        Ok(file) => Ok(file.into_parts()),
+        // Only the kind is kept. The full error has the random name, which means nothing to the
+        // user.
+        Err(cause) => Err(cause.kind().into()),
+    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What Windows records of the machine. On any other system there is nothing in it.
+//! What the Windows registry records about the machine. On other systems every query finds nothing.
 
 /// A device that is plugged in.
 #[derive(Clone, Debug, Default)]
@@ -9,24 +9,24 @@ pub struct Hardware {
     pub name: String,
     /// The name of its kernel driver.
     pub service: String,
-    /// Its bus, and its place on that.
+    /// The number of its bus, and its address on that bus.
     pub address: [u32; 2],
     /// Whether its driver has changed, and may not be used until Windows has restarted.
     pub awaits_restart: bool,
-    /// The texts of the value that was asked for.
+    /// The strings of the registry value that was passed to [`hardware`].
     pub texts: Vec<String>,
 }
 
 #[cfg(all(windows, not(feature = "other-system")))]
 pub use crate::this_system::hardware::{hardware, numbers};
 
-/// The devices of a setup class, each with the value of this name in its driver's key.
+/// Lists the devices of a Windows setup class. This system has none.
 #[cfg(not(all(windows, not(feature = "other-system"))))]
 pub fn hardware(_class: u128, _value: &str) -> Vec<Hardware> {
     Vec::new()
 }
 
-/// The names and numbers in a key under `HKEY_LOCAL_MACHINE`.
+/// Lists the numeric values of a key under `HKEY_LOCAL_MACHINE`. This system has none.
 #[cfg(not(all(windows, not(feature = "other-system"))))]
 pub fn numbers(_key: &str) -> Vec<(String, u32)> {
     Vec::new()

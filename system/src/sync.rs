@@ -1,18 +1,19 @@
 //! The standard library's locks, without poisoning.
 //!
-//! These keep all their state in themselves. Locks that share a table of sleeping threads, as
-//! `parking_lot`'s do, can hang a forked child, where that table lists threads that are gone.
+//! These locks keep all of their state in themselves, which matters after a fork. `parking_lot`'s
+//! locks share a table of sleeping threads. In a forked child that table lists threads that are
+//! gone, which can hang the child.
 
 pub use std::sync::MutexGuard;
 use std::sync::{PoisonError, TryLockError};
 use std::time::Duration;
 
-/// A lock that a panic leaves usable.
+/// A lock that stays usable after a thread has panicked while holding it.
 #[derive(Debug, Default)]
 pub struct Mutex<T>(std::sync::Mutex<T>);
 
 impl<T> Mutex<T> {
-    /// An unlocked one.
+    /// An unlocked mutex that holds `value`.
     pub const fn new(value: T) -> Self {
         Mutex(std::sync::Mutex::new(value))
     }
@@ -31,7 +32,7 @@ impl<T> Mutex<T> {
         }
     }
 
-    /// Its value.
+    /// Consumes the mutex, and returns its value.
     pub fn into_inner(self) -> T {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
@@ -52,13 +53,15 @@ impl Condvar {
         self.0.notify_all();
     }
 
-    /// Sleeps while `goes_on` holds, for at most `timeout`.
+    /// Sleeps while `keep_waiting` returns true, for at most `timeout`.
     pub fn wait_while<'a, T>(
         &self,
         guard: MutexGuard<'a, T>,
         timeout: Duration,
-        goes_on: impl FnMut(&mut T) -> bool,
+        keep_waiting: impl FnMut(&mut T) -> bool,
     ) -> MutexGuard<'a, T> {
-        self.0.wait_timeout_while(guard, timeout, goes_on).unwrap_or_else(PoisonError::into_inner).0
+        let result = self.0.wait_timeout_while(guard, timeout, keep_waiting);
+        let (guard, _timed_out) = result.unwrap_or_else(PoisonError::into_inner);
+        guard
     }
 }

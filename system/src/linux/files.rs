@@ -1,4 +1,4 @@
-//! What `std` cannot say or do about a file on every system.
+//! File operations that `std` lacks, or that differ between systems.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -12,35 +12,41 @@ use serde::{Deserialize, Serialize};
 
 pub use super::memory_file::{create_unnamed, executable_in_memory, name_unnamed};
 
-/// What changes when a file is written, replaced, or given other permissions.
+/// A file's metadata, which changes when the file is written, replaced, or given other permissions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     inode: u64,
     len: u64,
+    /// The time of the last modification, in seconds and nanoseconds.
     changed: (i64, i64),
+    /// The mode, the owner and the group.
     access: (u32, u32, u32),
 }
 
 impl Stamp {
     /// The stamp of the file that `path` leads to, if there is one.
     pub fn of(path: &Path) -> Option<Self> {
-        let file = fs::metadata(path).ok()?;
-        // A device node's times move whenever a session manager looks at it.
-        let dated = file.is_file() || file.is_dir();
-        let changed = if dated { (file.mtime(), file.mtime_nsec()) } else { (0, 0) };
-        let access = (file.mode(), file.uid(), file.gid());
-        Some(Stamp { inode: file.ino(), len: file.len(), changed, access })
+        let metadata = fs::metadata(path).ok()?;
+
+        // A device node's times change whenever a session manager looks at it, so they are ignored.
+        let has_useful_time = metadata.is_file() || metadata.is_dir();
+        let changed =
+            if has_useful_time { (metadata.mtime(), metadata.mtime_nsec()) } else { (0, 0) };
+        let access = (metadata.mode(), metadata.uid(), metadata.gid());
+        Some(Stamp { inode: metadata.ino(), len: metadata.len(), changed, access })
     }
 }
 
-/// Makes a folder that only this user may enter, and those above it.
+/// Creates a folder, and any missing parents, that only this user may enter.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// A name for a folder that needs no quotes, for which `spare` may be taken.
+/// Returns another path to `folder`, one that needs no quotes. On Linux it creates a symbolic link
+/// at `spare`, and returns that.
 pub fn plain_name(folder: &Path, spare: PathBuf) -> io::Result<PathBuf> {
-    std::os::unix::fs::symlink(folder, &spare).map(|()| spare)
+    std::os::unix::fs::symlink(folder, &spare)?;
+    Ok(spare)
 }
 
 /// A folder for temporary files that no other user can reach, if the system has one.
@@ -48,43 +54,46 @@ pub fn private_temporary_folder() -> Option<PathBuf> {
     None
 }
 
-/// Lets its owner run a new file.
+/// Lets the owner of a new file run it.
 pub fn make_executable(file: &File) -> io::Result<()> {
     file.set_permissions(fs::Permissions::from_mode(0o700))
 }
 
-/// Opens a program or a library to read it, if it may be run.
+/// Opens a program or a library for reading, and fails if it may not be run. Unlike on Windows,
+/// this does not keep others from changing the file.
 pub fn open_unchanging(path: &Path) -> io::Result<File> {
     rustix::fs::access(path, Access::EXEC_OK)?;
     File::open(path)
 }
 
-/// Opens a file to read it, and to set its time.
+/// Opens a file so that it can be read, and its modification time set.
 pub fn open_to_touch(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-/// Takes a file's one lock, which keeps nobody from reading it, unless another has it.
+/// Locks the whole file without waiting. The lock does not keep anyone from reading the file.
 pub fn try_lock(file: &File) -> Result<(), fs::TryLockError> {
     file.try_lock()
 }
 
-/// Gives that lock up.
+/// Releases the lock that [`try_lock`] took.
 pub fn unlock(file: &File) {
     let _ = file.unlock();
 }
 
-/// Has a renaming in a folder survive a loss of power.
+/// Makes the renames in a folder survive a loss of power.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// Whether the error may only mean that another program has the file open.
+/// Whether the error may only mean that another program has the file open. On Linux, that causes no
+/// error.
 pub fn is_in_use(_: &io::Error) -> bool {
     false
 }
 
-/// Fails if this process may write no file of `len` bytes. Trying would end it with `SIGXFSZ`.
+/// Fails if `ulimit -f` forbids a file of `len` bytes. Trying to write one would kill this process
+/// with `SIGXFSZ`.
 pub fn check_size(len: u64) -> io::Result<()> {
     match getrlimit(Resource::Fsize).current {
         Some(limit) if len > limit => Err(io::Error::new(
@@ -100,10 +109,17 @@ pub fn may_open(node: &Path) -> bool {
     rustix::fs::access(node, Access::READ_OK | Access::WRITE_OK).is_ok()
 }
 
-/// The ordinary group whose members may read and write a device node.
+/// The group whose members may read and write a device node, unless that is root's group.
 pub fn group_with_access(node: &Path) -> Option<u32> {
-    let node = node.metadata().ok()?;
-    Some(node.gid()).filter(|&group| group != 0 && node.mode() & 0o060 == 0o060)
+    const GROUP_READ_WRITE: u32 = 0o060;
+    const ROOT_GROUP: u32 = 0;
+
+    let metadata = node.metadata().ok()?;
+    let group_has_access = metadata.mode() & GROUP_READ_WRITE == GROUP_READ_WRITE;
+    if metadata.gid() == ROOT_GROUP || !group_has_access {
+        return None;
+    }
+    Some(metadata.gid())
 }
 
 /// Whether the error is this process's or the machine's lack of descriptors.
@@ -118,53 +134,83 @@ pub fn is_refusal_to_run(error: &io::Error) -> bool {
 
 /// Whether any process is known to have the file open for writing.
 pub fn is_being_written(path: &Path) -> bool {
-    File::open(path).is_ok_and(|file| matches!(Exclusion::take(&file, libc::F_RDLCK), Ok(None)))
+    let Ok(file) = File::open(path) else { return false };
+    // The kernel refuses a read lease while the file is open for writing.
+    matches!(FileLease::take(&file, libc::F_RDLCK), Ok(None))
 }
 
-/// Adds `bytes`, whole or not at all, to a file that still has the stamp `old` and that nobody has
-/// open. Returns whether it did. A program that opens the file meanwhile waits.
+/// Appends `bytes` to a file, if it still has the stamp `old` and nobody else has it open. Returns
+/// whether it did.
+///
+/// The bytes are added whole or not at all. A program that opens the file meanwhile waits.
 pub fn append_alone(path: &Path, old: Stamp, bytes: &[u8]) -> io::Result<bool> {
     check_size(old.len + bytes.len() as u64)?;
     let file = File::options().append(true).open(path)?;
-    // Network file systems cannot tell, and there the stamp has to do.
-    let exclusion = Exclusion::take(&file, libc::F_WRLCK);
-    if matches!(exclusion, Ok(None)) || Stamp::of(path) != Some(old) {
+
+    // The lease is held until this function returns. A network file system may grant none, which is
+    // an `Err` here. The stamp is then the only check.
+    let lease = FileLease::take(&file, libc::F_WRLCK);
+    let is_open_elsewhere = matches!(lease, Ok(None));
+    if is_open_elsewhere || Stamp::of(path) != Some(old) {
         return Ok(false);
     }
-    (&file).write_all(bytes).inspect_err(|_| drop(file.set_len(old.len))).map(|()| true)
+
+    if let Err(cause) = (&file).write_all(bytes) {
+        // Remove whatever part was written.
+        let _ = file.set_len(old.len);
+        return Err(cause);
+    }
+    Ok(true)
 }
 
-/// A file lease in the kernel's sense: it is granted only while no other open file conflicts.
-struct Exclusion<'a>(&'a File);
+/// A file lease in the kernel's sense (`F_SETLEASE`), which has nothing to do with a device's
+/// lease. The kernel grants it only while no other open file conflicts with it.
+struct FileLease<'a>(&'a File);
 
-impl<'a> Exclusion<'a> {
-    /// `None` if another open file conflicts.
+impl<'a> FileLease<'a> {
+    /// Takes a read or a write lease. Returns `None` if another open file conflicts, and an error
+    /// if the system cannot tell.
     fn take(file: &'a File, kind: i32) -> io::Result<Option<Self>> {
         const F_SETSIG: i32 = 10;
-        // SAFETY: both commands take an integer. The kernel signals a holder when another process
-        // opens the file: `SIGIO` would end the application, and `SIGURG` is ignored by default.
+
+        // The kernel signals a lease's holder when another process opens the file. The default,
+        // `SIGIO`, would end the application, so this asks for `SIGURG`, which is ignored by
+        // default.
+        // SAFETY: both commands take an integer.
         let is_granted = unsafe {
             libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) == 0
                 && libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) == 0
         };
-        match io::Error::last_os_error() {
-            _ if is_granted => Ok(Some(Exclusion(file))),
-            cause if cause.kind() == io::ErrorKind::WouldBlock && is_local(file) => Ok(None),
-            cause => Err(cause),
+        if is_granted {
+            return Ok(Some(FileLease(file)));
         }
+
+        let cause = io::Error::last_os_error();
+        if cause.kind() == io::ErrorKind::WouldBlock && is_local(file) {
+            return Ok(None);
+        }
+        Err(cause)
     }
 }
 
-impl Drop for Exclusion<'_> {
+impl Drop for FileLease<'_> {
     fn drop(&mut self) {
-        // SAFETY: as above. Closing is not enough while a child being spawned has the descriptor.
+        // Closing the file would not end the lease while a child that is being spawned has a copy
+        // of the descriptor.
+        // SAFETY: the command takes an integer.
         unsafe { libc::fcntl(self.0.as_raw_fd(), libc::F_SETLEASE, libc::F_UNLCK) };
     }
 }
 
-/// NFS and SMB refuse a lease as if the file were open elsewhere, whenever the server has not
-/// delegated it.
+/// Whether the file is known not to be on NFS or SMB.
+///
+/// Whenever their server has not delegated a file, those refuse a lease just as if the file were
+/// open elsewhere.
 fn is_local(file: &File) -> bool {
-    let network = [0x6969, 0xff53_4d42, 0xfe53_4d42];
-    rustix::fs::fstatfs(file).is_ok_and(|system| !network.contains(&(system.f_type as u32)))
+    const NFS: u32 = 0x6969;
+    const CIFS: u32 = 0xff53_4d42;
+    const SMB2: u32 = 0xfe53_4d42;
+
+    let Ok(file_system) = rustix::fs::fstatfs(file) else { return false };
+    !matches!(file_system.f_type as u32, NFS | CIFS | SMB2)
 }

@@ -1,5 +1,14 @@
-//! The handlers that run around a `fork`: they count it, keep it out of work that a child could not
-//! finish, and keep the parent's file locks from the child.
+//! The handlers that run around a `fork`.
+//!
+//! They have three jobs:
+//!
+//! - They count forks, so that a child can tell which values belong to its parent.
+//! - They delay a fork while another thread is inside [`postponed`]. The child would lack that
+//!   thread, so it could never finish the work or release its locks.
+//! - They close the child's copy of each [`ParentOnlyFile`].
+//!
+//! The handlers must not allocate or take a lock, since another thread may have held it at the
+//! moment of the fork. So all of their state is in atomics.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -9,18 +18,28 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-/// A library may hang as it is loaded, and a fork must not hang with it.
+/// The longest that a fork is delayed. A library may hang as it is loaded, and a fork must not hang
+/// with it.
 const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(2);
-const PAUSE: Duration = Duration::from_micros(100);
+/// How long a waiting thread sleeps before it looks again.
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
+const BITS_PER_WORD: usize = u64::BITS as usize;
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
+/// How many threads are inside `fork`.
 static FORKS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
+/// How many threads are inside [`postponed`].
 static POSTPONING_THREADS: AtomicUsize = AtomicUsize::new(0);
-/// A bit for each descriptor of a [`ParentOnlyFile`]. A child inherits those beyond it.
+/// One bit for each descriptor, which is set while that descriptor is a [`ParentOnlyFile`]'s. A
+/// descriptor whose number is too high to have a bit is inherited as usual.
 static PARENT_ONLY: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
 
-thread_local!(static IS_POSTPONING: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    /// Whether this thread is counted in `POSTPONING_THREADS`.
+    static IS_POSTPONING: Cell<bool> = const { Cell::new(false) };
+}
 
+/// Installs the fork handlers, unless they are installed already.
 pub fn start_counting() {
     static INSTALLED: Once = Once::new();
     // SAFETY: the handlers take no lock and allocate nothing, and this library is never unloaded.
@@ -34,38 +53,62 @@ pub fn generation() -> u64 {
     GENERATION.load(SeqCst)
 }
 
-/// Runs `work`, which takes a lock that all of the process shares, with no fork in the middle.
-pub fn postponed<T>(work: impl FnOnce() -> T) -> T {
-    struct Postponement;
-    impl Drop for Postponement {
-        fn drop(&mut self) {
-            IS_POSTPONING.set(false);
-            POSTPONING_THREADS.fetch_sub(1, SeqCst);
-        }
-    }
+/// Counts this thread among those that postpone forks, until it is dropped.
+struct Postponement;
 
-    if IS_POSTPONING.get() {
-        return work();
-    }
-    start_counting();
-    loop {
+impl Postponement {
+    fn begin() -> Self {
         POSTPONING_THREADS.fetch_add(1, SeqCst);
         IS_POSTPONING.set(true);
-        let postponement = Postponement;
-        if FORKS_UNDER_WAY.load(SeqCst) == 0 {
-            return work();
-        }
-        drop(postponement);
-        std::thread::sleep(PAUSE);
+        Postponement
     }
 }
 
+impl Drop for Postponement {
+    fn drop(&mut self) {
+        IS_POSTPONING.set(false);
+        POSTPONING_THREADS.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Runs `work`, and makes any `fork` on another thread wait until it has finished.
+///
+/// Use it for work that takes a lock that the whole process shares. A child that was forked in the
+/// middle of such work would find that lock held for ever.
+pub fn postponed<T>(work: impl FnOnce() -> T) -> T {
+    if IS_POSTPONING.get() {
+        return work();
+    }
+
+    start_counting();
+    loop {
+        // This thread announces itself before it looks for a fork, and `before_fork` does the same
+        // the other way round. So at least one of the two sees the other.
+        let postponement = Postponement::begin();
+        if FORKS_UNDER_WAY.load(SeqCst) == 0 {
+            return work();
+        }
+
+        // A fork has begun already, so let it finish first.
+        drop(postponement);
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// How much this thread adds to `POSTPONING_THREADS`.
+fn own_postponements() -> usize {
+    if IS_POSTPONING.get() { 1 } else { 0 }
+}
+
+/// Waits until no other thread is inside [`postponed`].
 extern "C" fn before_fork() {
     FORKS_UNDER_WAY.fetch_add(1, SeqCst);
-    let own = usize::from(IS_POSTPONING.get());
+
+    // Postponed work may itself fork, and must not wait for itself.
+    let own = own_postponements();
     let start = Instant::now();
     while POSTPONING_THREADS.load(SeqCst) > own && start.elapsed() < LONGEST_POSTPONEMENT {
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -75,18 +118,25 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     GENERATION.fetch_add(1, SeqCst);
+
+    // The child has only the thread that forked.
     FORKS_UNDER_WAY.store(0, SeqCst);
-    POSTPONING_THREADS.store(usize::from(IS_POSTPONING.get()), SeqCst);
-    for (word, bits) in (0..).zip(&PARENT_ONLY) {
-        let mut bits = bits.swap(0, SeqCst);
+    POSTPONING_THREADS.store(own_postponements(), SeqCst);
+
+    for (word_index, word) in PARENT_ONLY.iter().enumerate() {
+        let mut bits = word.swap(0, SeqCst);
         while bits != 0 {
-            disconnect(word * 64 + bits.trailing_zeros() as RawFd);
-            bits &= bits - 1;
+            let lowest_bit = bits.trailing_zeros() as usize;
+            disconnect((word_index * BITS_PER_WORD + lowest_bit) as RawFd);
+            bits &= !(1 << lowest_bit);
         }
     }
 }
 
-/// Lets go of a descriptor's file. Its number stays taken, since a `File` still has it.
+/// Makes `descriptor` refer to something harmless in place of its file.
+///
+/// It cannot simply be closed. A `File` still owns the number, and would later close whichever file
+/// had reused it.
 fn disconnect(descriptor: RawFd) {
     // SAFETY: these calls are safe after a fork, and the only pointer is to a constant.
     unsafe {
@@ -96,13 +146,15 @@ fn disconnect(descriptor: RawFd) {
     }
 }
 
-/// A file that a forked child does not get. A lock on it would otherwise outlive the parent, as
-/// after `daemon`, for as long as the child runs.
+/// A file that a forked child does not inherit.
+///
+/// Otherwise a lock on the file would outlive the parent for as long as the child runs, as happens
+/// after `daemon`.
 #[derive(Debug)]
 pub struct ParentOnlyFile(File);
 
 impl ParentOnlyFile {
-    /// Opens one with `open`.
+    /// Opens the file by calling `open`. No fork can come between opening and marking it.
     pub fn new(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
         postponed(|| {
             let file = ParentOnlyFile(open()?);
@@ -118,9 +170,12 @@ impl ParentOnlyFile {
         &self.0
     }
 
+    /// The word of `PARENT_ONLY` and the mask in it that stand for this file, if it has a bit.
     fn bit(&self) -> Option<(&'static AtomicU64, u64)> {
         let descriptor = self.0.as_raw_fd() as usize;
-        Some((PARENT_ONLY.get(descriptor / 64)?, 1 << (descriptor % 64)))
+        let word = PARENT_ONLY.get(descriptor / BITS_PER_WORD)?;
+        let mask = 1 << (descriptor % BITS_PER_WORD);
+        Some((word, mask))
     }
 }
 

@@ -11,17 +11,20 @@ pub(super) fn user() -> u32 {
     geteuid().as_raw()
 }
 
-/// The user's groups, which decide which device nodes open.
+/// The user's groups, which decide which device nodes can be opened.
 pub fn groups() -> BTreeSet<u32> {
-    getgroups().unwrap_or_default().into_iter().chain([getegid()]).map(|it| it.as_raw()).collect()
+    let mut groups = getgroups().unwrap_or_default();
+    groups.push(getegid());
+    groups.into_iter().map(|group| group.as_raw()).collect()
 }
 
-/// Whether it must distrust its variables. `sudo` has removed those that it should not have.
+/// Whether this process must distrust its environment variables. It never has to on Linux, where
+/// `sudo` removes the variables that an elevated process should not have.
 pub fn is_elevated() -> bool {
     false
 }
 
-/// Differs between boots, and between machines that share a home folder.
+/// An id that differs between boots, and between machines that share a home folder.
 pub fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
 }
@@ -34,16 +37,17 @@ pub fn kernel_release() -> String {
 /// The limits that this process's children inherit, and under which a driver may fail.
 pub fn limits() -> [Option<u64>; 8] {
     use Resource::{As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack};
-    [As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack].map(|it| getrlimit(it).current)
+    [As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack]
+        .map(|resource| getrlimit(resource).current)
 }
 
-/// A folder that all of this user's processes agree on, and that a restart empties, if there is one.
+/// A folder that all of this user's processes agree on and that a restart empties, if there is one.
 pub fn shared_folder() -> Option<PathBuf> {
-    // Not `XDG_RUNTIME_DIR`, which a cron job lacks.
+    // `XDG_RUNTIME_DIR` will not do, since a cron job lacks it.
     Some(format!("/dev/shm/gpuhost-{}", user()).into())
 }
 
-/// Tells this machine's table of leases from others in a shared folder.
+/// An id that tells this machine's table of leases apart from other machines' in a shared folder.
 pub fn table_id() -> String {
     boot_id()
 }

@@ -1,4 +1,4 @@
-//! Linux.
+//! The implementation for Linux with glibc.
 
 #![allow(unsafe_code)]
 

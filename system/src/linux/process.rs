@@ -1,4 +1,4 @@
-//! Libraries in a process, and other programs.
+//! Loading and listing the libraries of a process, and starting other programs.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, OsStr};
@@ -19,7 +19,7 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 ///
 /// This runs the library's code.
 pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloading::Error> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller accepts that this runs the library's code.
     unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map(Into::into)
 }
 
@@ -29,50 +29,74 @@ pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloadin
 ///
 /// This runs the library's code.
 pub unsafe fn open_driver(name: &str) -> Result<libloading::Library, libloading::Error> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller accepts that this runs the library's code.
     unsafe { libloading::Library::new(name) }
 }
 
-/// The dynamic linker answers a path that it has seen with the library that it loaded then. This is
-/// a path for the file that has replaced it this many times, which keeps `$ORIGIN` right.
+/// A path by which to load a library whose file has been replaced `replacements` times.
+///
+/// Given a path that it has seen before, the dynamic linker returns the library that it loaded
+/// then. So this inserts one `./` for each replacement. The path is new to the linker, but names
+/// the same folder, which keeps `$ORIGIN` right.
 pub fn path_of_version(path: &Path, replacements: usize) -> Option<PathBuf> {
-    Some(path.with_file_name("./".repeat(replacements)).join(path.file_name()?))
+    let same_folder = path.with_file_name("./".repeat(replacements));
+    Some(same_folder.join(path.file_name()?))
 }
 
-/// Here a library that has threads is linked with `-z nodelete`.
+/// Keeps the library that this code is part of loaded. There is nothing to do on Linux, where a
+/// library that has threads is linked with `-z nodelete`.
 pub fn stay_loaded() {}
 
-/// The program or the library that this code is part of.
+/// The path of the program or the library that this code is part of.
 pub fn own_file() -> io::Result<PathBuf> {
-    // SAFETY: `Dl_info` is plain pointers, and the name that it gets lives as long as that file is loaded.
+    // SAFETY: `Dl_info` is plain pointers, and the name that it gets lives as long as that file is
+    // loaded.
     unsafe {
-        let [mut own, mut program] = [std::mem::zeroed::<libc::Dl_info>(); 2];
+        let mut own = std::mem::zeroed::<libc::Dl_info>();
         libc::dladdr(own_file as *const _, &mut own);
-        libc::dladdr(libc::getauxval(libc::AT_ENTRY) as *const _, &mut program);
-        // A program is named there as it was called, which need not be its path.
-        if own.dli_fname.is_null() || own.dli_fbase == program.dli_fbase {
+
+        let mut program = std::mem::zeroed::<libc::Dl_info>();
+        let entry_point = libc::getauxval(libc::AT_ENTRY);
+        libc::dladdr(entry_point as *const _, &mut program);
+
+        // For a program, `dladdr` gives the name by which it was called, which need not be its
+        // path.
+        let is_in_program = own.dli_fbase == program.dli_fbase;
+        if own.dli_fname.is_null() || is_in_program {
             return std::env::current_exe();
         }
-        Ok(OsStr::from_bytes(CStr::from_ptr(own.dli_fname).to_bytes()).into())
+
+        let name = CStr::from_ptr(own.dli_fname);
+        Ok(OsStr::from_bytes(name.to_bytes()).into())
     }
 }
 
-/// The libraries that a process has mapped. Kernels that a driver has compiled and loaded come and
-/// go with its own cache, and are not named like libraries.
+/// The libraries that a process has mapped.
 pub fn libraries(pid: u32) -> BTreeSet<PathBuf> {
     let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    let library = |line: &str| {
-        let path = &line[line.find('/')?..];
-        let name = path.rsplit('/').next()?;
-        (name.starts_with("lib") && name.contains(".so") && !name.ends_with("(deleted)"))
-            .then(|| path.into())
-    };
-    String::from_utf8_lossy(&maps).lines().filter_map(library).collect()
+    String::from_utf8_lossy(&maps).lines().filter_map(mapped_library).collect()
+}
+
+/// The library that a line of `/proc/PID/maps` names, if it names one.
+///
+/// A driver may also load the kernels that it has compiled, which come and go with its own cache.
+/// Those are left out, since they are not named like libraries.
+fn mapped_library(line: &str) -> Option<PathBuf> {
+    let path_start = line.find('/')?;
+    let path = &line[path_start..];
+    let name = path.rsplit('/').next()?;
+
+    let is_library = name.starts_with("lib") && name.contains(".so");
+    if !is_library || name.ends_with("(deleted)") {
+        return None;
+    }
+    Some(path.into())
 }
 
 /// How long a thread of this process has been running on a CPU.
 pub fn cpu_time<T>(thread: &JoinHandle<T>) -> Duration {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    let mut clock = 0;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the handle keeps the thread's id valid, and both results have room.
     unsafe {
         if libc::pthread_getcpuclockid(thread.as_pthread_t() as libc::pthread_t, &mut clock) == 0 {
@@ -82,12 +106,13 @@ pub fn cpu_time<T>(thread: &JoinHandle<T>) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// What to start for a command's name. Here starting it does the search that a shell would.
+/// The program to start for a command's name. On Linux that is the name itself, since starting it
+/// searches the `PATH` as a shell would.
 pub fn find_program(name: &std::ffi::OsStr) -> std::path::PathBuf {
     name.into()
 }
 
-/// Becomes the program that `command` runs, or returns why that failed.
+/// Replaces this process with the program that `command` runs. It returns only if that fails.
 pub fn replace_with(command: &mut Command) -> io::Error {
     command.exec()
 }
@@ -97,9 +122,13 @@ pub const OPENING_A_BROWSER: &str = "start a browser with xdg-open";
 
 /// Asks the desktop to show an address, without waiting for that.
 pub fn open_in_browser(address: &str) -> io::Result<()> {
-    let mut opener = Command::new("xdg-open");
-    opener.arg(address).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    // In a group of its own, Ctrl-C in the application's terminal does not close the browser.
-    let mut opener = opener.process_group(0).spawn()?;
-    std::thread::Builder::new().spawn(move || opener.wait()).map(drop)
+    let mut command = Command::new("xdg-open");
+    command.arg(address).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    // With a group of its own, the browser is not closed by Ctrl-C in the application's terminal.
+    command.process_group(0);
+    let mut opener = command.spawn()?;
+
+    // A thread reaps the opener, which may run for as long as the browser does.
+    std::thread::Builder::new().spawn(move || opener.wait())?;
+    Ok(())
 }

@@ -13,8 +13,8 @@ pub type Mapping = memmap2::MmapRaw;
 pub struct Handle(pub(super) OwnedFd);
 
 impl Handle {
-    /// `len` bytes of zeroed memory. Its size is sealed: a worker that truncated it would otherwise
-    /// kill the application with `SIGBUS`.
+    /// Allocates `len` bytes of zeroed memory. Its size is sealed, because a worker that truncated
+    /// it would kill the application with `SIGBUS`.
     pub fn shared_memory(len: usize) -> io::Result<Self> {
         super::files::check_size(len as u64)?;
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
@@ -24,7 +24,7 @@ impl Handle {
         Ok(Handle(file.into()))
     }
 
-    /// Maps all of it, for reading and writing, at a page boundary.
+    /// Maps all of the memory, for reading and writing, at a page boundary.
     pub fn map(&self) -> io::Result<Mapping> {
         Mapping::map_raw(&self.0)
     }

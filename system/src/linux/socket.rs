@@ -18,31 +18,40 @@ use crate::Deadline;
 pub struct Socket(pub(super) UnixStream);
 
 impl Socket {
-    /// Sends all of `bytes`, and a handle with them. A closed socket is an error, never a `SIGPIPE`.
+    /// Sends all of `bytes`, and optionally a handle with them. A closed socket gives an error, and
+    /// never a `SIGPIPE`.
     pub fn send(
         &self,
         mut bytes: &[u8],
         handle: Option<&Handle>,
         deadline: &mut Deadline,
     ) -> io::Result<()> {
+        let descriptor = handle.map(|handle| handle.0.as_fd());
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut control, file) =
-            (SendAncillaryBuffer::new(&mut space), handle.map(|it| it.0.as_fd()));
-        if file.is_some() {
-            control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if descriptor.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
         }
+
         while !bytes.is_empty() {
-            self.0.set_write_timeout(Some(deadline.next_step().ok_or(io::ErrorKind::TimedOut)?))?;
-            match sendmsg(&self.0, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
-                Err(Errno::INTR | Errno::AGAIN) => continue,
-                sent => bytes = &bytes[sent?..],
-            }
+            let step = deadline.next_step().ok_or(io::ErrorKind::TimedOut)?;
+            self.0.set_write_timeout(Some(step))?;
+
+            let sent =
+                match sendmsg(&self.0, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
+                    Ok(sent) => sent,
+                    // A signal came, or the step is over. The deadline decides whether to go on.
+                    Err(Errno::INTR | Errno::AGAIN) => continue,
+                    Err(cause) => return Err(cause.into()),
+                };
+            bytes = &bytes[sent..];
+            // The handle has gone with the first bytes, and must not be sent again.
             control.clear();
         }
         Ok(())
     }
 
-    /// Fills `bytes`, and returns a handle that came with them.
+    /// Fills `bytes`, and returns the handle that came with them, if any.
     pub fn receive(
         &self,
         mut bytes: &mut [u8],
@@ -50,25 +59,31 @@ impl Socket {
     ) -> io::Result<Option<Handle>> {
         let mut handle = None;
         while !bytes.is_empty() {
-            self.0.set_read_timeout(Some(deadline.next_step().ok_or(io::ErrorKind::TimedOut)?))?;
+            let step = deadline.next_step().ok_or(io::ErrorKind::TimedOut)?;
+            self.0.set_read_timeout(Some(step))?;
+
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
             let target = &mut [IoSliceMut::new(bytes)];
-            match recvmsg(&self.0, target, &mut control, RecvFlags::CMSG_CLOEXEC) {
+            let received = match recvmsg(&self.0, target, &mut control, RecvFlags::CMSG_CLOEXEC) {
+                Ok(message) => message.bytes,
+                // A signal came, or the step is over. The deadline decides whether to go on.
                 Err(Errno::INTR | Errno::AGAIN) => continue,
-                Ok(received) if received.bytes == 0 => {
-                    return Err(io::ErrorKind::UnexpectedEof.into());
-                }
-                received => bytes = &mut bytes[received?.bytes..],
+                Err(cause) => return Err(cause.into()),
+            };
+            if received == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            if let Some(RecvAncillaryMessage::ScmRights(mut files)) = control.drain().next() {
-                handle = files.next().map(Handle);
+            bytes = &mut bytes[received..];
+
+            if let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next() {
+                handle = descriptors.next().map(Handle);
             }
         }
         Ok(handle)
     }
 
-    /// Closes it both ways, which wakes whoever waits on either end.
+    /// Shuts the socket down in both directions, which wakes any thread that waits on either end.
     pub fn close(&self) {
         let _ = self.0.shutdown(std::net::Shutdown::Both);
     }

@@ -1,43 +1,52 @@
 //! Sleeping on a word of shared memory until another process changes it.
 
+use std::num::NonZeroU64;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use rustix::thread::futex;
 
-/// What it takes to sleep on one word, and to wake those who do. The default is for one process.
+/// How late the kernel may wake a thread that has called [`sleep_precisely`], in nanoseconds.
+const PRECISE_TIMER_SLACK_NS: u64 = 1000;
+
+/// Lets threads sleep on one word, and wakes them. The default value works within one process.
+///
+/// It is empty on Linux, where a futex needs nothing but the word itself.
 #[derive(Default)]
 pub struct Signal(());
 
 impl Signal {
-    /// One that is the same in every process that gives this number.
+    /// A signal that is shared by every process that passes the same number.
     pub fn shared(_number: u64) -> std::io::Result<Self> {
         Ok(Signal(()))
     }
 
-    /// Sleeps while `word` is `expected`, or for less.
+    /// Sleeps while `word` is `expected`, for at most `timeout`. It may return early.
     pub fn wait(&self, word: &AtomicU32, expected: u32, timeout: Duration) {
         wait(word, expected, timeout);
     }
 
-    /// Wakes this many of those who sleep on `word`, or more.
+    /// Wakes at least `sleepers` of the threads that sleep on `word`.
     pub fn wake(&self, word: &AtomicU32, sleepers: usize) {
         wake(word, sleepers);
     }
 }
 
-/// Returns false if the timeout ran out.
+/// Sleeps while `word` is `expected`. Returns false if the timeout ran out.
 pub(super) fn wait(word: &AtomicU32, expected: u32, timeout: Duration) -> bool {
     let timeout = futex::Timespec::try_from(timeout).ok();
-    futex::wait(word, futex::Flags::empty(), expected, timeout.as_ref())
-        != Err(rustix::io::Errno::TIMEDOUT)
+    let result = futex::wait(word, futex::Flags::empty(), expected, timeout.as_ref());
+    result != Err(rustix::io::Errno::TIMEDOUT)
 }
 
 pub(super) fn wake(word: &AtomicU32, sleepers: usize) {
-    let _ = futex::wake(word, futex::Flags::empty(), sleepers.min(i32::MAX as usize) as u32);
+    // The kernel reads the count as a signed number.
+    let count = sleepers.min(i32::MAX as usize) as u32;
+    let _ = futex::wake(word, futex::Flags::empty(), count);
 }
 
-/// Makes this thread's short sleeps end on time. By default one of 50 µs may take twice as long.
+/// Makes this thread's short sleeps end on time. By default, a sleep of 50 µs may take twice as
+/// long.
 pub fn sleep_precisely() {
-    let _ = rustix::thread::set_current_timer_slack(1000.try_into().ok());
+    let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(PRECISE_TIMER_SLACK_NS));
 }

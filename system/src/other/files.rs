@@ -1,4 +1,4 @@
-//! Files, by `std` alone.
+//! File operations that use only `std`. Linux's `files` module documents each of them.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::not_linux::*;
 
+/// A file's size, and the time of its last modification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp(u64, Option<SystemTime>);
 
 impl Stamp {
     pub fn of(path: &Path) -> Option<Self> {
-        fs::metadata(path).ok().map(|file| Stamp(file.len(), file.modified().ok()))
+        let metadata = fs::metadata(path).ok()?;
+        Some(Stamp(metadata.len(), metadata.modified().ok()))
     }
 }
 
@@ -52,7 +54,12 @@ pub fn is_being_written(_: &Path) -> bool {
     false
 }
 
+/// Appends `bytes` if the file still has the stamp `old`, and returns whether it did. There is no
+/// way here to tell whether another program has the file open.
 pub fn append_alone(path: &Path, old: Stamp, bytes: &[u8]) -> io::Result<bool> {
-    let append = || File::options().append(true).open(path)?.write_all(bytes).map(|()| true);
-    if Stamp::of(path) == Some(old) { append() } else { Ok(false) }
+    if Stamp::of(path) != Some(old) {
+        return Ok(false);
+    }
+    File::options().append(true).open(path)?.write_all(bytes)?;
+    Ok(true)
 }

@@ -1,4 +1,7 @@
-//! A table for one host's own resources, in its memory.
+//! A lock file that exists only in this process's memory.
+//!
+//! Nothing is shared between processes on this system, but a host still needs a table for its own
+//! resources. Linux's `lock_file` module documents each function.
 
 use std::collections::BTreeMap;
 use std::io::{self, Cursor, Read, Write};
@@ -10,14 +13,22 @@ use super::unsupported;
 #[derive(Default)]
 struct Contents {
     bytes: Cursor<Vec<u8>>,
-    /// Who has each lock.
+    /// For the number of each lock that is held, the id of the `LockFile` that holds it.
     locks: BTreeMap<u64, u64>,
 }
 
-pub struct PrivateFile(Arc<(Mutex<Contents>, Condvar)>);
+/// What a `PrivateFile` shares with each `LockFile` that is opened on it.
+#[derive(Default)]
+struct Shared {
+    contents: Mutex<Contents>,
+    changed: Condvar,
+}
+
+pub struct PrivateFile(Arc<Shared>);
 
 pub struct LockFile {
-    shared: Arc<(Mutex<Contents>, Condvar)>,
+    shared: Arc<Shared>,
+    /// Tells this value's locks apart from others'.
     id: u64,
 }
 
@@ -39,23 +50,25 @@ impl LockFile {
     }
 
     pub fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.at(offset).bytes.read(bytes)
+        self.contents_at(offset).bytes.read(bytes)
     }
 
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.at(offset).bytes.write_all(bytes)
+        self.contents_at(offset).bytes.write_all(bytes)
     }
 
     pub fn try_lock(&self, number: u64) -> io::Result<bool> {
-        Ok(*self.at(0).locks.entry(number).or_insert(self.id) == self.id)
+        let mut contents = self.contents();
+        let holder = *contents.locks.entry(number).or_insert(self.id);
+        Ok(holder == self.id)
     }
 
     pub fn unlock(&self, number: u64) {
-        self.at(0).locks.remove(&number);
+        self.contents().locks.remove(&number);
     }
 
     pub fn is_locked(&self, number: u64) -> bool {
-        self.at(0).locks.get(&number).is_some_and(|&holder| holder != self.id)
+        self.contents().locks.get(&number).is_some_and(|&holder| holder != self.id)
     }
 
     pub fn pass_to(&self, _: &mut std::process::Command) -> io::Result<Inherited> {
@@ -63,19 +76,28 @@ impl LockFile {
     }
 
     pub fn wake(&self, _index: usize) {
-        self.shared.1.notify_all();
+        self.shared.changed.notify_all();
     }
 
     pub fn wait(&self, index: usize, expected: u32, timeout: Duration) -> io::Result<bool> {
-        let word = expected.to_ne_bytes();
-        let is_same =
-            |it: &mut Contents| it.bytes.get_ref().get(4 * index..4 * index + 4) == Some(&word);
-        let woken = self.shared.1.wait_timeout_while(self.at(0), timeout, is_same);
-        Ok(!woken.unwrap_or_else(PoisonError::into_inner).1.timed_out())
+        let start = index * size_of::<u32>();
+        let word = start..start + size_of::<u32>();
+        let expected = expected.to_ne_bytes();
+        let is_unchanged =
+            |contents: &mut Contents| contents.bytes.get_ref().get(word.clone()) == Some(&expected);
+
+        let woken = self.shared.changed.wait_timeout_while(self.contents(), timeout, is_unchanged);
+        let (_contents, result) = woken.unwrap_or_else(PoisonError::into_inner);
+        Ok(!result.timed_out())
     }
 
-    fn at(&self, offset: u64) -> MutexGuard<'_, Contents> {
-        let mut contents = self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
+    fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.shared.contents.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Locks the contents, and moves their cursor to `offset`.
+    fn contents_at(&self, offset: u64) -> MutexGuard<'_, Contents> {
+        let mut contents = self.contents();
         contents.bytes.set_position(offset);
         contents
     }
@@ -83,6 +105,6 @@ impl LockFile {
 
 impl Drop for LockFile {
     fn drop(&mut self) {
-        self.at(0).locks.retain(|_, holder| *holder != self.id);
+        self.contents().locks.retain(|_, holder| *holder != self.id);
     }
 }

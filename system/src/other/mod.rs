@@ -1,5 +1,7 @@
-//! Any other system. No worker starts, so all work runs in software, and nothing is shared between
-//! processes. The items mean what Linux's do.
+//! The implementation for any other system.
+//!
+//! No worker can start, so all work runs in software, and nothing is shared between processes. Each
+//! item has the same meaning as on Linux, where it is documented.
 
 #![allow(missing_docs, unsafe_code, clippy::missing_safety_doc)]
 
@@ -77,12 +79,12 @@ pub mod process {
     }
 
     pub unsafe fn open_driver(name: &str) -> Result<libloading::Library, libloading::Error> {
-        // SAFETY: as above.
+        // SAFETY: the caller knows that this runs the library's code.
         unsafe { open_library(name.as_ref()) }
     }
 
     pub fn path_of_version(path: &Path, replacements: usize) -> Option<PathBuf> {
-        (replacements == 0).then(|| path.into())
+        if replacements == 0 { Some(path.into()) } else { None }
     }
 
     pub fn libraries(_pid: u32) -> std::collections::BTreeSet<PathBuf> {
@@ -98,10 +100,14 @@ pub mod process {
     }
 
     pub fn replace_with(command: &mut Command) -> io::Error {
-        command.status().map_or_else(|cause| cause, |it| std::process::exit(it.code().unwrap_or(1)))
+        match command.status() {
+            Ok(status) => std::process::exit(status.code().unwrap_or(1)),
+            Err(cause) => cause,
+        }
     }
 
     pub fn open_in_browser(address: &str) -> io::Result<()> {
-        Command::new("open").arg(address).output().map(drop)
+        Command::new("open").arg(address).output()?;
+        Ok(())
     }
 }

@@ -1,4 +1,7 @@
-//! What workers need. The types that stand for one have no values.
+//! Stand-ins for what workers need, on a system where no worker can start.
+//!
+//! Most types here are enums without variants. No value of them can exist, so their methods can
+//! never be called, and `match *self {}` tells the compiler so.
 
 use std::io;
 use std::sync::Arc;
@@ -92,7 +95,7 @@ pub fn with_large_stack<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) ->
 pub mod wake {
     use std::sync::atomic::AtomicU32;
 
-    /// Only contexts sleep on one.
+    /// Only contexts sleep on a signal, and there are none here.
     #[derive(Default)]
     pub struct Signal(());
 

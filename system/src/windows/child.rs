@@ -1,234 +1,213 @@
-//! A child process that talks over a socket, and that ends with its parent.
+//! A child process that talks to its parent over a socket, and that never outlives its parent.
+//!
+//! [`Child`] is the parent's side, and [`become_child`] is the child's. The child runs in a job
+//! object, so whatever it starts is killed with it.
 
-use std::collections::BTreeMap;
-use std::ffi::{CStr, OsString, c_void};
+use std::ffi::{CStr, c_void};
 use std::fs::File;
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::process::Command;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
 use windows_sys::Win32::Foundation::*;
-use windows_sys::Win32::System::JobObjects::*;
+use windows_sys::Win32::System::JobObjects::TerminateJobObject;
 use windows_sys::Win32::System::LibraryLoader::{AddDllDirectory, SetDllDirectoryW};
-use windows_sys::Win32::System::Threading::*;
+use windows_sys::Win32::System::Threading::GetExitCodeProcess;
 
 use super::event::{Event, inheritable, wait_any};
-use super::pipe::{CAPACITY, Pipe};
+use super::pipe::{CAPACITY, OtherEnd, Pipe};
+use super::spawn::{ChildHandles, create_job, start_process};
 use super::{ExitStatus, Socket, check, exit, owned, wide};
 use crate::{ChildEvent, Deadline};
 
-/// Holds the values of the handles that a child is given.
-const HANDLES: &str = "GPUHOST_WORKER_HANDLES";
-/// Holds the folder of the parent's program, where a plugin may expect the libraries that it needs.
-const APPLICATION_FOLDER: &str = "GPUHOST_WORKER_APPLICATION_FOLDER";
+/// The variable that tells a child the values of its [`GivenHandles`].
+const HANDLES_VARIABLE: &str = "GPUHOST_WORKER_HANDLES";
+/// The variable that holds the folder of the parent's program. A plugin may expect to find the
+/// libraries that it needs there.
+const APPLICATION_FOLDER_VARIABLE: &str = "GPUHOST_WORKER_APPLICATION_FOLDER";
 
-/// The parent's side.
+/// How long a child that has called `exit` is given to finish, before it is killed.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
+/// The exit code of a child that its parent kills.
+const KILLED_EXIT_CODE: u32 = 1;
+const LARGE_STACK_BYTES: usize = 16 << 20;
+
+/// The parent's side of a child process.
 pub struct Child {
     process: OwnedHandle,
     id: u32,
-    /// Closing it kills the child and whatever that has started, also if the parent is killed.
+    /// Closing this kills the child and whatever it has started, even if the parent is killed.
     job: OwnedHandle,
+    /// The child sets this when it calls `exit`.
     exited: Event,
     socket: Arc<Socket>,
+    /// The child's standard output and standard error, or `None` once reading them has failed.
     output: Option<Pipe>,
+    /// Whether the child has been seen to end, or its socket to close.
     is_over: bool,
 }
 
 impl Child {
-    /// Starts `command`, which calls [`become_child`].
+    /// Starts `command`, and returns the child and the socket to it. The program must call
+    /// [`become_child`].
     pub fn spawn(mut command: Command, _name: &str) -> io::Result<(Self, Arc<Socket>)> {
-        let ((ours, theirs), (output, printed)) = (Pipe::new(true)?, Pipe::new(false)?);
-        let (job, exited) = (job()?, Event::new()?);
-        let inherited = [
-            inheritable(&File::open("NUL")?)?,
-            inheritable(&printed)?,
-            inheritable(&theirs)?,
-            inheritable(&exited.0)?,
-        ];
-        let handles = inherited.each_ref().map(AsRawHandle::as_raw_handle);
-        command.env(HANDLES, format!("{} {}", handles[2].addr(), handles[3].addr()));
+        let (our_socket, child_socket) = Pipe::new(OtherEnd::Pipe)?;
+        let (output_reader, output_writer) = Pipe::new(OtherEnd::StandardStream)?;
+        let job = create_job()?;
+        let exited = Event::new()?;
+
+        let handles = ChildHandles {
+            input: inheritable(&File::open("NUL")?)?,
+            output: inheritable(&output_writer)?,
+            socket: inheritable(&child_socket)?,
+            exited: inheritable(&exited.0)?,
+        };
+        let socket_value = handles.socket.as_raw_handle().addr();
+        let exited_value = handles.exited.as_raw_handle().addr();
+        command.env(HANDLES_VARIABLE, format!("{socket_value} {exited_value}"));
         if let Some(folder) = std::env::current_exe()?.parent() {
-            command.env(APPLICATION_FOLDER, folder);
+            command.env(APPLICATION_FOLDER_VARIABLE, folder);
         }
-        let (process, id) = start(&command, job.as_raw_handle(), &handles)?;
-        let socket = Arc::new(Socket::new(ours, Some(process.try_clone()?))?);
-        let (output, is_over) = (Some(output), false);
-        Ok((Child { process, id, job, exited, socket: socket.clone(), output, is_over }, socket))
+
+        let (process, id) = start_process(&command, &job, &handles)?;
+        let socket = Arc::new(Socket::new(our_socket, Some(process.try_clone()?))?);
+        let child = Child {
+            process,
+            id,
+            job,
+            exited,
+            socket: socket.clone(),
+            output: Some(output_reader),
+            is_over: false,
+        };
+        Ok((child, socket))
     }
 
-    /// Its process id.
+    /// The child's process id.
     pub fn id(&self) -> u32 {
         self.id
     }
 
-    /// Waits until it prints or ends.
+    /// Waits until the child prints or ends.
     pub fn next_event(&mut self) -> ChildEvent {
-        let ends = [self.socket.closed.raw(), self.process.as_raw_handle()];
-        while let Some(output) = self.output.as_ref().filter(|_| !self.is_over) {
-            self.is_over = wait_any(&ends, Duration::ZERO).is_some();
+        let signs_of_end = [self.socket.closed.raw(), self.process.as_raw_handle()];
+        if !self.is_over
+            && let Some(output) = &self.output
+        {
+            // This is checked before the read, so that a child's last output is still reported.
+            self.is_over = wait_any(&signs_of_end, Duration::ZERO).is_some();
+
             let mut bytes = vec![0; CAPACITY];
-            match output.read(&mut bytes, &ends, &mut Deadline::after(Duration::MAX)) {
+            match output.read(&mut bytes, &signs_of_end, &mut Deadline::after(Duration::MAX)) {
                 Ok(len) => return ChildEvent::Printed(bytes[..len].into()),
                 Err(_) => self.output = None,
             }
         }
-        wait_any(&ends, Duration::MAX);
+
+        wait_any(&signs_of_end, Duration::MAX);
         ChildEvent::Over
     }
 
-    /// Kills it with whatever it has started, and waits for that.
+    /// Kills the child and whatever it has started, and waits until the child has ended.
     pub fn end(self) -> ExitStatus {
-        let (process, mut code) = (self.process.as_raw_handle(), 0);
-        // A process closes its end of the socket a moment before it has its code.
-        let has_exited = || wait_any(&[self.exited.raw()], Duration::ZERO).is_some();
-        let _ = has_exited().then(|| wait_any(&[process], Duration::from_secs(1)));
-        // SAFETY: both handles are open.
-        let is_known = unsafe {
-            TerminateJobObject(self.job.as_raw_handle(), 1);
-            self.socket.close();
-            wait_any(&[process], Duration::MAX);
-            GetExitCodeProcess(process, &mut code) != 0
-        };
-        ExitStatus { code: is_known.then_some(code), has_exited: has_exited() }
+        let process = self.process.as_raw_handle();
+        // An exiting process closes its end of the socket a moment before it has its exit code.
+        // Killing it in between would replace that code.
+        if self.has_called_exit() {
+            wait_any(&[process], EXIT_GRACE);
+        }
+
+        // SAFETY: the job's handle is open.
+        unsafe { TerminateJobObject(self.job.as_raw_handle(), KILLED_EXIT_CODE) };
+        self.socket.close();
+        wait_any(&[process], Duration::MAX);
+
+        let mut code = 0;
+        // SAFETY: the process's handle is open.
+        let is_known = unsafe { GetExitCodeProcess(process, &mut code) } != 0;
+        let code = if is_known { Some(code) } else { None };
+        ExitStatus { code, has_exited: self.has_called_exit() }
+    }
+
+    fn has_called_exit(&self) -> bool {
+        wait_any(&[self.exited.raw()], Duration::ZERO).is_some()
     }
 }
 
-fn job() -> io::Result<OwnedHandle> {
-    let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
-    limits.BasicLimitInformation.LimitFlags =
-        JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
-    let (kind, size) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
-    // SAFETY: the handle is new, and the limits are of that kind and size.
-    unsafe {
-        let job = owned(CreateJobObjectW(null(), null()))?;
-        check(SetInformationJobObject(
-            job.as_raw_handle(),
-            kind,
-            (&raw const limits).cast(),
-            size,
-        ))?;
-        Ok(job)
-    }
+/// The handles that a child has inherited from its parent.
+pub(super) struct GivenHandles {
+    /// The child's end of the socket.
+    socket: HANDLE,
+    /// The event that the child sets as it exits.
+    pub exited: HANDLE,
 }
 
-/// Starts a process inside `job`, with its input, its output and no other handles than these.
-/// `std` would pass on all that the application lets its own children inherit.
-fn start(command: &Command, job: HANDLE, handles: &[HANDLE]) -> io::Result<(OwnedHandle, u32)> {
-    let (program, variables) = (wide(command.get_program()), environment(command));
-    // The arguments only label it in a list of processes.
-    let label = command.get_args().map(|it| it.to_string_lossy().replace(['"', '\\'], ""));
-    let mut line =
-        wide(label.fold("gpuhost-worker".to_owned(), |line, it| format!("{line} \"{it}\"")));
-    let (mut room, mut made) = ([0usize; 32], PROCESS_INFORMATION::default());
-    let (mut size, list) = (size_of_val(&room), room.as_mut_ptr().cast());
-    let mut startup = STARTUPINFOEXW { lpAttributeList: list, ..Default::default() };
-    let info = &mut startup.StartupInfo;
-    (info.cb, info.dwFlags) =
-        (size_of::<STARTUPINFOEXW>() as u32, STARTF_USESTDHANDLES | STARTF_FORCEOFFFEEDBACK);
-    (info.hStdInput, info.hStdOutput, info.hStdError) = (handles[0], handles[1], handles[1]);
-    // A hidden console of its own: no window opens, and Ctrl-C reaches the application alone.
-    let flags = CREATE_NO_WINDOW | CREATE_UNICODE_ENVIRONMENT | EXTENDED_STARTUPINFO_PRESENT;
-    let jobs = [job];
-    // SAFETY: the list has room for two attributes, whose values outlive it. Each text ends in a NUL,
-    // and both handles that come back are new.
-    unsafe {
-        check(InitializeProcThreadAttributeList(list, 2, 0, &mut size))?;
-        let set = |attribute: u32, value: &[HANDLE]| {
-            let (start, size) = (value.as_ptr().cast(), size_of_val(value));
-            check(UpdateProcThreadAttribute(
-                list,
-                0,
-                attribute as usize,
-                start,
-                size,
-                null_mut(),
-                null(),
-            ))
-        };
-        let created = set(PROC_THREAD_ATTRIBUTE_HANDLE_LIST, handles)
-            .and_then(|()| set(PROC_THREAD_ATTRIBUTE_JOB_LIST, &jobs))
-            .and_then(|()| {
-                check(CreateProcessW(
-                    program.as_ptr(),
-                    line.as_mut_ptr(),
-                    null(),
-                    null(),
-                    TRUE,
-                    flags,
-                    variables.as_ptr().cast(),
-                    null(),
-                    (&raw const startup).cast(),
-                    &mut made,
-                ))
-            });
-        DeleteProcThreadAttributeList(list);
-        created.and_then(|()| owned(made.hThread))?;
-        Ok((owned(made.hProcess)?, made.dwProcessId))
-    }
-}
-
-/// This process's variables with the command's changes, as a block. Names have no letter case.
-fn environment(command: &Command) -> Vec<u16> {
-    let changes = command.get_envs().map(|(name, value)| (name.into(), value.map(Into::into)));
-    let all = std::env::vars_os().map(|(name, value)| (name, Some(value))).chain(changes);
-    let sorted: BTreeMap<_, (OsString, Option<OsString>)> =
-        all.map(|it| (it.0.to_ascii_uppercase(), it)).collect();
-    let entry = |(name, value): (OsString, Option<OsString>)| {
-        Some(wide(OsString::from_iter([name, "=".into(), value?])))
-    };
-    sorted.into_values().filter_map(entry).flatten().chain([0]).collect()
-}
-
-/// In a child, its end of the socket and the event that it sets as it exits.
-pub(super) fn given_handles() -> Option<[HANDLE; 2]> {
-    let values = std::env::var(HANDLES).ok()?;
+/// Reads the handles from the environment. Returns `None` if gpuhost did not start this process.
+pub(super) fn given_handles() -> Option<GivenHandles> {
+    let values = std::env::var(HANDLES_VARIABLE).ok()?;
     let (socket, exited) = values.split_once(' ')?;
-    Some([socket.parse::<usize>().ok()?, exited.parse().ok()?].map(|it| it as HANDLE))
+    let socket: usize = socket.parse().ok()?;
+    let exited: usize = exited.parse().ok()?;
+    Some(GivenHandles { socket: socket as HANDLE, exited: exited as HANDLE })
 }
 
-/// The child's side: call it first in `main`. Returns the socket to the parent.
+/// Sets up the child's side, and returns the socket to the parent. Call it first in `main`.
 pub fn become_child(_name: &CStr) -> io::Result<Arc<Socket>> {
-    let [socket, exited] =
-        given_handles().ok_or_else(|| io::Error::other("only gpuhost starts this"))?;
-    // SAFETY: the parent made these for this process. A compiler that a driver starts must not get them.
+    let Some(GivenHandles { socket, exited }) = given_handles() else {
+        return Err(io::Error::other("only gpuhost starts this"));
+    };
+    // A compiler that a driver starts must not inherit these handles.
+    // SAFETY: the parent made both handles for this process, and nothing else here owns them.
     let socket = unsafe {
         check(SetHandleInformation(socket, HANDLE_FLAG_INHERIT, 0))?;
         check(SetHandleInformation(exited, HANDLE_FLAG_INHERIT, 0))?;
         Socket::new(Pipe(owned(socket)?), None)?
     };
+
     exit::set_at_exit(exited);
     exit::end_at_a_crash();
-    // SAFETY: the text ends in a NUL. It takes the working folder out of the search for libraries.
-    check(unsafe { SetDllDirectoryW([0].as_ptr()) })?;
-    if let Some(folder) = std::env::var_os(APPLICATION_FOLDER) {
+
+    // An empty name takes the working folder out of the search for libraries.
+    // SAFETY: the text ends in a NUL.
+    check(unsafe { SetDllDirectoryW(wide("").as_ptr()) })?;
+    if let Some(folder) = std::env::var_os(APPLICATION_FOLDER_VARIABLE) {
         // SAFETY: the text ends in a NUL.
         unsafe { AddDllDirectory(wide(folder).as_ptr()) };
     }
-    print_at_once();
+
+    // If this fails, the child still works, but a kernel's last output may be lost.
+    let _ = unbuffer_c_stdout();
     Ok(Arc::new(socket))
 }
 
-/// A child is killed, so what a kernel's `printf` left in the C runtime's buffer would be lost.
-fn print_at_once() -> Option<()> {
+/// Turns off the buffering of the C runtime's `stdout`. A child ends by being killed, so whatever a
+/// kernel's `printf` had left in the buffer would be lost.
+fn unbuffer_c_stdout() -> Result<(), libloading::Error> {
+    const STDOUT_INDEX: u32 = 1;
     const UNBUFFERED: i32 = 4;
-    type Stream = unsafe extern "C" fn(u32) -> *mut c_void;
+    type GetStream = unsafe extern "C" fn(u32) -> *mut c_void;
     type SetBuffer = unsafe extern "C" fn(*mut c_void, *mut u8, i32, usize) -> i32;
-    // SAFETY: that is the system's C runtime, these are its signatures, and it stays loaded.
+
+    // SAFETY: this is the system's C runtime, and these are its signatures. It is leaked, so it
+    // stays loaded.
     unsafe {
-        let runtime = Box::leak(Box::new(libloading::Library::new("ucrtbase.dll").ok()?));
-        let stdout = runtime.get::<Stream>("__acrt_iob_func").ok()?(1);
-        runtime.get::<SetBuffer>("setvbuf").ok()?(stdout, null_mut(), UNBUFFERED, 0);
+        let runtime = Box::leak(Box::new(libloading::Library::new("ucrtbase.dll")?));
+        let get_stream = runtime.get::<GetStream>("__acrt_iob_func")?;
+        let set_buffer = runtime.get::<SetBuffer>("setvbuf")?;
+        set_buffer(get_stream(STDOUT_INDEX), null_mut(), UNBUFFERED, 0);
     }
-    Some(())
+    Ok(())
 }
 
-/// Runs `work` with the stack that a driver's compiler expects. A main thread has 1 MiB.
+/// Runs `work` with a stack as large as a driver's compiler expects. That takes a new thread, since
+/// a main thread has only 1 MiB.
 pub fn with_large_stack<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, work)?;
+        let thread =
+            std::thread::Builder::new().stack_size(LARGE_STACK_BYTES).spawn_scoped(scope, work)?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }

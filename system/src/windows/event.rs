@@ -1,4 +1,4 @@
-//! Events, and waiting for handles.
+//! Windows event objects, and waiting for handles.
 
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -10,28 +10,38 @@ use windows_sys::Win32::System::Threading::*;
 
 use super::{check, owned, wide};
 
+/// An event object, which one thread sets and another waits for.
 pub struct Event(pub OwnedHandle);
 
+/// The result of [`Event::named`].
+pub struct NamedEvent {
+    pub event: Event,
+    /// Whether the call created the event, because no process had it open.
+    pub is_new: bool,
+}
+
 impl Event {
-    /// One that stays set.
+    /// Creates an unnamed event, which stays set once it has been set.
     pub fn new() -> io::Result<Self> {
         // SAFETY: there are no attributes and no name, and the handle is new.
         unsafe { owned(CreateEventW(null(), TRUE, FALSE, null())).map(Event) }
     }
 
-    /// One that a wait resets, and whether it is new. It exists while any process has it.
-    pub fn named(name: &str) -> io::Result<(Self, bool)> {
+    /// Opens or creates the event with this name. A successful wait resets it, and it exists for as
+    /// long as any process has it open.
+    pub fn named(name: &str) -> io::Result<NamedEvent> {
         let name = wide(name);
         // SAFETY: the name ends in a NUL, and the handle is new.
         unsafe {
             let handle = CreateEventW(null(), FALSE, FALSE, name.as_ptr());
             let is_new = GetLastError() != ERROR_ALREADY_EXISTS;
-            Ok((Event(owned(handle)?), is_new))
+            Ok(NamedEvent { event: Event(owned(handle)?), is_new })
         }
     }
 
+    /// Opens an existing named event, so that it can be set.
     pub fn open(name: &str) -> io::Result<Self> {
-        // SAFETY: as above.
+        // SAFETY: the name ends in a NUL, and the handle is new.
         unsafe { owned(OpenEventW(EVENT_MODIFY_STATE, FALSE, wide(name).as_ptr())).map(Event) }
     }
 
@@ -45,20 +55,26 @@ impl Event {
     }
 }
 
-/// The index of the first handle that is signalled, unless none is within `timeout`.
+/// Waits until one of `handles` is signalled, and returns the index of the first that is. Returns
+/// `None` if the timeout runs out, or if the wait fails.
 pub fn wait_any(handles: &[HANDLE], timeout: Duration) -> Option<usize> {
     let milliseconds = timeout.as_micros().div_ceil(1000).try_into().unwrap_or(INFINITE);
     // SAFETY: the list is as long as it is said to be. A handle that is not open is an error.
-    let found = unsafe {
+    let status = unsafe {
         WaitForMultipleObjects(handles.len() as u32, handles.as_ptr(), FALSE, milliseconds)
     };
-    Some(found.wrapping_sub(WAIT_OBJECT_0) as usize).filter(|&index| index < handles.len())
+
+    // The statuses for a timeout and for a failure lie beyond every index.
+    let index = status.wrapping_sub(WAIT_OBJECT_0) as usize;
+    if index < handles.len() { Some(index) } else { None }
 }
 
-/// A copy of a handle that children can inherit.
+/// Makes a copy of a handle, which child processes can inherit.
 pub fn inheritable(handle: &impl std::os::windows::io::AsHandle) -> io::Result<OwnedHandle> {
     let copy = handle.as_handle().try_clone_to_owned()?;
-    let flag = HANDLE_FLAG_INHERIT;
     // SAFETY: the handle is open.
-    check(unsafe { SetHandleInformation(copy.as_raw_handle(), flag, flag) }).map(|()| copy)
+    check(unsafe {
+        SetHandleInformation(copy.as_raw_handle(), HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT)
+    })?;
+    Ok(copy)
 }

@@ -1,13 +1,18 @@
 //! How a child ends: without a dialog, and so that its parent can tell a crash from a kill.
+//!
+//! A process that is killed can have any exit code, so the code alone does not say what happened. A
+//! child therefore sets an event when it calls `exit`.
 
 use std::ffi::c_void;
 use std::fmt;
+use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use windows_sys::Win32::Foundation::{EXCEPTION_STACK_OVERFLOW, HANDLE, NTSTATUS};
 use windows_sys::Win32::System::Diagnostics::Debug::*;
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, SetEvent, TerminateProcess};
 
+/// The exit codes of common crashes, with their names.
 const EXCEPTIONS: [(u32, &str); 14] = [
     (0x8000_0003, "STATUS_BREAKPOINT"),
     (0xC000_0005, "STATUS_ACCESS_VIOLATION"),
@@ -25,30 +30,34 @@ const EXCEPTIONS: [(u32, &str); 14] = [
     (0xE06D_7363, "an uncaught C++ exception"),
 ];
 /// The codes with which Ctrl-C, a log-off and `Stop-Process` end a process.
-const KILLS: [u32; 3] = [0xC000_013A, 0x4001_0004, u32::MAX];
+const KILL_CODES: [u32; 3] = [0xC000_013A, 0x4001_0004, u32::MAX];
+/// The codes that a program chooses itself. The system's own statuses start above them.
+const ORDINARY_FAILURE_CODES: Range<u32> = 1..0x4000_0000;
 
-/// How a child ended. It displays as words that can follow "it".
+/// How a child ended. It displays as words that can follow "it", such as "exited with code 1".
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ExitStatus {
     pub(super) code: Option<u32>,
-    /// Whether it called `exit`. Being killed gives codes like any other.
+    /// Whether the child called `exit`. The code cannot show that, since a killer may choose any.
     pub(super) has_exited: bool,
 }
 
 impl ExitStatus {
-    /// Whether it was killed by someone else. That says nothing about the code inside.
+    /// Whether the child was killed by another process. Such an end says nothing about the code
+    /// that ran in it.
     pub fn is_from_outside(self) -> bool {
-        !self.has_exited
-            && self
-                .code
-                .is_some_and(|code| (1..0x4000_0000).contains(&code) || KILLS.contains(&code))
+        if self.has_exited {
+            return false;
+        }
+        let Some(code) = self.code else { return false };
+        ORDINARY_FAILURE_CODES.contains(&code) || KILL_CODES.contains(&code)
     }
 }
 
 impl fmt::Display for ExitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(code) = self.code else { return f.write_str("ended") };
-        match EXCEPTIONS.iter().find(|it| it.0 == code) {
+        match EXCEPTIONS.iter().find(|(known, _)| *known == code) {
             Some((_, name)) => write!(f, "crashed with {code:#010X} ({name})"),
             None if self.has_exited || code == 0 => write!(f, "exited with code {}", code as i32),
             None if self.is_from_outside() => write!(f, "was killed with code {}", code as i32),
@@ -57,10 +66,11 @@ impl fmt::Display for ExitStatus {
     }
 }
 
-/// In a child, the event that tells its parent of a call of `exit`.
+/// In a child, the event that tells its parent that it has called `exit`.
 static EXITED: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
-/// The system calls this as a process exits, however it was linked, and not when it is killed.
+/// A TLS callback. The system calls it as the process exits, however this code was linked, but not
+/// when the process is killed.
 #[used]
 #[unsafe(link_section = ".CRT$XLG")]
 static ON_EXIT: extern "system" fn(*mut c_void, u32, *mut c_void) = on_exit;
@@ -74,31 +84,39 @@ extern "system" fn on_exit(_: *mut c_void, reason: u32, _: *mut c_void) {
     }
 }
 
-/// Has the program or library that this is part of set `event`, which stays open, as the process exits.
+/// Arranges for `event` to be set as the process exits. The event must stay open.
+///
+/// This applies to the program or library that this copy of the code is part of.
 pub(super) fn set_at_exit(event: HANDLE) {
     EXITED.store(event, Relaxed);
-    // SAFETY: it is a static. Reading it keeps it linked.
+    // Nothing else refers to `ON_EXIT`, so without this read the linker could drop it.
+    // SAFETY: it is a static, and so is valid to read.
     unsafe { (&raw const ON_EXIT).read_volatile() };
 }
 
+/// Makes a crash end this process at once, with no dialog and no debugger.
 pub(super) fn end_at_a_crash() {
+    const CALL_FIRST: u32 = 1;
+
     // SAFETY: the handlers live as long as the process.
     unsafe {
         SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX | SEM_NOOPENFILEERRORBOX);
         SetUnhandledExceptionFilter(Some(on_unhandled));
-        AddVectoredExceptionHandler(1, Some(on_any));
+        AddVectoredExceptionHandler(CALL_FIRST, Some(on_any_exception));
     }
 }
 
-/// Ends the process at once, since a debugger that the system started would keep it.
+/// Ends the process with the exception's code. Otherwise the system might start a debugger, which
+/// would keep the process alive.
 unsafe extern "system" fn on_unhandled(exception: *const EXCEPTION_POINTERS) -> i32 {
     // SAFETY: the system passes a valid record.
     unsafe { TerminateProcess(GetCurrentProcess(), code_of(exception) as u32) }
 }
 
-/// After a stack overflow there may be too little stack left to reach the other handler.
-unsafe extern "system" fn on_any(exception: *mut EXCEPTION_POINTERS) -> i32 {
-    // SAFETY: as above.
+/// Ends the process on a stack overflow, after which there may be too little stack left to reach
+/// [`on_unhandled`] in the usual way.
+unsafe extern "system" fn on_any_exception(exception: *mut EXCEPTION_POINTERS) -> i32 {
+    // SAFETY: the system passes a valid record.
     unsafe {
         if code_of(exception) == EXCEPTION_STACK_OVERFLOW {
             on_unhandled(exception);

@@ -1,8 +1,8 @@
-//! What `std` cannot say or do about a file on every system.
+//! File operations that `std` lacks, or that differ between systems.
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::windows::ffi::OsStringExt;
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::AsRawHandle;
@@ -13,17 +13,20 @@ use windows_sys::Win32::Foundation::*;
 use windows_sys::Win32::Storage::FileSystem::*;
 use windows_sys::Win32::System::IO::OVERLAPPED;
 
-use super::{check, wide};
+use super::{check, join_halves, wide};
 pub use crate::not_linux::*;
 
-/// The upper half of the offset of a file's lock. Nobody can read a locked byte, so it is far past the end.
-const LOCK_OFFSET: u32 = 1 << 30;
+/// The upper 32 bits of the offset of the byte that [`try_lock`] locks. Nobody can read a locked
+/// byte, so that byte lies far past the end of the file.
+const LOCK_OFFSET_HIGH: u32 = 1 << 30;
 
-/// What changes when a file is written, replaced, or given other attributes.
+/// A file's metadata, which changes when the file is written, replaced, or given other attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
+    /// The serial number of the file's volume, and the file's index on that volume.
     pub(super) identity: (u32, u64),
     len: u64,
+    /// The time of the last write, as a `FILETIME`.
     changed: u64,
     is_read_only: bool,
 }
@@ -31,41 +34,54 @@ pub struct Stamp {
 impl Stamp {
     /// The stamp of the file that `path` leads to, if there is one.
     pub fn of(path: &Path) -> Option<Self> {
-        // Without access to its contents, it conflicts with no other open file.
-        let file =
-            File::options().access_mode(0).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path);
-        file.and_then(|file| Stamp::of_open(&file)).ok()
+        // A file that is opened with no access conflicts with no other open file. The flag allows
+        // it to be a folder.
+        let mut options = File::options();
+        options.access_mode(0).custom_flags(FILE_FLAG_BACKUP_SEMANTICS);
+        let file = options.open(path).ok()?;
+        Stamp::of_open(&file).ok()
     }
 
     pub(super) fn of_open(file: &File) -> io::Result<Self> {
-        let (mut it, whole) = (BY_HANDLE_FILE_INFORMATION::default(), |high, low| {
-            u64::from(high) << 32 | u64::from(low)
-        });
+        let mut info = BY_HANDLE_FILE_INFORMATION::default();
         // SAFETY: the file is open.
-        check(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut it) })?;
+        check(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut info) })?;
+
+        let index = join_halves(info.nFileIndexHigh, info.nFileIndexLow);
+        let written_at = info.ftLastWriteTime;
         Ok(Stamp {
-            identity: (it.dwVolumeSerialNumber, whole(it.nFileIndexHigh, it.nFileIndexLow)),
-            len: whole(it.nFileSizeHigh, it.nFileSizeLow),
-            changed: whole(it.ftLastWriteTime.dwHighDateTime, it.ftLastWriteTime.dwLowDateTime),
-            is_read_only: it.dwFileAttributes & FILE_ATTRIBUTE_READONLY != 0,
+            identity: (info.dwVolumeSerialNumber, index),
+            len: join_halves(info.nFileSizeHigh, info.nFileSizeLow),
+            changed: join_halves(written_at.dwHighDateTime, written_at.dwLowDateTime),
+            is_read_only: info.dwFileAttributes & FILE_ATTRIBUTE_READONLY != 0,
         })
     }
 }
 
-/// A name for a folder that needs no quotes: its short name, where the volume keeps those.
+/// Returns a path to `folder` that needs no quotes: its short (8.3) name. If the volume keeps no
+/// short names, it returns `folder` as it is.
 pub fn plain_name(folder: &Path, _spare: PathBuf) -> io::Result<PathBuf> {
-    let mut short = [0; 1024];
+    const CAPACITY: usize = 1024;
+
+    let mut short = [0; CAPACITY];
     // SAFETY: the name ends in a NUL, and the buffer is as long as it is said to be.
-    let len = unsafe { GetShortPathNameW(wide(folder).as_ptr(), short.as_mut_ptr(), 1024) };
-    let short = short.get(..len as usize).filter(|it| !it.is_empty());
-    Ok(short.map_or(folder.into(), |it| OsString::from_wide(it).into()))
+    let len =
+        unsafe { GetShortPathNameW(wide(folder).as_ptr(), short.as_mut_ptr(), CAPACITY as u32) };
+
+    // The length is 0 if the call failed, and above the capacity if the name did not fit.
+    let len = len as usize;
+    if len == 0 || len > CAPACITY {
+        return Ok(folder.into());
+    }
+    Ok(OsString::from_wide(&short[..len]).into())
 }
 
-/// A folder for temporary files that no other user can reach. A service's is shared.
+/// A folder for temporary files that no other user can reach, if there is one.
 pub fn private_temporary_folder() -> Option<PathBuf> {
     let profile = crate::paths::canonicalize(std::env::home_dir()?).ok()?;
     let folder = crate::paths::canonicalize(std::env::temp_dir()).ok()?;
-    folder.starts_with(profile).then(|| folder.join("gpuhost"))
+    // A service's temporary folder is outside its profile, and is shared with other users.
+    if folder.starts_with(profile) { Some(folder.join("gpuhost")) } else { None }
 }
 
 /// Opens a program or a library to read it. Until it is closed, nobody can change or replace it.
@@ -73,64 +89,76 @@ pub fn open_unchanging(path: &Path) -> io::Result<File> {
     File::options().read(true).share_mode(FILE_SHARE_READ).open(path)
 }
 
-/// Opens a file to read it, and if possible to set its time.
+/// Opens a file so that it can be read and, if that is permitted, its modification time set.
 pub fn open_to_touch(path: &Path) -> io::Result<File> {
     let opened = File::options().access_mode(GENERIC_READ | FILE_WRITE_ATTRIBUTES).open(path);
     opened.or_else(|_| File::open(path))
 }
 
-/// Takes a file's one lock, which keeps nobody from reading it, unless another has it.
+/// Locks the file without waiting. The lock does not keep anyone from reading the file.
 pub fn try_lock(file: &File) -> Result<(), TryLockError> {
-    let (mut place, flags) =
-        (OVERLAPPED::default(), LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY);
-    place.Anonymous.Anonymous.OffsetHigh = LOCK_OFFSET;
+    let flags = LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY;
+    let mut position = OVERLAPPED::default();
+    position.Anonymous.Anonymous.OffsetHigh = LOCK_OFFSET_HIGH;
+
     // SAFETY: the file is open, and the call ends at once.
-    match check(unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &mut place) }) {
-        Err(cause) if is(&cause, ERROR_LOCK_VIOLATION) => Err(TryLockError::WouldBlock),
-        result => result.map_err(TryLockError::Error),
+    let status = unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &mut position) };
+    match check(status) {
+        Ok(()) => Ok(()),
+        Err(cause) if has_code(&cause, ERROR_LOCK_VIOLATION) => Err(TryLockError::WouldBlock),
+        Err(cause) => Err(TryLockError::Error(cause)),
     }
 }
 
-/// Gives that lock up.
+/// Releases the lock that [`try_lock`] took.
 pub fn unlock(file: &File) {
     // SAFETY: the file is open.
-    unsafe { UnlockFile(file.as_raw_handle(), 0, LOCK_OFFSET, 1, 0) };
+    unsafe { UnlockFile(file.as_raw_handle(), 0, LOCK_OFFSET_HIGH, 1, 0) };
 }
 
-/// Whether the error may only mean that another program has the file open. Replacing such a file
-/// is refused in the same words as a lack of permission.
+/// Whether the error may only mean that another program has the file open.
+///
+/// "Access denied" counts, since Windows also gives that error for replacing an open file.
 pub fn is_in_use(error: &io::Error) -> bool {
-    [ERROR_SHARING_VIOLATION, ERROR_LOCK_VIOLATION, ERROR_ACCESS_DENIED]
-        .iter()
-        .any(|&it| is(error, it))
+    let codes = [ERROR_SHARING_VIOLATION, ERROR_LOCK_VIOLATION, ERROR_ACCESS_DENIED];
+    codes.into_iter().any(|code| has_code(error, code))
 }
 
 /// Whether any process is known to have the file open for writing.
 pub fn is_being_written(path: &Path) -> bool {
+    // Opening a file without sharing write access fails while a writer has it open.
     let opened =
         File::options().read(true).share_mode(FILE_SHARE_READ | FILE_SHARE_DELETE).open(path);
-    opened.is_err_and(|cause| is(&cause, ERROR_SHARING_VIOLATION))
+    opened.is_err_and(|cause| has_code(&cause, ERROR_SHARING_VIOLATION))
 }
 
-/// Adds `bytes`, whole or not at all, to a file that still has the stamp `old` and that nobody has
-/// open for writing. Returns whether it did.
+/// Appends `bytes` to a file, if it still has the stamp `old` and nobody else has it open for
+/// writing. Returns whether it did. The bytes are added whole or not at all.
 pub fn append_alone(path: &Path, old: Stamp, bytes: &[u8]) -> io::Result<bool> {
     let mut file = match File::options().write(true).share_mode(FILE_SHARE_READ).open(path) {
-        Err(cause) if is(&cause, ERROR_SHARING_VIOLATION) => return Ok(false),
-        file => file?,
+        Ok(file) => file,
+        Err(cause) if has_code(&cause, ERROR_SHARING_VIOLATION) => return Ok(false),
+        Err(cause) => return Err(cause),
     };
     if Stamp::of_open(&file)? != old {
         return Ok(false);
     }
-    io::Seek::seek(&mut file, io::SeekFrom::End(0))?;
-    file.write_all(bytes).inspect_err(|_| drop(file.set_len(old.len))).map(|()| true)
+
+    file.seek(SeekFrom::End(0))?;
+    if let Err(cause) = file.write_all(bytes) {
+        // Remove whatever part was written.
+        let _ = file.set_len(old.len);
+        return Err(cause);
+    }
+    Ok(true)
 }
 
-/// Makes a folder and those above it. In a user's profile, it is that user's alone.
+/// Creates a folder and any missing parents. A folder inside a user's profile is private to that
+/// user already.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     fs::create_dir_all(path)
 }
 
-fn is(error: &io::Error, code: WIN32_ERROR) -> bool {
+fn has_code(error: &io::Error, code: WIN32_ERROR) -> bool {
     error.raw_os_error() == Some(code as i32)
 }

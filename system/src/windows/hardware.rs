@@ -10,122 +10,222 @@ use windows_sys::core::GUID;
 use super::wide;
 use crate::registry::Hardware;
 
-/// The longest value that is read, in characters.
-const ROOM: usize = 4096;
+/// The longest value that is read, in UTF-16 units.
+const MAX_VALUE_UNITS: u32 = 4096;
+const MAX_VALUE_BYTES: u32 = MAX_VALUE_UNITS * size_of::<u16>() as u32;
+/// The most values of one key that are read.
+const MAX_VALUES: u32 = 1024;
 
-/// The texts that `read` puts in a buffer of this many bytes, each ended by a NUL.
-fn texts(read: impl FnOnce(*mut u16, u32) -> bool) -> Vec<String> {
-    let mut buffer = vec![0; ROOM];
-    let is_read = read(buffer.as_mut_ptr(), 2 * ROOM as u32);
-    let texts = buffer.split(|&unit| unit == 0).take_while(|text| is_read && !text.is_empty());
+/// Calls `read` with a buffer of [`MAX_VALUE_UNITS`], and returns the NUL-terminated strings that
+/// it writes there. There are none if `read` returns false.
+fn read_texts(read: impl FnOnce(*mut u16) -> bool) -> Vec<String> {
+    let mut buffer = vec![0; MAX_VALUE_UNITS as usize];
+    if !read(buffer.as_mut_ptr()) {
+        return Vec::new();
+    }
+    // An empty string ends the list.
+    let texts = buffer.split(|&unit| unit == 0).take_while(|text| !text.is_empty());
     texts.map(String::from_utf16_lossy).collect()
 }
 
+/// The strings of the value `name`, in the subkey `key` of `root`.
 fn texts_in(root: HKEY, key: &str, name: &str) -> Vec<String> {
-    let (key, name, kinds) = (wide(key), wide(name), RRF_RT_REG_SZ | RRF_RT_REG_MULTI_SZ);
-    // SAFETY: the names end in a NUL, and the buffer has that size.
-    texts(|buffer, mut size| unsafe {
-        RegGetValueW(root, key.as_ptr(), name.as_ptr(), kinds, null_mut(), buffer.cast(), &mut size)
-            == ERROR_SUCCESS
+    let key = wide(key);
+    let name = wide(name);
+    let kinds = RRF_RT_REG_SZ | RRF_RT_REG_MULTI_SZ;
+    read_texts(|buffer| {
+        let mut size = MAX_VALUE_BYTES;
+        // SAFETY: the names end in a NUL, and the buffer has that size.
+        let status = unsafe {
+            RegGetValueW(
+                root,
+                key.as_ptr(),
+                name.as_ptr(),
+                kinds,
+                null_mut(),
+                buffer.cast(),
+                &mut size,
+            )
+        };
+        status == ERROR_SUCCESS
     })
 }
 
+/// The string `name` in a key under `HKEY_LOCAL_MACHINE`. It is empty if there is no such value.
 pub fn text(key: &str, name: &str) -> String {
     texts_in(HKEY_LOCAL_MACHINE, key, name).pop().unwrap_or_default()
 }
 
+/// The number `name` in a key under `HKEY_LOCAL_MACHINE`.
 pub fn number(key: &str, name: &str) -> Option<u32> {
-    numbers(key).into_iter().find(|it| it.0 == name).map(|it| it.1)
+    let (_, number) = numbers(key).into_iter().find(|(found, _)| found == name)?;
+    Some(number)
 }
 
-/// The names and numbers in a key under `HKEY_LOCAL_MACHINE`.
+/// Lists the numeric values of a key under `HKEY_LOCAL_MACHINE`, each with its name.
 pub fn numbers(key: &str) -> Vec<(String, u32)> {
-    let (mut open, mut found) = (null_mut(), Vec::new());
-    // SAFETY: the name ends in a NUL, each buffer has the size given, and the key is closed once.
-    unsafe {
-        if RegOpenKeyExW(HKEY_LOCAL_MACHINE, wide(key).as_ptr(), 0, KEY_READ, &mut open)
-            != ERROR_SUCCESS
-        {
-            return found;
-        }
-        for index in 0..1024 {
-            let (mut kind, mut value, mut status) = (0, 0u32, ERROR_SUCCESS);
-            let name = texts(|name, _| {
-                let (mut room, data, mut size) = (ROOM as u32, (&raw mut value).cast(), 4);
-                status =
-                    RegEnumValueW(open, index, name, &mut room, null(), &mut kind, data, &mut size);
-                status == ERROR_SUCCESS && kind == REG_DWORD
-            });
-            found.extend(name.into_iter().next().map(|name| (name, value)));
-            if status == ERROR_NO_MORE_ITEMS {
-                break;
-            }
-        }
-        RegCloseKey(open);
+    let mut open_key = null_mut();
+    // SAFETY: the name ends in a NUL.
+    let status = unsafe {
+        RegOpenKeyExW(HKEY_LOCAL_MACHINE, wide(key).as_ptr(), 0, KEY_READ, &mut open_key)
+    };
+    if status != ERROR_SUCCESS {
+        return Vec::new();
     }
+
+    let mut found = Vec::new();
+    for index in 0..MAX_VALUES {
+        let mut status = ERROR_SUCCESS;
+        let mut number = 0u32;
+        let names = read_texts(|name| {
+            let mut name_units = MAX_VALUE_UNITS;
+            let mut kind = 0;
+            let data = (&raw mut number).cast();
+            let mut data_size = size_of::<u32>() as u32;
+            // SAFETY: the key is open, and each buffer has the size given.
+            status = unsafe {
+                RegEnumValueW(
+                    open_key,
+                    index,
+                    name,
+                    &mut name_units,
+                    null(),
+                    &mut kind,
+                    data,
+                    &mut data_size,
+                )
+            };
+            status == ERROR_SUCCESS && kind == REG_DWORD
+        });
+
+        if status == ERROR_NO_MORE_ITEMS {
+            break;
+        }
+        if let Some(name) = names.into_iter().next() {
+            found.push((name, number));
+        }
+    }
+
+    // SAFETY: the key is open, and is not used again.
+    unsafe { RegCloseKey(open_key) };
     found
 }
 
-/// The devices of a setup class, each with the value of this name in its driver's key.
+/// Lists the devices of a setup class that are plugged in. For each, it also reads the registry
+/// value named `value` from its driver's key.
 pub fn hardware(class: u128, value: &str) -> Vec<Hardware> {
-    let size = size_of::<SP_DEVINFO_DATA>() as u32;
-    // SAFETY: each buffer has the size given, and the list and each key are closed once.
-    unsafe {
-        let list = SetupDiGetClassDevsW(&GUID::from_u128(class), null(), null_mut(), DIGCF_PRESENT);
-        if list == INVALID_HANDLE_VALUE as isize {
+    let class = GUID::from_u128(class);
+    // SAFETY: the only pointer is to the class, which outlives the call.
+    let list = unsafe { SetupDiGetClassDevsW(&class, null(), null_mut(), DIGCF_PRESENT) };
+    if list == INVALID_HANDLE_VALUE as isize {
+        return Vec::new();
+    }
+
+    let devices = (0..).map_while(|index| ListedDevice::at(list, index));
+    let found = devices.map(|device| device.describe(value)).collect();
+
+    // SAFETY: the list is open, and is not used again.
+    unsafe { SetupDiDestroyDeviceInfoList(list) };
+    found
+}
+
+/// One device in a device list. The list must stay open for as long as this is used.
+struct ListedDevice {
+    list: HDEVINFO,
+    info: SP_DEVINFO_DATA,
+}
+
+impl ListedDevice {
+    /// The device at `index`, or `None` past the end of the list.
+    fn at(list: HDEVINFO, index: u32) -> Option<Self> {
+        let size = size_of::<SP_DEVINFO_DATA>() as u32;
+        let mut info = SP_DEVINFO_DATA { cbSize: size, ..Default::default() };
+        // SAFETY: the list is open, and `info` has the size that it states.
+        let exists = unsafe { SetupDiEnumDeviceInfo(list, index, &mut info) } != 0;
+        if exists { Some(ListedDevice { list, info }) } else { None }
+    }
+
+    fn describe(&self, driver_value: &str) -> Hardware {
+        Hardware {
+            id: self.instance_id(),
+            texts: self.driver_texts(driver_value),
+            name: self.text_property(SPDRP_DEVICEDESC),
+            service: self.text_property(SPDRP_SERVICE),
+            address: [self.number_property(SPDRP_BUSNUMBER), self.number_property(SPDRP_ADDRESS)],
+            awaits_restart: awaits_restart(&self.info),
+        }
+    }
+
+    fn instance_id(&self) -> String {
+        // SAFETY: the list is open, and the buffer has that length.
+        let read = |buffer| unsafe {
+            SetupDiGetDeviceInstanceIdW(self.list, &self.info, buffer, MAX_VALUE_UNITS, null_mut())
+                != 0
+        };
+        read_texts(read).concat()
+    }
+
+    /// The strings of the value `name` in the key of the device's driver.
+    fn driver_texts(&self, name: &str) -> Vec<String> {
+        // SAFETY: the list is open.
+        let key = unsafe {
+            SetupDiOpenDevRegKey(self.list, &self.info, DICS_FLAG_GLOBAL, 0, DIREG_DRV, KEY_READ)
+        };
+        if key == INVALID_HANDLE_VALUE {
             return Vec::new();
         }
-        let describe = |index| {
-            let mut device = SP_DEVINFO_DATA { cbSize: size, ..Default::default() };
-            (SetupDiEnumDeviceInfo(list, index, &mut device) != 0).then_some(())?;
-            let read = |property, buffer: *mut u8, size| {
-                SetupDiGetDeviceRegistryPropertyW(
-                    list,
-                    &device,
-                    property,
-                    null_mut(),
-                    buffer,
-                    size,
-                    null_mut(),
-                ) != 0
-            };
-            let text =
-                |property| texts(|buffer, size| read(property, buffer.cast(), size)).concat();
-            let number = |property| {
-                let mut number = 0u32;
-                read(property, (&raw mut number).cast(), 4);
-                number
-            };
-            let id = texts(|buffer, size| {
-                SetupDiGetDeviceInstanceIdW(list, &device, buffer, size / 2, null_mut()) != 0
-            });
-            let key = SetupDiOpenDevRegKey(list, &device, DICS_FLAG_GLOBAL, 0, DIREG_DRV, KEY_READ);
-            let mut texts = Vec::new();
-            if key != INVALID_HANDLE_VALUE {
-                texts = texts_in(key, "", value);
-                RegCloseKey(key);
-            }
-            let (name, service) = (text(SPDRP_DEVICEDESC), text(SPDRP_SERVICE));
-            Some(Hardware {
-                id: id.concat(),
-                name,
-                service,
-                address: [SPDRP_BUSNUMBER, SPDRP_ADDRESS].map(number),
-                awaits_restart: awaits_restart(&device),
-                texts,
-            })
+
+        let texts = texts_in(key, "", name);
+        // SAFETY: the key is open, and is not used again.
+        unsafe { RegCloseKey(key) };
+        texts
+    }
+
+    /// A property that is a string. It is empty if it cannot be read.
+    fn text_property(&self, property: u32) -> String {
+        // SAFETY: the buffer has that size.
+        let texts = read_texts(|buffer| unsafe {
+            self.read_property(property, buffer.cast(), MAX_VALUE_BYTES)
+        });
+        texts.concat()
+    }
+
+    /// A property that is a number. It is 0 if it cannot be read.
+    fn number_property(&self, property: u32) -> u32 {
+        let mut number = 0u32;
+        // SAFETY: the number has that size.
+        unsafe { self.read_property(property, (&raw mut number).cast(), size_of::<u32>() as u32) };
+        number
+    }
+
+    /// Reads a property into `buffer`, and returns whether that worked.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` must have room for `size` bytes.
+    unsafe fn read_property(&self, property: u32, buffer: *mut u8, size: u32) -> bool {
+        // SAFETY: the list is open, and the caller promises that the buffer has that size.
+        let status = unsafe {
+            SetupDiGetDeviceRegistryPropertyW(
+                self.list,
+                &self.info,
+                property,
+                null_mut(),
+                buffer,
+                size,
+                null_mut(),
+            )
         };
-        let found = (0..).map_while(describe).collect();
-        SetupDiDestroyDeviceInfoList(list);
-        found
+        status != 0
     }
 }
 
+/// Whether the device's driver has changed, and Windows must restart before it can be used.
 fn awaits_restart(device: &SP_DEVINFO_DATA) -> bool {
     let mut status = 0;
     let mut problem = 0;
     // SAFETY: each result is one number.
     unsafe { CM_Get_DevNode_Status(&mut status, &mut problem, device.DevInst, 0) };
-    let is_stopped_for_it = status & DN_HAS_PROBLEM != 0 && problem == CM_PROB_NEED_RESTART;
-    is_stopped_for_it || status & DN_NEED_RESTART != 0
+    let is_stopped_until_restart = status & DN_HAS_PROBLEM != 0 && problem == CM_PROB_NEED_RESTART;
+    is_stopped_until_restart || status & DN_NEED_RESTART != 0
 }

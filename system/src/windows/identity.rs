@@ -12,57 +12,70 @@ use windows_sys::Win32::System::Performance::{QueryPerformanceCounter, QueryPerf
 
 use super::hardware::{number, text};
 
-/// No group decides which cards open.
+/// Returns no groups, since on Windows no group decides which cards can be opened.
 pub fn groups() -> BTreeSet<u32> {
     BTreeSet::new()
 }
 
-/// Whether the user has raised this process above their others, which could set its variables.
+/// Whether this process must distrust its environment variables.
+///
+/// It must if the user has elevated it, since the user's ordinary processes could have set them.
 pub fn is_elevated() -> bool {
-    /// Stands for the current process's token, and is never closed.
-    const OWN_TOKEN: isize = -4;
-    let mut kind = 0;
-    let mut size = 0;
-    // SAFETY: the result is one number of that size, and both names end in a NUL.
-    let is_wine = unsafe {
-        let result = (&raw mut kind).cast();
-        GetTokenInformation(OWN_TOKEN as _, TokenElevationType, result, 4, &mut size);
-        let system = GetModuleHandleA(c"ntdll.dll".as_ptr().cast());
-        GetProcAddress(system, c"wine_get_version".as_ptr().cast()).is_some()
-    };
-    // Wine calls every process elevated, and keeps none from another.
-    if is_wine && std::env::var_os("GPUHOST_TEST_ELEVATED").is_none() {
+    // Wine calls every process elevated, but does not protect one process from another.
+    if is_wine() && std::env::var_os("GPUHOST_TEST_ELEVATED").is_none() {
         return false;
     }
-    kind == TokenElevationTypeFull
+    has_elevated_token()
 }
 
-/// Differs between boots, and between machines that share a home folder.
+fn has_elevated_token() -> bool {
+    /// Stands for the current process's token, and is never closed.
+    const OWN_TOKEN: isize = -4;
+
+    let mut elevation = 0;
+    let size = size_of_val(&elevation) as u32;
+    let mut written = 0;
+    // SAFETY: the result is one number of that size.
+    unsafe {
+        let result = (&raw mut elevation).cast();
+        GetTokenInformation(OWN_TOKEN as _, TokenElevationType, result, size, &mut written);
+    }
+    elevation == TokenElevationTypeFull
+}
+
+fn is_wine() -> bool {
+    // SAFETY: both names end in a NUL.
+    unsafe {
+        let ntdll = GetModuleHandleA(c"ntdll.dll".as_ptr().cast());
+        GetProcAddress(ntdll, c"wine_get_version".as_ptr().cast()).is_some()
+    }
+}
+
+/// An id that differs between boots, and between machines that share a home folder.
 pub fn boot_id() -> String {
     let key =
         r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management\PrefetchParameters";
     format!("{}-{}", table_id(), number(key, "BootId").unwrap_or(0))
 }
 
-/// Tells this machine's table of leases from others in a shared folder. Its locks end at a restart.
+/// An id that tells this machine's table of leases apart from other machines' in a shared folder.
+/// It need not change at a restart, since that ends the table's locks.
 pub fn table_id() -> String {
     text(r"SYSTEM\CurrentControlSet\Control\ComputerName\ComputerName", "ComputerName")
 }
 
 /// The version of the system.
 pub fn kernel_release() -> String {
-    format!(
-        "Windows build {}",
-        text(r"SOFTWARE\Microsoft\Windows NT\CurrentVersion", "CurrentBuild")
-    )
+    let build = text(r"SOFTWARE\Microsoft\Windows NT\CurrentVersion", "CurrentBuild");
+    format!("Windows build {build}")
 }
 
-/// No limits are known under which a driver may fail.
+/// The limits under which a driver may fail. None are known on Windows.
 pub fn limits() -> [Option<u64>; 0] {
     []
 }
 
-/// The user's own folders serve for what all of the user's processes share.
+/// Returns `None`. On Windows, a user's processes share files through that user's own folders.
 pub fn shared_folder() -> Option<PathBuf> {
     None
 }
@@ -77,8 +90,13 @@ pub const NOWHERE: &str = r"\\.\gpuhost-no-home";
 
 /// The machine's monotonic clock, which all processes share.
 pub fn now() -> Duration {
-    let (mut ticks, mut per_second) = (0, 1);
+    let mut ticks = 0;
+    let mut ticks_per_second = 1;
     // SAFETY: each call writes one number.
-    unsafe { (QueryPerformanceCounter(&mut ticks), QueryPerformanceFrequency(&mut per_second)) };
-    Duration::from_nanos((ticks as u128 * 1_000_000_000 / per_second as u128) as u64)
+    unsafe {
+        QueryPerformanceCounter(&mut ticks);
+        QueryPerformanceFrequency(&mut ticks_per_second);
+    }
+    let nanoseconds = ticks as u128 * 1_000_000_000 / ticks_per_second as u128;
+    Duration::from_nanos(nanoseconds as u64)
 }

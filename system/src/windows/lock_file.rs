@@ -1,10 +1,12 @@
-//! A file with numbered locks, and whose first words can be slept on.
+//! A file that processes use to coordinate: it has numbered locks, and they can sleep until one of
+//! its first 32-bit words changes.
 //!
-//! A locked range belongs to one process and cannot be inherited. So each lock but the first is a
-//! named event, which exists for as long as any process has it.
+//! On Windows a locked range of a file belongs to one process, and a child cannot inherit it. So
+//! each lock but the first is a named event. Such a lock is held for as long as its event exists,
+//! which is while any process has a handle to it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io;
 use std::os::windows::fs::FileExt;
 use std::os::windows::io::OwnedHandle;
@@ -13,121 +15,176 @@ use std::process::Command;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use super::event::{Event, inheritable, wait_any};
+use super::event::{Event, NamedEvent, inheritable, wait_any};
 use super::files;
 
-/// Its locks belong to this value, and the system drops them when the last process that has them ends.
+/// The number of the one lock that is a real lock on the file.
+///
+/// Every process competes for this lock. If it were an event, a process that had merely looked at
+/// the event would keep it alive, and so keep the lock taken.
+const FILE_LOCK: u64 = 0;
+
+/// An open lock file. Its locks belong to this value and not to the process. The system releases
+/// them when the last process that has them ends.
 pub struct LockFile {
     file: File,
-    /// What its events' names start with.
+    /// The start of its events' names, which identifies the file.
     prefix: String,
+    /// The events of the locks that this value holds, by number.
     locks: Mutex<BTreeMap<u64, Event>>,
+    /// The event that `wait` sleeps on, or `None` if it could not be created.
     woken: OnceLock<Option<Event>>,
 }
 
-/// An empty file for this process alone.
+/// An empty lock file that only this process uses.
 pub struct PrivateFile(tempfile::TempPath);
 
 impl PrivateFile {
-    /// Makes one.
+    /// Creates the file, in the temporary folder.
     pub fn new() -> io::Result<Self> {
         Ok(PrivateFile(tempfile::NamedTempFile::with_prefix("gpuhost-")?.into_temp_path()))
     }
 
-    /// Opens it, with locks of its own.
+    /// Opens the file. Each `LockFile` that this returns has locks of its own.
     pub fn open(&self) -> io::Result<LockFile> {
-        LockFile::of(File::options().read(true).write(true).open(&self.0)?, "Local")
+        let file = File::options().read(true).write(true).open(&self.0)?;
+        LockFile::from_file(file, "Local")
     }
 }
 
-/// What must be kept until a program that inherits locks has started. Any that starts meanwhile does.
+/// Keep this until the program that inherits the locks has started. Any other program that starts
+/// meanwhile inherits them too.
 pub struct Inherited(#[expect(dead_code, reason = "held for its drop")] Vec<OwnedHandle>);
 
 impl LockFile {
-    /// Opens a file, making it and its folder if need be.
+    /// Opens the file at `path`, creating it and its folder if need be.
     pub fn open(path: &Path) -> io::Result<Self> {
         let open =
             || File::options().read(true).write(true).create(true).truncate(false).open(path);
-        let file = open().or_else(|_| {
-            files::create_private_folder(path.parent().unwrap_or(path))?;
-            crate::paths::patiently(open)
-        })?;
-        // A scheduled task or a remote shell has another session.
-        LockFile::of(file, "Global")
+        let file = match open() {
+            Ok(file) => file,
+            Err(_) => {
+                files::create_private_folder(path.parent().unwrap_or(path))?;
+                crate::paths::patiently(open)?
+            }
+        };
+        // The events must be global, since a scheduled task or a remote shell has another session.
+        LockFile::from_file(file, "Global")
     }
 
-    fn of(file: File, scope: &str) -> io::Result<Self> {
+    /// `namespace` is where the file's events are named: `Local` to this session, or `Global`.
+    fn from_file(file: File, namespace: &str) -> io::Result<Self> {
         let (volume, index) = files::Stamp::of_open(&file)?.identity;
-        let (prefix, (locks, woken)) =
-            (format!(r"{scope}\gpuhost-{volume:x}-{index:x}"), Default::default());
-        Ok(LockFile { file, prefix, locks, woken })
+        let prefix = format!(r"{namespace}\gpuhost-{volume:x}-{index:x}");
+        Ok(LockFile { file, prefix, locks: Mutex::default(), woken: OnceLock::new() })
     }
 
-    /// Reads what there is at `offset`, and returns how much that was.
+    /// Reads from `offset` into `bytes`, and returns how many bytes were read.
     pub fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
         self.file.seek_read(bytes, offset)
     }
 
     /// Writes all of `bytes` at `offset`.
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let is_whole = self.file.seek_write(bytes, offset)? == bytes.len();
-        is_whole.then_some(()).ok_or(io::ErrorKind::WriteZero.into())
+        let written = self.file.seek_write(bytes, offset)?;
+        if written != bytes.len() {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+        Ok(())
     }
 
-    /// Takes a lock, unless another has it.
+    /// Takes a lock without waiting. Returns false if it is held already.
     pub fn try_lock(&self, number: u64) -> io::Result<bool> {
-        // All want the first, and one that had merely looked at its event would keep that alive.
-        if number == 0 {
+        if number == FILE_LOCK {
             return match files::try_lock(&self.file) {
-                Err(std::fs::TryLockError::WouldBlock) => Ok(false),
-                result => Ok(result.map(|()| true)?),
+                Ok(()) => Ok(true),
+                Err(TryLockError::WouldBlock) => Ok(false),
+                Err(TryLockError::Error(cause)) => Err(cause),
             };
         }
-        match Event::named(&format!("{}-{number}", self.prefix)) {
-            Ok((event, true)) => Ok(self.locks().insert(number, event).is_none()),
+
+        match Event::named(&self.lock_event_name(number)) {
+            Ok(NamedEvent { event, is_new: true }) => {
+                let previous = self.locks().insert(number, event);
+                Ok(previous.is_none())
+            }
+            Ok(NamedEvent { is_new: false, .. }) => Ok(false),
+            // The event may exist, and belong to an elevated process.
             Err(_) if self.is_locked(number) => Ok(false),
-            result => result.map(|_| false),
+            Err(cause) => Err(cause),
         }
     }
 
-    /// Gives a lock up.
+    /// Releases a lock.
     pub fn unlock(&self, number: u64) {
-        if self.locks().remove(&number).is_none() {
+        let was_event = self.locks().remove(&number).is_some();
+        if !was_event {
             files::unlock(&self.file);
         }
     }
 
-    /// Whether another has the lock. An elevated process's event cannot be opened, and still exists.
+    /// Whether another `LockFile` holds the lock. This value's own locks do not count.
     pub fn is_locked(&self, number: u64) -> bool {
-        let opened = Event::open(&format!("{}-{number}", self.prefix));
-        !self.locks().contains_key(&number)
-            && opened.map_or_else(|it| it.kind() == io::ErrorKind::PermissionDenied, |_| true)
-    }
-
-    /// Lets the program that `command` runs hold its locks too.
-    pub fn pass_to(&self, _command: &mut Command) -> io::Result<Inherited> {
-        self.locks().values().map(|it| inheritable(&it.0)).collect::<io::Result<_>>().map(Inherited)
-    }
-
-    /// Wakes one who sleeps on the word with this index. Any other sees it at its timeout.
-    pub fn wake(&self, index: usize) {
-        let _ = Event::open(&format!("{}-word-{index}", self.prefix)).map(|event| event.set());
-    }
-
-    /// Sleeps while that word is `expected`, and returns whether it has changed. The index is the
-    /// same in each call.
-    pub fn wait(&self, index: usize, expected: u32, timeout: Duration) -> io::Result<bool> {
-        let make = || Event::named(&format!("{}-word-{index}", self.prefix)).ok().map(|it| it.0);
-        let (event, mut word) = (self.woken.get_or_init(make), [0; 4]);
-        let mut has_changed = || {
-            self.read_at(&mut word, 4 * index as u64).map(|_| u32::from_ne_bytes(word) != expected)
-        };
-        match event {
-            _ if has_changed()? => return Ok(true),
-            Some(event) => drop(wait_any(&[event.raw()], timeout)),
-            None => std::thread::sleep(timeout),
+        let opened = Event::open(&self.lock_event_name(number));
+        if self.locks().contains_key(&number) {
+            return false;
         }
-        has_changed()
+        match opened {
+            Ok(_) => true,
+            // An elevated process's event cannot be opened, but it still exists.
+            Err(cause) => cause.kind() == io::ErrorKind::PermissionDenied,
+        }
+    }
+
+    /// Lets the program that `command` runs hold this value's locks too.
+    pub fn pass_to(&self, _command: &mut Command) -> io::Result<Inherited> {
+        let mut handles = Vec::new();
+        for event in self.locks().values() {
+            handles.push(inheritable(&event.0)?);
+        }
+        Ok(Inherited(handles))
+    }
+
+    /// Wakes one thread that sleeps on the word with this index. Any other sleeper notices the
+    /// change when its timeout runs out.
+    pub fn wake(&self, index: usize) {
+        if let Ok(event) = Event::open(&self.word_event_name(index)) {
+            event.set();
+        }
+    }
+
+    /// Sleeps while the word with this index is `expected`, and returns whether it has changed.
+    /// Every call on one `LockFile` must pass the same index.
+    pub fn wait(&self, index: usize, expected: u32, timeout: Duration) -> io::Result<bool> {
+        // The event has to exist before the word is read, or a wake in between would be lost.
+        let event = self.woken.get_or_init(|| {
+            let named = Event::named(&self.word_event_name(index)).ok()?;
+            Some(named.event)
+        });
+
+        let mut word = [0; size_of::<u32>()];
+        let offset = (index * size_of::<u32>()) as u64;
+        self.read_at(&mut word, offset)?;
+        if u32::from_ne_bytes(word) != expected {
+            return Ok(true);
+        }
+
+        if let Some(event) = event {
+            wait_any(&[event.raw()], timeout);
+        } else {
+            std::thread::sleep(timeout);
+        }
+
+        self.read_at(&mut word, offset)?;
+        Ok(u32::from_ne_bytes(word) != expected)
+    }
+
+    fn lock_event_name(&self, number: u64) -> String {
+        format!("{}-{number}", self.prefix)
+    }
+
+    fn word_event_name(&self, index: usize) -> String {
+        format!("{}-word-{index}", self.prefix)
     }
 
     fn locks(&self) -> MutexGuard<'_, BTreeMap<u64, Event>> {

@@ -1,4 +1,4 @@
-//! Windows 10, version 1803, and later.
+//! The implementation for Windows 10, version 1803, and later.
 
 #![allow(unsafe_code)]
 
@@ -15,6 +15,7 @@ mod pipe;
 pub mod process;
 mod shared_memory;
 mod socket;
+mod spawn;
 pub mod wake;
 
 use std::ffi::OsStr;
@@ -37,23 +38,30 @@ pub const CARRIED_ADVICE: &str = "gpuhost needs a cache folder or a temporary fo
     AppLocker allows only installed programs, install the application under Program Files, with \
     gpuhost's worker and plugins beside it.";
 
-/// Text as the system takes it.
+/// Encodes text as Windows takes it: UTF-16 that ends in a NUL.
 fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
     text.as_ref().encode_wide().chain([0]).collect()
 }
 
-/// The result of a call that returns zero when it fails.
+/// Joins the halves in which Windows returns a 64-bit number.
+fn join_halves(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+/// Turns the status of a call that returns zero on failure into a result.
 fn check(status: i32) -> io::Result<()> {
     if status == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// The result of a call that returns a new handle.
+/// Takes ownership of the handle that a call has just returned, or returns that call's error.
 ///
 /// # Safety
 ///
-/// Nothing else owns the handle.
+/// Nothing else may own the handle.
 unsafe fn owned(handle: HANDLE) -> io::Result<OwnedHandle> {
-    check((!handle.is_null() && handle != INVALID_HANDLE_VALUE).into())?;
-    // SAFETY: the caller's promise.
+    if handle.is_null() || handle == INVALID_HANDLE_VALUE {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the handle is valid, and the caller promises that nothing else owns it.
     Ok(unsafe { OwnedHandle::from_raw_handle(handle) })
 }

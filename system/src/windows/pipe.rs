@@ -1,4 +1,7 @@
-//! One end of a pipe, whose reads and writes can be given up.
+//! One end of a named pipe, whose reads and writes can time out or be cancelled.
+//!
+//! That takes overlapped I/O, in which the system uses the caller's buffer in the background. So no
+//! function here returns until the system has finished with that buffer.
 
 use std::fs::File;
 use std::io;
@@ -15,74 +18,138 @@ use super::event::{Event, wait_any};
 use super::{check, owned, wide};
 use crate::Deadline;
 
+/// The size of a pipe's buffer, and the most bytes that one read or write moves.
 pub const CAPACITY: usize = 64 << 10;
 
+/// One end of a pipe, opened for overlapped I/O.
 pub struct Pipe(pub OwnedHandle);
 
+/// What the other end of a new pipe will be used as.
+#[derive(Clone, Copy)]
+pub enum OtherEnd {
+    /// A [`Pipe`], which needs overlapped I/O.
+    Pipe,
+    /// A process's standard stream, which needs ordinary blocking I/O.
+    StandardStream,
+}
+
+/// Like [`wait_any`], but waits until `deadline` has passed.
+fn wait_any_until(handles: &[HANDLE], deadline: &mut Deadline) -> Option<usize> {
+    while let Some(step) = deadline.next_step() {
+        if let Some(index) = wait_any(handles, step) {
+            return Some(index);
+        }
+    }
+    None
+}
+
 impl Pipe {
-    /// A new pipe, and its other end. That is fit to be a `Pipe`, or else a standard stream.
-    pub fn new(is_for_pipe: bool) -> io::Result<(Self, File)> {
-        let (name, size) = (format!(r"\\.\pipe\gpuhost-{:x}", crate::unique()), CAPACITY as u32);
-        let mode = PIPE_ACCESS_DUPLEX | FILE_FLAG_OVERLAPPED | FILE_FLAG_FIRST_PIPE_INSTANCE;
-        let (wide_name, local) = (wide(&name), PIPE_REJECT_REMOTE_CLIENTS);
+    /// Creates a pipe, and returns both of its ends.
+    pub fn new(other_end: OtherEnd) -> io::Result<(Self, File)> {
+        const MAX_INSTANCES: u32 = 1;
+
+        let name = format!(r"\\.\pipe\gpuhost-{:x}", crate::unique());
+        let wide_name = wide(&name);
+        let open_mode = PIPE_ACCESS_DUPLEX | FILE_FLAG_OVERLAPPED | FILE_FLAG_FIRST_PIPE_INSTANCE;
+        let buffer_size = CAPACITY as u32;
         // SAFETY: the name ends in a NUL, and the handle is new.
         let ours = unsafe {
-            owned(CreateNamedPipeW(wide_name.as_ptr(), mode, local, 1, size, size, 0, null()))?
+            owned(CreateNamedPipeW(
+                wide_name.as_ptr(),
+                open_mode,
+                PIPE_REJECT_REMOTE_CLIENTS,
+                MAX_INSTANCES,
+                buffer_size,
+                buffer_size,
+                0,
+                null(),
+            ))?
         };
-        // It has one instance, so this fails if anyone else has connected first.
-        let flags = if is_for_pipe { FILE_FLAG_OVERLAPPED } else { 0 };
-        Ok((Pipe(ours), File::options().read(true).write(true).custom_flags(flags).open(name)?))
+
+        let flags = match other_end {
+            OtherEnd::Pipe => FILE_FLAG_OVERLAPPED,
+            OtherEnd::StandardStream => 0,
+        };
+        // The pipe has only one instance, so this fails if anyone else has connected first.
+        let theirs = File::options().read(true).write(true).custom_flags(flags).open(name)?;
+        Ok((Pipe(ours), theirs))
     }
 
-    /// Reads what is there, or waits for something until one of `ends` is signalled.
+    /// Reads some bytes, and returns how many. If there are none yet, it waits until one of
+    /// `cancel_on` is signalled or the deadline passes.
     pub fn read(
         &self,
-        into: &mut [u8],
-        ends: &[HANDLE],
-        limit: &mut Deadline,
+        bytes: &mut [u8],
+        cancel_on: &[HANDLE],
+        deadline: &mut Deadline,
     ) -> io::Result<usize> {
-        let (start, len) = (into.as_mut_ptr(), into.len().min(CAPACITY) as u32);
-        // SAFETY: `transfer` returns only once the system has done with the bytes.
-        self.transfer(ends, limit, |pipe, state| unsafe {
+        let len = bytes.len().min(CAPACITY) as u32;
+        let start = bytes.as_mut_ptr();
+        // SAFETY: `transfer` returns only once the system has finished with the bytes.
+        self.transfer(cancel_on, deadline, |pipe, state| unsafe {
             ReadFile(pipe, start, len, null_mut(), state)
         })
     }
 
-    pub fn write(&self, bytes: &[u8], ends: &[HANDLE], limit: &mut Deadline) -> io::Result<usize> {
-        let (start, len) = (bytes.as_ptr(), bytes.len().min(CAPACITY) as u32);
-        // SAFETY: as above.
-        self.transfer(ends, limit, |pipe, state| unsafe {
+    /// Writes some of `bytes`, and returns how many. It waits for room as [`Self::read`] waits for
+    /// bytes.
+    pub fn write(
+        &self,
+        bytes: &[u8],
+        cancel_on: &[HANDLE],
+        deadline: &mut Deadline,
+    ) -> io::Result<usize> {
+        let len = bytes.len().min(CAPACITY) as u32;
+        let start = bytes.as_ptr();
+        // SAFETY: `transfer` returns only once the system has finished with the bytes.
+        self.transfer(cancel_on, deadline, |pipe, state| unsafe {
             WriteFile(pipe, start, len, null_mut(), state)
         })
     }
 
+    /// Calls `begin` to start an overlapped read or write, and waits until that has completed or
+    /// been cancelled. Returns how many bytes it moved.
     fn transfer(
         &self,
-        ends: &[HANDLE],
+        cancel_on: &[HANDLE],
         deadline: &mut Deadline,
         begin: impl FnOnce(HANDLE, *mut OVERLAPPED) -> i32,
     ) -> io::Result<usize> {
-        let (pipe, done, mut len) = (self.0.as_raw_handle(), Event::new()?, 0);
-        let (mut state, watched) = (OVERLAPPED::default(), [&[done.raw()], ends].concat());
-        state.hEvent = done.raw();
-        let (state, mut failure) = (&raw mut state, io::ErrorKind::UnexpectedEof);
-        match check(begin(pipe, state)) {
-            Ok(()) => {}
-            Err(cause) if cause.raw_os_error() != Some(ERROR_IO_PENDING as i32) => {
-                return Err(cause);
-            }
-            Err(_) => {
-                let mut steps = std::iter::from_fn(|| deadline.next_step());
-                let first = steps.find_map(|step| wait_any(&watched, step));
-                if first.is_none() {
-                    failure = io::ErrorKind::TimedOut;
-                }
-                // SAFETY: `state` is that of this pipe's transfer.
-                let _ = (first != Some(0)).then(|| unsafe { CancelIoEx(pipe, state) });
+        const DONE_INDEX: usize = 0;
+
+        let pipe = self.0.as_raw_handle();
+        let done = Event::new()?;
+        let watched = [&[done.raw()], cancel_on].concat();
+        let mut overlapped = OVERLAPPED { hEvent: done.raw(), ..Default::default() };
+        let state = &raw mut overlapped;
+
+        let is_pending = match check(begin(pipe, state)) {
+            Ok(()) => false,
+            Err(cause) if cause.raw_os_error() == Some(ERROR_IO_PENDING as i32) => true,
+            Err(cause) => return Err(cause),
+        };
+
+        let mut has_timed_out = false;
+        if is_pending {
+            let signalled = wait_any_until(&watched, deadline);
+            has_timed_out = signalled.is_none();
+            if signalled != Some(DONE_INDEX) {
+                // SAFETY: `state` belongs to this pipe's transfer.
+                unsafe { CancelIoEx(pipe, state) };
             }
         }
-        // SAFETY: the same, and this waits until the transfer has ended one way or the other.
-        let result = check(unsafe { GetOverlappedResult(pipe, state, &mut len, TRUE) });
-        result.map(|()| len as usize).map_err(|_| failure.into())
+
+        // A transfer may still complete after it was cancelled, and then counts as a success.
+        let mut len = 0;
+        // SAFETY: `state` belongs to this pipe's transfer, and the call waits until that has ended
+        // one way or the other.
+        let has_completed = unsafe { GetOverlappedResult(pipe, state, &mut len, TRUE) } != 0;
+        if has_completed {
+            Ok(len as usize)
+        } else if has_timed_out {
+            Err(io::ErrorKind::TimedOut.into())
+        } else {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Libraries in a process, and other programs.
+//! Loading and listing the libraries of a process, and starting other programs.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -13,17 +13,24 @@ use std::time::Duration;
 
 use libloading::os::windows::Library;
 use windows_sys::Win32::Foundation::{FALSE, FILETIME, HMODULE, TRUE};
-use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, SetConsoleCtrlHandler};
+use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, CTRL_C_EVENT, SetConsoleCtrlHandler};
 use windows_sys::Win32::System::LibraryLoader::*;
 use windows_sys::Win32::System::ProcessStatus::{K32EnumProcessModules, K32GetModuleFileNameExW};
 use windows_sys::Win32::System::Threading::*;
 use windows_sys::Win32::UI::Shell::ShellExecuteW;
 use windows_sys::Win32::UI::WindowsAndMessaging::SW_SHOWNORMAL;
 
-use super::{check, owned, wide};
+use super::{check, child, exit, join_halves, owned, wide};
 
-/// Opens a library. What it needs is looked for beside it, beside the program and in the system's
-/// folder, and never in the working folder.
+/// The most modules of a process that are listed.
+const MAX_MODULES: usize = 1024;
+/// The longest path that Windows allows, in UTF-16 units with the closing NUL.
+const MAX_PATH_UNITS: usize = 32768;
+/// The extensions of the files that a shell runs, in the order in which it tries them.
+const PROGRAM_EXTENSIONS: [&str; 4] = ["com", "exe", "bat", "cmd"];
+
+/// Opens a library. Its dependencies are looked for beside it, beside the program and in the
+/// system's folder, but never in the working folder.
 ///
 /// # Safety
 ///
@@ -31,33 +38,40 @@ use super::{check, owned, wide};
 pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloading::Error> {
     let path = std::path::absolute(path).unwrap_or(path.into());
     let folders = LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller accepts that this runs the library's code.
     unsafe { Library::load_with_flags(path, folders) }.map(Into::into)
 }
 
-/// In a worker, opens a driver. That may also need libraries on the `PATH`.
+/// In a worker, opens a driver. Unlike a plugin, a driver may depend on libraries on the `PATH`.
 ///
 /// # Safety
 ///
 /// This runs the library's code.
 pub unsafe fn open_driver(name: &str) -> Result<libloading::Library, libloading::Error> {
-    // Wine tells only libraries of an exit, and this is part of one.
-    super::child::given_handles().into_iter().for_each(|[_, it]| super::exit::set_at_exit(it));
+    // Wine reports a process's exit only to its libraries, and not to the program. This copy of the
+    // code is part of a library, so it sets the event too.
+    if let Some(handles) = child::given_handles() {
+        exit::set_at_exit(handles.exited);
+    }
+
     let flags = if Path::new(name).is_absolute() {
         LOAD_WITH_ALTERED_SEARCH_PATH
     } else {
         LOAD_LIBRARY_SEARCH_DEFAULT_DIRS
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller accepts that this runs the library's code.
     unsafe { Library::load_with_flags(name.replace('/', r"\"), flags) }.map(Into::into)
 }
 
-/// A path that has been loaded means that library until the process ends.
+/// A path by which to load a library whose file has been replaced `replacements` times.
+///
+/// There is none after a replacement. Once Windows has loaded a path, that path means the same
+/// library until the process ends.
 pub fn path_of_version(path: &Path, replacements: usize) -> Option<PathBuf> {
-    (replacements == 0).then(|| path.into())
+    if replacements == 0 { Some(path.into()) } else { None }
 }
 
-/// The program or the library that this code is part of.
+/// The path of the program or the library that this code is part of.
 pub fn own_file() -> io::Result<PathBuf> {
     let flags =
         GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
@@ -65,11 +79,12 @@ pub fn own_file() -> io::Result<PathBuf> {
     // SAFETY: the address is in this module, which is loaded, and the buffer has that length.
     unsafe {
         check(GetModuleHandleExW(flags, own_file as *const u16, &mut module))?;
-        path(|buffer, len| GetModuleFileNameW(module, buffer, len))
+        read_path(|buffer, len| GetModuleFileNameW(module, buffer, len))
     }
 }
 
-/// Keeps the library that this code is part of loaded until the process ends, as its threads need.
+/// Keeps the library that this code is part of loaded until the process ends, because its threads
+/// may still be running.
 pub fn stay_loaded() {
     let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
     // SAFETY: the address is in this module.
@@ -78,74 +93,109 @@ pub fn stay_loaded() {
 
 /// The libraries that a process has loaded.
 pub fn libraries(pid: u32) -> BTreeSet<PathBuf> {
-    let (mut modules, mut size) = ([null_mut(); 1024], 0);
-    // SAFETY: the handle is new, and each buffer has the size given.
+    let access = PROCESS_QUERY_INFORMATION | PROCESS_VM_READ;
+    // SAFETY: the handle is new.
+    let Ok(opened) = (unsafe { owned(OpenProcess(access, FALSE, pid)) }) else {
+        return BTreeSet::new();
+    };
+    let process = opened.as_raw_handle();
+
+    let mut modules: [HMODULE; MAX_MODULES] = [null_mut(); MAX_MODULES];
+    let capacity_bytes = size_of_val(&modules) as u32;
+    let mut needed_bytes = 0;
+    // SAFETY: the process is open, and the buffer has the size given.
     unsafe {
-        let opened = owned(OpenProcess(PROCESS_QUERY_INFORMATION | PROCESS_VM_READ, FALSE, pid));
-        let Ok(process) = &opened.as_ref().map(AsRawHandle::as_raw_handle) else {
-            return BTreeSet::new();
-        };
-        K32EnumProcessModules(
-            *process,
-            modules.as_mut_ptr(),
-            size_of_val(&modules) as u32,
-            &mut size,
-        );
-        let file = |&module: &HMODULE| {
-            path(|buffer, len| K32GetModuleFileNameExW(*process, module, buffer, len)).ok()
-        };
-        // The first is the program.
-        modules.iter().take(size as usize / size_of::<HMODULE>()).skip(1).filter_map(file).collect()
-    }
+        K32EnumProcessModules(process, modules.as_mut_ptr(), capacity_bytes, &mut needed_bytes)
+    };
+    let count = needed_bytes as usize / size_of::<HMODULE>();
+
+    let path_of = |&module: &HMODULE| {
+        // SAFETY: the process is open, and the buffer has the length given.
+        read_path(|buffer, len| unsafe { K32GetModuleFileNameExW(process, module, buffer, len) })
+            .ok()
+    };
+    // The first module is the program itself.
+    modules.iter().take(count).skip(1).filter_map(path_of).collect()
 }
 
 /// How long a thread of this process has been running on a CPU.
 pub fn cpu_time<T>(thread: &JoinHandle<T>) -> Duration {
-    let [mut created, mut ended, mut kernel, mut user] =
-        [FILETIME { dwLowDateTime: 0, dwHighDateTime: 0 }; 4];
+    const NANOSECONDS_PER_TICK: u64 = 100;
+
+    let mut created = FILETIME::default();
+    let mut ended = FILETIME::default();
+    let mut kernel = FILETIME::default();
+    let mut user = FILETIME::default();
     // SAFETY: the handle is open, and each result has room.
     unsafe {
         GetThreadTimes(thread.as_raw_handle(), &mut created, &mut ended, &mut kernel, &mut user)
     };
-    let ticks =
-        |time: FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
-    Duration::from_nanos(100 * (ticks(kernel) + ticks(user)))
+
+    let ticks = |time: FILETIME| join_halves(time.dwHighDateTime, time.dwLowDateTime);
+    Duration::from_nanos(NANOSECONDS_PER_TICK * (ticks(kernel) + ticks(user)))
 }
 
-fn path(read: impl FnOnce(*mut u16, u32) -> u32) -> io::Result<PathBuf> {
-    let mut buffer = vec![0; 32768];
+/// Calls `read` with a buffer and its length, and returns the path that it writes there. `read`
+/// returns the path's length, or 0 if it fails.
+fn read_path(read: impl FnOnce(*mut u16, u32) -> u32) -> io::Result<PathBuf> {
+    let mut buffer = vec![0; MAX_PATH_UNITS];
     let len = read(buffer.as_mut_ptr(), buffer.len() as u32);
-    check(len as i32).map(|()| OsString::from_wide(&buffer[..len as usize]).into())
+    check(len as i32)?;
+    Ok(OsString::from_wide(&buffer[..len as usize]).into())
 }
 
-/// What to start for a command's name. Rust would look only for an `.exe`, and not in the working
-/// directory, where the shell also finds a `.cmd` or a `.bat`.
+/// The program to start for a command's name.
+///
+/// Rust would look only for an `.exe`, and not in the working folder. This also looks there, and
+/// finds a `.cmd` or a `.bat`, as a shell does.
 pub fn find_program(name: &OsStr) -> PathBuf {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let is_bare = Path::new(name).components().count() == 1;
-    let on_path = std::env::split_paths(&path).filter(|_| is_bare);
-    for folder in on_path.chain([PathBuf::from(".")]) {
-        for ending in ["", ".com", ".exe", ".bat", ".cmd"] {
-            let mut file = folder.join(name).into_os_string();
-            file.push(ending);
-            let file = PathBuf::from(file);
-            let kind = file.extension().unwrap_or_default().to_ascii_lowercase();
-            if ["com", "exe", "bat", "cmd"].iter().any(|known| kind == *known) && file.is_file() {
-                return file;
+    let mut folders = Vec::new();
+    let is_bare_name = Path::new(name).components().count() == 1;
+    if is_bare_name {
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        folders.extend(std::env::split_paths(&search_path));
+    }
+    folders.push(PathBuf::from("."));
+
+    for folder in folders {
+        let as_given = folder.join(name);
+        if is_program(&as_given) {
+            return as_given;
+        }
+        for extension in PROGRAM_EXTENSIONS {
+            let mut candidate = as_given.clone();
+            candidate.as_mut_os_string().push(format!(".{extension}"));
+            if is_program(&candidate) {
+                return candidate;
             }
         }
     }
     name.into()
 }
 
-/// Runs `command` and ends this process with its code, or returns why it did not start. The program
-/// has this console, so Ctrl-C reaches it, and it alone decides whether that ends it.
+/// Whether `path` is a file with one of the [`PROGRAM_EXTENSIONS`].
+fn is_program(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    let is_known = PROGRAM_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known));
+    is_known && path.is_file()
+}
+
+/// Runs `command`, and ends this process with its exit code. It returns only if the program did not
+/// start.
+///
+/// The program shares this console, so Ctrl-C reaches both processes. This one ignores it, so that
+/// the program alone decides whether to end.
 pub fn replace_with(command: &mut Command) -> io::Error {
-    unsafe extern "system" fn carry_on(event: u32) -> i32 {
-        (event <= CTRL_BREAK_EVENT).into()
+    /// Reports Ctrl-C and Ctrl-Break as handled, which keeps them from ending this process.
+    unsafe extern "system" fn ignore_interrupt(event: u32) -> i32 {
+        match event {
+            CTRL_C_EVENT | CTRL_BREAK_EVENT => TRUE,
+            _ => FALSE,
+        }
     }
+
     // SAFETY: the handler lives as long as the process.
-    unsafe { SetConsoleCtrlHandler(Some(carry_on), TRUE) };
+    unsafe { SetConsoleCtrlHandler(Some(ignore_interrupt), TRUE) };
     match command.status() {
         Ok(status) => std::process::exit(status.code().unwrap_or(1)),
         Err(cause) => cause,
@@ -157,10 +207,15 @@ pub const OPENING_A_BROWSER: &str = "start the default browser";
 
 /// Asks the desktop to show an address, without waiting for that.
 pub fn open_in_browser(address: &str) -> io::Result<()> {
+    const LARGEST_ERROR_CODE: usize = 32;
+
     let address = wide(address);
-    // SAFETY: the address ends in a NUL. A result above 32 is success.
+    // SAFETY: the address ends in a NUL.
     let result = unsafe {
         ShellExecuteW(null_mut(), null(), address.as_ptr(), null(), null(), SW_SHOWNORMAL)
     };
-    check((result.addr() > 32).into())
+    if result.addr() <= LARGEST_ERROR_CODE {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
 }

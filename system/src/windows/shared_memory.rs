@@ -7,7 +7,7 @@ use std::ptr::null;
 use windows_sys::Win32::Foundation::INVALID_HANDLE_VALUE;
 use windows_sys::Win32::System::Memory::*;
 
-use super::{check, owned};
+use super::owned;
 
 /// Memory in a form that can be sent over a [`Socket`](super::Socket).
 pub struct Handle {
@@ -16,25 +16,30 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// `len` bytes of zeroed memory. Nobody can change its size.
+    /// Allocates `len` bytes of zeroed memory. Nobody can change its size.
     pub fn shared_memory(len: usize) -> io::Result<Self> {
-        let (no_file, high, low) = (INVALID_HANDLE_VALUE, (len as u64 >> 32) as u32, len as u32);
+        let no_file = INVALID_HANDLE_VALUE;
+        let len_high = (len as u64 >> 32) as u32;
+        let len_low = len as u32;
         // SAFETY: there are no attributes and no name, and the handle is new.
         let section = unsafe {
-            owned(CreateFileMappingW(no_file, null(), PAGE_READWRITE, high, low, null()))
-        };
-        Ok(Handle { section: section?, len })
+            owned(CreateFileMappingW(no_file, null(), PAGE_READWRITE, len_high, len_low, null()))
+        }?;
+        Ok(Handle { section, len })
     }
 
-    /// Maps all of it, for reading and writing, at a page boundary.
+    /// Maps all of the memory, for reading and writing, at a page boundary.
     pub fn map(&self) -> io::Result<Mapping> {
         // SAFETY: the handle is open, and a length past its end is an error.
         let view =
             unsafe { MapViewOfFile(self.section.as_raw_handle(), FILE_MAP_WRITE, 0, 0, self.len) };
-        check((!view.Value.is_null()).into()).map(|()| Mapping { view, len: self.len })
+        if view.Value.is_null() {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Mapping { view, len: self.len })
     }
 
-    /// No carried file is sent as a handle here.
+    /// Returns a path that does not exist, since Windows never sends a carried file as a handle.
     pub fn path(&self) -> std::path::PathBuf {
         super::identity::NOWHERE.into()
     }
@@ -52,7 +57,7 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Its first byte.
+    /// A pointer to the mapping's first byte.
     pub fn as_mut_ptr(&self) -> *mut u8 {
         self.view.Value.cast()
     }

@@ -1,7 +1,8 @@
 //! Sleeping on a word of shared memory until another process changes it.
 //!
-//! `WaitOnAddress` does not reach other processes, and an event wakes one thread. So one sleeper
-//! waits for the event, and then wakes the others of its process.
+//! `WaitOnAddress` does not work across processes, and an event wakes only one thread. So one
+//! sleeper waits for the event, and then wakes the other sleepers of its process through a
+//! condition variable.
 
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -15,53 +16,84 @@ use windows_sys::Win32::System::Threading::*;
 use super::event::{Event, wait_any};
 use super::owned;
 
-/// The longest sleep. The caller sleeps again.
-const LONGEST: Duration = Duration::from_secs(24 * 3600);
+/// A longer timeout is cut to this. The caller then sleeps again.
+const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
 
-/// What it takes to sleep on one word, and to wake those who do. The default is for one process.
+/// Lets threads sleep on one word, and wakes them. The default value works within one process.
 #[derive(Default)]
 pub struct Signal {
-    /// With a precise timer, since a timeout lasts at least a tick of 16 ms.
-    shared: Option<(Event, OwnedHandle)>,
+    /// `None` if the signal works only within this process.
+    shared: Option<SharedEvent>,
+    /// Whether a thread of this process is waiting for the shared event.
     is_event_awaited: Mutex<bool>,
+    /// Every other sleeper waits for this.
     changed: Condvar,
 }
 
+/// An event that another process can set.
+struct SharedEvent {
+    event: Event,
+    /// Ends a wait on time. A wait's own timeout lasts at least one tick of 16 ms.
+    timer: OwnedHandle,
+}
+
+impl SharedEvent {
+    fn wait(&self, timeout: Duration) {
+        let timer = self.timer.as_raw_handle();
+        // The time counts units of 100 ns, and a negative one means "from now".
+        let due = -((timeout.as_nanos() / 100) as i64);
+        // SAFETY: the timer is open, and has no routine to call.
+        unsafe { SetWaitableTimer(timer, &due, 0, None, null(), 0) };
+        wait_any(&[self.event.raw(), timer], timeout);
+    }
+}
+
+fn create_timer(flags: u32) -> io::Result<OwnedHandle> {
+    // SAFETY: there are no attributes and no name, and the handle is new.
+    unsafe { owned(CreateWaitableTimerExW(null(), null(), flags, TIMER_ALL_ACCESS)) }
+}
+
 impl Signal {
-    /// One that is the same in every process that gives this number. Only one of those may sleep.
+    /// A signal that is shared by every process that passes the same number. Only one of those
+    /// processes may sleep on it.
     pub fn shared(number: u64) -> io::Result<Self> {
-        // SAFETY: there are no attributes and no name, and the handle is new.
         let timer =
-            |kind| unsafe { owned(CreateWaitableTimerExW(null(), null(), kind, TIMER_ALL_ACCESS)) };
-        let timer = timer(CREATE_WAITABLE_TIMER_HIGH_RESOLUTION).or_else(|_| timer(0))?;
-        let (event, _) = Event::named(&format!(r"Local\gpuhost-{number:x}"))?;
-        Ok(Signal { shared: Some((event, timer)), ..Signal::default() })
+            create_timer(CREATE_WAITABLE_TIMER_HIGH_RESOLUTION).or_else(|_| create_timer(0))?;
+        let event = Event::named(&format!(r"Local\gpuhost-{number:x}"))?.event;
+        Ok(Signal { shared: Some(SharedEvent { event, timer }), ..Signal::default() })
     }
 
-    /// Sleeps while `word` is `expected`, or for less.
+    /// Sleeps while `word` is `expected`, for at most `timeout`. It may return early.
     pub fn wait(&self, word: &AtomicU32, expected: u32, timeout: Duration) {
-        let (mut is_awaited, timeout) = (self.lock(), timeout.min(LONGEST));
+        let timeout = timeout.min(LONGEST_SLEEP);
+        let mut is_event_awaited = self.lock();
         if word.load(SeqCst) != expected {
             return;
         }
-        let Some((event, timer)) = self.shared.as_ref().filter(|_| !*is_awaited) else {
-            return drop(self.changed.wait_timeout(is_awaited, timeout));
-        };
-        *is_awaited = true;
-        drop(is_awaited);
-        let (timer, due) = (timer.as_raw_handle(), -((timeout.as_nanos() / 100) as i64));
-        // SAFETY: the timer is open, and has no routine to call.
-        unsafe { SetWaitableTimer(timer, &due, 0, None, null(), 0) };
-        wait_any(&[event.raw(), timer], timeout);
-        *self.lock() = false;
-        self.changed.notify_all();
+
+        match &self.shared {
+            // The first sleeper waits for the event on behalf of all.
+            Some(shared) if !*is_event_awaited => {
+                *is_event_awaited = true;
+                drop(is_event_awaited);
+
+                shared.wait(timeout);
+
+                *self.lock() = false;
+                self.changed.notify_all();
+            }
+            _ => drop(self.changed.wait_timeout(is_event_awaited, timeout)),
+        }
     }
 
-    /// Wakes this many of those who sleep on `word`, or more.
+    /// Wakes the threads that sleep on the word. On Windows that is all of them, however few are
+    /// asked for.
     pub fn wake(&self, _word: &AtomicU32, _sleepers: usize) {
         match &self.shared {
-            Some((event, _)) => event.set(),
+            Some(shared) => shared.event.set(),
             None => {
+                // A sleeper holds the lock from checking the word until it sleeps. Taking the lock
+                // here ensures that no sleeper misses the notification.
                 drop(self.lock());
                 self.changed.notify_all();
             }
@@ -73,5 +105,6 @@ impl Signal {
     }
 }
 
-/// Makes this thread's short sleeps end on time, as a shared [`Signal`]'s do anyway.
+/// Makes this thread's short sleeps end on time. There is nothing to do on Windows, where a shared
+/// [`Signal`] has a precise timer.
 pub fn sleep_precisely() {}
