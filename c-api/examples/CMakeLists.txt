@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.16)
 project(gpuhost_examples C CXX)
 
-find_package(gpuhost 1.1 REQUIRED)
+find_package(gpuhost 1.2 REQUIRED)
 
 add_executable(add add.c)
 target_link_libraries(add PRIVATE gpuhost::gpuhost)
