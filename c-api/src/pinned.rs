@@ -6,7 +6,7 @@ use gpuhost::{Buffer, HostBuffer};
 
 use crate::boundary::{borrow, borrow_mut, null_error};
 use crate::buffers::gpuhost_buffer;
-use crate::error::{gpuhost_status, return_status};
+use crate::error::{gpuhost_status, return_status, run_callback};
 use crate::leases::{borrow_context, gpuhost_context};
 use crate::results::{free_handle, return_handle, return_value};
 use crate::tasks::gpuhost_task;
@@ -19,17 +19,20 @@ pub struct gpuhost_pinned {
     value_type: gpuhost_type,
 }
 
-/// Writes `size` bytes at `data`.
-pub type gpuhost_fill_fn =
-    Option<unsafe extern "C" fn(data: *mut c_void, size: usize, user: *mut c_void)>;
+/// Writes `size` bytes at `data`, and returns a status as other callbacks do.
+pub type gpuhost_fill_fn = Option<
+    unsafe extern "C" fn(data: *mut c_void, size: usize, user: *mut c_void) -> gpuhost_status,
+>;
 
 /// Wraps a C fill callback in a closure, or fails if the callback is null.
 pub(crate) fn fill_closure(
     fill: gpuhost_fill_fn,
     user: *mut c_void,
-) -> gpuhost::Result<impl FnOnce(&mut [u8])> {
+) -> gpuhost::Result<impl FnOnce(&mut [u8]) -> gpuhost::Result<()>> {
     let fill = fill.ok_or_else(|| null_error("fill"))?;
-    Ok(move |bytes: &mut [u8]| unsafe { fill(bytes.as_mut_ptr().cast(), bytes.len(), user) })
+    Ok(move |bytes: &mut [u8]| {
+        run_callback(|| unsafe { fill(bytes.as_mut_ptr().cast(), bytes.len(), user) })
+    })
 }
 
 /// Makes a pinned buffer of `size` zero bytes. With `is_shared`, a device that shares the host's
@@ -63,7 +66,8 @@ pub unsafe extern "C" fn gpuhost_pinned_buffer(
     })
 }
 
-/// Calls `fill` to write the pinned memory in place, and queues its transfer to the device.
+/// Calls `fill` to write the pinned memory in place, and queues its transfer to the device. If
+/// `fill` fails, its status is returned, and the buffer holds what it has written so far.
 /// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_pinned_fill(
@@ -73,7 +77,7 @@ pub unsafe extern "C" fn gpuhost_pinned_fill(
 ) -> gpuhost_status {
     return_status(|| {
         let pinned = borrow_mut(pinned, "pinned")?;
-        pinned.memory.fill_with(fill_closure(fill, user)?)
+        pinned.memory.fill_with(fill_closure(fill, user)?)?
     })
 }
 

@@ -166,8 +166,8 @@ pub unsafe extern "C" fn gpuhost_stream_push(
     })
 }
 
-/// Like `gpuhost_stream_push`, without a copy: `fill` writes the whole frame in place.
-/// One thread at a time.
+/// Like `gpuhost_stream_push`, without a copy: `fill` writes the whole frame in place. If `fill`
+/// fails, no frame is pushed. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_push_with(
     stream: *mut gpuhost_stream,
@@ -178,7 +178,7 @@ pub unsafe extern "C" fn gpuhost_stream_push_with(
 ) -> gpuhost_status {
     return_status(|| {
         let stream = &mut borrow_mut(stream, "stream")?.inner;
-        stream.push_with(size, output_size, fill_closure(fill, user)?)
+        stream.try_push_with(size, output_size, fill_closure(fill, user)?)
     })
 }
 

@@ -6,7 +6,7 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use gpuhost::{Error, Lease, Program, Result, Task};
+use gpuhost::{Error, ErrorKind, Lease, Program, Result, Task};
 
 use crate::boundary::{borrow, borrow_mut};
 use crate::error::{gpuhost_status, return_status};
@@ -98,8 +98,10 @@ impl gpuhost_task {
 
     /// Waits for the task, and borrows its result. A failed task returns its error on every call.
     pub(crate) fn wait(&mut self) -> Result<&mut TaskOutput> {
-        // Waiting consumes the running task, so a placeholder stands in for it meanwhile.
-        let placeholder = TaskState::Finished(Ok(TaskOutput::Nothing));
+        // Waiting consumes the running task, so a placeholder stands in for it meanwhile. It stays
+        // only if the wait panics.
+        let interrupted = Error::new(ErrorKind::Panicked, "an earlier wait for the task panicked");
+        let placeholder = TaskState::Finished(Err(interrupted));
         self.state = match std::mem::replace(&mut self.state, placeholder) {
             TaskState::Running(task) => TaskState::Finished(task.wait()),
             finished => finished,

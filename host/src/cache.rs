@@ -47,6 +47,15 @@ pub enum Section {
     Programs,
 }
 
+/// The file that holds one record.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct RecordFile {
+    /// It is the first field, so that files sort by it.
+    last_used: SystemTime,
+    pub bytes: u64,
+    pub path: PathBuf,
+}
+
 /// A hash of everything that a record depends on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, serde::Deserialize)]
 pub struct Key([u8; 32]);
@@ -186,10 +195,10 @@ impl Cache {
         file.write_all(b"?")
     }
 
-    /// Each record's time of last use, size and path, the most recent first.
+    /// The section's records, the most recently used first.
     ///
     /// This also removes the drafts and lock files that killed processes have left behind.
-    pub fn records(&self, section: Section) -> Vec<(SystemTime, u64, PathBuf)> {
+    pub fn records(&self, section: Section) -> Vec<RecordFile> {
         let Ok(entries) = fs::read_dir(self.folder(section)) else { return Vec::new() };
         let mut records = Vec::new();
         for entry in entries.flatten() {
@@ -199,7 +208,7 @@ impl Cache {
 
             // Drafts and lock files have an extension. Records have none.
             if path.extension().is_none() {
-                records.push((last_used, metadata.len(), path));
+                records.push(RecordFile { last_used, bytes: metadata.len(), path });
             } else if last_used.elapsed().is_ok_and(|age| age.as_secs() > ABANDONED_AFTER_SECONDS) {
                 let _ = fs::remove_file(path);
             }
@@ -211,9 +220,9 @@ impl Cache {
     /// Removes the least recently used records until the rest take at most `limit` bytes.
     pub fn trim(&self, section: Section, limit: u64) -> io::Result<()> {
         let mut total = 0;
-        for (_, len, path) in self.records(section) {
+        for RecordFile { bytes, path, .. } in self.records(section) {
             // An empty file counts as a byte, so that a limit of zero removes it too.
-            total += len.max(1);
+            total += bytes.max(1);
             if total <= limit {
                 continue;
             }

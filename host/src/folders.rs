@@ -105,7 +105,8 @@ fn check_application_name(app: &str) -> Result<()> {
     if !has_valid_length || app.starts_with('.') || !app.chars().all(is_allowed) {
         return Err(Error::invalid(format!(
             "{app:?} cannot name an application: \
-             use up to {MAX_NAME_LEN} letters, digits, spaces, `.`, `_` and `-`"
+             use up to {MAX_NAME_LEN} letters, digits, spaces, `.`, `_` and `-`, \
+             and do not start with `.`"
         )));
     }
     Ok(())

@@ -232,7 +232,10 @@ impl<'a> Reader<'a> {
             Some(toml_edit::Value::Float(number)) => number.value().to_string(),
             Some(toml_edit::Value::Boolean(switch)) => switch.value().to_string(),
             _ => {
-                return Err(invalid(format!("takes a single value, not this {}", item.type_name())));
+                return Err(invalid(format!(
+                    "takes a single value, not this {}",
+                    item.type_name()
+                )));
             }
         };
         let value = kind.read(&text).map_err(invalid)?;

@@ -131,6 +131,8 @@ static void streams(const gpuhost::Host &host, int factor_in_software) {
     work.depth = 2;
     auto stream = host.stream({factor_in_software == 2 ? "frames" : "wrong frames", 1}, work);
     stream.push(Ints{1, 2}, 2);
+    auto fail_to_fill = [](int *, size_t) { throw gpuhost::Error(GPUHOST_OTHER, "no frame"); };
+    assert(has(error_of([&] { stream.push_with(1, 1, fail_to_fill); }).what(), "no frame"));
     stream.push_with(1, 1, [](int *values, size_t) { *values = 5; });
     Ints first(2);
     assert(stream.is_full() && stream.pop_into(first) && first[1] == 2 * factor_in_software);

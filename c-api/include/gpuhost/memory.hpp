@@ -76,23 +76,14 @@ constexpr gpuhost_type type_of() {
 // which returns a status. An exception from `fill` is thrown again after `call` has returned.
 template <class T, class Fill, class Call>
 void with_fill_callback(Fill &fill, Call call) {
-    std::exception_ptr thrown;
+    ExceptionCarrier exceptions;
     auto body = [&](void *data, size_t size) {
-        try {
-            fill(static_cast<T *>(data), size / sizeof(T));
-        } catch (...) {
-            thrown = std::current_exception();
-        }
+        return exceptions.capture([&] { fill(static_cast<T *>(data), size / sizeof(T)); });
     };
     const gpuhost_fill_fn callback = [](void *data, size_t size, void *user) {
-        (*static_cast<decltype(body) *>(user))(data, size);
+        return (*static_cast<decltype(body) *>(user))(data, size);
     };
-
-    const gpuhost_status status = call(callback, &body);
-    if (thrown) {
-        std::rethrow_exception(thrown);
-    }
-    check(status);
+    exceptions.rethrow_from([&] { check(call(callback, &body)); });
 }
 
 }  // namespace detail

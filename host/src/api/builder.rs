@@ -198,7 +198,9 @@ impl Builder {
         // Plugins start only after the preparations. So a preparation that waited for a device
         // would wait for ever, and `awaited` makes that an error.
         let state = &host.core().state;
-        state.awaited(|| self.preparations.into_iter().try_for_each(|prepare| prepare(&host)))?;
+        state.while_supervisor_waits(|| {
+            self.preparations.into_iter().try_for_each(|prepare| prepare(&host))
+        })?;
 
         // The core keeps this closure, so a strong reference would keep the core alive for ever.
         let weak_core = Arc::downgrade(host.core());

@@ -37,7 +37,7 @@ impl Host {
         CacheUsage {
             folder: cache.folder(Section::Kernels),
             entries: records.len(),
-            bytes: records.iter().map(|(_used, bytes, _path)| bytes).sum(),
+            bytes: records.iter().map(|record| record.bytes).sum(),
             limit_bytes,
         }
     }

@@ -87,8 +87,12 @@ pub struct BarredWork {
 
 impl BarredWork {
     pub(super) fn of(bar: Bar) -> Self {
-        let (owner, work) = bar.work;
-        BarredWork { work, owner, device: bar.device, reason: bar.reason }
+        BarredWork {
+            work: bar.work.name,
+            owner: bar.work.owner,
+            device: bar.device,
+            reason: bar.reason,
+        }
     }
 }
 
@@ -118,9 +122,9 @@ impl Host {
         let timings = self.core().placement.learner.latest();
         let timed = timings.works.iter().filter(|(_, work)| !work.curves.is_empty());
         timed
-            .map(|((owner, name), work)| WorkTimings {
-                work: name.clone(),
-                owner: owner.clone(),
+            .map(|(id, work)| WorkTimings {
+                work: id.name.clone(),
+                owner: id.owner.clone(),
                 jobs: work.account.jobs,
                 devices: device_timings(&timings, work),
             })

@@ -99,9 +99,8 @@ impl Bars {
                 && contexts.target.driver_key() == entry.driver
             {
                 let is_for_its_build = !entry.trust.is_barred(SystemTime::now());
-                let (_, name) = work;
                 let reason = match &entry.unbuilt {
-                    Some(unbuilt) if is_for_its_build => unbuilt.reason(name),
+                    Some(unbuilt) if is_for_its_build => unbuilt.reason(&work.name),
                     _ => reason_for_bar(work, &contexts.target),
                 };
                 bars.push(Bar {
@@ -273,7 +272,7 @@ fn trust_in(entries: &BTreeMap<EntryId, Entry>, work: &SizedWork, target: &Targe
 /// The work under which a program's faults are recorded.
 fn as_work(program: Key) -> SizedWork {
     let name = format!("program {}", &program.to_hex()[..PROGRAM_NAME_DIGITS]);
-    SizedWork { id: (PROGRAM_OWNER.into(), name), revision: 0, size: 0.0 }
+    SizedWork { id: WorkId { owner: PROGRAM_OWNER.into(), name }, revision: 0, size: 0.0 }
 }
 
 fn entry_id(work: &SizedWork, target: &Target) -> EntryId {
@@ -283,7 +282,7 @@ fn entry_id(work: &SizedWork, target: &Target) -> EntryId {
 /// Why a program is barred for its faults, or a work for its results.
 ///
 /// The kernel or the check may be at fault as well as the driver, so the message blames none.
-fn reason_for_bar((owner, name): &WorkId, target: &Target) -> Error {
+fn reason_for_bar(WorkId { owner, name }: &WorkId, target: &Target) -> Error {
     let device = target.name();
     if owner == PROGRAM_OWNER {
         let message = phrase!(

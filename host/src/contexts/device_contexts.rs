@@ -46,9 +46,9 @@ struct ListedContext {
 /// Which context a lease should get. If no living context fits, the lease gets a new one.
 #[derive(Clone, Copy)]
 pub enum Wanted {
-    /// The context with the first of these serials, else the one with the second. Failing both, one
-    /// without a lease, and if possible one that holds the application's data.
-    Preferring([Option<u64>; 2]),
+    /// The context that the request prefers, else that of the lease in which it nests. Failing both,
+    /// one without a lease, and if possible one that holds the application's data.
+    Preferring { preferred: Option<u64>, outer: Option<u64> },
     /// For work that may lose its context: the one with this serial, else one that has no lease and
     /// holds nobody's data.
     PreferredOrEmpty(Option<u64>),
@@ -72,9 +72,9 @@ impl ListedContext {
             return None;
         }
 
-        let preferred = match &wanted {
-            Wanted::Preferring(serials) => serials.as_slice(),
-            Wanted::PreferredOrEmpty(serial) => std::slice::from_ref(serial),
+        let preferred = match wanted {
+            Wanted::Preferring { preferred, outer } => [preferred, outer],
+            Wanted::PreferredOrEmpty(preferred) => [preferred, None],
         };
         let own_serial = Some(self.context.serial);
         if let Some(index) = preferred.iter().position(|&serial| serial == own_serial) {
@@ -88,7 +88,7 @@ impl ListedContext {
             return Some(Fit::Empty);
         }
         match wanted {
-            Wanted::Preferring(_) => Some(Fit::HoldsData),
+            Wanted::Preferring { .. } => Some(Fit::HoldsData),
             Wanted::PreferredOrEmpty(_) => None,
         }
     }

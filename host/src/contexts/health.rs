@@ -170,7 +170,7 @@ impl Health {
 
     /// Logs a warning if the device gets something wrong that cannot be worked around.
     fn warn_of_flaw(&self) {
-        let (_, device) = &*self.target.shown;
+        let device = self.target.info();
         if let Some(flaw) = unavoidable_flaw(device) {
             tracing::warn!("{flaw:#}");
         }

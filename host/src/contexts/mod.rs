@@ -56,8 +56,13 @@ impl Target {
         &self.shown.0
     }
 
+    /// The device's description as the application and the user see it.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.shown.1
+    }
+
     pub fn name(&self) -> String {
-        self.shown.1.label()
+        self.info().label()
     }
 
     /// A key that changes when the device's driver does.

@@ -66,7 +66,7 @@ impl Programs {
     /// it.
     pub fn build(&self, source: &Source) -> Result<LoadedProgram> {
         let environment_key = self.environment_key.get_or_init(|| {
-            self.environment.compare();
+            self.environment.learn_which_variables_count();
             self.environment.key()
         });
         let source = self.target.named.plugin.backend()?.prepare(source)?;

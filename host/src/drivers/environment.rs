@@ -96,7 +96,7 @@ impl Environment {
 
     /// Finds out whether the driver reads the variables in which this environment differs from the
     /// known ones. That can change [`Environment::key`], and may take a fraction of a second.
-    pub fn compare(&self) {
+    pub fn learn_which_variables_count(&self) {
         let learned = self.learned.read();
         if self.equivalent_in(&learned).is_some() {
             return;

@@ -87,7 +87,7 @@ pub fn verified(
     let _lock = cache.lock(Section::Verdicts, driver.circumstances, timeout.saturating_mul(2));
 
     // A verdict from another environment may turn out to hold for this one too.
-    driver.environment.compare();
+    driver.environment.learn_which_variables_count();
     if let Some(cached) = remembered(cache, driver, settings)
         && occasion.accepts(&cached)
     {
@@ -179,9 +179,9 @@ pub fn forget_others<'a>(
 ) {
     let kept_keys = drivers.flat_map(|driver| [driver.key(), failure_key(driver, settings)]);
     let kept_paths: Vec<_> = kept_keys.map(|key| cache.path(Section::Verdicts, key)).collect();
-    for (_, _, path) in cache.records(Section::Verdicts) {
-        if !kept_paths.contains(&path) {
-            let _ = std::fs::remove_file(path);
+    for record in cache.records(Section::Verdicts) {
+        if !kept_paths.contains(&record.path) {
+            let _ = std::fs::remove_file(record.path);
         }
     }
 }

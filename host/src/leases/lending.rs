@@ -98,7 +98,7 @@ impl Leases {
             Wanted::PreferredOrEmpty(needs.context)
         } else {
             let outer_context = outer.map(|outer| outer.context.serial());
-            Wanted::Preferring([needs.context, outer_context])
+            Wanted::Preferring { preferred: needs.context, outer: outer_context }
         };
         let context = contexts.lease(wanted, terms, usual_hang_timeout);
         if context.is_new {

@@ -14,7 +14,7 @@ use gpuhost_settings::{Choice, Settings};
 use super::Leases;
 use super::active::{ActiveLease, DeviceGrant};
 use super::waiting::{Taker, Waited};
-use crate::registry::{Device, obstacle};
+use crate::registry::{Device, choice, obstacle};
 use crate::state::{Need, Snapshot};
 
 /// The leases that the caller of a request holds already.
@@ -98,9 +98,9 @@ fn can_share(grant: &DeviceGrant, needs: &Needs, snapshot: &Snapshot) -> bool {
 /// any kernel may meet is shared only if it is named, or if the caller has no fallback.
 ///
 /// [`select`](crate::registry::select) has a similar rule for devices that are not held, but it is
-/// not the same. It takes a flawed device for a caller without a fallback only if no other device
-/// would do, and it also counts the application's preferred device as named.
+/// stricter. It gives a flawed device to a caller without a fallback only if no other would do.
 fn is_trusted(device: &Device, settings: &Settings, needs: &Needs) -> bool {
-    let is_named = needs.device.is_some() || settings.device.as_str() == device.id.as_str();
+    let is_chosen = choice(settings, needs).as_str() == device.id.as_str();
+    let is_named = needs.device.is_some() || is_chosen;
     is_named || !needs.has_fallback() || device.unavoidable_flaw().is_none()
 }

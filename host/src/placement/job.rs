@@ -44,7 +44,7 @@ impl SizedWork {
             return Err(Error::invalid(format!("the size of the work {} is no u64", work.name)));
         };
         Ok(SizedWork {
-            id: (owner.into(), work.name.into()),
+            id: WorkId { owner: owner.into(), name: work.name.into() },
             revision: work.revision.unwrap_or(0),
             size: size as f64,
         })

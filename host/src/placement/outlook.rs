@@ -158,7 +158,6 @@ impl NextJob<'_> {
     fn outlook(&self) -> Option<WorkOutlook> {
         let named = self.needs.work()?;
         let size = named.size?;
-        let (owner, work) = self.id;
         let when_free = self.when_free(size as f64);
         let Destination { device, choice } = self.when_busy(when_free);
 
@@ -167,8 +166,8 @@ impl NextJob<'_> {
         let has_a_warm_device =
             contenders().any(|contender| !contender.device.id.is_software() && contender.is_warm);
         Some(WorkOutlook {
-            work: work.clone(),
-            owner: owner.clone(),
+            work: self.id.name.clone(),
+            owner: self.id.owner.clone(),
             title: clean(named.title.unwrap_or(named.name), MAX_TEXT_LEN),
             unit: clean(named.unit.unwrap_or_default(), MAX_TEXT_LEN),
             unit_size: named.unit_size.unwrap_or(1).max(1),

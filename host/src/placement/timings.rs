@@ -21,8 +21,13 @@ const MOST_DEVICES: usize = 16;
 /// How many of a device's latest start-ups are kept.
 const MOST_START_UPS: usize = 3;
 
-/// The plugin that names a work, or the application, and that name.
-pub type WorkId = (String, String);
+/// Tells one named work from all others.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct WorkId {
+    /// The plugin that has named the work, or the application.
+    pub owner: String,
+    pub name: String,
+}
 
 /// All that an application has learned of its works and its devices.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -242,11 +247,15 @@ mod tests {
         let key = Key::named(driver);
         timings.introduce(&card, key, || Profile::new(key, "Card".into()));
         for name in names {
-            let work = timings.work(&(String::new(), name.to_string()), 0);
+            let work = timings.work(&numbered(name), 0);
             let curve = work.curves.entry(card.clone()).or_default();
             curve.add(Sample { size: 1.0, time: 1.0 }, Default::default());
         }
         timings
+    }
+
+    fn numbered(number: usize) -> WorkId {
+        WorkId { owner: String::new(), name: number.to_string() }
     }
 
     #[test]
@@ -254,14 +263,14 @@ mod tests {
         let mut timings = learned(0..200, "old");
         assert_eq!(timings.works.len(), MOST_WORKS);
         timings.merge(learned(200..210, "old"));
-        let has = |name: usize| timings.works.contains_key(&(String::new(), name.to_string()));
+        let has = |name: usize| timings.works.contains_key(&numbered(name));
         assert_eq!((timings.works.len(), has(75), has(199), has(209)), (128, false, true, true));
     }
 
     #[test]
     fn what_was_saved_before_the_clock_was_set_back_replaces_nothing() {
         let mut saved = learned([1], "driver");
-        let id = (String::new(), "1".into());
+        let id = numbered(1);
         let tomorrow = SystemTime::now() + std::time::Duration::from_secs(86_400);
         saved.work(&id, 0).used_at = Some(tomorrow);
         let mut timings = saved.clone();

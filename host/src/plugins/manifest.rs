@@ -44,7 +44,7 @@ fn check_names<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Resu
         if !is_valid_name(name) {
             return Err(wrong_manifest(format!(
                 "the {what} {:?} is not 1 to {MAX_NAME_LEN} lower-case letters, digits, \
-                 `_` and `-`",
+                 `_` and `-`, starting with a letter or a digit",
                 clean(name, QUOTE_LIMIT)
             )));
         }

@@ -217,7 +217,7 @@ impl State {
 
     /// Runs work that the supervisor is waiting for. If that work tries to wait for the supervisor,
     /// it gets an error instead of a deadlock.
-    pub fn awaited<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn while_supervisor_waits<T>(&self, work: impl FnOnce() -> T) -> T {
         let this_thread = thread::current().id();
         self.shared.lock().awaited.push(this_thread);
         let result = work();

@@ -376,7 +376,7 @@ fn note_first_gpu(state: &mut Snapshot) {
 fn checks_of(plugin: &Running, state: &Snapshot) -> Result<Vec<Check>, Error> {
     let targets = state.registry.contexts().map(|contexts| &contexts.target);
     let own_targets = targets.filter(|target| target.named.plugin.id() == plugin.id());
-    let devices = own_targets.map(|target| target.shown.1.clone()).collect();
+    let devices = own_targets.map(|target| target.info().clone()).collect();
     let mut checks = plugin.backend()?.diagnose(&plugin.services, devices)?;
 
     // A denied driver is not asked for its devices. So a card that seems to have no driver may be

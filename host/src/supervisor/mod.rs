@@ -80,7 +80,7 @@ pub fn run(core: Arc<Core>, carried: &[&'static Carried]) {
         is_rescanning: false,
     };
     // Plugins' code runs on this thread too, and must not wait for the supervisor.
-    core.state.awaited(|| supervisor.serve());
+    core.state.while_supervisor_waits(|| supervisor.serve());
 }
 
 impl Supervisor {

@@ -286,7 +286,7 @@ impl Plugins {
         let state = self.core.state.clone();
         let (sender, receiver) = channel();
         let run = move || {
-            let result = state.awaited(work);
+            let result = state.while_supervisor_waits(work);
             // After the timeout there is no receiver.
             let _ = sender.send(result);
         };

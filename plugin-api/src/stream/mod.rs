@@ -201,19 +201,33 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         output_len: usize,
         fill: impl FnOnce(&mut [I]),
     ) -> Result<()> {
+        self.try_push_with(input_len, output_len, |input| {
+            fill(input);
+            Ok(())
+        })
+    }
+
+    /// As [`Stream::push_with`], for a `fill` that can fail. Its error is returned, the frame is not
+    /// pushed, and the stream can go on.
+    pub fn try_push_with(
+        &mut self,
+        input_len: usize,
+        output_len: usize,
+        fill: impl FnOnce(&mut [I]) -> Result<()>,
+    ) -> Result<()> {
         // Pushing too early does not end the stream. One that has ended returns its own error.
         if self.is_full() && self.failure.is_none() {
             return Err(Error::invalid("the stream is full").with_advice("Pop a result first."));
         }
-        self.unless_failed(|stream| {
+        let mut input = self.unless_failed(|stream| {
             stream.recycle_popped();
-            let mut input =
-                stream.with_fallback(|stream, lease| stream.allocate_input(lease, input_len))?;
-            fill(input.slice_to_fill()?);
+            stream.with_fallback(|stream, lease| stream.allocate_input(lease, input_len))
+        })?;
+        let values = self.unless_failed(|_| input.slice_to_fill())?;
+        fill(values)?;
 
-            stream.frames.push_back(Frame { input, output_len, output: None });
-            stream.with_fallback(Self::start_frames)
-        })
+        self.frames.push_back(Frame { input, output_len, output: None });
+        self.unless_failed(|stream| stream.with_fallback(Self::start_frames))
     }
 
     /// Waits for the oldest frame's result, and lends it. `None` if no frame is under way.

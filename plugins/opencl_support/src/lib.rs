@@ -127,7 +127,9 @@ impl Backend for OpenCl {
         source::prepare(source)
     }
 
+    /// Only in-process mode calls this.
     fn open(&self, device: &DeviceInfo) -> Result<Arc<dyn Device>> {
+        opencl::refuse_untrusted_loader()?;
         opencl::load_loader()?;
         let found = opencl::find(device)?;
         let mut queues = opencl::open(&found, 1)?;

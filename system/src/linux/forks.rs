@@ -13,6 +13,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -151,13 +152,13 @@ fn disconnect(descriptor: RawFd) {
 /// Otherwise a lock on the file would outlive the parent for as long as the child runs, as happens
 /// after `daemon`.
 #[derive(Debug)]
-pub struct ParentOnlyFile(File);
+pub struct ParentOnlyFile(ManuallyDrop<File>);
 
 impl ParentOnlyFile {
     /// Opens the file by calling `open`. No fork can come between opening and marking it.
     pub fn new(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
         postponed(|| {
-            let file = ParentOnlyFile(open()?);
+            let file = ParentOnlyFile(ManuallyDrop::new(open()?));
             if let Some((word, bit)) = file.bit() {
                 word.fetch_or(bit, SeqCst);
             }
@@ -180,9 +181,14 @@ impl ParentOnlyFile {
 }
 
 impl Drop for ParentOnlyFile {
+    /// No fork can come between unmarking the file and closing it.
     fn drop(&mut self) {
-        if let Some((word, bit)) = self.bit() {
-            word.fetch_and(!bit, SeqCst);
-        }
+        postponed(|| {
+            if let Some((word, bit)) = self.bit() {
+                word.fetch_and(!bit, SeqCst);
+            }
+            // SAFETY: the file is dropped only here, and `self` is not used afterwards.
+            unsafe { ManuallyDrop::drop(&mut self.0) };
+        });
     }
 }

@@ -125,7 +125,8 @@ impl Declared {
 
         let row = row_bytes(form);
         let fits = if form.item.is_record() {
-            row == size
+            // The two differ for records of one field, which may also be used as plain numbers.
+            form.item.size == size || row == size
         } else {
             let is_flat = form.item.is_number() && form.shape.len() < 2;
             let rows_fit = is_flat || row.is_multiple_of(size) || size.is_multiple_of(row);

@@ -100,10 +100,8 @@ impl DirectBuffers {
     /// Copies `data` straight into a buffer. `None` means that the caller must stage the upload, as
     /// it must while the device may be using the buffer.
     pub fn write(&self, link: OwnedLink<'_>, to: Span, data: &[u8]) -> Result<Option<Ticket>> {
-        let located = self.locate(to);
-        let idle_at = self.last_ticket_if_idle(link)?;
-        let Some((memory, from)) = located else { return Ok(None) };
-        let Some(last_ticket) = idle_at else { return Ok(None) };
+        let Some((memory, from)) = self.locate(to) else { return Ok(None) };
+        let Some(last_ticket) = self.last_ticket_if_idle(link)? else { return Ok(None) };
 
         memory.bytes.lock().write(from.offset, data)?;
         if self.is_coherent {

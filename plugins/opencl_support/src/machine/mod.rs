@@ -234,8 +234,7 @@ fn library_folders() -> Vec<PathBuf> {
     for file in entries(Path::new("/etc/ld.so.conf.d"), |_| true) {
         let text = fs::read_to_string(file).unwrap_or_default();
         for line in text.lines().map(str::trim) {
-            let is_for_32_bits = line.contains("i386") || line.contains("32");
-            if line.starts_with('/') && !is_for_32_bits {
+            if line.starts_with('/') && !is_for_32_bits(line) {
                 folders.push(line.into());
             }
         }
@@ -248,6 +247,15 @@ fn library_folders() -> Vec<PathBuf> {
 /// An environment variable, unless it is unset or empty.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Whether a folder's name says that it holds 32-bit libraries.
+fn is_for_32_bits(folder: &str) -> bool {
+    folder.split('/').any(|name| {
+        ["32", "lib32", "libx32"].contains(&name)
+            || name.contains("i386")
+            || name.ends_with("gnux32")
+    })
 }
 
 /// Reads a variable that chooses which code is loaded.
@@ -273,4 +281,19 @@ pub fn entries(folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
 
 pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_number_does_not_make_a_folder_one_for_32_bits() {
+        for folder in ["/usr/lib/i386-linux-gnu", "/usr/lib32/nvidia", "/libx32", "/opt/lib/32"] {
+            assert!(is_for_32_bits(folder), "{folder}");
+        }
+        for folder in ["/usr/lib/x86_64-linux-gnu", "/opt/driver-1.32/lib"] {
+            assert!(!is_for_32_bits(folder), "{folder}");
+        }
+    }
 }

@@ -4,6 +4,7 @@ use gpuhost_plugin_api::{Error, ErrorKind, Result, phrase};
 use gpuhost_system::process::open_driver;
 
 use crate::discovery::LOADER;
+use crate::machine::{Machine, trusted_variable, variable};
 
 /// How Windows reports that it caught a crash in a library's start-up code.
 const WINDOWS_CRASHED_WHILE_LOADING: &str = "(os error 998)";
@@ -33,8 +34,8 @@ pub fn load(driver: Option<&str>) -> Result<()> {
 pub fn load_loader() -> Result<()> {
     // Windows would also search the working folder for a library that is asked for by its bare
     // name. So there, the loader is opened only if it is installed or the user has chosen one.
-    let is_chosen = || crate::machine::variable("OPENCL_DYLIB_PATH").is_some();
-    let is_installed = || crate::machine::Machine::current().find_library(LOADER).is_some();
+    let is_chosen = || variable("OPENCL_DYLIB_PATH").is_some();
+    let is_installed = || Machine::current().find_library(LOADER).is_some();
     let may_be_opened = !cfg!(windows) || is_installed() || is_chosen();
 
     if !may_be_opened || !cl3::is_opencl_runtime_available() {
@@ -44,6 +45,19 @@ pub fn load_loader() -> Result<()> {
             library = LOADER
         );
         return Err(Error::phrased(ErrorKind::NoLibrary, message));
+    }
+    Ok(())
+}
+
+/// Fails in an elevated process that has `OPENCL_DYLIB_PATH` set.
+///
+/// `cl3` loads whatever that variable names. A worker is started without it, but the library must not
+/// change the application's own environment.
+pub fn refuse_untrusted_loader() -> Result<()> {
+    let name = "OPENCL_DYLIB_PATH";
+    if variable(name).is_some() && trusted_variable(name).is_none() {
+        let message = format!("an elevated process does not load the library that {name} names");
+        return Err(Error::new(ErrorKind::NoLibrary, message).with_advice("Unset the variable."));
     }
     Ok(())
 }

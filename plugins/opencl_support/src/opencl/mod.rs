@@ -29,7 +29,7 @@ mod types;
 pub use self::device::{find, open};
 pub use self::known_answer::verify_device;
 pub use self::listing::list;
-pub use self::loading::{load, load_loader};
+pub use self::loading::{load, load_loader, refuse_untrusted_loader};
 
 /// Reads a driver's reply as a string, up to its first NUL.
 fn text(bytes: &[u8]) -> String {

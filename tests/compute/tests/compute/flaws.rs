@@ -55,6 +55,8 @@ fn a_device_with_an_unavoidable_flaw_serves_only_those_who_name_it_or_have_no_ot
         assert_eq!(named.unwrap().value, SUM);
         let outer = host.lease(Request::any()).unwrap();
         assert!(!is_on_a_device(&host));
+        let preferring = Request::any().prefer_device(&alpha.id);
+        assert_eq!(host.run(preferring, |gpu| add(gpu), Vec::new).unwrap().value, SUM);
         drop(outer);
 
         machine.gpuhost("doctor").says("cuts long loops short");

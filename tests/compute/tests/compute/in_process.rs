@@ -63,3 +63,21 @@ fn clblast_multiplies_matrices_on_a_leases_own_handles() {
     machine.set("RUSTICL_ENABLE", "llvmpipe");
     Ran::of(&mut machine.command(built("sgemm"))).exits(0).says("matches the CPU's");
 }
+
+#[cfg(windows)]
+#[test]
+fn an_elevated_process_does_not_load_the_library_that_a_variable_names() {
+    let make = || {
+        let mut machine = Machine::default();
+        // An elevated process ignores the machine's own drivers, and takes the registered one.
+        machine.set("GPUHOST_TEST_ELEVATED", "1");
+        machine.set("OPENCL_DYLIB_PATH", gpuhost_harness::simulated::built_library().unwrap());
+        machine
+    };
+    Machine::inside(make, |_| {
+        let done = in_process().run(Request::any(), |gpu| add(gpu), Vec::new).unwrap();
+        assert!(done.device.is_software());
+        let reason = done.fell_back.unwrap();
+        assert!(reason.message().contains("an elevated process does not load"), "{reason}");
+    });
+}

@@ -10,6 +10,8 @@ const KERNELS: &str = "
     typedef struct { char tag; float weight; } item;
     typedef struct { float re, im; } pair;
     kernel void structs(global pair *v) { v[get_global_id(0)].re += 1; }
+    typedef struct { float only; } single;
+    kernel void singles(global single *v) { v[get_global_id(0)].only += 1; }
     struct incomplete;
     kernel void unknown(global struct incomplete *v) {}
     kernel void triples(global float3 *v) { v[get_global_id(0)] += (float3)(1, 2, 3); }
@@ -43,6 +45,7 @@ fn records_complex_numbers_text_booleans_and_archives_are_read_and_written_back(
         "
 rows = x.ravel()[:12].reshape(4, 3); np.save('rows', rows); np.save('padded', x.ravel()[:16].reshape(4, 4))
 np.save('xyz', rows.view([(it, 'f4') for it in 'xyz']).astype([(it, '>f4') for it in 'xyz']))
+np.save('single', np.zeros(4, [('only', 'f4')]))
 np.save('complex', np.array([1 + 2j] * 4, 'c8'))
 np.save('items', np.array([(2, 0.5)] * 4, np.dtype([('tag', 'i1'), ('weight', 'f4')], align=True)))
 np.save('text', np.array(b'HAL0')); np.save('flags', np.array([True, False] * 2))
@@ -68,6 +71,7 @@ np.savez('one', rows); np.savez_compressed('many', v=rows, w=rows + 1)",
         ("structs", "--in v:f32=complex.npy", "out.tolist() == [2 + 2j] * 4"),
         ("pairs", "--in v=complex.npy", "out.tolist() == [2 + 1j] * 4"),
         ("items", "--in v=items.npy", "out['weight'].tolist() == [2.5] * 4"),
+        ("singles", "--in v=single.npy", "out['only'].tolist() == [1] * 4"),
         ("bytes", "--in v=text.npy", "out.item() == b'IBM1'"),
         ("bytes", "--in v=flags.npy", "out.tolist() == [2, 1, 2, 1]"),
         ("reals", "--set x=2.5", "out.dtype == 'f8' and out.tolist() == [2.5] * 4"),
