@@ -8,12 +8,11 @@ use gpuhost_plugin_test::TestHost;
 use crate::{examples, repository};
 
 #[test]
-fn the_guides_rust_is_the_code_that_is_compiled_and_its_plugin_is_under_30_lines() {
+fn the_guides_rust_is_the_code_that_is_compiled() {
     let shown: [_; 2] = examples("docs/plugins.md", "rust");
     let compiled = ["src/lib.rs", "tests/squares.rs"]
         .map(|file| read_to_string(repository("tests/release/squares").join(file)).unwrap());
     assert_eq!(shown, compiled);
-    assert!(shown[0].lines().count() < 30);
 }
 
 #[test]

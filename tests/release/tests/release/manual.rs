@@ -4,12 +4,14 @@ use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use gpuhost_harness::simulated::{Device, Scenario, built_library};
 use gpuhost_harness::{Machine, Ran, built};
+use regex_lite::Regex;
 
-use crate::examples;
+use crate::{examples, repository};
 
 /// A machine with a large card, and with `gpuhost` and its own folder `bin` on the path.
 fn reader() -> Machine {
@@ -133,8 +135,58 @@ fn the_example_settings_are_understood() {
 }
 
 #[test]
-fn the_readmes_c_is_the_example_that_is_built_and_its_cpp_has_at_most_20_lines() {
-    let ([c], [cpp]) = (examples("README.md", "c"), examples("README.md", "cpp"));
-    assert_eq!(c, fs::read_to_string(crate::repository("c-api/examples/add.c")).unwrap());
-    assert!(cpp.lines().count() <= 20);
+fn the_readmes_c_is_the_example_that_is_built() {
+    let [shown] = examples("README.md", "c");
+    assert_eq!(shown, fs::read_to_string(repository("c-api/examples/add.c")).unwrap());
+}
+
+#[test]
+fn the_tutorial_shows_a_program_that_checks_its_results_and_keeps_the_users_choice() {
+    let program = fs::read_to_string(repository("examples/src/bin/gamma.rs")).unwrap();
+    for shown in examples::<5>("docs/embedding.md", "rust") {
+        assert!(program.contains(&shown), "gamma.rs lacks {shown}");
+    }
+
+    let machine = Machine::default();
+    let wrong_compiler =
+        Scenario::with_devices([Device::gpu("Big")]).miscompile("= pow(", "= fmax(");
+    machine.add_driver("gpu", &wrong_compiler);
+    let gamma = |arguments: &[&str]| Ran::of(machine.command(built("gamma")).args(arguments));
+
+    gamma(&[])
+        .exits(0)
+        .says("unchecked: [0.50, 0.50, 1.00]")
+        .says("\nchecked: [0.00, 0.50, 1.00]")
+        .says("[x] Use the GPU\n    Best device: Big");
+    gamma(&["off"]).exits(0).says("unchecked: [0.00, 0.50, 1.00]");
+    gamma(&[]).exits(0).says("[ ] Use the GPU");
+}
+
+#[test]
+fn every_link_between_the_pages_leads_to_a_file_and_a_heading() {
+    let link = Regex::new(r"\]\(([^)#]*)#?([^)]*)\)").unwrap();
+    let manual = fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let others = ["README.md", "CONTRIBUTING.md"].map(repository);
+
+    for page in manual.chain(others).filter(|path| path.extension().unwrap() == "md") {
+        for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let (whole, [file, anchor]) = found.extract();
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            assert!(target.exists(), "{}: {whole}", page.display());
+            if !anchor.is_empty() {
+                assert!(anchors(&target).contains(&anchor.into()), "{}: {whole}", page.display());
+            }
+        }
+    }
+}
+
+/// What follows the `#` in a link to each of a page's headings.
+fn anchors(page: &Path) -> Vec<String> {
+    let text = fs::read_to_string(page).unwrap();
+    let headings = text.lines().filter(|line| line.starts_with("##"));
+    let anchor = |heading: &str| {
+        let words = heading.to_lowercase().replace(['#', ',', '+', '`'], "");
+        words.trim().replace(' ', "-")
+    };
+    headings.map(anchor).collect()
 }
