@@ -164,7 +164,7 @@ fn the_tutorial_shows_a_program_that_checks_its_results_and_keeps_the_users_choi
 
 #[test]
 fn every_link_between_the_pages_leads_to_a_file_and_a_heading() {
-    let link = Regex::new(r"\]\(([^)#]*)#?([^)]*)\)").unwrap();
+    let link = Regex::new(r"\]\(([^)# ]*)#?([^) ]*)\)").unwrap();
     let manual = fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
     let others = ["README.md", "CONTRIBUTING.md"].map(repository);
 
