@@ -3,6 +3,9 @@
 //! Cargo neither installs a `cdylib` nor lets a crate depend on a built file, so this runs a second
 //! cargo. That one chooses nothing and fetches nothing: it builds the sources that the first has
 //! chosen and fetched. docs/installing.md lists this script's promises and its variables.
+//!
+//! The *first* cargo is the one that runs this script. The *project* is the application that it
+//! builds.
 
 mod workspace;
 
@@ -24,6 +27,8 @@ struct Carried {
     package: &'static str,
 }
 
+/// Builds the carried files, or takes prebuilt ones, and puts them where the library includes them
+/// from.
 fn main() -> Result {
     let out = PathBuf::from(var("OUT_DIR")?);
     let mut carried = vec![
@@ -36,6 +41,8 @@ fn main() -> Result {
     // The plugins are dependencies only on the systems that have workers.
     let has_workers = workspace::folder_of("opencl_support").is_some();
 
+    // The folder with the built files. Nothing is built for docs.rs, or for a system without
+    // workers.
     let built = if path_in("DOCS_RS").is_some() || !has_workers {
         None
     } else if let Some(prebuilt) = path_in("GPUHOST_PREBUILT") {
@@ -74,8 +81,8 @@ fn embed(name: &str, bytes: &[u8], out: &Path) -> Result {
 fn build(carried: &[Carried], folder: &Path, out: &Path) -> Result<PathBuf> {
     fs::create_dir_all(folder)?;
     // Builds with other features may share the folder, so they take turns.
-    let turn = fs::File::create(folder.join("turn"))?;
-    turn.lock()?;
+    let lock_file = fs::File::create(folder.join("turn"))?;
+    lock_file.lock()?;
 
     let packages: Vec<_> = carried.iter().map(|file| file.package).collect();
     let project = workspace::find_project(out);
@@ -85,7 +92,8 @@ fn build(carried: &[Carried], folder: &Path, out: &Path) -> Result<PathBuf> {
     cargo.current_dir(project.as_deref().unwrap_or(out));
     let mut is_built = cargo.status()?.success();
 
-    // `cargo install` ignores a lock file, so the versions that it names may not have been fetched.
+    // `cargo install` ignores the project's Cargo.lock, so the first cargo may have fetched other
+    // versions than that names. Try again without our copy of it, with whatever has been fetched.
     if !is_built && fs::remove_file(folder.join("Cargo.lock")).is_ok() {
         is_built = cargo.status()?.success();
     }
@@ -116,15 +124,17 @@ fn second_cargo(folder: &Path, packages: &[&str]) -> Result<Command> {
     if var("PROFILE")? == "release" {
         cargo.arg("--release");
     }
-    // The first cargo may have been told of a vendored folder by a flag, which is not passed on.
-    let own = PathBuf::from(var("CARGO_MANIFEST_DIR")?);
-    if own.join(".cargo-checksum.json").exists() {
-        let vendored = toml_edit::value(own.join("..").to_string_lossy().as_ref());
+    // If this crate is vendored, which its checksum file shows, the other crates lie beside it. The
+    // first cargo may know that folder from a flag that is not passed on, so name it again.
+    let crate_folder = PathBuf::from(var("CARGO_MANIFEST_DIR")?);
+    if crate_folder.join(".cargo-checksum.json").exists() {
+        let vendored = toml_edit::value(crate_folder.join("..").to_string_lossy().as_ref());
         cargo.args(["--config", &format!("source.carried.directory={vendored}")]);
         cargo.args(["--config", "source.crates-io.replace-with='carried'"]);
     }
 
     cargo.env("CARGO_ENCODED_RUSTFLAGS", encoded_rust_flags(&target)?);
+    // Use the first cargo's linker, if it was given one.
     if let Some(linker) = env::var_os("RUSTC_LINKER") {
         let target_in_variable = target.to_uppercase().replace('-', "_");
         cargo.env(format!("CARGO_TARGET_{target_in_variable}_LINKER"), linker);
@@ -137,15 +147,18 @@ fn second_cargo(folder: &Path, packages: &[&str]) -> Result<Command> {
     Ok(cargo)
 }
 
-/// The application's compiler flags, and those that the carried files need.
+/// The application's compiler flags, followed by those that the carried files need, in the form of
+/// `CARGO_ENCODED_RUSTFLAGS`.
 fn encoded_rust_flags(target: &str) -> Result<String> {
     const SEPARATOR: &str = "\x1f";
 
     let inherited = var("CARGO_ENCODED_RUSTFLAGS")?;
     let mut flags: Vec<_> = inherited.split(SEPARATOR).filter(|flag| !flag.is_empty()).collect();
-    // A plugin's panic must not end its host. The last flag wins, over any profile too.
+    // A plugin's panic must be caught, and not abort its host. This flag comes last, so it
+    // overrides the application's flags and any `panic = "abort"` in a profile.
     flags.push("-Cpanic=unwind");
-    // The files run from a folder of their own, which lacks the application's C runtime.
+    // Link the C runtime in. The files run from a folder of their own, where the application's copy
+    // of that DLL is not found.
     if target.ends_with("-msvc") {
         flags.push("-Ctarget-feature=+crt-static");
     }
@@ -156,12 +169,9 @@ fn encoded_rust_flags(target: &str) -> Result<String> {
 fn file_name(name: &str) -> String {
     let is_windows = var("CARGO_CFG_WINDOWS").is_ok();
     if name == WORKER {
-        if is_windows { format!("{name}.exe") } else { name.into() }
-    } else if is_windows {
-        format!("{name}.dll")
-    } else {
-        format!("lib{name}.so")
+        return if is_windows { format!("{name}.exe") } else { name.into() };
     }
+    if is_windows { format!("{name}.dll") } else { format!("lib{name}.so") }
 }
 
 /// Has this script run again when a source of a built file changes. Sources under `scratch` are

@@ -2,6 +2,9 @@
 //!
 //! gpuhost's own crates are named by their folders, and never looked up in a registry. Other crates
 //! are pinned by the application's lock file and patches.
+//!
+//! The *first* cargo builds the application, or *project*, and runs this build script. The script
+//! runs a *second* cargo, which builds the carried worker and plugins.
 
 use std::env;
 use std::fs;
@@ -31,20 +34,24 @@ pub fn find_project(out: &Path) -> Option<PathBuf> {
         .map(Into::into)
 }
 
+/// Whether `folder` has a Cargo.lock that lists gpuhost's OpenCL plugin, which the second cargo
+/// must build.
 fn has_lock_file_with_gpuhost(folder: &Path) -> bool {
     let lock_file = fs::read_to_string(folder.join("Cargo.lock"));
     lock_file.is_ok_and(|text| text.contains("name = \"opencl_support\""))
 }
 
-/// Writes a manifest and a lock file into `folder`, from which `packages` can be built.
+/// Writes a manifest into `folder`, from which `packages` can be built. If the `project` is known,
+/// its lock file and its patches are copied too, so that both cargos use the same versions.
 pub fn write(folder: &Path, packages: &[&str], project: Option<&Path>) -> Result {
     let mut manifest: DocumentMut = include_str!("carried.toml").parse()?;
     for package in packages {
-        let staged = stage(package, folder)?;
-        manifest["dependencies"][package]["path"] = path_value(&staged);
+        let prepared = prepare_crate(package, folder)?;
+        manifest["dependencies"][package]["path"] = path_value(&prepared);
     }
 
     let lock_file = folder.join("Cargo.lock");
+    // An earlier build's lock file must not stay, even if there is none to replace it.
     let _ = fs::remove_file(&lock_file);
     if let Some(project) = project {
         let project_lock_file = project.join("Cargo.lock");
@@ -59,7 +66,8 @@ pub fn write(folder: &Path, packages: &[&str], project: Option<&Path>) -> Result
     Ok(())
 }
 
-/// The project's `[patch]` table, with absolute paths, if it has one.
+/// The project's `[patch]` table, if it has one. Its paths are made absolute, because it goes into
+/// a manifest in another folder.
 fn patches_of(project: &Path) -> Result<Option<Item>> {
     let Some(mut patches) = read_manifest(project)?.remove("patch") else { return Ok(None) };
     let Some(registries) = patches.as_table_like_mut() else { return Ok(Some(patches)) };
@@ -71,9 +79,11 @@ fn patches_of(project: &Path) -> Result<Option<Item>> {
     Ok(Some(patches))
 }
 
-/// Returns a folder with a manifest for one of gpuhost's crates, in which gpuhost's other crates
-/// are named by path. If the crate's own manifest will not do, a copy is written under `folder`.
-fn stage(package: &str, folder: &Path) -> Result<PathBuf> {
+/// Returns a folder from which the second cargo can build one of gpuhost's crates.
+///
+/// The manifest there must name gpuhost's other crates by path, so that no registry is asked for
+/// them. If the crate's own manifest does not, a changed copy of it is written under `folder`.
+fn prepare_crate(package: &str, folder: &Path) -> Result<PathBuf> {
     let source = folder_of(package).ok_or(format!("{package} has not told its folder"))?;
     let mut manifest = read_manifest(&source)?;
     // Only in a checkout of the repository does a crate inherit its edition from the workspace.
@@ -88,29 +98,32 @@ fn stage(package: &str, folder: &Path) -> Result<PathBuf> {
     point_targets_at(&source, &mut manifest);
     for sibling in ["gpuhost-plugin-api", "gpuhost-system"] {
         if manifest["dependencies"].get(sibling).is_some() {
-            let staged_sibling = stage(sibling, folder)?;
+            let prepared_sibling = prepare_crate(sibling, folder)?;
             manifest["dependencies"][sibling] = table();
-            manifest["dependencies"][sibling]["path"] = path_value(&staged_sibling);
+            manifest["dependencies"][sibling]["path"] = path_value(&prepared_sibling);
         }
     }
 
-    let staged = folder.join(package);
-    fs::create_dir_all(&staged)?;
-    fs::write(staged.join("Cargo.toml"), manifest.to_string())?;
-    Ok(staged)
+    let prepared = folder.join(package);
+    fs::create_dir_all(&prepared)?;
+    fs::write(prepared.join("Cargo.toml"), manifest.to_string())?;
+    Ok(prepared)
 }
 
-/// The second build needs neither: a crate's build script only reports the crate's folder.
+/// Removes the build script and the tests from a copied manifest. The second cargo runs no test,
+/// and the script only tells the first cargo where the crate is.
 fn remove_build_script_and_tests(manifest: &mut DocumentMut) -> Result {
     manifest["package"]["build"] = value(false);
     let package = manifest["package"].as_table_like_mut().ok_or("a manifest has no package")?;
+    // Cargo allows `links` only with a build script.
     package.remove("links");
     manifest.remove("test");
     manifest.remove("dev-dependencies");
     Ok(())
 }
 
-/// Has a copied manifest find its sources in `source`, where they stay.
+/// Makes the paths of a copied manifest's library and programs absolute. Only the manifest is
+/// copied, and the source files stay in the folder `source`.
 fn point_targets_at(source: &Path, manifest: &mut DocumentMut) {
     for key in ["lib", "bin"] {
         let targets = match manifest.get_mut(key) {
@@ -124,6 +137,7 @@ fn point_targets_at(source: &Path, manifest: &mut DocumentMut) {
     }
 }
 
+/// Reads the Cargo.toml in `folder`, and has this script run again when that changes.
 fn read_manifest(folder: &Path) -> Result<DocumentMut> {
     let path = folder.join("Cargo.toml");
     watch(&path);

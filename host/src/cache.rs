@@ -4,6 +4,10 @@
 //! the folder cannot be written, the host warns once, and works things out again at each start.
 //!
 //! A record's file holds a checksum, and then the record as postcard encodes it.
+//!
+//! A record is first written to a *draft*, a temporary file that is then renamed. While a process
+//! works a record out, it can hold a lock file. Its *heartbeat* keeps writing a new number, the
+//! *note*, into that file, so that waiting processes can tell that it is not suspended.
 
 use std::fs;
 use std::io::{self, Read, Write};
@@ -63,7 +67,8 @@ pub struct Key([u8; 32]);
 impl Key {
     /// The key of a record that depends on `inputs`, and that only this build of gpuhost reads.
     pub fn of(inputs: &impl Serialize) -> Self {
-        // The worker contains the records' types, so its hash changes when their format does.
+        // The version alone does not tell builds apart. The worker is built from the plugin API,
+        // whose types the records contain, so its hash is added.
         let worker_hash = crate::carried::WORKER.contents().hash;
         let inputs = (env!("CARGO_PKG_VERSION"), worker_hash, inputs);
         // Only a path that is not UTF-8 fails to encode, and no such path is given.
@@ -74,7 +79,8 @@ impl Key {
     /// A key that also depends on `number`. This is cheaper than hashing again.
     #[must_use]
     pub fn with(mut self, number: u32) -> Self {
-        // The rotation puts each further number on other bytes, so that two cannot cancel out.
+        // The number is XORed into the first four bytes. Rotating first gives each call other
+        // bytes. Without that, `key.with(1).with(1)` would equal `key`.
         self.0.rotate_left(size_of::<u32>());
         for (key_byte, number_byte) in self.0.iter_mut().zip(number.to_le_bytes()) {
             *key_byte ^= number_byte;
@@ -138,8 +144,8 @@ impl Cache {
         (&file).take(MAX_RECORD).read_to_end(&mut bytes).ok()?;
         let record = decode(key, &bytes)?;
 
-        // Trimming takes the modification time as the time of last use. The history is exempt,
-        // because running hosts would take a new time to mean that it has changed.
+        // `trim` takes the modification time as the time of last use. The history section is
+        // exempt, because running hosts watch its files, and would take a new time for a change.
         if section != Section::History {
             let _ = file.set_modified(SystemTime::now());
         }
@@ -154,8 +160,11 @@ impl Cache {
         }
     }
 
+    /// Writes the record's checksum and body to a draft, and renames that. So a reader finds either
+    /// the old record or the whole new one.
     fn save(&self, section: Section, key: Key, record: &impl Serialize) -> io::Result<()> {
         let body = postcard::to_stdvec(record).map_err(io::Error::other)?;
+        // A write beyond `ulimit -f` would kill the process.
         check_size((CHECKSUM_LEN + body.len()) as u64)?;
 
         let folder = self.make_folder(section)?;
@@ -189,8 +198,10 @@ impl Cache {
         }
     }
 
+    /// Writes one byte to a temporary file in the cache, which fails where saving a record would.
     fn write_test_file(&self) -> io::Result<()> {
         let mut file = tempfile::tempfile_in(self.make_folder(Section::Verdicts)?)?;
+        // A write beyond `ulimit -f` would kill the process.
         check_size(1)?;
         file.write_all(b"?")
     }
@@ -262,7 +273,8 @@ impl Cache {
     }
 }
 
-/// Waits for the lock at `path` for at most `timeout`, and only while its holder's heartbeat lasts.
+/// Takes the lock at `path`. Gives up after `timeout`, or sooner if the holder's note has stayed
+/// the same for [`SILENCE`], since a suspended holder may keep the lock for any time.
 fn lock_unless_holder_is_silent(path: &Path, timeout: Duration) -> Option<Lock> {
     let mut waited = Duration::ZERO;
     loop {
@@ -282,10 +294,12 @@ fn lock_unless_holder_is_silent(path: &Path, timeout: Duration) -> Option<Lock> 
     }
 }
 
-/// Starts a thread that keeps changing the lock's note, until the returned sender is dropped.
+/// Starts a thread that keeps changing the lock's note, until the returned sender is dropped. The
+/// reference is weak, so that the thread does not keep the lock held.
 fn start_heartbeat(lock: Weak<Lock>) -> mpsc::Sender<()> {
     let (keep_beating, ended) = mpsc::channel();
     let beat = move || {
+        // Nothing is ever sent. Dropping the sender ends the wait with another error.
         while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
             if let Some(lock) = lock.upgrade() {
                 let _ = lock.leave_note(gpuhost_system::unique());
@@ -334,7 +348,8 @@ mod tests {
     /// Where to damage a record, the byte to put there, and whether it replaces the old one.
     type Edit = (prop::sample::Index, u8, bool);
 
-    /// Damages a record. If the result still decodes, it must survive being encoded again.
+    /// Damages a record's bytes. Decoding them must not panic. If they still decode, encoding and
+    /// decoding that result must give it back.
     fn mutate<T: Serialize + DeserializeOwned>(record: T, edits: &[Edit]) {
         let encoded = |record: &T| postcard::to_stdvec(record).unwrap();
         // The checksum is made anew, so that the decoder behind it meets the damage.

@@ -44,11 +44,13 @@ impl Carried {
 
     /// The file in a form that can be run or loaded. It may be unpacked into `folder` for that.
     pub fn file(&self, folder: &Path) -> Result<&'static CarriedFile> {
-        // All hosts of the process share the lock. A child that was forked while it is held could
-        // never take it.
+        // Forks wait meanwhile. All hosts of the process share the lock on `file`, and a child that
+        // was forked while it is held could never take it.
         fork::postponed(|| self.known_or_new_file(folder))
     }
 
+    /// The runnable copy that was made earlier, or else a new one. A copy on disk lies in the
+    /// cache, so it may have been deleted or changed since.
     fn known_or_new_file(&self, folder: &Path) -> Result<&'static CarriedFile> {
         let mut known = self.file.lock();
         if let Some(file) = *known
@@ -61,6 +63,8 @@ impl Carried {
             Error::io(format_args!("make {} ready to run", self.contents().name), cause)
                 .with_advice(CARRIED_ADVICE)
         })?;
+        // It is leaked so that it is never closed. The linker knows a loaded library by its path,
+        // which may name this file's descriptor, so no other file may get that descriptor.
         let file: &'static CarriedFile = Box::leak(Box::new(file));
         *known = Some(file);
         Ok(file)

@@ -43,6 +43,8 @@ pub struct Setup {
 
 impl Core {
     /// Puts a host together. This starts no plugin: the supervisor does that later.
+    ///
+    /// `make_state` makes the usual state or, in a forked child, one in which nothing ever starts.
     pub fn new(setup: Setup, make_state: impl FnOnce(Arc<Runtime>) -> State) -> Arc<Self> {
         let Setup { application, folders, on_output, own_settings, in_process } = setup;
         let cache = Cache::new(folders.cache.clone());

@@ -69,7 +69,8 @@ struct Subscriber {
 }
 
 impl Subscriber {
-    /// Sends an event, or drops it if the backlog is full. Returns false if the receiver is gone.
+    /// Sends an event and wakes the subscriber, or drops the event if the backlog is full. Returns
+    /// false if the receiver is gone, so that the subscriber can be removed.
     fn send(&self, event: Event) -> bool {
         match self.sender.try_send(event) {
             Ok(()) => (self.wake)(),
@@ -81,9 +82,11 @@ impl Subscriber {
 }
 
 impl Events {
-    /// Adds a subscriber. It first gets the events that `so_far` returns, and then every later one.
+    /// Adds a subscriber. It first gets the events that `so_far` returns, which describe the
+    /// present state, and then every later one. `wake` is called after each event.
     ///
-    /// `so_far` runs under the lock, so no change can fall between those two.
+    /// `so_far` runs under the lock that sending takes, so no event is lost between it and the
+    /// subscription.
     pub fn subscribe(&self, wake: Wake, so_far: impl FnOnce() -> Vec<Event>) -> Receiver<Event> {
         let (sender, receiver) = sync_channel(BACKLOG);
         let subscriber = Subscriber { sender, wake };

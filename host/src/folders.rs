@@ -28,7 +28,8 @@ pub struct Folders {
 
 impl Folders {
     /// The paths for the application `app`. With `home`, or else `GPUHOST_HOME`, the user's files
-    /// are all under that one folder.
+    /// are all under that one folder. `own_plugins` are the plugin files and folders that the
+    /// application names.
     pub fn new(app: &str, home: Option<PathBuf>, own_plugins: Vec<PathBuf>) -> Result<Self> {
         check_application_name(app)?;
 
@@ -36,6 +37,7 @@ impl Folders {
             Some(home) => BaseFolders::under(absolute(home)),
             None => BaseFolders::of_user(),
         };
+        // Each application has its own settings. The other folders are shared.
         let settings_folder =
             if app == COMMAND { base.settings } else { base.settings.join("apps").join(app) };
         let machine_settings_file = path_in("GPUHOST_MACHINE_SETTINGS")
@@ -69,6 +71,7 @@ struct BaseFolders {
 }
 
 impl BaseFolders {
+    /// The folders for a `home` that holds everything.
     fn under(home: PathBuf) -> Self {
         BaseFolders {
             settings: home.clone(),
@@ -93,12 +96,13 @@ impl BaseFolders {
             settings: settings.into(),
             data: data.into(),
             cache: cache.into(),
+            // Where the system has no folder for what processes share, the user's own is used.
             leases: identity::shared_folder().unwrap_or_else(|| local_data.join("leases")),
         }
     }
 }
 
-/// An application's name becomes the name of a folder, so it must be safe as one.
+/// Checks an application's name. It becomes the name of a folder, so it must be safe as one.
 fn check_application_name(app: &str) -> Result<()> {
     let is_allowed = |character: char| character.is_alphanumeric() || " ._-".contains(character);
     let has_valid_length = (1..=MAX_NAME_LEN).contains(&app.len());

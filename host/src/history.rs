@@ -1,5 +1,7 @@
 //! What all of a user's applications have seen of the drivers: their devices, their recent faults,
 //! and the last rescan. It is one record of the cache, which running hosts follow.
+//!
+//! Here a wrong answer counts as a fault too.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -69,7 +71,8 @@ pub struct History {
 }
 
 impl History {
-    /// Adds a fault. It replaces an earlier one with the same driver and message.
+    /// Adds a fault, and forgets the oldest if there are too many. It replaces an earlier one with
+    /// the same driver and message, so that a fault that repeats does not push the others out.
     pub fn add(&mut self, fault: Fault) {
         self.faults.retain(|old| old.driver != fault.driver || old.message != fault.message);
         self.faults.insert(0, fault);

@@ -1,4 +1,8 @@
 //! The interfaces and named resources that plugins and the application have registered.
+//!
+//! An *interface* is an object that others look up by name and revision, and call. A *named
+//! resource* is a semaphore that others take by name. The *owner* of either is whoever registered
+//! it.
 
 use std::collections::HashMap;
 
@@ -50,7 +54,7 @@ impl Publications {
         Ok(())
     }
 
-    /// Each implementation with its owner, the oldest first.
+    /// Each implementation of this interface and revision, with its owner, the oldest first.
     pub fn lookup(&self, name: &str, revision: u32) -> Vec<(String, Object)> {
         let lists = self.0.lock();
         lists
@@ -83,7 +87,8 @@ impl Publications {
         self.0.lock().resources.get(name).cloned()
     }
 
-    /// Removes what `owner` has registered, the latest first.
+    /// Removes all that `owner` has registered, as when a plugin stops. Its interfaces are dropped
+    /// in the reverse of the order in which it published them.
     pub fn withdraw(&self, owner: &str) {
         let mut lists = self.0.lock();
         lists.resources.retain(|_, resource| resource.owner != owner);

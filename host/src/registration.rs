@@ -14,7 +14,8 @@ use crate::registry::{DriverEntry, targets};
 pub struct Registration(Mutex<Vec<DriverEntry>>);
 
 impl Registration {
-    /// Calls `register`. Returns its result, and `drivers` with the devices that it has registered.
+    /// Leaves `drivers` here while it calls `register`, so that the back end's calls can add
+    /// devices to them. Returns the result of `register`, and `drivers` with those devices.
     pub fn open<T>(
         &self,
         drivers: Vec<DriverEntry>,
@@ -46,14 +47,16 @@ impl Registration {
         let device_count = devices.len();
         drivers[index].devices = devices.into();
 
-        // A device's id can depend on the other devices, so the ids are made for all drivers.
+        // A device's id can depend on the other devices, so the ids are made for all drivers. They
+        // come in the order of the drivers, and this driver's are then picked out.
         let all_devices = targets(&drivers);
         let devices_before = drivers[..index].iter().map(|entry| entry.devices.len()).sum();
         let own_devices = all_devices.iter().skip(devices_before).take(device_count);
         Ok(own_devices.map(|(target, _)| target.id().clone()).collect())
     }
 
-    /// The ids and names of the registered devices that are `wanted`.
+    /// The id and the name of each registered device that is among `wanted`, for recording new
+    /// devices in the user's settings.
     pub fn names(&self, wanted: &[&DeviceId]) -> Vec<(String, String)> {
         let all_devices = targets(&self.0.lock());
         all_devices

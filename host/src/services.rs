@@ -2,6 +2,9 @@
 //!
 //! A plugin may keep its services for as long as it likes. They therefore do not keep the host
 //! alive, and they return an error once the host has ended or has stopped the plugin.
+//!
+//! *Named work* is work whose request has a name, under which the host remembers its timings, the
+//! checks of its results, and its bars. A check compares a device's result with that of software.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -43,6 +46,7 @@ pub struct PluginServices {
 }
 
 impl PluginServices {
+    /// The services for `owner`. `settings` has the value of each setting that the plugin declares.
     pub fn new(core: &Arc<Core>, owner: &str, settings: BTreeMap<String, String>) -> Arc<Self> {
         Arc::new_cyclic(|this| PluginServices {
             this: this.clone(),
@@ -68,7 +72,8 @@ impl PluginServices {
         !self.origin.is_here() && request.exact_device().is_some_and(DeviceId::is_software)
     }
 
-    /// The host's own implementation of an interface, if it has one by this name.
+    /// The host's own implementation of an interface, if it has one by this name and revision. This
+    /// object implements them all, so it hands itself out.
     fn own_service(&self, name: &str, revision: u32) -> Option<Object> {
         let this = self.this.upgrade()?;
         match (name, revision) {
@@ -85,9 +90,10 @@ impl PluginServices {
         }
     }
 
-    /// Calls `action` with the host's bars, the request's named work and the device. Fails if the
-    /// device is not present.
-    fn on_named_work<T>(
+    /// Looks up what [`Bars`] needs to know of a job, and calls `action` with it: the host's bars,
+    /// the request's named work, and the device with its driver. Fails if the device is not
+    /// present.
+    fn with_bars<T>(
         &self,
         request: &Request,
         device: &DeviceId,
@@ -102,7 +108,8 @@ impl PluginServices {
         Ok(action(&core.runtime.bars, &work, &contexts.target))
     }
 
-    /// The host, if the owner may still use it.
+    /// The host, if the owner may still use it. That ends when the host does or the plugin is
+    /// stopped, and a forked child may never use it.
     fn core(&self) -> Result<Arc<Core>> {
         if !self.origin.is_here() {
             return Err(inherited_host());
@@ -132,8 +139,11 @@ impl Scheduler for PluginServices {
 }
 
 impl Placer for PluginServices {
+    /// Chooses between the devices and software for a request, and takes the lease if it is a
+    /// device.
     fn place(&self, request: &Request) -> Result<Placed> {
         if self.is_software_in_a_child(request) {
+            // Software needs no lease, and this job is not timed.
             return Ok((None, None));
         }
         self.core()?.placement.place(&self.owner, request)
@@ -141,6 +151,8 @@ impl Placer for PluginServices {
 }
 
 impl CheckRecords for PluginServices {
+    /// The devices that the request's named work is barred from. If the device that the request
+    /// would have got is among them, this also returns the reason for its bar.
     fn bars(&self, request: &Request) -> Result<(Vec<DeviceId>, Option<Error>)> {
         let work = SizedWork::of(&self.owner, request)?;
         // Without a host there is no device to bar. The request itself will fail with the reason.
@@ -150,14 +162,16 @@ impl CheckRecords for PluginServices {
             return Ok((barred_devices, None));
         }
 
-        // A bar ends when the device's driver changes, and only the device's verdict shows that.
-        // Planning waits for the verdicts. If it fails, every bar holds.
+        // A bar ends when the device's driver changes, and only the driver's verdict shows that. So
+        // the request is planned, which waits for the verdicts and ranks the devices, but takes no
+        // lease. If that fails, every bar holds.
         let mut limit = WaitLimit::new(request.needs.wait());
         let Ok(plan) = core.leases.plan(request, &request.needs, Cards::ONE, &mut limit) else {
             return Ok((barred_devices, None));
         };
         let listing = &plan.snapshot.listing;
 
+        // This work's bars on devices that are present, and whose drivers have not changed since.
         let mut bars = core.runtime.bars.in_force(listing);
         bars.retain(|bar| bar.work == work.id && bar.revision == work.revision);
         // A bar for a failed build only saves time. A job that can go to no other device gains
@@ -166,7 +180,8 @@ impl CheckRecords for PluginServices {
             bars.retain(|bar| !bar.is_for_its_build);
         }
 
-        // A device without a verdict stays barred. For the others, only the bars in force count.
+        // A device that is not listed yet has no verdict to lift its bar, so it stays barred. A
+        // listed device is barred only if its bar is still in force.
         barred_devices.retain(|device| !listing.contexts.contains_key(device));
         barred_devices.extend(bars.iter().map(|bar| bar.device.clone()));
 
@@ -175,8 +190,10 @@ impl CheckRecords for PluginServices {
         Ok((barred_devices, bar_on_first_choice.map(|bar| bar.reason)))
     }
 
+    /// Notes how a job's attempt on a device has ended. Of the failures, only a failed build counts
+    /// here towards a bar.
     fn ran(&self, request: &Request, device: &DeviceId, failure: Option<Error>) -> Result<()> {
-        self.on_named_work(request, device, |bars, work, target| match failure {
+        self.with_bars(request, device, |bars, work, target| match failure {
             None => bars.note_success(work, target),
             Some(error) if error.kind() == ErrorKind::BuildFailed => {
                 bars.note_failed_build(work, target, &error);
@@ -185,21 +202,24 @@ impl CheckRecords for PluginServices {
         })
     }
 
+    /// Whether the result of a job that took `seconds` is to be compared with that of software.
     fn is_due(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<bool> {
         if self.core()?.state.published().inputs.loaded.settings.check_every_job {
             return Ok(true);
         }
-        self.on_named_work(request, device, |bars, work, target| bars.is_due(work, target, seconds))
+        self.with_bars(request, device, |bars, work, target| bars.is_due(work, target, seconds))
     }
 
+    /// Notes that a device's result has matched that of software. The comparison took `seconds`.
     fn matched(&self, request: &Request, device: &DeviceId, seconds: f64) -> Result<()> {
-        self.on_named_work(request, device, |bars, work, target| {
+        self.with_bars(request, device, |bars, work, target| {
             bars.note_match(work, target, seconds);
         })
     }
 
+    /// Notes that a device's result has failed its check. Returns the reason if that bars the work.
     fn mismatched(&self, request: &Request, device: &DeviceId) -> Result<Option<Error>> {
-        self.on_named_work(request, device, Bars::note_mismatch)
+        self.with_bars(request, device, Bars::note_mismatch)
     }
 }
 
@@ -212,6 +232,8 @@ impl HostApi for PluginServices {
         self.core()?.publications.publish(&self.owner, name, revision, object.clone())
     }
 
+    /// Each implementation of an interface, with its owner. The host's own interfaces are found at
+    /// once, without starting any plugin.
     fn lookup(&self, name: &str, revision: u32) -> Result<Vec<(String, Object)>> {
         let core = self.core()?;
         if let Some(service) = self.own_service(name, revision) {
@@ -231,6 +253,7 @@ impl HostApi for PluginServices {
         self.core()?.leases.take(request)
     }
 
+    /// Takes leases on `count` cards, or on all that suit if it is 0. No lease means software.
     fn acquire(&self, request: &Request, count: usize) -> Result<Vec<Lease>> {
         if self.is_software_in_a_child(request) {
             return Ok(Vec::new());
@@ -242,6 +265,8 @@ impl HostApi for PluginServices {
         self.core()?.registration.register(&self.owner, driver, devices)
     }
 
+    /// Tells a back end whether the settings enable each of its devices. A device that they do not
+    /// know yet is added to them as enabled.
     fn restore_enabled(&self, devices: Vec<DeviceId>) -> Result<Vec<bool>> {
         let core = self.core()?;
         let loaded = core.runtime.settings.latest();
@@ -249,7 +274,8 @@ impl HostApi for PluginServices {
         let enabled_by_id: BTreeMap<_, _> =
             saved.map(|device| (device.id.as_str(), device.enabled)).collect();
 
-        // Add new devices to the user's file, so that the user can find their switches there.
+        // Add new devices to the user's file, so that the user can find their switches there. That
+        // is left out while the settings have an error.
         let new_devices: Vec<_> =
             devices.iter().filter(|id| !enabled_by_id.contains_key(id.as_str())).collect();
         if !new_devices.is_empty() && loaded.error.is_none() {

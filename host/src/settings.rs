@@ -1,4 +1,4 @@
-//! Reading and saving the user's settings, with errors in the host's terms.
+//! Reading and saving the user's settings, with their errors turned into the host's [`Error`].
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -19,7 +19,8 @@ pub struct SettingsFiles {
 }
 
 impl SettingsFiles {
-    /// `own_text` takes the place of the user's file, for an application that keeps that itself.
+    /// Sets up access to the settings, and reads no file yet. `own_text` takes the place of the
+    /// user's file, for an application that stores the user's settings itself.
     pub fn new(folders: &Folders, own_text: Option<&str>) -> Self {
         let user_file = match own_text {
             Some(_) => OWN_SETTINGS.into(),
@@ -61,8 +62,9 @@ impl SettingsFiles {
         self.live.store().change(changes).map_err(|error| to_error(&error))
     }
 
-    /// Adds new devices, by id and name. The user did not ask for that, so a failure is only
-    /// logged, once.
+    /// Adds newly found devices, by id and name, to the user's file. The user did not ask for that,
+    /// so a failure is not returned. The first one is logged, and kept for
+    /// [`SettingsFiles::trouble`].
     pub fn record(&self, devices: &[(String, String)]) {
         if let Err(error) = self.live.store().record(devices) {
             self.trouble.get_or_init(|| {
@@ -91,6 +93,7 @@ fn gpuhost_variables() -> Vec<(String, String)> {
     variables
 }
 
+/// The error for an attempt to change a `key` that the environment variable `variable` overrides.
 fn fixed_by_variable(key: &str, variable: &str) -> Error {
     let message =
         phrase!("settings.fixed", "`{key}` is fixed by the variable {variable}", key, variable);
@@ -98,9 +101,11 @@ fn fixed_by_variable(key: &str, variable: &str) -> Error {
     Error::phrased(ErrorKind::Settings, message).advised([advice])
 }
 
-/// Refuses an application's own settings if they are invalid, since no user could correct them.
+/// Checks the text of settings that an application stores itself. An invalid text is refused, since
+/// it is in no file that a user could correct.
 pub fn check_own(text: &str) -> Result<()> {
     let store = Store {
+        // No machine-wide file and no variables, so that any error is the text's own.
         machine_file: PathBuf::new(),
         user_file: OWN_SETTINGS.into(),
         in_memory: Some(InMemory::new(text)),
@@ -122,6 +127,7 @@ pub fn switched_off(loaded: &Loaded) -> Option<Error> {
     if loaded.settings.enabled {
         return None;
     }
+    // Acceleration is also off when the settings have never been readable.
     if let Some(error) = unreadable(loaded) {
         return Some(error);
     }
@@ -137,6 +143,7 @@ pub fn switched_off(loaded: &Loaded) -> Option<Error> {
     }
 }
 
+/// A [`SettingsError`] as the host's error, with the same message and advice.
 fn to_error(error: &SettingsError) -> Error {
     let message = phrase!("settings.unusable", "{detail}", detail = error);
     let advice = phrase!("fix.settings", "{detail}", detail = error.advice());

@@ -1,4 +1,6 @@
 //! A record of the cache that several processes change, and that running hosts follow.
+//!
+//! To *follow* it, a host compares the file's *stamp*, its metadata, with the one that it last saw.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -32,7 +34,8 @@ struct Seen<T> {
 }
 
 impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> SharedRecord<T> {
-    /// Every release finds the record by `name`, so the name must change when the format does.
+    /// The record called `name`. It is not read yet. Every release of gpuhost finds the record by
+    /// that name, so the name must change when the format does.
     pub fn new(cache: Cache, name: &str) -> Self {
         let key = Key::named(name);
         let path = cache.path(Section::History, key);
@@ -56,8 +59,11 @@ impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> SharedRecord
         self.seen.lock().record.clone()
     }
 
-    /// Applies `change`, and saves the record if that makes a difference. `change` may be called
-    /// twice. Where the cache cannot be written, only this host sees the result.
+    /// Applies `change`, and saves the record if that makes a difference. Where the cache cannot be
+    /// written, only this host sees the result.
+    ///
+    /// `change` may be called twice, on separate copies: once to see whether it changes anything,
+    /// and again under the lock.
     pub fn update(&self, change: impl Fn(&mut T)) {
         // Many updates change nothing, and so need no lock.
         if self.changed_copy(&change).is_none() {

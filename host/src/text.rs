@@ -8,8 +8,9 @@ pub const NAME_LIMIT: usize = 64;
 /// The most characters that are shown of a description or a reason.
 pub const SENTENCE_LIMIT: usize = 300;
 
-/// One line of at most `limit` characters, with no control character and no padding. A longer text
-/// is cut, and ends with an ellipsis.
+/// Makes a text into one line of at most `limit` characters. Each run of white space and control
+/// characters becomes one space, or is dropped at either end. A longer text is cut, and ends with
+/// an ellipsis.
 pub fn clean(text: &str, limit: usize) -> String {
     let words: Vec<_> = text.split(is_separator).filter(|word| !word.is_empty()).collect();
     let line = words.join(" ");
@@ -32,6 +33,7 @@ fn is_separator(character: char) -> bool {
 
 /// A time as people write it, to the millisecond.
 pub fn time(time: Duration) -> impl Display {
+    // `humantime` would show microseconds and nanoseconds too, so they are dropped.
     let seconds = Duration::from_secs(time.as_secs());
     let milliseconds = Duration::from_millis(time.subsec_millis().into());
     humantime::format_duration(seconds + milliseconds)

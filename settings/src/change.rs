@@ -61,7 +61,7 @@ impl Change {
             Change::Record { id, name } => add_device_if_missing(document, id, name),
             Change::Device { id, name, enabled } => {
                 add_device_if_missing(document, id, name);
-                for entry in entries_with_id(list(document, "devices"), id) {
+                for entry in entries_with_id(list_under(document, "devices"), id) {
                     set(entry, "enabled", (*enabled).into());
                 }
             }
@@ -74,14 +74,16 @@ impl Change {
     }
 }
 
+/// Adds an enabled `[[devices]]` entry, unless the document has one with this `id`.
 fn add_device_if_missing(document: &mut DocumentMut, id: &str, name: &str) {
-    let devices = list(document, "devices");
+    let devices = list_under(document, "devices");
     if entries_with_id(devices, id).is_empty() {
         push(devices, [("id", id.into()), ("name", name.into()), ("enabled", true.into())]);
     }
 }
 
-/// Adds a rule that matches exactly this name or this library.
+/// Adds a `[[deny]]` rule that matches exactly this name or this library. Its reason marks it as
+/// the rule with which the user has switched the driver off.
 fn deny_driver(document: &mut DocumentMut, name: &str, library: &str) {
     let alternatives: Vec<_> = [name, library]
         .into_iter()
@@ -89,17 +91,21 @@ fn deny_driver(document: &mut DocumentMut, name: &str, library: &str) {
         .map(regex_lite::escape)
         .collect();
     let pattern = format!("^({})$", alternatives.join("|"));
-    push(list(document, "deny"), [("driver", pattern.into()), ("reason", SWITCHED_OFF.into())]);
+    push(
+        list_under(document, "deny"),
+        [("driver", pattern.into()), ("reason", SWITCHED_OFF.into())],
+    );
 }
 
-/// Removes the rules that have this `driver` pattern and say nothing about devices.
+/// Removes the `[[deny]]` rules that have this `driver` pattern. A rule that also has a key about
+/// devices, such as `vendor`, stays: it denies only some devices, and not the driver.
 fn remove_driver_rules(document: &mut DocumentMut, pattern: &str) {
     let stays = |rule: &dyn TableLike| {
         let has_the_pattern = rule.get("driver").and_then(Item::as_str) == Some(pattern);
         let is_about_devices = DEVICE_KEYS.iter().any(|key| rule.contains_key(key));
         !has_the_pattern || is_about_devices
     };
-    match list(document, "deny") {
+    match list_under(document, "deny") {
         Item::ArrayOfTables(rules) => rules.retain(|rule| stays(rule)),
         Item::Value(Value::Array(rules)) => {
             rules.retain(|rule| rule.as_inline_table().is_none_or(|rule| stays(rule)))
@@ -123,7 +129,7 @@ fn set_plugin_value(document: &mut DocumentMut, id: &str, key: &str, value: Opti
     }
 }
 
-/// Sets a key, keeping the comments before and after it.
+/// Sets a key. If it had a value, the comments and spaces around that value are kept.
 fn set(table: &mut dyn TableLike, key: &str, mut value: Value) {
     match table.get_mut(key).and_then(Item::as_value_mut) {
         Some(old) => {
@@ -156,11 +162,11 @@ fn subtable<'a>(parent: &'a mut dyn TableLike, key: &str) -> Option<&'a mut dyn 
 /// The list under `key`. It is added if it is missing.
 ///
 /// The user may write a list either as `[[key]]` tables or as an array of inline tables.
-fn list<'a>(document: &'a mut DocumentMut, key: &str) -> &'a mut Item {
+fn list_under<'a>(document: &'a mut DocumentMut, key: &str) -> &'a mut Item {
     document.entry(key).or_insert(Item::ArrayOfTables(ArrayOfTables::new()))
 }
 
-/// Appends an entry to a [`list`], in the form in which that list is written.
+/// Appends an entry to a list, as a `[[table]]` or as an inline table, whichever the list has.
 fn push<const N: usize>(list: &mut Item, entry: [(&str, Value); N]) {
     match list {
         Item::Value(Value::Array(values)) => values.push(InlineTable::from_iter(entry)),
@@ -169,7 +175,8 @@ fn push<const N: usize>(list: &mut Item, entry: [(&str, Value); N]) {
     }
 }
 
-/// The entries of a [`list`] that have this `id`, in any letter case.
+/// The entries of a list that have this `id`. Letter case and spaces around an id are ignored, as
+/// they are when the file is read.
 fn entries_with_id<'a>(list: &'a mut Item, id: &str) -> Vec<&'a mut dyn TableLike> {
     let mut entries: Vec<&mut dyn TableLike> = match list {
         Item::ArrayOfTables(tables) => tables.iter_mut().map(|table| table as _).collect(),

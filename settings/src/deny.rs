@@ -39,7 +39,8 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    /// Fails if the text seems to be meant as a regular expression, and is not a valid one.
+    /// Compiles a pattern. Text that is no valid regular expression is kept as literal text, if it
+    /// looks like a name or a Windows path. Otherwise it is taken to be a mistake, and this fails.
     pub fn new(text: &str) -> Result<Self, String> {
         let compiled =
             RegexBuilder::new(text).case_insensitive(true).size_limit(REGEX_SIZE_LIMIT).build();
@@ -51,11 +52,14 @@ impl Pattern {
         Ok(Pattern { text: text.into(), regex })
     }
 
+    /// Whether the pattern is found in `text`, as a regular expression or else as literal text.
     fn matches(&self, text: &str) -> bool {
         if self.regex.as_ref().is_some_and(|regex| regex.is_match(text)) {
             return true;
         }
-        // Normalizing would drop a space at either end of the pattern, and so make it match more.
+        // The literal comparison ignores spacing. It would turn the pattern "Arc " into "Arc",
+        // which matches more than was asked for. So such a pattern counts only as a regular
+        // expression.
         let has_outer_spaces = self.text.trim() != self.text;
         !has_outer_spaces && normalized(text).contains(&normalized(&self.text))
     }
@@ -76,16 +80,20 @@ fn may_be_a_name(text: &str) -> bool {
         && !text.contains(['\\', '^', '$', '*', '|'])
 }
 
-/// Whether the text is a path such as `C:\Windows\acme.dll`, or the end of one.
+/// Whether the text is a path such as `C:\Windows\acme.dll`, or the end of one, and has no
+/// character that points to a regular expression. Its backslashes can make it an invalid regular
+/// expression, though the user has made no mistake.
 fn is_a_windows_path(text: &str) -> bool {
     let lower = text.to_lowercase();
     let has_a_drive = lower.get(1..3) == Some(":\\");
-    let looks_like_a_path = has_a_drive || lower.starts_with(r"\\") || lower.ends_with(".dll");
+    let is_on_a_server = lower.starts_with(r"\\");
+    let looks_like_a_path = has_a_drive || is_on_a_server || lower.ends_with(".dll");
     looks_like_a_path && !text.contains(['^', '*', '|'])
 }
 
 impl Candidate<'_> {
-    /// Whether `pattern` matches the property that a rule's `key` names.
+    /// Whether `pattern` matches the property that a rule's `key` names. The key is one of
+    /// [`DEVICE_KEYS`], or else `driver`.
     fn matches(&self, key: &str, pattern: &Pattern) -> bool {
         match DEVICE_KEYS.iter().position(|&device_key| device_key == key) {
             Some(index) => self.device.is_some_and(|properties| pattern.matches(properties[index])),
@@ -108,7 +116,7 @@ impl DenyRule {
             && self.patterns.iter().all(|(key, pattern)| candidate.matches(key, pattern))
     }
 
-    /// Its pattern, if it asks about the driver alone.
+    /// The rule's `driver` pattern, if that is its only pattern. Such a rule denies a whole driver.
     pub fn driver_pattern(&self) -> Option<&str> {
         match &self.patterns[..] {
             [(key, pattern)] if key == "driver" => Some(&pattern.text),

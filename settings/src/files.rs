@@ -1,4 +1,8 @@
 //! Writing a file that several processes share: under a lock, and whole or not at all.
+//!
+//! New contents are first written to a *draft*, a temporary file beside the real one. A file's
+//! *stamp* is its metadata, which changes when the file does. A *note* is a number that a lock's
+//! holder leaves in the lock's file for other processes.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Seek, Write};
@@ -53,6 +57,7 @@ impl Lock {
     /// All notes have the same length. So a note replaces the last one completely, and only the
     /// first needs free space on the disk.
     pub fn leave_note(&self, note: u64) -> io::Result<()> {
+        // A write beyond `ulimit -f` would kill the process.
         check_size(NOTE_LEN as u64)?;
         let mut file = self.0.get();
         file.rewind()?;
@@ -89,9 +94,11 @@ pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
 /// it is left as it is, and this returns false.
 pub(crate) fn replace(path: &Path, old: Option<Stamp>, bytes: &[u8]) -> io::Result<bool> {
     let permissions = fs::metadata(path).ok().map(|metadata| metadata.permissions());
+    // A rename can replace even a read-only file, so that is checked here.
     if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the file is read-only"));
     }
+    // A write beyond `ulimit -f` would kill the process.
     check_size(bytes.len() as u64)?;
 
     let draft = beside(path, ".new");
@@ -102,13 +109,15 @@ pub(crate) fn replace(path: &Path, old: Option<Stamp>, bytes: &[u8]) -> io::Resu
         return renamed;
     }
 
+    // The rename survives a loss of power only once the folder is on the disk too.
     if let Some(folder) = path.parent() {
         sync_folder(folder)?;
     }
     Ok(true)
 }
 
-/// Writes a file, waits until it is on the disk, and closes it.
+/// Writes a file, waits until it is on the disk, and closes it. `permissions` are those of the file
+/// that it will replace, if there is one.
 fn write_to_disk(
     path: &Path,
     permissions: Option<fs::Permissions>,
@@ -122,7 +131,8 @@ fn write_to_disk(
     file.sync_all()
 }
 
-/// Moves `draft` to `path`. Returns false if another program has changed `path` or is using it.
+/// Moves `draft` to `path`. Returns false, and moves nothing, if `path` no longer has the stamp
+/// `old` or another program is using it.
 fn rename_if_untouched(draft: &Path, path: &Path, old: Option<Stamp>) -> io::Result<bool> {
     if Stamp::of(path) != old || is_being_written(path) {
         return Ok(false);
@@ -137,6 +147,7 @@ fn rename_if_untouched(draft: &Path, path: &Path, old: Option<Stamp>) -> io::Res
 /// Makes a file with all its contents at once. Returns false if it exists already. The caller holds
 /// the file's lock.
 pub(crate) fn create(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    // A write beyond `ulimit -f` would kill the process.
     check_size(bytes.len() as u64)?;
     let draft = beside(path, ".new");
     // Unlike a rename, a link never replaces a file that an editor has just made.

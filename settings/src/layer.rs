@@ -2,6 +2,9 @@
 //!
 //! A value that cannot be understood is an error. An unknown key is only a warning. Both name the
 //! line or the variable, so they are found here, before the layers are merged.
+//!
+//! A *layer* is one source of settings: the machine-wide file, the user's file, or the environment
+//! variables. Each overrides those before it.
 
 use std::ops::Range;
 use std::path::Path;
@@ -37,7 +40,7 @@ impl Layer {
         let document = Document::parse(text).map_err(|error| reader.syntax_error(text, &error))?;
         let root = document.as_table();
 
-        let top = reader.table(root, schema::TOP, &NESTED_KEYS)?;
+        let top = reader.read_table(root, schema::TOP, &NESTED_KEYS)?;
         let devices = reader.devices(root)?;
         let deny = reader.deny_rules(root)?;
         let plugins = reader.plugins(root)?;
@@ -52,8 +55,11 @@ impl Layer {
         Ok(layer)
     }
 
-    /// Reads `GPUHOST__KEY`, `GPUHOST__PLUGINS__ID__KEY` and `GPUHOST_SOFTWARE`. Also returns the
-    /// dotted keys that they fix, each with the name of its variable.
+    /// Reads the layer of the environment variables: `GPUHOST__KEY`, `GPUHOST__PLUGINS__ID__KEY`
+    /// and `GPUHOST_SOFTWARE`. An empty variable counts as unset.
+    ///
+    /// Also returns each key that a variable sets, such as `plugins.ID.KEY`, with that variable's
+    /// name. Those keys are *fixed*: changing them in a file has no effect.
     pub fn from_variables(
         variables: &[(String, String)],
     ) -> Result<(Self, Vec<(String, String)>), SettingsError> {
@@ -65,15 +71,18 @@ impl Layer {
             if text.trim().is_empty() {
                 continue;
             }
-            if name == SOFTWARE_VARIABLE && read_variable(name, text, Type::Switch)? == true.into()
-            {
-                is_software_forced = true;
+            if name == SOFTWARE_VARIABLE {
+                let switch = read_variable(name, text, Type::Switch)?;
+                if switch == Value::from(true) {
+                    is_software_forced = true;
+                }
             }
             let Some(key) = name.strip_prefix("GPUHOST__") else { continue };
             let key = key.to_lowercase();
 
-            let of_a_plugin = key.strip_prefix("plugins__").and_then(|rest| rest.split_once("__"));
-            if let Some((id, plugin_key)) = of_a_plugin {
+            let plugin_id_and_key =
+                key.strip_prefix("plugins__").and_then(|rest| rest.split_once("__"));
+            if let Some((id, plugin_key)) = plugin_id_and_key {
                 let value = read_variable(name, text, plugin_type(plugin_key))?;
                 layer.plugins.push((id.into(), Table::from([(plugin_key.into(), value)])));
             } else if let Some(kind) = schema::type_of(&key, schema::TOP) {
@@ -103,6 +112,7 @@ impl Layer {
 /// The variable that switches acceleration off.
 const SOFTWARE_VARIABLE: &str = "GPUHOST_SOFTWARE";
 
+/// Reads the `text` of the variable `name` as a value of this type. An error names the variable.
 fn read_variable(name: &str, text: &str, kind: Type) -> Result<Value, SettingsError> {
     match kind.read(text) {
         Ok(value) => Ok(Value::new(None, value)),
@@ -149,16 +159,16 @@ impl<'a> Reader<'a> {
             if !table.contains_key("id") {
                 return Err(self.invalid(span, "this [[devices]] entry has no `id`"));
             }
-            devices.push(self.table(table, schema::DEVICE, &[])?);
+            devices.push(self.read_table(table, schema::DEVICE, &[])?);
         }
         Ok(devices)
     }
 
-    /// Reads the `[[deny]]` entries.
+    /// Reads the `[[deny]]` entries, and warns of any that has no pattern.
     fn deny_rules(&mut self, root: &toml_edit::Table) -> Result<Vec<Table>, SettingsError> {
         let mut rules = Vec::new();
         for (span, table) in self.list(root, "deny")? {
-            let rule = self.table(table, schema::DENY, &[])?;
+            let rule = self.read_table(table, schema::DENY, &[])?;
             if rule.keys().all(|key| key == "reason") {
                 self.warnings.push(Warning {
                     message: format!("{}: this [[deny]] rule denies nothing", self.place(span)),
@@ -189,7 +199,7 @@ impl<'a> Reader<'a> {
             let value = match self.value(key, item, plugin_type(key)) {
                 Ok(value) => value,
                 Err(error) if key == "enabled" => return Err(error),
-                // What is no single value, such as an array, is passed on as TOML text.
+                // Any other key may hold an array or a table. The plugin gets its TOML text.
                 Err(_) => item.to_string().trim().into(),
             };
             values.insert(key.into(), value);
@@ -199,7 +209,7 @@ impl<'a> Reader<'a> {
 
     /// Reads the values of `keys` from a table, and warns of every other key. `nested_keys` are
     /// skipped, because the caller reads them.
-    fn table(
+    fn read_table(
         &mut self,
         table: &dyn TableLike,
         keys: Keys,
@@ -223,7 +233,8 @@ impl<'a> Reader<'a> {
         Ok(values)
     }
 
-    /// Reads a single value. It goes through its text, so a file and a variable accept the same.
+    /// Reads a single value as the type `kind`. The value is first turned into text, which is all
+    /// that a variable has. So a file and a variable accept the same spellings.
     fn value(&self, key: &str, item: &Item, kind: Type) -> Result<Value, SettingsError> {
         let invalid = |cause: String| self.invalid(item.span(), &format!("`{key}` {cause}"));
         let text = match item.as_value() {
@@ -242,12 +253,14 @@ impl<'a> Reader<'a> {
         Ok(Value::new(None, value))
     }
 
+    /// The `item` as a table. If it is none, the error calls it `key`.
     fn subtable<'t>(&self, key: &str, item: &'t Item) -> Result<&'t dyn TableLike, SettingsError> {
         item.as_table_like()
             .ok_or_else(|| self.invalid(item.span(), &format!("`{key}` must be a table")))
     }
 
-    /// The entries of a list, which is written as `[[key]]` tables or as an array of inline tables.
+    /// The entries of the list under `key`, each with its place in the text. The user may write a
+    /// list as `[[key]]` tables or as an array of inline tables. A missing list is an empty one.
     fn list<'t>(
         &self,
         root: &'t toml_edit::Table,
@@ -272,17 +285,22 @@ impl<'a> Reader<'a> {
     }
 
     /// The parser's error, with a hint if the line seems to hold a Windows path in double quotes.
+    ///
+    /// Between double quotes, TOML takes a backslash as the start of an escape.
     fn syntax_error(&self, text: &str, error: &toml_edit::TomlError) -> SettingsError {
         let text_before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let start_of_line = text_before.rsplit('\n').next().unwrap_or_default();
+        let line_before_error = text_before.rsplit('\n').next().unwrap_or_default();
 
         let mut cause = error.message().to_owned();
-        if start_of_line.contains('"') && start_of_line.contains('\\') {
+        let has_quoted_backslash =
+            line_before_error.contains('"') && line_before_error.contains('\\');
+        if has_quoted_backslash {
             cause += "; put a path with backslashes between single quotes";
         }
         self.invalid(error.span(), &cause)
     }
 
+    /// The error for what is at `span`, with its `cause` on one line.
     fn invalid(&self, span: Span, cause: &str) -> SettingsError {
         SettingsError::Invalid { place: self.place(span), cause: cause.trim().replace('\n', "; ") }
     }
@@ -296,7 +314,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// What to do about a `key` in a table that has only `keys` and `nested_keys`.
+/// The advice for a `key` that is unknown in a table whose own keys are `keys` and `nested_keys`.
 fn advice_for_unknown_key(key: &str, keys: Keys, nested_keys: &[&'static str]) -> String {
     // A common mistake: a line that is added at the end of the file lands in the last table.
     if schema::type_of(key, schema::TOP).is_some() {

@@ -3,6 +3,9 @@
 //! Nothing watches the files, because one inotify watch costs a short-lived process 8 ms. Instead,
 //! each decision is preceded by two `stat` calls. They take a few microseconds, and notice a change
 //! sooner than a watch would.
+//!
+//! A file's *stamp* is what `stat` tells of it. A file has *settled* when no program is in the
+//! middle of saving it. Settings are *good* if they were read without an error.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -21,7 +24,7 @@ const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often a waiting reader looks at the files.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// A [`Store`], and what was last read from it. Equal settings are always the same `Arc`.
+/// A [`Store`], and what was last read from it. Unchanged settings keep their `Arc`.
 pub struct LiveSettings {
     store: Store,
     seen: Mutex<Option<Seen>>,
@@ -52,7 +55,8 @@ impl LiveSettings {
         self.read(SAVE_TIMEOUT)
     }
 
-    /// The settings to show. Only the first call may wait.
+    /// The settings to show. This does not wait for a save to end, except at the first call, when
+    /// there are no earlier settings to return.
     pub fn latest(&self) -> Arc<Loaded> {
         self.read(Duration::ZERO)
     }
@@ -68,7 +72,10 @@ impl LiveSettings {
         }
     }
 
-    /// Looks at the files once. Returns `None` if a save is under way that is worth waiting for.
+    /// Looks at the files once, and reads them if they have changed and settled.
+    ///
+    /// While a save is under way, this returns `None` so that the caller tries again. Once
+    /// `deadline` has passed, it returns the last settings instead, or an error if there are none.
     fn try_read(&self, deadline: &mut Deadline) -> Option<Arc<Loaded>> {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let stamps = self.store.stamp();
@@ -91,14 +98,15 @@ impl LiveSettings {
         // A save is under way.
         if let Some(last) = &*seen {
             let is_out_of_time = deadline.next_step().is_none();
-            // A blank file may stay blank for longer than a decision can wait.
+            // A missing or empty file can take a second to count as settled. That is longer than a
+            // decision may wait, so it is not waited for at all.
             if is_out_of_time || progress == Progress::Blank {
                 return Some(last.loaded.clone());
             }
             return None;
         }
 
-        // There are no earlier settings to fall back on.
+        // There are no earlier settings to fall back on, so this read waits longer.
         deadline.set_limit(FIRST_TIMEOUT);
         if deadline.next_step().is_some() {
             return None;
@@ -110,7 +118,8 @@ impl LiveSettings {
 }
 
 impl Seen {
-    /// What to remember when a read that follows `last` has given `loaded`.
+    /// What to remember of a new read, which has given `loaded` from files with these `stamps`.
+    /// `last` is what was remembered before.
     fn after(last: Option<Seen>, mut loaded: Loaded, stamps: Stamps) -> Self {
         // After an error, the last good settings stay in force, together with that error.
         let mut is_good = loaded.error.is_none();
@@ -122,7 +131,8 @@ impl Seen {
             is_good = true;
         }
 
-        // An I/O error, such as a lack of descriptors, can go away without the file changing.
+        // An I/O error, such as a lack of descriptors, can go away without the file changing. So no
+        // stamps are kept, which makes the next call read the files again.
         let stamps = match loaded.error {
             Some(SettingsError::Io { .. }) => None,
             _ => Some(stamps),

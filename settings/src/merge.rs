@@ -2,6 +2,9 @@
 //!
 //! A stronger layer overrides single values. Devices and plugins are merged key by key, and the
 //! deny rules of all layers apply, so that no layer can take another's rule away.
+//!
+//! A *layer* is one source of settings. From weakest to strongest they are the machine-wide file,
+//! the user's file, and the environment variables.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -26,6 +29,7 @@ impl Source for Layer {
 pub(crate) fn merge(layers: &[Layer]) -> Result<Settings, ConfigError> {
     let config = Config::builder().add_source(layers.to_vec()).build()?;
     let defaults = Settings::default();
+    // A layer holds each time as milliseconds.
     let time = |key, default| config.get(key).map_or(default, Duration::from_millis);
     let device = match config.get_string("device") {
         Ok(word) => Choice::from_word(&word),
@@ -48,7 +52,8 @@ pub(crate) fn merge(layers: &[Layer]) -> Result<Settings, ConfigError> {
     })
 }
 
-/// One entry for each device id, in the order of first mention.
+/// Merges the `[[devices]]` entries into one for each id, in the order of first mention. A later
+/// entry overrides only the keys that it has.
 fn merge_devices(layers: &[Layer]) -> Result<Vec<DeviceSettings>, ConfigError> {
     let mut devices = Vec::new();
     let mut index_by_id = HashMap::new();
@@ -57,7 +62,8 @@ fn merge_devices(layers: &[Layer]) -> Result<Vec<DeviceSettings>, ConfigError> {
         let id = written_id.trim().to_lowercase();
 
         let index = *index_by_id.entry(id.clone()).or_insert(devices.len());
-        if index == devices.len() {
+        let is_first_mention = index == devices.len();
+        if is_first_mention {
             devices.push(DeviceSettings { name: id.clone(), id, enabled: true, slots: 1 });
         }
 
@@ -74,6 +80,8 @@ fn merge_devices(layers: &[Layer]) -> Result<Vec<DeviceSettings>, ConfigError> {
     Ok(devices)
 }
 
+/// Merges the `[plugins.ID]` tables into one for each id. A later table overrides only the keys
+/// that it has.
 fn merge_plugins(layers: &[Layer]) -> Result<BTreeMap<String, PluginSettings>, ConfigError> {
     let mut plugins = BTreeMap::<String, PluginSettings>::new();
     for (id, table) in layers.iter().flat_map(|layer| &layer.plugins) {

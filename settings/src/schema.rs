@@ -97,7 +97,8 @@ impl Type {
     }
 }
 
-/// The known word that `word` was most likely meant to be, if there is any.
+/// The word in `known` that is most like `word`, for a "Did you mean" hint. It may be quite unlike
+/// it: the result is `None` only if `known` is empty.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.to_lowercase().chars().take(MAX_COMPARED_CHARS).collect();
     let likeness = |known: &str| strsim::jaro_winkler(&word, known);

@@ -1,8 +1,12 @@
 //! Where the layers are kept, and reading and changing them there.
 //!
-//! A choice must never be lost. gpuhost's own processes therefore write the user's file under a
-//! lock. Editors take no lock, so a write also waits for their saves to end, and starts again if
-//! the file changes meanwhile.
+//! What the user has chosen must never be lost. gpuhost's own processes therefore write the user's
+//! file under a lock. Editors take no lock, so a write also waits for their saves to end, and
+//! starts again if the file changes meanwhile.
+//!
+//! A *layer* is one source of settings: the machine-wide file, the user's file, or the environment
+//! variables. A file's *stamp* is its metadata, which changes when the file does. A file has
+//! *settled* when no program is in the middle of saving it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -72,12 +76,14 @@ pub struct Loaded {
     pub error: Option<SettingsError>,
     /// What was ignored.
     pub warnings: Vec<Warning>,
-    /// The dotted keys that the environment fixes, each with its variable.
+    /// The keys that environment variables override, such as `plugins.ID.KEY`, each with its
+    /// variable's name.
     pub fixed: BTreeMap<String, String>,
 }
 
 impl Loaded {
-    /// The defaults with acceleration off, for settings that could not be read.
+    /// The result for settings that could not be read: the defaults, with acceleration off. It is
+    /// off because the unread settings may deny a driver.
     pub(crate) fn failed(error: SettingsError) -> Self {
         let settings = Settings { enabled: false, ..Settings::default() };
         Loaded { settings, error: Some(error), ..Loaded::default() }
@@ -90,7 +96,8 @@ impl Store {
         self.try_load().unwrap_or_else(Loaded::failed)
     }
 
-    /// The files' stamps. They differ from earlier ones whenever [`Store::load`] might.
+    /// The files' stamps. If they equal earlier ones, no file has changed, and [`Store::load`] need
+    /// not be called again.
     pub fn stamp(&self) -> Stamps {
         let machine_file = Stamp::of(&self.machine_file);
         match &self.in_memory {
@@ -111,7 +118,7 @@ impl Store {
         if let Some(in_memory) = &self.in_memory {
             return in_memory.edit(|old| text::edit(&self.user_file, old, changes));
         }
-        let is_saved = self.write(Purpose::Change, |path, stamp, old| {
+        let is_saved = self.write_when_settled(Purpose::Change, |path, stamp, old| {
             let new = text::edit(&self.user_file, old, changes)?;
             if new == old {
                 return Ok(true);
@@ -134,12 +141,14 @@ impl Store {
             return self.change(&changes);
         }
 
-        self.write(Purpose::Record, |path, stamp, old| {
+        self.write_when_settled(Purpose::Record, |path, stamp, old| {
             let new = text::edit(&self.user_file, old, &changes)?;
             let written = match stamp {
+                // There is no file yet.
                 None => files::create(path, new.as_bytes()),
                 Some(stamp) => match text::addition(&self.user_file, old, &new, devices) {
                     Some(addition) => append_alone(path, stamp, addition.as_bytes()),
+                    // Nothing can be appended, so there is no point in another attempt.
                     None => Ok(true),
                 },
             };
@@ -148,11 +157,12 @@ impl Store {
         Ok(())
     }
 
-    /// Calls `attempt` under the lock, whenever no editor is saving the user's file, until it
-    /// returns true. Returns false if the time ran out first.
+    /// Has `attempt` write the user's file, under the lock and at a moment when no editor is saving
+    /// it. Returns false if the time ran out first.
     ///
-    /// `attempt` gets the file's real path, its stamp (`None` if it is missing) and its text.
-    fn write(
+    /// `attempt` gets the file's real path, its stamp (`None` if it is missing) and its text. It
+    /// returns true when it is done, or false to be called again because an editor got in its way.
+    fn write_when_settled(
         &self,
         purpose: Purpose,
         attempt: impl Fn(&Path, Option<Stamp>, &str) -> Result<bool, SettingsError>,
@@ -166,8 +176,9 @@ impl Store {
             let path = canonicalize(&self.user_file).unwrap_or_else(|_| self.user_file.clone());
             let stamp = Stamp::of(&path);
 
-            // A new lock file beside a missing file looks like an editor's save. So a file that
-            // was settled and missing counts as settled for as long as it is missing.
+            // A missing file with a new lock file beside it looks like an editor's save to
+            // `progress`. But that lock file may be the one that this loop has made. So once a
+            // missing file has been found settled, it is not asked about again while it is missing.
             let is_still_missing = was_missing && stamp.is_none();
             if !is_still_missing && saving::progress(&self.user_file) != Progress::Settled {
                 std::thread::sleep(RETRY_PAUSE);
@@ -183,8 +194,9 @@ impl Store {
             };
 
             let old = text::read(&path)?;
-            // The note in `mark_as_own` needs space. Take that first, so that a full disk is
-            // reported while the file is still untouched.
+            // `mark_as_own` will write a note into the lock file, which needs disk space. Writing a
+            // dummy note now takes that space, so a full disk is reported while the user's file is
+            // still untouched.
             lock.leave_note(0).map_err(|cause| self.cannot_save(&cause))?;
             if Stamp::of(&path) == stamp && attempt(&path, stamp, &old)? {
                 saving::mark_as_own(&path, lock);
@@ -195,8 +207,9 @@ impl Store {
         Ok(false)
     }
 
-    /// Takes the lock of the file at `path`, making its folder if need be. If the wait times out,
-    /// a change fails, and a record gets `None`.
+    /// Takes the lock of the file at `path`, making its folder if need be. A timeout is an error
+    /// for [`Purpose::Change`]. For [`Purpose::Record`], which can be left to a later start, it
+    /// gives `None`.
     fn take_lock(&self, path: &Path, purpose: Purpose) -> Result<Option<Lock>, SettingsError> {
         if let Some(folder) = path.parent() {
             fs::create_dir_all(folder).map_err(|cause| self.cannot_save(&cause))?;
@@ -214,7 +227,7 @@ impl Store {
         SettingsError::io("save", &self.user_file, cause)
     }
 
-    /// Whether another program is saving either file.
+    /// Whether another program is saving either file. The file that is further from settled counts.
     pub(crate) fn progress(&self) -> Progress {
         let of_machine_file = saving::progress(&self.machine_file);
         if self.in_memory.is_some() {
@@ -229,6 +242,7 @@ impl Store {
         SettingsError::io("use", &self.user_file, &cause)
     }
 
+    /// Reads the three layers, and merges them. It fails if any of them cannot be read.
     fn try_load(&self) -> Result<Loaded, SettingsError> {
         let (environment, fixed) = Layer::from_variables(&self.variables)?;
         let machine_text = text::read(&self.machine_file)?;

@@ -67,17 +67,20 @@ pub(crate) fn edit(path: &Path, old: &str, changes: &[Change]) -> Result<String,
     Ok(new)
 }
 
-/// What to append to `old` so that it means the same as `new`, which is `old` with `devices`
-/// recorded.
+/// What to append to the text `old` so that it lists `devices`, which are ids with names. The
+/// caller may only append, because it must not replace the user's file unasked.
 ///
-/// Returns `None` if no device is missing, or if the list of devices is written in a form that text
-/// at the end of the file cannot continue.
+/// `new` is `old` with those devices added by [`edit`], which may have put them in the middle.
+///
+/// Returns `None` if no device is missing, or if appending would make the file invalid, as it does
+/// after `devices = [...]`.
 pub(crate) fn addition(
     path: &Path,
     old: &str,
     new: &str,
     devices: &[(String, String)],
 ) -> Option<String> {
+    // If the edit has only added text at the end, that text is the answer.
     match new.strip_prefix(old) {
         Some("") => return None,
         Some(addition) => return Some(addition.into()),
@@ -100,7 +103,7 @@ pub(crate) fn addition(
     let gap = if old.ends_with('\n') { "\n" } else { "\n\n" };
     let addition = format!("{gap}{entries}").replace('\n', line_end_of(old));
     let is_still_valid = parse(path, &format!("{old}{addition}")).is_ok();
-    is_still_valid.then_some(addition)
+    if is_still_valid { Some(addition) } else { None }
 }
 
 /// The text without a byte order mark, and with `\n` for every line end.

@@ -5,6 +5,10 @@
 //! differ in nothing else share one key.
 //!
 //! Searching libraries is slow. It is done only for a variable that differs, and only once.
+//!
+//! A *known* environment is one in which the driver has been verified. Another is *equivalent* to
+//! it if they differ only in variables that the driver does not read. A *mask* is a variable that
+//! only chooses among cards, such as `CUDA_VISIBLE_DEVICES`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -58,12 +62,16 @@ struct Learned {
 }
 
 impl Environment {
-    /// Reads this process's variables.
+    /// Sorts this process's variables into masks, those that may count for `driver`, and those that
+    /// do not. It searches no library.
     pub fn now(cache: &Cache, plugin: &Running, driver: &Driver) -> Self {
         let mut variables = Variables::new();
         let mut masks = Variables::new();
         for (name, value) in std::env::vars_os() {
             let name = name.to_string_lossy().into_owned();
+            // The driver never sees this process's value of a variable that its back end sets. A
+            // search path, such as `LD_LIBRARY_PATH`, counts by the libraries that it leads to, and
+            // not by its text.
             let is_overridden_in_worker = driver.environment.contains_key(&name);
             if is_overridden_in_worker || files::is_a_search_path(&name) {
                 continue;
@@ -75,6 +83,7 @@ impl Environment {
             }
         }
 
+        // What is learned about variables is shared by all processes that would load the same code.
         let installation =
             Key::of(&(plugin.file.key(), &driver.library, files::offered_libraries()));
         let record_name = format!("variables {}", installation.to_hex());
@@ -87,15 +96,19 @@ impl Environment {
         }
     }
 
-    /// A key that this environment shares with all that are known to look the same to the driver.
+    /// A key for what depends on this environment. If a known environment is equivalent, the key is
+    /// made from that one's variables, so that both find the same records in the cache.
     pub fn key(&self) -> Key {
         let learned = self.learned.read();
         let variables = self.equivalent_in(&learned).unwrap_or(&self.variables);
         Key::of(&(self.installation, variables))
     }
 
-    /// Finds out whether the driver reads the variables in which this environment differs from the
-    /// known ones. That can change [`Environment::key`], and may take a fraction of a second.
+    /// Searches the driver's libraries for the variables in which this environment differs from the
+    /// known ones, and shares the answers with other processes. It does nothing if an equivalent
+    /// environment is known already.
+    ///
+    /// This can change [`Environment::key`], and may take a fraction of a second.
     pub fn learn_which_variables_count(&self) {
         let learned = self.learned.read();
         if self.equivalent_in(&learned).is_some() {
@@ -112,7 +125,8 @@ impl Environment {
             if latest.is_read.len() > MOST_ANSWERS {
                 latest.is_read.clear();
             }
-            // The answers are true only of the files that were searched.
+            // The answers are true only of the files that were searched. Another process may have
+            // changed the list of files meanwhile.
             if latest.files == learned.files {
                 for &name in &names {
                     latest.is_read.insert(name.into(), mentioned.contains(name));
@@ -136,7 +150,9 @@ impl Environment {
         names
     }
 
-    /// Notes that the driver has been verified in this environment, and has loaded these files.
+    /// Notes that the driver has been verified in this environment, which makes it a known one
+    /// unless an equivalent one is known already. `loaded` are the files that the verdict depends
+    /// on. Later searches for variables look in those.
     pub fn note_verified(&self, loaded: &BTreeMap<PathBuf, FileState>) {
         self.learned.update(|learned| {
             learned.add_files(loaded);
@@ -156,7 +172,8 @@ impl Environment {
         learned.environments.iter().find(|known| differences(known, &self.variables).all(is_unread))
     }
 
-    /// Whether the driver may read a variable. `None` if it has not been searched for.
+    /// Whether the driver may read a variable: its back end says so, or its libraries mention the
+    /// name. `None` if they have not been searched for it.
     fn is_read(&self, learned: &Learned, name: &str) -> Option<bool> {
         if has_prefix(name, &self.watched) {
             return Some(true);
@@ -166,13 +183,14 @@ impl Environment {
 }
 
 impl Learned {
-    /// Adds files that the driver has loaded, and drops those that have changed or gone. If that
-    /// makes a difference, the answers about the old files are dropped too.
+    /// Adds files that the driver has loaded, and drops those that have changed or gone. If the
+    /// list changes, `is_read` is cleared, since its answers came from searching the old files.
     fn add_files(&mut self, loaded: &BTreeMap<PathBuf, FileState>) {
         // Which libraries a driver loads can depend on its variables, so earlier ones stay.
         let mut files = self.files.clone();
         files.retain(|path, state| FileState::of(path) == *state);
         files.extend(loaded.clone());
+        // A verdict can also depend on folders and on missing files, which cannot be searched.
         files.retain(|path, _| files::locate(path).is_file());
 
         if files != self.files {
@@ -198,6 +216,7 @@ fn has_prefix(name: &str, prefixes: &[String]) -> bool {
     prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
+/// Whether a variable is listed in [`NEVER_COUNTED`].
 fn is_never_counted(name: &str) -> bool {
     NEVER_COUNTED.split(' ').any(|listed| match listed.strip_suffix('*') {
         Some(prefix) => name.starts_with(prefix),

@@ -3,6 +3,9 @@
 //! An AppImage is mounted somewhere else at each start, and puts that place on the library path. If
 //! the path's text counted, no verdict would ever be used twice. So only the libraries that the
 //! path leads to count, and a library that was found through it is remembered by a relative name.
+//!
+//! The *library path* is `LD_LIBRARY_PATH`. The name by which a library is remembered, relative or
+//! absolute, is its *lasting name*.
 
 use std::ffi::OsString;
 use std::fs::{self, DirEntry, File};
@@ -33,7 +36,7 @@ impl FileState {
     /// The state of the file that a [`lasting_name`] stands for now.
     pub fn of(name: &Path) -> Self {
         let state = if name.is_relative() {
-            summary(&locate(name)).ok().map(FileState::OnTheLibraryPath)
+            hash_of_size_date_and_head(&locate(name)).ok().map(FileState::OnTheLibraryPath)
         } else {
             Stamp::of(name).map(FileState::InPlace)
         };
@@ -54,7 +57,8 @@ pub fn lasting_name(library: PathBuf) -> PathBuf {
     library
 }
 
-/// Where the file is that a [`lasting_name`] stands for.
+/// Where the file is that a [`lasting_name`] stands for. A relative name is looked for in each
+/// folder of the library path in turn. If it is in none, it is returned as it is.
 pub fn locate(name: &Path) -> PathBuf {
     if name.is_absolute() {
         return name.into();
@@ -69,13 +73,16 @@ pub fn is_a_search_path(name: &str) -> bool {
     !cfg!(windows) && (name == LIBRARY_PATH || name == "PATH")
 }
 
-/// The values of the search paths. Any change to them may fix a driver that lacks a file.
+/// The values of the search paths, for the key of a cached failure. Any change to them may fix a
+/// driver that lacks a file.
 pub fn search_paths() -> [Option<OsString>; 2] {
     [LIBRARY_PATH, "PATH"].map(std::env::var_os)
 }
 
-/// The libraries in each folder of the library path that has any. Each is given by its name and its
-/// link's target, which is empty if it is no link.
+/// What the library path offers, for a key that stands in for the path's text. There is one sorted
+/// list for each folder that has libraries, and the folders' own names are left out.
+///
+/// Each library is given by its name, and by its link's target, which is empty if it is no link.
 pub fn offered_libraries() -> Vec<Vec<(OsString, OsString)>> {
     let mut offered = Vec::new();
     for folder in library_folders() {
@@ -94,6 +101,7 @@ pub fn offered_libraries() -> Vec<Vec<(OsString, OsString)>> {
 }
 
 /// Where a symbolic link leads, by a name that does not depend on where its folder is mounted.
+/// `None` if the entry is no link, or cannot be followed.
 fn link_target(entry: &DirEntry) -> Option<PathBuf> {
     if !entry.file_type().ok()?.is_symlink() {
         return None;
@@ -117,8 +125,9 @@ fn library_folders() -> impl Iterator<Item = PathBuf> {
     entries.into_iter().filter_map(|entry| canonicalize(entry.join(".")).ok())
 }
 
-/// The hash for [`FileState::OnTheLibraryPath`].
-fn summary(path: &Path) -> io::Result<Key> {
+/// A hash that changes when a library does, but not when it is mounted elsewhere. Only the file's
+/// first bytes are read: they have the linker's own hash of the contents.
+fn hash_of_size_date_and_head(path: &Path) -> io::Result<Key> {
     let file = File::open(path)?;
     let metadata = file.metadata()?;
     let mut head = Vec::new();

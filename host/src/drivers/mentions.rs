@@ -1,7 +1,8 @@
 //! Searches a driver's libraries for the names of environment variables.
 //!
-//! To read a variable, code must contain its name, or a prefix that it completes or looks for. When
-//! in doubt, a variable counts as mentioned, because that mistake only costs a verification.
+//! A verdict depends only on the variables that the driver can read. To read one, a library must
+//! *mention* it: contain its name, or a prefix from which it builds the name. When in doubt, a
+//! variable counts as mentioned, because that mistake only costs a verification.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -29,6 +30,7 @@ pub fn mentioned_in<'a>(
         }
     }
 
+    // The search has taken each pattern that it found out of `unseen`.
     let is_seen = |pattern: &Vec<u8>| unseen.iter().all(|finder| finder.needle() != pattern);
     names.iter().copied().filter(|name| patterns(name).iter().any(is_seen)).collect()
 }
@@ -36,7 +38,8 @@ pub fn mentioned_in<'a>(
 /// The byte strings, any of which shows that a library may read the variable `name`.
 ///
 /// For `ACME_JIT_LEVEL` they are that name, and the prefixes `ACME_` and `ACME_JIT_`. A prefix
-/// counts only at the end of a C string, or before a `%` as in a format string.
+/// counts only at the end of a C string, or before a `%` as in `ACME_%s`. Anywhere else it is just
+/// the start of another variable's name.
 fn patterns(name: &str) -> Vec<Vec<u8>> {
     let mut texts = vec![name.to_owned()];
     for (underscore, _) in name.match_indices('_') {
@@ -62,7 +65,8 @@ fn patterns(name: &str) -> Vec<Vec<u8>> {
     patterns
 }
 
-/// Searches a file, and leaves in `patterns` only those that it does not contain.
+/// Searches a file, and leaves in `patterns` only those that it does not contain. It is read a
+/// chunk at a time, and only until every pattern has been found.
 fn remove_patterns_found_in(path: &Path, patterns: &mut Vec<Finder<'_>>) -> io::Result<()> {
     let longest = patterns.iter().map(|finder| finder.needle().len()).max().unwrap_or(0);
     let file = File::open(path)?;
@@ -73,6 +77,7 @@ fn remove_patterns_found_in(path: &Path, patterns: &mut Vec<Finder<'_>>) -> io::
             break;
         }
         if cfg!(windows) {
+            // On Windows, the patterns are in upper case.
             bytes.make_ascii_uppercase();
         }
         patterns.retain(|finder| finder.find(&bytes).is_none());

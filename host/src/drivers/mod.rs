@@ -35,8 +35,11 @@ pub struct NamedDriver {
 }
 
 impl NamedDriver {
+    /// Joins a driver to its back end, and notes what its verdict depends on in this process.
     pub fn new(cache: &Cache, plugin: Arc<Running>, driver: Driver) -> Self {
         let environment = Arc::new(Environment::now(cache, &plugin, &driver));
+        // The groups decide which device nodes can be opened. The boot's id also tells apart
+        // machines that share a home folder, and so a cache.
         let process = (identity::groups(), identity::boot_id());
         let circumstances = Key::of(&(&driver, environment.masks, process));
         NamedDriver { plugin, driver, environment, circumstances }
@@ -52,7 +55,7 @@ impl NamedDriver {
         clean(&self.driver.name, NAME_LIMIT)
     }
 
-    /// The rules that deny this device or, with `None`, the whole driver.
+    /// The `[[deny]]` rules that deny this device or, with `None`, the whole driver.
     pub fn rules<'a>(
         &self,
         settings: &'a Settings,
@@ -73,10 +76,13 @@ impl NamedDriver {
         settings.deny.iter().filter(|rule| denies(rule)).collect()
     }
 
-    /// The error that the first of the matching [`rules`](Self::rules) gives, if there is one.
+    /// Why the settings deny this device or, with `None`, the whole driver. The first of the
+    /// matching [`rules`](Self::rules) gives the error. `None` if no rule matches.
     pub fn denial(&self, settings: &Settings, device: Option<&DeviceInfo>) -> Option<Error> {
         let rule = *self.rules(settings, device).first()?;
         let denied = |message| Error::phrased(ErrorKind::Denied, message);
+        // gpuhost wrote this rule when the user switched the driver off, so the error speaks of
+        // that switch and not of a rule.
         if rule.is_switch() {
             let message = match device {
                 Some(_) => phrase!("device.driver_off", "its driver is switched off"),
@@ -92,11 +98,12 @@ impl NamedDriver {
         Some(denial.advised([phrase!("fix.remove_rule", "Remove the [[deny]] rule to use it.")]))
     }
 
-    /// A failure in the back end's words, with the steps that gpuhost can take about it.
+    /// A failure in the back end's words, with the actions that may help: a rescan and, if the
+    /// driver itself has misbehaved, switching it off.
     pub fn explain(&self, failure: Error) -> Error {
         let failure = self.plugin.explain(failure);
         match failure.kind() {
-            // These are not the driver's fault.
+            // The driver is not to blame for these.
             ErrorKind::Denied | ErrorKind::Busy | ErrorKind::OutOfMemory | ErrorKind::Cancelled => {
                 failure
             }

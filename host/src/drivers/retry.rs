@@ -20,11 +20,12 @@ pub struct Retry {
 }
 
 impl Retry {
-    /// The retry after an attempt that failed at `now`. If that attempt was itself a retry, it is
-    /// `previous`, and the interval grows.
+    /// The retry after an attempt that failed at `now`. If that attempt was itself a retry, pass it
+    /// as `previous`, and the interval grows.
     pub fn after(previous: Option<Retry>, now: SystemTime) -> Self {
         let interval = match previous.map(|retry| retry.interval) {
             None => FIRST_INTERVAL,
+            // Only retries that began with `soon` are this short. They grow more slowly.
             Some(short) if short < FIRST_INTERVAL => 2 * short,
             Some(long) => long.saturating_mul(GROWTH).min(LONGEST_INTERVAL),
         };

@@ -2,6 +2,9 @@
 //!
 //! A success holds for all of the user's applications. A failure may be due to the moment or to the
 //! process. So only processes with the same limits and search paths use it, and it is retried.
+//!
+//! An *outcome* is a verdict, together with its *retry*: the time at which a driver that has failed
+//! is verified again.
 
 use std::time::SystemTime;
 
@@ -49,17 +52,19 @@ impl Occasion {
         match self {
             Occasion::Unknown | Occasion::Change => true,
             Occasion::Rescan => false,
-            // Another process may have done this retry, and found a success or set a later time.
+            // Another process may have done this retry already. Then the cache has its success, or
+            // a failure whose next retry is not due yet.
             Occasion::Retry(_) => cached.retry.is_none_or(|retry| !retry.is_due(SystemTime::now())),
         }
     }
 }
 
-/// The cached outcome, if its verdict still holds. A success comes before a failure.
+/// The driver's cached outcome, if its verdict still holds. A success and a failure have different
+/// keys, and the success is looked for first.
 pub fn remembered(cache: &Cache, driver: &NamedDriver, settings: &Settings) -> Option<Outcome> {
     let read_if_it_holds = |key| {
         let verdict: DriverVerdict = cache.read(Section::Verdicts, key)?;
-        verdict.holds(driver, settings).then_some(verdict)
+        if verdict.holds(driver, settings) { Some(verdict) } else { None }
     };
     if let Some(success) = read_if_it_holds(driver.key()) {
         return Some(Outcome { verdict: success, retry: None });
@@ -83,7 +88,8 @@ pub fn verified(
 ) -> Outcome {
     let cache = &runtime.cache;
     let timeout = settings.verify_timeout;
-    // The lock's holder has one timeout to list the devices, and another to check one.
+    // Wait while another process verifies this driver. It may take one timeout to list the devices,
+    // and another to check one.
     let _lock = cache.lock(Section::Verdicts, driver.circumstances, timeout.saturating_mul(2));
 
     // A verdict from another environment may turn out to hold for this one too.
@@ -95,11 +101,13 @@ pub fn verified(
     }
 
     match occasion {
-        // Set the next retry first, so that this one counts even if the process ends during it.
+        // Set the next retry first. Otherwise, if this process ended during the verification, the
+        // retry would still be due, and the next process would repeat it at once.
         Occasion::Retry(_) => {
             schedule_retry(cache, driver, settings, occasion);
         }
-        // The driver may hang now. No other process may use its old success meanwhile.
+        // Remove the old success first. The driver may hang this time, and no other process may
+        // rely on that success meanwhile.
         Occasion::Rescan => cache.remove(Section::Verdicts, driver.key()),
         Occasion::Unknown | Occasion::Change => {}
     }
@@ -122,7 +130,10 @@ fn record_fault(runtime: &Runtime, driver: &NamedDriver, verdict: &DriverVerdict
     }
 }
 
-/// Caches a new verdict if it says something lasting about the driver, and sets its retry.
+/// Caches a new verdict, and returns it with its retry if it has a failure.
+///
+/// A success is cached for every process, and a failure for processes like this one. A failure that
+/// says nothing lasting about the driver is not cached.
 fn save(
     cache: &Cache,
     driver: &NamedDriver,
@@ -141,10 +152,10 @@ fn save(
     }
 
     // A failure of the plugin, such as a panic in its `verify`, says nothing about the driver.
-    let is_plugins_fault = verdict
+    let is_plugin_to_blame = verdict
         .failures()
         .any(|failure| matches!(failure.kind(), ErrorKind::Plugin | ErrorKind::Panicked));
-    if is_plugins_fault || verdict.is_transient() {
+    if is_plugin_to_blame || verdict.is_transient() {
         return Outcome { verdict, retry: Some(occasion.next_retry()) };
     }
 
@@ -171,7 +182,8 @@ pub fn forget(cache: &Cache, driver: &NamedDriver, settings: &Settings) {
     cache.remove(Section::Verdicts, failure_key(driver, settings));
 }
 
-/// Removes every cached verdict except those that this process would use for `drivers`.
+/// Removes every cached verdict except those that this process would use for `drivers`. This ends a
+/// rescan: the other verdicts are from before it, and were not renewed.
 pub fn forget_others<'a>(
     cache: &Cache,
     drivers: impl Iterator<Item = &'a NamedDriver>,
@@ -186,7 +198,8 @@ pub fn forget_others<'a>(
     }
 }
 
-/// The key of a verdict with a failure. It includes what could make only this process fail.
+/// The key of a verdict with a failure. It includes what could make only this process fail: its
+/// resource limits, its search paths and its timeout.
 fn failure_key(driver: &NamedDriver, settings: &Settings) -> Key {
     let process = (gpuhost_system::identity::limits(), files::search_paths());
     Key::of(&(driver.key(), process, settings.verify_timeout))

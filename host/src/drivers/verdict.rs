@@ -1,4 +1,7 @@
 //! What verifying a driver found, and for how long that holds.
+//!
+//! A verdict's *inputs* are the files that it depends on: the driver's libraries, and the files
+//! that its back end watches.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -43,7 +46,8 @@ impl DriverVerdict {
         self.devices.iter().filter_map(|device| device.failure.as_ref()).chain(&self.failure)
     }
 
-    /// Whether a failure says more about the moment than about the driver.
+    /// Whether any failure says more about the moment than about the driver, as when a card is busy
+    /// or memory is short.
     pub fn is_transient(&self) -> bool {
         self.failures().any(|failure| {
             matches!(
@@ -53,7 +57,9 @@ impl DriverVerdict {
         })
     }
 
-    /// Whether no input has changed, and every device that is allowed now was checked.
+    /// Whether this verdict can still be used. It cannot if one of its files has changed. Nor can
+    /// it if the settings now allow a device that they denied then, because that device was never
+    /// checked.
     pub fn holds(&self, driver: &NamedDriver, settings: &Settings) -> bool {
         for listed in &self.devices {
             let was_denied = listed.failure.as_ref().map(Error::kind) == Some(ErrorKind::Denied);
@@ -74,20 +80,24 @@ impl DriverVerdict {
         self.libraries.iter().all(|(path, state)| FileState::of(path) == *state)
     }
 
-    /// The first command of each context on a device, if its back end has one.
+    /// The command with which each new context on `device` runs its known answer, if the back end
+    /// has given one.
     pub fn known_answer(&self, device: &DeviceInfo) -> Option<Command> {
         let index = self.devices.iter().position(|listed| listed.device.is_same_as(device))?;
         self.known_answers.get(&index).cloned().map(Command::KnownAnswer)
     }
 
-    /// Notes what the check of a device has found, and takes its flawed features away.
+    /// Notes what the check of the device at `index` has found: its flaws, and its known answer. A
+    /// feature that has a flaw is removed from the device's description, so that no request relies
+    /// on it.
     pub(super) fn take_findings(&mut self, index: usize, findings: Findings) {
         let device = &mut self.devices[index].device;
         for feature in findings.flaws.iter().filter_map(|flaw| flaw.feature.as_ref()) {
             if feature == "fp64" {
                 device.fp64 = false;
             }
-            // An extension that gives a feature ends with the feature's name.
+            // An extension that gives a feature ends with the feature's name, as `cl_khr_fp64`
+            // does.
             device.extensions.retain(|extension| !extension.ends_with(feature));
         }
         device.flaws = findings.flaws;
@@ -96,7 +106,8 @@ impl DriverVerdict {
         }
     }
 
-    /// Copies the results for the devices at `indices` from another verdict of the same listing.
+    /// Copies the results for the devices at `indices` from `other`, a copy of this verdict in
+    /// which another worker has checked them. The files that `other` depends on are added too.
     pub(super) fn adopt(&mut self, mut other: DriverVerdict, indices: &[usize]) {
         debug_assert_eq!(self.devices.len(), other.devices.len());
         for &index in indices {

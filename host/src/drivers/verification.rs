@@ -1,6 +1,12 @@
 //! Runs a back end's `verify` in a worker, and makes a verdict of however that ends.
 //!
 //! A device that crashes or hangs its worker fails alone: fresh workers check the others.
+//!
+//! The worker first *lists* the driver's devices, and then *checks* them one by one. Along the way
+//! it sends *stages*: texts that say what it is doing, or what it has found.
+//!
+//! If one check is slow, *helpers* check the remaining devices meanwhile. Each helper is a copy of
+//! the verification, with a thread and a worker of its own.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
@@ -27,9 +33,10 @@ const MOST_HELPERS: usize = 8;
 /// The most characters that are shown of a stage's name.
 const STAGE_LIMIT: usize = 80;
 
-/// Lists a driver's devices and checks those for which `skip` gives no reason.
+/// Verifies a driver: lists its devices, and checks each one. If `skip` returns an error for a
+/// device, that device is not checked, and gets the error as its failure.
 ///
-/// The listing and each check have `timeout` each.
+/// `timeout` applies to the listing, and anew to each check.
 pub fn verify(
     workers: &Workers,
     named: &NamedDriver,
@@ -80,7 +87,8 @@ enum CheckState {
 }
 
 impl Verification<'_> {
-    /// Runs workers until every device has its verdict.
+    /// Runs a worker, and a fresh one after each that fails, until every device has its result. If
+    /// the first worker fails before it has listed the devices, the driver as a whole has failed.
     fn finish(mut self) -> DriverVerdict {
         let mut hangs = 0;
         while let Err(failure) = self.run_worker() {
@@ -99,16 +107,20 @@ impl Verification<'_> {
         self.verdict
     }
 
-    /// Gives a worker's failure to the device that it was checking, or else to all that wait.
-    /// `hangs` counts the workers that have hung, including this one.
+    /// Decides which devices a worker's failure counts against, and ends their checks.
+    ///
+    /// A crash or the first hang counts only against the device that was being checked. Anything
+    /// else counts against all that wait. `hangs` counts the workers that have hung, including this
+    /// one.
     fn blame_devices(&mut self, failure: Error, hangs: u32) {
         match (self.check, failure.kind()) {
+            // The crash came in an optional part of the check, so the device passes.
             (CheckState::SurvivesACrash, ErrorKind::Crashed) => self.end_check(None),
             (CheckState::Running, ErrorKind::Crashed) => self.end_check(Some(failure)),
             (CheckState::Running | CheckState::SurvivesACrash, ErrorKind::Hung) if hangs == 1 => {
                 self.end_check(Some(failure));
             }
-            // Either the driver as a whole is at fault, or hangs have cost too much time already.
+            // Either the driver as a whole is to blame, or hangs have cost too much time already.
             _ => {
                 while !self.waiting.is_empty() {
                     self.end_check(Some(failure.clone()));
@@ -132,6 +144,7 @@ impl Verification<'_> {
         let mut deadline = Deadline::after(self.timeout);
         loop {
             let report = self.receive(&worker, &mut deadline, &doing)?;
+            // The driver may load more libraries at any step, and the verdict depends on them all.
             let libraries = loaded_libraries(&worker);
             self.verdict.depend_on(libraries.iter().cloned());
 
@@ -142,13 +155,14 @@ impl Verification<'_> {
                     if !was_findings {
                         doing = clean(&stage, STAGE_LIMIT);
                     }
-                    // A stage is no progress: it does not renew the deadline.
+                    // Only a listing or a finished check renews the deadline.
                     continue;
                 }
                 Report::Listed(devices) if !is_checking => {
                     if !self.is_listed {
                         self.take_listing(&devices, libraries);
                     }
+                    // Tell the worker which devices to check.
                     worker.send(&self.waiting_indices_in(&devices)?, None)?;
                 }
                 Report::Checked(failure) if is_checking => self.end_check(failure),
@@ -166,7 +180,9 @@ impl Verification<'_> {
         }
     }
 
-    /// The worker's next report. If that is slow to come, helpers check the other devices.
+    /// Waits for the worker's next report. If a check is slow to report, helpers check the other
+    /// devices meanwhile, so that several cards that hang cost little more time than one. A helper
+    /// starts no helpers of its own.
     fn receive(&mut self, worker: &Worker, deadline: &mut Deadline, doing: &str) -> Result<Report> {
         let has_others_waiting = self.waiting.len() > 1;
         if self.is_helper || self.check == CheckState::NotBegun || !has_others_waiting {
@@ -176,7 +192,8 @@ impl Verification<'_> {
         worker.receive_with(deadline, doing, patience, || self.check_others_side_by_side())
     }
 
-    /// Has helpers check every device that waits, except the first, and takes their results.
+    /// Has helpers check the devices that wait, and takes their results into the verdict. The first
+    /// device is left out, because this verification's own worker is still checking it.
     fn check_others_side_by_side(&mut self) {
         let others = Vec::from(self.waiting.split_off(1));
         let devices_per_helper = others.len().div_ceil(MOST_HELPERS).max(1);
@@ -202,8 +219,11 @@ impl Verification<'_> {
         });
     }
 
-    /// A back end also sends what it has found out about the current device as stages. This takes
-    /// such a stage into the verdict. It returns false for an ordinary stage, which names a step.
+    /// If a stage holds findings about the device that is being checked, takes them into the
+    /// verdict and returns true. Returns false for an ordinary stage, which only says what the
+    /// worker is doing.
+    ///
+    /// Findings travel as stages because the interface for reports is frozen.
     fn take_findings_in_stage(&mut self, stage: &str) -> bool {
         let Some(&index) = self.waiting.front() else { return false };
         if let Some(findings) = Findings::in_stage(stage) {
@@ -215,6 +235,7 @@ impl Verification<'_> {
             self.verdict.take_findings(index, findings);
             return true;
         }
+        // This stage says that the device admits only one context at a time.
         if stage == EXCLUSIVE_STAGE {
             self.verdict.devices[index].device.exclusive = true;
             return true;
@@ -229,12 +250,16 @@ impl Verification<'_> {
         }
     }
 
-    /// Puts the first worker's devices into the verdict, and queues those that are to be checked.
-    /// `libraries` are those that the driver has loaded by now, and are among the verdict's inputs.
+    /// Puts the devices that the first worker has listed into the verdict, and queues those that
+    /// are to be checked.
+    ///
+    /// `libraries` are those that the driver has loaded by now. A hash of their states becomes the
+    /// verdict's fingerprint, which tells one build of the driver from another.
     fn take_listing(&mut self, devices: &[DeviceInfo], libraries: BTreeSet<PathBuf>) {
         debug_assert!(self.verdict.devices.is_empty());
         self.is_listed = true;
 
+        // `run_worker` has just added these libraries to the inputs.
         let states: Vec<_> = libraries.iter().map(|path| self.verdict.inputs[path]).collect();
         self.verdict.fingerprint = Key::of(&states);
         self.verdict.libraries = libraries.into_iter().zip(states).collect();
@@ -256,7 +281,8 @@ impl Verification<'_> {
         let mut indices = Vec::new();
         for &index in &self.waiting {
             let wanted = &self.verdict.devices[index].device;
-            // Two cards can look alike, so the same index is tried first.
+            // Two cards of one model can look alike, and a search would find the first for both. So
+            // the index that the device had before is tried first.
             if listing.get(index) == Some(wanted) {
                 indices.push(index);
             } else if let Some(moved) = listing.iter().position(|device| device.is_same_as(wanted))
@@ -271,7 +297,8 @@ impl Verification<'_> {
     }
 }
 
-/// The libraries that a worker has loaded, by the names under which they are remembered.
+/// The libraries that a worker has loaded. Each has its [lasting name](files::lasting_name), which
+/// stays the same if the application is mounted elsewhere at its next start.
 fn loaded_libraries(worker: &Worker) -> BTreeSet<PathBuf> {
     process::libraries(worker.pid()).into_iter().map(files::lasting_name).collect()
 }

@@ -21,7 +21,8 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// `name` serves as the id of a file that has no manifest.
+    /// The candidate for a file, given the result of its inspection. If that has failed, the
+    /// candidate is marked as failed, and `name` serves as its id so that it can still be listed.
     fn new(file: PluginFile, name: &str, manifest: Result<Manifest>) -> Self {
         match manifest {
             Ok(manifest) => Candidate { file, manifest, defect: None },
@@ -55,7 +56,11 @@ pub fn files<'a>(folders: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
     paths
 }
 
-/// The plugins at `paths`, followed by the carried ones whose ids none of those files has.
+/// Inspects the files at `paths`, and returns a candidate for each. A file whose id an earlier one
+/// has is marked as shadowed, and never starts.
+///
+/// The carried plugins follow, except those whose id one of the files has. So a file can replace a
+/// carried plugin.
 pub fn discover(
     paths: &[PathBuf],
     carried: &[&'static Carried],
@@ -68,6 +73,7 @@ pub fn discover(
     let mut candidates = Vec::new();
     let mut first_path_by_id = HashMap::new();
     for ((path, file), manifest) in paths.iter().zip(files).zip(manifests) {
+        // A file without a manifest is listed under its name: `libacme.so` as `acme`.
         let stem = clean(&path.file_stem().unwrap_or_default().to_string_lossy(), NAME_LIMIT);
         let name = stem.strip_prefix("lib").unwrap_or(&stem);
         let mut candidate = Candidate::new(file, name, manifest);
@@ -81,7 +87,7 @@ pub fn discover(
         candidates.push(candidate);
     }
 
-    // On other systems the carried files are empty.
+    // On a system that gpuhost does not support, the carried files are empty.
     if !gpuhost_system::IS_SUPPORTED {
         return candidates;
     }
@@ -96,6 +102,7 @@ pub fn discover(
     candidates
 }
 
+/// The state of a plugin whose id the file at `first_path` has taken.
 fn shadowed_by(first_path: &Path) -> PluginState {
     let message = format!("its id is taken by {}, which was found first", first_path.display());
     let advice = "Unless you mean that file to take its place, remove one of the two.";

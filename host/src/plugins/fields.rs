@@ -7,6 +7,8 @@ use gpuhost_settings::{PluginSettings, PluginValue};
 
 /// The text that a plugin reads for each setting that it declares: the user's value, or else the
 /// default. A setting with neither is left out.
+///
+/// Fails if a value does not suit its field.
 pub fn setting_values(
     fields: &[Field],
     settings: &PluginSettings,
@@ -25,7 +27,8 @@ pub fn setting_values(
     Ok(values)
 }
 
-/// Checks `text` against a field. Returns the typed value, and its usual spelling.
+/// Checks `text` against a field. Returns the typed value, and the text in its standard spelling: a
+/// choice as the field declares it, and a switch or a number trimmed and in lower case.
 pub fn field_value(field: &Field, text: &str) -> Result<(PluginValue, String)> {
     let word = text.trim().to_lowercase();
     let must_be =

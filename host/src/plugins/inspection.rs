@@ -31,15 +31,17 @@ pub struct Inspector<'a> {
 
 impl Inspector<'_> {
     /// Each file's manifest, or why it has none, in the order of `files`.
+    ///
+    /// Files that the cache does not know are inspected side by side, each in a worker of its own.
     pub fn inspect_all(&self, files: &[PluginFile]) -> Vec<Result<Manifest>> {
         let mut results: Vec<_> = files.iter().map(|file| self.remembered(file)).collect();
 
         // Each thread takes files from this list, and fills in their results.
-        let unknown: Vec<_> =
+        let uncached: Vec<_> =
             files.iter().zip(&mut results).filter(|(_, result)| result.is_none()).collect();
-        let thread_count = unknown.len().min(MAX_THREADS);
-        let unknown = Mutex::new(unknown);
-        let take_next = || unknown.lock().pop();
+        let thread_count = uncached.len().min(MAX_THREADS);
+        let uncached = Mutex::new(uncached);
+        let take_next = || uncached.lock().pop();
         let inspect_remaining = || {
             while let Some((file, result)) = take_next() {
                 *result = Some(self.inspect(file));
@@ -52,25 +54,28 @@ impl Inspector<'_> {
             }
             inspect_remaining();
         });
-        drop(unknown);
+        // The list borrows `results`.
+        drop(uncached);
 
         debug_assert!(results.iter().all(Option::is_some));
         results.into_iter().flatten().collect()
     }
 
-    /// The manifest of a carried plugin. That was built with this host, so it is safe to open here.
+    /// The manifest of a carried plugin, from the cache if it is there. Such a plugin was built
+    /// with this host, so it is safe to open in this process, and needs no worker.
     pub fn describe_own(&self, file: &PluginFile) -> Result<Manifest> {
         if let Some(remembered) = self.remembered(file) {
             return remembered;
         }
         let manifest = super::load(file, self.workers)?.manifest()?;
-        // The cache holds results, since it also remembers failures.
+        // The cache also remembers failures, so its record is a `Result`.
         let result = Ok(manifest);
         self.cache.write(Section::Plugins, file.key(), &result, SMALL_SECTION);
         result
     }
 
-    /// The result of an earlier inspection, if the cache has one that may be used.
+    /// The result of an earlier inspection, if the cache has one and `afresh` is not set. A success
+    /// is looked for first, and then a failure, which has another key.
     fn remembered(&self, file: &PluginFile) -> Option<Result<Manifest>> {
         let read = |key| self.cache.read(Section::Plugins, key);
         let remembered = read(file.key()).or_else(|| read(self.failure_key(file)));
@@ -83,7 +88,8 @@ impl Inspector<'_> {
         Key::of(&(file.key(), gpuhost_system::identity::limits(), self.timeout))
     }
 
-    /// Opens a file in a worker, and caches the result if it is likely to last.
+    /// Has a worker open a file and report its manifest. The result is cached, unless it is a
+    /// failure that is cheap to find again or that says nothing about the file.
     fn inspect(&self, file: &PluginFile) -> Result<Manifest> {
         if let PluginFile::Disk(path, _) = file
             && is_cut_short(path)
@@ -96,18 +102,20 @@ impl Inspector<'_> {
             self.workers.start("inspection", file, &BTreeMap::new(), Task::Inspect, |_| ())?;
         let result = match worker.receive(&mut Deadline::after(self.timeout), "being opened") {
             Ok(Report::Manifest(found)) => manifest::checked(found),
-            // A refusal is not cached. It is quick to find again, and the user may fix it by
-            // installing a library that the plugin needs.
+            // The worker could not load the file. That is not cached: it is quick to find again,
+            // and the user may fix it by installing a library that the plugin needs.
             Ok(Report::Finished(Some(refusal))) => return Err(refusal),
             Ok(_) => Err(unexpected_report()),
             // The worker was killed from outside, which says nothing about the file.
             Err(killed) if matches!(killed.kind(), ErrorKind::Busy | ErrorKind::Cancelled) => {
                 return Err(killed);
             }
+            // The file has crashed or hung the worker.
             Err(fault) => Err(fault.with_advice(REINSTALL_ADVICE).with_action(ActionKind::Rescan)),
         };
 
-        // An earlier success is read first, so it would hide a new failure.
+        // Remove any earlier success. `remembered` reads that first, so it would hide a new
+        // failure.
         self.cache.remove(Section::Plugins, file.key());
         let key = if result.is_ok() { file.key() } else { self.failure_key(file) };
         self.cache.write(Section::Plugins, key, &result, SMALL_SECTION);
@@ -124,7 +132,8 @@ fn is_cut_short(path: &Path) -> bool {
     file.metadata().is_ok_and(|metadata| metadata.len() < expected_len)
 }
 
-/// Where the section table ends, if the file has the header of a 64-bit little-endian ELF file.
+/// The offset at which the file's header says that its section table ends. `None` unless it is a
+/// 64-bit little-endian ELF file.
 fn end_of_section_table(file: &mut File) -> Option<u64> {
     const HEADER_LEN: usize = 64;
     const MAGIC: &[u8] = b"\x7fELF\x02\x01";

@@ -34,7 +34,9 @@ impl LogSink for ToTracing {
         Ok(at_level!(level, event_enabled,))
     }
 
+    /// Logs a plugin's event at its level, cut to one line.
     fn log(&self, record: &LogRecord) -> Result<()> {
+        // Of the two commas, the second is passed on. It follows the level in the call of `event!`.
         at_level!(
             record.level, event, , from = record.target, "{}", clean(&record.text, TEXT_LIMIT)
         );

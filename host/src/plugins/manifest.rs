@@ -14,7 +14,7 @@ const MAX_NAME_LEN: usize = 64;
 /// The most characters of an invalid name that an error quotes.
 const QUOTE_LIMIT: usize = 80;
 
-/// The manifest with its texts cleaned, if its names and versions are valid.
+/// Checks a manifest's names and versions. Returns it with its texts made fit to show.
 pub fn checked(mut manifest: Manifest) -> Result<Manifest> {
     check_names("id", [manifest.id.as_str()])?;
     check_names("job", manifest.jobs.iter().map(|job| job.name.as_str()))?;
@@ -55,6 +55,7 @@ fn check_names<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Resu
     Ok(())
 }
 
+/// Whether a name is fit to be a command-line flag, a key in the settings and a file name.
 fn is_valid_name(name: &str) -> bool {
     name.len() <= MAX_NAME_LEN
         && name.starts_with(char::is_alphanumeric)
@@ -69,6 +70,7 @@ fn check_version(version: &str) -> Result<()> {
     Ok(())
 }
 
+/// Makes each text that the user will see into one line of limited length.
 fn clean_texts(manifest: &mut Manifest) {
     manifest.name = clean(&manifest.name, NAME_LIMIT);
     manifest.description = clean(&manifest.description, SENTENCE_LIMIT);

@@ -103,11 +103,13 @@ impl Running {
 
 /// Makes an instance of a plugin in this process.
 pub fn load(file: &PluginFile, workers: &Workers) -> Result<Arc<dyn Entry>> {
-    // Loading takes process-wide locks. A child that was forked while one is held could never load
-    // a plugin for a host of its own.
+    // Forks wait meanwhile. Loading takes process-wide locks, and a child that was forked while one
+    // is held could never load a plugin for a host of its own.
     gpuhost_system::fork::postponed(|| load_now(file, workers))
 }
 
+/// Opens the plugin's library, and makes an instance whose log goes to this process's `tracing`. A
+/// carried plugin is first made into a file that can be loaded.
 fn load_now(file: &PluginFile, workers: &Workers) -> Result<Arc<dyn Entry>> {
     let path = match file {
         PluginFile::Disk(path, _) => path_to_load(path, file.key())?,
@@ -122,15 +124,15 @@ fn load_now(file: &PluginFile, workers: &Workers) -> Result<Arc<dyn Entry>> {
 /// For a path that it has seen, the dynamic linker returns the library that it loaded then. So each
 /// new version of a file needs another spelling of its path, which not every system allows.
 fn path_to_load(path: &Path, version: Key) -> Result<PathBuf> {
-    path_of_version(path, count_earlier_versions(path, version)).ok_or_else(|| {
+    path_of_version(path, version_index(path, version)).ok_or_else(|| {
         Error::new(ErrorKind::Plugin, "its file has been replaced since this process loaded it")
             .with_advice("Restart the application to use the new one.")
     })
 }
 
-/// Notes that this version of a file is loaded. Returns how many other versions of it this process
-/// had loaded before.
-fn count_earlier_versions(path: &Path, version: Key) -> usize {
+/// The position of `version` among the versions of the file at `path` that this process has loaded,
+/// from 0. A new version is added at the end, and a known one keeps its position.
+fn version_index(path: &Path, version: Key) -> usize {
     // This is process-wide, like the linker's own list.
     static LOADED: Mutex<BTreeMap<PathBuf, Vec<Key>>> = Mutex::new(BTreeMap::new());
 

@@ -7,8 +7,8 @@ use semver::Version;
 
 use crate::text::{NAME_LIMIT, clean};
 
-/// The indices into `manifests`, each after those that it depends on. A plugin whose dependencies
-/// form a circle comes with an error.
+/// The order in which to start plugins, as indices into `manifests`. Each plugin comes after those
+/// that it depends on. If it is part of a circle of dependencies, it comes with that error.
 pub fn start_order(manifests: &[&Manifest]) -> Vec<(usize, Option<Error>)> {
     let index_by_id = manifests
         .iter()
@@ -58,6 +58,7 @@ impl Walk<'_> {
     fn visit(&mut self, index: usize) {
         match self.marks[index] {
             Mark::Placed => {}
+            // Its own dependencies have led back to it.
             Mark::OnPathAt(position) => self.note_circle(position),
             Mark::New => {
                 self.marks[index] = Mark::OnPathAt(self.path.len());
@@ -75,11 +76,13 @@ impl Walk<'_> {
         }
     }
 
-    /// Notes that the last plugin on the path depends on the one at position `start`.
+    /// Gives an error to each plugin of a circle. The circle is the part of the path from position
+    /// `start` on: the last plugin on the path depends on the one at `start`.
     fn note_circle(&mut self, start: usize) {
         let members = &self.path[start..];
         let mut ids: Vec<_> =
             members.iter().map(|&member| self.manifests[member].id.as_str()).collect();
+        // Close the circle, as in "a needs b needs a".
         ids.push(ids[0]);
 
         let message = format!("its dependencies form a circle: {}", ids.join(" needs "));
@@ -105,7 +108,7 @@ pub fn unmet_dependency<'a>(
 ) -> Option<Error> {
     for dependency in &manifest.dependencies {
         let wanted = &dependency.min_version;
-        let (problem, remedy) = match find(&dependency.id) {
+        let (problem, verb) = match find(&dependency.id) {
             None => ("is not installed".into(), "Install"),
             Some(found) if is_older(found.version, wanted) => {
                 (format!("is at {}", found.version), "Update")
@@ -116,13 +119,13 @@ pub fn unmet_dependency<'a>(
 
         let id = clean(&dependency.id, NAME_LIMIT);
         let message = format!("it needs {id} {wanted} or later, which {problem}");
-        let advice = format!("{remedy} the plugin {id}.");
+        let advice = format!("{verb} the plugin {id}.");
         return Some(Error::new(ErrorKind::Plugin, message).with_advice(advice));
     }
     None
 }
 
-/// Compares two versions. One that does not parse is older than any that does.
+/// Whether `version` is older than `than`. One that does not parse is older than any that does.
 fn is_older(version: &str, than: &str) -> bool {
     Version::parse(version).ok() < Version::parse(than).ok()
 }

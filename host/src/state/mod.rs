@@ -2,6 +2,11 @@
 //!
 //! No decision goes by old settings. A reader whose settings are newer than the last snapshot gets
 //! a copy that is listed under those, so it need not wait for a busy supervisor.
+//!
+//! A snapshot is made from *inputs*: the settings, the history that all of the user's processes
+//! share, and the *need*. That is how much of the host its callers have asked for so far: nothing,
+//! plugins, drivers' names, or devices. To *list* devices is to apply the settings and their health
+//! to them.
 
 mod snapshot;
 
@@ -70,7 +75,7 @@ struct Shared {
     supervisor: SupervisorThread,
     /// The supervisor's own thread, and those that it waits for. If one of these waited for the
     /// supervisor, that would be a deadlock.
-    awaited: Vec<ThreadId>,
+    threads_that_may_not_wait: Vec<ThreadId>,
 }
 
 enum SupervisorThread {
@@ -84,6 +89,8 @@ enum SupervisorThread {
 }
 
 impl State {
+    /// The state of a host that is being built. Its snapshot is empty, and its supervisor cannot
+    /// start before [`State::allow`].
     pub fn new(runtime: Arc<Runtime>) -> Self {
         let inputs = Inputs {
             loaded: runtime.settings.latest(),
@@ -96,7 +103,7 @@ impl State {
             messages: VecDeque::new(),
             is_starting: false,
             supervisor: SupervisorThread::NotAllowed,
-            awaited: Vec::new(),
+            threads_that_may_not_wait: Vec::new(),
         };
         State {
             runtime,
@@ -106,7 +113,8 @@ impl State {
         }
     }
 
-    /// The state of a host that will never start, for this reason.
+    /// The state of a host that will never start, as in a forked child. The `reason` is kept for
+    /// requests to fail with, and as the one finding about the machine.
     pub fn ended(runtime: Arc<Runtime>, reason: Error) -> Self {
         let state = State::new(runtime);
         let mut shared = state.shared.lock();
@@ -118,7 +126,8 @@ impl State {
         state
     }
 
-    /// Lets the supervisor's thread be started, which happens when something is first needed.
+    /// Lets the supervisor run, once the host has been built. `start` spawns its thread. That
+    /// happens now, unless `need` is nothing, and otherwise when something is first needed.
     pub fn allow(&self, start: Starter, need: Need) -> Result<()> {
         let mut shared = self.shared.lock();
         shared.supervisor = SupervisorThread::Unstarted(start);
@@ -137,8 +146,10 @@ impl State {
         self.snapshot_under(self.runtime.settings.latest(), need)
     }
 
-    /// The host under these settings. If the supervisor is behind, it is asked to refresh, and the
-    /// caller gets a copy of the last snapshot with its devices listed anew.
+    /// A snapshot that follows the settings `loaded`. This does not wait for the supervisor.
+    ///
+    /// Usually that is the last published one. If that is out of date, the caller gets a copy of it
+    /// with its devices listed anew, and the supervisor is asked to refresh if it has work to do.
     pub fn snapshot_under(&self, loaded: Arc<Loaded>, need: Need) -> Arc<Snapshot> {
         let history = self.runtime.history.read();
         let mut shared = self.shared.lock();
@@ -155,6 +166,8 @@ impl State {
             return last;
         }
 
+        // The copy says that the host is starting if the supervisor is starting or stopping plugins
+        // or verifications, or is about to. A caller that needs their result then waits.
         let has_starts_pending = last.is_starting
             || has_retry_due
             || shared.is_starting
@@ -173,11 +186,14 @@ impl State {
         self.shared.lock().snapshot.clone()
     }
 
-    /// Waits for a later snapshot than this one, for at most `timeout`. Running out of time is no
-    /// error. It fails if no snapshot can come while this thread waits.
+    /// Waits for a later snapshot than `after`, for at most `timeout`. Running out of time is no
+    /// error.
+    ///
+    /// It fails if no snapshot can come: the supervisor is itself waiting for this thread, has
+    /// ended, or cannot be started.
     pub fn wait(&self, after: &Snapshot, timeout: Duration) -> Result<()> {
         let mut shared = self.shared.lock();
-        if shared.awaited.contains(&thread::current().id()) {
+        if shared.threads_that_may_not_wait.contains(&thread::current().id()) {
             let message = "no device can be waited for until the plugins have started";
             return Err(Error::invalid(message));
         }
@@ -192,7 +208,8 @@ impl State {
         Ok(())
     }
 
-    /// The first snapshot that is `ready`. A thread that may not wait gets the current one.
+    /// Waits for a snapshot that is `ready`, and returns it. If none can come, as [`State::wait`]
+    /// tells, this returns the current one, ready or not.
     pub fn wait_until(&self, need: Need, ready: impl Fn(&Snapshot) -> bool) -> Arc<Snapshot> {
         loop {
             let snapshot = self.snapshot_under(self.runtime.settings.settled(), need);
@@ -219,9 +236,9 @@ impl State {
     /// it gets an error instead of a deadlock.
     pub fn while_supervisor_waits<T>(&self, work: impl FnOnce() -> T) -> T {
         let this_thread = thread::current().id();
-        self.shared.lock().awaited.push(this_thread);
+        self.shared.lock().threads_that_may_not_wait.push(this_thread);
         let result = work();
-        self.shared.lock().awaited.retain(|&thread| thread != this_thread);
+        self.shared.lock().threads_that_may_not_wait.retain(|&thread| thread != this_thread);
         result
     }
 
@@ -236,6 +253,7 @@ impl State {
             // A host that is being dropped need not do anything else first.
             Message::Stop => {
                 shared.messages.push_front(message);
+                // A supervisor that has not started yet never will.
                 if !matches!(shared.supervisor, SupervisorThread::Running) {
                     shared.supervisor = SupervisorThread::Ended;
                 }
@@ -254,6 +272,8 @@ impl State {
         let shared = self.shared.lock();
         let mut shared = self.sent.wait_while(shared, timeout, |shared| shared.messages.is_empty());
         let message = shared.messages.pop_front();
+        // The message has left the queue, but no snapshot shows its effect yet. This tells readers
+        // so until the next one is published.
         shared.is_starting = message.as_ref().is_some_and(Message::starts_or_stops);
         message
     }
@@ -272,9 +292,12 @@ impl State {
         state.number += 1;
         state.relist();
         let new = Arc::new(state.clone());
-        // Holding the old snapshot also keeps its contexts from being dropped under a lock.
+        // Holding the old snapshot here also keeps it from being dropped under the locks below. It
+        // may be the last owner of a device's contexts.
         let old = self.published();
 
+        // The swap is made inside `announce`, so that a new subscriber cannot see the new snapshot
+        // and then be told of its changes as well.
         self.runtime.events.announce(|| {
             let mut shared = self.shared.lock();
             shared.snapshot = new;
@@ -289,7 +312,8 @@ impl State {
     pub fn end(&self) {
         let mut shared = self.shared.lock();
         shared.supervisor = SupervisorThread::Ended;
-        // A message can keep a plugin alive, so the messages are dropped outside the lock.
+        // A message may be a plugin's last owner, and dropping a plugin runs its code. So the
+        // messages are dropped when this function returns, outside the lock.
         let _unanswered = std::mem::take(&mut shared.messages);
         drop(shared);
         self.published.notify_all();
@@ -309,6 +333,8 @@ impl Shared {
         self.messages.iter().any(|message| matches!(message, Message::Refresh))
     }
 
+    /// Spawns the supervisor's thread, if that is allowed, has not been done, and anything has been
+    /// asked of the host. After a failure, the next call tries again.
     fn start_supervisor_if_needed(&mut self) -> Result<()> {
         if let SupervisorThread::Unstarted(start) = &self.supervisor
             && self.need > Need::Nothing

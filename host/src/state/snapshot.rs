@@ -1,6 +1,9 @@
 //! The host's plugins, drivers and devices at one moment.
 //!
 //! A published snapshot never changes, so a reader can use it without a lock.
+//!
+//! Its *registry* has the drivers, and the devices that back ends have registered. Its *listing*
+//! has those devices as users see them, with the settings and their health applied.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -49,7 +52,8 @@ impl Inputs {
             && self.need == other.need
     }
 
-    /// Whether the same plugins run and the same drivers are verified under both.
+    /// Whether going from the inputs `other` to these leaves the plugins and drivers as they are,
+    /// so that nothing needs to be started, stopped or verified.
     pub fn starts_the_same_as(&self, other: &Inputs) -> bool {
         let settings = &self.loaded.settings;
         let other_settings = &other.loaded.settings;
@@ -123,7 +127,7 @@ impl Snapshot {
         }
     }
 
-    /// Makes the listing anew.
+    /// Makes the listing anew, from the registry, the inputs and the devices' present health.
     pub fn relist(&mut self) {
         let Inputs { loaded, history, .. } = &self.inputs;
         self.listing = Arc::new(Listing::new(&self.registry, loaded, history, &self.software));
@@ -135,6 +139,7 @@ impl Snapshot {
         self.listing
             .devices
             .iter()
+            // Only a device that is not ready has a reason.
             .filter(|device| device.state.reason().is_none())
             .filter_map(|ready| self.listing.contexts.get(&ready.id))
             .all(|contexts| contexts.health.resting().is_none())
@@ -177,13 +182,15 @@ impl Snapshot {
         self.drivers_polled_at.is_some_and(|time| time.elapsed() > DRIVER_POLL_INTERVAL)
     }
 
-    /// Whether the supervisor has something to do that no request need wait for.
+    /// Whether it is time to poll for changed drivers, or to retry a resting device. The supervisor
+    /// does those, but no request need wait for them.
     pub fn has_upkeep_due(&self) -> bool {
         self.is_driver_poll_due()
             || self.registry.contexts().any(|contexts| contexts.health.is_retry_due())
     }
 
-    /// Why no device at all can be lent.
+    /// Why no device at all can be lent: acceleration is off, or else a device or a driver has
+    /// failed, or else no back end offers a device.
     pub fn nothing_ready(&self) -> Error {
         switched_off(&self.inputs.loaded)
             .or_else(|| self.most_telling_failure())
@@ -194,6 +201,7 @@ impl Snapshot {
     fn most_telling_failure(&self) -> Option<Error> {
         let mut failures = Vec::new();
         for device in &self.listing.devices {
+            // The listing also has devices that are only remembered. Those have no contexts.
             let is_present = self.listing.contexts.contains_key(&device.id);
             if is_present && let Some(reason) = device.state.reason() {
                 failures.push(reason.clone().about(device.info.label()));
@@ -206,7 +214,9 @@ impl Snapshot {
         telling.or(failures.first()).cloned()
     }
 
-    /// Why there is no device, if no device or driver has failed.
+    /// Why there is no device, if no device or driver has failed. Either this host cannot run
+    /// plugins at all, or no running plugin offers one. In that case the error names a stopped
+    /// plugin that may be the missing back end.
     fn no_back_end(&self) -> Error {
         if let Some(reason) = &self.never_starts {
             return reason.clone();
@@ -228,6 +238,7 @@ impl Snapshot {
 
         let id = &plugin.manifest.id;
         match plugin.state.reason() {
+            // Only a failed plugin has a reason, so this one is disabled.
             None => {
                 let cause = phrase!("plugin.named_off", "the plugin {id} is switched off", id);
                 error
@@ -246,8 +257,8 @@ impl Snapshot {
 
     /// The disabled or failed plugin that is most likely to be a back end.
     ///
-    /// A manifest does not say whether its plugin is one. A plugin with jobs seldom is, so those
-    /// without come first, and among equals the carried ones do.
+    /// A manifest does not say whether its plugin is one. But a plugin that offers jobs seldom is,
+    /// so one without jobs is preferred. After that, a carried plugin is preferred to another.
     fn likeliest_stopped_back_end(&self) -> Option<&PluginStatus> {
         let stopped = self.plugins.iter().filter(|plugin| {
             matches!(plugin.state, PluginState::Disabled | PluginState::Failed(_))
@@ -255,6 +266,7 @@ impl Snapshot {
         stopped.min_by_key(|plugin| {
             let has_jobs = !plugin.manifest.jobs.is_empty();
             let is_foreign = plugin.path.is_some();
+            // False sorts before true.
             (has_jobs, is_foreign)
         })
     }
@@ -276,6 +288,7 @@ impl Snapshot {
             }
         }
 
+        // Each driver whose verification has begun or ended has an event of its own.
         let old_drivers = old.map(Snapshot::drivers).unwrap_or_default();
         for entry in self.drivers() {
             let before = old_drivers.iter().find(|before| before.is_for(&entry.named));
@@ -297,7 +310,8 @@ impl Snapshot {
     }
 }
 
-/// Whether no verification of a driver has begun or ended between two of its entries.
+/// Whether a driver's verification has neither begun nor ended between its entries in two
+/// snapshots.
 fn has_same_progress(before: &DriverEntry, now: &DriverEntry) -> bool {
     let is_verifying = |entry: &DriverEntry| entry.stage == Stage::Verifying;
     // A new verdict is news even if it equals the old one, so pointers are compared.

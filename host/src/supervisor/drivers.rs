@@ -2,6 +2,10 @@
 //!
 //! The supervisor never waits for a driver. Each verification has a thread of its own, which sends
 //! its verdict back as a message.
+//!
+//! A *scan* is one round of asking the back ends to *name* their drivers, which loads none, and of
+//! getting each driver a verdict. An *outcome* is a verdict, together with the time of its retry if
+//! it has a failure.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -41,6 +45,8 @@ struct ScanInputs {
 }
 
 impl ScanInputs {
+    /// What a scan of this state would depend on. No back end is asked until a caller needs at
+    /// least the drivers' names.
     fn of(state: &Snapshot) -> Self {
         let mut backends = Vec::new();
         if state.inputs.need >= Need::DriverNames {
@@ -51,6 +57,7 @@ impl ScanInputs {
         ScanInputs { backends, deny, verifies: may_verify(state) }
     }
 
+    /// Whether a scan with `other` would ask the same back ends, and treat their drivers alike.
     fn is_same_as(&self, other: &ScanInputs) -> bool {
         // A plugin that has been restarted is another instance, so pointers are compared.
         let own_backends = self.backends.iter().map(Arc::as_ptr);
@@ -66,8 +73,10 @@ impl Drivers {
         Drivers { core, scan_number: 0, last_scan: ScanInputs::default(), is_diagnosed: false }
     }
 
-    /// Asks the back ends for their drivers, and gets each driver a verdict if devices are needed.
-    /// Known verdicts are taken at once. The others arrive later, as messages.
+    /// Begins a scan, unless this is a usual one and nothing has changed since the last.
+    ///
+    /// It asks the back ends for their drivers, and gets each driver a verdict if devices are
+    /// needed. Known verdicts are taken at once. The others arrive later, as messages.
     pub fn reconcile(&mut self, state: &mut Snapshot, scan: Scan) -> Result<(), PluginFailure> {
         let previous_scan = std::mem::replace(&mut self.last_scan, ScanInputs::of(state));
         if scan == Scan::Usual && self.last_scan.is_same_as(&previous_scan) {
@@ -83,6 +92,7 @@ impl Drivers {
         // process, there is no point in polling for changes.
         let polls = verifies && !self.core.runtime.in_process;
         state.drivers_polled_at = if polls { Some(Instant::now()) } else { None };
+        // After a rescan or a change of drivers, every device starts with a clean record.
         if scan != Scan::Usual {
             for contexts in state.registry.contexts() {
                 contexts.health.clear_faults();
@@ -110,7 +120,8 @@ impl Drivers {
         Ok(())
     }
 
-    /// The drivers of every back end in the current scan.
+    /// Asks each back end of the current scan for its drivers. Drivers are told apart by name, so a
+    /// back end that gives two the same name has failed.
     fn name_drivers(&self) -> Result<Vec<NamedDriver>, PluginFailure> {
         let mut all_drivers = Vec::new();
         for plugin in &self.last_scan.backends {
@@ -136,7 +147,9 @@ impl Drivers {
         Ok(all_drivers)
     }
 
-    /// A driver's outcome, if that can be had without loading the driver.
+    /// A driver's outcome, if that can be had without loading the driver: the settings deny it, its
+    /// back end has found a defect in its files, or the cache has its verdict. A rescan ignores the
+    /// cache.
     fn known_outcome(
         &self,
         named: &NamedDriver,
@@ -153,8 +166,10 @@ impl Drivers {
         store::remembered(&self.core.runtime.cache, named, settings)
     }
 
-    /// Whether the back ends name other drivers now, or a file behind a verdict has changed. This
-    /// loads no driver. While any driver is being verified, the answer is no.
+    /// Whether a new scan is needed: the back ends name other drivers now, or a file that a verdict
+    /// depends on has changed. This loads no driver.
+    ///
+    /// While any driver is being verified, the answer is no. A new scan would drop that verdict.
     pub fn have_changed(&self, state: &Snapshot) -> bool {
         let entries = state.drivers();
         if entries.iter().any(|entry| matches!(entry.stage, Stage::Verifying | Stage::Retrying)) {
@@ -168,8 +183,9 @@ impl Drivers {
         !drivers_now.iter().eq(drivers_before) || entries.iter().any(has_outdated_verdict)
     }
 
-    /// Verifies again, in the background, the drivers whose failure has expired.
+    /// Verifies again, in the background, each failed driver whose retry is due.
     pub fn start_due_retries(&mut self, state: &mut Snapshot) -> Result<(), PluginFailure> {
+        // The loop replaces `state.registry`, so it walks the registry as it was before.
         let registry = state.registry.clone();
         for (index, entry) in registry.drivers.iter().enumerate() {
             if let Stage::Failed(retry) = entry.stage
@@ -208,6 +224,8 @@ impl Drivers {
             None => Stage::Done,
         };
 
+        // The back end registers the devices by calling the host. `open` lends it `entries` for
+        // that call, and returns them with the devices added.
         let plugin = &named.plugin;
         let registrar = Registrar::new(plugin.services.clone());
         let register = || plugin.backend()?.register(&registrar, &named.driver, devices);
@@ -216,12 +234,14 @@ impl Drivers {
         registered.map_err(|error| PluginFailure::new(plugin, error))?;
 
         self.record_drivers_of_devices(state);
+        // The back ends' checks of the machine depend on the devices, so they must run again.
         self.is_diagnosed = false;
         note_first_gpu(state);
         Ok(())
     }
 
-    /// Notes in the history which driver each registered device has.
+    /// Notes in the history which driver each registered device has. If that driver later fails or
+    /// is switched off, the host can then tell why the device is missing.
     fn record_drivers_of_devices(&self, state: &Snapshot) {
         self.core.runtime.history.update(|history| {
             for contexts in state.registry.contexts() {
@@ -231,7 +251,9 @@ impl Drivers {
         });
     }
 
-    /// Has each back end check the machine, once every driver has its verdict.
+    /// Has each back end check the machine for problems, such as a card without a driver, and keeps
+    /// the findings in `state`. This waits for no verdict: it does nothing until every driver has
+    /// one, and nothing again until there is a new one.
     pub fn diagnose(&mut self, state: &mut Snapshot) -> Result<(), PluginFailure> {
         if self.is_diagnosed || state.is_verifying() {
             return Ok(());
@@ -254,7 +276,8 @@ impl Drivers {
         state.registry = Arc::new(registry);
     }
 
-    /// The contexts of a new device, which tell the supervisor when its health changes.
+    /// Makes the still empty set of contexts for a new device. It sends the supervisor a message
+    /// when the device begins or ends a rest, or finds that its driver has been replaced.
     fn new_contexts(&self, target: Target) -> Arc<DeviceContexts> {
         // The state owns the contexts, so a strong reference would be a cycle.
         let state = Arc::downgrade(&self.core.state);
@@ -286,8 +309,9 @@ impl Drivers {
             core.state.send(Message::Verified { driver, scan_number, outcome });
         };
 
-        if let Err(cause) = std::thread::Builder::new().name("gpuhost-verify".into()).spawn(verify)
-        {
+        let thread = std::thread::Builder::new().name("gpuhost-verify".into());
+        if let Err(cause) = thread.spawn(verify) {
+            // No message will come. Fail the driver now, so that no request waits for it.
             let outcome = Outcome {
                 verdict: DriverVerdict::failed(Error::io("start a thread", cause)),
                 retry: Some(Retry::after(None, SystemTime::now())),
@@ -303,7 +327,8 @@ fn may_verify(state: &Snapshot) -> bool {
     state.inputs.need == Need::Devices && state.inputs.loaded.settings.enabled
 }
 
-/// A driver's entry at the start of a scan.
+/// A driver's entry at the start of a scan. If drivers may not be loaded, it has no verdict and
+/// awaits none. Otherwise it is marked as being verified.
 fn entry_for_new_scan(state: &Snapshot, named: &NamedDriver) -> DriverEntry {
     let mut entry = DriverEntry {
         named: named.clone(),
@@ -326,12 +351,14 @@ fn entry_for_new_scan(state: &Snapshot, named: &NamedDriver) -> DriverEntry {
     entry
 }
 
-/// Whether a file behind a driver's verdict has changed.
+/// Whether a driver must be verified again, because a file that its verdict depends on has changed.
 fn has_outdated_verdict(entry: &DriverEntry) -> bool {
     let Some(verdict) = &entry.verdict else { return false };
-    // A success with a retry is an old verdict that `verdict_to_keep` has kept. That retry will
-    // renew it anyway.
-    let is_kept_until_retry = entry.stage != Stage::Done && verdict.failures().next().is_none();
+    // Only a failure sets a retry. So a verdict without a failure, but with a retry, is an earlier
+    // one that `verdict_to_keep` has preferred to a transient failure. The retry will renew it.
+    let has_retry = entry.stage != Stage::Done;
+    let has_failure = verdict.failures().next().is_some();
+    let is_kept_until_retry = has_retry && !has_failure;
     !is_kept_until_retry && !verdict.has_same_inputs()
 }
 
@@ -347,8 +374,9 @@ fn with_failures_explained(mut verdict: DriverVerdict, named: &NamedDriver) -> D
 
 /// Chooses between a driver's earlier verdict and its new one.
 ///
-/// A card in exclusive mode looks busy to a rescan while this host's own worker uses it. So a
-/// transient failure does not replace the verdict of an unchanged driver that listed its devices.
+/// The new one wins, unless it has a transient failure, the driver's libraries are the same, and
+/// the earlier verdict listed devices. For example, a card that admits only one context looks busy
+/// to a rescan while this host's own worker uses it. That must not take the card away.
 fn verdict_to_keep(earlier: Option<Arc<DriverVerdict>>, new: DriverVerdict) -> Arc<DriverVerdict> {
     if let Some(earlier) = earlier
         && new.is_transient()
@@ -366,21 +394,22 @@ fn note_first_gpu(state: &mut Snapshot) {
     if state.first_gpu.is_some() || !state.is_verifying() {
         return;
     }
+    // The listing does not have the latest verdict's devices yet.
     state.relist();
     if state.listing.devices.iter().any(Device::is_working_gpu) {
         state.first_gpu = Some(Instant::now());
     }
 }
 
-/// What one back end finds when it checks the machine.
+/// Has one back end check the machine, given the devices that it has registered.
 fn checks_of(plugin: &Running, state: &Snapshot) -> Result<Vec<Check>, Error> {
     let targets = state.registry.contexts().map(|contexts| &contexts.target);
     let own_targets = targets.filter(|target| target.named.plugin.id() == plugin.id());
     let devices = own_targets.map(|target| target.info().clone()).collect();
     let mut checks = plugin.backend()?.diagnose(&plugin.services, devices)?;
 
-    // A denied driver is not asked for its devices. So a card that seems to have no driver may be
-    // one of them.
+    // A denied driver is not asked for its devices, so its cards seem to have no driver. Which
+    // cards those are is unknown, so no card is reported as lacking one.
     let settings = &state.inputs.loaded.settings;
     if state.drivers().iter().any(|entry| entry.named.denial(settings, None).is_some()) {
         checks.retain(|check| check.kind != Some(ErrorKind::NoDriver));

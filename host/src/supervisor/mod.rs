@@ -3,6 +3,11 @@
 //!
 //! A start, a change of settings and a rescan all take the same path: compare what runs with what
 //! should, and fix the difference.
+//!
+//! That path is *reconciling*. What should run follows from the *inputs*: the settings, the history
+//! that all of the user's processes share, and how much of the host its callers need. A *refresh*
+//! looks whether anything has changed. A *rescan* inspects every plugin and verifies every driver
+//! again, whatever the cache says.
 
 mod drivers;
 mod plugins;
@@ -69,7 +74,7 @@ impl Drop for EndGuard {
     }
 }
 
-/// The body of the supervisor's thread.
+/// The body of the supervisor's thread. It returns once the host has been dropped.
 pub fn run(core: Arc<Core>, carried: &[&'static Carried]) {
     let _end_guard = EndGuard(core.clone());
     let supervisor = Supervisor {
@@ -79,7 +84,8 @@ pub fn run(core: Arc<Core>, carried: &[&'static Carried]) {
         drivers: Drivers::new(core.clone()),
         is_rescanning: false,
     };
-    // Plugins' code runs on this thread too, and must not wait for the supervisor.
+    // Plugins' code runs on this thread too. If it waited for the supervisor, it would wait for
+    // itself, so this makes such a wait an error.
     core.state.while_supervisor_waits(|| supervisor.serve());
 }
 
@@ -91,6 +97,7 @@ impl Supervisor {
             match self.core.state.receive(interval) {
                 Some(Message::Stop) => break,
                 Some(message) => self.handle(message),
+                // No message came in time. Changes of files send none, so look for them.
                 None if self.is_behind() => self.handle(Message::Refresh),
                 None => {}
             }
@@ -100,7 +107,8 @@ impl Supervisor {
         self.shut_down();
     }
 
-    /// How long the supervisor may sleep if no message comes.
+    /// How long the supervisor may sleep if no message comes. It wakes by itself only to tell
+    /// subscribers of changes, and to end idle contexts.
     fn wake_interval(&self, has_contexts: bool) -> Duration {
         if self.core.runtime.events.has_subscribers() {
             WATCH_INTERVAL
@@ -111,6 +119,8 @@ impl Supervisor {
         }
     }
 
+    /// Ends the idle contexts, publishes a snapshot without plugins or devices, and stops the
+    /// plugins. A context that is still in use outlives the host.
     fn shut_down(&mut self) {
         for contexts in self.state.registry.contexts() {
             contexts.end_idle(Duration::ZERO);
@@ -124,8 +134,10 @@ impl Supervisor {
         self.plugins.stop_all();
     }
 
-    /// Whether a refresh has anything to do.
+    /// Whether a refresh has anything to do: the inputs have changed, or a retry or a poll of the
+    /// drivers is due.
     fn is_behind(&self) -> bool {
+        // `Need::Nothing` leaves the host's need as it is.
         let inputs = self.core.state.inputs(Need::Nothing);
         !inputs.is_same_as(&self.state.inputs)
             || self.state.has_retry_due()
@@ -145,7 +157,9 @@ impl Supervisor {
             Message::Refresh | Message::Stop => self.refresh(),
         };
 
-        // A plugin that fails is stopped. That calls the other back ends, which can fail in turn.
+        // Finish with the back ends' checks of the machine. If a plugin has failed, before or in
+        // those, reconcile to stop it. That calls the other back ends, which can fail in turn. So
+        // repeat until none does.
         loop {
             if result.is_ok() {
                 result = self.drivers.diagnose(&mut self.state);
@@ -156,6 +170,7 @@ impl Supervisor {
         }
 
         self.state.is_starting = false;
+        // A rescan ends with its last verdict.
         if self.is_rescanning && !self.state.is_detecting() {
             self.end_rescan();
         }
@@ -165,14 +180,17 @@ impl Supervisor {
     /// Follows any change of the inputs or of the machine's drivers, and starts the retries that
     /// are due.
     fn refresh(&mut self) -> Result<(), PluginFailure> {
+        // `Need::Nothing` leaves the host's need as it is.
         let new_inputs = self.core.state.inputs(Need::Nothing);
         let old_inputs = std::mem::replace(&mut self.state.inputs, new_inputs);
         let is_plugin_retry_due =
             self.state.plugin_retry.is_some_and(|retry| retry.is_due(SystemTime::now()));
 
         if is_plugin_retry_due || self.state.inputs.is_after_rescan(&old_inputs) {
+            // Failed plugins get another try, and the verdicts are read from the cache again.
             self.reconcile(Scan::FromCache)?;
         } else if !self.state.inputs.starts_the_same_as(&old_inputs) {
+            // The new inputs call for other plugins or drivers.
             self.reconcile(Scan::Usual)?;
         } else if self.state.is_driver_poll_due() {
             self.state.drivers_polled_at = Some(Instant::now());
@@ -181,6 +199,7 @@ impl Supervisor {
             }
         }
 
+        // Retry the resting devices, and then the drivers that have failed.
         for contexts in self.state.registry.contexts() {
             contexts.health.retry_if_due();
         }
@@ -199,8 +218,9 @@ impl Supervisor {
         self.reconcile(Scan::Afresh)
     }
 
-    /// Removes the cached verdicts that this rescan has not renewed. Then records the rescan in the
-    /// history, so that other running hosts follow it.
+    /// Finishes a rescan. It removes the cached verdicts that the rescan has not renewed, and marks
+    /// all earlier faults as resolved. It also gives the history a new rescan id, from which other
+    /// running hosts know to read the new verdicts.
     fn end_rescan(&mut self) {
         let runtime = &self.core.runtime;
         let drivers = self.state.drivers().iter().map(|entry| &entry.named);
@@ -214,7 +234,8 @@ impl Supervisor {
             }
         });
 
-        // This host must not take its own rescan for another's, and follow it.
+        // Take the new id into the inputs. Otherwise the next refresh would see it change, and take
+        // this rescan for another process's.
         self.state.inputs.history = runtime.history.read();
         self.is_rescanning = false;
     }
@@ -226,8 +247,10 @@ impl Supervisor {
         self.reconcile_drivers(scan)
     }
 
+    /// Brings the drivers in line with the inputs and the running plugins.
     fn reconcile_drivers(&mut self, scan: Scan) -> Result<(), PluginFailure> {
-        // While a rescan is under way, the cache may still hold verdicts from before it.
+        // While a rescan is under way, the cache may still hold verdicts from before it. Those must
+        // not be used.
         let scan = if self.is_rescanning { Scan::Afresh } else { scan };
         self.drivers.reconcile(&mut self.state, scan)
     }

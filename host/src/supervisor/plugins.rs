@@ -2,13 +2,16 @@
 //!
 //! A plugin runs only while all its dependencies do. So plugins start in the order of their
 //! dependencies, and stop in the reverse of the order in which they started.
+//!
+//! A *candidate* is a plugin file that was found. A *defect* is a reason why it can never start,
+//! such as a bad manifest. A *foreign* plugin is one that is not carried.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, SystemTime};
 
-use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Result, Services};
+use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Remedy, Result, Services};
 use gpuhost_settings::{PluginSettings, Settings};
 use gpuhost_system::Deadline;
 
@@ -66,6 +69,8 @@ impl Plugins {
     pub fn reconcile(&mut self, state: &mut Snapshot, scan: Scan) {
         let loaded = state.inputs.loaded.clone();
         let settings = &loaded.settings;
+        // A failed plugin gets another try if its settings have changed, or if this is a rescan or
+        // a retry.
         self.failed
             .retain(|id, failure| scan == Scan::Usual && failure.settings == settings.plugin(id));
 
@@ -102,7 +107,8 @@ impl Plugins {
         state.plugins = statuses.into();
     }
 
-    /// Has the next [`Plugins::reconcile`] stop a running plugin, and those that depend on it.
+    /// Notes that a running plugin has failed. The next [`Plugins::reconcile`] stops it, and those
+    /// that depend on it.
     pub fn mark_failed(&mut self, id: &str, error: Error) {
         if let Some(started) = self.running.iter().find(|started| started.plugin.id() == id) {
             let settings = started.plugin.settings.clone();
@@ -114,14 +120,16 @@ impl Plugins {
         self.stop(|_| true);
     }
 
-    /// The last search's candidates if they are still valid, or else those of a new search.
+    /// The candidates, in the order in which they start. A usual scan takes those of the last
+    /// search out of `self`, if none of their files has changed. Otherwise the folders are searched
+    /// again.
     fn take_or_discover_candidates(&mut self, state: &mut Snapshot, scan: Scan) -> Vec<Candidate> {
         // A file that has changed must be inspected again before this process opens it.
         if let Some(known) = self.candidates.take()
             && scan == Scan::Usual
             && known.iter().all(|candidate| candidate.file.is_current())
         {
-            self.announce_foreign_plugins(state);
+            self.publish_before_foreign_code(state);
             return known;
         }
 
@@ -130,7 +138,7 @@ impl Plugins {
         if !paths.is_empty() {
             state.has_foreign_plugins = true;
         }
-        self.announce_foreign_plugins(state);
+        self.publish_before_foreign_code(state);
 
         let inspector = Inspector {
             workers: &runtime.workers,
@@ -141,15 +149,18 @@ impl Plugins {
         in_start_order(plugins::discover(&paths, &self.carried, &inspector))
     }
 
-    /// Other authors' code may take any time. So a snapshot is published before any of it runs, and
-    /// a request that may not wait knows to give up.
-    fn announce_foreign_plugins(&self, state: &mut Snapshot) {
+    /// Publishes a snapshot that says that there are foreign plugins, if there are. Their code may
+    /// take any time, so a request that may not wait must learn of them before any of it runs.
+    fn publish_before_foreign_code(&self, state: &mut Snapshot) {
         if state.has_foreign_plugins {
             self.core.state.publish(state);
         }
     }
 
     /// The ids of the running plugins that need neither a stop nor a restart.
+    ///
+    /// Such a plugin has the same file and settings as at its start, has not failed, and depends
+    /// only on plugins that keep running too.
     fn ids_that_keep_running(&self, usable: &Usable<'_>, settings: &Settings) -> HashSet<String> {
         let mut ids = HashSet::new();
         // A plugin's dependencies started before it did, so one pass is enough.
@@ -217,7 +228,8 @@ impl Plugins {
         }
     }
 
-    /// Loads a plugin into this process, and calls its `init`.
+    /// Loads a plugin into this process, and calls its `init`. A foreign plugin may hang in either,
+    /// so it gets a timeout.
     fn start(
         &self,
         candidate: &Candidate,
@@ -225,6 +237,7 @@ impl Plugins {
         verify_timeout: Duration,
     ) -> Result<Started> {
         let Candidate { manifest, file, .. } = candidate.clone();
+        // That id marks what the application itself registers.
         if manifest.id == APPLICATION {
             return Err(Error::new(ErrorKind::Plugin, "its id is reserved"));
         }
@@ -249,14 +262,17 @@ impl Plugins {
         match result {
             Ok(plugin) => Ok(Started { plugin, services: host_side }),
             Err(error) => {
-                // The plugin may have published something, or may still be in its `init`.
+                // The plugin may have published something, or may still be in its `init`. Closing
+                // withdraws what it has published, and refuses its further calls.
                 host_side.close();
                 Err(error)
             }
         }
     }
 
-    /// Stops the plugins that `should_stop` picks, the latest first.
+    /// Stops the plugins that `should_stop` picks. The latest to start stops first, so that a
+    /// plugin stops before those that it depends on. A foreign plugin may hang, so it gets a
+    /// timeout.
     fn stop(&mut self, should_stop: impl Fn(&Running) -> bool) {
         let stopping: Vec<_> =
             self.running.extract_if(.., |started| should_stop(&started.plugin)).collect();
@@ -275,8 +291,8 @@ impl Plugins {
         }
     }
 
-    /// Runs another author's code. That may never return, so it gets a thread of its own, which is
-    /// abandoned after `timeout`. `verb` names the work in the error.
+    /// Runs a foreign plugin's code. That may never return, so it gets a thread of its own, which
+    /// is abandoned after `timeout`. `verb` is "start" or "stop", for the error's message.
     fn run_with_timeout<T: Send + 'static>(
         &self,
         timeout: Duration,
@@ -286,6 +302,7 @@ impl Plugins {
         let state = self.core.state.clone();
         let (sender, receiver) = channel();
         let run = move || {
+            // The supervisor waits for this thread, so `work` must not wait for the supervisor.
             let result = state.while_supervisor_waits(work);
             // After the timeout there is no receiver.
             let _ = sender.send(result);
@@ -315,39 +332,49 @@ impl Plugins {
 /// Sorts candidates so that each comes after its dependencies. Those that have a defect already
 /// come last. Those whose dependencies form a circle get that as their defect.
 fn in_start_order(found: Vec<Candidate>) -> Vec<Candidate> {
-    let (sound, defective): (Vec<_>, Vec<_>) =
+    let (without_defect, defective): (Vec<_>, Vec<_>) =
         found.into_iter().partition(|candidate| candidate.defect.is_none());
-    let manifests: Vec<_> = sound.iter().map(|candidate| &candidate.manifest).collect();
+    let manifests: Vec<_> = without_defect.iter().map(|candidate| &candidate.manifest).collect();
 
     let mut ordered = Vec::new();
     for (index, circle) in plugins::start_order(&manifests) {
-        ordered.push(Candidate { defect: circle.map(PluginState::Failed), ..sound[index].clone() });
+        ordered.push(Candidate {
+            defect: circle.map(PluginState::Failed),
+            ..without_defect[index].clone()
+        });
     }
     ordered.extend(defective);
     ordered
 }
 
-/// Whether a carried plugin has failed to load. Its file is known to be good, so the cause is the
-/// host's, such as a lack of descriptors, and may go away.
+/// Whether a plugin's failure may go away by itself. That is so if a carried plugin has failed with
+/// the kind of error that loading gives. Its file is known to be good, so the cause lies in the
+/// process, such as a lack of descriptors.
 fn is_worth_retrying(status: &PluginStatus) -> bool {
     let is_carried = status.path.is_none();
     let kind = status.state.reason().map(Error::kind);
     is_carried && matches!(kind, Some(ErrorKind::Io | ErrorKind::Plugin))
 }
 
-/// The state of a plugin that has failed. The reason may be the plugin's own text, so its message
-/// and its advice are each cut to one line.
+/// The state of a plugin that has failed for this `reason`.
+///
+/// The reason may be the plugin's own text, of any length. So it is copied with its message and its
+/// advice each cut to one line. A reason without advice gets a general one.
 fn failed_state(reason: &Error) -> PluginState {
-    let remedy = reason.remedy();
-    let advice = match reason.advice() {
-        Some(_) => clean(&remedy.text, ADVICE_LIMIT),
-        None => "Report this to the plugin's author, or remove the file.".into(),
+    // An error's advice has two parts: some text, and actions such as a rescan. `remedy` gives them
+    // apart, so that only the text is cut and the actions stay whole.
+    let Remedy { text: advice_text, actions, .. } = reason.remedy();
+    let has_advice = reason.advice().is_some();
+    let advice = if has_advice {
+        clean(&advice_text, ADVICE_LIMIT)
+    } else {
+        "Report this to the plugin's author, or remove the file.".into()
     };
 
     let message = clean(reason.message(), SENTENCE_LIMIT);
-    let mut brief = Error::new(reason.kind(), message).with_advice(advice);
-    for action in remedy.actions {
-        brief = brief.with_action(action);
+    let mut shortened = Error::new(reason.kind(), message).with_advice(advice);
+    for action in actions {
+        shortened = shortened.with_action(action);
     }
-    PluginState::Failed(brief)
+    PluginState::Failed(shortened)
 }
