@@ -173,8 +173,9 @@ impl DeviceInfo {
         }
     }
 
-    /// Whether only the ordinal could tell the two apart. Figures such as memory vary between runs,
-    /// so they are not compared.
+    /// Whether the two have the same platform, name, UUID and PCI address, so that only their
+    /// [ordinals](DeviceInfo::ordinal) could tell them apart. Figures such as memory vary between
+    /// runs, so they are not compared.
     ///
     /// Two identical cards can be alike. To find one particular device, use
     /// [`DeviceInfo::is_same_as`].

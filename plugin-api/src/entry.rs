@@ -1,4 +1,7 @@
 //! The frozen root interface, and the adapter from [`Plugin`] to it.
+//!
+//! [`Entry`] can never gain a method. So whatever else a plugin offers, such as jobs or a back end,
+//! is an *extension*: a further interface that the host asks for by its name and revision.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -63,6 +66,9 @@ impl<P: Plugin> Entry for Exported<P> {
         Ok(())
     }
 
+    /// Gives the host the plugin's jobs, its back end or its queues, whichever is asked for.
+    ///
+    /// `None` if the plugin has no such part, or if the interface is unknown to this release.
     fn extension(&self, name: &str, revision: u32) -> Result<Option<Object>> {
         let object = if is_interface::<dyn Jobs>(name, revision) {
             let jobs: Arc<dyn Jobs> = Arc::new(Exported(self.0.clone()));
@@ -84,8 +90,10 @@ fn is_interface<I: Interface + ?Sized>(name: &str, revision: u32) -> bool {
 
 impl<P: Plugin> Jobs for Exported<P> {
     fn run(&self, host: &Services, call: &JobCall) -> Result<JobReport> {
-        // The host stops a plugin whose job panics. A `Panicked` error that the job returns comes
-        // from other code that it called, so the kind is changed to keep this plugin running.
+        // The host stops a plugin when its job ends with a `Panicked` error. That is meant for a
+        // panic of the job itself, which unwinds past this point and is caught further out.
+        // An error of that kind that the job *returns* is from other code, such as another plugin.
+        // So it gets another kind, and this plugin keeps running.
         self.0.run_job(host, call).map_err(|error| match error.kind() {
             ErrorKind::Panicked => error.with_kind(ErrorKind::Plugin),
             _ => error,
@@ -93,11 +101,15 @@ impl<P: Plugin> Jobs for Exported<P> {
     }
 }
 
-/// What [`export_plugin!`](crate::export_plugin) exports for the plugin `P`.
+/// Makes the one symbol that [`export_plugin!`](crate::export_plugin) exports for the plugin `P`.
+///
+/// The host checks the library's ABI by this header. It then calls `root` below to get the
+/// function `create`, and calls that for each instance of the plugin that it needs.
 #[allow(unsafe_code)]
 pub const fn root_header<P: Plugin>() -> RootHeader {
     /// Makes an instance of the plugin, whose events go to `log`.
     extern "C" fn create<P: Plugin>(log: Object) -> Raw<'static> {
+        // From now on, an error for a panic in this library blames the plugin.
         IS_IN_PLUGIN.store(true, Relaxed);
         Raw::from_result(contain(|| {
             logging::forward_to(log.cast()?);

@@ -1,4 +1,8 @@
 //! The one error type: a stable kind, what happened, and what to do about it.
+//!
+//! What to do is kept in two forms. The *advice* is text for a terminal, and may name commands. The
+//! [`Remedy`] is the same as data for a user interface, with an [`Action`] in the place of each
+//! command. A [`Phrase`] is a part of a text with a key, by which an application can translate it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -60,7 +64,8 @@ pub enum ErrorKind {
     Other,
 }
 
-/// A failure. It displays as its message; the alternate form, `{:#}`, adds the advice.
+/// A failure. It displays as its message, and any compiler's log. The alternate form, `{:#}`, adds
+/// the advice.
 ///
 /// Branch on its [`kind`](Error::kind), which is stable. The message and the advice are for people.
 ///
@@ -168,7 +173,8 @@ impl Error {
         let texts: Vec<_> = phrases.iter().map(|phrase| phrase.text.as_str()).collect();
         let text = texts.join(" ");
 
-        // The advice is the same text as the remedy's, until an action adds its command.
+        // The advice and the remedy start with the same text. `with_action` may later append a
+        // command to the advice, while the remedy gets the action as data.
         self.0.advice = Some(text.clone());
         self.0.remedy = Some(Remedy { text, actions: Vec::new(), phrases });
         self
@@ -180,6 +186,7 @@ impl Error {
     pub fn with_action(mut self, action: impl Into<Action>) -> Self {
         let action: Action = action.into();
         let advice = format!("{} {}", self.advice().unwrap_or_default(), action.sentence());
+        // The remedy is read before the advice changes, so that its text names no command.
         let mut remedy = self.remedy();
         remedy.actions.push(action);
 
@@ -240,7 +247,8 @@ impl Error {
         self
     }
 
-    /// Rewrites the commands in its advice so that they act on the settings of this application.
+    /// Adds `--app` to the `gpuhost` commands in its advice, so that they act on the settings of
+    /// this application when they are pasted into a terminal.
     #[doc(hidden)]
     #[must_use]
     pub fn in_application(mut self, application: &str) -> Self {
@@ -290,8 +298,10 @@ impl Error {
     pub fn remedy(&self) -> Remedy {
         let mut remedy = match &self.0.remedy {
             Some(remedy) => remedy.clone(),
+            // Advice that was set as plain text has no remedy stored, so one is made of that text.
             None => Remedy { text: self.advice().unwrap_or_default().into(), ..Remedy::default() },
         };
+        // A text that has no phrases becomes one phrase, which is shown untranslated.
         remedy.phrases = Phrase::or_verbatim(&remedy.phrases, &remedy.text);
         remedy
     }
@@ -307,6 +317,7 @@ impl Error {
     }
 }
 
+/// The message, and then any compiler's log. The alternate form, `{:#}`, adds the advice.
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.message())?;

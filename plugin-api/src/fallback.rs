@@ -20,7 +20,8 @@ impl Fallback {
         Fallback { request, reason: None, passed_over: Vec::new() }
     }
 
-    /// Leaves out the devices from which the work is barred.
+    /// Rules out the devices from which the work is barred. If it would have gone to one of them,
+    /// the reason for that bar becomes the reason for the fallback.
     pub fn avoid_bars(&mut self, host: &Services) -> Result<()> {
         if let Some(reason) = host.avoid_bars(&mut self.request)? {
             self.keep_first_reason(reason);
@@ -31,6 +32,8 @@ impl Fallback {
     /// Decides what follows when the request got no device. `Ok` means that software is next, and
     /// `Err` is the error to return to the caller.
     pub fn handle_refusal(&mut self, error: Error) -> Result<()> {
+        // Software must not hide a wrong request, or do a cancelled job. Nor may it stand in for
+        // the one device that the caller has demanded.
         let is_caused_by_caller = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Cancelled);
         if is_caused_by_caller || self.request.exact_device().is_some() {
             return Err(error);
@@ -61,7 +64,8 @@ impl Fallback {
         Ok(())
     }
 
-    /// If the lease is not on the device that the user chose, keeps the reason for that.
+    /// Notes a *detour*: a lease on another device than the one that the user chose. The host's
+    /// reason for it becomes the reason for the fallback, unless there is one already.
     pub fn note_detour(&mut self, lease: &Lease) {
         if self.reason.is_none() {
             self.reason = lease.detour();

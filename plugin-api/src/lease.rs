@@ -1,4 +1,8 @@
 //! The right to use a device, and a share of any other resource.
+//!
+//! The error of a queued command comes with a *receipt*. *Signing* that tells the host that a
+//! caller has seen the error, and only then can the spoiled memory be written again. A [`Promise`]
+//! is the side of a [`Task`] that completes it.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -51,8 +55,10 @@ crate::__crosses_as!(
 );
 
 impl Lease {
+    /// Joins a permit and its context.
     #[doc(hidden)]
     pub fn new(permit: Arc<dyn LeaseApi>, context: Context) -> Self {
+        // A lease's holder launches the work, so a `cancel` through the lease counts as its own.
         context.mark_as_submitter();
         Lease { permit, context }
     }
@@ -92,16 +98,17 @@ impl Lease {
         let context = self.context.clone();
         Task::start(|promise| {
             let last_ticket = context.tasks().latest()?;
-            let on_finished = self.release_in_background(last_ticket, promise);
+            let on_finished = self.into_release_callback(last_ticket, promise);
             context.tasks().when_finished(last_ticket, WITH_EARLIER_COMMANDS, work(on_finished))
         })
     }
 
-    /// Returns a callback that has a background thread drop the lease and then complete `promise`
-    /// with the first error of the commands up to `last_ticket`.
+    /// Makes the callback that [`Lease::release_async`] has the host call once the commands up to
+    /// `last_ticket` have finished.
     ///
-    /// The callback cannot drop the lease itself: it must be quick, and that drop can block.
-    fn release_in_background(
+    /// Such a callback must be quick, but dropping a lease can block. So it only starts background
+    /// work. That gets the commands' first error, drops the lease, and then completes `promise`.
+    fn into_release_callback(
         self,
         last_ticket: u64,
         promise: Promise<()>,
@@ -109,6 +116,7 @@ impl Lease {
         let context = self.context.clone();
         let release_promise = promise.clone();
         let release = work(move || {
+            // The inner closure owns the lease, so the lease is dropped before the task completes.
             release_promise.complete_with(move |receipts| self.first_error(last_ticket, receipts));
         });
 

@@ -40,7 +40,7 @@
 //! # The ABI
 //!
 //! A library exports one `abi_stable` root module, whose one function returns an *object*: a
-//! reference-counted table of methods that belongs to an interface with a name and a revision.
+//! reference-counted set of methods that belongs to an interface with a name and a revision.
 //! Every call in either direction is a call on such an object, and these rules keep it stable:
 //!
 //! - The C layouts (`src/abi/`) and the revisions of interfaces are frozen. New abilities arrive

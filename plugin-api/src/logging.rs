@@ -37,7 +37,8 @@ crate::interface! {
 /// Sends this library's events and panic messages to `sink`. Only the first call has an effect.
 pub(crate) fn forward_to(sink: Arc<dyn LogSink>) {
     if tracing::subscriber::set_global_default(Forwarder(sink)).is_ok() {
-        // A `cdylib` has its own standard library, so the application's hook is untouched.
+        // The default hook would print a panic to the application's stderr, so log it instead. A
+        // `cdylib` has its own standard library, so the application's own hook is untouched.
         std::panic::set_hook(Box::new(
             |panic| tracing::debug!(target: "gpuhost::panic", "{panic}"),
         ));
@@ -65,6 +66,7 @@ impl Subscriber for Forwarder {
         Interest::sometimes()
     }
 
+    /// Asks the host whether it would keep such an event. Spans are never wanted.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         if !metadata.is_event() {
             return false;
@@ -72,6 +74,8 @@ impl Subscriber for Forwarder {
         self.0.enabled(level_number(metadata.level()), metadata.target()) == Ok(true)
     }
 
+    /// Sends an event to the host as one line of text: its message, and then its other fields as
+    /// `name=value`.
     fn event(&self, event: &Event<'_>) {
         let mut parts = Vec::new();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {

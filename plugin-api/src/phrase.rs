@@ -25,14 +25,17 @@ pub struct Phrase {
 }
 
 impl Phrase {
+    /// What [`phrase!`](crate::phrase!) calls, with the English `text` already filled in.
     #[doc(hidden)]
     pub fn new<const N: usize>(key: &str, text: String, values: [(&str, String); N]) -> Self {
         let values = values.into_iter().map(|(name, value)| (name.into(), value)).collect();
         Phrase { key: key.into(), values, text }
     }
 
-    /// Returns a copy of `phrases`. If there are none, `text` is the only phrase, unless it is
-    /// empty too.
+    /// Returns the phrases that make up `text`, which are usually a copy of `phrases`.
+    ///
+    /// A text that was given as a plain string has none. It then becomes a single phrase that is
+    /// shown untranslated, so that an application can always show the phrases alone.
     pub(crate) fn or_verbatim(phrases: &[Phrase], text: &str) -> Vec<Phrase> {
         if phrases.is_empty() && !text.is_empty() {
             return vec![Phrase::verbatim(text)];

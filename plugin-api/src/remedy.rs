@@ -75,7 +75,8 @@ impl From<ActionKind> for Action {
 }
 
 impl Action {
-    /// How to take the step in a terminal.
+    /// The sentence of advice that tells a person how to take this step, with a command or a
+    /// setting. It is empty for a step that this release does not know.
     pub(crate) fn sentence(&self) -> String {
         let target = shell_word(&self.target);
         match self.kind {
@@ -104,7 +105,10 @@ impl Action {
     }
 }
 
-/// Puts `--app` into each of gpuhost's commands in `advice`, so that it works as pasted.
+/// Puts `--app APPLICATION` into each of gpuhost's commands in `advice`.
+///
+/// Each application has settings of its own. Without the flag, a pasted command would act on those
+/// of the default application, `gpuhost`. A command is recognised by the backtick before it.
 pub fn advice_in_application(advice: &str, application: &str) -> String {
     let is_default_application = application == "gpuhost";
     let already_names_one = advice.contains("`gpuhost --app");
@@ -129,6 +133,8 @@ fn shell_word(text: &str) -> String {
         // Windows' shells take only double quotes, so those are used wherever they are safe.
         format!("\"{text}\"")
     } else {
+        // Inside single quotes, a POSIX shell takes every character literally. A quote in the text
+        // is written by closing the quotes, escaping it, and opening them again.
         format!("'{}'", text.replace('\'', r"'\''"))
     }
 }

@@ -2,6 +2,13 @@
 //!
 //! Work on a device counts as done only when the commands that it left queued have succeeded too.
 //! Otherwise a launch that failed late would be reported as a success.
+//!
+//! A *job* is one call of `run`. If its request [names its work](Request::work), the host chooses
+//! the fastest place for it, and hands out a [`Stopwatch`] to learn how long it took there.
+//!
+//! The error of a queued command comes with a *receipt*. *Signing* that tells the host that a
+//! caller has seen the error, and only then can the spoiled memory be written again. So receipts
+//! are collected while a job runs, and signed when its result is handed over.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,7 +52,10 @@ impl<T> Done<T> {
         }
     }
 
-    /// Stops the stopwatch, if the work was timed, and describes how `value` came about.
+    /// Makes the result of a job that has produced `value` on `device`.
+    ///
+    /// If the job was timed, this stops the stopwatch. The host then records the time, and answers
+    /// with its reason for placing the job there.
     fn conclude(
         value: T,
         device: DeviceId,
@@ -187,6 +197,9 @@ impl Services {
     }
 
     /// Returns a task that calls `body` on another thread, once the turn of `request` has come.
+    ///
+    /// The request waits in the host's queue, where it takes no thread. `body` gets the request
+    /// back, with its wait shortened by the time in the queue, and a list to collect receipts in.
     pub(crate) fn spawn_request<T: Send + 'static>(
         &self,
         mut request: Request,
@@ -216,18 +229,19 @@ impl Services {
                 return Ok(());
             }
 
-            // An older host has no queue. Nor has one that has shut down, or that a forked child
-            // has inherited.
+            // The host has no queue: it is older than release 1.2, has shut down, or was inherited
+            // by a forked child. So the work starts at once, on a thread of its own.
             on_a_new_thread(move || {
                 let _ = work.run(&request);
             })
         });
+        // Through this handle, the task tells the host who waits for the request.
         task.request = queued;
         task.cancel_on_drop = cancel_on_drop;
         task
     }
 
-    /// Tries device after device, and then software.
+    /// Runs a job: tries device after device, and then software.
     ///
     /// The receipts of queued commands' errors are added to `receipts`. The caller signs them when
     /// it hands the result over.
@@ -245,7 +259,9 @@ impl Services {
         let software_stopwatch = loop {
             let (lease, stopwatch) = match self.place(&fallback.request) {
                 Ok((Some(lease), stopwatch)) => (lease, stopwatch),
+                // The user, or the host's timings, chose software.
                 Ok((None, stopwatch)) => break stopwatch,
+                // No device is to be had. Software is next, unless the caller must get the error.
                 Err(refusal) => {
                     fallback.handle_refusal(refusal)?;
                     break None;
@@ -256,12 +272,14 @@ impl Services {
             let result = on_device(&lease);
             match finish_queued_work(result, &lease, receipts) {
                 Ok(value) => {
+                    // If this is not the device that the user chose, the result says why.
                     fallback.note_detour(&lease);
                     drop(lease);
                     self.record_attempt(&fallback.request, &device, None);
                     return Ok(Done::conclude(value, device, fallback, stopwatch));
                 }
                 Err(error) => {
+                    // This rules the device out, or returns an error that no other would avoid.
                     fallback.handle_failure(&device, error.clone())?;
                     self.record_attempt(&fallback.request, &device, Some(&error));
                 }
@@ -272,8 +290,10 @@ impl Services {
         Ok(Done::conclude(value, DeviceId::software(), fallback, software_stopwatch))
     }
 
-    /// Takes a lease, or none if software is chosen. Named work goes where it has proved fastest,
-    /// if the host keeps timings.
+    /// Decides where a job runs next. Returns a lease on that device, or no lease for software.
+    ///
+    /// Named work goes where it has proved fastest, and gets a stopwatch. Other work, and all work
+    /// in a host too old to keep timings, gets an ordinary lease and no stopwatch.
     fn place(&self, request: &Request) -> Result<Placed> {
         if request.needs.work().is_some()
             && let Some(placer) = self.placer()
@@ -290,11 +310,14 @@ impl Services {
 fn finish_queued_work<T>(result: Result<T>, lease: &Lease, receipts: &mut Receipts) -> Result<T> {
     match &result {
         Ok(_) => lease.finish_collecting_receipts(receipts)?,
-        // The closure's error stands for the job's queued errors too. Their receipts are still
-        // collected, so that all of the job's memory can be written again.
+        // When a device fails or a job is cancelled, other queued commands may fail with it. The
+        // closure's error stands for them all. Their receipts are still collected, so that all of
+        // the job's memory can be written again.
         Err(error) if is_device_failure(error) || error.kind() == ErrorKind::Cancelled => {
             let _ = lease.finish_collecting_receipts(receipts);
         }
+        // Any other error, such as a wrong argument, says nothing of the queued commands. So their
+        // errors must not count as seen.
         Err(_) => {}
     }
     result

@@ -121,7 +121,8 @@ impl Services {
         Services { api, optional: Arc::default() }
     }
 
-    /// For the application, whose calls need not cross the ABI.
+    /// Makes the application's own handle. The host is in the same library, so its optional
+    /// services are filled in now and called directly, where a plugin has to look each one up.
     #[doc(hidden)]
     pub fn direct<H: HostApi + Placer + Scheduler + CheckRecords>(host: Arc<H>) -> Self {
         let optional = OptionalServices {
@@ -147,7 +148,8 @@ impl Services {
         self.optional.check_records.get_or_init(|| self.find_optional()).clone()
     }
 
-    /// Looks up one of the host's own services. `None` if this host does not have it.
+    /// Looks up one of the services that the host has gained since release 1.0. The host offers
+    /// them as if they were published interfaces. `None` if this host does not have it.
     fn find_optional<I: Interface + ?Sized>(&self) -> Option<Arc<I>> {
         let newest = self.lookup::<I>().ok()?.pop()?;
         newest.implementation.ok()
@@ -225,11 +227,13 @@ impl Services {
 
     /// Asks the host for leases. An empty list means that software is chosen.
     pub(crate) fn acquire(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
+        // The frozen interface takes a plain number, in which zero means all cards.
         let count = cards.exactly().unwrap_or(ALL_CARDS);
         self.api.acquire(&request.with_thread_pool_hint(), count)
     }
 
-    /// As [`Services::acquire`], for a caller that has no software to fall back on.
+    /// As [`Services::acquire`], for a caller that has no software to fall back on. So if software
+    /// is chosen, that is an error.
     fn acquire_at_least_one(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
         let leases = self.acquire(request, cards)?;
         if leases.is_empty() {
@@ -239,6 +243,7 @@ impl Services {
     }
 }
 
+/// The error for a caller that needs a lease when the chosen device is software, which has none.
 fn software_is_chosen() -> Error {
     Error::new(ErrorKind::NoDevice, "software is the chosen device")
         .with_action(crate::ActionKind::ChooseAutomatically)

@@ -31,14 +31,17 @@ impl TestHost {
 
     /// As [`TestHost::start`], with `settings` as the text of `settings.toml`.
     pub fn with_settings(package: &str, settings: &str) -> Result<Self> {
+        // Cargo names a library after its package, with underscores for hyphens.
         let file_name = format!("{DLL_PREFIX}{}{DLL_SUFFIX}", package.replace('-', "_"));
         let library = beside_the_running_test(&file_name)?;
         let home = temporary_home(settings)
             .map_err(|cause| Error::io("make a temporary folder", cause))?;
 
+        // `plugin_folder` also takes the file of a single plugin.
         let builder = Host::builder("gpuhost").home(home.path()).plugin_folder(&library);
         let host = builder.on_demand().start()?;
 
+        // Starting a host succeeds even if a plugin is missing or fails, so look at its state.
         let plugin =
             host.plugins().into_iter().find(|plugin| plugin.path.as_ref() == Some(&library));
         let Some(plugin) = plugin else {

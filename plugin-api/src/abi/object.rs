@@ -1,4 +1,8 @@
 //! A reference-counted implementation of an interface, callable from any library and any thread.
+//!
+//! The library that receives an [`Object`] calls it through a *proxy*: a value that implements the
+//! interface's trait by forwarding each call. An interface's *signature* is a text with a line for
+//! each method, by which two libraries check that they declare it alike.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -31,7 +35,10 @@ unsafe impl Send for Object {}
 unsafe impl Sync for Object {}
 
 impl Object {
-    /// Wraps an implementation. A proxy is unwrapped, so passing it to and fro adds no layers.
+    /// Wraps an implementation so that it can be passed to another library.
+    ///
+    /// If `value` is a proxy, this returns the object that it forwards to. So passing an object to
+    /// and fro adds no layers.
     pub fn new<I: Interface + ?Sized>(value: &Arc<I>) -> Self {
         if let Some(object_behind_proxy) = value.remote() {
             return object_behind_proxy.clone();
@@ -45,7 +52,8 @@ impl Object {
         }
     }
 
-    /// The object as the interface `I`, if both sides declare `I` alike.
+    /// Returns a proxy through which the object is called as the interface `I`. Fails, and names
+    /// the first difference, unless both libraries declare `I` alike.
     pub fn cast<I: Interface + ?Sized>(self) -> Result<Arc<I>> {
         let ours = I::signature();
         let theirs = self.signature.as_str();
@@ -86,7 +94,7 @@ impl Drop for Object {
     }
 }
 
-/// The first pair of lines in which two signatures differ.
+/// The first pair of lines in which two signatures differ, to show in an error message.
 fn first_difference<'a>(ours: &'a str, theirs: &'a str) -> Option<(&'a str, &'a str)> {
     // The extra line shows the difference when one signature is the start of the other.
     const END: &str = "no further method";
@@ -104,7 +112,7 @@ pub(crate) fn contain<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(panicked(&*panic)))
 }
 
-/// The error for a panic of this library's code.
+/// Makes the error for a panic of this library's code, from what `catch_unwind` has caught.
 fn panicked(panic: &dyn Any) -> Error {
     let text = if let Some(formatted) = panic.downcast_ref::<String>() {
         formatted.as_str()
@@ -123,7 +131,8 @@ fn panicked(panic: &dyn Any) -> Error {
     }
 }
 
-/// Runs one method of an [`Object`], in the library that made the object.
+/// Runs one method of an [`Object`], in the library that made the object. An error or a panic is
+/// encoded in the result, since neither can cross a C function otherwise.
 unsafe extern "C" fn call<I: Interface + ?Sized>(
     this: *const (),
     method: u32,

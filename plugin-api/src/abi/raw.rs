@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Result};
 #[repr(u8)]
 #[derive(StableAbi, Default)]
 pub enum Raw<'a> {
-    /// `()` or `None`.
+    /// `()`, or the place of a value that has been taken out.
     #[default]
     Nothing,
     /// An integer, a boolean, or the bits of a float.
@@ -24,7 +24,7 @@ pub enum Raw<'a> {
     LentMut(RSliceMut<'a, u8>),
     /// An implementation of an interface.
     Object(Object),
-    /// A sequence, a tuple, or `Some`.
+    /// A sequence, a tuple, or an `Option` as a list of no items or one.
     List(RVec<Raw<'a>>),
     /// An [`Error`] as JSON, in place of a result.
     Failure(RVec<u8>),

@@ -45,6 +45,7 @@ impl RootModule for RootRef {
 pub unsafe fn instantiate(header: *const (), log: &Arc<dyn LogSink>) -> Result<Arc<dyn Entry>> {
     // SAFETY: `AbiHeaderRef` is a transparent pointer to that symbol, and `upgrade` checks it.
     let header = unsafe { std::mem::transmute::<*const (), AbiHeaderRef>(header) };
+    // These two steps check `abi_stable`'s own version, and then the root's version and layout.
     let root = header.upgrade().and_then(|header| header.init_root_module());
     let root: RootRef = root.map_err(refusal)?;
 

@@ -1,7 +1,8 @@
 //! What each command reads and writes.
 //!
-//! The order of commands and the spread of failures both follow from [`Command::accesses`], so the
-//! two cannot disagree.
+//! The worker needs that to tell which commands must wait for which. The ledger needs it to tell
+//! which memory a failed command has spoiled. Both ask [`Command::accesses`], so they cannot
+//! disagree.
 
 use super::{Argument, Command, ResourceId, Span};
 
@@ -42,7 +43,9 @@ impl Span {
 }
 
 impl Command {
-    /// Calls `note` for everything that the command uses.
+    /// Calls `note` with the id of each thing that the command uses, and with how it uses it.
+    ///
+    /// The match has no wildcard, so that a new command cannot be forgotten here.
     #[doc(hidden)]
     #[deny(clippy::wildcard_enum_match_arm)]
     pub fn accesses(&self, mut note: impl FnMut(ResourceId, Access)) {
@@ -87,7 +90,8 @@ impl Command {
             | Command::Elapsed(id)
             | Command::Property { kernel: Some((id, _)), .. } => note(id, Access::ReadsOther),
             Command::Release(id) => note(id, Access::Frees),
-            // These touch no contents. The first two give memory a second name.
+            // These read and write no memory of the caller's. The first two only make a new buffer
+            // id for memory that exists already.
             Command::CreateView { .. }
             | Command::CreateShared { .. }
             | Command::Native(_)

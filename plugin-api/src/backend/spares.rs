@@ -26,8 +26,8 @@ impl<T> Default for Spares<T> {
 }
 
 impl<T> Spares<T> {
-    /// Keeps a block, and frees the oldest ones if that makes room for it. A block that is over the
-    /// limit by itself is freed at once.
+    /// Keeps a block of `size` bytes for reuse, and frees the oldest ones if the limits are then
+    /// exceeded. A block that is over the limit by itself is not kept, and so is freed at once.
     pub fn keep(&mut self, size: usize, block: T) {
         if size <= MAX_BYTES {
             self.0.push(Spare { size, block });
@@ -35,14 +35,15 @@ impl<T> Spares<T> {
         }
     }
 
-    /// Takes out the newest block of exactly this size that `is_usable`.
+    /// Takes out the newest block that has exactly this size, and for which `is_usable` is true.
     pub fn take(&mut self, size: usize, is_usable: impl Fn(&T) -> bool) -> Option<T> {
         let index =
             self.0.iter().rposition(|spare| spare.size == size && is_usable(&spare.block))?;
         Some(self.0.remove(index).block)
     }
 
-    /// Frees the oldest blocks, until at least `bytes` have been freed or none is left.
+    /// Frees the oldest blocks, until at least `bytes` have been freed or none is left. That makes
+    /// room for a new allocation which no kept block can serve.
     pub fn free(&mut self, bytes: usize) {
         self.trim_to(self.bytes().saturating_sub(bytes));
     }

@@ -1,4 +1,7 @@
 //! How `verify` reports as it goes, so that a crash still leaves the host knowing where it was.
+//!
+//! A *stage* is a text that says what `verify` does next. The interface is frozen, so the reports
+//! that later releases have added travel as stages too, with texts that the host recognises.
 
 use std::sync::Arc;
 
@@ -94,17 +97,19 @@ impl Verification {
         self.stage(EXCLUSIVE_STAGE);
     }
 
-    /// Says what else the check of the current device has found.
+    /// Says what the check of the current device has found, such as flaws, besides that it works.
     pub fn found(&self, findings: &Findings) {
         let findings = serde_json::to_string(findings).unwrap_or_default();
         self.stage(&format!("{FINDINGS_STAGE}{findings}"));
     }
 
     /// Lists the driver's devices, then calls `check` with the index of each that the host wants
-    /// checked. It skips those that the user has denied, and those that ended an earlier worker.
+    /// checked. The host leaves out those that the user has denied, and those whose check crashed
+    /// or hung an earlier worker.
     ///
     /// A check should compute a known answer. A [`Busy`](crate::ErrorKind::Busy) or
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) error is not remembered.
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) error may pass by itself, so the host does
+    /// not remember it.
     pub fn devices(
         &self,
         devices: &[DeviceInfo],

@@ -108,6 +108,10 @@ impl Tolerance {
         device.len() == software.len() && device.iter().zip(software).all(is_close)
     }
 
+    /// Whether the device's value, `got`, is within the tolerance of software's, `wanted`.
+    ///
+    /// NaN and the infinities are dealt with first. The formula would refuse NaN for NaN, and would
+    /// allow an infinite difference from an infinity.
     fn is_close(self, got: f64, wanted: f64) -> bool {
         if wanted.is_nan() {
             got.is_nan()

@@ -2,6 +2,13 @@
 //!
 //! A result that fails its check is dropped and never reaches the caller. The software version runs
 //! at most once, so a result that was computed for a comparison is kept for the fallback.
+//!
+//! A check is a cheap *test* of the result, a *comparison* with software's result, or both. The
+//! host says when a comparison is due.
+//!
+//! The error of a queued command comes with a *receipt*. *Signing* that tells the host that a
+//! caller has seen the error. So receipts are collected while the job runs, and signed when its
+//! result is handed over.
 
 use std::time::{Duration, Instant};
 
@@ -88,17 +95,19 @@ struct Software<T, S> {
 }
 
 impl<T, S: FnOnce() -> Result<T>> Software<T, S> {
-    /// Gives up the result, after computing it if that has not been done yet.
-    fn take(&mut self) -> Result<T> {
+    /// Hands over software's result, and computes it first if that has not been done yet.
+    fn take_result(&mut self) -> Result<T> {
         match self.closure.take() {
             Some(closure) => closure(),
+            // The closure has run for a comparison. If it left no result, it failed then.
             None => self.result.take().ok_or_else(|| Error::other("the software version failed")),
         }
     }
 
-    /// Lends the result, after computing it if that has not been done yet. The result is kept.
-    fn result(&mut self) -> Result<&T> {
-        let result = self.take()?;
+    /// Lends software's result for a comparison, and computes it first if that has not been done
+    /// yet. The result is kept, in case the job falls back to software.
+    fn lend_result(&mut self) -> Result<&T> {
+        let result = self.take_result()?;
         Ok(self.result.insert(result))
     }
 }
@@ -122,7 +131,8 @@ where
     /// Tries device after device until a result passes its check, and uses software last.
     fn run(mut self, mut request: Request) -> Result<Done<T>> {
         let work = CheckedWork::new(self.host, &request)?;
-        // These two gather the history of all the attempts. The first reason is the one kept.
+        // These two gather the history of all the attempts. Only the first reason for a fallback is
+        // kept, because that one says why the job did not run where it should have.
         let mut fell_back: Option<Error> = None;
         let mut passed_over = Vec::new();
 
@@ -139,10 +149,13 @@ where
             // The result is wrong, so the job leaves this device.
             let device = done.device;
             drop(done.value);
+            // One wrong result may be chance, so `work` may repeat the job on the same device. That
+            // only decides whether the work is barred there, and its result is never returned.
             let reason = work.handle_mismatch(&device, || {
                 let repeated = self.attempt(request.clone().restricted_to(&device))?;
                 self.check(&work, &repeated)
             });
+            // A request for one particular device never falls back.
             if request.exact_device().is_some() {
                 return Err(reason);
             }
@@ -166,10 +179,11 @@ where
         }
     }
 
-    /// Runs the job as `try_run` does, without a check.
+    /// Runs the job as `try_run` does, without a check. It notes how long the device's closure
+    /// took, which the host uses to decide how often to compare.
     ///
-    /// The lease has ended by the time that this returns. So a comparison keeps nobody from the
-    /// device, and does not count as the device's time.
+    /// The lease has ended by the time that this returns. So a slow comparison afterwards keeps
+    /// nobody from the device, and does not count as the device's time.
     fn attempt(&mut self, request: Request) -> Result<Done<T>> {
         let timed_on_device = |gpu: &Lease| {
             let start = Instant::now();
@@ -180,13 +194,14 @@ where
         self.host.run_collecting_receipts(
             request,
             timed_on_device,
-            || self.software.take(),
+            || self.software.take_result(),
             self.receipts,
         )
     }
 
     /// Tests a device's result, and compares it with software's if a comparison is due.
     fn check(&mut self, work: &CheckedWork, done: &Done<T>) -> Result<Finding> {
+        // Software's result is the standard, so it is never checked.
         if done.device.is_software() {
             return Ok(Finding::Right(Checked::No));
         }
@@ -197,7 +212,7 @@ where
         let software = &mut self.software;
         let compare = comparison.as_mut().map(|matches| {
             || {
-                let expected = software.result()?;
+                let expected = software.lend_result()?;
                 Ok(matches(&done.value, expected))
             }
         });

@@ -1,4 +1,9 @@
 //! The steps of a check that jobs and streams share, and the host's part in them.
+//!
+//! A check is a cheap *test* of a device's result, a *comparison* with software's result, or both.
+//! A *mismatch* is a result that fails either. The host keeps *records* under the name of the
+//! [work](Request::work). From those it decides when a comparison is due, and when to bar the work
+//! from a device.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -39,7 +44,8 @@ impl Services {
         }
     }
 
-    /// Tells the host how a job's attempt on a device ended, if its work has a name.
+    /// Tells the host how a job's attempt on a device ended, if its work has a name. The host
+    /// counts the work's failed builds on that device, and a success resets the count.
     pub(crate) fn record_attempt(
         &self,
         request: &Request,
@@ -62,7 +68,7 @@ impl Services {
 
 /// How the check of one result came out.
 pub(crate) enum Finding {
-    /// No fault was found. The value says how far the result was checked, which may be not at all.
+    /// Nothing wrong was found. The value says how far it was checked, which may be not at all.
     Right(Checked),
     /// The result failed its test, or did not match software's.
     Wrong,
@@ -77,6 +83,7 @@ pub(crate) struct CheckedWork {
 }
 
 impl CheckedWork {
+    /// Prepares to check the work that `request` names. Fails if it names none.
     pub fn new(host: &Services, request: &Request) -> Result<Self> {
         let Some(work) = request.needs.work() else {
             return Err(Error::invalid("checked work needs a name, under which it is remembered")
@@ -88,8 +95,9 @@ impl CheckedWork {
 
     /// Checks a result that took `time` on `device`.
     ///
-    /// `has_passed_test` is `None` if there is no test. `compare` returns whether the result
-    /// matches software's, and is called only if a comparison is due.
+    /// The caller has run the test already, and `has_passed_test` is `None` if there is no test.
+    /// `compare` is `None` if there is no comparison. Otherwise it returns whether the result
+    /// matches software's. That runs the software version, so it is called only when it is due.
     pub fn check(
         &self,
         device: &DeviceId,
@@ -113,6 +121,8 @@ impl CheckedWork {
         if !compare()? {
             return Ok(Finding::Wrong);
         }
+        // The host spaces out later comparisons by what this one has cost. It hears of a wrong
+        // result from `handle_mismatch` instead.
         if let Some(records) = &self.records {
             let _ = records.matched(&self.request, device, start.elapsed().as_secs_f64());
         }
@@ -144,6 +154,7 @@ impl CheckedWork {
         records.mismatched(&self.request, device).ok().flatten()
     }
 
+    /// The reason for leaving a device whose result was wrong, when the work is not barred from it.
     fn wrong_result_error(&self, device: &DeviceId) -> Error {
         let message = phrase!(
             "work.wrong_result",

@@ -87,7 +87,8 @@ pub const ON_BUILD_THREAD: bool = true;
 /// For `is_build`: the work is anything else.
 pub const ON_GENERAL_THREAD: bool = false;
 
-/// The error of a queued command. It counts as returned to a caller once its receipt is signed.
+/// The error of a queued command, which no caller has seen yet. Signing its [`Receipt`] tells the
+/// host that one has.
 pub type Unread = (Error, Option<Arc<dyn Receipt>>);
 
 crate::interface! {

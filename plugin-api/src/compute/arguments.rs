@@ -1,4 +1,8 @@
 //! A kernel's arguments, and their check against its signature.
+//!
+//! Each Rust value is first described as a [`Given`]. Its check against the kernel's parameter then
+//! turns it into the [`Argument`] that goes into the command. A *lane* is one of a vector's
+//! numbers: a `float3` has three.
 
 use bytemuck::Pod;
 
@@ -204,7 +208,7 @@ impl Given<'_> {
                     parameter_type.check_buffer(value_type, len)?;
                 }
                 let id = memory.id_in(context)?;
-                // An empty buffer has nothing on the device.
+                // An empty buffer has nothing on the device, so the kernel gets a null pointer.
                 if len == 0 { Ok(Argument::Null) } else { Ok(Argument::Memory(id)) }
             }
             Given::Image(image, kind) => {
@@ -216,12 +220,14 @@ impl Given<'_> {
                 let mut bytes = bytes.to_vec();
                 if let Some(parameter_type) = parameter_type {
                     parameter_type.check_value(element, bytes.len())?;
-                    // On a device, a vector of three lanes takes the room of four.
+                    // On a device, a vector of three lanes takes the room of four. So if only three
+                    // were given, a lane of zeroes is added.
                     bytes.resize(parameter_type.size, 0);
                 }
                 Ok(Argument::Bytes(bytes))
             }
-            // Drivers refuse zero bytes, which a loop over an empty tile may well ask for.
+            // A size that is computed from empty data may be zero. Drivers refuse that, so the
+            // kernel gets one byte.
             Given::Local(bytes) => Ok(Argument::Local(bytes.max(1))),
             Given::Sampler(sampler) => {
                 check_sampler(sampler)?;
@@ -266,11 +272,14 @@ fn check_image_kind(given_kind: ImageKind, info: Option<&TypeInfo>) -> Result<()
     let given = match given_kind {
         ImageKind::TwoDimensional => "two-dimensional image",
         ImageKind::Array => "array of images",
+        // `ImageKind::Other` is never given, since no such image can be made.
         _ => "three-dimensional image",
     };
     Err(Error::invalid(format!("it takes no {given}, and was given one")))
 }
 
+/// Fails for a sampler that repeats or mirrors the image, but counts its coordinates in pixels.
+/// Those two modes are defined only for normalized coordinates, which run from 0 to 1.
 fn check_sampler(sampler: Sampler) -> Result<()> {
     let tiles_the_image = matches!(sampler.addressing, Addressing::Repeat | Addressing::Mirror);
     if tiles_the_image && !sampler.normalized {

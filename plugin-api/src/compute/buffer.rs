@@ -1,4 +1,7 @@
 //! Typed memory on a device.
+//!
+//! A command names a range of a buffer's bytes as a [`Span`]. A span is never empty, so a call on
+//! an empty range sends no command. It only checks that the context is still alive.
 
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
@@ -93,18 +96,21 @@ impl Context {
 
     /// Queues the allocation of a buffer that is about to be overwritten, and does not wait for it.
     ///
-    /// If the device lacks the memory, the error comes later, from a command that uses the buffer.
+    /// This is for `download_async`, which must not block. If the device lacks the memory, the
+    /// error comes later, from a command that uses the buffer.
     pub(super) fn buffer_without_waiting<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = len * size_of::<T>();
         let reservation = self.api().reserve(bytes as u64)?;
         let owned = Owned::new(self, reservation)?;
 
         let create = Command::CreateBuffer { id: owned.id, len: bytes, zeroed: false };
+        // An empty buffer has an id, and nothing on the device.
         let command = if len == 0 { None } else { Some(create) };
         Pending::submit(self, command)?;
         Ok(Buffer::new(owned, len))
     }
 
+    /// Allocates a buffer and waits for the device's answer, so that a lack of memory shows now.
     fn create_buffer<T: Pod>(&self, len: usize, contents: Contents) -> Result<Buffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
         let zeroed = contents == Contents::Zeroes;
@@ -229,21 +235,23 @@ impl<T: Pod> Buffer<T> {
     where
         T: Send,
     {
-        match self.queue_snapshot(range) {
-            Ok((snapshot, copying)) => copying.continue_with(move || snapshot.download()),
+        match self.queue_private_copy(range) {
+            Ok((copy, copying)) => copying.continue_with(move || copy.download()),
             Err(error) => Task::failed(error),
         }
     }
 
-    /// Queues a copy of `range` into a new buffer. Returns that buffer and the queued copy.
-    fn queue_snapshot(&self, range: impl RangeBounds<usize>) -> Result<(Self, Pending)> {
+    /// Queues a copy of `range` into a new buffer. Returns that buffer and the queued command.
+    ///
+    /// [`Buffer::download_async`] downloads the new buffer, which later commands cannot change.
+    fn queue_private_copy(&self, range: impl RangeBounds<usize>) -> Result<(Self, Pending)> {
         let range = self.resolve(range)?;
         let from = self.span(range.start, range.len())?;
 
-        let snapshot = self.context().buffer_without_waiting::<T>(range.len())?;
-        let to = snapshot.span(0, range.len())?;
+        let copy = self.context().buffer_without_waiting::<T>(range.len())?;
+        let to = copy.span(0, range.len())?;
         let copying = Pending::submit_copy(self.context(), from, to)?;
-        Ok((snapshot, copying))
+        Ok((copy, copying))
     }
 
     /// Sets every value in `range` to `value`, on the device.
@@ -264,6 +272,7 @@ impl<T: Pod> Buffer<T> {
     pub fn fill(&self, range: impl RangeBounds<usize>, value: T) -> Result<()> {
         let range = self.resolve(range)?;
         let pattern = bytemuck::bytes_of(&value).to_vec();
+        // A device's own fill command takes only patterns of these sizes.
         let device_can_repeat =
             pattern.len().is_power_of_two() && pattern.len() <= MAX_PATTERN_BYTES;
         if !device_can_repeat && !range.is_empty() {
@@ -276,8 +285,10 @@ impl<T: Pod> Buffer<T> {
         Ok(())
     }
 
-    /// Fills a range with a value of a size that devices cannot repeat. It writes the value once,
-    /// and then doubles the filled part with copies.
+    /// Fills a range with a value whose size the device's fill command refuses, such as 12 bytes.
+    ///
+    /// It writes the value once. It then copies the filled part to just behind itself, again and
+    /// again, so that a long range takes only a few commands.
     fn fill_by_doubling(&self, range: Range<usize>, value: T) -> Result<()> {
         debug_assert!(!range.is_empty());
         self.write(range.start, &[value])?;

@@ -1,4 +1,7 @@
 //! A device's programs, buffers and queue.
+//!
+//! A *handle* is one [`Context`] value, as opposed to its clones. A handle is a *submitter* if work
+//! is given to the device through it, which matters only to [`Context::cancel`].
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -86,6 +89,8 @@ pub struct NativeHandles {
 }
 
 impl Context {
+    /// Makes a context in the host, which knows at once what a plugin would have to ask for: the
+    /// device, and the support for tasks. `serial` is the number by which the host knows it.
     #[doc(hidden)]
     pub fn new<H: ContextApi + ContextTasks>(
         handle: Arc<H>,
@@ -182,17 +187,22 @@ impl Context {
     /// ```
     pub fn cancel(&self) -> Result<()> {
         if self.is_submitter.load(Relaxed) {
+            // The caller cancels its own launches, so it may read their partial results.
             self.api().cancel()
         } else {
+            // Whoever launched the work does not expect this, so its reads must return an error.
             let up_to_any_ticket = u64::MAX;
             self.tasks().cancel_for_another(up_to_any_ticket)
         }
     }
 
-    /// As [`Context::cancel`] through a clone, without waiting for the launches that have started.
+    /// As [`Context::cancel`], without waiting for the launches that have started.
+    ///
+    /// It always counts as somebody else's cancel, so a read of a partial result returns an error.
     pub fn cancel_async(&self) -> crate::Task<()> {
         let context = self.clone();
         crate::Task::start(|promise| {
+            // The cancel runs later, and must spare the launches that are queued after this call.
             let up_to = self.tasks().latest()?;
             let cancel = move || context.tasks().cancel_for_another(up_to);
             self.tasks().in_background(ON_GENERAL_THREAD, promise.work(cancel))
@@ -214,12 +224,13 @@ impl Context {
         let Reply::Handles(handles) = self.api().call(&Command::Native(memory))? else {
             return Err(wrong_reply());
         };
+        // The handles are pointers, which a reply carries as plain numbers.
         let handles: [usize; N] = handles.try_into().map_err(|_| wrong_reply())?;
         Ok(handles.map(std::ptr::with_exposed_provenance_mut))
     }
 
-    /// Fails if the host or the back end has only the commands of version 1.0. `action` follows
-    /// "cannot" in the message.
+    /// Fails if the host or the back end has only the commands of version 1.0, which is command set
+    /// 0. Call it before sending a later command. `action` follows "cannot" in the message.
     pub(super) fn require_newer_commands(&self, action: &str) -> Result<()> {
         let DeviceInfo { name, command_set, .. } = self.device();
         if *command_set == 0 {
@@ -230,6 +241,7 @@ impl Context {
         Ok(())
     }
 
+    /// The number by which the host knows the context.
     #[doc(hidden)]
     pub fn serial(&self) -> u64 {
         self.inner.serial
@@ -248,6 +260,7 @@ impl Context {
         tasks.as_ref()
     }
 
+    /// Asks the host for its [`ContextTasks`]. `None` if it has none, as before release 1.2.
     fn find_tasks_extension(&self) -> Option<Arc<dyn ContextTasks>> {
         let name = <dyn ContextTasks>::NAME;
         let revision = <dyn ContextTasks>::REVISION;
@@ -260,12 +273,16 @@ impl Context {
         self.is_submitter.store(true, Relaxed);
     }
 
+    /// The device's id and description. A plugin asks the host for them once, and gets empty ones
+    /// if that call fails, as it does in a forked child.
     fn identity(&self) -> &(DeviceId, DeviceInfo) {
         self.inner.device.get_or_init(|| Arc::new(self.api().device().unwrap_or_default()))
     }
 
-    /// Books `bytes` under a new id, and has the device allocate them with the command that
-    /// `create` makes of that id.
+    /// Allocates the `bytes` of a new buffer or image, and waits for the device's answer.
+    ///
+    /// The host first counts them against the context's limit, and gives them an id. `create` gets
+    /// that id, and returns the command that makes the buffer or the image.
     pub(super) fn allocate(
         &self,
         bytes: usize,

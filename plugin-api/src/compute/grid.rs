@@ -1,8 +1,12 @@
 //! The items that a launch covers, and how they are grouped.
+//!
+//! A kernel runs once for each *item* of a grid, and the items run in *work-groups*. As in OpenCL,
+//! `global` is the size of the grid, `local` is the size of a work-group, and `offset` is the id of
+//! the first item. A *padded* grid is rounded up to whole work-groups.
 
 use crate::{DeviceInfo, Error, ErrorKind, Result, Signature};
 
-/// How many items a padded grid's work-group has at best. That many keep every GPU's lanes busy.
+/// How many items a padded grid's work-group has at best. That many are enough to keep a GPU busy.
 const GOOD_GROUP: usize = 256;
 /// The width of that work-group in a grid of several rows. Such a row reads memory at full speed.
 const GOOD_ROW: usize = 32;
@@ -38,7 +42,8 @@ struct Sizes {
 }
 
 impl Sizes {
-    /// All three values, with `filler` for the dimensions that the grid does not have.
+    /// All three values, with `filler` for the dimensions that the grid does not have. A launch
+    /// always has three, and takes 1 for an unused size and 0 for an unused offset.
     fn filled_with(mut self, filler: usize) -> [usize; 3] {
         self.values[self.dimensions..].fill(filler);
         self.values
@@ -130,6 +135,8 @@ impl Grid {
             Some(offset) => offset.filled_with(0),
             None => [0; 3],
         };
+        // If neither the caller nor the kernel's source gives a work-group, this is `None`. The
+        // driver then chooses, unless the grid is padded.
         let mut local = match self.local {
             Some(local) => Some(local.filled_with(1)),
             None => kernel.required_work_group,
@@ -164,7 +171,8 @@ impl Grid {
 
 /// Rounds a grid up to whole work-groups.
 ///
-/// A size that cannot be rounded is left as it is, and the later checks refuse it.
+/// A size is left as it is if rounding would overflow, or if the group's size is zero.
+/// [`check_work_group`] then refuses it, because the group does not divide it.
 fn round_up(mut global: [usize; 3], group: [usize; 3]) -> [usize; 3] {
     for (items, group_items) in global.iter_mut().zip(group) {
         if let Some(rounded) = items.checked_next_multiple_of(group_items) {
@@ -174,7 +182,8 @@ fn round_up(mut global: [usize; 3], group: [usize; 3]) -> [usize; 3] {
     global
 }
 
-/// How many items lie between the origin and the grid's far corner. `None` if that overflows.
+/// How many items the grid would have if it reached from id 0 to its last item. `None` if that
+/// overflows, in which case the items' ids or their number might overflow too.
 fn count_items(global: [usize; 3], offset: [usize; 3]) -> Option<usize> {
     let mut count: usize = 1;
     for (items, first) in global.into_iter().zip(offset) {
@@ -186,8 +195,12 @@ fn count_items(global: [usize; 3], offset: [usize; 3]) -> Option<usize> {
 
 /// Chooses the work-group of a padded grid.
 ///
-/// The group starts as one item and is doubled along the row, then down, then in depth, and then
-/// along the row again. An axis stops growing once it covers the grid or reaches a limit.
+/// The aim is a group of [`GOOD_GROUP`] items, which keeps a GPU busy, in rows of at least
+/// [`GOOD_ROW`] items, which read memory at full speed.
+///
+/// The group starts as one item, and is doubled along one axis after another: first the row, up to
+/// `GOOD_ROW`, then the height, and then the depth. If the grid is too flat to fill the group that
+/// way, the row grows further. An axis stops growing once it covers the grid or reaches a limit.
 fn good_work_group(global: [usize; 3], kernel: &Signature, device: &DeviceInfo) -> [usize; 3] {
     let group_limit = kernel.work_group_limit.min(GOOD_GROUP);
     let mut local = [1; 3];
@@ -221,8 +234,8 @@ fn check_work_group(
         return Err(Error::invalid(message));
     }
 
-    // Some drivers run larger groups than they report for a kernel. So up to the device's limit,
-    // the driver decides.
+    // Some drivers run larger groups than the limit that they report for a kernel. So a group is
+    // refused here only if it is over the device's limit too. Otherwise the driver decides.
     let limit = kernel.work_group_limit.max(device.max_work_group_size);
     let items = local.into_iter().fold(1, usize::saturating_mul);
     if items > limit {

@@ -1,9 +1,16 @@
 //! A buffer that the application fills and reads in place.
 //!
-//! The device must never write the host's memory while a slice of it is lent. So a slice borrows
-//! the [`HostBuffer`], which keeps new transfers from being queued, and is lent only after the last
-//! transfer has finished. Where kernels write that memory directly, no clone or view of the buffer
-//! may exist either.
+//! The application gets slices of host memory that the device reaches too. With *separate* storage,
+//! kernels use a second copy on the device, and *transfers* (uploads and downloads) move the values
+//! between the two. With *shared* storage, kernels use the host's memory itself.
+//!
+//! The device must never write the host's memory while a slice of it is lent. Three rules see to
+//! that:
+//!
+//! - A slice is lent only after the last transfer has finished.
+//! - A slice borrows the [`HostBuffer`], so that no new transfer can be queued meanwhile.
+//! - With shared storage, no clone of the inner [`Buffer`] and no [view](Buffer::view_of) of it may
+//!   exist, because a kernel could be launched on that. If one does, the buffer is *exposed*.
 
 #![allow(unsafe_code)]
 
@@ -79,7 +86,7 @@ impl Context {
     /// ```
     pub fn host_buffer<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
         let buffer = self.buffer::<T>(len)?;
-        // An empty buffer needs an address too.
+        // Even an empty slice needs a valid address, so at least one byte is mapped.
         let (memory_id, memory) = self.api().share(buffer.byte_len().max(1))?;
         HostBuffer::new(memory_id, memory, buffer, Storage::Separate)
     }
@@ -104,12 +111,14 @@ impl Context {
     pub fn shared_buffer<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
         let device = self.device();
-        // `host_buffer` also deals with an empty buffer, and has the error for one that is too
-        // large.
+        // Two odd sizes go to `host_buffer` as well: it can make an empty buffer, and it returns
+        // the right error for one that is too large.
         if !device.shares_memory || len == 0 || bytes as u64 > device.max_buffer_bytes {
             return self.host_buffer(len);
         }
 
+        // Whole pages leave the back end room to round the buffer's size up. Intel's driver needs
+        // that to use the memory in place.
         let (memory_id, memory) = self.api().share(bytes.next_multiple_of(PAGE_BYTES))?;
         let owned =
             self.allocate(bytes, |id| Command::CreateShared { id, memory: memory_id, len: bytes })?;
@@ -118,6 +127,8 @@ impl Context {
 }
 
 impl<T: Pod> HostBuffer<T> {
+    /// Pairs a new `buffer` with the host `memory` through which the application reaches it.
+    /// Commands name that memory by `memory_id`.
     fn new(
         memory_id: ResourceId,
         memory: SharedMemory,
@@ -125,9 +136,11 @@ impl<T: Pod> HostBuffer<T> {
         storage: Storage,
     ) -> Result<Self> {
         const { assert!(align_of::<T>() <= PAGE_BYTES, "shared memory is aligned to pages") };
+        // There has been no transfer yet. This stands in for one, and counts as finished.
         let no_transfer = Pending::submit(buffer.context(), None)?;
         Ok(HostBuffer {
             capacity: buffer.len(),
+            // Its clones are counted, so that `is_exposed` can tell whether there are any.
             buffer: Buffer::new(buffer.owned.clone().counted(), buffer.len()),
             memory,
             staging: Staging { memory: memory_id, offset: 0 },
@@ -156,8 +169,9 @@ impl<T: Pod> HostBuffer<T> {
     pub fn fill_with<R>(&mut self, fill: impl FnOnce(&mut [T]) -> R) -> Result<R> {
         if self.storage == Storage::Shared {
             self.require_sole_use()?;
-            // Kernels may still be using this very memory. An upload waits for all of them, so one
-            // of a single value is queued, and `slice_to_fill` waits for that.
+            // Kernels may still be using this very memory, and must finish before `fill` writes it.
+            // An upload starts only after them. So an upload of one value is queued, only to give
+            // `slice_to_fill` something to wait for.
             self.queue_upload(self.len().min(1))?;
         }
         let result = fill(self.slice_to_fill()?);
@@ -215,8 +229,8 @@ impl<T: Pod> HostBuffer<T> {
     ///
     /// For the values after all the commands queued so far, use [`HostBuffer::view`].
     pub fn fetched(&mut self) -> Result<&[T]> {
-        // Kernels that were launched after the fetch write shared memory too, and must finish
-        // first.
+        // With shared storage, a kernel that was launched after the fetch writes this very memory.
+        // `view` waits for such kernels too.
         if self.storage == Storage::Shared {
             return self.view();
         }
@@ -231,13 +245,16 @@ impl<T: Pod> HostBuffer<T> {
         self.queue_transfer(upload)
     }
 
-    /// Queues `transfer`, which is `None` if there are no values to move.
+    /// Queues `transfer`, and notes it as the one that the next slice must wait for. It is `None`
+    /// if there are no values to move.
     fn queue_transfer(&mut self, transfer: Option<Command>) -> Result<()> {
         self.last_transfer = Pending::submit(self.context(), transfer)?;
         self.has_reported_failure = false;
         Ok(())
     }
 
+    /// Waits for the last transfer. If that has failed, this notes that the caller now has its
+    /// error, so that [`HostBuffer::slice_to_fill`] does not return it again.
     fn await_transfer(&mut self) -> Result<()> {
         let outcome = self.last_transfer.wait();
         self.has_reported_failure = outcome.is_err();
@@ -262,8 +279,10 @@ impl<T: Pod> HostBuffer<T> {
         Ok(())
     }
 
-    /// Reuses the memory for `len` values. `None` if it has no room for them, or if a clone or a
-    /// view of the buffer exists.
+    /// Makes this a buffer of `len` values in the same memory, so that a stream can reuse it.
+    ///
+    /// `None` if it has no room for them. Also `None` if a clone or a view of the buffer exists,
+    /// because its holder still needs the old values.
     pub(crate) fn resized(mut self, len: usize) -> Option<Self> {
         if len > self.capacity || !self.buffer.owned.is_unique() {
             return None;
@@ -276,6 +295,7 @@ impl<T: Pod> HostBuffer<T> {
     /// A failed transfer is reported only once, so that filling the buffer again works as a retry.
     pub(crate) fn slice_to_fill(&mut self) -> Result<&mut [T]> {
         if self.has_reported_failure {
+            // That transfer has ended, and another wait would only return its error again.
             self.context().api().alive()?;
         } else {
             self.await_transfer()?;
@@ -293,7 +313,11 @@ impl<T: Pod> HostBuffer<T> {
         Ok(unsafe { std::slice::from_raw_parts_mut(start, self.buffer.len()) })
     }
 
-    /// The values on the host, even if the context is lost. No download may be under way.
+    /// Lends the values on the host without asking the device anything. No download may be under
+    /// way.
+    ///
+    /// This works even if the context is lost, so a stream can still get at its inputs after a
+    /// fault.
     pub(crate) fn slice_without_waiting(&mut self) -> Result<&[T]> {
         self.require_sole_use()?;
         let start = self.memory.address(0, self.buffer.byte_len())?.cast_const().cast();

@@ -1,4 +1,9 @@
 //! Two-dimensional images on a device.
+//!
+//! The *pitch* of pixels in the host's memory is the number of bytes from one row to the next. Rows
+//! are *unpadded* if there is no gap between them. A command names an area of an image as a
+//! [`Span`]. A span is never empty, so a call on an empty area only checks that the context is
+//! still alive.
 
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
@@ -24,7 +29,7 @@ pub struct Area {
 }
 
 impl Area {
-    /// Its width, height and depth as a box of one slice.
+    /// Its width and height, and a depth of 1, for the copies that work in three dimensions.
     pub(super) fn box_size(self) -> [usize; 3] {
         [self.width, self.height, 1]
     }
@@ -74,6 +79,7 @@ impl Context {
         if self.device().max_image_size.is_none() {
             return Ok(Vec::new());
         }
+        // The host has already taken the formats that the driver gets wrong out of the reply.
         match self.api().call(&Command::ImageFormats)? {
             Reply::Formats(formats) => Ok(formats),
             _ => Err(wrong_reply()),
@@ -101,6 +107,10 @@ impl Context {
         Ok(Image { owned, format, width, height })
     }
 
+    /// Fails unless this device can make an image of this size.
+    ///
+    /// A limit of the device gives `Unsupported`, so that `run` tries another device. An empty
+    /// image is `Invalid`, because no device can make one.
     fn check_image_size(&self, width: usize, height: usize) -> Result<()> {
         let name = &self.device().name;
         let Some([max_width, max_height]) = self.device().max_image_size else {
@@ -119,10 +129,11 @@ impl Context {
         Ok(())
     }
 
-    /// The error for an image that could not be allocated.
+    /// Returns the error for an image that could not be allocated: `Unsupported` if the device
+    /// lacks the format, and otherwise `cause` as it is.
     ///
-    /// Drivers disagree about the error code for a format that they lack. So the list of formats
-    /// decides whether the format is to blame.
+    /// Drivers disagree about the error code for a format that they lack. So this looks at the
+    /// device's list of formats, and not at `cause`.
     fn explain_image_failure(&self, format: Format, cause: Error) -> Error {
         let lacks_format = self.image_formats().is_ok_and(|formats| !formats.contains(&format));
         if !lacks_format {
@@ -216,6 +227,7 @@ impl Image {
     pub fn download<T: Pod>(&self) -> Result<Vec<T>> {
         let pixel_bytes = self.format.pixel_bytes();
         let value_bytes = size_of::<T>();
+        // The remainder is `None` for a type of no size, which is refused too.
         if pixel_bytes.checked_rem(value_bytes) != Some(0) {
             let message = format!(
                 "a pixel of {pixel_bytes} bytes is not whole values of {value_bytes} bytes"
@@ -231,24 +243,28 @@ impl Image {
 
     /// As [`Image::download`], without waiting; see [`Buffer::download_async`].
     pub fn download_async<T: Pod + Send>(&self) -> Task<Vec<T>> {
-        match self.queue_snapshot::<T>() {
-            Ok((snapshot, copying)) => copying.continue_with(move || snapshot.download()),
+        match self.queue_private_copy::<T>() {
+            Ok((copy, copying)) => copying.continue_with(move || copy.download()),
             Err(error) => Task::failed(error),
         }
     }
 
-    /// Queues a copy of the whole image into a new buffer. Returns that buffer and the queued copy.
-    fn queue_snapshot<T: Pod>(&self) -> Result<(Buffer<T>, Pending)> {
+    /// Queues a copy of the whole image into a new buffer. Returns that buffer and the queued
+    /// command.
+    ///
+    /// [`Image::download_async`] downloads the new buffer, which later commands cannot change.
+    fn queue_private_copy<T: Pod>(&self) -> Result<(Buffer<T>, Pending)> {
         let pixel_bytes = self.format.pixel_bytes();
         let bytes = self.width * self.height * pixel_bytes;
-        let snapshot = self.context().buffer_without_waiting::<u8>(bytes)?;
+        let copy = self.context().buffer_without_waiting::<u8>(bytes)?;
 
         let size = self.area().box_size();
         let from = self.copy_end(self.area())?;
-        let to = snapshot.copy_end_for_pixels(0, size, self.format)?;
-        let typed_snapshot = snapshot.cast()?;
+        let to = copy.copy_end_for_pixels(0, size, self.format)?;
+        // The cast fails if the bytes are not whole values of `T`, and then no copy is queued.
+        let typed_copy = copy.cast()?;
         let copying = queue_box_copy(from, to, size, pixel_bytes)?;
-        Ok((typed_snapshot, copying))
+        Ok((typed_copy, copying))
     }
 
     /// Copies `area` of `source`, which has the same format, to the position `at` (column, row).
@@ -314,8 +330,11 @@ impl Image {
         }))
     }
 
-    /// The bytes from one row to the next in a caller's slice. Fails unless the slice's
-    /// `given_bytes` hold `area` at that pitch.
+    /// Returns the pitch of the pixels in a caller's slice: `row_pitch`, or without one the length
+    /// of an unpadded row. Fails unless the slice, which has `given_bytes`, fits `area`.
+    ///
+    /// With a `row_pitch` the slice may be longer than needed, as when it is part of a larger
+    /// picture. Without one, its length must be exact.
     fn checked_pitch(
         &self,
         area: Area,

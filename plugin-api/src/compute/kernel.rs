@@ -96,6 +96,7 @@ impl Kernel {
         let timer = Owned::new(context, context.api().reserve(0)?)?;
 
         let launch = self.prepare(grid.into(), &arguments, Some(timer.id))?;
+        // An empty grid launches nothing, so the device will have no time to report.
         let timer = if launch.is_some() { Some(timer) } else { None };
         Ok(Timed { pending: self.submit(launch)?, timer })
     }
@@ -104,7 +105,10 @@ impl Kernel {
         Pending::submit(self.program.context(), launch.map(Command::Launch))
     }
 
-    /// Checks the arguments and the grid, and makes the launch. `None` if the grid is empty.
+    /// Checks the arguments and the grid, and describes the launch for the back end. `None` if the
+    /// grid is empty, so that there is nothing to run.
+    ///
+    /// With a `timer`, the device keeps the kernel's running time under that id.
     fn prepare(
         &self,
         grid: Grid,
@@ -162,7 +166,10 @@ impl Kernel {
         Ok(checked)
     }
 
-    /// Fails if the kernel's own local memory and that of its arguments exceed the device's.
+    /// Fails if the launch needs more local memory than the device has. It needs what the kernel's
+    /// source declares, plus what each [`Local`](crate::Local) argument asks for.
+    ///
+    /// The error is `Unsupported` and not `Invalid`, because another device may have enough.
     fn check_local_memory(&self, arguments: &[Argument]) -> Result<()> {
         let mut needed = self.signature().local_memory_bytes;
         for argument in arguments {

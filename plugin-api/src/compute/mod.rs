@@ -42,8 +42,10 @@ fn readable_size(bytes: impl TryInto<u64>) -> bytesize::ByteSize {
     bytesize::ByteSize(bytes.try_into().unwrap_or(u64::MAX))
 }
 
-/// A requested size and its limit as people read them. If rounding would make the two read the
-/// same, both are given in bytes.
+/// Formats a requested size and the limit that it exceeds, for an error message.
+///
+/// If both would round to the same text, such as "4.0 GiB", the message would make no sense. Both
+/// are then given in bytes.
 fn distinct_sizes(requested: u64, limit: u64) -> [String; 2] {
     let rounded = [requested, limit].map(|bytes| readable_size(bytes).to_string());
     if rounded[0] != rounded[1] {

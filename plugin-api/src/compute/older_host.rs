@@ -1,4 +1,6 @@
-//! Tasks in a host of release 1.0 or 1.1, which lacks [`ContextTasks`]: each gets a thread.
+//! Tasks in a host of release 1.0 or 1.1, which lacks [`ContextTasks`].
+//!
+//! Such a host has only calls that block. So each task gets a new thread, and blocks on that.
 
 use std::sync::Arc;
 
@@ -11,15 +13,19 @@ use crate::task::{Work, on_a_new_thread};
 pub struct ThreadPerTask(pub Arc<dyn ContextApi>);
 
 impl ContextTasks for ThreadPerTask {
-    /// Any ticket will do, because this type always waits for, or cancels, all earlier commands.
+    /// Returns a dummy ticket. Callers use it only to wait for, or to cancel, all commands up to
+    /// it. This type then ignores the ticket, and acts on everything that is queued.
     fn latest(&self) -> Result<u64> {
         Ok(0)
     }
 
+    /// Waits for the ticket's command, or with `and_earlier` for everything queued. Returns the
+    /// error of that wait, if there is one.
     fn outcome(&self, ticket: u64, and_earlier: bool) -> Result<Option<Unread>> {
         let failure =
             if and_earlier { self.0.finish().err() } else { self.0.wait(ticket, BLOCKING).err() };
-        // An older host has no receipts: the wait itself has marked the error as returned.
+        // A newer host adds a receipt, by which it is told later that a caller has seen the error.
+        // An older host assumes so as soon as the wait returns, so the receipt is `None`.
         Ok(failure.map(|error| (error, None)))
     }
 
@@ -28,12 +34,15 @@ impl ContextTasks for ThreadPerTask {
         self.in_background(ON_GENERAL_THREAD, work)
     }
 
+    /// Runs `work` on a new thread, whether or not it is a build.
     fn in_background(&self, _is_build: bool, work: Arc<dyn Work>) -> Result<()> {
         on_a_new_thread(move || {
+            // The work gives its result, or its error, to its task.
             let _ = work.run();
         })
     }
 
+    /// Makes an ordinary cancel, which is the only kind that an older host has.
     fn cancel_for_another(&self, _up_to: u64) -> Result<()> {
         self.0.cancel()
     }

@@ -25,9 +25,9 @@ crate::__crosses_as!(
 
 /// Wraps a resource so that this library's reference count includes the copies in other libraries.
 ///
-/// In a plugin, a resource is a proxy of the host's. A proxy is unwrapped on its way to another
-/// library, so a copy there would not refer to this library's `Arc`. This wrapper is no proxy, and
-/// so is never unwrapped.
+/// In a plugin, a resource is a proxy: a stand-in that forwards calls to the host's object. When a
+/// proxy is passed to another library, that library gets the host's object itself, and this
+/// library's `Arc` does not count it. This wrapper is no proxy, so a copy of it does count.
 struct Counted(Arc<dyn Resource>);
 
 impl Resource for Counted {
@@ -37,16 +37,19 @@ impl Resource for Counted {
 }
 
 impl Owned {
+    /// Makes the handle of a resource that has just been made through `context`.
     pub(super) fn new(context: &Context, resource: Arc<dyn Resource>) -> Result<Self> {
-        // A clone does not inherit the mark, so both handles are marked.
+        // Whoever makes resources through a `Context` value also launches the work. So a later
+        // `cancel` through that value is the launcher's own, and leaves partial results readable.
+        // The same must hold for `buffer.context()`. That is a clone, and needs a mark of its own.
         let own_context = context.clone();
         context.mark_as_submitter();
         own_context.mark_as_submitter();
         Ok(Owned { id: resource.id()?, resource, context: own_context })
     }
 
-    /// Starts a new count of this handle's clones, which includes those in other libraries.
-    /// [`Owned::is_unique`] relies on it.
+    /// Returns a handle whose clones are counted from now on, also those that are passed to other
+    /// libraries. [`Owned::is_unique`] reads that count.
     pub(super) fn counted(self) -> Self {
         Owned { resource: Arc::new(Counted(self.resource)), ..self }
     }
@@ -56,13 +59,14 @@ impl Owned {
         Arc::get_mut(&mut self.resource).is_some()
     }
 
-    /// Its id, if it can be used with `context`.
+    /// Its id, for a command on `context`. Fails if it belongs to another context.
     pub(super) fn id_in(&self, context: &Context) -> Result<ResourceId> {
         if self.context == *context {
             return Ok(self.id);
         }
 
-        // If either context is lost, that is the better explanation of the mismatch.
+        // After a fault, a new lease brings a new context, while the caller may still have the old
+        // one's buffers. So if either context is lost, that is the error to report.
         self.context.api().alive()?;
         context.api().alive()?;
 

@@ -1,4 +1,8 @@
 //! Queued work that can be polled or awaited.
+//!
+//! To be awaited, a queued command becomes a [`Task`]. A [`Promise`] is the side of a task that
+//! completes it. A command's error comes with a *receipt*, by which the task tells the host once a
+//! caller has seen that error.
 
 use std::time::Duration;
 
@@ -47,8 +51,8 @@ pub struct Pending {
 }
 
 impl Pending {
-    /// Queues a command. Empty work has no command and is finished from the start, but it still
-    /// fails on a lost context.
+    /// Queues a command. `command` is `None` for work with nothing to do, such as a copy of no
+    /// values. That is finished from the start, but fails on a lost context as other work does.
     pub(super) fn submit(context: &Context, command: Option<Command>) -> Result<Self> {
         let ticket = match command {
             Some(command) => context.api().submit(&command)?,
@@ -95,8 +99,10 @@ impl Pending {
         Ok(())
     }
 
-    /// A task that runs `next` on a background thread once the command has succeeded. If the
-    /// command fails, so does the task.
+    /// Returns a task whose result is that of `next`, which runs once the command has succeeded. If
+    /// the command fails, so does the task.
+    ///
+    /// `next` runs on one of the context's background threads, so it may block.
     pub(super) fn continue_with<T: Send + 'static>(
         self,
         next: impl FnOnce() -> Result<T> + Send + 'static,
@@ -109,8 +115,10 @@ impl Pending {
         })
     }
 
-    /// A task that fails if the command does. Otherwise `complete` gets the task's promise, and
-    /// must return quickly.
+    /// Returns a task that follows the command. If the command fails, the task gets its error. If
+    /// it succeeds, `complete` is called, and must see to it that the task's promise is completed.
+    ///
+    /// `complete` must not block, since it runs on the thread that reports finished commands.
     fn on_success<T: Send + 'static>(
         self,
         complete: impl FnOnce(Promise<T>) + Send + 'static,
@@ -119,6 +127,7 @@ impl Pending {
         let ticket = self.ticket;
         Task::start(|promise| {
             let on_finished = move || match context.tasks().outcome(ticket, THIS_COMMAND_ONLY) {
+                // The command has succeeded.
                 Ok(None) => complete(promise),
                 Ok(Some((error, receipt))) => promise.complete(Err(error), Vec::from_iter(receipt)),
                 Err(context_lost) => promise.complete(Err(context_lost), Vec::new()),
@@ -155,6 +164,7 @@ impl Timed {
     /// Waits for the launch, and returns how long it ran by the device's clock.
     pub fn elapsed(&self) -> Result<Duration> {
         self.pending.wait()?;
+        // A launch over an empty grid ran nothing, and so has no timer.
         let Some(timer) = &self.timer else { return Ok(Duration::ZERO) };
         match timer.context.api().call(&Command::Elapsed(timer.id))? {
             Reply::Elapsed(time) => Ok(time),

@@ -72,7 +72,8 @@ impl Context {
     pub fn build_async(&self, source: impl Into<Source>) -> Task<Program> {
         let context = self.clone();
         let source: Source = source.into();
-        // The build runs on the clone, and would mark only that.
+        // A `cancel` through a `Context` value that has built something counts as the launcher's
+        // own; see `Context::cancel`. The build below marks only the clone, so mark `self` here.
         self.mark_as_submitter();
 
         let build = move || context.build(source);

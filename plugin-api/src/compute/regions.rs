@@ -1,4 +1,9 @@
 //! Parts of buffers: views, rectangles, and copies between buffers and images.
+//!
+//! A *view* is a buffer that shares a part of another's memory. A *box* has a width, a height and a
+//! depth; a rectangle is a box of depth 1. Each copy of a box has two *ends*, its source and its
+//! target. The *pitch* is the number of bytes from one row to the next, and rows are *unpadded* if
+//! there is no gap between them.
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
@@ -62,6 +67,7 @@ impl<T: Pod> Buffer<T> {
     pub fn view_of(&self, range: impl RangeBounds<usize>) -> Result<Buffer<T>> {
         let range = self.resolve(range)?;
         let context = self.context();
+        // An empty buffer has nothing on the device, so there is no memory to share.
         if range.is_empty() {
             return context.buffer(0);
         }
@@ -113,6 +119,8 @@ impl<T: Pod> Buffer<T> {
         if Some(data.len()) != area.width.checked_mul(area.height) {
             return Err(Error::invalid(format!("{area:?} does not hold {} values", data.len())));
         }
+        // A transfer moves only bytes that lie side by side. So the data goes into a temporary
+        // buffer first, and the device copies it from there into the rows.
         let packed = self.context().upload(data)?;
         let all_of_packed = area.moved_to([0, 0]);
         self.copy_area_from([area.x, area.y], width, &packed, all_of_packed, area.width)
@@ -121,6 +129,8 @@ impl<T: Pod> Buffer<T> {
     /// `area` of rows that have `width` values, unpadded, in a new vector.
     pub fn download_area(&self, area: Area, width: usize) -> Result<Vec<T>> {
         self.check_area(area, width)?;
+        // A transfer moves only bytes that lie side by side. So the device first gathers the rows
+        // in a temporary buffer.
         let packed = self.context().buffer(area.width * area.height)?;
         packed.copy_area_from([0, 0], area.width, self, area, width)?;
         packed.download()
@@ -138,15 +148,20 @@ impl<T: Pod> Buffer<T> {
         Ok(())
     }
 
-    /// `area` of rows that have `width` values, as one end of a copy.
+    /// Describes `area` as one end of a copy, with the buffer taken as rows of `width` values.
+    /// Fails unless the area lies within the buffer.
     fn copy_end_for_area(&self, area: Area, width: usize) -> Result<CopyEnd<'_>> {
         self.check_area(area, width)?;
+        // In a command, a buffer's columns count bytes and not values.
         let column_in_bytes = area.x.saturating_mul(size_of::<T>());
         let pitch = width.saturating_mul(size_of::<T>());
         Ok(CopyEnd::new(&self.owned, [column_in_bytes, area.y, 0], Some(pitch)))
     }
 
-    /// The room from position `at` for an unpadded box of pixels, as one end of a copy.
+    /// Describes this buffer as one end of a copy to or from an image.
+    ///
+    /// The buffer holds the box of `size` pixels unpadded, starting at its value number `at`. This
+    /// fails if the buffer is too short for that.
     pub(super) fn copy_end_for_pixels(
         &self,
         at: usize,
@@ -195,10 +210,11 @@ impl Image {
         Ok(())
     }
 
-    /// `area` as one end of a copy.
+    /// Describes `area` as one end of a copy. Fails unless it lies within the image.
     pub(super) fn copy_end(&self, area: Area) -> Result<CopyEnd<'_>> {
         // Making the span checks that the area lies within the image.
         self.span(area)?;
+        // Only a buffer has a pitch.
         Ok(CopyEnd::new(&self.owned, [area.x, area.y, 0], None))
     }
 }
@@ -212,9 +228,11 @@ pub(super) fn queue_box_copy(
     unit_bytes: usize,
 ) -> Result<Pending> {
     let context = &to.memory.context;
+    // Asking for the id fails if the source belongs to another context.
     from.memory.id_in(context)?;
     context.require_newer_commands("copy rectangles, or between buffers and images")?;
 
+    // An empty box needs no command.
     if size.contains(&0) {
         return Pending::submit(context, None);
     }

@@ -1,4 +1,6 @@
-//! A kernel's parameters and limits, in terms that no language owns.
+//! A kernel's parameters and limits, described in the same way for every source language.
+//!
+//! A *lane* is one of a vector's numbers: a `float4` has four.
 //!
 //! [`Signature`] and what it holds are inside [`Built`](crate::backend::Built), so their fields are
 //! frozen. Their variants are too, since older callers could not decode another. More detail goes
@@ -144,7 +146,8 @@ impl Element {
         self.scalar.size() * self.lanes.next_power_of_two()
     }
 
-    /// What `T` is, if it is a number or an array of a vector's length.
+    /// The scalar or vector that the Rust type `T` stands for in a kernel. `None` unless `T` is a
+    /// number, or an array of 2, 3, 4, 8 or 16 numbers.
     pub(crate) fn of<T: 'static>() -> Option<Self> {
         /// Returns from the function if `T` is one of these numbers, or a vector of one.
         macro_rules! return_if_made_of {
@@ -157,14 +160,17 @@ impl Element {
         }
         return_if_made_of!(f32: F32, u32: U32, i32: I32, f64: F64, u8: U8, i8: I8);
         return_if_made_of!(u16: U16, i16: I16, u64: U64, i64: I64);
-        // An unknown type is checked by its size alone, so a `usize` would pass for a `double`.
+        // `usize` and `isize` count as 64-bit integers. If they were left unknown, an argument of
+        // such a type would be checked by its size alone, and would pass for a `double`.
         if size_of::<usize>() == size_of::<u64>() {
             return_if_made_of!(usize: U64, isize: I64);
         }
         None
     }
 
-    /// How an interface's signature describes `T`.
+    /// Describes `T` in the text by which two libraries check that they declare an interface alike.
+    ///
+    /// A number or a vector is named. Of any other type, only the size and alignment are compared.
     pub(crate) fn layout_of<T: 'static>() -> String {
         match Self::of::<T>() {
             Some(element) => element.to_string(),

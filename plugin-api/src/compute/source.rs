@@ -84,14 +84,18 @@ impl SourceFile {
             return Err(Error::invalid(message));
         }
 
+        // `text` must be UTF-8, so it has other bytes replaced. The compiler must still get the
+        // file as it is, so in that case the original bytes are kept too.
         let text = String::from_utf8_lossy(&bytes).into_owned();
         let is_utf8 = text.as_bytes() == bytes;
         let original = if is_utf8 { None } else { Some(bytes) };
         Ok(SourceFile { name, text, folder: path.parent().map(Path::to_owned), original })
     }
 
-    /// What the compiler gets: the bytes of the file in whatever encoding, or `text` if that has
-    /// been changed since the file was read.
+    /// The bytes that the compiler gets, which are usually those of `text`.
+    ///
+    /// If the file is not UTF-8, `text` is only an approximation of it. The compiler then gets the
+    /// file's own bytes, unless the caller has changed `text` since the file was read.
     pub fn bytes(&self) -> &[u8] {
         match &self.original {
             Some(original) if String::from_utf8_lossy(original) == self.text => original,
@@ -211,10 +215,12 @@ impl Source {
 /// Splits a SPIR-V module of either byte order into its words. `None` if it is no such module.
 fn spirv_words(module: &[u8]) -> Option<Vec<u32>> {
     let (words, rest) = module.as_chunks::<4>();
+    // A module is whole words, and has at least one instruction after its header.
     if !rest.is_empty() || words.len() <= SPIRV_HEADER_WORDS {
         return None;
     }
 
+    // The first word is a fixed number, so it shows the byte order of all the words.
     if u32::from_le_bytes(words[0]) == SPIRV_MAGIC {
         Some(words.iter().copied().map(u32::from_le_bytes).collect())
     } else if u32::from_be_bytes(words[0]) == SPIRV_MAGIC {

@@ -2,6 +2,14 @@
 //!
 //! A device takes an argument's bytes as they are. So a wrong type would give a wrong result with
 //! no error, unless it is refused here.
+//!
+//! The *wanted* type is the kernel parameter's, and the *given* type is the Rust argument's. A
+//! [`Scalar`] is a number type. An [`Element`] is a scalar or a vector, and a vector's numbers are
+//! its *lanes*. On a device, a vector of three lanes takes the room of four.
+//!
+//! A typedef may stand for different integer types on different devices, and one Rust program must
+//! serve them all. So a typedef is checked less strictly than a built-in type: an argument passes
+//! if it has the same bits in another spelling, such as a `u64` for a typedef of `long`.
 
 use super::{Element, Parameter, Scalar, TypeInfo};
 use crate::{Error, Result};
@@ -12,7 +20,7 @@ const PADDING_ADVICE: &str = "Give the struct the same fields, and the padding t
 /// The type of a buffer's values.
 #[derive(Clone, Copy)]
 pub struct RustType {
-    /// `None` unless it is a number, or an array of a vector's length.
+    /// `None` unless it is a number, or an array of 2, 3, 4, 8 or 16 numbers.
     element: Option<Element>,
     size: usize,
     name: &'static str,
@@ -40,12 +48,14 @@ pub(super) struct ParameterType {
     element: Option<Element>,
     /// Its size in bytes on the device.
     pub size: usize,
-    /// A typedef may stand for another integer on another device. So it is checked less strictly:
-    /// only an argument that the kernel would misread is refused.
+    /// Whether the source names it by a typedef or as a struct, and not as a built-in type.
     is_typedef: bool,
 }
 
 impl ParameterType {
+    /// Works out the type of `parameter`. A built-in type is known from the parameter itself. For a
+    /// typedef or a struct, `info` has what the compiler says of it.
+    ///
     /// `None` if the size of the type is not known, so that nothing can be checked.
     pub fn of(parameter: &Parameter, info: Option<&TypeInfo>) -> Option<Self> {
         let element = match parameter.element {
@@ -56,6 +66,7 @@ impl ParameterType {
             Some(element) => element.size(),
             None => info?.size,
         };
+        // The compiler's answer has no size for an image.
         if size == 0 {
             return None;
         }
@@ -96,11 +107,14 @@ impl ParameterType {
     fn accepts_element(self, wanted: Element, given: Element, given_bytes: usize) -> bool {
         let is_same_size = given_bytes == self.size;
         if self.accepts_scalar(wanted.scalar, given.scalar) {
-            // A vector of three can be given as three lanes, or as the four whose room it takes.
+            // A `float3` takes 16 bytes. It can be given as `[f32; 3]`, which has the same shape,
+            // or as `[f32; 4]`, which has the same size.
             let is_same_shape =
                 wanted.lanes == given.lanes && wanted.scalar.size() == given.scalar.size();
             return is_same_shape || is_same_size;
         }
+        // A typedef of integers also takes other integers of the same total size, such as
+        // `[u32; 2]` for a typedef of `ulong`.
         let are_integers = wanted.scalar.is_integer() && given.scalar.is_integer();
         self.is_typedef && are_integers && is_same_size
     }
@@ -109,7 +123,8 @@ impl ParameterType {
     pub fn check_buffer(self, given: RustType, len: usize) -> Result<()> {
         self.check_buffer_scalar(given)?;
 
-        // Plain bytes may hold any layout, and an empty buffer holds nothing to misread.
+        // It remains to check the size of the values. A buffer of single bytes may hold values of
+        // any size, and an empty buffer holds nothing to misread.
         if given.size == 1 || len == 0 {
             return Ok(());
         }
@@ -117,16 +132,19 @@ impl ParameterType {
             Some(Element { scalar, lanes: 3 }) => {
                 self.check_buffer_of_three_lanes(scalar, given, len)
             }
+            // Other numbers and vectors have no padding, so a `float4*` can take plain `f32`s.
             Some(_) => Ok(()),
             None => self.check_buffer_of_structs(given, len),
         }
     }
 
-    /// Fails if both sides are numbers or vectors, and the kernel would misread the numbers.
+    /// Fails if the buffer holds another type of number than the kernel reads, such as `f64` for a
+    /// `float*`. If either side is a struct, there is nothing to compare.
     fn check_buffer_scalar(self, given: RustType) -> Result<()> {
         let Some(wanted) = self.element else { return Ok(()) };
         let Some(given) = given.element else { return Ok(()) };
 
+        // A `char*` takes bytes of either sign, so that it can be given text as `u8`.
         let are_bytes = wanted.scalar.size() == 1 && given.scalar.size() == 1;
         if are_bytes || self.accepts_scalar(wanted.scalar, given.scalar) {
             return Ok(());
@@ -136,7 +154,10 @@ impl ParameterType {
         Err(Error::invalid(message).with_advice(advice))
     }
 
-    /// Fails unless the buffer gives each vector of three the room of four, as a device does.
+    /// Checks a buffer for a pointer to vectors of three lanes, such as `float3*`.
+    ///
+    /// The kernel steps through it four lanes at a time. So a buffer of `[f32; 3]` is refused,
+    /// while one of `[f32; 4]` passes, and so does one of `f32` that has four for each vector.
     fn check_buffer_of_three_lanes(
         self,
         scalar: Scalar,
@@ -152,11 +173,13 @@ impl ParameterType {
         )))
     }
 
-    /// Fails unless the buffer's values can be the kernel's structs, as far as sizes tell.
+    /// Checks a buffer for a pointer to structs. Their fields are not known, so this only compares
+    /// sizes, which catches a Rust struct that lacks the kernel's padding.
     fn check_buffer_of_structs(self, given: RustType, len: usize) -> Result<()> {
         let is_same_size = given.size == self.size;
+        // An array may hold several whole structs, or an even share of one.
         let is_fitting_array = given.is_array() && self.lines_up_with(given);
-        // Plain numbers may be the fields of a struct, one after another.
+        // Plain numbers may be the structs' fields, one after another, if they fill at least one.
         let may_be_fields = given.is_number() && len * given.size >= self.size;
         if is_same_size || is_fitting_array || may_be_fields {
             return Ok(());
@@ -170,7 +193,8 @@ impl ParameterType {
         Err(Error::invalid(message).with_advice(advice))
     }
 
-    /// Whether a whole number of values of one type makes one value of the other.
+    /// Whether the size of one of the two types is a multiple of the other's. For example, 16 bytes
+    /// line up with 4 and with 32, but not with 12.
     fn lines_up_with(self, given: RustType) -> bool {
         self.size.is_multiple_of(given.size) || given.size.is_multiple_of(self.size)
     }
@@ -184,7 +208,8 @@ impl ParameterType {
         if wanted == Scalar::F16 && given == Scalar::U16 {
             return true;
         }
-        // A typedef also takes an integer of the other sign, and plain bytes.
+        // A typedef is checked less strictly. An integer of the same size passes whatever its sign,
+        // such as `u32` for a typedef of `int`. So does `u8`, which stands for raw bytes.
         let differs_only_in_sign =
             wanted.is_integer() && given.is_integer() && wanted.size() == given.size();
         self.is_typedef && (differs_only_in_sign || given == Scalar::U8)

@@ -1,4 +1,8 @@
 //! Three-dimensional images, and arrays of two-dimensional ones.
+//!
+//! A *box* is a part of such an image, given by its first corner (`origin`) and its `size`. A
+//! volume has no transfers of its own, so pixels move to and from the host through a temporary
+//! buffer. There they lie *unpadded*, with no gap between rows or slices.
 
 use bytemuck::Pod;
 
@@ -70,6 +74,8 @@ impl Context {
         self.create_volume(format, size, ImageKind::Array)
     }
 
+    /// Allocates a zeroed 3D image or array of images, as `kind` says. Fails if the size is empty,
+    /// or if the device lacks the format.
     fn create_volume(&self, format: Format, size: [usize; 3], kind: ImageKind) -> Result<Volume> {
         self.require_newer_commands("make 3D images or arrays")?;
         if size.contains(&0) {
@@ -121,7 +127,6 @@ impl Volume {
             return Err(Error::invalid(message));
         }
 
-        // A volume has no transfers of its own, so the pixels go through a buffer.
         let packed = self.context().upload(data)?;
         self.copy_from_buffer(origin, size, &packed, 0)
     }
@@ -162,9 +167,11 @@ impl Volume {
         Ok(())
     }
 
-    /// The box of this `size` at `origin`, as one end of a copy.
+    /// Describes the box of this `size` at `origin` as the source or the target of a copy. Fails
+    /// unless it lies within the volume.
     fn copy_end(&self, origin: [usize; 3], size: [usize; 3]) -> Result<CopyEnd<'_>> {
         self.check_box(origin, size)?;
+        // Only a buffer has a row pitch.
         Ok(CopyEnd::new(&self.owned, origin, None))
     }
 

@@ -3,6 +3,10 @@
 //! An argument takes three steps. The caller encodes it with `lend`. The callee decodes it with
 //! `hold`, into a local variable. The method then receives what `get` takes or borrows from that
 //! variable.
+//!
+//! Arguments cross between libraries as [`Raw`] values. A slice or a `&str` is a *loan*: only its
+//! address crosses. A type's *layout* is its name in the text by which two libraries check that
+//! they declare an interface alike.
 
 use std::sync::Arc;
 use std::time::Duration;

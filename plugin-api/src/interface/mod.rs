@@ -120,8 +120,9 @@ macro_rules! interface {
                         return text;
                     }
 
-                    // A fork in the middle of `get_or_init` would leave the lock half set in the
-                    // child. So the text is made first, and `get_or_init` only stores it.
+                    // If another thread forks while this one is inside `get_or_init`, the child
+                    // finds the lock taken for ever. To keep that time short, the text is made
+                    // first, and `get_or_init` only stores it.
                     let mut text = format!("{} {}", $name, $revision);
                     $(
                         let arguments: &[String] =
@@ -134,7 +135,8 @@ macro_rules! interface {
                     TEXT.get_or_init(|| text)
                 }
 
-                // The callee's side: one `if` for each method.
+                // The callee's side, with one `if` for each method. `hold` decodes each argument
+                // into a local variable, from which `get` then takes or borrows it for the call.
                 fn dispatch(
                     &self,
                     method: u32,

@@ -1,4 +1,8 @@
 //! How owned values cross an interface.
+//!
+//! Each is encoded as a [`Raw`], the one type that passes between libraries. A *record* is a serde
+//! type that crosses as JSON. A type's *layout* is its name in an interface's *signature*: the text
+//! by which two libraries check that they declare the interface alike.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,10 +41,12 @@ pub trait Value: Sized {
     }
 }
 
+/// Encodes each value by itself, as an item of a list.
 fn to_list<'a, T: Value>(values: &[T]) -> Result<Raw<'a>> {
     values.iter().map(T::to_raw).collect::<Result<_>>().map(Raw::List)
 }
 
+/// Decodes what [`to_list`] has encoded.
 fn from_list<T: Value>(raw: Raw<'_>) -> Result<Vec<T>> {
     let Raw::List(items) = raw else { return Err(Raw::mismatch()) };
     items.into_iter().map(T::from_raw).collect()
@@ -222,7 +228,8 @@ pub fn from_json<T: DeserializeOwned>(raw: Raw<'_>) -> Result<T> {
 
 /// Encodes a command or a reply.
 pub(crate) fn to_postcard<'a>(value: &impl Serialize) -> Result<Raw<'a>> {
-    // Most commands are short. Encoding those on the stack saves growing a vector byte by byte.
+    // Most commands are short. Encoding those on the stack saves growing a vector byte by byte. One
+    // that does not fit there fails, and is encoded again into a vector.
     const SHORT_BYTES: usize = 256;
     let bytes = match postcard::to_slice(value, &mut [0; SHORT_BYTES]) {
         Ok(short) => short.to_vec(),
@@ -233,8 +240,8 @@ pub(crate) fn to_postcard<'a>(value: &impl Serialize) -> Result<Raw<'a>> {
 
 /// Decodes a command or a reply.
 ///
-/// Bytes that do not decode are a variant from a later release. So the error is `Unsupported`,
-/// which tells the caller to do without that command.
+/// Later releases only append variants, so bytes that do not decode are taken for such a variant.
+/// The error is therefore `Unsupported`, which tells the caller to do without that command.
 pub(crate) fn from_postcard<T: DeserializeOwned>(raw: Raw<'_>) -> Result<T> {
     let Raw::Bytes(bytes) = raw else { return Err(Raw::mismatch()) };
     postcard::from_bytes(&bytes).map_err(|_| {

@@ -1,4 +1,8 @@
 //! Asking for a device: what it must be able to do, how much of it, and how long to wait.
+//!
+//! A request's data is in [`Needs`], whose fields are frozen. Options that came after release 1.0
+//! are stored there as *hints*: named texts, which a host ignores if it does not know them. A
+//! *flag* is a hint with no text.
 
 mod needs;
 mod waiting;
@@ -114,7 +118,8 @@ impl Request {
     pub fn work(mut self, name: &str, size: impl TryInto<u64>) -> Self {
         let size = match size.try_into() {
             Ok(size) => size.to_string(),
-            // The host reads an empty text as a size that is not valid.
+            // The size is negative or too large. A builder cannot fail, so it sends an empty text,
+            // which the host reads as a size that is not valid.
             Err(_) => String::new(),
         };
         self.needs.set_hint(hint::WORK, name.into());
@@ -293,20 +298,22 @@ impl Request {
         self.cancel.is_some()
     }
 
-    /// Marks the request as one of `run`, whose lease lasts for one call.
+    /// Adapts a caller's request for `run`. It tells the host that the lease lasts for one call,
+    /// and that software can step in.
     pub(crate) fn for_run(mut self) -> Self {
         self.default_to_usual_wait();
         self.needs.set_flag(hint::SCOPED);
         self
     }
 
-    /// Marks the request as one of `run_checked`, whose results are checked.
+    /// As [`Request::for_run`], and tells the host that the results will be checked.
     pub(crate) fn for_checked_run(mut self) -> Self {
         self.needs.set_flag(hint::CHECKED);
         self.for_run()
     }
 
-    /// Marks the request as one of a stream, which keeps its lease and can fall back to software.
+    /// Adapts a caller's request for a stream. It tells the host that software can step in. Unlike
+    /// `run`, a stream keeps its lease from call to call.
     pub(crate) fn for_stream(mut self) -> Self {
         self.default_to_usual_wait();
         self.needs.set_flag(hint::HAS_FALLBACK);
@@ -319,9 +326,10 @@ impl Request {
         self
     }
 
-    /// Marks the request if the calling thread belongs to a rayon pool.
+    /// Returns the request with a flag added if the calling thread belongs to a rayon thread pool.
     ///
-    /// The host cannot find that out itself, because each plugin has its own copy of rayon.
+    /// The host needs that to detect a deadlock: a lease's holder may be waiting for this very
+    /// thread. It cannot ask rayon itself, because each plugin has its own copy of rayon.
     pub(crate) fn with_thread_pool_hint(&self) -> Cow<'_, Self> {
         if rayon_core::current_thread_index().is_none() {
             return Cow::Borrowed(self);
@@ -331,6 +339,8 @@ impl Request {
         Cow::Owned(request)
     }
 
+    /// Limits the wait, unless the caller has set one. A request would otherwise wait for ever,
+    /// which makes no sense where software can do the work.
     fn default_to_usual_wait(&mut self) {
         if self.needs.wait.is_none() {
             self.needs.set_wait(Wait::Usual);

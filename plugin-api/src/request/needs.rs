@@ -1,7 +1,12 @@
 //! A request as plain data, which crosses between libraries as JSON and which the host reads.
 //!
 //! An older plugin that passes a request on would drop any field that it does not know. So the
-//! fields of [`Needs`] are frozen, and every later option is a named entry in [`Needs::hints`].
+//! fields of [`Needs`] are frozen, and every later option is a *hint*: a named entry in
+//! [`Needs::hints`].
+//!
+//! The variants of a field are frozen too. [`Wait::Usual`] came after release 1.0, so it is stored
+//! as the wait of two seconds that 1.0 used in its place. A request that really asks for two
+//! seconds is told apart by the hint [`hint::EXPLICIT_WAIT`].
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,8 +34,6 @@ pub(super) mod hint {
 }
 
 /// How [`Wait::Usual`] is stored in [`Needs`]. Version 1.0 has no such variant, and sends this.
-///
-/// A request that really asks for two seconds also has the hint [`hint::EXPLICIT_WAIT`].
 const ENCODED_USUAL_WAIT: Wait = Wait::For(Duration::from_secs(2));
 
 /// How much of a card a lease takes from the user's other applications.
@@ -86,7 +89,7 @@ impl Needs {
         Request::any().for_run().needs
     }
 
-    /// How long the request waits.
+    /// How long the request waits. This decodes what `set_wait` has stored.
     pub fn wait(&self) -> Wait {
         match self.wait {
             Some(ENCODED_USUAL_WAIT) if !self.has_hint(hint::EXPLICIT_WAIT) => Wait::Usual,
@@ -95,10 +98,11 @@ impl Needs {
         }
     }
 
-    /// Stores `wait` in the form that version 1.0 understands.
+    /// Stores `wait` in a form that version 1.0 understands, which has no [`Wait::Usual`].
     pub(super) fn set_wait(&mut self, wait: Wait) {
         self.wait = Some(if wait == Wait::Usual { ENCODED_USUAL_WAIT } else { wait });
 
+        // A real wait of two seconds now looks like the usual wait, so a hint tells them apart.
         if wait == ENCODED_USUAL_WAIT {
             self.set_flag(hint::EXPLICIT_WAIT);
         } else {
@@ -137,7 +141,8 @@ impl Needs {
         self.hint_text(hint::PREFERRED_DEVICE)
     }
 
-    /// See [`Request::work`].
+    /// Gathers what [`Request::work`] and its companions have stored. `None` if the request does
+    /// not name its work.
     pub fn work(&self) -> Option<NamedWork<'_>> {
         Some(NamedWork {
             name: self.hint_text(hint::WORK)?,

@@ -1,4 +1,8 @@
 //! Checking a stream's results as they are popped.
+//!
+//! A *frame* is one input with its result, and a pop takes the oldest. A check is a cheap *test* of
+//! the result, a *comparison* with software's result, or both. The host says when a comparison is
+//! due.
 
 use std::time::Instant;
 
@@ -71,6 +75,8 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
     }
 
     /// Waits until the oldest frame, if there is one, has a result that passes its check.
+    ///
+    /// After a wrong result, the stream leaves that device and computes its frames again elsewhere.
     pub(super) fn await_checked_oldest(&mut self) -> Result<()> {
         if self.frames.is_empty() {
             return Ok(());
@@ -78,20 +84,25 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
         // Each wrong result rules out one device, and software's results are never checked.
         loop {
             self.await_oldest()?;
+            // A stream with no checks takes the result as it is.
             let Some(work) = self.checked_work()? else { return Ok(()) };
             let Some(device) = self.device() else { return Ok(()) };
             if let Finding::Right(_) = self.check_oldest(&work, &device)? {
                 return Ok(());
             }
 
+            // The frame may be repeated, but only to decide whether the work is barred from the
+            // device. The stream leaves the device either way.
             let reason = work.handle_mismatch(&device, || self.repeat_oldest(&work, &device));
             self.fallback.pass_over(&device, reason)?;
             self.leave_device();
         }
     }
 
-    /// Computes the oldest frame once more, and checks whether `device` gets it wrong again.
+    /// Computes the oldest frame once more, and checks whether `device` gets it wrong again. One
+    /// wrong result may be chance, so it takes a second to bar the work from the device.
     fn repeat_oldest(&mut self, work: &CheckedWork, device: &DeviceId) -> Result<Finding> {
+        // `await_oldest` starts any frame that has no output.
         self.frames[0].output = None;
         self.await_oldest()?;
 
@@ -102,7 +113,8 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
         self.check_oldest(work, device)
     }
 
-    /// The stream's named work, or `None` if the stream has no checks.
+    /// The named work under which the host records this stream's checks. `None` if the stream has
+    /// no checks, and an error if it has some but its request names no work.
     pub(super) fn checked_work(&self) -> Result<Option<CheckedWork>> {
         let FrameChecks { checker, frame_test, .. } = &self.checks;
         if checker.comparison.is_none() && checker.test.is_none() && frame_test.is_none() {
@@ -113,6 +125,7 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
 
     /// Tests the oldest frame's result, and compares it with software's if a comparison is due.
     fn check_oldest(&mut self, work: &CheckedWork, device: &DeviceId) -> Result<Finding> {
+        // Software's result is the standard, so it is never checked.
         if device.is_software() {
             return Ok(Finding::Right(Checked::No));
         }
@@ -122,8 +135,12 @@ impl<'a, I: Pod, O: Pod> Stream<'a, I, O> {
         let input = input.as_slice()?;
         let output = output.as_slice()?;
         let FrameChecks { checker, frame_test, checked_at } = &mut self.checks;
+        // The host decides how often to compare by how long a frame takes. Frames overlap, so none
+        // can be timed alone, and the time since the last check stands in for that.
         let frame_time = checked_at.elapsed();
 
+        // There may be two tests: one sees only the result, and the other the input too. The
+        // result must pass each that there is.
         let passed_result_test = checker.test.as_mut().map(|passes| passes(output));
         let passed_frame_test = frame_test.as_mut().map(|passes| passes(input, output));
         let has_passed_test = match (passed_result_test, passed_frame_test) {

@@ -1,4 +1,5 @@
-//! Copying a frame on several threads, since one core is much slower than a card's link.
+//! Copying a stream's inputs and results on several threads. One core copies memory much more
+//! slowly than a card can transfer it, and so would hold the stream up.
 
 use std::sync::Mutex;
 use std::thread;
@@ -18,6 +19,8 @@ pub(super) fn copy_thread_limit() -> usize {
 }
 
 /// Copies `source` to `target`, which has the same length, on up to `max_threads` threads.
+///
+/// The calling thread is one of them. Each takes the next chunk that is left, until none is.
 pub(super) fn parallel_copy<T: Pod>(target: &mut [T], source: &[T], max_threads: usize) {
     let target = bytemuck::cast_slice_mut::<T, u8>(target);
     let source = bytemuck::cast_slice::<T, u8>(source);

@@ -1,7 +1,11 @@
 //! The frames that are under way in a stream: their memory, and how each is started and awaited.
 //!
-//! A frame keeps its input until its result has been popped. So after a fault, every frame that is
-//! still in the stream can be done again elsewhere.
+//! A *frame* is one input with its result. To *start* it is to queue its commands on a device, or
+//! to compute it in software. A frame keeps its input until its result has been popped. So after a
+//! fault, every frame that is still in the stream can be started again elsewhere.
+//!
+//! On a device, frames use *pinned* memory, which the device can transfer directly. Pinning is
+//! slow, so the buffers of popped frames are kept as *spares* for later frames.
 
 use bytemuck::Pod;
 
@@ -53,6 +57,7 @@ impl<T: Pod> Values<T> {
         }
     }
 
+    /// Whether the values are in pinned memory that belongs to the context of `lease`.
     fn is_pinned_for(&self, lease: &Lease) -> bool {
         match self {
             Values::Pinned(buffer) => buffer.context() == lease.context(),
@@ -62,7 +67,8 @@ impl<T: Pod> Values<T> {
 }
 
 impl<I: Pod, O: Pod> Stream<'_, I, O> {
-    /// Memory for an input of `len` values. Without a lease it is for software.
+    /// Gets memory for an input of `len` values: pinned memory for the lease's device, or without a
+    /// lease an ordinary vector for software.
     pub(super) fn allocate_input(
         &mut self,
         lease: Option<&Lease>,
@@ -91,6 +97,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         Ok(())
     }
 
+    /// Runs the software closure on the frame at `index`, and returns its result.
     fn compute_in_software(&mut self, index: usize) -> Result<Vec<O>> {
         let frame = &mut self.frames[index];
         let mut output = zeroed(frame.output_len)?;
@@ -102,7 +109,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
     fn queue_on_device(&mut self, index: usize, lease: &Lease) -> Result<HostBuffer<O>> {
         let frame = &mut self.frames[index];
 
-        // After a fallback, the input is still in memory that belongs to the device before.
+        // After a fallback, the input is still in the previous device's memory, so move it over.
         if !frame.input.is_pinned_for(lease) {
             let values = frame.input.as_slice()?;
             let mut pinned = lease.host_buffer(values.len())?;
@@ -110,6 +117,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
             frame.input = Values::Pinned(pinned);
         }
 
+        // A shared buffer saves the download on a device that shares the host's memory.
         let mut output = reuse_or_allocate(&mut self.spare_outputs, frame.output_len, |len| {
             lease.shared_buffer(len)
         })?;
@@ -117,17 +125,18 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         if let Values::Pinned(input) = &mut frame.input {
             // The values are in place already, so this only queues their upload.
             input.fill_with(|_| ())?;
-            // A reused buffer still holds an earlier result.
+            // Each output must start as zeroes, but a spare still holds an earlier result.
             output.cast::<u8>()?.fill(.., 0)?;
             (self.on_device)(lease, input, &output)?;
         }
 
-        // The closure may have kept a clone of the output, as a filter over time does. A later
-        // kernel could then change the result, so the caller gets a copy.
+        // The closure may have kept a clone of the output, say to blend it into the next frame. If
+        // kernels use the host's memory directly, a later one could then change the result while
+        // the caller reads it. So the caller gets a copy.
         if output.is_exposed() {
-            let snapshot = lease.shared_buffer(frame.output_len)?;
-            snapshot.copy_from(0, &output, ..)?;
-            output = snapshot;
+            let copy = lease.shared_buffer(frame.output_len)?;
+            copy.copy_from(0, &output, ..)?;
+            output = copy;
         }
 
         output.fetch()?;
@@ -140,9 +149,11 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
             return Ok(false);
         }
         self.with_fallback(|stream, lease| {
+            // After a fallback, the frames have to be started again.
             stream.start_frames(lease)?;
             match stream.frames[0].download() {
                 Some(download) => download.is_done(),
+                // Software computed the result when the frame was started.
                 None => Ok(true),
             }
         })
@@ -151,15 +162,19 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
     /// Waits until the oldest frame's result has arrived. There must be a frame.
     pub(super) fn await_oldest(&mut self) -> Result<()> {
         self.with_fallback(|stream, lease| {
+            // After a fallback, the frames have to be started again.
             stream.start_frames(lease)?;
             match stream.frames[0].download() {
                 Some(download) => download.wait(),
+                // Software computed the result when the frame was started.
                 None => Ok(()),
             }
         })
     }
 
-    /// Keeps the pinned buffers of the frame that was popped last, because pinning is slow.
+    /// Turns the pinned buffers of the frame that was popped last into spares.
+    ///
+    /// The pop itself could not do so, because it lent the result to the caller.
     pub(super) fn recycle_popped(&mut self) {
         let Some(Frame { input, output, .. }) = self.popped.take() else { return };
         if let (Values::Pinned(input), Some(Values::Pinned(output))) = (input, output) {

@@ -1,5 +1,8 @@
 //! Frames or tiles in, results out in order, with transfers and kernels overlapping.
 //!
+//! A *frame* is one input with its result. It is *under way* from its push until its pop. The
+//! stream's *place* is where its frames are computed: on one device, or in software.
+//!
 //! This file has the public methods, and moves the stream from device to device. `frames` starts
 //! and awaits each frame, and `checks` checks the results.
 
@@ -65,6 +68,7 @@ pub struct Stream<'a, I, O> {
     frames: VecDeque<Frame<I, O>>,
     /// The frame whose result was lent last.
     popped: Option<Frame<I, O>>,
+    /// The buffers of popped frames, kept for later frames because pinning memory is slow.
     spare_inputs: Vec<HostBuffer<I>>,
     spare_outputs: Vec<HostBuffer<O>>,
     /// The error that has ended the stream.
@@ -207,15 +211,16 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         })
     }
 
-    /// As [`Stream::push_with`], for a `fill` that can fail. Its error is returned, the frame is not
-    /// pushed, and the stream can go on.
+    /// As [`Stream::push_with`], for a `fill` that can fail. Its error is returned, the frame is
+    /// not pushed, and the stream can go on.
     pub fn try_push_with(
         &mut self,
         input_len: usize,
         output_len: usize,
         fill: impl FnOnce(&mut [I]) -> Result<()>,
     ) -> Result<()> {
-        // Pushing too early does not end the stream. One that has ended returns its own error.
+        // A push into a full stream is refused, but the stream can go on. If the stream has failed
+        // already, that failure is the better error, and the next step returns it.
         if self.is_full() && self.failure.is_none() {
             return Err(Error::invalid("the stream is full").with_advice("Pop a result first."));
         }
@@ -224,6 +229,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
             stream.with_fallback(|stream, lease| stream.allocate_input(lease, input_len))
         })?;
         let values = self.unless_failed(|_| input.slice_to_fill())?;
+        // This is outside `unless_failed`, so that an error of the caller's ends only this push.
         fill(values)?;
 
         self.frames.push_back(Frame { input, output_len, output: None });
@@ -238,6 +244,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         self.recycle_popped();
         self.unless_failed(Self::await_checked_oldest)?;
 
+        // The stream keeps the frame, because the slice that it returns borrows from it.
         self.popped = self.frames.pop_front();
         match &mut self.popped {
             Some(Frame { output: Some(output), .. }) => Ok(Some(output.as_slice()?)),
@@ -259,6 +266,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
     /// # }
     /// ```
     pub fn pop_into(&mut self, output: &mut [O]) -> Result<bool> {
+        // The length is checked before the pop, so that a wrong slice loses no result.
         if let Some(oldest) = self.frames.front()
             && oldest.output_len != output.len()
         {
@@ -314,6 +322,7 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
 
     /// Takes a lease on the best device that has not been ruled out, or settles on software.
     fn next_place(&mut self) -> Result<Place> {
+        // Only a stream with checks keeps off the devices from which its work is barred.
         if self.checked_work()?.is_some() {
             self.fallback.avoid_bars(&self.host)?;
         }
@@ -324,12 +333,16 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
                 return Ok(Place::Software);
             }
         };
+        // The host gives no lease if the user has chosen software.
         let Some(lease) = leases.pop() else { return Ok(Place::Software) };
+        // If this is not the device that the user chose, `fell_back` will say why.
         self.fallback.note_detour(&lease);
         Ok(Place::Device(lease))
     }
 
-    /// Gives up the current device. The frames that have not been popped will be done again.
+    /// Gives up the current device, with its lease and the spare buffers that belong to it.
+    ///
+    /// The frames that are under way lose their outputs, so the next place computes them again.
     fn leave_device(&mut self) {
         for frame in &mut self.frames {
             frame.output = None;

@@ -1,4 +1,8 @@
 //! The interfaces through which a host runs the work of tasks, from release 1.2 on.
+//!
+//! A [task](crate::Task) has no thread of its own. It wraps a closure as [`Work`] or
+//! [`RequestWork`], and the host calls that on one of its threads. A closure cannot pass between
+//! libraries, but an interface can.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -62,28 +66,38 @@ crate::interface! {
     }
 }
 
-/// Lets an `FnOnce` be called through `&self`. Calls after the first do nothing.
+/// Lets an `FnOnce` closure implement an interface.
+///
+/// Calling such a closure consumes it, but an interface's methods get only `&self`. So the first
+/// call takes the closure out of the mutex, and any later call finds nothing to do.
 struct CallOnce<F>(Mutex<Option<F>>);
 
 impl<F> CallOnce<F> {
-    fn take(&self) -> Option<F> {
+    /// The closure, or `None` if an earlier call has taken it.
+    fn take_closure(&self) -> Option<F> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 }
 
 impl<F: FnOnce() + Send + 'static> Work for CallOnce<F> {
+    /// Calls the closure, unless it has been called already.
+    ///
+    /// This always succeeds. The closure gives its own result, or its error, to its task.
     fn run(&self) -> Result<()> {
-        if let Some(body) = self.take() {
-            body();
+        if let Some(closure) = self.take_closure() {
+            closure();
         }
         Ok(())
     }
 }
 
 impl<F: FnOnce(Request) + Send + 'static> RequestWork for CallOnce<F> {
+    /// Calls the closure with the request whose turn has come, unless it has been called already.
+    ///
+    /// This always succeeds. The closure gives its own result, or its error, to its task.
     fn run(&self, request: &Request) -> Result<()> {
-        if let Some(body) = self.take() {
-            body(request.clone());
+        if let Some(closure) = self.take_closure() {
+            closure(request.clone());
         }
         Ok(())
     }

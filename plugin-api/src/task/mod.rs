@@ -1,10 +1,13 @@
 //! Work that goes on while its caller does something else.
 //!
-//! A task has no thread of its own: the host runs its work when that is due.
+//! A task has no thread of its own: the host runs its work when that is due. The caller holds the
+//! [`Task`], and the work holds a [`Promise`], through which it hands in the result.
 //!
-//! Spoiled memory can be written again only once its error has reached a caller. So a task keeps
-//! the [`Receipt`] of each error beside its result, and signs them only when the result is taken.
-//! Dropping a task therefore hides no failure.
+//! Spoiled memory can be written again only once its error has reached a caller. So such an error
+//! comes with a [`Receipt`], and *signing* the receipt tells the host that a caller has the error.
+//! A task signs its receipts only when its result is taken, so dropping a task hides no failure.
+//!
+//! An *executor's task* is something else: a future that an async runtime is running.
 
 mod api;
 
@@ -115,13 +118,15 @@ impl<T> Promise<T> {
     }
 
     /// Completes the task with what `body` returns, or with an error if that panics.
+    /// `body` gets a list to which it adds the receipts of the errors that it meets.
     pub fn complete_with(&self, body: impl FnOnce(&mut Receipts) -> Result<T>) {
         let mut receipts = Vec::new();
         let result = crate::abi::contain(|| body(&mut receipts));
         self.complete(result, receipts);
     }
 
-    /// Fails the task if `started` says that its work could not be started.
+    /// Fails the task if `started` says that its work could not be started. Nothing else would
+    /// ever complete such a task.
     pub fn fail_on_error(&self, started: Result<()>) {
         if let Err(error) = started {
             self.complete(Err(error), Vec::new());
@@ -137,8 +142,9 @@ impl<T: Send + 'static> Promise<T> {
 }
 
 impl<T> Task<T> {
-    /// Makes a task. `arrange_work` sees to it that the promise will be completed, and its error
-    /// fails the task at once.
+    /// Makes a task, and calls `arrange_work` to queue the work that will complete its promise.
+    ///
+    /// If `arrange_work` returns an error, that error is the task's result.
     pub(crate) fn start(arrange_work: impl FnOnce(Promise<T>) -> Result<()>) -> Self {
         let state = Mutex::new(State::Running(None));
         let shared = Arc::new(Shared { state, finished: Condvar::new() });
@@ -186,6 +192,7 @@ impl<T> Task<T> {
     /// # }
     /// ```
     pub fn when_done(&self, wake: impl Fn() + Send + Sync + 'static) {
+        // Nothing completes a task in a forked child, so there it counts as finished.
         if self.check_process().is_ok()
             && let State::Running(waker) = &mut *self.shared.lock()
         {
@@ -199,8 +206,11 @@ impl<T> Task<T> {
     /// instead.
     pub fn wait(self) -> Result<T> {
         self.check_process()?;
+        // This thread may hold the very lease that the request waits for. Once the host knows who
+        // is waiting, it lets the request share that lease, which avoids a deadlock.
         if let Some(request) = &self.request {
-            request.awaited(None)?;
+            let no_executor_task = None;
+            request.awaited(no_executor_task)?;
         }
 
         let is_running = |state: &mut State<T>| matches!(state, State::Running(_));
@@ -208,7 +218,8 @@ impl<T> Task<T> {
         self.take(None)
     }
 
-    /// Fails in a forked child of the process that made the task.
+    /// Fails in a forked child of the process that made the task. The child lacks the host's
+    /// threads, so nothing would complete the task there.
     fn check_process(&self) -> Result<()> {
         if self.process != std::process::id() {
             return Err(Error::inherited("task"));
@@ -226,6 +237,7 @@ impl<T> Task<T> {
             return Err(Error::invalid("the task's result was taken already"));
         };
         sign(receipts);
+        // From now on, the host counts any lease in the result as held by this caller.
         if let Some(request) = &self.request {
             request.taken(executor_task)?;
         }
@@ -236,11 +248,15 @@ impl<T> Task<T> {
 impl<T> Future for Task<T> {
     type Output = Result<T>;
 
+    /// Returns the result if the task has finished. Otherwise it stores the waker, to be woken when
+    /// the task finishes.
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<T>> {
         self.check_process()?;
 
         // All the wakers of one executor task share this pointer, so it serves as that task's id.
         let executor_task = Some(context.waker().data().addr() as u64);
+        // The executor's task may hold the very lease that the request waits for. Once the host
+        // knows who is waiting, it lets the request share that lease, which avoids a deadlock.
         if let Some(request) = &self.request {
             request.awaited(executor_task)?;
         }
@@ -254,6 +270,7 @@ impl<T> Future for Task<T> {
 }
 
 impl<T> Drop for Task<T> {
+    /// Gives up the task's request, if that is still waiting for a device.
     fn drop(&mut self) {
         if let Some(cancel) = &self.cancel_on_drop {
             cancel.cancel();
