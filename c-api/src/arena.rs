@@ -39,6 +39,7 @@ pub(crate) struct Arena(Vec<Box<dyn Any>>);
 impl Arena {
     /// Stores `values`, and returns a pointer to the first.
     pub fn keep<T: 'static>(&mut self, values: Vec<T>) -> *const T {
+        // Moving a `Vec` does not move its items, so this pointer stays valid.
         let start = values.as_ptr();
         self.0.push(Box::new(values));
         start
@@ -60,7 +61,8 @@ impl Arena {
 
     /// Converts and stores `items`, and returns a null-terminated list of pointers to them.
     ///
-    /// With pointers, C never depends on an item's size, so a later release can add fields.
+    /// C gets pointers, and not an array of the items, because it would need an item's size to
+    /// index an array. This way a later release can add fields to the items.
     pub fn list<I, T: 'static>(
         &mut self,
         items: impl IntoIterator<Item = I>,
@@ -68,6 +70,7 @@ impl Arena {
     ) -> *const *const T {
         let values: Vec<_> = items.into_iter().map(|item| convert(self, item)).collect();
         let pointers = values.iter().map(std::ptr::from_ref).chain([null()]).collect();
+        // Moving a `Vec` does not move its items, so the pointers stay valid.
         self.keep(values);
         self.keep(pointers)
     }

@@ -50,10 +50,12 @@ pub unsafe fn required_text<'a>(text: *const c_char, name: &str) -> Result<&'a s
     optional_text(text, name)?.ok_or_else(|| null_error(name))
 }
 
-/// Copies source text, which may have any encoding.
+/// Copies a kernel's source text, which may have any encoding, into a `String`. Fails if it is
+/// null.
 ///
-/// A byte that is not UTF-8 becomes an octal escape. In a literal the escape stands for the same
-/// byte, and in a comment it does no harm.
+/// A `String` must be UTF-8, so each byte that is not becomes an octal escape, such as `\351`. In a
+/// string literal the compiler turns the escape back into that byte, and in a comment the escape
+/// does no harm.
 pub unsafe fn source_text(text: *const c_char, name: &str) -> Result<String> {
     if text.is_null() {
         return Err(null_error(name));
@@ -116,8 +118,11 @@ pub unsafe fn borrow_bytes_mut<'a>(
     Ok(std::slice::from_raw_parts_mut(start, len))
 }
 
-/// Returns the pointer to make a slice from. A Rust slice cannot start at null even if it is empty,
-/// and cannot have more than `isize::MAX` bytes.
+/// Checks that `len` values at `start` can be a Rust slice, and returns the pointer to make it
+/// from.
+///
+/// C may pass null for no values, but even an empty slice cannot start at null. So an empty one
+/// gets a dangling pointer instead. A slice also cannot have more than `isize::MAX` bytes.
 fn valid_slice_start<T>(start: *mut T, len: usize, name: &str) -> Result<*mut T> {
     if len == 0 {
         return Ok(std::ptr::dangling_mut());
@@ -141,14 +146,16 @@ pub unsafe fn copy_out(bytes: &[u8], data: *mut c_void, size: usize) -> Result<(
     Ok(())
 }
 
-/// Copies a struct that has gained no fields since its first release.
+/// Copies one of C's structs that start with their size, if it has gained no fields since its first
+/// release.
 ///
 /// [`copy_extended_struct`] has the rules.
 pub unsafe fn copy_struct<T>(given: *const T, name: &str) -> Result<T> {
     copy_extended_struct(given, size_of::<T>(), name)
 }
 
-/// Copies a struct that had `original_size` bytes in its first release, and may have grown since.
+/// Copies one of C's structs that start with their size, whichever release it was compiled for.
+/// The struct had `first_release_size` bytes in its first release, and may have grown since.
 ///
 /// `T` must start with its size as a `usize`, and must be valid when it is all zeroes. The caller
 /// may have been compiled with another release's header:
@@ -159,7 +166,7 @@ pub unsafe fn copy_struct<T>(given: *const T, name: &str) -> Result<T> {
 /// A null pointer gives a struct of zeroes.
 pub unsafe fn copy_extended_struct<T>(
     given: *const T,
-    original_size: usize,
+    first_release_size: usize,
     name: &str,
 ) -> Result<T> {
     let mut copy: T = std::mem::zeroed();
@@ -167,14 +174,17 @@ pub unsafe fn copy_extended_struct<T>(
         return Ok(copy);
     }
 
+    // A size that no release could have means that the caller has not set the field.
     let size = *given.cast::<usize>();
-    let is_in_range = (original_size..=LARGEST_STRUCT).contains(&size);
+    let is_in_range = (first_release_size..=LARGEST_STRUCT).contains(&size);
     if !is_in_range || !size.is_multiple_of(align_of::<T>()) {
         let message = format!("`{name}` has the size {size}, and not {}", size_of::<T>());
         return Err(Error::invalid(message)
             .with_advice("Set its first field to `sizeof` the struct, and the rest to zero."));
     }
 
+    // Bytes past `known_size` are a newer release's fields. A caller that has set one wants
+    // something that this release cannot do.
     let known_size = size.min(size_of::<T>());
     let bytes = borrow_slice(given.cast::<u8>(), size, name)?;
     require_zeroed(&bytes[known_size..], name)?;
@@ -184,7 +194,7 @@ pub unsafe fn copy_extended_struct<T>(
 }
 
 /// Fails unless `bytes` are all zero. They are the part of a struct that only a later release can
-/// give a meaning.
+/// give a meaning, and ignoring them would silently drop an option that the caller has set.
 pub fn require_zeroed(bytes: &[u8], name: &str) -> Result<()> {
     if bytes.iter().any(|&byte| byte != 0) {
         let message = format!("`{name}` uses a field that needs a newer libgpuhost");

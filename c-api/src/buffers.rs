@@ -25,6 +25,7 @@ pub struct gpuhost_buffer {
 
 /// A `Buffer<T>` whose `T` is only known at run time.
 pub(crate) trait TypedBuffer {
+    /// The buffer as an argument of a launch.
     fn argument(&self) -> Box<dyn KernelArg + '_>;
 }
 
@@ -63,7 +64,10 @@ impl gpuhost_area {
 }
 
 impl gpuhost_buffer {
+    /// Wraps `bytes` in a handle whose values have `value_type`. It also keeps a cast of the buffer
+    /// to the matching Rust type, because a launch checks that type against the kernel's parameter.
     pub(crate) fn new(bytes: Buffer<u8>, value_type: gpuhost_type) -> Result<Self> {
+        // A struct or a vector has no Rust type here, so it gets one that suits any parameter.
         let typed = if is_untyped(value_type) {
             cast_to::<Untyped>(&bytes)?
         } else {
@@ -73,11 +77,13 @@ impl gpuhost_buffer {
     }
 }
 
+/// Makes a `Buffer<T>` on the same memory as `bytes`, and hides its `T`.
 fn cast_to<T: Pod>(bytes: &Buffer<u8>) -> Result<Box<dyn TypedBuffer>> {
     Ok(Box::new(bytes.cast::<T>()?))
 }
 
-/// The end saturates, so a range that would overflow is refused later as out of bounds.
+/// The range of `size` bytes at `offset`. Its end saturates, so a range that would overflow is
+/// refused later as out of bounds.
 fn byte_range(offset: usize, size: usize) -> Range<usize> {
     offset..offset.saturating_add(size)
 }
@@ -218,7 +224,8 @@ pub unsafe extern "C" fn gpuhost_buffer_fill(
     })
 }
 
-/// Fills `range` with copies of `value`, which may have any size.
+/// Fills `range` with copies of `value`, which may have any size. The range must lie inside the
+/// buffer, and hold a whole number of values.
 fn fill(bytes: &Buffer<u8>, range: Range<usize>, value: &[u8]) -> Result<()> {
     if value.is_empty() || !range.len().is_multiple_of(value.len()) || range.end > bytes.len() {
         let size = value.len();
@@ -227,12 +234,14 @@ fn fill(bytes: &Buffer<u8>, range: Range<usize>, value: &[u8]) -> Result<()> {
         return Err(Error::invalid(message));
     }
 
+    // A value whose bytes are all the same, such as zero, takes only one command.
     if range.is_empty() || value.iter().all(|&byte| byte == value[0]) {
         return bytes.fill(range, value[0]);
     }
 
-    // `Buffer::fill` needs the value's size at compile time. So this writes one value, and then
-    // doubles the filled part until the range is full.
+    // `Buffer::fill` cannot take any other value, since it needs the value's size at compile time.
+    // So this writes the value once, and then doubles the filled part by copying it, until the
+    // range is full.
     bytes.write(range.start, value)?;
     let mut filled = value.len();
     while filled < range.len() {
@@ -312,6 +321,7 @@ pub unsafe extern "C" fn gpuhost_buffer_download(
         let bytes = &borrow(buffer, "buffer")?.bytes;
         let range = byte_range(offset, size);
         let len = bytes.len();
+        // `download_async` would report a bad range only to whoever waits. This reports it at once.
         if range.end > len {
             return Err(Error::invalid(format!("{range:?} is not inside a buffer of {len} bytes")));
         }

@@ -48,9 +48,9 @@ pub unsafe extern "C" fn gpuhost_build_everywhere(
     })
 }
 
-/// Sets `report` to the next report, which stays valid until the next call. `report` is set to NULL
-/// if all reports have been taken, or if `waits` is false and none is ready yet.
-/// One thread at a time.
+/// Sets `report` to how the build went on one more device. The report stays valid until the next
+/// call. `report` is set to NULL if all reports have been taken, or if `waits` is false and none is
+/// ready yet. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_builds_next(
     builds: *mut gpuhost_builds,
@@ -69,6 +69,7 @@ pub unsafe extern "C" fn gpuhost_builds_next(
             total: next.total,
             was_cached: next.cached,
         });
+        // C only borrows the report. So the handle keeps it, until the next one replaces it.
         let stored = latest.insert(converted);
         Ok(&raw const stored.value)
     })

@@ -18,7 +18,8 @@ pub unsafe extern "C" fn gpuhost_set_acceleration(
     return_status(|| borrow(host, "host")?.inner.set_acceleration(on))
 }
 
-/// Sets whether named work is timed, and goes where it has proved fastest. Any thread.
+/// Switches learning on or off. While it is on, work whose request has a name is timed, and goes
+/// where it has proved fastest. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_set_learning(
     host: *const gpuhost_host,

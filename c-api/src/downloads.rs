@@ -16,6 +16,7 @@ pub struct gpuhost_download {
 }
 
 impl gpuhost_download {
+    /// Wraps a read that has been started.
     pub(crate) fn new(task: Task<Vec<u8>>) -> Self {
         let task = gpuhost_task::new(task, |bytes| Ok(TaskOutput::Bytes(bytes)));
         gpuhost_download { task }

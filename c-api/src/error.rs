@@ -3,6 +3,10 @@
 //! A C function returns only a status, so the full error is stored for `gpuhost_last_error`. A C
 //! callback also returns only a status. The errors that occur inside a callback are therefore
 //! collected, so that its status can be turned back into the full error.
+//!
+//! An error's *remedy* is its advice in a form for a window: a text, and *actions* to draw as
+//! buttons. *Phrases* are the parts of a message or a remedy, each with a key by which it can be
+//! translated. An *arena* owns the strings and lists that a C struct points to.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
@@ -147,6 +151,10 @@ const THREAD_IS_ENDING: &gpuhost_error = &gpuhost_error {
 };
 
 impl gpuhost_error {
+    /// Makes the C struct for `error`, with its strings and lists in `arena`.
+    ///
+    /// `remedy` is usually the error's own. It is a parameter because a `Problem` has its remedy
+    /// apart from its message.
     pub(crate) fn new(arena: &mut Arena, error: &Error, remedy: Remedy) -> Self {
         gpuhost_error {
             status: status_of(error.kind()),
@@ -203,6 +211,9 @@ impl Arena {
 
 /// Runs the body of a C function, and returns its status. An error or a panic becomes the thread's
 /// last error.
+///
+/// If the function was called from a C callback, the error is also kept for [`run_callback`], in
+/// case the callback returns its status.
 pub(crate) fn return_status(body: impl FnOnce() -> Result<()>) -> gpuhost_status {
     let error = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return GPUHOST_OK,
@@ -212,8 +223,11 @@ pub(crate) fn return_status(body: impl FnOnce() -> Result<()>) -> gpuhost_status
 
     let converted = WithArena::new(|arena| gpuhost_error::new(arena, &error, error.remedy()));
     let status = converted.value.status;
+    // This fails only while the thread is ending. The caller still gets the status.
     let _ = LAST_ERROR.try_with(|last| last.replace(Some(converted)));
 
+    // A callback returns the status of its first call that failed, so a later error of the same
+    // kind is not needed.
     update_callback_errors(|errors| {
         let is_first_of_its_kind = errors.iter().all(|earlier| earlier.kind() != error.kind());
         if is_first_of_its_kind {
@@ -232,15 +246,17 @@ fn update_callback_errors(update: impl FnOnce(&mut Vec<Error>)) {
     });
 }
 
-/// Replaces this thread's list of callback errors, and returns the previous list.
+/// Replaces this thread's list of callback errors, and returns the previous list. `None` stands for
+/// being outside any callback.
 fn replace_callback_errors(errors: Option<Vec<Error>>) -> Option<Vec<Error>> {
     CALLBACK_ERRORS.try_with(|current| current.replace(errors)).unwrap_or(None)
 }
 
 /// Runs a C callback, and turns its status into a result.
 ///
-/// If the callback has met or made an error with that status, the result is that error, with its
-/// message, advice and log.
+/// A status alone has no message, advice or log. So the errors of the gpuhost calls that the
+/// callback makes are collected while it runs, and the one that has the returned status is the
+/// result. If there is none, a plain error is made from the status.
 pub(crate) fn run_callback(callback: impl FnOnce() -> gpuhost_status) -> Result<()> {
     // Callbacks can nest, so the errors of an outer one are set aside meanwhile.
     let outer_errors = replace_callback_errors(Some(Vec::new()));
@@ -257,6 +273,7 @@ pub(crate) fn run_callback(callback: impl FnOnce() -> gpuhost_status) -> Result<
     }
 }
 
+/// The kind of error that `status` stands for. It is `Other` for a status that names no failure.
 fn kind_of(status: gpuhost_status) -> ErrorKind {
     match KINDS.iter().find(|(listed, _)| *listed == status) {
         Some(&(_, kind)) => kind,
@@ -264,6 +281,7 @@ fn kind_of(status: gpuhost_status) -> ErrorKind {
     }
 }
 
+/// The status that stands for `kind`. It is `GPUHOST_OTHER` for a kind that C has no constant for.
 fn status_of(kind: ErrorKind) -> gpuhost_status {
     match KINDS.iter().find(|(_, listed)| *listed == kind) {
         Some(&(status, _)) => status,
@@ -279,6 +297,7 @@ pub extern "C" fn gpuhost_last_error() -> *const gpuhost_error {
         Some(error) => &raw const error.value,
         None => null(),
     });
+    // `try_with` fails once the thread's locals are destroyed, as in an `atexit` handler.
     last_error.unwrap_or(THREAD_IS_ENDING)
 }
 
@@ -296,7 +315,8 @@ pub unsafe extern "C" fn gpuhost_fail(
         CStr::from_ptr(message).to_string_lossy()
     };
 
-    // Only the first error of each kind is kept, so an earlier one has to make room.
+    // When the callback returns this status, the first error of this kind that it has met is
+    // reported. That must be this one, so any earlier one is forgotten.
     update_callback_errors(|errors| errors.retain(|earlier| earlier.kind() != kind));
     return_status(|| Err(Error::new(kind, message)))
 }

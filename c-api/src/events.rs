@@ -17,6 +17,7 @@ use crate::wake::{WakeCallback, gpuhost_wake_fn};
 
 /// A subscription to a host's events.
 pub struct gpuhost_events {
+    /// Held for its drop, after which the caller's wake callback is no longer called.
     _wake: WakeCallback,
     receiver: Receiver<Event>,
     /// The event that C was given last. It must stay valid until the next call.
@@ -36,6 +37,8 @@ pub struct gpuhost_event {
     pub reason: *const gpuhost_error,
 }
 
+/// Makes the C struct for an event, with its strings in `arena`. The `subject` is the driver or the
+/// device that the event is about.
 fn convert_event(arena: &mut Arena, event: &Event) -> gpuhost_event {
     let (kind, subject) = match event {
         Event::PluginsChanged => ("plugins_changed", None),
@@ -80,6 +83,7 @@ pub unsafe extern "C" fn gpuhost_subscribe_waking(
 ) -> gpuhost_status {
     return_handle(events, || {
         let host = &borrow(host, "host")?.inner;
+        // The host calls `wake` through this, which stops the calls when the subscription is freed.
         let callback = WakeCallback::default();
         let receiver = host.events_waking(callback.set(wake, user));
         Ok(gpuhost_events { _wake: callback, receiver, latest: RefCell::new(None) })
@@ -108,6 +112,7 @@ pub unsafe extern "C" fn gpuhost_events_next(
             }
         };
 
+        // C only borrows the event. So the subscription keeps it, until the next one replaces it.
         let converted = WithArena::new(|arena| convert_event(arena, &next));
         let mut latest = events.latest.borrow_mut();
         let stored = latest.insert(converted);

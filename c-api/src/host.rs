@@ -24,6 +24,8 @@ pub struct gpuhost_host {
 /// called once the host is freed.
 pub type gpuhost_output_fn = Option<unsafe extern "C" fn(line: *const c_char, user: *mut c_void)>;
 
+/// The caller's output callback, or `None` if there is none or the host has been freed.
+///
 /// The lock is held during each call, so clearing the callback waits for a call that is under way.
 type OutputCallback = Arc<Mutex<gpuhost_output_fn>>;
 
@@ -62,14 +64,20 @@ pub struct gpuhost_options {
     pub user: *mut c_void,
 }
 
+/// Does the work of `gpuhost_start`: passes each of C's options to a builder, and starts the host.
+///
+/// `options` may be null, which means that every option has its default.
 unsafe fn start(
     application: *const c_char,
     options: *const gpuhost_options,
 ) -> Result<gpuhost_host> {
     let mut builder = Host::builder(required_text(application, "application")?);
 
-    let original_size = offset_of!(gpuhost_options, own_settings);
-    let options = copy_extended_struct(options, original_size, "options")?;
+    // In the first release the struct ended before `own_settings`. A program that was compiled then
+    // passes that shorter struct, and the fields that it lacks are zero in this copy.
+    let first_release_size = offset_of!(gpuhost_options, own_settings);
+    let options = copy_extended_struct(options, first_release_size, "options")?;
+    // A later release may give the reserved bytes a meaning that this one would silently ignore.
     require_zeroed(&options.reserved, "options")?;
 
     if let Some(home) = optional_text(options.home, "home")? {
@@ -88,6 +96,8 @@ unsafe fn start(
         builder = builder.in_process();
     }
 
+    // The handle shares the callback with the closure below, so that freeing the handle can clear
+    // it. The closure itself can outlive the handle.
     let output = Arc::new(Mutex::new(options.output));
     if options.output.is_some() {
         let output = output.clone();
@@ -98,10 +108,13 @@ unsafe fn start(
     Ok(gpuhost_host { inner: builder.start()?, output })
 }
 
-/// Passes a line to the caller's output callback, unless the host has been freed.
+/// Passes a line that a kernel or a driver has printed to the caller's output callback, unless the
+/// host has been freed.
 unsafe fn forward_output(output: &OutputCallback, line: &str, user: UserData) {
+    // The lock is held during the call, so freeing the host waits until the callback has returned.
     let output = output.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(callback) = *output {
+        // The arena owns the line's C string until the callback has returned.
         let mut arena = Arena::default();
         callback(arena.text(line), user.pointer());
     }
@@ -164,12 +177,13 @@ pub unsafe extern "C" fn gpuhost_diagnosis_free(it: *mut gpuhost_diagnosis) {
     free_struct(it);
 }
 
-/// Writes the files that are embedded in this library to `folder`: the program and the library that
-/// a host would otherwise unpack on Windows. Copies beside `gpuhost.dll` are used as they are, so
-/// you can sign them. Any thread.
+/// Writes the worker program and the plugin that are embedded in this library to `folder`. On
+/// Windows a host has to unpack them, unless it finds copies beside `gpuhost.dll`. It uses such
+/// copies as they are, so you can sign them and ship them. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_write_carried_files(folder: *const c_char) -> gpuhost_status {
     return_status(|| {
+        // No host is started, so the application's name does not matter.
         let builder = Host::builder("gpuhost");
         builder.write_carried_files(required_text(folder, "folder")?)?;
         Ok(())

@@ -98,8 +98,8 @@ pub unsafe extern "C" fn gpuhost_image_write(
     })
 }
 
-/// Copies an area of the image to `data`. `area` and `row_pitch` are as in `gpuhost_image_write`.
-/// Any thread.
+/// Copies an area of the image, or all of it if `area` is NULL, to `data`. The rows of `data` start
+/// `row_pitch` bytes apart. A `row_pitch` of 0 means that they have no padding. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_read(
     image: *const gpuhost_image,
@@ -127,7 +127,8 @@ pub unsafe extern "C" fn gpuhost_image_download(
     })
 }
 
-/// Like `gpuhost_buffer_native`, for an image. Any thread.
+/// Sets `memory` to the image's `cl_mem`, which the image still owns. The host must have been
+/// started with `in_process`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_native(
     image: *const gpuhost_image,
@@ -152,7 +153,8 @@ pub unsafe extern "C" fn gpuhost_image_copy(
     })
 }
 
-/// Fills an area of the image with the unpadded pixels at `offset` in `buffer`. Any thread.
+/// Fills an area of the image, or all of it if `area` is NULL, with the pixels at `offset` in
+/// `buffer`. Their rows have no padding. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_copy_from_buffer(
     image: *const gpuhost_image,
@@ -167,7 +169,8 @@ pub unsafe extern "C" fn gpuhost_image_copy_from_buffer(
     })
 }
 
-/// Copies an area of the image, without padding, to `offset` in `buffer`. Any thread.
+/// Copies an area of the image, or all of it if `area` is NULL, to `offset` in `buffer`. The rows
+/// get no padding. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_copy_to_buffer(
     image: *const gpuhost_image,
@@ -182,7 +185,8 @@ pub unsafe extern "C" fn gpuhost_image_copy_to_buffer(
     })
 }
 
-/// Makes a volume of zeroes. `size` points to its width, height and depth. Any thread.
+/// Makes a volume of zeroes. `size` points to its width, height and depth. With `is_array` it is an
+/// array of two-dimensional images, between which a sampler never blends. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_volume_new(
     gpu: *const gpuhost_context,
@@ -246,7 +250,8 @@ pub unsafe extern "C" fn gpuhost_volume_read(
     })
 }
 
-/// Fills a part of the volume with the pixels at `offset` in `buffer`. Any thread.
+/// Fills a part of the volume, or all of it if `part` is NULL, with the pixels at `offset` in
+/// `buffer`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_volume_copy_from_buffer(
     volume: *const gpuhost_volume,
@@ -262,7 +267,8 @@ pub unsafe extern "C" fn gpuhost_volume_copy_from_buffer(
     })
 }
 
-/// Copies a part of the volume to `offset` in `buffer`. Any thread.
+/// Copies a part of the volume, or all of it if `part` is NULL, to `offset` in `buffer`.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_volume_copy_to_buffer(
     volume: *const gpuhost_volume,

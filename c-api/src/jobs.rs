@@ -34,27 +34,32 @@ pub struct gpuhost_job_run {
     pub reserved: [u8; 7],
 }
 
-/// Converts a job's name and its `gpuhost_job_run`, which may be null.
+/// Makes the `JobRun` that runs the job `name` with the arguments, the request and the progress
+/// callback in `given`. A null `given` means that all of those have their defaults.
 unsafe fn convert_job_run(name: *const c_char, given: *const gpuhost_job_run) -> Result<JobRun> {
     let given = copy_struct(given, "run")?;
+    // A later release may give the reserved bytes a meaning that this one would silently ignore.
     require_zeroed(&given.reserved, "run")?;
 
     let mut run = JobRun::new(required_text(name, "name")?);
-    for (name, value) in text_pairs(given.arguments, "arguments")? {
-        run = run.argument(name, value);
+    for (argument, value) in text_pairs(given.arguments, "arguments")? {
+        run = run.argument(argument, value);
     }
     if let Some(progress) = given.progress {
         let user = UserData::new(given.user);
         run = run.on_progress(move |done, total| progress(done, total, user.pointer()));
     }
     run = run.request(convert_request(given.request)?);
+    // A sample run is for comparing devices. It writes no file, and may return a picture.
     if given.is_sample {
         run = run.sample();
     }
     Ok(run)
 }
 
-/// Runs a plugin's job on the calling thread. `run` and `outcome` may be NULL. Any thread.
+/// Runs the job `name`, which a plugin offers, on the calling thread. `run` may be NULL for the
+/// defaults. `outcome` is set to where the job ran and what it did, and may be NULL too.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_run_job(
     host: *const gpuhost_host,

@@ -80,7 +80,8 @@ pub struct gpuhost_argument {
     pub size: usize,
 }
 
-/// Reads a `T` from `bytes`, which need not be aligned.
+/// Makes a kernel's argument of type `T` from `bytes`, which need not be aligned. Fails unless
+/// there are exactly as many bytes as a `T` has.
 fn typed_value<'a, T: Pod>(bytes: &[u8]) -> Result<Box<dyn KernelArg + 'a>> {
     let Ok(value) = bytemuck::try_pod_read_unaligned::<T>(bytes) else {
         let message = format!("its type has {} bytes, and not {}", size_of::<T>(), bytes.len());
@@ -91,6 +92,7 @@ fn typed_value<'a, T: Pod>(bytes: &[u8]) -> Result<Box<dyn KernelArg + 'a>> {
 
 /// The sampler that a set of `GPUHOST_SAMPLE_` flags stands for.
 fn convert_sampler(flags: u32) -> Result<Sampler> {
+    // Apart from these two flags, at most one may be set. It says what is read outside the image.
     let addressing_flags = flags & !(GPUHOST_SAMPLE_LINEAR | GPUHOST_SAMPLE_NORMALIZED);
     let addressing = match addressing_flags {
         0 => Addressing::ClampToEdge,
@@ -106,7 +108,8 @@ fn convert_sampler(flags: u32) -> Result<Sampler> {
     Ok(Sampler { normalized, addressing, filtering })
 }
 
-/// Converts the argument at `index` of a launch of `kernel`.
+/// Converts the argument at `index` of a launch of `kernel` to the Rust value that its `kind`
+/// stands for. The result borrows what `given.data` points to.
 unsafe fn convert_argument<'a>(
     given: &'a gpuhost_argument,
     kernel: &Kernel,
@@ -116,6 +119,8 @@ unsafe fn convert_argument<'a>(
 
     let &gpuhost_argument { kind, detail, data, size } = given;
     Ok(match kind {
+        // For a value, `detail` is its type. A struct or a vector is passed as plain bytes, and a
+        // number as its own Rust type, which the library can check.
         GPUHOST_VALUE if is_untyped(detail) => {
             Box::new(Bytes(borrow_slice(data.cast(), size, "data")?))
         }
@@ -130,21 +135,28 @@ unsafe fn convert_argument<'a>(
     })
 }
 
-/// Refuses a vector or a complex number whose components the kernel would misread.
+/// Refuses an argument that is made of numbers which the kernel would misread, such as an array of
+/// two `double` for a `float4`. Its *components* are those numbers.
 ///
-/// The Rust library gets such a value as plain bytes, so it cannot make this check itself.
+/// This applies to a value or a buffer whose type has `GPUHOST_MADE_OF`. The Rust library gets such
+/// an argument as plain bytes, so it cannot make this check itself.
 unsafe fn check_components(given: &gpuhost_argument, kernel: &Kernel, index: usize) -> Result<()> {
     let value_type = match given.kind {
         GPUHOST_VALUE => given.detail,
         GPUHOST_BUFFER => borrow(given.data.cast::<gpuhost_buffer>(), "data")?.value_type,
         _ => return Ok(()),
     };
+    // If there are too many arguments, the launch itself reports that.
     let Some(parameter) = kernel.signature().parameters.get(index) else { return Ok(()) };
-    let wanted = parameter.element.or_else(|| kernel.type_of(parameter)?.element);
     let Some(component) = component_type(value_type)? else { return Ok(()) };
+
+    // The parameter's scalar or vector type. For a typedef, `type_of` tells what it stands for. A
+    // struct has no such type, so there is nothing to compare.
+    let wanted = parameter.element.or_else(|| kernel.type_of(parameter)?.element);
     let Some(wanted) = wanted else { return Ok(()) };
 
-    // Bytes can stand for anything, and programs pack integers into wider ones on purpose.
+    // Two mismatches are allowed. An array of bytes can stand for anything. And programs pack
+    // integers into wider ones on purpose, such as two `ushort` into a `uint`.
     let is_float = |scalar| matches!(scalar, Scalar::F32 | Scalar::F64);
     let is_bytes = component.size() == 1;
     let both_are_integers = !is_float(wanted.scalar) && !is_float(component);
@@ -157,18 +169,22 @@ unsafe fn check_components(given: &gpuhost_argument, kernel: &Kernel, index: usi
         .with_advice("Convert the data, or cast the buffer to pass its bits as they are."))
 }
 
+/// Checks C's grid, and converts it. Rust describes the offset and the work-group's size with a
+/// `Grid` too, so all three arrays are converted alike.
 fn convert_grid(given: &gpuhost_grid) -> Result<Grid> {
-    let global = grid_with(given.dimensions, given.global)?;
-    let offset = grid_with(given.dimensions, given.offset)?;
+    let global = grid_of_sizes(given.dimensions, given.global)?;
+    let offset = grid_of_sizes(given.dimensions, given.offset)?;
     let mut grid = global.offset(offset);
+    // Zeroes leave the work-group's size to the driver.
     if given.local != [0; 3] {
-        grid = grid.local(grid_with(given.dimensions, given.local)?);
+        grid = grid.local(grid_of_sizes(given.dimensions, given.local)?);
     }
     Ok(grid)
 }
 
-/// A grid of the first `dimensions` of `sizes`. The other sizes must be zero.
-fn grid_with(dimensions: usize, sizes: [usize; 3]) -> Result<Grid> {
+/// Makes a grid with 1, 2 or 3 `dimensions` from the first entries of `sizes`. Fails unless the
+/// unused entries are zero.
+fn grid_of_sizes(dimensions: usize, sizes: [usize; 3]) -> Result<Grid> {
     match (dimensions, sizes) {
         (1, [x, 0, 0]) => Ok(Grid::from(x)),
         (2, [x, y, 0]) => Ok(Grid::from([x, y])),
@@ -201,6 +217,7 @@ unsafe fn queue_launch(
         grid = grid.padded();
     }
 
+    // `count` has not been checked yet, and a wild one must not cause a huge allocation.
     let mut converted = Vec::with_capacity(count.min(MAX_RESERVED_ARGUMENTS));
     for (index, given) in borrow_slice(arguments, count, "arguments")?.iter().enumerate() {
         match convert_argument(given, kernel, index) {
@@ -228,7 +245,9 @@ pub unsafe extern "C" fn gpuhost_launch(
     arguments: *const gpuhost_argument,
     count: usize,
 ) -> gpuhost_status {
-    gpuhost_launch_with(kernel, grid, arguments, count, 0, std::ptr::null_mut())
+    let no_flags = 0;
+    let no_task = std::ptr::null_mut();
+    gpuhost_launch_with(kernel, grid, arguments, count, no_flags, no_task)
 }
 
 /// Like `gpuhost_launch`, with `GPUHOST_LAUNCH_` flags. Unless `task` is NULL, it is set to a task
@@ -249,6 +268,7 @@ pub unsafe extern "C" fn gpuhost_launch_with(
 
     return_handle(task, || {
         let QueuedLaunch { pending, timed } = launch()?;
+        // The closure makes the task's result once the launch has ended: its time, if it was timed.
         Ok(gpuhost_task::new(pending.into_future(), |()| match timed {
             Some(timed) => timed.elapsed().map(TaskOutput::Time),
             None => Ok(TaskOutput::Nothing),

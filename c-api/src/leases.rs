@@ -28,15 +28,18 @@ pub struct gpuhost_context {
 }
 
 enum ContextSource {
-    /// A lease's context. It is not cloned, because a cancel through a clone would not count as the
-    /// lease's own.
+    /// A lease's own `Context`. A clone will not do, because the library takes a cancel through a
+    /// clone to come from someone other than the thread that launched the work.
     Borrowed(*const Context),
     /// A clone, made by `gpuhost_context_keep`.
     Kept(Context),
 }
 
 impl gpuhost_lease {
+    /// Wraps a lease, together with the handle on its context that `gpuhost_lease_context` lends
+    /// out.
     pub(crate) fn new(lease: Lease) -> Self {
+        // The context's handle points into the lease, so the lease must never move again.
         let lease = Box::new(lease);
         gpuhost_lease { context: gpuhost_context::borrowed_from(&lease), lease }
     }
@@ -48,6 +51,8 @@ impl gpuhost_context {
         Self::new(lease, ContextSource::Borrowed(lease.context()))
     }
 
+    /// Makes a handle on `source`. `context` is that same context, and is read only for its
+    /// device's id.
     fn new(context: &Context, source: ContextSource) -> Self {
         gpuhost_context {
             source,
@@ -140,8 +145,9 @@ pub unsafe extern "C" fn gpuhost_lease_context(
     lease.as_ref().map_or(null(), |lease| &lease.context)
 }
 
-/// Returns GPUHOST_OK unless the lease is on another device than the chosen or preferred one. In
-/// that case the error gives the reason, and the lease is still usable. Any thread.
+/// Tells whether the lease is on the device that the user chose or the request preferred. Returns
+/// GPUHOST_OK if it is, or if there was no such device. Otherwise the error says why the lease is
+/// on another device, and the lease is still usable. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_lease_detour(lease: *const gpuhost_lease) -> gpuhost_status {
     return_status(|| match borrow(lease, "lease")?.lease.detour() {
@@ -171,7 +177,8 @@ pub unsafe extern "C" fn gpuhost_lease_release_async(
     })
 }
 
-/// Makes a handle of your own on a context, to `prefer` it in a later request. Any thread.
+/// Makes a handle of your own on a context, which stays valid after the lease has ended. Pass it as
+/// a later request's `prefer`, to get the context that holds your data again. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_context_keep(
     gpu: *const gpuhost_context,
@@ -228,8 +235,9 @@ pub unsafe extern "C" fn gpuhost_cancel_launches(gpu: *const gpuhost_context) ->
     return_status(|| borrow_context(gpu)?.cancel())
 }
 
-/// Like `gpuhost_cancel_launches`, but returns at once. Reading what a dropped launch would have
-/// written fails with GPUHOST_CANCELLED. Any thread.
+/// Drops the lease's launches that have not started, and returns at once. The task is done when the
+/// others are. Reading what a dropped launch would have written fails with GPUHOST_CANCELLED.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_cancel_launches_async(
     gpu: *const gpuhost_context,
@@ -263,6 +271,8 @@ pub unsafe extern "C" fn gpuhost_context_native(
     native: *mut gpuhost_native,
 ) -> gpuhost_status {
     return_status(|| {
+        // This checks the size that the caller has set, so that the write below stays inside its
+        // struct. The size is written back unchanged.
         let size = copy_struct(native, "native")?.size;
         let handles = borrow_context(gpu)?.native_handles()?;
         let filled = gpuhost_native {

@@ -59,6 +59,7 @@ pub extern "C" fn gpuhost_set_log(
     let _ = tracing::subscriber::set_global_default(CallbackSubscriber);
     *CALLBACK.lock().unwrap_or_else(PoisonError::into_inner) = Some((log, UserData::new(user)));
 
+    // Without a callback, no line should even be formatted.
     let max_level = if log.is_some() { level } else { LOG_NOTHING };
     MAX_LEVEL.store(max_level, Relaxed);
 }
@@ -66,6 +67,7 @@ pub extern "C" fn gpuhost_set_log(
 /// Passes each event to `CALLBACK`.
 struct CallbackSubscriber;
 
+/// C's constant for an event's level. A larger number means more detail.
 fn level_of(metadata: &Metadata<'_>) -> gpuhost_log_level {
     match *metadata.level() {
         Level::ERROR => GPUHOST_LOG_ERROR,
@@ -80,6 +82,7 @@ fn level_of(metadata: &Metadata<'_>) -> gpuhost_log_level {
 fn format_event(event: &Event<'_>) -> String {
     let mut line = String::new();
     event.record(&mut |field: &tracing::field::Field, value: &dyn Debug| match field.name() {
+        // The message goes first, even if other fields were recorded before it.
         "message" => line.insert_str(0, &format!("{value:?}")),
         name => line += &format!(" {name}={value:?}"),
     });
@@ -96,11 +99,15 @@ impl Subscriber for CallbackSubscriber {
         !metadata.is_span() && level_of(metadata) <= MAX_LEVEL.load(Relaxed)
     }
 
+    /// Formats the event, and passes it to the caller's callback if there is one.
     fn event(&self, event: &Event<'_>) {
+        // The arena owns the two C strings until the callback has returned.
         let mut arena = Arena::default();
         let line = arena.text(format_event(event));
         let target = arena.text(event.metadata().target());
 
+        // The lock is held during the call, so calls come one at a time, and `gpuhost_set_log`
+        // waits for one that is under way.
         let callback = CALLBACK.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((Some(log), user)) = *callback {
             unsafe { log(level_of(event.metadata()), target, line, user.pointer()) };

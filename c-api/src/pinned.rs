@@ -1,4 +1,9 @@
 //! Buffers that the application fills and reads in place.
+//!
+//! A *pinned* buffer is a buffer on the device together with host memory that the device can
+//! transfer to and from directly. The application writes and reads that memory itself, so the CPU
+//! makes no copy. A device that shares the host's memory can also use that memory as the buffer
+//! itself, if the caller asks for a *shared* one.
 
 use std::ffi::c_void;
 
@@ -24,7 +29,8 @@ pub type gpuhost_fill_fn = Option<
     unsafe extern "C" fn(data: *mut c_void, size: usize, user: *mut c_void) -> gpuhost_status,
 >;
 
-/// Wraps a C fill callback in a closure, or fails if the callback is null.
+/// Wraps a C callback that writes bytes in place in a closure for the Rust library. The closure
+/// turns the callback's status into a result. Fails if the callback is null.
 pub(crate) fn fill_closure(
     fill: gpuhost_fill_fn,
     user: *mut c_void,
@@ -36,8 +42,9 @@ pub(crate) fn fill_closure(
 }
 
 /// Makes a pinned buffer of `size` zero bytes. With `is_shared`, a device that shares the host's
-/// memory uses the pinned memory directly. In return, each fill must write every value, and the
-/// pinned buffer cannot be filled or read while it has a `gpuhost_buffer`. Any thread.
+/// memory uses the pinned memory directly, so nothing is transferred. That has two costs. Each fill
+/// must write every value. And the pinned buffer cannot be filled or read until each handle from
+/// `gpuhost_pinned_buffer` is freed. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_pinned_new(
     gpu: *const gpuhost_context,
@@ -77,7 +84,9 @@ pub unsafe extern "C" fn gpuhost_pinned_fill(
 ) -> gpuhost_status {
     return_status(|| {
         let pinned = borrow_mut(pinned, "pinned")?;
-        pinned.memory.fill_with(fill_closure(fill, user)?)?
+        let fill = fill_closure(fill, user)?;
+        // The `?` takes the transfer's error. What is left is the callback's own result.
+        pinned.memory.fill_with(fill)?
     })
 }
 
@@ -107,8 +116,9 @@ pub unsafe extern "C" fn gpuhost_pinned_fetch(
     })
 }
 
-/// Like `gpuhost_pinned_read`, but points `data` at what the last fetch transferred.
-/// One thread at a time.
+/// Waits for the last `gpuhost_pinned_fetch`, and points `data` at what it transferred. The data
+/// stays valid until the next call with `pinned`. If the device uses the pinned memory directly,
+/// this waits for later commands too, like `gpuhost_pinned_read`. One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_pinned_fetched(
     pinned: *mut gpuhost_pinned,

@@ -1,4 +1,7 @@
 //! Plugins, with their settings and jobs, converted to the C structs in a `gpuhost_state`.
+//!
+//! Each `convert_` function makes one such struct. Its strings and lists go into the *arena*, which
+//! owns them until C frees the state.
 
 use std::collections::BTreeMap;
 use std::ffi::c_char;
@@ -74,6 +77,8 @@ pub struct gpuhost_plugin {
     pub jobs: *const *const gpuhost_job,
 }
 
+/// Makes the C struct for a plugin. The plugin's manifest declares its settings, and `status` has
+/// the values that the user has given them.
 pub(crate) fn convert_plugin(
     arena: &mut Arena,
     plugin: &PluginStatus,
@@ -95,12 +100,16 @@ pub(crate) fn convert_plugin(
     }
 }
 
+/// Makes the C struct for a job that a plugin offers. Its *samples* are sets of arguments with
+/// which it can be run to compare devices.
 fn convert_job(arena: &mut Arena, job: &Job) -> gpuhost_job {
     gpuhost_job {
         name: arena.text(&job.name),
         about: arena.text(&job.about),
+        // Unlike a setting, an argument has no value that the user has saved.
         arguments: arena.list(&job.arguments, |arena, field| convert_field(arena, field, None)),
         samples: arena.list(&job.samples, |arena, sample| {
+            // In C's list, each name is followed by its value.
             let arguments = sample.arguments.iter().flat_map(|(name, value)| [name, value]);
             gpuhost_sample {
                 label: arena.text(&sample.label),
@@ -111,7 +120,8 @@ fn convert_job(arena: &mut Arena, job: &Job) -> gpuhost_job {
     }
 }
 
-/// `user_values` holds the settings that the user has changed, by name.
+/// Makes the C struct for a plugin's setting or a job's argument. `user_values` holds the plugin's
+/// settings that the user has changed, by name.
 fn convert_field(
     arena: &mut Arena,
     field: &Field,

@@ -46,6 +46,7 @@ pub struct gpuhost_source {
 }
 
 impl gpuhost_program {
+    /// Wraps a program, and copies its log into a C string that lives as long as the handle.
     pub(crate) fn new(program: Program) -> Self {
         let log = CString::new(program.log()).unwrap_or_default();
         gpuhost_program { inner: program, log }
@@ -60,10 +61,12 @@ pub(crate) unsafe fn convert_source(given: *const gpuhost_source) -> Result<Sour
     let has_text = !given.text.is_null();
     let has_source_code = has_text || !files.is_empty();
     let has_spirv = given.spirv_size > 0;
+    // Exactly one of the two must be given.
     if has_source_code == has_spirv {
         return Err(Error::invalid("`source` needs either text or files, or else SPIR-V"));
     }
 
+    // The source starts empty if there are only files.
     let mut source = if has_spirv {
         Source::spirv(borrow_slice(given.spirv.cast(), given.spirv_size, "spirv")?)?
     } else if has_text {

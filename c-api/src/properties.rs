@@ -28,7 +28,10 @@ pub const GPUHOST_AVAILABLE_MEMORY: gpuhost_property = 6;
 /// OpenCL's own codes start here, well above this library's constants.
 const FIRST_OPENCL_CODE: gpuhost_property = 0x1000;
 
-/// Converts a property that the driver has to be asked for. The callers handle the others.
+/// Converts C's constant, or OpenCL's own code, to the `Property` to ask the driver for.
+///
+/// It refuses `GPUHOST_WORK_GROUP_LIMIT` and `GPUHOST_AVAILABLE_MEMORY`. Those have methods of
+/// their own, which a caller that supports them uses instead.
 fn driver_property(property: gpuhost_property) -> Result<Property> {
     match property {
         GPUHOST_WORK_GROUP_MULTIPLE => Ok(Property::WorkGroupMultiple),
@@ -40,7 +43,8 @@ fn driver_property(property: gpuhost_property) -> Result<Property> {
     }
 }
 
-/// Copies at most `room` of `bytes` to `data`, and returns the full length of `bytes`.
+/// Copies at most `room` of `bytes` to `data`. Returns the full length of `bytes`, from which C can
+/// tell how much room it needs.
 unsafe fn copy_what_fits(bytes: &[u8], data: *mut c_void, room: usize) -> Result<usize> {
     let len = room.min(bytes.len());
     borrow_bytes_mut(data, len, "data")?.copy_from_slice(&bytes[..len]);

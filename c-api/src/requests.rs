@@ -89,17 +89,21 @@ pub struct gpuhost_request {
 
 /// Checks a `gpuhost_request`, which may be null, and returns the `Request` that it describes.
 pub(crate) unsafe fn convert_request(given: *const gpuhost_request) -> Result<Request> {
-    let original_size = offset_of!(gpuhost_request, reserved);
-    let given = copy_extended_struct(given, original_size, "request")?;
+    // In the first release the struct ended before `reserved`. A program that was compiled then
+    // passes that shorter struct, and the fields that it lacks are zero in this copy.
+    let first_release_size = offset_of!(gpuhost_request, reserved);
+    let given = copy_extended_struct(given, first_release_size, "request")?;
+    // A later release may give the reserved bytes a meaning that this one would silently ignore.
     require_zeroed(&given.reserved, "request")?;
 
     let request = request_for_devices(&given)?;
     let request = with_needs(request, &given)?;
     let request = with_work(request, &given)?;
-    with_terms(request, &given)
+    with_sharing_and_waiting(request, &given)
 }
 
-/// Adds the work's name and size, and how they are shown to people.
+/// Adds the name and the size under which the host times the work and learns where it is fastest.
+/// Also adds the title and the unit with which those timings are shown to people.
 unsafe fn with_work(mut request: Request, given: &gpuhost_request) -> Result<Request> {
     if let Some(name) = optional_text(given.work, "work")? {
         request = request.work(name, given.work_size).work_revision(given.work_revision);
@@ -122,6 +126,7 @@ unsafe fn request_for_devices(given: &gpuhost_request) -> Result<Request> {
     if let Some(id) = optional_text(given.preferred_device, "preferred_device")? {
         request = request.prefer_device(id);
     }
+    // `prefer` is a context that holds the caller's data, which the caller would like to get again.
     if let Some(context) = given.prefer.as_ref() {
         request = request.prefer(context.inner());
     }
@@ -152,6 +157,7 @@ unsafe fn with_needs(mut request: Request, given: &gpuhost_request) -> Result<Re
     Ok(request.min_memory(given.min_memory_bytes).largest_buffer(given.largest_buffer_bytes))
 }
 
+/// The kind of hardware that a request's `kind` names: `gpu`, `accelerator` or `cpu`.
 fn parse_device_kind(word: &str) -> Result<DeviceKind> {
     for kind in [DeviceKind::Gpu, DeviceKind::Accelerator, DeviceKind::Cpu] {
         if kind.to_string() == word {
@@ -161,8 +167,13 @@ fn parse_device_kind(word: &str) -> Result<DeviceKind> {
     Err(Error::invalid(format!("{word:?} is no value of `kind`")))
 }
 
-/// Adds how much of the device the request takes, how long it waits, and what cancels it.
-unsafe fn with_terms(mut request: Request, given: &gpuhost_request) -> Result<Request> {
+/// Adds how the request shares its device with others, how long it waits, and what cancels it. A
+/// field that is zero leaves the request's default.
+unsafe fn with_sharing_and_waiting(
+    mut request: Request,
+    given: &gpuhost_request,
+) -> Result<Request> {
+    // A request has only one booking, and the whole card includes any amount of its memory.
     if given.books_whole_card {
         request = request.whole_card();
     } else if given.booked_bytes > 0 {
@@ -171,6 +182,7 @@ unsafe fn with_terms(mut request: Request, given: &gpuhost_request) -> Result<Re
     if given.is_background {
         request = request.priority(Priority::Background);
     }
+    // Otherwise the request would share the grant of a lease that this thread holds already.
     if given.is_separate {
         request = request.separate();
     }
@@ -183,6 +195,7 @@ unsafe fn with_terms(mut request: Request, given: &gpuhost_request) -> Result<Re
         GPUHOST_FOREVER => request.wait(Wait::Forever),
         limit => request.wait(Wait::For(duration(limit, "wait_ms")?)),
     };
+    // Both end the wait for a device. `stop` also ends a kernel that is running.
     match (given.cancel.as_ref(), given.stop.as_ref()) {
         (None, None) => Ok(request),
         (Some(cancel), None) => Ok(request.cancelled_by(&cancel.inner)),
@@ -191,7 +204,8 @@ unsafe fn with_terms(mut request: Request, given: &gpuhost_request) -> Result<Re
     }
 }
 
-/// Converts a field that holds milliseconds or `GPUHOST_FOREVER`.
+/// Converts the field `name`, which holds milliseconds or `GPUHOST_FOREVER`. Any other negative
+/// number is an error.
 fn duration(milliseconds: i64, name: &str) -> Result<Duration> {
     match milliseconds {
         GPUHOST_FOREVER => Ok(Duration::MAX),

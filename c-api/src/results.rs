@@ -3,6 +3,9 @@
 //! Each `return_` function runs the body of a C function under [`return_status`], so an error or a
 //! panic becomes a status. A handle or a struct belongs to the caller until it comes back to the
 //! matching `free_` function.
+//!
+//! A *handle* is a pointer to a Rust value that C cannot look into. A *struct* has fields that C
+//! reads. Its *arena* owns the strings and lists that those fields point to.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
@@ -19,6 +22,7 @@ pub unsafe fn return_handle<T>(
     make: impl FnOnce() -> Result<T>,
 ) -> gpuhost_status {
     return_status(|| {
+        // This refuses a null `out` before any work is done, and leaves null there if `make` fails.
         write_out(out, "the last parameter", null_mut())?;
         let handle = Box::new(make()?);
         out.write(Box::into_raw(handle));
@@ -32,11 +36,14 @@ pub unsafe fn return_struct<T>(
     out: *mut *mut T,
     make: impl FnOnce(&mut Arena) -> Result<T>,
 ) -> gpuhost_status {
+    // A `WithArena<T>` starts with its `T`, so C can use a pointer to it as a pointer to the `T`.
     return_handle(out.cast::<*mut WithArena<T>>(), || WithArena::try_new(make))
 }
 
-/// Runs `work`, and passes its result on as a struct. If `out` is null, the caller does not want
-/// the struct, so `convert` is skipped.
+/// Like [`return_struct`], for a function whose last parameter may be null.
+///
+/// `work` always runs. `convert` turns its result into the struct, and is skipped if `out` is null,
+/// since the caller then wants only the status.
 pub unsafe fn return_optional_struct<V, T>(
     out: *mut *mut T,
     work: impl FnOnce() -> Result<V>,

@@ -2,6 +2,14 @@
 //!
 //! The C callbacks are wrapped in closures that share one `Job`. The caller's `release` callback
 //! runs when the last of them is dropped, so it runs exactly once however the work ends.
+//!
+//! A *job* here is one call's work, and not a job that a plugin offers. It is *checked* if the
+//! caller has given one of two more callbacks: `matches` compares the device's result with
+//! software's, and `passes` is a cheap test of the device's result alone. The results themselves
+//! stay on the C side, so the Rust closures all return `()`.
+//!
+//! An *outcome* is the struct that tells C where the job ran. Its *arena* owns its strings and
+//! lists.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -101,8 +109,11 @@ struct Job {
     ended_at: OnceLock<Instant>,
 }
 
-/// Records a job's end when it is dropped. The device closure owns it, because that closure is
-/// dropped only after the work that it queued has finished.
+/// Records a job's end when it is dropped. An async job's outcome may be asked for long after that,
+/// so the time cannot be taken then.
+///
+/// The device closure owns it, because the library drops that closure only when the whole job has
+/// finished, with all the work that it queued.
 struct EndRecorder(Arc<Job>);
 
 impl Drop for EndRecorder {
@@ -125,6 +136,8 @@ impl Drop for Job {
 }
 
 impl Job {
+    /// Copies the caller's callbacks, and fails unless both versions of the work are there. Once
+    /// the copy is made, `release` is sure to be called.
     unsafe fn new(work: *const gpuhost_work) -> Result<Arc<Self>> {
         let work = copy_struct(borrow(work, "work")?, "work")?;
         // The job is made before the check, so that dropping it calls `release` if the check fails.
@@ -135,33 +148,38 @@ impl Job {
         Ok(Arc::new(job))
     }
 
-    /// Wraps the device callback in a closure for the Rust library.
+    /// Wraps the device callback in a closure for the Rust library. The closure also times the job:
+    /// from its first call until it is dropped.
     fn on_device(self: &Arc<Self>) -> impl FnMut(&Lease) -> Result<()> + Send + use<> {
         let end_recorder = EndRecorder(self.clone());
         move |lease| {
             let Job { work, began_at, .. } = &*end_recorder.0;
             began_at.get_or_init(Instant::now);
 
+            // `Job::new` has refused a null callback, so this never returns early.
             let Some(on_device) = work.on_device else { return Ok(()) };
             let context = gpuhost_context::borrowed_from(lease);
             run_callback(|| unsafe { on_device(&context, work.user) })
         }
     }
 
-    /// Wraps the software callback in a closure for the Rust library.
+    /// Wraps the software callback in a closure for the Rust library. The closure notes when the
+    /// job began, unless a device was tried first.
     fn in_software(self: &Arc<Self>) -> impl FnOnce() -> Result<()> + Send + use<> {
         let job = self.clone();
         move || {
             let Job { work, began_at, .. } = &*job;
             began_at.get_or_init(Instant::now);
 
+            // `Job::new` has refused a null callback, so this never returns early.
             let Some(in_software) = work.in_software else { return Ok(()) };
             run_callback(|| unsafe { in_software(work.user) })
         }
     }
 
-    /// Wraps the check callbacks, if there are any. The results stay on the C side, so the checker
-    /// ignores the values that it is passed.
+    /// Wraps the `matches` and `passes` callbacks in a `Checker`, or returns `None` if the job has
+    /// neither. The callbacks find the results through `user`, so the checker ignores the values
+    /// that it is passed.
     fn checker(self: &Arc<Self>) -> Option<Checker<'static, ()>> {
         let wrap = |check: unsafe extern "C" fn(*mut c_void) -> bool| {
             let job = self.clone();
@@ -180,11 +198,13 @@ impl Job {
         }
     }
 
+    /// Calls the `matches` or the `passes` callback with the caller's `user`.
     fn call_check(&self, check: unsafe extern "C" fn(*mut c_void) -> bool) -> bool {
         unsafe { check(self.work.user) }
     }
 
-    /// Combines the library's result with what this job has measured.
+    /// Adds to the library's result what only this job knows: how long it took, and whether it had
+    /// a `passes` callback.
     fn finish(&self, done: Done<()>) -> FinishedJob {
         let time = match (self.began_at.get(), self.ended_at.get()) {
             (Some(&began_at), Some(&ended_at)) => ended_at - began_at,
@@ -203,33 +223,45 @@ pub(crate) struct FinishedJob {
 }
 
 impl FinishedJob {
+    /// Makes the C struct that says where the job ran, which devices failed before that, and how
+    /// its result was checked.
     pub fn outcome(&self, arena: &mut Arena) -> gpuhost_outcome {
         let FinishedJob { done, time, has_test } = self;
+        // Only a plugin's job has a summary or a picture.
+        let summary = "";
+        let picture = None;
         gpuhost_outcome {
             passed_over: arena.list(&done.passed_over, |arena, (device, error)| gpuhost_attempt {
                 device: arena.text(device.as_str()),
                 error: arena.error(Some(error)),
             }),
+            // Any result that was checked has passed the test, if the job has one.
             was_tested: *has_test && done.checked != Checked::No,
             was_compared: done.checked == Checked::Compared,
-            ..gpuhost_outcome::from_report(arena, &done.report("", *time), None)
+            ..gpuhost_outcome::from_report(arena, &done.report(summary, *time), picture)
         }
     }
 }
 
 impl gpuhost_outcome {
-    /// An outcome that has passed over no device and has had no check.
+    /// Makes the C struct from a report of where work ran, and the PNG `picture` that a plugin's
+    /// job may have made.
+    ///
+    /// A report does not say which devices failed first, or how the result was checked. So those
+    /// fields are left empty, for a caller that knows more to fill in.
     pub(crate) fn from_report(
         arena: &mut Arena,
         report: &JobReport,
         picture: Option<Vec<u8>>,
     ) -> Self {
+        // An outcome names one device, so it takes the last of those that did the work.
         let device = report.ran_on.last().map_or("software", |id| id.as_str());
         let picture_size = picture.as_ref().map_or(0, Vec::len);
         let picture = match picture {
             Some(bytes) => arena.keep(bytes),
             None => null(),
         };
+        // A list ends with null, so an empty one is just that null.
         let empty_list = arena.keep(vec![null()]);
 
         gpuhost_outcome {
@@ -256,8 +288,8 @@ fn intern_device_id(id: &str) -> *const c_char {
     static IDS: Mutex<BTreeSet<Box<CStr>>> = Mutex::new(BTreeSet::new());
 
     let id = CString::new(id).unwrap_or_default();
-    // A forked child may inherit the lock while it is held, and would then wait for ever. Such a
-    // child only runs software, so that id must not need the lock.
+    // If another thread holds the lock below during a fork, the child would wait for it for ever. A
+    // forked child only runs software, so that id is returned without the lock.
     if id.as_c_str() == c"software" {
         return c"software".as_ptr();
     }
@@ -283,13 +315,15 @@ pub unsafe extern "C" fn gpuhost_run(
     user: *mut c_void,
     outcome: *mut *mut gpuhost_outcome,
 ) -> gpuhost_status {
+    // The other callbacks are left null, so the work has no checks and no `release`.
     let size = size_of::<gpuhost_work>();
     let work = gpuhost_work { size, on_device, in_software, user, ..std::mem::zeroed() };
     gpuhost_run_work(host, request, &work, outcome)
 }
 
-/// Like `gpuhost_run`, for work that may be checked. The outcome never points you to a result that
-/// failed its check. The callbacks run on the calling thread. Any thread.
+/// Like `gpuhost_run`, but takes the callbacks in a struct, which can also have checks of the
+/// device's result. A result that fails its check is not used: the outcome's `is_software` says
+/// which result to use. The callbacks run on the calling thread. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_run_work(
     host: *const gpuhost_host,

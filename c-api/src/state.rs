@@ -1,4 +1,8 @@
 //! A snapshot of everything that the settings page shows, converted to C structs.
+//!
+//! Each `convert_` function makes one such struct. Its strings and lists go into the *arena*, which
+//! owns them until C frees the state. *Named work* is work whose request has a name, so that the
+//! host can time it and learn where it is fastest.
 
 use std::ffi::c_char;
 
@@ -182,11 +186,15 @@ pub unsafe extern "C" fn gpuhost_state_free(it: *mut gpuhost_state) {
     free_struct(it);
 }
 
+/// Makes the C struct from `status`, and adds what a `Status` lacks: the leases, the timings, the
+/// cache's size and the settings' text.
 fn convert_state(arena: &mut Arena, host: &Host, status: &Status) -> gpuhost_state {
+    // A window's thread may be the caller, so this must not wait for another process.
     let leases = host.leases_without_waiting();
     let timings = host.timings();
     let cache = host.kernel_cache();
 
+    // C gets one flat list of the ranges of all named work.
     let ranges: Vec<_> = timings.iter().flat_map(|work| fastest_ranges(arena, work)).collect();
     gpuhost_state {
         settings_file: arena.text(status.settings_file.to_string_lossy()),
@@ -199,7 +207,7 @@ fn convert_state(arena: &mut Arena, host: &Host, status: &Status) -> gpuhost_sta
         drivers: arena.list(&status.drivers, convert_driver),
         plugins: arena.list(&status.plugins, |arena, plugin| convert_plugin(arena, plugin, status)),
         problems: arena.list(&status.problems, convert_problem),
-        timings: arena.list(ranges, |_, range| range),
+        timings: arena.list(ranges, |_, converted| converted),
         kernel_cache_bytes: cache.bytes,
         kernel_cache_entries: cache.entries as u64,
         kernel_cache_limit_bytes: cache.limit_bytes,
@@ -211,6 +219,8 @@ fn convert_state(arena: &mut Arena, host: &Host, status: &Status) -> gpuhost_sta
     }
 }
 
+/// Makes the C struct for a device. `leases` are those of all devices. The ones on this device tell
+/// who holds it and who is waiting for it.
 fn convert_device(arena: &mut Arena, device: &Device, leases: &[LeaseStatus]) -> gpuhost_device {
     let on_device = leases.iter().filter(|lease| lease.devices.contains(&device.id));
     let holders = on_device.clone().filter(|lease| lease.held).map(LeaseStatus::name);
@@ -244,6 +254,7 @@ fn convert_device(arena: &mut Arena, device: &Device, leases: &[LeaseStatus]) ->
     }
 }
 
+/// Makes the C struct for a driver.
 fn convert_driver(arena: &mut Arena, driver: &DriverStatus) -> gpuhost_driver {
     gpuhost_driver {
         name: arena.text(&driver.name),
@@ -255,14 +266,18 @@ fn convert_driver(arena: &mut Arena, driver: &DriverStatus) -> gpuhost_driver {
     }
 }
 
+/// Makes the C struct for a problem. Its details become a `gpuhost_error`, so that C can show it
+/// like any other error.
 fn convert_problem(arena: &mut Arena, problem: &Problem) -> gpuhost_problem {
     let error = Error::new(problem.kind, &problem.message).with_advice(&problem.advice);
     let mut converted = gpuhost_error::new(arena, &error, problem.remedy.clone());
-    // That error was rebuilt from plain text, so it lacks the problem's phrases.
+    // Phrases are the parts of a message in the form that an application can translate. `error` was
+    // made from the message's plain text and has lost them, so they are taken from the problem.
     converted.message_phrases = arena.phrases(&problem.phrases);
     gpuhost_problem { source: arena.text(&problem.source), error: arena.keep(vec![converted]) }
 }
 
+/// Makes the C struct that says where the next job of one named work will go.
 fn convert_outlook(arena: &mut Arena, outlook: &WorkOutlook) -> gpuhost_outlook {
     gpuhost_outlook {
         work: arena.text(&outlook.work),
@@ -273,6 +288,9 @@ fn convert_outlook(arena: &mut Arena, outlook: &WorkOutlook) -> gpuhost_outlook 
 }
 
 /// Lists the ranges of sizes at which each device is fastest at one named work.
+///
+/// A device has two sets of ranges. The *warm* ones compare devices that have started already. The
+/// *cold* ones include the time that each takes to start, as in a short-lived process.
 fn fastest_ranges(arena: &mut Arena, timings: &WorkTimings) -> Vec<gpuhost_timing> {
     let work = arena.text(&timings.work);
     let mut ranges = Vec::new();

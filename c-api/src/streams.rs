@@ -81,7 +81,11 @@ pub struct gpuhost_stream_work {
     pub depth: usize,
 }
 
-/// Wraps a C check callback in a closure, unless the callback is null.
+/// Wraps a stream's `matches` or `passes` callback in a closure, or returns `None` if the callback
+/// is null.
+///
+/// `matches` is given the device's output and software's. `passes` is given a frame's input and its
+/// output.
 fn check_closure(
     check: gpuhost_frame_check_fn,
     user: UserData,
@@ -94,7 +98,10 @@ fn check_closure(
     })
 }
 
-/// Makes a stream of bytes whose closures call the callbacks in `work`.
+/// Does the work of `gpuhost_stream_new`: wraps each callback in `work` in a closure, and makes a
+/// Rust stream from those.
+///
+/// The types of C's values are only known at run time, so the stream carries plain bytes.
 unsafe fn make_stream(
     host: *const gpuhost_host,
     request: *const gpuhost_request,
@@ -108,6 +115,7 @@ unsafe fn make_stream(
     let user = UserData::new(work.user);
 
     let on_device = move |lease: &Lease, input: &Buffer<u8>, output: &Buffer<u8>| {
+        // C gets handles that have the frame's real types, so that its launches can be checked.
         let input = gpuhost_buffer::new(input.clone(), input_type)?;
         let output = gpuhost_buffer::new(output.clone(), output_type)?;
         let context = gpuhost_context::borrowed_from(lease);
@@ -129,14 +137,16 @@ unsafe fn make_stream(
     if let Some(passes) = check_closure(work.passes, user) {
         stream = stream.tested_by(passes);
     }
+    // The depth is how many frames may be under way at once. Zero leaves the default.
     if work.depth > 0 {
         stream = stream.depth(work.depth);
     }
     Ok(stream)
 }
 
-/// Makes a stream. Once the stream has met an error that no other device would avoid, every call on
-/// it returns that error. Any thread.
+/// Makes a stream, which runs `work` on each frame that is pushed. After a fault it moves to
+/// another device, or to software. An error that moving would not avoid ends the stream, and every
+/// later call on it returns that error. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_stream_new(
     host: *const gpuhost_host,
@@ -192,6 +202,7 @@ pub unsafe extern "C" fn gpuhost_stream_pop(
     size: *mut usize,
 ) -> gpuhost_status {
     return_status(|| {
+        // These refuse a null pointer before a frame is popped and lost.
         write_out(data, "data", null())?;
         write_out(size, "size", 0)?;
         if let Some(result) = borrow_mut(stream, "stream")?.inner.pop()? {
@@ -212,6 +223,7 @@ pub unsafe extern "C" fn gpuhost_stream_pop_into(
     popped: *mut bool,
 ) -> gpuhost_status {
     return_status(|| {
+        // This refuses a null `popped` before a frame is popped.
         write_out(popped, "popped", false)?;
         let stream = &mut borrow_mut(stream, "stream")?.inner;
         let data = borrow_bytes_mut(data, size, "data")?;
@@ -254,6 +266,8 @@ pub unsafe extern "C" fn gpuhost_stream_outcome(
             return Err(Error::invalid("the stream has had no frame"));
         };
 
+        // An outcome is made from a job's report. A stream has none, so this fills in the two facts
+        // that a stream knows.
         let mut report = JobReport::default();
         report.ran_on.push(device);
         report.fell_back = stream.fell_back().cloned();

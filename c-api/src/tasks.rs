@@ -24,6 +24,7 @@ pub struct gpuhost_task {
     state: TaskState,
 }
 
+/// A task counts as running until it has been waited for, even if its work is done.
 enum TaskState {
     Running(Box<dyn AnyTask>),
     Finished(Result<TaskOutput>),
@@ -68,7 +69,8 @@ impl<T, F: FnOnce(T) -> Result<TaskOutput>> AnyTask for ConvertingTask<T, F> {
 }
 
 impl gpuhost_task {
-    /// Wraps `task`. `convert` runs on the thread that first waits for the result.
+    /// Wraps `task`. `convert` turns its result into a [`TaskOutput`], on the thread that first
+    /// waits for it.
     pub(crate) fn new<T: 'static>(
         task: Task<T>,
         convert: impl FnOnce(T) -> Result<TaskOutput> + 'static,
@@ -81,6 +83,7 @@ impl gpuhost_task {
         Self::new(task, |()| Ok(TaskOutput::Nothing))
     }
 
+    /// Whether [`Self::wait`] would return at once.
     pub(crate) fn is_done(&self) -> bool {
         match &self.state {
             TaskState::Running(task) => task.is_done(),
@@ -88,6 +91,8 @@ impl gpuhost_task {
         }
     }
 
+    /// Has C's `wake` called with `user` when the task is done, or at once if it is done already.
+    /// It replaces any earlier callback, and is not called after the task is freed.
     pub(crate) fn set_wake(&self, wake: gpuhost_wake_fn, user: *mut c_void) {
         let wake = self.wake.set(wake, user);
         match &self.state {
@@ -96,10 +101,11 @@ impl gpuhost_task {
         }
     }
 
-    /// Waits for the task, and borrows its result. A failed task returns its error on every call.
+    /// Waits for the task, and borrows its result. The result is stored, because C may ask for it
+    /// more than once. So a failed task returns its error on every call.
     pub(crate) fn wait(&mut self) -> Result<&mut TaskOutput> {
-        // Waiting consumes the running task, so a placeholder stands in for it meanwhile. It stays
-        // only if the wait panics.
+        // Waiting consumes the running task, so it has to be moved out of `self.state`. A
+        // placeholder takes its place meanwhile, and is only ever seen if the wait panics.
         let interrupted = Error::new(ErrorKind::Panicked, "an earlier wait for the task panicked");
         let placeholder = TaskState::Finished(Err(interrupted));
         self.state = match std::mem::replace(&mut self.state, placeholder) {
@@ -168,6 +174,8 @@ pub unsafe extern "C" fn gpuhost_task_lease(
 ) -> gpuhost_status {
     return_handle(lease, || {
         let output = borrow_mut(task, "task")?.wait()?;
+        // The lease is moved out. A clone left in the task would keep the device leased until the
+        // task is freed too.
         match std::mem::replace(output, TaskOutput::Nothing) {
             TaskOutput::Lease(lease) => Ok(gpuhost_lease::new(lease)),
             other => {

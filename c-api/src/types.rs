@@ -34,12 +34,16 @@ pub const GPUHOST_F64: gpuhost_type = 10;
 /// as another type, or another type as floats.
 pub const GPUHOST_MADE_OF: gpuhost_type = 256;
 
-/// Whether Rust gets a value of this type as plain bytes.
+/// Whether Rust gets a value of this type as plain bytes. That is so for everything but a single
+/// number, since only those have a Rust type here.
 pub(crate) fn is_untyped(value_type: gpuhost_type) -> bool {
     value_type == GPUHOST_BYTES || value_type & GPUHOST_MADE_OF != 0
 }
 
-/// The type of the numbers that a value is made of, if `value_type` has `GPUHOST_MADE_OF`.
+/// The type of the numbers that a vector, an array or a complex number is made of. For example,
+/// `GPUHOST_MADE_OF + GPUHOST_F32` gives `F32`.
+///
+/// Returns `None` if `value_type` lacks `GPUHOST_MADE_OF`, or if its parts are not numbers.
 pub(crate) fn component_type(value_type: gpuhost_type) -> Result<Option<Scalar>> {
     use Scalar::*;
     /// In the order of the constants. The first is `GPUHOST_BYTES`, which is no number.
@@ -117,7 +121,8 @@ pub(crate) fn convert_format(
     })
 }
 
-/// Calls a generic function for the Rust type that a `gpuhost_type` stands for.
+/// Calls a generic function for the Rust type that a `gpuhost_type` stands for. For example,
+/// `for_type!(GPUHOST_F32, f(x))` calls `f::<f32>(x)`. Any type but a single number is an error.
 macro_rules! for_type {
     ($type:expr, $function:ident($($argument:expr),*)) => {
         match $type {

@@ -19,13 +19,17 @@ pub type gpuhost_wake_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
 pub(crate) struct WakeCallback(Arc<Mutex<Option<(unsafe extern "C" fn(*mut c_void), UserData)>>>);
 
 impl WakeCallback {
-    /// Replaces the callback, and returns a closure that calls whichever callback is set by then.
+    /// Replaces the callback, and returns a closure for the Rust library to call in its place.
+    ///
+    /// The library may keep that closure after the handle is freed. So the closure looks the
+    /// callback up at each call, and does nothing if there is none any more.
     pub fn set(&self, wake: gpuhost_wake_fn, user: *mut c_void) -> impl Fn() + Send + Sync + use<> {
         let replacement = wake.map(|wake| (wake, UserData::new(user)));
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = replacement;
 
         let shared = self.0.clone();
         move || {
+            // The lock is held during the call, so freeing the handle waits for the callback.
             let callback = shared.lock().unwrap_or_else(PoisonError::into_inner);
             if let Some((wake, user)) = *callback {
                 unsafe { wake(user.pointer()) };

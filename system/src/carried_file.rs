@@ -2,6 +2,9 @@
 //!
 //! Where the system allows it, the file runs from memory. Otherwise it is unpacked to disk, and
 //! compared with the embedded bytes before it is used.
+//!
+//! A *memory file* exists only in memory, and is reached through a handle. A file's *stamp* is the
+//! part of its metadata that shows whether the file has changed.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -55,10 +58,11 @@ impl CarriedFile {
     /// 3. Unpacked into `folder`.
     /// 4. Unpacked into a private temporary folder, where the system has one.
     pub fn new(contents: Contents<'_>, folder: &Path) -> io::Result<Self> {
+        // Writing more than `ulimit -f` allows would kill the process, even into a memory file.
         files::check_size(contents.bytes.len() as u64)?;
         match files::executable_in_memory(contents.name, contents.bytes) {
             Ok((handle, path)) => return Ok(CarriedFile::Memory(handle, path)),
-            // A file on disk would need a descriptor too.
+            // The other ways would fail too, since a file on disk also needs a descriptor.
             Err(cause) if files::is_out_of_descriptors(&cause) => return Err(cause),
             Err(_) => {}
         }
@@ -109,9 +113,12 @@ fn open_beside_own_file(name: &str) -> io::Result<CarriedFile> {
     open(own_file.with_file_name(name))
 }
 
+/// Opens a file on disk as a carried file, without checking its bytes. Its stamp is noted, so that
+/// [`CarriedFile::is_intact`] can tell later whether it has changed.
 fn open(path: PathBuf) -> io::Result<CarriedFile> {
-    // Windows redirects a packaged application's files under AppData when it opens them, but not
-    // when it starts them. So this finds where the file really is.
+    // For an application from a package, such as MSIX, Windows redirects paths under AppData. It
+    // does so when a file is opened, but not when a program is started. So the path that is kept
+    // must be where the file really is.
     let path = paths::canonicalize(path)?;
     let file = files::open_unchanging(&path)?;
     let stamp = Stamp::of(&path);
@@ -125,6 +132,7 @@ fn open_verified(path: &Path, expected: &[u8]) -> io::Result<CarriedFile> {
     // Reading one byte more shows whether the file is too long.
     let limit = expected.len() + 1;
     let mut found = Vec::with_capacity(limit);
+    // `open` always returns a `Disk`.
     if let CarriedFile::Disk(file, ..) = &carried {
         file.take(limit as u64).read_to_end(&mut found)?;
     }
@@ -137,8 +145,8 @@ fn open_verified(path: &Path, expected: &[u8]) -> io::Result<CarriedFile> {
 
 /// Opens the file `name` in `folder`, after writing it unless it holds `bytes` already.
 ///
-/// Several processes may do this at once. Each writes a draft of its own, and all of them use
-/// whichever draft was put in place.
+/// Several processes may do this at once. So each writes a temporary file of its own, its *draft*,
+/// and renames that into place. All of them then use whichever draft is there.
 fn unpack(bytes: &[u8], folder: &Path, name: &str) -> io::Result<CarriedFile> {
     let path = folder.join(name);
     if let Ok(carried) = open_verified(&path, bytes) {
@@ -146,6 +154,7 @@ fn unpack(bytes: &[u8], folder: &Path, name: &str) -> io::Result<CarriedFile> {
     }
 
     files::create_private_folder(folder)?;
+    // Each build unpacks under another name, so old files would pile up.
     delete_old_files(folder)?;
 
     let (mut file, draft) = paths::temporary_in(folder)?;
@@ -153,8 +162,9 @@ fn unpack(bytes: &[u8], folder: &Path, name: &str) -> io::Result<CarriedFile> {
     files::make_executable(&file)?;
     drop(file);
 
-    // Windows cannot replace a file that is in use. Such a file is either correct, or another
-    // process is verifying it too and will soon close it. So each attempt verifies it first.
+    // Windows cannot replace a file that another process has open, so `patiently` retries for a
+    // while. If that file is correct, it may stay open, but need not be replaced. If it is wrong,
+    // the other process is only verifying it, and will soon close it.
     paths::patiently(|| {
         let is_in_place = open_verified(&path, bytes).is_ok();
         if is_in_place { Ok(()) } else { fs::rename(&draft, &path) }

@@ -2,6 +2,9 @@
 //!
 //! A process can be stopped by Ctrl-Z, a debugger or a scheduler. An ordinary timeout would have
 //! run out when it resumes, and a healthy driver would be blamed for that.
+//!
+//! No clock leaves that time out. So a waiter sleeps in short *steps*, and asks its deadline again
+//! after each. A step that lasted much longer than planned means that the process was stopped.
 
 use std::time::{Duration, Instant};
 
@@ -41,7 +44,7 @@ impl Deadline {
         self.limit = limit;
     }
 
-    /// Counts time that a nested deadline has measured.
+    /// Counts `time` as spent, such as a wait that was measured elsewhere.
     pub fn spend(&mut self, time: Duration) {
         self.spent = self.spent.saturating_add(time);
     }
@@ -58,10 +61,13 @@ impl Deadline {
         self.step_at(Instant::now())
     }
 
+    /// Adds the time since the last call to `spent`, and returns how long the next sleep may be, or
+    /// `None` if no time is left. `now` is a parameter so that tests can choose it.
     fn step_at(&mut self, now: Instant) -> Option<Duration> {
         let step = (self.limit / STEPS).clamp(SHORTEST_STEP, LONGEST_STEP);
 
-        // Any time beyond one step and its oversleep is taken to be a stop, and is not counted.
+        // The waiter has slept for one step at most, and may have been woken a little late. If more
+        // time than that has passed, the process was stopped, and the excess is not counted.
         let elapsed = now - self.checked_at;
         self.spend(elapsed.min(step + OVERSLEEP));
         self.checked_at = now;

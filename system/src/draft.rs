@@ -1,4 +1,8 @@
 //! An output file that is written whole or not at all.
+//!
+//! The new contents go to a temporary file in the same folder, the *draft*. Keeping the draft
+//! renames it over the real file, the *target*. On Linux a draft can have no name at all until
+//! then, so that even a killed process leaves nothing behind.
 
 use std::fs::{self, File};
 use std::io;
@@ -25,8 +29,11 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// A draft for the file that `path` leads to, with that file's permissions.
+    /// Creates an empty draft for the file that `path` leads to. If that file exists, the draft
+    /// gets its permissions.
     pub fn new(path: &Path) -> io::Result<Self> {
+        // Renaming the draft over a symbolic link would replace the link, and not the file behind
+        // it.
         let target = follow_links(path)?;
         let old_metadata = target.metadata().ok();
         if old_metadata.as_ref().is_some_and(|old| !old.is_file()) {
@@ -58,8 +65,8 @@ impl Draft {
         let name = match self.name {
             Some(name) => name,
             None => {
-                // A link cannot replace a file, so the draft gets a temporary name and is then
-                // renamed.
+                // The draft has no name yet. The call that names it cannot replace an existing
+                // file, so it gets a temporary name first, and is renamed like any other.
                 let folder = self.target.parent().unwrap_or(&self.target);
                 let link = |name: &Path| files::name_unnamed(&self.file, name);
                 tempfile::Builder::new().make_in(folder, link)?.into_temp_path()
@@ -71,6 +78,8 @@ impl Draft {
 }
 
 impl io::Write for Draft {
+    /// Appends to the draft. It fails if the draft would exceed `ulimit -f`, since such a write
+    /// would kill the process.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         files::check_size(self.len + bytes.len() as u64)?;
         let written = self.file.write(bytes)?;
@@ -83,11 +92,12 @@ impl io::Write for Draft {
     }
 }
 
-/// Resolves the links in `path`. Unlike `canonicalize`, this also follows a link to a file that
-/// does not exist yet.
+/// Returns `path` with every symbolic link resolved. Unlike `canonicalize`, this also follows a
+/// link to a file that does not exist yet.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {
+        // A path such as `/` does not end in a file's name, so it is no link.
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(path) };
         match fs::read_link(&path) {
             Ok(link_target) => path = folder.join(link_target),

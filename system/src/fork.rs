@@ -3,6 +3,9 @@
 //! A child has copies of the parent's handles, but none of its threads. What a handle refers to may
 //! be locked by a thread that the child lacks, or may be shared with the parent. So the child must
 //! neither use nor drop such a handle.
+//!
+//! A process's *generation* is a number that changes at a fork, so it tells a child from its
+//! parent.
 
 pub use crate::this_system::forks::{ParentOnlyFile, postponed};
 use crate::this_system::forks::{generation, start_counting};
@@ -12,7 +15,8 @@ use crate::this_system::forks::{generation, start_counting};
 pub struct Origin(u64);
 
 impl Origin {
-    /// This process.
+    /// This process. It also starts the counting of forks, so that a later fork changes the
+    /// generation.
     pub fn here() -> Self {
         start_counting();
         Origin(generation())
@@ -46,6 +50,7 @@ impl<T> ProcessLocal<T> {
 }
 
 impl<T> Drop for ProcessLocal<T> {
+    /// Leaks the value in a forked child, where dropping it could hang or disturb the parent.
     fn drop(&mut self) {
         if !self.origin.is_here() {
             std::mem::forget(self.value.take());

@@ -41,6 +41,8 @@ pub enum ChildEvent {
 pub fn unique() -> u64 {
     use std::hash::{BuildHasher, RandomState};
 
+    // `RandomState` has random keys, but a forked child inherits them. Hashing the process id and
+    // the time keeps its numbers apart from its parent's.
     let seed = (std::process::id(), identity::now());
     RandomState::new().hash_one(seed)
 }

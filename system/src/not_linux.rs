@@ -42,8 +42,8 @@ pub fn is_out_of_descriptors(_error: &io::Error) -> bool {
     false
 }
 
-/// Whether the error is the system's refusal to run a file. Policies and virus scanners use many
-/// codes for that, so every error counts except a lack of memory.
+/// Whether an error from starting a program is the system's refusal to run it. Policies and virus
+/// scanners use many codes for that, so every error counts except a lack of memory.
 pub fn is_refusal_to_run(error: &io::Error) -> bool {
     error.kind() != io::ErrorKind::OutOfMemory
 }

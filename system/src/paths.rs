@@ -27,8 +27,9 @@ fn plain_network_path(path: PathBuf) -> PathBuf {
     }
 }
 
-/// Calls `attempt`, and retries for up to a second while another program is [using the
-/// file](files::is_in_use). Virus scanners and indexers open every new file for a moment.
+/// Calls `attempt`, and retries for up to a second while it fails because another program is [using
+/// the file](files::is_in_use). That happens on Windows, where virus scanners and indexers open
+/// every new file for a moment.
 pub fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let mut deadline = Deadline::after(RETRY_FOR);
     loop {
@@ -41,9 +42,10 @@ pub fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T>
     }
 }
 
-/// Puts a finished temporary file in the place of `target`.
+/// Renames a finished temporary file to `target`, replacing any file that is there.
 pub fn persist(mut draft: tempfile::TempPath, target: &Path) -> io::Result<()> {
     patiently(|| fs::rename(&draft, target))?;
+    // The temporary name is gone, so dropping `draft` must not try to delete it.
     draft.disable_cleanup(true);
     Ok(())
 }
@@ -51,6 +53,7 @@ pub fn persist(mut draft: tempfile::TempPath, target: &Path) -> io::Result<()> {
 /// Creates a temporary file in `folder`, and returns it with its path. It has the permissions of an
 /// ordinary new file.
 pub fn temporary_in(folder: &Path) -> io::Result<(File, tempfile::TempPath)> {
+    // `tempfile` itself would create a file that only its owner can read.
     let create = |path: &Path| File::create_new(path);
     match tempfile::Builder::new().suffix(".new").make_in(folder, create) {
         Ok(file) => Ok(file.into_parts()),

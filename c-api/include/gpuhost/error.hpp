@@ -67,6 +67,7 @@ class Error : public std::runtime_error {
 public:
     Error(gpuhost_status code, const std::string &message) : runtime_error(message), status(code) {}
 
+    // Copies an error of the library's, which is itself only valid until the thread's next failure.
     explicit Error(const gpuhost_error &error)
         : runtime_error(error.message),
           status(error.status),
@@ -85,8 +86,9 @@ public:
         }
     }
 
-    // Whether this is the thread's last error, and came from the library after `errors_before`
-    // others had.
+    // Whether the library has reported this very error lately: it is still the thread's last error,
+    // and it was thrown after `library_error_count` was `errors_before`. That is false for an error
+    // that the application has made itself, or has kept from an earlier call.
     bool is_last_since(std::uint64_t errors_before) const {
         const gpuhost_error *last = gpuhost_last_error();
         if (serial_number <= errors_before || !last) {
@@ -120,12 +122,14 @@ inline void check(gpuhost_status status) {
     if (last && last->status == status) {
         throw Error(*last);
     }
+    // The last error is about something else, so only the status is known.
     throw Error(status, "gpuhost's status " + std::to_string(status));
 }
 
 namespace detail {
 
-// Runs a check inside a callback. A check that throws has failed.
+// Runs `body`, a check of a result, and returns its answer. No exception may leave a callback, so a
+// check that throws counts as failed.
 template <class Body>
 bool passes_check(Body body) noexcept {
     try {
@@ -148,9 +152,11 @@ public:
             body();
         } catch (const Error &error) {
             if (error.is_last_since(errors_before)) {
-                // The library still has this error, with its advice and its log.
+                // A call in `body` has failed with this error. The library still has it, with its
+                // advice and its log, and finds it again by its status.
                 status = error.status;
             } else {
+                // The library does not know this error, so it is told the message.
                 status = gpuhost_fail(error.status, error.what());
             }
             exception = std::current_exception();
@@ -161,8 +167,9 @@ public:
         return status;
     }
 
-    // Makes a call into the library. If the call fails with the same status as the last callback
-    // did, this throws that callback's own exception instead.
+    // Runs `call`, a call into the library that may run callbacks. If it fails with the same status
+    // as the last callback did, that callback was the cause. Its own exception is then thrown
+    // instead, so that the application can catch the type that it threw.
     template <class Call>
     auto rethrow_from(Call call) const {
         try {

@@ -78,6 +78,7 @@ public:
         return source.as_c([&](const gpuhost_source &parts) { return build(parts); });
     }
 
+    // Like `build`, but returns at once. The task's result is the program.
     Task<Program> build_async(const Source &source) const {
         auto take = [](gpuhost_task *task) { return Program(gpuhost_task_program, task); };
         return source.as_c([&](const gpuhost_source &parts) {

@@ -52,8 +52,8 @@ public:
 
     const gpuhost_outcome *operator->() const & { return get(); }
 
-    // In `host.run(...)->fell_back` the outcome is a temporary, so the pointer would dangle at the
-    // end of the statement. To prevent that, each thread keeps its last such outcome alive.
+    // In `auto why = host.run(...)->fell_back;` the outcome is a temporary, so `why` would dangle
+    // at the end of the statement. To prevent that, each thread keeps its last such outcome alive.
     const gpuhost_outcome *operator->() && {
         thread_local Handle kept;
         kept = std::move(*this);

@@ -23,11 +23,14 @@ class Events : public detail::HandleWithWake<gpuhost_events, gpuhost_events_free
 public:
     Events() = default;
 
+    // Subscribes to the events of `host`. `callback` is called after each event, unless it is
+    // empty.
     Events(const gpuhost_host *host, Wake callback) {
         using Owner = Handle<gpuhost_events, gpuhost_events_free>;
         const bool has_callback = static_cast<bool>(callback);
         set_wake(std::move(callback), [&](gpuhost_wake_fn function, void *user) {
-            // The library takes the callback as it subscribes, so the handle is only made here.
+            // The library takes the callback only as it subscribes. So the subscription is made
+            // here, and assigned to the base class that owns the handle.
             Owner &owner = *this;
             owner = Owner(gpuhost_subscribe_waking, host, has_callback ? function : nullptr, user);
         });
@@ -63,6 +66,7 @@ public:
     using Callback =
         std::function<void(gpuhost_log_level level, const char *target, const char *line)>;
 
+    // Passes each line whose level is at most `up_to` to `take_line`.
     Log(gpuhost_log_level up_to, Callback take_line) : callback(std::move(take_line)) {
         auto call = [](gpuhost_log_level level, const char *target, const char *line,
                        void *user) noexcept {
@@ -137,8 +141,8 @@ public:
     }
 
     // Calls `on_device(Gpu)` on one device after another until it succeeds, and `in_software()` if
-    // it never does. An exception that is not a device's fault ends the run, and is thrown again
-    // from here.
+    // it never does. An exception that another device would not avoid ends the run, and is thrown
+    // again from here.
     template <class OnDevice, class InSoftware>
     Outcome run(const Request &request, OnDevice on_device, InSoftware in_software) const {
         static_assert(std::is_void_v<decltype(on_device(Gpu(nullptr)))> &&
@@ -178,6 +182,7 @@ public:
     }
 
 private:
+    // Gathers a job's lambdas in one object, which the library and the caller can both own.
     template <class T>
     static std::shared_ptr<detail::Job<T>>
     make_job(std::function<T(Gpu)> on_device, std::function<T()> in_software,
@@ -189,6 +194,7 @@ private:
         return job;
     }
 
+    // Runs `job` on the calling thread, and returns its result with its outcome.
     template <class T>
     Done<T> run_job(const Request &request, const std::shared_ptr<detail::Job<T>> &job) const {
         const gpuhost_work work = detail::Job<T>::as_c(job);

@@ -81,8 +81,8 @@ template <class T>
 struct Job {
     using Result = std::conditional_t<std::is_void_v<T>, Nothing, T>;
 
-    // Returns the job as a `gpuhost_work`. That keeps the job alive until the library calls
-    // `release`.
+    // Describes the job to the library. Each callback is one of the `call_` functions below. Their
+    // `user` is a new `shared_ptr`, which keeps the job alive until the library calls `release`.
     static gpuhost_work as_c(const std::shared_ptr<Job> &job) {
         gpuhost_work work{};
         work.size = sizeof work;
@@ -99,8 +99,9 @@ struct Job {
         return work;
     }
 
-    // Calls `get_outcome`, which waits for the job's end, and returns the result that the outcome
-    // says to use.
+    // Calls `get_outcome`, which waits for the job's end, and returns the job's result. A checked
+    // job may have both a device's result and software's, and the outcome says which to use. If a
+    // lambda's exception has ended the job, it is thrown again from here.
     template <class GetOutcome>
     Done<T> finish(GetOutcome get_outcome) {
         Outcome outcome = exceptions.rethrow_from(get_outcome);

@@ -25,6 +25,8 @@ struct Source {
         }
         header_list.push_back(nullptr);
 
+        // The library takes null for no text, but needs either a text or files. So an empty text is
+        // passed on only if there are no files.
         const bool has_only_files = text.empty() && !files.empty();
         gpuhost_source source{};
         source.size = sizeof source;
@@ -130,6 +132,8 @@ private:
         return {take, call_begin, &begin};
     }
 
+    // Describes each argument to the library, and queues the launch. Unless `task` is null, it is
+    // set to a task that is done when the launch is.
     template <class... Arguments>
     gpuhost_status start(const Grid &grid, std::uint32_t flags, gpuhost_task **task,
                          const Arguments &...given) const {

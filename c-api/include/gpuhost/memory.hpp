@@ -49,6 +49,7 @@ constexpr gpuhost_type type_of() {
     if constexpr (std::is_enum_v<T>) {
         return type_of<std::underlying_type_t<T>>();
     } else if constexpr (!std::is_void_v<Component> && !std::is_pointer_v<Component>) {
+        // `T` is a vector, an array or a complex number, and `Component` is the type of its parts.
         return GPUHOST_MADE_OF | type_of<Component>();
     } else if constexpr (std::is_same_v<T, float>) {
         return GPUHOST_F32;
@@ -77,6 +78,8 @@ constexpr gpuhost_type type_of() {
 template <class T, class Fill, class Call>
 void with_fill_callback(Fill &fill, Call call) {
     ExceptionCarrier exceptions;
+    // A lambda that captures cannot be a C callback. So `callback` captures nothing, and gets
+    // `body` as its `user`.
     auto body = [&](void *data, size_t size) {
         return exceptions.capture([&] { fill(static_cast<T *>(data), size / sizeof(T)); });
     };
@@ -111,11 +114,13 @@ class Download : public detail::HandleWithWake<gpuhost_download, gpuhost_downloa
 public:
     Download() = default;
 
+    // Starts to read `length` values at `offset` in a buffer.
     Download(const gpuhost_buffer *buffer, size_t length, size_t offset = 0)
         : HandleWithWake(gpuhost_buffer_download, buffer, detail::byte_size<T>(offset),
                          detail::byte_size<T>(length)),
           count(length) {}
 
+    // Starts to read a whole image, whose pixels must amount to `length` values.
     Download(const gpuhost_image *image, size_t length)
         : HandleWithWake(gpuhost_image_download, image), count(length) {}
 
@@ -128,6 +133,7 @@ public:
         });
     }
 
+    // Waits for the download, and returns its values.
     std::vector<T> wait() {
         std::vector<T> values(count);
         check(gpuhost_download_wait(get(), values.data(), count * sizeof(T)));
@@ -144,6 +150,7 @@ class Buffer : public Handle<gpuhost_buffer, gpuhost_buffer_free> {
 public:
     Buffer() = default;
 
+    // Makes a buffer of `length` values: a copy of `data`, or zeroes if that is null.
     Buffer(const gpuhost_context *gpu, const T *data, size_t length)
         : Handle(gpuhost_buffer_new, gpu, detail::type_of<T>(), data,
                  detail::byte_size<T>(length)) {}
@@ -189,6 +196,7 @@ public:
                                   byte_size(length)));
     }
 
+    // Waits for the commands that write to the buffer, and returns all of its values.
     std::vector<T> download() const {
         std::vector<T> values(size());
         read(0, values.data(), values.size());
@@ -201,8 +209,8 @@ public:
         return {get(), length, offset};
     }
 
-    // The three `area` functions treat the buffer as rows of `width` values, and work on a
-    // rectangle of those. Values that they take or return have no padding between rows.
+    // Treats the buffer as rows of `width` values, and copies `values` into a rectangle of them.
+    // The rows of `values` have no padding.
     template <class Values>
     void write_area(gpuhost_area area, size_t width, const Values &values) const {
         static_assert(std::is_same_v<std::decay_t<decltype(*std::data(values))>, T>,
@@ -212,6 +220,8 @@ public:
                                         detail::bytes_of(values)));
     }
 
+    // Treats the buffer as rows of `width` values, and returns a rectangle of them, without
+    // padding.
     std::vector<T> download_area(gpuhost_area area, size_t width) const {
         std::vector<T> values(area.width * area.height);
         area = in_bytes(area);
@@ -220,6 +230,8 @@ public:
         return values;
     }
 
+    // Copies a rectangle of `source`, whose rows have `source_width` values, to column `x` of row
+    // `y` of this buffer, whose rows have `width` values.
     void copy_area_from(size_t x, size_t y, size_t width, const Buffer &source, gpuhost_area area,
                         size_t source_width) const {
         area = in_bytes(area);
@@ -230,6 +242,7 @@ public:
 private:
     static size_t byte_size(size_t length) { return detail::byte_size<T>(length); }
 
+    // The library counts an area's columns in bytes, and this class counts them in values.
     static gpuhost_area in_bytes(const gpuhost_area &area) {
         return {byte_size(area.x), area.y, byte_size(area.width), area.height};
     }
@@ -290,6 +303,8 @@ class Image : public Handle<gpuhost_image, gpuhost_image_free> {
 public:
     using Handle::Handle;
 
+    // The rows of `pixels` start `row_pitch` bytes apart, here and in `read`. 0 means that they
+    // have no padding.
     template <class Pixels>
     void write(const Pixels &pixels, const gpuhost_area *area = nullptr,
                size_t row_pitch = 0) const {

@@ -28,6 +28,7 @@ class Stream {
                   "a frame in software is aligned to 16 bytes");
 
 public:
+    // Makes a stream that runs `work` on each frame that is pushed.
     Stream(const gpuhost_host *host, const Request &request, StreamWork<I, O> work)
         : state(new State{std::move(work), {}}) {
         const gpuhost_stream_work callbacks = as_c(*state);
@@ -45,7 +46,8 @@ public:
     // Where frames run now, and why. It throws before the first frame.
     Outcome outcome() const { return Outcome(gpuhost_stream_outcome, get()); }
 
-    // Adds a frame whose result has `output_count` values.
+    // Adds a frame whose result has `output_count` values. The work's lambdas may run during this
+    // call, and what they throw is thrown again from here.
     template <class Values>
     void push(const Values &input, size_t output_count) {
         const I *data = std::data(input);
@@ -100,11 +102,14 @@ private:
 
     static State &from_user(void *user) { return *static_cast<State *>(user); }
 
+    // Views `size` bytes as values of `T`.
     template <class T>
     static Span<T> span(const void *data, size_t size) {
         return {static_cast<const T *>(data), size / sizeof(T)};
     }
 
+    // Describes the work to the library. Each callback is one of the `call_` functions below, which
+    // finds its lambda in `shared`. A check without a lambda is left null, so it is not made.
     static gpuhost_stream_work as_c(State &shared) {
         gpuhost_stream_work work{};
         work.size = sizeof work;
@@ -123,6 +128,8 @@ private:
         return work;
     }
 
+    // The C callback that runs the `on_device` lambda. An exception is stored, and becomes a
+    // status.
     static gpuhost_status call_on_device(const gpuhost_context *gpu, const gpuhost_buffer *input,
                                          const gpuhost_buffer *output, void *user) {
         State &shared = from_user(user);
@@ -130,6 +137,8 @@ private:
             [&] { shared.work.on_device(Gpu(gpu), Buffer<I>::of(input), Buffer<O>::of(output)); });
     }
 
+    // The C callback that runs the `in_software` lambda. The library's sizes count bytes, and the
+    // lambda's count values. An exception is stored, and becomes a status.
     static gpuhost_status call_in_software(const void *input, size_t input_size, void *output,
                                            size_t output_size, void *user) {
         State &shared = from_user(user);
@@ -140,6 +149,8 @@ private:
             [&] { shared.work.in_software(input_values, output_values, output_count); });
     }
 
+    // The C callback that asks the `matches` lambda whether the device's output is close enough to
+    // software's.
     static bool call_matches(const void *device, size_t device_size, const void *software,
                              size_t software_size, void *user) {
         const Span<O> device_values = span<O>(device, device_size);
@@ -148,6 +159,8 @@ private:
             [&] { return from_user(user).work.matches(device_values, software_values); });
     }
 
+    // The C callback that asks the `passes` lambda, a cheap test, whether an output suits its
+    // input.
     static bool call_passes(const void *input, size_t input_size, const void *output,
                             size_t output_size, void *user) {
         const Span<I> input_values = span<I>(input, input_size);

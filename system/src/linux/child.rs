@@ -2,6 +2,9 @@
 //!
 //! [`Child`] is the parent's side, and [`become_child`] is the child's. The child has a process
 //! group of its own, so whatever it starts is killed with it.
+//!
+//! A *pidfd* is a descriptor that refers to a process, and becomes readable when that process ends.
+//! Older kernels have none, so it is always optional.
 
 use std::ffi::CStr;
 use std::fmt;
@@ -46,8 +49,8 @@ struct Activity {
 }
 
 impl Child {
-    /// Starts `command` under this name, and returns the child and the socket to it. The program
-    /// must call [`become_child`].
+    /// Starts `command`, and returns the child and the socket to it. `name` is what a list of
+    /// processes shows. The program must call [`become_child`].
     pub fn spawn(mut command: Command, name: &str) -> io::Result<(Self, Arc<Socket>)> {
         let (our_socket, child_socket) = UnixStream::pair()?;
         let (output_reader, output_writer) = io::pipe()?;
@@ -55,12 +58,14 @@ impl Child {
         command.arg0(name);
         // The child gets a group of its own, so that Ctrl-C reaches only the application.
         command.process_group(0);
+        // The child's end of the socket travels as its standard input, where `become_child` finds
+        // it.
         command.stdin(OwnedFd::from(child_socket));
         command.stdout(output_writer.try_clone()?);
         command.stderr(output_writer);
         let process = command.spawn()?;
-        // This closes our copies of the child's ends, which would hide that the child has closed
-        // them.
+        // `command` holds our copies of the child's ends of the socket and the pipe. While those
+        // are open, we could not see the child close its own.
         drop(command);
 
         let pidfd = process::pidfd_open(Pid::from_child(&process), PidfdFlags::empty()).ok();
@@ -92,6 +97,7 @@ impl Child {
             {
                 let mut bytes = vec![0; PIPE_CAPACITY];
                 match output.read(&mut bytes) {
+                    // The pipe has closed, so it is no longer watched.
                     Ok(0) | Err(_) => self.output = None,
                     Ok(len) => return ChildEvent::Printed(bytes[..len].into()),
                 }
@@ -102,6 +108,8 @@ impl Child {
 
     /// Sleeps until the child prints or ends. After a signal it may return with nothing to report.
     fn wait_for_activity(&self) -> Activity {
+        // The signs of the child's end come first: its socket closes (`RDHUP`), or its process
+        // ends. Its output comes last.
         let mut watched = vec![PollFd::new(&self.socket.0, PollFlags::RDHUP)];
         if let Some(pidfd) = &self.pidfd {
             watched.push(PollFd::new(pidfd, PollFlags::IN));
@@ -123,6 +131,7 @@ impl Child {
 
     /// Kills the child and whatever it has started, and waits until the child has ended.
     pub fn end(mut self) -> ExitStatus {
+        // The child leads a process group, so its id is also the group's.
         let _ = process::kill_process_group(Pid::from_child(&self.process), Signal::KILL);
         let _ = self.process.kill();
         self.socket.close();
@@ -149,6 +158,7 @@ impl ExitStatus {
 impl fmt::Display for ExitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(status) = self.0 else { return f.write_str("ended") };
+        // `std` writes "signal: 11 (SIGSEGV)", and the colon does not suit a sentence.
         let signal = status.to_string().replace("signal:", "signal");
         match status.code() {
             Some(code) => write!(f, "exited with code {code}"),
@@ -158,8 +168,8 @@ impl fmt::Display for ExitStatus {
     }
 }
 
-/// Sets up the child's side, and returns the socket to the parent. Call it first in `main`, while
-/// there is only one thread.
+/// Sets up the child's side, and returns the socket to the parent. `name` is what a list of
+/// processes shows. Call it first in `main`, while there is only one thread.
 pub fn become_child(name: &CStr) -> io::Result<Arc<Socket>> {
     // The socket arrives as the standard input. It is moved away from there, because a driver that
     // reads its input, or starts a compiler, must not get the socket.
@@ -183,8 +193,9 @@ pub fn become_child(name: &CStr) -> io::Result<Arc<Socket>> {
 
 /// Restores the default action of every signal but `SIGPIPE`, and unblocks all signals.
 ///
-/// A child inherits the signals that the application ignores or blocks, and those can break the
-/// `waitpid` with which a driver waits for its compiler.
+/// A child inherits the signals that the application ignores or blocks. An ignored `SIGCHLD`, for
+/// example, breaks the `waitpid` with which a driver waits for its compiler. `SIGPIPE` stays
+/// ignored, as in any Rust program, so that writing to a closed pipe is only an error.
 fn reset_signals() {
     // SAFETY: there is only one thread, and the set is initialised before it is used.
     unsafe {
@@ -218,6 +229,7 @@ fn widen_thread_stacks() {
     unsafe extern "C" {
         fn pthread_setattr_default_np(attributes: *const libc::pthread_attr_t) -> libc::c_int;
     }
+    // `None` means `unlimited`. Any other limit is what glibc gives each thread already.
     if process::getrlimit(Resource::Stack).current.is_some() {
         return;
     }
@@ -239,9 +251,10 @@ pub fn with_large_stack<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) ->
 /// Starts a thread that kills this process and its children when the parent ends, whatever the
 /// other threads are doing.
 ///
-/// `PDEATHSIG` will not do, since it fires when the parent's spawning thread ends. So the thread
-/// watches the socket, which closes when the parent drops it or execs. It also watches the parent's
-/// pidfd, in case a forked child of the parent still holds the socket.
+/// The kernel's own way, `PDEATHSIG`, will not do: it fires as soon as the parent's thread that
+/// started this process ends. So the new thread watches the socket, which closes when the parent
+/// drops it or execs. It also watches the parent's pidfd, in case a forked child of the parent
+/// still holds the socket.
 fn end_with_parent(socket: Arc<Socket>) -> io::Result<()> {
     let parent_pidfd =
         process::getppid().and_then(|pid| process::pidfd_open(pid, PidfdFlags::empty()).ok());
@@ -252,9 +265,13 @@ fn end_with_parent(socket: Arc<Socket>) -> io::Result<()> {
         if let Some(pidfd) = &parent_pidfd {
             watched.push(PollFd::new(pidfd, PollFlags::IN));
         }
+        // This ends the `recv` below.
         drop(started_sender);
 
+        // Sleep until the parent is gone. A signal only interrupts the sleep.
         while poll(&mut watched, None) == Err(rustix::io::Errno::INTR) {}
+        // This process leads its group, so this kills it too. `abort` is reached only if that
+        // fails.
         let _ = process::kill_process_group(process::getpid(), Signal::KILL);
         std::process::abort();
     })?;

@@ -1,4 +1,10 @@
 //! File operations that `std` lacks, or that differ between systems.
+//!
+//! A file's *stamp* is the part of its metadata that shows whether the file has changed.
+//!
+//! A *file lease* is the kernel's `F_SETLEASE`, and has nothing to do with a device's lease. The
+//! kernel allows one only while no other open file conflicts with it. So asking for one shows
+//! whether another program, such as an editor, has the file open.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -42,8 +48,9 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Returns another path to `folder`, one that needs no quotes. On Linux it creates a symbolic link
-/// at `spare`, and returns that.
+/// Returns another path to `folder`, for a compiler's options, in which drivers disagree about
+/// quotes. On Linux it creates a symbolic link at `spare`, a path that needs no quotes, and returns
+/// that.
 pub fn plain_name(folder: &Path, spare: PathBuf) -> io::Result<PathBuf> {
     std::os::unix::fs::symlink(folder, &spare)?;
     Ok(spare)
@@ -66,7 +73,8 @@ pub fn open_unchanging(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-/// Opens a file so that it can be read, and its modification time set.
+/// Opens a file so that it can be read, and its modification time set. The cache marks a record as
+/// recently used that way. On Linux, opening it to read is enough.
 pub fn open_to_touch(path: &Path) -> io::Result<File> {
     File::open(path)
 }
@@ -109,7 +117,8 @@ pub fn may_open(node: &Path) -> bool {
     rustix::fs::access(node, Access::READ_OK | Access::WRITE_OK).is_ok()
 }
 
-/// The group whose members may read and write a device node, unless that is root's group.
+/// The group that a user could join to read and write a device node. Returns `None` if the node's
+/// group lacks that access, or is root's, which nobody should be advised to join.
 pub fn group_with_access(node: &Path) -> Option<u32> {
     const GROUP_READ_WRITE: u32 = 0o060;
     const ROOT_GROUP: u32 = 0;
@@ -135,22 +144,23 @@ pub fn is_refusal_to_run(error: &io::Error) -> bool {
 /// Whether any process is known to have the file open for writing.
 pub fn is_being_written(path: &Path) -> bool {
     let Ok(file) = File::open(path) else { return false };
-    // The kernel refuses a read lease while the file is open for writing.
+    // The kernel refuses a file lease for reading while anyone has the file open for writing.
     matches!(FileLease::take(&file, libc::F_RDLCK), Ok(None))
 }
 
 /// Appends `bytes` to a file, if it still has the stamp `old` and nobody else has it open. Returns
-/// whether it did.
+/// whether it did. The conditions keep this from mixing its bytes with an editor's save.
 ///
 /// The bytes are added whole or not at all. A program that opens the file meanwhile waits.
 pub fn append_alone(path: &Path, old: Stamp, bytes: &[u8]) -> io::Result<bool> {
     check_size(old.len + bytes.len() as u64)?;
     let file = File::options().append(true).open(path)?;
 
-    // The lease is held until this function returns. A network file system may grant none, which is
-    // an `Err` here. The stamp is then the only check.
-    let lease = FileLease::take(&file, libc::F_WRLCK);
-    let is_open_elsewhere = matches!(lease, Ok(None));
+    // A file lease for writing is refused if anyone else has the file open, and holds later openers
+    // back until this function returns. A network file system may have no file leases, which gives
+    // an `Err`. The stamp is then the only check.
+    let file_lease = FileLease::take(&file, libc::F_WRLCK);
+    let is_open_elsewhere = matches!(file_lease, Ok(None));
     if is_open_elsewhere || Stamp::of(path) != Some(old) {
         return Ok(false);
     }
@@ -163,13 +173,12 @@ pub fn append_alone(path: &Path, old: Stamp, bytes: &[u8]) -> io::Result<bool> {
     Ok(true)
 }
 
-/// A file lease in the kernel's sense (`F_SETLEASE`), which has nothing to do with a device's
-/// lease. The kernel grants it only while no other open file conflicts with it.
+/// A file lease, which ends when this is dropped.
 struct FileLease<'a>(&'a File);
 
 impl<'a> FileLease<'a> {
-    /// Takes a read or a write lease. Returns `None` if another open file conflicts, and an error
-    /// if the system cannot tell.
+    /// Takes a file lease for reading (`F_RDLCK`) or for writing (`F_WRLCK`). Returns `None` if
+    /// another open file conflicts with it, and an error if the system cannot tell.
     fn take(file: &'a File, kind: i32) -> io::Result<Option<Self>> {
         const F_SETSIG: i32 = 10;
 
@@ -177,15 +186,17 @@ impl<'a> FileLease<'a> {
         // `SIGIO`, would end the application, so this asks for `SIGURG`, which is ignored by
         // default.
         // SAFETY: both commands take an integer.
-        let is_granted = unsafe {
+        let is_taken = unsafe {
             libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) == 0
                 && libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) == 0
         };
-        if is_granted {
+        if is_taken {
             return Ok(Some(FileLease(file)));
         }
 
         let cause = io::Error::last_os_error();
+        // `WouldBlock` means a conflict, but a network file system also gives it when there is
+        // none.
         if cause.kind() == io::ErrorKind::WouldBlock && is_local(file) {
             return Ok(None);
         }
@@ -195,8 +206,8 @@ impl<'a> FileLease<'a> {
 
 impl Drop for FileLease<'_> {
     fn drop(&mut self) {
-        // Closing the file would not end the lease while a child that is being spawned has a copy
-        // of the descriptor.
+        // The file lease is ended explicitly. Closing the file would not end it while a child that
+        // is being spawned has a copy of the descriptor.
         // SAFETY: the command takes an integer.
         unsafe { libc::fcntl(self.0.as_raw_fd(), libc::F_SETLEASE, libc::F_UNLCK) };
     }
@@ -204,8 +215,8 @@ impl Drop for FileLease<'_> {
 
 /// Whether the file is known not to be on NFS or SMB.
 ///
-/// Whenever their server has not delegated a file, those refuse a lease just as if the file were
-/// open elsewhere.
+/// Those allow a file lease only while their server has left the file to this machine alone. At
+/// other times they refuse it with the same error as if the file were open elsewhere.
 fn is_local(file: &File) -> bool {
     const NFS: u32 = 0x6969;
     const CIFS: u32 = 0xff53_4d42;

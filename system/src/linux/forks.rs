@@ -40,7 +40,7 @@ thread_local! {
     static IS_POSTPONING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Installs the fork handlers, unless they are installed already.
+/// Installs the fork handlers, unless they are installed already. Forks are counted from then on.
 pub fn start_counting() {
     static INSTALLED: Once = Once::new();
     // SAFETY: the handlers take no lock and allocate nothing, and this library is never unloaded.
@@ -78,13 +78,15 @@ impl Drop for Postponement {
 /// middle of such work would find that lock held for ever.
 pub fn postponed<T>(work: impl FnOnce() -> T) -> T {
     if IS_POSTPONING.get() {
+        // An outer call on this thread is holding forks back already.
         return work();
     }
 
     start_counting();
     loop {
-        // This thread announces itself before it looks for a fork, and `before_fork` does the same
-        // the other way round. So at least one of the two sees the other.
+        // This thread counts itself first, and then looks for a fork. `before_fork` counts its fork
+        // first, and then looks for postponing threads. So if both happen at once, at least one of
+        // the two sees the other.
         let postponement = Postponement::begin();
         if FORKS_UNDER_WAY.load(SeqCst) == 0 {
             return work();
@@ -96,12 +98,13 @@ pub fn postponed<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
-/// How much this thread adds to `POSTPONING_THREADS`.
+/// How much this thread adds to `POSTPONING_THREADS`: 1 while it is inside [`postponed`].
 fn own_postponements() -> usize {
     if IS_POSTPONING.get() { 1 } else { 0 }
 }
 
-/// Waits until no other thread is inside [`postponed`].
+/// Runs on the thread that is about to fork. It announces the fork, and waits until no other thread
+/// is inside [`postponed`], or until [`LONGEST_POSTPONEMENT`] has passed.
 extern "C" fn before_fork() {
     FORKS_UNDER_WAY.fetch_add(1, SeqCst);
 
@@ -113,10 +116,13 @@ extern "C" fn before_fork() {
     }
 }
 
+/// Runs in the parent after a fork, and lets postponed work start again.
 extern "C" fn in_parent() {
     FORKS_UNDER_WAY.fetch_sub(1, SeqCst);
 }
 
+/// Runs in the child after a fork. It counts the fork, forgets the parent's other threads, and
+/// disconnects the child from each [`ParentOnlyFile`].
 extern "C" fn in_child() {
     GENERATION.fetch_add(1, SeqCst);
 
@@ -124,6 +130,7 @@ extern "C" fn in_child() {
     FORKS_UNDER_WAY.store(0, SeqCst);
     POSTPONING_THREADS.store(own_postponements(), SeqCst);
 
+    // Each bit that is set in `PARENT_ONLY` stands for the descriptor that has its number.
     for (word_index, word) in PARENT_ONLY.iter().enumerate() {
         let mut bits = word.swap(0, SeqCst);
         while bits != 0 {
@@ -134,10 +141,11 @@ extern "C" fn in_child() {
     }
 }
 
-/// Makes `descriptor` refer to something harmless in place of its file.
+/// Lets go of the file behind `descriptor`, by making the descriptor refer to `/` instead. `O_PATH`
+/// allows neither reading nor writing.
 ///
-/// It cannot simply be closed. A `File` still owns the number, and would later close whichever file
-/// had reused it.
+/// The descriptor cannot simply be closed. A `File` still owns the number, and would later close
+/// whichever file had reused it.
 fn disconnect(descriptor: RawFd) {
     // SAFETY: these calls are safe after a fork, and the only pointer is to a constant.
     unsafe {
@@ -155,7 +163,8 @@ fn disconnect(descriptor: RawFd) {
 pub struct ParentOnlyFile(ManuallyDrop<File>);
 
 impl ParentOnlyFile {
-    /// Opens the file by calling `open`. No fork can come between opening and marking it.
+    /// Opens the file by calling `open`, and marks its descriptor in `PARENT_ONLY`. Forks wait
+    /// meanwhile, since a child that was forked before the marking would keep the file.
     pub fn new(open: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
         postponed(|| {
             let file = ParentOnlyFile(ManuallyDrop::new(open()?));
@@ -171,7 +180,8 @@ impl ParentOnlyFile {
         &self.0
     }
 
-    /// The word of `PARENT_ONLY` and the mask in it that stand for this file, if it has a bit.
+    /// Where this file's mark is: a word of `PARENT_ONLY`, and the mask of its bit in that word.
+    /// Returns `None` if the descriptor's number is too high to have a bit.
     fn bit(&self) -> Option<(&'static AtomicU64, u64)> {
         let descriptor = self.0.as_raw_fd() as usize;
         let word = PARENT_ONLY.get(descriptor / BITS_PER_WORD)?;
@@ -181,7 +191,8 @@ impl ParentOnlyFile {
 }
 
 impl Drop for ParentOnlyFile {
-    /// No fork can come between unmarking the file and closing it.
+    /// Unmarks the file and closes it. Forks wait meanwhile, since a child that was forked in
+    /// between would keep the file.
     fn drop(&mut self) {
         postponed(|| {
             if let Some((word, bit)) = self.bit() {

@@ -34,7 +34,10 @@ pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into()
 }
 
-/// The limits that this process's children inherit, and under which a driver may fail.
+/// The resource limits (`ulimit`) that this process's children inherit. `None` means unlimited.
+///
+/// A driver or a plugin may fail only because of these. So a remembered failure applies only to
+/// processes that have the same limits.
 pub fn limits() -> [Option<u64>; 8] {
     use Resource::{As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack};
     [As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack]

@@ -55,6 +55,8 @@ impl PrivateFile {
 
     /// Opens the file. Each `LockFile` that this returns has locks of its own.
     pub fn open(&self) -> io::Result<LockFile> {
+        // A duplicated descriptor would share its locks, so the file is opened anew through
+        // `/proc`.
         let path = memory_file::path_of(&self.0);
         let file = ParentOnlyFile::new(|| File::options().read(true).write(true).open(path))?;
         Ok(LockFile::from_file(file))
@@ -74,8 +76,10 @@ fn check_owner(metadata: &fs::Metadata) -> io::Result<()> {
 }
 
 impl LockFile {
-    /// Opens the file at `path`, creating it and its folder if need be. The file must belong to
-    /// this user, and must not be a symbolic link.
+    /// Opens the file at `path`, creating it and its folder if need be.
+    ///
+    /// The file must belong to this user, and must not be a symbolic link. It usually lies under
+    /// `/dev/shm`, where any other user could have made the folder or the file first.
     pub fn open(path: &Path) -> io::Result<Self> {
         let mut options = File::options();
         options.read(true).write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
@@ -83,6 +87,7 @@ impl LockFile {
         let file = match ParentOnlyFile::new(|| options.open(path)) {
             Ok(file) => file,
             Err(_) => {
+                // The file probably does not exist yet.
                 let folder = path.parent().unwrap_or(path);
                 files::create_private_folder(folder)?;
                 check_owner(&fs::symlink_metadata(folder)?)?;
@@ -103,9 +108,11 @@ impl LockFile {
         self.file.get().read_at(bytes, offset)
     }
 
-    /// Writes all of `bytes` at `offset`.
+    /// Writes all of `bytes` at `offset`. It fails if the file would exceed `ulimit -f`, since such
+    /// a write would kill the process.
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let end = offset + bytes.len() as u64;
+        // The check costs a system call, so a size that has passed it is remembered.
         if end > self.allowed_len.load(Relaxed) {
             files::check_size(end)?;
             self.allowed_len.store(end, Relaxed);
@@ -117,6 +124,7 @@ impl LockFile {
     pub fn try_lock(&self, byte: u64) -> io::Result<bool> {
         match self.lock_command(libc::F_OFD_SETLK, libc::F_WRLCK, byte) {
             Ok(_) => Ok(true),
+            // Either code means that someone else holds the lock.
             Err(cause) if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
                 Ok(false)
             }
@@ -131,12 +139,16 @@ impl LockFile {
 
     /// Whether another `LockFile` has locked the byte. This value's own locks do not count.
     pub fn is_locked(&self, byte: u64) -> bool {
+        // This asks which lock would conflict with ours. The answer is `F_UNLCK` if none would.
         let conflict = self.lock_command(libc::F_OFD_GETLK, libc::F_WRLCK, byte);
         conflict.is_ok_and(|kind| kind != libc::F_UNLCK)
     }
 
-    /// Keeps the file, and so its locks, open in `command` and in the program that it runs.
+    /// Lets the program that `command` runs inherit the file, and so hold this value's locks too.
+    /// They then last until `command` is dropped and that program has ended.
     pub fn pass_to(&self, command: &mut Command) -> io::Result<Inherited> {
+        // The copy gets a high number, because a script may reuse the low ones (`exec 5>log`). The
+        // second try is for a process whose limit on descriptors is too low for the first.
         let file = fcntl_dupfd_cloexec(self.file.get(), INHERITED_DESCRIPTOR)
             .or_else(|_| fcntl_dupfd_cloexec(self.file.get(), FALLBACK_INHERITED_DESCRIPTOR))?;
 
@@ -163,20 +175,24 @@ impl LockFile {
         Ok(wake::wait(self.word(index)?, expected, timeout))
     }
 
-    /// The word with this index, to pass to the kernel as a futex. It must not be read directly.
+    /// The word with this index, to pass to the kernel as a futex. The first call maps the file.
+    ///
+    /// The word must not be read directly. If someone has truncated the file, that raises `SIGBUS`.
     fn word(&self, index: usize) -> io::Result<&AtomicU32> {
         let words = match self.words.get() {
             Some(words) => words,
             None => {
+                // Forks wait until `map` has marked the mapping as one that a child must not
+                // inherit.
                 let words = postponed(|| self.map())?;
                 self.words.get_or_init(|| words)
             }
         };
 
         let first_word = words.as_mut_ptr().cast::<u32>();
-        // SAFETY: the mapping is aligned, holds the word and lives as long as `self`. Only the
-        // kernel ever reads it, so a file that has been truncated gives an error and not a
-        // `SIGBUS`.
+        // SAFETY: the mapping is aligned and lives as long as `self`, and the `%` keeps any index
+        // inside it. Only the kernel ever reads the word, so a file that has been truncated gives
+        // an error and not a `SIGBUS`.
         Ok(unsafe { AtomicU32::from_ptr(first_word.add(index % MAPPED_WORDS)) })
     }
 
@@ -188,8 +204,11 @@ impl LockFile {
         Ok(words)
     }
 
-    /// Runs an `fcntl` lock command on one byte. Returns the kind of lock that the kernel reports
-    /// back, which only `F_OFD_GETLK` changes.
+    /// Runs an `fcntl` lock command on one byte. `kind` is `F_WRLCK` for a lock, or `F_UNLCK` for
+    /// none.
+    ///
+    /// The result only matters for the query `F_OFD_GETLK`. It is the kind of lock that someone
+    /// else holds on the byte, or `F_UNLCK` if nobody does.
     fn lock_command(&self, command: i32, kind: i32, byte: u64) -> io::Result<i32> {
         let mut lock = libc::flock {
             l_type: kind as _,

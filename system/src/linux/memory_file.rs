@@ -1,4 +1,5 @@
-//! Files that have no name: a program that runs from memory, and a draft that is not yet kept.
+//! Files that have no name: a program that runs from memory, and an output file that gets its name
+//! only once it is complete.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -29,11 +30,13 @@ pub fn executable_in_memory(name: &str, bytes: &[u8]) -> io::Result<(Handle, Pat
     // replaces its standard streams before its exec, so the file has to move above them.
     let mut file = File::from(rustix::io::fcntl_dupfd_cloexec(file, FIRST_ORDINARY_DESCRIPTOR)?);
 
-    // This fails without `/proc`, and where `vm.memfd_noexec` is 2.
+    // Find out now whether the file can be run, while the caller can still unpack to disk instead.
+    // It cannot without `/proc`, or where `vm.memfd_noexec` is 2.
     let path = path_of(&file);
     rustix::fs::access(&path, Access::EXEC_OK)?;
 
     file.write_all(bytes)?;
+    // Seals forbid any later change to the file, and to the seals themselves.
     let seals = SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
     fcntl_add_seals(&file, seals)?;
     Ok((Handle(file.into()), path))
@@ -41,6 +44,7 @@ pub fn executable_in_memory(name: &str, bytes: &[u8]) -> io::Result<(Handle, Pat
 
 /// Creates a file in `folder` that has no name yet, if the system can make one.
 pub fn create_unnamed(folder: &Path) -> Option<File> {
+    // A file from `O_TMPFILE` vanishes when it is closed, unless it has been given a name.
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(folder, flags, Mode::from(0o666)).ok()?);
 

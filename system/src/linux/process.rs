@@ -23,7 +23,8 @@ pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloadin
     unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map(Into::into)
 }
 
-/// In a worker, opens a driver as a loader would.
+/// In a worker, opens a driver as OpenCL's own loader would. Unlike in [`open_library`], a missing
+/// function is no error until it is called.
 ///
 /// # Safety
 ///
@@ -33,11 +34,13 @@ pub unsafe fn open_driver(name: &str) -> Result<libloading::Library, libloading:
     unsafe { libloading::Library::new(name) }
 }
 
-/// A path by which to load a library whose file has been replaced `replacements` times.
+/// A path by which to load the current version of a library, after this process has loaded
+/// `replacements` earlier versions of its file.
 ///
 /// Given a path that it has seen before, the dynamic linker returns the library that it loaded
-/// then. So this inserts one `./` for each replacement. The path is new to the linker, but names
-/// the same folder, which keeps `$ORIGIN` right.
+/// then. So this inserts one `./` for each replacement, as in `plugins/././libx.so`. That path is
+/// new to the linker, but names the same folder, so the library still finds its dependencies
+/// through `$ORIGIN`.
 pub fn path_of_version(path: &Path, replacements: usize) -> Option<PathBuf> {
     let same_folder = path.with_file_name("./".repeat(replacements));
     Some(same_folder.join(path.file_name()?))
@@ -52,9 +55,11 @@ pub fn own_file() -> io::Result<PathBuf> {
     // SAFETY: `Dl_info` is plain pointers, and the name that it gets lives as long as that file is
     // loaded.
     unsafe {
+        // `dladdr` tells which loaded file an address is in. First ask it about this function.
         let mut own = std::mem::zeroed::<libc::Dl_info>();
         libc::dladdr(own_file as *const _, &mut own);
 
+        // Then ask about the program's entry point, to see whether that is in the same file.
         let mut program = std::mem::zeroed::<libc::Dl_info>();
         let entry_point = libc::getauxval(libc::AT_ENTRY);
         libc::dladdr(entry_point as *const _, &mut program);
@@ -71,17 +76,19 @@ pub fn own_file() -> io::Result<PathBuf> {
     }
 }
 
-/// The libraries that a process has mapped.
+/// The libraries that a process has mapped, or none if that cannot be read. A driver's verdict
+/// depends on those that its worker has loaded.
 pub fn libraries(pid: u32) -> BTreeSet<PathBuf> {
     let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     String::from_utf8_lossy(&maps).lines().filter_map(mapped_library).collect()
 }
 
-/// The library that a line of `/proc/PID/maps` names, if it names one.
+/// The library that a line of `/proc/PID/maps` names, if it names one that still exists.
 ///
-/// A driver may also load the kernels that it has compiled, which come and go with its own cache.
-/// Those are left out, since they are not named like libraries.
+/// Only names like `lib*.so*` count. That leaves out the compiled kernels that a driver loads,
+/// which come and go with its own cache.
 fn mapped_library(line: &str) -> Option<PathBuf> {
+    // The path is the line's last column, and no other column has a slash.
     let path_start = line.find('/')?;
     let path = &line[path_start..];
     let name = path.rsplit('/').next()?;
@@ -93,7 +100,8 @@ fn mapped_library(line: &str) -> Option<PathBuf> {
     Some(path.into())
 }
 
-/// How long a thread of this process has been running on a CPU.
+/// How long a thread of this process has been running on a CPU, or zero if that cannot be read. A
+/// worker uses it to tell a busy compiler from one that hangs.
 pub fn cpu_time<T>(thread: &JoinHandle<T>) -> Duration {
     let mut clock = 0;
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

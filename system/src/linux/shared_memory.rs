@@ -16,6 +16,7 @@ impl Handle {
     /// Allocates `len` bytes of zeroed memory. Its size is sealed, because a worker that truncated
     /// it would kill the application with `SIGBUS`.
     pub fn shared_memory(len: usize) -> io::Result<Self> {
+        // Exceeding `ulimit -f` would kill the process, even with a file in memory.
         super::files::check_size(len as u64)?;
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let file = File::from(memfd_create("gpuhost-shared", flags)?);

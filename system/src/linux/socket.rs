@@ -1,4 +1,8 @@
 //! A stream of bytes and handles between a process and its child.
+//!
+//! A handle is a descriptor, which travels beside the bytes in a *control message* (`SCM_RIGHTS`).
+//! A [`Deadline`] leaves out the time for which this process is stopped. To notice a stop, it has
+//! its user wait in short *steps*. Each step becomes the socket's timeout.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;

@@ -34,11 +34,13 @@ impl Signal {
 
 /// Sleeps while `word` is `expected`. Returns false if the timeout ran out.
 pub(super) fn wait(word: &AtomicU32, expected: u32, timeout: Duration) -> bool {
+    // A timeout that is too long for the kernel becomes none at all.
     let timeout = futex::Timespec::try_from(timeout).ok();
     let result = futex::wait(word, futex::Flags::empty(), expected, timeout.as_ref());
     result != Err(rustix::io::Errno::TIMEDOUT)
 }
 
+/// Wakes up to `sleepers` of the threads that sleep on `word`, in any process.
 pub(super) fn wake(word: &AtomicU32, sleepers: usize) {
     // The kernel reads the count as a signed number.
     let count = sleepers.min(i32::MAX as usize) as u32;

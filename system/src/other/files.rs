@@ -1,4 +1,6 @@
 //! File operations that use only `std`. Linux's `files` module documents each of them.
+//!
+//! A file's *stamp* is the part of its metadata that shows whether the file has changed.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -14,6 +16,7 @@ pub use crate::not_linux::*;
 pub struct Stamp(u64, Option<SystemTime>);
 
 impl Stamp {
+    /// The stamp of the file that `path` leads to, if there is one.
     pub fn of(path: &Path) -> Option<Self> {
         let metadata = fs::metadata(path).ok()?;
         Some(Stamp(metadata.len(), metadata.modified().ok()))

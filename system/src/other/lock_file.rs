@@ -2,6 +2,9 @@
 //!
 //! Nothing is shared between processes on this system, but a host still needs a table for its own
 //! resources. Linux's `lock_file` module documents each function.
+//!
+//! A lock file has bytes and numbered locks, and a thread can sleep until one of its 32-bit *words*
+//! changes. Here the bytes are a `Vec`, and the locks are a map.
 
 use std::collections::BTreeMap;
 use std::io::{self, Cursor, Read, Write};
@@ -45,6 +48,7 @@ impl PrivateFile {
 }
 
 impl LockFile {
+    /// Always fails, since no lock file can be shared between processes here.
     pub fn open(_: &std::path::Path) -> io::Result<Self> {
         unsupported()
     }
@@ -57,6 +61,7 @@ impl LockFile {
         self.contents_at(offset).bytes.write_all(bytes)
     }
 
+    /// Takes a lock without waiting. Returns false if another `LockFile` holds it.
     pub fn try_lock(&self, number: u64) -> io::Result<bool> {
         let mut contents = self.contents();
         let holder = *contents.locks.entry(number).or_insert(self.id);
@@ -67,6 +72,7 @@ impl LockFile {
         self.contents().locks.remove(&number);
     }
 
+    /// Whether another `LockFile` holds the lock. This value's own locks do not count.
     pub fn is_locked(&self, number: u64) -> bool {
         self.contents().locks.get(&number).is_some_and(|&holder| holder != self.id)
     }
@@ -75,16 +81,19 @@ impl LockFile {
         unsupported()
     }
 
+    /// Wakes every sleeper. Those whose word has not changed go back to sleep.
     pub fn wake(&self, _index: usize) {
         self.shared.changed.notify_all();
     }
 
+    /// Sleeps while the word with this index is `expected`. Returns false if the timeout ran out.
     pub fn wait(&self, index: usize, expected: u32, timeout: Duration) -> io::Result<bool> {
         let start = index * size_of::<u32>();
-        let word = start..start + size_of::<u32>();
+        let word_range = start..start + size_of::<u32>();
         let expected = expected.to_ne_bytes();
-        let is_unchanged =
-            |contents: &mut Contents| contents.bytes.get_ref().get(word.clone()) == Some(&expected);
+        let is_unchanged = |contents: &mut Contents| {
+            contents.bytes.get_ref().get(word_range.clone()) == Some(&expected)
+        };
 
         let woken = self.shared.changed.wait_timeout_while(self.contents(), timeout, is_unchanged);
         let (_contents, result) = woken.unwrap_or_else(PoisonError::into_inner);
@@ -104,6 +113,7 @@ impl LockFile {
 }
 
 impl Drop for LockFile {
+    /// Releases this value's locks, as closing a real file would.
     fn drop(&mut self) {
         self.contents().locks.retain(|_, holder| *holder != self.id);
     }

@@ -83,6 +83,8 @@ pub mod process {
         unsafe { open_library(name.as_ref()) }
     }
 
+    /// The path by which to load a library. There is none once its file has been replaced, since
+    /// the system might return the version that it has loaded already.
     pub fn path_of_version(path: &Path, replacements: usize) -> Option<PathBuf> {
         if replacements == 0 { Some(path.into()) } else { None }
     }
@@ -99,6 +101,8 @@ pub mod process {
         name.into()
     }
 
+    /// Runs `command`, and ends this process with its exit code. That stands in for Linux's `exec`.
+    /// It returns only if the program did not start.
     pub fn replace_with(command: &mut Command) -> io::Error {
         match command.status() {
             Ok(status) => std::process::exit(status.code().unwrap_or(1)),
@@ -106,6 +110,7 @@ pub mod process {
         }
     }
 
+    /// Asks the desktop to show an address, with the `open` command that macOS has.
     pub fn open_in_browser(address: &str) -> io::Result<()> {
         Command::new("open").arg(address).output()?;
         Ok(())

@@ -2,6 +2,9 @@
 //!
 //! [`Child`] is the parent's side, and [`become_child`] is the child's. The child runs in a job
 //! object, so whatever it starts is killed with it.
+//!
+//! A killed process can have any exit code. So the child inherits an event, `exited`, which it sets
+//! when it ends by calling `exit`.
 
 use std::ffi::{CStr, c_void};
 use std::fs::File;
@@ -65,6 +68,8 @@ impl Child {
             socket: inheritable(&child_socket)?,
             exited: inheritable(&exited.0)?,
         };
+        // An inherited handle has the same value in the child, but the child has to be told that
+        // value.
         let socket_value = handles.socket.as_raw_handle().addr();
         let exited_value = handles.exited.as_raw_handle().addr();
         command.env(HANDLES_VARIABLE, format!("{socket_value} {exited_value}"));
@@ -97,16 +102,20 @@ impl Child {
         if !self.is_over
             && let Some(output) = &self.output
         {
-            // This is checked before the read, so that a child's last output is still reported.
+            // If the child has ended, the read below still reports its last output, and only the
+            // next call returns `Over`. The check comes first, so that nothing can be printed
+            // between the last read and the end.
             self.is_over = wait_any(&signs_of_end, Duration::ZERO).is_some();
 
             let mut bytes = vec![0; CAPACITY];
+            // The read gives up, with an error, when the child ends or its socket is closed.
             match output.read(&mut bytes, &signs_of_end, &mut Deadline::after(Duration::MAX)) {
                 Ok(len) => return ChildEvent::Printed(bytes[..len].into()),
                 Err(_) => self.output = None,
             }
         }
 
+        // No more output will come, but the child may still be running.
         wait_any(&signs_of_end, Duration::MAX);
         ChildEvent::Over
     }
@@ -132,6 +141,7 @@ impl Child {
         ExitStatus { code, has_exited: self.has_called_exit() }
     }
 
+    /// Whether the child has begun to exit by itself, as opposed to crashing or being killed.
     fn has_called_exit(&self) -> bool {
         wait_any(&[self.exited.raw()], Duration::ZERO).is_some()
     }
@@ -145,7 +155,8 @@ pub(super) struct GivenHandles {
     pub exited: HANDLE,
 }
 
-/// Reads the handles from the environment. Returns `None` if gpuhost did not start this process.
+/// In a child, reads the values of its inherited handles from the variable that [`Child::spawn`]
+/// has set. Returns `None` if gpuhost did not start this process.
 pub(super) fn given_handles() -> Option<GivenHandles> {
     let values = std::env::var(HANDLES_VARIABLE).ok()?;
     let (socket, exited) = values.split_once(' ')?;
@@ -167,12 +178,15 @@ pub fn become_child(_name: &CStr) -> io::Result<Arc<Socket>> {
         Socket::new(Pipe(owned(socket)?), None)?
     };
 
+    // These two let the parent tell how this process has ended, and keep a crash from opening a
+    // dialog or a debugger.
     exit::set_at_exit(exited);
     exit::end_at_a_crash();
 
     // An empty name takes the working folder out of the search for libraries.
     // SAFETY: the text ends in a NUL.
     check(unsafe { SetDllDirectoryW(wide("").as_ptr()) })?;
+    // A plugin may expect to find the libraries that it needs beside the application.
     if let Some(folder) = std::env::var_os(APPLICATION_FOLDER_VARIABLE) {
         // SAFETY: the text ends in a NUL.
         unsafe { AddDllDirectory(wide(folder).as_ptr()) };
@@ -191,6 +205,8 @@ fn unbuffer_c_stdout() -> Result<(), libloading::Error> {
     type GetStream = unsafe extern "C" fn(u32) -> *mut c_void;
     type SetBuffer = unsafe extern "C" fn(*mut c_void, *mut u8, i32, usize) -> i32;
 
+    // This program may be linked with another C runtime, so the system's shared one is looked up by
+    // name. In it, `stdout` is a macro for `__acrt_iob_func(1)`.
     // SAFETY: this is the system's C runtime, and these are its signatures. It is leaked, so it
     // stays loaded.
     unsafe {

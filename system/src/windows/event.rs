@@ -23,17 +23,22 @@ pub struct NamedEvent {
 impl Event {
     /// Creates an unnamed event, which stays set once it has been set.
     pub fn new() -> io::Result<Self> {
+        let stays_set = TRUE;
+        let starts_set = FALSE;
         // SAFETY: there are no attributes and no name, and the handle is new.
-        unsafe { owned(CreateEventW(null(), TRUE, FALSE, null())).map(Event) }
+        unsafe { owned(CreateEventW(null(), stays_set, starts_set, null())).map(Event) }
     }
 
     /// Opens or creates the event with this name. A successful wait resets it, and it exists for as
     /// long as any process has it open.
     pub fn named(name: &str) -> io::Result<NamedEvent> {
         let name = wide(name);
+        let stays_set = FALSE;
+        let starts_set = FALSE;
         // SAFETY: the name ends in a NUL, and the handle is new.
         unsafe {
-            let handle = CreateEventW(null(), FALSE, FALSE, name.as_ptr());
+            let handle = CreateEventW(null(), stays_set, starts_set, name.as_ptr());
+            // The call also succeeds if the event exists. Only the last error tells that it did.
             let is_new = GetLastError() != ERROR_ALREADY_EXISTS;
             Ok(NamedEvent { event: Event(owned(handle)?), is_new })
         }
@@ -58,10 +63,12 @@ impl Event {
 /// Waits until one of `handles` is signalled, and returns the index of the first that is. Returns
 /// `None` if the timeout runs out, or if the wait fails.
 pub fn wait_any(handles: &[HANDLE], timeout: Duration) -> Option<usize> {
+    // Rounding up keeps a short timeout from becoming zero. One that is too long becomes no limit.
     let milliseconds = timeout.as_micros().div_ceil(1000).try_into().unwrap_or(INFINITE);
+    let waits_for_all = FALSE;
     // SAFETY: the list is as long as it is said to be. A handle that is not open is an error.
     let status = unsafe {
-        WaitForMultipleObjects(handles.len() as u32, handles.as_ptr(), FALSE, milliseconds)
+        WaitForMultipleObjects(handles.len() as u32, handles.as_ptr(), waits_for_all, milliseconds)
     };
 
     // The statuses for a timeout and for a failure lie beyond every index.

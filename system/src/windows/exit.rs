@@ -50,11 +50,16 @@ impl ExitStatus {
             return false;
         }
         let Some(code) = self.code else { return false };
+        // The child did not call `exit`, so it crashed or was killed. A crash has one of the
+        // system's own statuses. A small code, or one that is known from a kill, was chosen by a
+        // killer.
         ORDINARY_FAILURE_CODES.contains(&code) || KILL_CODES.contains(&code)
     }
 }
 
 impl fmt::Display for ExitStatus {
+    /// Says whether the child crashed, exited or was killed. A crash's code is in hexadecimal, as
+    /// Windows documents it. Any other is signed, so that `exit(-1)` shows as -1.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(code) = self.code else { return f.write_str("ended") };
         match EXCEPTIONS.iter().find(|(known, _)| *known == code) {
@@ -75,6 +80,8 @@ static EXITED: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 #[unsafe(link_section = ".CRT$XLG")]
 static ON_EXIT: extern "system" fn(*mut c_void, u32, *mut c_void) = on_exit;
 
+/// Sets the [`EXITED`] event as the process exits. The system also calls this when the process
+/// starts, and as each thread starts or ends, so it looks at `reason`.
 extern "system" fn on_exit(_: *mut c_void, reason: u32, _: *mut c_void) {
     const DLL_PROCESS_DETACH: u32 = 0;
     let event = EXITED.load(Relaxed);
@@ -86,7 +93,8 @@ extern "system" fn on_exit(_: *mut c_void, reason: u32, _: *mut c_void) {
 
 /// Arranges for `event` to be set as the process exits. The event must stay open.
 ///
-/// This applies to the program or library that this copy of the code is part of.
+/// The worker and each plugin have their own copy of this code, and so of [`ON_EXIT`]. A call arms
+/// only the copy that makes it.
 pub(super) fn set_at_exit(event: HANDLE) {
     EXITED.store(event, Relaxed);
     // Nothing else refers to `ON_EXIT`, so without this read the linker could drop it.
@@ -100,7 +108,10 @@ pub(super) fn end_at_a_crash() {
 
     // SAFETY: the handlers live as long as the process.
     unsafe {
+        // This turns off the system's error dialogs.
         SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX | SEM_NOOPENFILEERRORBOX);
+        // The first handler ends the process at an exception that nobody handles. The second sees
+        // every exception before anyone else, and ends the process at a stack overflow.
         SetUnhandledExceptionFilter(Some(on_unhandled));
         AddVectoredExceptionHandler(CALL_FIRST, Some(on_any_exception));
     }
@@ -113,8 +124,9 @@ unsafe extern "system" fn on_unhandled(exception: *const EXCEPTION_POINTERS) -> 
     unsafe { TerminateProcess(GetCurrentProcess(), code_of(exception) as u32) }
 }
 
-/// Ends the process on a stack overflow, after which there may be too little stack left to reach
-/// [`on_unhandled`] in the usual way.
+/// Sees every exception first, and ends the process if it is a stack overflow. After one, there may
+/// be too little stack left to reach [`on_unhandled`] in the usual way. Any other exception goes on
+/// to its ordinary handlers.
 unsafe extern "system" fn on_any_exception(exception: *mut EXCEPTION_POINTERS) -> i32 {
     // SAFETY: the system passes a valid record.
     unsafe {
@@ -125,6 +137,7 @@ unsafe extern "system" fn on_any_exception(exception: *mut EXCEPTION_POINTERS) -
     EXCEPTION_CONTINUE_SEARCH
 }
 
+/// The code that says which exception this is, such as an access violation.
 unsafe fn code_of(exception: *const EXCEPTION_POINTERS) -> NTSTATUS {
     // SAFETY: the caller passes on the system's record.
     unsafe { (*(*exception).ExceptionRecord).ExceptionCode }

@@ -1,4 +1,6 @@
 //! File operations that `std` lacks, or that differ between systems.
+//!
+//! A file's *stamp* is the part of its metadata that shows whether the file has changed.
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
@@ -42,6 +44,7 @@ impl Stamp {
         Stamp::of_open(&file).ok()
     }
 
+    /// The stamp of a file that is open already.
     pub(super) fn of_open(file: &File) -> io::Result<Self> {
         let mut info = BY_HANDLE_FILE_INFORMATION::default();
         // SAFETY: the file is open.
@@ -58,7 +61,8 @@ impl Stamp {
     }
 }
 
-/// Returns a path to `folder` that needs no quotes: its short (8.3) name. If the volume keeps no
+/// Returns another path to `folder`, for a compiler's options, in which drivers disagree about
+/// quotes. On Windows that is its short (8.3) name, which has no spaces. If the volume keeps no
 /// short names, it returns `folder` as it is.
 pub fn plain_name(folder: &Path, _spare: PathBuf) -> io::Result<PathBuf> {
     const CAPACITY: usize = 1024;
@@ -89,13 +93,17 @@ pub fn open_unchanging(path: &Path) -> io::Result<File> {
     File::options().read(true).share_mode(FILE_SHARE_READ).open(path)
 }
 
-/// Opens a file so that it can be read and, if that is permitted, its modification time set.
+/// Opens a file so that it can be read and, if that is permitted, its modification time set. The
+/// cache marks a record as recently used that way.
 pub fn open_to_touch(path: &Path) -> io::Result<File> {
     let opened = File::options().access_mode(GENERIC_READ | FILE_WRITE_ATTRIBUTES).open(path);
     opened.or_else(|_| File::open(path))
 }
 
 /// Locks the file without waiting. The lock does not keep anyone from reading the file.
+///
+/// Windows lets nobody else read a locked byte. So this locks just one byte, far past the file's
+/// end, which stands for the whole file.
 pub fn try_lock(file: &File) -> Result<(), TryLockError> {
     let flags = LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY;
     let mut position = OVERLAPPED::default();
@@ -133,8 +141,12 @@ pub fn is_being_written(path: &Path) -> bool {
 }
 
 /// Appends `bytes` to a file, if it still has the stamp `old` and nobody else has it open for
-/// writing. Returns whether it did. The bytes are added whole or not at all.
+/// writing. Returns whether it did. The conditions keep this from mixing its bytes with an editor's
+/// save.
+///
+/// The bytes are added whole or not at all.
 pub fn append_alone(path: &Path, old: Stamp, bytes: &[u8]) -> io::Result<bool> {
+    // Sharing only read access fails if the file has another writer, and keeps new writers out.
     let mut file = match File::options().write(true).share_mode(FILE_SHARE_READ).open(path) {
         Ok(file) => file,
         Err(cause) if has_code(&cause, ERROR_SHARING_VIOLATION) => return Ok(false),

@@ -1,4 +1,7 @@
 //! Reading the registry, and listing the devices that are plugged in.
+//!
+//! A *setup class* is a kind of device as Device Manager groups them, such as display adapters.
+//! Each device's driver has a key in the registry, where it names its OpenCL library, for example.
 
 use std::ptr::{null, null_mut};
 
@@ -28,7 +31,8 @@ fn read_texts(read: impl FnOnce(*mut u16) -> bool) -> Vec<String> {
     texts.map(String::from_utf16_lossy).collect()
 }
 
-/// The strings of the value `name`, in the subkey `key` of `root`.
+/// The strings of the registry value `name`, in the subkey `key` of `root`. A value holds one
+/// string or a list of them. There are none if it is missing, or has another type.
 fn texts_in(root: HKEY, key: &str, name: &str) -> Vec<String> {
     let key = wide(key);
     let name = wide(name);
@@ -62,7 +66,8 @@ pub fn number(key: &str, name: &str) -> Option<u32> {
     Some(number)
 }
 
-/// Lists the numeric values of a key under `HKEY_LOCAL_MACHINE`, each with its name.
+/// Lists the values of a key under `HKEY_LOCAL_MACHINE` that are 32-bit numbers, each with its
+/// name. The list is empty if the key cannot be opened.
 pub fn numbers(key: &str) -> Vec<(String, u32)> {
     let mut open_key = null_mut();
     // SAFETY: the name ends in a NUL.
@@ -77,6 +82,8 @@ pub fn numbers(key: &str) -> Vec<(String, u32)> {
     for index in 0..MAX_VALUES {
         let mut status = ERROR_SUCCESS;
         let mut number = 0u32;
+        // One call reads a value's name and its data. `names` gets that one name, or stays empty if
+        // the value is not a number.
         let names = read_texts(|name| {
             let mut name_units = MAX_VALUE_UNITS;
             let mut kind = 0;
@@ -111,8 +118,8 @@ pub fn numbers(key: &str) -> Vec<(String, u32)> {
     found
 }
 
-/// Lists the devices of a setup class that are plugged in. For each, it also reads the registry
-/// value named `value` from its driver's key.
+/// Lists the devices of a setup class that are plugged in. `class` is its GUID. For each device, it
+/// also reads the registry value named `value` from its driver's key, into [`Hardware::texts`].
 pub fn hardware(class: u128, value: &str) -> Vec<Hardware> {
     let class = GUID::from_u128(class);
     // SAFETY: the only pointer is to the class, which outlives the call.
@@ -145,6 +152,8 @@ impl ListedDevice {
         if exists { Some(ListedDevice { list, info }) } else { None }
     }
 
+    /// Reads what Windows records about the device. `driver_value` names the registry value in its
+    /// driver's key whose strings become [`Hardware::texts`].
     fn describe(&self, driver_value: &str) -> Hardware {
         Hardware {
             id: self.instance_id(),
@@ -156,6 +165,8 @@ impl ListedDevice {
         }
     }
 
+    /// The id by which Windows knows the device, such as `PCI\VEN_10DE&DEV_2330&…`. It is empty if
+    /// it cannot be read.
     fn instance_id(&self) -> String {
         // SAFETY: the list is open, and the buffer has that length.
         let read = |buffer| unsafe {
@@ -226,6 +237,7 @@ fn awaits_restart(device: &SP_DEVINFO_DATA) -> bool {
     let mut problem = 0;
     // SAFETY: each result is one number.
     unsafe { CM_Get_DevNode_Status(&mut status, &mut problem, device.DevInst, 0) };
+    // Windows says so in two ways: as the problem that has stopped the device, or as a flag.
     let is_stopped_until_restart = status & DN_HAS_PROBLEM != 0 && problem == CM_PROB_NEED_RESTART;
     is_stopped_until_restart || status & DN_NEED_RESTART != 0
 }

@@ -21,13 +21,16 @@ pub fn groups() -> BTreeSet<u32> {
 ///
 /// It must if the user has elevated it, since the user's ordinary processes could have set them.
 pub fn is_elevated() -> bool {
-    // Wine calls every process elevated, but does not protect one process from another.
+    // Wine calls every process elevated, but does not protect one process from another. So its
+    // answer is ignored, unless a test of elevation asks for it.
     if is_wine() && std::env::var_os("GPUHOST_TEST_ELEVATED").is_none() {
         return false;
     }
     has_elevated_token()
 }
 
+/// Whether Windows says that the user has elevated this process, as with "Run as administrator". A
+/// *token* is Windows' record of a process's user and privileges.
 fn has_elevated_token() -> bool {
     /// Stands for the current process's token, and is never closed.
     const OWN_TOKEN: isize = -4;
@@ -43,6 +46,7 @@ fn has_elevated_token() -> bool {
     elevation == TokenElevationTypeFull
 }
 
+/// Whether this runs under Wine, whose `ntdll.dll` has a function that Windows' own lacks.
 fn is_wine() -> bool {
     // SAFETY: both names end in a NUL.
     unsafe {
@@ -51,7 +55,8 @@ fn is_wine() -> bool {
     }
 }
 
-/// An id that differs between boots, and between machines that share a home folder.
+/// An id that differs between boots, and between machines that share a home folder. It is the
+/// computer's name and the count of boots that Windows keeps in the registry.
 pub fn boot_id() -> String {
     let key =
         r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management\PrefetchParameters";
@@ -59,7 +64,7 @@ pub fn boot_id() -> String {
 }
 
 /// An id that tells this machine's table of leases apart from other machines' in a shared folder.
-/// It need not change at a restart, since that ends the table's locks.
+/// It is the computer's name. It need not change at a restart, since that ends the table's locks.
 pub fn table_id() -> String {
     text(r"SYSTEM\CurrentControlSet\Control\ComputerName\ComputerName", "ComputerName")
 }

@@ -3,7 +3,9 @@
 //!
 //! On Windows a locked range of a file belongs to one process, and a child cannot inherit it. So
 //! each lock but the first is a named event. Such a lock is held for as long as its event exists,
-//! which is while any process has a handle to it.
+//! which is while any process has a handle to it. Lock 0, `FILE_LOCK`, is a real lock on the file.
+//!
+//! Each word also has a named event, which is set to wake the thread that sleeps on that word.
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
@@ -65,14 +67,20 @@ impl LockFile {
             Ok(file) => file,
             Err(_) => {
                 files::create_private_folder(path.parent().unwrap_or(path))?;
+                // This retries while another program, such as a virus scanner, has the file open.
                 crate::paths::patiently(open)?
             }
         };
-        // The events must be global, since a scheduled task or a remote shell has another session.
+        // The names of the file's events must be visible in every log-on session, since the same
+        // user's scheduled task or remote shell runs in another one.
         LockFile::from_file(file, "Global")
     }
 
-    /// `namespace` is where the file's events are named: `Local` to this session, or `Global`.
+    /// Wraps an open file, and chooses the prefix of its events' names. The prefix comes from the
+    /// file's identity on disk, so all processes agree on it, whichever path they used.
+    ///
+    /// `namespace` says who can see those names: `Local` for this log-on session, or `Global` for
+    /// all.
     fn from_file(file: File, namespace: &str) -> io::Result<Self> {
         let (volume, index) = files::Stamp::of_open(&file)?.identity;
         let prefix = format!(r"{namespace}\gpuhost-{volume:x}-{index:x}");
@@ -103,19 +111,22 @@ impl LockFile {
             };
         }
 
+        // Whoever creates the event holds the lock, by keeping the event open.
         match Event::named(&self.lock_event_name(number)) {
             Ok(NamedEvent { event, is_new: true }) => {
                 let previous = self.locks().insert(number, event);
                 Ok(previous.is_none())
             }
             Ok(NamedEvent { is_new: false, .. }) => Ok(false),
-            // The event may exist, and belong to an elevated process.
+            // An elevated process's event cannot be opened, but it still means that the lock is
+            // held.
             Err(_) if self.is_locked(number) => Ok(false),
             Err(cause) => Err(cause),
         }
     }
 
-    /// Releases a lock.
+    /// Releases a lock that this value holds, by closing its event. The one lock that has no event
+    /// is the lock on the file itself.
     pub fn unlock(&self, number: u64) {
         let was_event = self.locks().remove(&number).is_some();
         if !was_event {
@@ -123,7 +134,8 @@ impl LockFile {
         }
     }
 
-    /// Whether another `LockFile` holds the lock. This value's own locks do not count.
+    /// Whether another `LockFile` holds the lock, which is so if the lock's event exists. This
+    /// value's own locks do not count. It cannot tell for `FILE_LOCK`, which has no event.
     pub fn is_locked(&self, number: u64) -> bool {
         let opened = Event::open(&self.lock_event_name(number));
         if self.locks().contains_key(&number) {
@@ -136,7 +148,9 @@ impl LockFile {
         }
     }
 
-    /// Lets the program that `command` runs hold this value's locks too.
+    /// Lets the program that `command` runs hold this value's locks too, by making inheritable
+    /// copies of their events. The command needs no change, since it passes on every inheritable
+    /// handle.
     pub fn pass_to(&self, _command: &mut Command) -> io::Result<Inherited> {
         let mut handles = Vec::new();
         for event in self.locks().values() {
@@ -153,8 +167,9 @@ impl LockFile {
         }
     }
 
-    /// Sleeps while the word with this index is `expected`, and returns whether it has changed.
-    /// Every call on one `LockFile` must pass the same index.
+    /// Sleeps while the word with this index is `expected`, for at most `timeout`, and returns
+    /// whether the word has changed. Every call on one `LockFile` must pass the same index, because
+    /// the event of the first call is kept.
     pub fn wait(&self, index: usize, expected: u32, timeout: Duration) -> io::Result<bool> {
         // The event has to exist before the word is read, or a wake in between would be lost.
         let event = self.woken.get_or_init(|| {
@@ -172,6 +187,7 @@ impl LockFile {
         if let Some(event) = event {
             wait_any(&[event.raw()], timeout);
         } else {
+            // The event could not be created, so a change is only noticed after the timeout.
             std::thread::sleep(timeout);
         }
 

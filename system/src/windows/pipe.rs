@@ -2,6 +2,9 @@
 //!
 //! That takes overlapped I/O, in which the system uses the caller's buffer in the background. So no
 //! function here returns until the system has finished with that buffer.
+//!
+//! A [`Deadline`] leaves out the time for which this process is stopped. To notice a stop, it has
+//! its user wait in short *steps*.
 
 use std::fs::File;
 use std::io;
@@ -33,7 +36,8 @@ pub enum OtherEnd {
     StandardStream,
 }
 
-/// Like [`wait_any`], but waits until `deadline` has passed.
+/// Waits until one of `handles` is signalled, and returns its index. Returns `None` once `deadline`
+/// has passed.
 fn wait_any_until(handles: &[HANDLE], deadline: &mut Deadline) -> Option<usize> {
     while let Some(step) = deadline.next_step() {
         if let Some(index) = wait_any(handles, step) {
@@ -44,7 +48,8 @@ fn wait_any_until(handles: &[HANDLE], deadline: &mut Deadline) -> Option<usize> 
 }
 
 impl Pipe {
-    /// Creates a pipe, and returns both of its ends.
+    /// Creates a pipe, and returns this process's end and the end for a child. It is a named pipe,
+    /// with a random name, because an anonymous one has no overlapped I/O.
     pub fn new(other_end: OtherEnd) -> io::Result<(Self, File)> {
         const MAX_INSTANCES: u32 = 1;
 
@@ -107,8 +112,12 @@ impl Pipe {
         })
     }
 
-    /// Calls `begin` to start an overlapped read or write, and waits until that has completed or
-    /// been cancelled. Returns how many bytes it moved.
+    /// Runs one read or write, and returns how many bytes it moved. `begin` starts it, given the
+    /// pipe and the state that the system keeps for it.
+    ///
+    /// The transfer is cancelled if `deadline` passes, which gives `TimedOut`, or if one of
+    /// `cancel_on` is signalled. That and a closed pipe give `UnexpectedEof`, unless `begin` itself
+    /// fails.
     fn transfer(
         &self,
         cancel_on: &[HANDLE],
@@ -118,6 +127,7 @@ impl Pipe {
         const DONE_INDEX: usize = 0;
 
         let pipe = self.0.as_raw_handle();
+        // The system sets this event when the transfer has ended.
         let done = Event::new()?;
         let watched = [&[done.raw()], cancel_on].concat();
         let mut overlapped = OVERLAPPED { hEvent: done.raw(), ..Default::default() };
@@ -141,9 +151,11 @@ impl Pipe {
 
         // A transfer may still complete after it was cancelled, and then counts as a success.
         let mut len = 0;
+        let waits_for_end = TRUE;
         // SAFETY: `state` belongs to this pipe's transfer, and the call waits until that has ended
         // one way or the other.
-        let has_completed = unsafe { GetOverlappedResult(pipe, state, &mut len, TRUE) } != 0;
+        let has_completed =
+            unsafe { GetOverlappedResult(pipe, state, &mut len, waits_for_end) } != 0;
         if has_completed {
             Ok(len as usize)
         } else if has_timed_out {

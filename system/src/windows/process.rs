@@ -1,4 +1,6 @@
 //! Loading and listing the libraries of a process, and starting other programs.
+//!
+//! A *module* is Windows' word for a program or a library that is loaded in a process.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -48,12 +50,16 @@ pub unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloadin
 ///
 /// This runs the library's code.
 pub unsafe fn open_driver(name: &str) -> Result<libloading::Library, libloading::Error> {
-    // Wine reports a process's exit only to its libraries, and not to the program. This copy of the
-    // code is part of a library, so it sets the event too.
+    // A worker sets an event as it exits, so that its parent can tell an exit from a kill. But Wine
+    // reports the exit only to libraries, and not to the worker's program. This function runs in a
+    // plugin, which is a library, so the plugin is told to set the event too.
     if let Some(handles) = child::given_handles() {
         exit::set_at_exit(handles.exited);
     }
 
+    // Given a full path, Windows looks for the driver's dependencies in its folder, and then in the
+    // usual places, the `PATH` among them. A bare name is looked for only in the folders of the
+    // program, the application and the system.
     let flags = if Path::new(name).is_absolute() {
         LOAD_WITH_ALTERED_SEARCH_PATH
     } else {
@@ -73,6 +79,7 @@ pub fn path_of_version(path: &Path, replacements: usize) -> Option<PathBuf> {
 
 /// The path of the program or the library that this code is part of.
 pub fn own_file() -> io::Result<PathBuf> {
+    // This finds the module that contains this function, without keeping it loaded.
     let flags =
         GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
     let mut module = null_mut();
@@ -86,12 +93,14 @@ pub fn own_file() -> io::Result<PathBuf> {
 /// Keeps the library that this code is part of loaded until the process ends, because its threads
 /// may still be running.
 pub fn stay_loaded() {
+    // This finds the module that contains this function, and pins it, so that it is never unloaded.
     let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
     // SAFETY: the address is in this module.
     unsafe { GetModuleHandleExW(flags, stay_loaded as *const u16, &mut null_mut()) };
 }
 
-/// The libraries that a process has loaded.
+/// The libraries that a process has loaded, or none if that cannot be read. A driver's verdict
+/// depends on those that its worker has loaded.
 pub fn libraries(pid: u32) -> BTreeSet<PathBuf> {
     let access = PROCESS_QUERY_INFORMATION | PROCESS_VM_READ;
     // SAFETY: the handle is new.
@@ -118,7 +127,8 @@ pub fn libraries(pid: u32) -> BTreeSet<PathBuf> {
     modules.iter().take(count).skip(1).filter_map(path_of).collect()
 }
 
-/// How long a thread of this process has been running on a CPU.
+/// How long a thread of this process has been running on a CPU, or zero if that cannot be read. A
+/// worker uses it to tell a busy compiler from one that hangs.
 pub fn cpu_time<T>(thread: &JoinHandle<T>) -> Duration {
     const NANOSECONDS_PER_TICK: u64 = 100;
 
@@ -144,12 +154,13 @@ fn read_path(read: impl FnOnce(*mut u16, u32) -> u32) -> io::Result<PathBuf> {
     Ok(OsString::from_wide(&buffer[..len as usize]).into())
 }
 
-/// The program to start for a command's name.
+/// The program to start for a command's name. If none is found, it returns the name unchanged.
 ///
-/// Rust would look only for an `.exe`, and not in the working folder. This also looks there, and
-/// finds a `.cmd` or a `.bat`, as a shell does.
+/// `Command` would look only for an `.exe`, and not in the working folder. This looks on the `PATH`
+/// and then in the working folder, and also finds a `.cmd` or a `.bat`, as a shell does.
 pub fn find_program(name: &OsStr) -> PathBuf {
     let mut folders = Vec::new();
+    // A name that includes a folder is not looked for on the `PATH`.
     let is_bare_name = Path::new(name).components().count() == 1;
     if is_bare_name {
         let search_path = std::env::var_os("PATH").unwrap_or_default();
@@ -163,6 +174,7 @@ pub fn find_program(name: &OsStr) -> PathBuf {
             return as_given;
         }
         for extension in PROGRAM_EXTENSIONS {
+            // The extension is appended, since `set_extension` would cut a name that has a dot.
             let mut candidate = as_given.clone();
             candidate.as_mut_os_string().push(format!(".{extension}"));
             if is_program(&candidate) {
@@ -180,8 +192,8 @@ fn is_program(path: &Path) -> bool {
     is_known && path.is_file()
 }
 
-/// Runs `command`, and ends this process with its exit code. It returns only if the program did not
-/// start.
+/// Runs `command`, and ends this process with its exit code. That stands in for Linux's `exec`,
+/// which Windows lacks. It returns only if the program did not start.
 ///
 /// The program shares this console, so Ctrl-C reaches both processes. This one ignores it, so that
 /// the program alone decides whether to end.
@@ -214,6 +226,7 @@ pub fn open_in_browser(address: &str) -> io::Result<()> {
     let result = unsafe {
         ShellExecuteW(null_mut(), null(), address.as_ptr(), null(), null(), SW_SHOWNORMAL)
     };
+    // The result has a handle's type, but is only a number. Anything above 32 means success.
     if result.addr() <= LARGEST_ERROR_CODE {
         return Err(io::Error::last_os_error());
     }

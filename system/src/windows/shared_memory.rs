@@ -1,4 +1,6 @@
 //! Memory that two processes share.
+//!
+//! Windows calls such memory a *section*, and each mapping of it a *view*.
 
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -18,6 +20,7 @@ pub struct Handle {
 impl Handle {
     /// Allocates `len` bytes of zeroed memory. Nobody can change its size.
     pub fn shared_memory(len: usize) -> io::Result<Self> {
+        // A section that has no file is plain memory.
         let no_file = INVALID_HANDLE_VALUE;
         let len_high = (len as u64 >> 32) as u32;
         let len_low = len as u32;

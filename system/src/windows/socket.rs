@@ -2,6 +2,9 @@
 //!
 //! A pipe cannot carry a handle. So the parent duplicates the handle into the child, and sends the
 //! copy's value in the `Header` that starts each send.
+//!
+//! One `receive` need not match one `send`. So the header also says how many bytes follow it, which
+//! tells the receiver where the next header starts.
 
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -69,11 +72,13 @@ pub struct Socket {
 }
 
 impl Socket {
+    /// Wraps one end of the pipe. The parent passes its `child`, so that it can put handles there.
     pub(super) fn new(pipe: Pipe, child: Option<OwnedHandle>) -> io::Result<Self> {
         Ok(Socket { pipe, child, closed: Event::new()?, unread: 0.into() })
     }
 
-    /// Sends all of `bytes`. The parent can send a handle with them.
+    /// Sends all of `bytes`, after a header. The parent can send a handle with them. A handle from
+    /// the child does not arrive.
     pub fn send(
         &self,
         bytes: &[u8],
@@ -99,7 +104,8 @@ impl Socket {
         Ok(())
     }
 
-    /// Fills `bytes`. In the child, it returns the handle that came with them, if any.
+    /// Fills `bytes`, which may take a part of one send or several sends. In the child, it returns
+    /// the handle that came with them, if any.
     pub fn receive(
         &self,
         mut bytes: &mut [u8],
@@ -107,6 +113,7 @@ impl Socket {
     ) -> io::Result<Option<Handle>> {
         let mut handle = None;
         while !bytes.is_empty() {
+            // The last send has been used up, so a header comes next.
             if self.unread.load(Relaxed) == 0 {
                 let header = self.read_header(deadline)?;
                 self.unread.store(header.payload_len, Relaxed);
@@ -135,12 +142,14 @@ impl Socket {
         self.closed.set();
     }
 
+    /// Reads the header that starts the next send.
     fn read_header(&self, deadline: &mut Deadline) -> io::Result<Header> {
         let mut encoded = EncodedHeader::default();
         self.read_exact(encoded.as_flattened_mut(), deadline)?;
         Ok(Header::decode(encoded))
     }
 
+    /// Fills `bytes` from the pipe. Fails if the deadline passes, or if either end is closed.
     fn read_exact(&self, mut bytes: &mut [u8], deadline: &mut Deadline) -> io::Result<()> {
         while !bytes.is_empty() {
             // A read checks the deadline only when it has to wait. Without this check, a child that

@@ -2,6 +2,9 @@
 //!
 //! `std::process::Command` cannot do that. It would pass on every handle that the application lets
 //! its own children inherit.
+//!
+//! A *job object* is Windows' group of processes that can be killed together. A process's children
+//! are in its job too.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -50,7 +53,8 @@ pub fn create_job() -> io::Result<OwnedHandle> {
     Ok(job)
 }
 
-/// Starts `command` inside `job`, and returns the process's handle and id.
+/// Starts `command` inside `job`, and returns the process's handle and id. The process inherits
+/// `handles`, and no others.
 pub fn start_process(
     command: &Command,
     job: &OwnedHandle,
@@ -60,6 +64,8 @@ pub fn start_process(
     let variables = environment_block(command);
     let mut command_line = command_line(command);
 
+    // The first attribute limits which handles are inherited. The second puts the process in the
+    // job from its very start, so nothing that it starts can escape the job.
     let ChildHandles { input, output, socket, exited } = handles;
     let inherited = [input, output, socket, exited].map(AsRawHandle::as_raw_handle);
     let jobs = [job.as_raw_handle()];
@@ -71,6 +77,7 @@ pub fn start_process(
     let startup = STARTUPINFOEXW {
         StartupInfo: STARTUPINFOW {
             cb: size_of::<STARTUPINFOEXW>() as u32,
+            // The second flag keeps the mouse pointer from showing that a program is starting.
             dwFlags: STARTF_USESTDHANDLES | STARTF_FORCEOFFFEEDBACK,
             hStdInput: input.as_raw_handle(),
             hStdOutput: output.as_raw_handle(),
@@ -82,6 +89,7 @@ pub fn start_process(
     // The process gets a hidden console of its own. So no window opens, and Ctrl-C reaches only the
     // application.
     let flags = CREATE_NO_WINDOW | CREATE_UNICODE_ENVIRONMENT | EXTENDED_STARTUPINFO_PRESENT;
+    let inherits_handles = TRUE;
 
     let mut created = PROCESS_INFORMATION::default();
     // SAFETY: each text ends in a NUL, and the attribute list lives until this function returns.
@@ -91,7 +99,7 @@ pub fn start_process(
             command_line.as_mut_ptr(),
             null(),
             null(),
-            TRUE,
+            inherits_handles,
             flags,
             variables.as_ptr().cast(),
             null(),
@@ -121,6 +129,7 @@ struct AttributeList<'a> {
 impl<'a> AttributeList<'a> {
     const CAPACITY: u32 = 2;
 
+    /// Makes an empty list in `storage`.
     fn new(storage: &'a mut AttributeStorage) -> io::Result<Self> {
         let mut size = size_of::<AttributeStorage>();
         let list = storage.as_mut_ptr().cast();
@@ -129,6 +138,7 @@ impl<'a> AttributeList<'a> {
         Ok(AttributeList { list, _borrowed: PhantomData })
     }
 
+    /// Adds an attribute whose value is a list of handles, such as those that the process inherits.
     fn set(&mut self, attribute: u32, handles: &'a [HANDLE]) -> io::Result<()> {
         // SAFETY: the list is initialised, and `handles` has that size and outlives the list.
         check(unsafe {

@@ -38,6 +38,8 @@ struct SharedEvent {
 }
 
 impl SharedEvent {
+    /// Sleeps until the event is set, or for `timeout`. The wait's own timeout is too coarse for
+    /// short sleeps, so the timer is set to end them on time.
     fn wait(&self, timeout: Duration) {
         let timer = self.timer.as_raw_handle();
         // The time counts units of 100 ns, and a negative one means "from now".
@@ -48,6 +50,7 @@ impl SharedEvent {
     }
 }
 
+/// Creates a timer that a thread can wait for.
 fn create_timer(flags: u32) -> io::Result<OwnedHandle> {
     // SAFETY: there are no attributes and no name, and the handle is new.
     unsafe { owned(CreateWaitableTimerExW(null(), null(), flags, TIMER_ALL_ACCESS)) }
@@ -55,8 +58,9 @@ fn create_timer(flags: u32) -> io::Result<OwnedHandle> {
 
 impl Signal {
     /// A signal that is shared by every process that passes the same number. Only one of those
-    /// processes may sleep on it.
+    /// processes may sleep on it, since its event wakes only one thread.
     pub fn shared(number: u64) -> io::Result<Self> {
+        // An ordinary timer has to do where the system has no precise ones.
         let timer =
             create_timer(CREATE_WAITABLE_TIMER_HIGH_RESOLUTION).or_else(|_| create_timer(0))?;
         let event = Event::named(&format!(r"Local\gpuhost-{number:x}"))?.event;
@@ -72,7 +76,8 @@ impl Signal {
         }
 
         match &self.shared {
-            // The first sleeper waits for the event on behalf of all.
+            // The event wakes only one thread. So the first sleeper waits for it, without the lock,
+            // and then wakes the others.
             Some(shared) if !*is_event_awaited => {
                 *is_event_awaited = true;
                 drop(is_event_awaited);
@@ -82,6 +87,7 @@ impl Signal {
                 *self.lock() = false;
                 self.changed.notify_all();
             }
+            // Another thread is waiting for the event, or the signal has none.
             _ => drop(self.changed.wait_timeout(is_event_awaited, timeout)),
         }
     }
@@ -90,6 +96,7 @@ impl Signal {
     /// asked for.
     pub fn wake(&self, _word: &AtomicU32, _sleepers: usize) {
         match &self.shared {
+            // The one thread that waits for the event wakes the others.
             Some(shared) => shared.event.set(),
             None => {
                 // A sleeper holds the lock from checking the word until it sleeps. Taking the lock
