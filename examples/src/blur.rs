@@ -1,4 +1,7 @@
 //! A Gaussian blur in two passes: images of two formats, and a sampler that handles the edges.
+//!
+//! The first pass blurs along the rows, and the second along the columns. A *tap* is the index of
+//! one weight, and so of one neighbour: tap 0 is `radius` pixels before the centre.
 
 use gpuhost::{Checker, Context, Format, Result, Sampler, Source, Tolerance};
 
@@ -29,7 +32,7 @@ pub fn on_device(
     picture.download()
 }
 
-/// The same on the CPU. Rounding can make a channel differ by one.
+/// Does the blur of [`on_device`] on the CPU. Rounding can make a channel differ by one.
 pub fn in_software(pixels: &[[u8; 4]], [width, height]: [usize; 2], radius: u8) -> Vec<[u8; 4]> {
     let weights = weights(radius);
     // Which column or row a weight applies to. Past an edge it is the edge, as with the sampler.

@@ -46,7 +46,8 @@ impl Editor {
         self.filters.iter().map(|(plugin, _)| plugin.as_str()).collect()
     }
 
-    /// The picture with every filter applied, and where that was done.
+    /// Applies every filter to the original picture, and returns the result and where it was made.
+    /// The original stays on the device, so later frames need no upload.
     pub fn frame(&mut self, strength: f32) -> Result<(Vec<Pixel>, DeviceId)> {
         let Editor { host, filters, original, width, resident } = self;
 
@@ -65,12 +66,14 @@ impl Editor {
                 None => resident.insert(Resident::upload(gpu, original)?),
             };
 
+            // Filters work in place, so each frame starts from a fresh copy of the original.
             picture.edited.copy_from(0, &picture.original, ..)?;
             for (_, filter) in filters.iter() {
                 filter.apply(gpu, &picture.edited, *width, strength)?;
             }
             let edited = picture.edited.download()?;
-            // A filter can fail in software too, so the value of both closures is a `Result`.
+            // A filter can fail in software too, so the value of both closures is a `Result`. That
+            // is the inner `Ok`. The outer one says that the device did the work.
             Ok(Ok(edited))
         };
         let in_software = || -> Result<_> {

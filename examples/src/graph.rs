@@ -2,6 +2,9 @@
 //!
 //! gpuhost overlaps commands where it can, but every read must give what it would give if they had
 //! run one after another. The CPU's copy of the buffers, the *model*, says what that is.
+//!
+//! A *host buffer* is one whose memory the CPU can read and write in place. A *view* is a part of a
+//! buffer that shares its memory.
 
 use fastrand::Rng;
 use gpuhost::{Buffer, Context, Error, ErrorKind, HostBuffer, Kernel, Property, Result, Task};
@@ -9,7 +12,7 @@ use gpuhost::{Buffer, Context, Error, ErrorKind, HostBuffer, Kernel, Property, R
 /// The source of `mix_into(to, from, rounds)`, which adds [`mix`] of each value of `from` to `to`.
 pub const KERNEL: &str = include_str!("graph.cl");
 
-/// What the kernel makes of a value.
+/// Scrambles a value as the kernel does. More `rounds` take longer.
 pub fn mix(mut value: u32, rounds: u32) -> u32 {
     for round in 0..rounds {
         value = (value ^ (value >> 15)).wrapping_mul(2_654_435_761).wrapping_add(round);
@@ -17,8 +20,9 @@ pub fn mix(mut value: u32, rounds: u32) -> u32 {
     value
 }
 
-/// Gives `count` commands on buffers of at most `len` values, and returns how many reads it has
-/// checked. Each command names the whole of a buffer, or a view of its second half.
+/// Gives `count` random commands on buffers of about `len` values, and fails if any read differs
+/// from the model. It returns how many reads it has checked. The same `seed` gives the same
+/// commands.
 pub fn check(gpu: &Context, seed: u64, count: usize, len: usize) -> Result<usize> {
     let mut test = RandomTest::new(gpu, seed, len)?;
     for _ in 0..count {
@@ -45,10 +49,12 @@ struct RandomTest<'a> {
 }
 
 impl<'a> RandomTest<'a> {
+    /// Makes four zeroed buffers of about `len` values, two of them host buffers, and their model.
     fn new(gpu: &'a Context, seed: u64, len: usize) -> Result<Self> {
         let kernel = gpu.build(KERNEL)?.kernel("mix_into")?;
 
-        // A view must start at an aligned place, so the middle of a buffer has to be one.
+        // Commands use views of a buffer's second half, and a view must start at an aligned place.
+        // So the length is rounded up until the middle is one.
         let alignment = gpu.property(Property::ViewAlignment)? as usize / size_of::<u32>();
         let buffer_len = 2 * (len / 2).next_multiple_of(alignment);
 
@@ -83,12 +89,15 @@ impl<'a> RandomTest<'a> {
         let whole = &buffers[target_index];
         let target = if start == 0 { whole.clone() } else { whole.view_of(start..)? };
 
-        // The command covers all of the target, a 16th or a 256th, so that some finish far sooner.
+        // This is for the commands that fill.
         let value = random.u32(..);
+        // The command covers all of the target, a 16th or a 256th, so that some finish far sooner.
         let len = target.len() >> (random.usize(..3) * 4);
         let source_model = model[source_index][..len].to_vec();
         let target_model = &mut model[target_index][start..][..len];
 
+        // Three commands in ten are launches. Then come a write, a fill, a copy, a read, and a read
+        // that is checked later. The last two in ten act on the target's whole buffer.
         match random.usize(..10) {
             0..3 => {
                 let rounds = random.u32(..8);
@@ -119,7 +128,7 @@ impl<'a> RandomTest<'a> {
         Ok(())
     }
 
-    /// Reads a host buffer in place, or fills it in place with `value`.
+    /// Tosses a coin, and either checks a host buffer in place or fills it in place with `value`.
     fn use_in_place(&mut self, index: usize, value: u32) -> Result<()> {
         let buffer = &mut self.host_buffers[index];
         if self.random.bool() {
@@ -130,7 +139,8 @@ impl<'a> RandomTest<'a> {
         }
     }
 
-    /// Drops a buffer that commands may still be using, and puts a new one in its place.
+    /// Drops a buffer that commands may still be using, which must do them no harm, and puts a new,
+    /// zeroed one in its place.
     fn replace_buffer(&mut self, index: usize) -> Result<()> {
         self.buffers[index] = self.gpu.buffer(self.buffer_len)?;
         self.model[index].fill(0);
@@ -156,6 +166,7 @@ struct Reads {
 }
 
 impl Reads {
+    /// Counts a read, and fails if it did not give the `wanted` values.
     fn compare(&mut self, got: &[u32], wanted: &[u32]) -> Result<()> {
         self.checked += 1;
         if got != wanted {

@@ -1,4 +1,6 @@
 //! A matrix product in tiles: a two-dimensional grid, work-groups and local memory.
+//!
+//! A *tile* is the square part of the product that one work-group computes.
 
 use gpuhost::{Checker, Context, Grid, Local, Result, Source, Tolerance};
 
@@ -17,7 +19,8 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    /// Small whole numbers, whose products add up exactly in any order.
+    /// A matrix of small random whole numbers. Their products add up exactly in any order, so
+    /// results can be compared for equality.
     pub fn random(rows: usize, columns: usize, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let values = (0..rows * columns).map(|_| random.i8(-9..=9).into()).collect();
@@ -25,7 +28,7 @@ impl Matrix {
     }
 }
 
-/// `a` times `b`, which has as many rows as `a` has columns.
+/// Multiplies `a` by `b` on a device. `b` must have as many rows as `a` has columns.
 pub fn on_device(gpu: &Context, a: &Matrix, b: &Matrix) -> Result<Matrix> {
     assert_eq!(a.columns, b.rows);
     let rows = a.rows;
@@ -35,7 +38,8 @@ pub fn on_device(gpu: &Context, a: &Matrix, b: &Matrix) -> Result<Matrix> {
     let source = Source::new().text("matrix.cl", include_str!("matrix.cl"));
     let kernel = gpu.build(source)?.kernel("product")?;
 
-    // The limit belongs to the kernel and the device together, so it is asked for, not assumed.
+    // A work-group has one work-item for each cell of its tile. The most that it may have depends
+    // on both the kernel and the device, so it is asked for, not assumed.
     let tile = kernel.work_group_limit().isqrt().min(MAX_TILE);
     // The grid must be whole work-groups, so it is padded. The kernel skips the extra items.
     let padded_size = [columns.next_multiple_of(tile), rows.next_multiple_of(tile)];
@@ -52,7 +56,7 @@ pub fn on_device(gpu: &Context, a: &Matrix, b: &Matrix) -> Result<Matrix> {
     Ok(Matrix { rows, columns, values: product.download()? })
 }
 
-/// The same on the CPU.
+/// Multiplies `a` by `b` on the CPU.
 pub fn in_software(a: &Matrix, b: &Matrix) -> Matrix {
     assert_eq!(a.columns, b.rows);
     let rows = a.rows;

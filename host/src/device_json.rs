@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::Device;
 
-/// A device as a JSON object, with the shared keys and those of the object `own_keys`.
+/// A device as a JSON object, with the keys that both outputs have. `own_keys` is an object with
+/// the keys that only the caller's output has, and they are added.
 pub fn with_shared_keys(device: &Device, own_keys: Value) -> Value {
     let info = &device.info;
     let mut object = json!({

@@ -1,5 +1,6 @@
-//! `editor OUTPUT.png PLUGIN...`: drags a slider through 1,000 frames of a test card, with the
-//! filters of the given plugin files or folders, and saves the last frame.
+//! `editor OUTPUT.png PLUGIN...`: applies the filters of the given plugin files or folders to a
+//! test picture, and saves the last frame. It makes 1,000 frames of rising strength, as if the user
+//! dragged a slider, and prints the time that each took.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -25,7 +26,7 @@ fn main() -> Result<()> {
     }
     let host = builder.start()?;
 
-    let mut editor = Editor::new(host, test_card(), SIDE)?;
+    let mut editor = Editor::new(host, test_picture(), SIDE)?;
     println!("filters: {:?}", editor.filters());
 
     // The first frame builds the kernels and uploads the picture, so it is not timed.
@@ -42,7 +43,7 @@ fn main() -> Result<()> {
 }
 
 /// A picture that gets redder to the right, and greener towards the bottom.
-fn test_card() -> Vec<Pixel> {
+fn test_picture() -> Vec<Pixel> {
     let mut pixels = Vec::new();
     for y in 0..SIDE {
         for x in 0..SIDE {
@@ -54,6 +55,7 @@ fn test_card() -> Vec<Pixel> {
     pixels
 }
 
+/// Saves the picture as a PNG file with 8 bits for each channel.
 fn save_png(path: &OsStr, pixels: &[Pixel]) -> Result<(), png::EncodingError> {
     let channels = pixels.as_flattened();
     let bytes: Vec<_> = channels.iter().map(|channel| (channel * 255.0).round() as u8).collect();

@@ -34,6 +34,7 @@ const M: usize = 96;
 const K: usize = 80;
 const N: usize = 112;
 
+/// Loads CLBlast, has it multiply two matrices in gpuhost's buffers, and compares with the CPU.
 fn main() -> Result<()> {
     let missing = |cause| Error::io("load CLBlast", cause).with_advice("Install libclblast1.");
     // SAFETY: CLBlast does nothing unusual when it is loaded. It caches the driver's programs until
@@ -53,6 +54,7 @@ fn main() -> Result<()> {
     let b = gpu.upload(&right.values)?;
     let c = gpu.buffer::<f32>(M * N)?;
 
+    // With these factors, `c` becomes just `a * b`.
     let alpha = 1.0;
     let beta = 0.0;
     let mut queue = gpu.native_handles()?.queue;

@@ -1,5 +1,6 @@
 //! The choices that an application makes before its host starts.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -52,6 +53,7 @@ impl std::fmt::Debug for Builder {
 }
 
 impl Builder {
+    /// A builder with the defaults, under which the only carried plugin is `opencl_support`.
     pub(super) fn new(name: &str) -> Self {
         Builder {
             name: name.into(),
@@ -157,9 +159,11 @@ impl Builder {
         Builder { in_process: true, ..self }
     }
 
-    /// Writes the programs and libraries that the host would otherwise unpack into `folder`, and
-    /// returns their paths. On Windows, copies that lie beside the application are used as they
-    /// are, so they can be signed. Their names change with each build of the library.
+    /// Writes the worker and the plugins that are embedded in this library into `folder`, and
+    /// returns their paths. Their names change with each build of the library.
+    ///
+    /// The host normally unpacks these files itself. On Windows it uses copies that lie beside the
+    /// application instead, so an application can sign them and ship them.
     pub fn write_carried_files(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
         for carried in [&carried::WORKER].iter().chain(&self.carried) {
@@ -174,11 +178,13 @@ impl Builder {
 
     /// Starts the host; see [`Host::start`].
     pub fn start(self) -> Result<Host> {
+        // The host's threads run this library's code, so the library must never be unloaded.
         gpuhost_system::process::stay_loaded();
 
         let mut folders = Folders::new(&self.name, self.home, self.plugin_folders)?;
         if let Some(text) = &self.own_settings {
             crate::settings::check_own(text)?;
+            // An empty path stands for settings that the application keeps itself.
             folders.settings_file.clear();
         }
 
@@ -190,19 +196,22 @@ impl Builder {
             in_process: self.in_process,
         };
         let core = Core::new(setup.clone(), State::new);
-        let application_services = PluginServices::new(&core, APPLICATION, Default::default());
+        let no_plugin_settings = BTreeMap::new();
+        let application_services = PluginServices::new(&core, APPLICATION, no_plugin_settings);
         let services = Services::direct(application_services.clone());
         let owner = Owner { core: CoreOfProcess::new(core), setup, application_services, services };
         let host = Host(Arc::new(owner));
 
-        // Plugins start only after the preparations. So a preparation that waited for a device
-        // would wait for ever, and `awaited` makes that an error.
+        // Run the `before_plugins` callbacks. Plugins start only after them, so one that waited for
+        // a device would wait for ever. `while_supervisor_waits` makes such a wait an error.
         let state = &host.core().state;
         state.while_supervisor_waits(|| {
             self.preparations.into_iter().try_for_each(|prepare| prepare(&host))
         })?;
 
-        // The core keeps this closure, so a strong reference would keep the core alive for ever.
+        // The supervisor starts when something is first needed, which is now unless `on_demand` is
+        // set. The core keeps the closure that starts it, so a strong reference in that closure
+        // would keep the core alive for ever.
         let weak_core = Arc::downgrade(host.core());
         let start_supervisor = move || spawn_supervisor(&weak_core, self.carried.clone());
         let need = if self.on_demand { Need::Nothing } else { Need::Devices };
@@ -211,6 +220,8 @@ impl Builder {
     }
 }
 
+/// Starts the supervisor's thread, which loads the `carried` plugins among others. If the core has
+/// been dropped already, the thread ends at once.
 fn spawn_supervisor(core: &Weak<Core>, carried: Vec<&'static Carried>) -> io::Result<()> {
     let core = core.upgrade();
     let supervise = move || {

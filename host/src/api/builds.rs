@@ -57,6 +57,7 @@ impl Builds {
     /// ```
     pub fn ready(&mut self) -> impl Iterator<Item = BuildReport> + '_ {
         std::iter::from_fn(|| {
+            // In a forked child no report can come, so the builds count as finished there.
             let received = match self.reports.get() {
                 Some(reports) => reports.try_recv(),
                 None => Err(TryRecvError::Disconnected),
@@ -128,6 +129,7 @@ fn build_on_all(core: &Core, source: &Source, reports: &Sender<BuildReport>) {
         listing.devices.iter().filter(is_wanted).map(|device| &device.id).collect();
     let total = devices.len();
 
+    // Each thread takes the next device from this shared list, until none is left.
     let remaining = Mutex::new(devices.into_iter());
     let take_device = || remaining.lock().next();
     let build_remaining = || {
@@ -147,7 +149,8 @@ fn build_on_all(core: &Core, source: &Source, reports: &Sender<BuildReport>) {
     });
 }
 
-/// Builds on one device, and puts any failure into the report.
+/// Builds on one device, and puts any failure into the report. The report's `total` is 1, which
+/// [`build_on_all`] replaces with its own count.
 fn build(core: &Core, id: &DeviceId, source: &Source) -> BuildReport {
     try_build(core, id, source).unwrap_or_else(|failure| {
         let log = failure.log().unwrap_or(failure.message()).into();
@@ -158,6 +161,7 @@ fn build(core: &Core, id: &DeviceId, source: &Source) -> BuildReport {
 /// Builds in one of the device's contexts. It asks the pool for no grant, so it does not wait for
 /// those who hold the device.
 fn try_build(core: &Core, id: &DeviceId, source: &Source) -> Result<BuildReport> {
+    // Planning waits for the device's verdict, and fails if the device cannot be used.
     let request = Request::device(id);
     let plan = core.leases.plan(
         &request,
@@ -165,16 +169,19 @@ fn try_build(core: &Core, id: &DeviceId, source: &Source) -> Result<BuildReport>
         Cards::ONE,
         &mut WaitLimit::new(Wait::Forever),
     )?;
+    // Every device that is present has contexts, except software.
     let Some(contexts) = plan.snapshot.listing.contexts.get(id) else {
         return Err(Error::invalid("software builds no programs"));
     };
 
+    // A compiler can crash its worker, so take a context that holds nobody's data.
     let hang_timeout = plan.snapshot.inputs.loaded.settings.hang_timeout;
     let terms = Terms { hang_timeout, booking: None, is_scoped: false, stopped_by: None };
     let lease = contexts.lease(Wanted::PreferredOrEmpty(None), terms, hang_timeout);
     // The supervisor ends idle contexts, so it must learn of this one.
     core.state.send(Message::Refresh);
 
+    // Unlike an application's handle, this one does not count as a user of the context.
     let context = lease.private_context();
     let program = context.build(source)?;
     Ok(BuildReport {

@@ -24,6 +24,7 @@ const RECENT: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Every check, in the order in which they are shown.
 pub(super) fn all(core: &Core, snapshot: &Snapshot, status: &Status) -> Vec<Check> {
     let mut checks: Vec<_> = status.plugins.iter().map(check_plugin).collect();
+    // While acceleration is off no driver is loaded, and the settings' own check says so.
     if status.acceleration {
         checks.extend(status.drivers.iter().filter_map(|driver| check_driver(driver, status)));
     }
@@ -35,6 +36,7 @@ pub(super) fn all(core: &Core, snapshot: &Snapshot, status: &Status) -> Vec<Chec
         checks.push(Check::failure(format!("work {}", barred.work), &barred.reason));
     }
     checks.extend(status.faults.iter().filter_map(|fault| check_fault(fault, snapshot)));
+    // These are the back ends' own checks of the machine.
     checks.extend_from_slice(&snapshot.checks);
 
     let loaded = &snapshot.inputs.loaded;
@@ -45,6 +47,8 @@ pub(super) fn all(core: &Core, snapshot: &Snapshot, status: &Status) -> Vec<Chec
     checks.extend(check_plugin_settings(loaded, &status.plugins));
     checks.extend(check_chosen_device(status));
 
+    // The host has failed to save the settings. If their file cannot even be read, that has been
+    // reported above, and is not repeated.
     if let Some(trouble) = core.runtime.settings.trouble()
         && loaded.error.is_none()
     {
@@ -55,6 +59,8 @@ pub(super) fn all(core: &Core, snapshot: &Snapshot, status: &Status) -> Vec<Chec
     checks
 }
 
+/// A plugin that has failed is a failure. One that is switched off, or shadowed by another with the
+/// same id, is only a note.
 fn check_plugin(plugin: &PluginStatus) -> Check {
     let subject = format!("plugin {}", plugin.manifest.id);
     let file = match &plugin.path {
@@ -74,7 +80,8 @@ fn check_plugin(plugin: &PluginStatus) -> Check {
     }
 }
 
-/// Returns `None` while the driver has no verdict.
+/// Checks that a driver loads, and that its devices work. It returns `None` while the driver has no
+/// verdict. A driver that the settings deny is only a note, since somebody has chosen that.
 fn check_driver(driver: &DriverStatus, status: &Status) -> Option<Check> {
     if driver.state == DriverState::Checking {
         return None;
@@ -84,8 +91,8 @@ fn check_driver(driver: &DriverStatus, status: &Status) -> Option<Check> {
     if let Some(failure) = &driver.failure {
         return Some(match driver.state {
             DriverState::Denied => Check::note(subject, failure),
-            // A driver for a card that the machine lacks is common, and harmless beside one that
-            // works.
+            // An idle driver works, but finds no card of its own. That is common, and harmless as
+            // long as some other device is ready.
             DriverState::Idle if status.no_device.is_none() => Check::note(subject, failure),
             _ => Check::failure(subject, failure),
         });
@@ -105,6 +112,8 @@ fn check_driver(driver: &DriverStatus, status: &Status) -> Option<Check> {
     })
 }
 
+/// A device's check fails only if the device is enabled and has failed. A device that is disabled,
+/// denied or absent needs no action, so the reason why it is unusable is only a note.
 fn check_device(device: &Device) -> Check {
     let subject = format!("device {}", device.id);
     let name = device.info.label();
@@ -120,13 +129,15 @@ fn check_device(device: &Device) -> Check {
     }
 }
 
-/// A flaw that has only cost a feature is a note, and so is any flaw of a device that is not used.
+/// A check for each of the device's flaws. It fails only if any kernel may meet the flaw, and the
+/// device may get work. A flaw in one feature, such as `fp64`, is a note, because the host simply
+/// uses the device without that feature.
 fn check_flaws(device: &Device) -> impl Iterator<Item = Check> {
-    let is_used = is_used(device);
+    let may_get_work = may_get_work(device);
     device.info.flaws.iter().map(move |flaw| {
         let subject = format!("flaw of {}", device.id);
         let finding = explain_flaw(&device.info, flaw);
-        if is_used && flaw.feature.is_none() {
+        if may_get_work && flaw.feature.is_none() {
             Check::failure(subject, &finding)
         } else {
             Check::note(subject, &finding)
@@ -134,8 +145,10 @@ fn check_flaws(device: &Device) -> impl Iterator<Item = Check> {
     })
 }
 
-/// A fault is a problem while its device still gets work and has not worked since. Any other fault
-/// is a note for as long as it is [recent](RECENT), and is then left out.
+/// The check for one fault in the history.
+///
+/// It fails while the fault's device still gets work and has not worked since. Any other fault is a
+/// note for as long as it is [recent](RECENT), and after that this returns `None`.
 fn check_fault(fault: &Fault, snapshot: &Snapshot) -> Option<Check> {
     let Fault { application, driver, message, .. } = fault;
     let time = humantime::format_rfc3339_seconds(fault.time);
@@ -151,7 +164,7 @@ fn check_fault(fault: &Fault, snapshot: &Snapshot) -> Option<Check> {
 
     if let Some(id) = &fault.device
         && let Some(device) = snapshot.listing.device(id)
-        && is_used(device)
+        && may_get_work(device)
         && snapshot.inputs.history.unresolved(&device.id) == Some(fault)
     {
         let advice = phrase!(
@@ -171,10 +184,12 @@ fn check_fault(fault: &Fault, snapshot: &Snapshot) -> Option<Check> {
 }
 
 /// Whether the host may give the device work.
-fn is_used(device: &Device) -> bool {
+fn may_get_work(device: &Device) -> bool {
     device.enabled && device.state == DeviceState::Ready
 }
 
+/// Fails if the settings cannot be read, and is a note if they switch acceleration off. Otherwise
+/// it says where they are kept.
 fn check_settings_file(loaded: &Loaded, status: &Status) -> Check {
     if let Some(reason) = unreadable(loaded) {
         Check::failure("settings", &reason)
@@ -187,15 +202,16 @@ fn check_settings_file(loaded: &Loaded, status: &Status) -> Check {
     }
 }
 
-/// Finds the `[plugins.ID]` tables that name no plugin, and the keys that a plugin does not know.
+/// Finds likely typos in the settings file: each `[plugins.ID]` section that names no plugin, and
+/// each key that its plugin does not declare. The advice suggests the nearest name.
 fn check_plugin_settings(loaded: &Loaded, plugins: &[PluginStatus]) -> Vec<Check> {
     let mut checks = Vec::new();
-    // Before any plugin has been found, every table would seem to be a mistake.
+    // Before any plugin has been found, every section would seem to be a mistake.
     if plugins.is_empty() {
         return checks;
     }
 
-    for (id, table) in &loaded.settings.plugins {
+    for (id, section) in &loaded.settings.plugins {
         let Some(plugin) = plugins.iter().find(|plugin| plugin.manifest.id == *id) else {
             let installed = plugins.iter().map(|plugin| plugin.manifest.id.as_str());
             let meant = nearest(id, installed).unwrap_or_default();
@@ -210,9 +226,10 @@ fn check_plugin_settings(loaded: &Loaded, plugins: &[PluginStatus]) -> Vec<Check
             continue;
         }
 
+        // Every plugin has the key `enabled`, without declaring it.
         let declared = plugin.manifest.settings.iter().map(|field| field.name.as_str());
         let known_keys: Vec<_> = declared.chain(["enabled"]).collect();
-        for key in table.values.keys() {
+        for key in section.values.keys() {
             if !known_keys.contains(&key.as_str()) {
                 let meant = nearest(key, known_keys.iter().copied()).unwrap_or_default();
                 checks.push(ignored_setting(
@@ -225,7 +242,8 @@ fn check_plugin_settings(loaded: &Loaded, plugins: &[PluginStatus]) -> Vec<Check
     checks
 }
 
-/// The failed check for something in the settings that has no effect.
+/// The failed check for something in the settings that has no effect. The texts are not fixed
+/// sentences, so each goes whole into a general phrase, which gives it a key for translators.
 fn ignored_setting(message: String, advice: String) -> Check {
     let message = phrase!("settings.ignored", "{detail}", detail = message);
     let advice = phrase!("fix.settings", "{detail}", detail = advice);
@@ -236,6 +254,7 @@ fn ignored_setting(message: String, advice: String) -> Check {
 fn check_chosen_device(status: &Status) -> Option<Check> {
     let chosen = status.chosen.as_ref()?;
     let is_selected = status.devices.iter().any(|device| device.selected && device.id == *chosen);
+    // With acceleration off, or before detection is over, nothing is wrong with the choice.
     if is_selected || !status.acceleration || status.detecting {
         return None;
     }

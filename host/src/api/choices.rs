@@ -22,8 +22,8 @@ impl Host {
         self.save(&[Change::Enabled(on)])
     }
 
-    /// Sets whether named work is timed, and goes where it has proved fastest. While that is off,
-    /// work goes to the best device, and what was learned is kept.
+    /// Sets whether [named work](crate::Request::work) is timed, and goes where it has proved
+    /// fastest. While that is off, work goes to the best device, and what was learned is kept.
     pub fn set_learning(&self, on: bool) -> Result<()> {
         self.save(&[Change::LearnTimings(on)])
     }
@@ -45,7 +45,8 @@ impl Host {
             return Err(Error::invalid("software is the last resort, so it is always enabled"));
         }
 
-        // A device that is only remembered can be switched too, without waiting for a hung driver.
+        // Look in the current list first, which also has the devices that were seen before and are
+        // absent now. `device_with_id` would wait for the drivers' verdicts, and a driver may hang.
         let listed = self.core().state.snapshot(Need::Nothing).listing.device(id).cloned();
         let device = match listed {
             Some(device) => device,
@@ -78,6 +79,7 @@ impl Host {
             && !id.is_software()
         {
             let device = self.device_with_id(id)?;
+            // The device cannot be used if acceleration is off, or if it is not ready.
             let acceleration_off = switched_off(&self.core().runtime.settings.latest());
             if let Some(reason) = acceleration_off.or(device.state.reason().cloned()) {
                 return Err(reason.about(format_args!("cannot use {}", device.info.label())));
@@ -115,6 +117,7 @@ impl Host {
         };
         let value = match value {
             Some(text) => {
+                // This refuses a text that does not suit the setting's type.
                 let (parsed, _text) = field_value(field, text)?;
                 Some(parsed)
             }
@@ -143,9 +146,9 @@ impl Host {
         Ok(())
     }
 
-    /// The device with exactly this id.
+    /// The device with exactly this id, or an error if there is none. It may wait for verdicts.
     fn device_with_id(&self, id: &DeviceId) -> Result<Device> {
-        // `find_device` also takes a part of an id or of a name.
+        // `find_device` also takes a part of an id or of a name, so its answer is compared.
         if let Ok(device) = self.find_device(id.as_str())
             && device.id == *id
         {

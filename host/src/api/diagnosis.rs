@@ -57,7 +57,8 @@ impl Host {
     /// ```
     pub fn diagnose(&self) -> Diagnosis {
         let core = self.core();
-        // Trouble with the cache folder or the lease folder shows only once it has been used.
+        // Trouble with the cache folder or the lease folder is recorded only when the folder is
+        // used. So use both now, for the sake of their checks.
         core.runtime.cache.probe();
         let _ = core.leases.pool.entries();
 
@@ -76,8 +77,8 @@ impl Host {
         let is_ready =
             |device: &&Device| device.state == DeviceState::Ready && !device.id.is_software();
         let ready_devices = status.devices.iter().filter(is_ready).count();
-        let verdict = conclusion(&status, ready_devices);
-        Diagnosis { checks, healthy: ready_devices > 0, verdict }
+        let conclusion = conclusion(&status, ready_devices);
+        Diagnosis { checks, healthy: ready_devices > 0, verdict: conclusion }
     }
 }
 
@@ -96,6 +97,7 @@ fn conclusion(status: &Status, ready_devices: usize) -> String {
         let device = status.devices.iter().find(|device| device.id == *id);
         device.map(|device| device.info.label()).unwrap_or_default()
     };
+    // Work that has been timed can go to another device than the rest, so list those too.
     let mut places = name_of(&status.next_device);
     for work in &status.work {
         if work.device != status.next_device {
@@ -125,19 +127,13 @@ pub(super) fn problems(checks: &[Check]) -> Vec<Problem> {
     problems
 }
 
-/// Every problem has advice, a remedy and phrases, so this fills in those that the check lacks.
+/// Turns a failed check into a problem.
+///
+/// A problem always has advice, a remedy and phrases (its message in parts, for translation). A
+/// check may lack any of them, so the missing ones are filled in.
 fn problem_of(check: &Check) -> Problem {
-    // An error turns an action into its advice and its remedy. Only those two are used of this one.
-    let suggest_diagnosis = Error::invalid("").with_action(ActionKind::Diagnose);
-    let (advice, remedy) = match check.advice.clone() {
-        // A back end from before there were remedies gives only advice.
-        Some(advice) if check.remedy == Remedy::default() => {
-            let remedy = suggest_diagnosis.with_advice(advice.clone()).remedy();
-            (advice, remedy)
-        }
-        Some(advice) => (advice, check.remedy.clone()),
-        None => (suggest_diagnosis.advice().unwrap_or_default().into(), suggest_diagnosis.remedy()),
-    };
+    let (advice, remedy) = advice_and_remedy(check);
+    // An error that is made from a plain text has that text as its one phrase.
     let phrases = if check.phrases.is_empty() {
         Error::invalid(&check.message).phrases()
     } else {
@@ -150,6 +146,25 @@ fn problem_of(check: &Check) -> Problem {
         advice,
         remedy,
         phrases,
+    }
+}
+
+/// What to do about a failed check: as text, and as a remedy, which is the same advice as data.
+fn advice_and_remedy(check: &Check) -> (String, Remedy) {
+    // `Error` has the code that makes a remedy, so an error with no message is used for that.
+    let blank = Error::invalid("");
+    match check.advice.clone() {
+        // A back end from before there were remedies gives only the text.
+        Some(advice) if check.remedy == Remedy::default() => {
+            let remedy = blank.with_advice(advice.clone()).remedy();
+            (advice, remedy)
+        }
+        Some(advice) => (advice, check.remedy.clone()),
+        // With no advice at all, suggest running a diagnosis.
+        None => {
+            let suggestion = blank.with_action(ActionKind::Diagnose);
+            (suggestion.advice().unwrap_or_default().into(), suggestion.remedy())
+        }
     }
 }
 

@@ -67,9 +67,12 @@ pub struct DriverStatus {
 }
 
 impl DriverStatus {
+    /// Describes a driver for people, from its verdict and from the settings as they are now. The
+    /// settings come first, since they may have changed after the verdict was made.
     pub(super) fn of(entry: &DriverEntry, snapshot: &Snapshot) -> Self {
         let name = entry.named.name();
         let loaded = &snapshot.inputs.loaded;
+        // `None` asks for a rule against the whole driver, and not against one of its devices.
         let denial = entry.named.denial(&loaded.settings, None);
         let enabled = denial.is_none();
         let checking = entry.stage == Stage::Verifying;
@@ -79,11 +82,12 @@ impl DriverStatus {
         } else if let Some(acceleration_off) = switched_off(loaded) {
             Some(acceleration_off)
         } else {
-            // A verdict of "denied" may be from before the rule was removed.
+            // No rule denies the driver now, so a verdict of "denied" is out of date.
             entry.failure().filter(|failure| failure.kind() != ErrorKind::Denied)
         };
         let reason = failure.clone().or_else(|| failure_of_all_devices(entry, snapshot));
 
+        // A driver with no devices and no failure may only be waiting to be verified.
         let awaits_verdict =
             entry.devices.is_empty() && (snapshot.is_starting || entry.verdict.is_none());
         let state = if !enabled || !loaded.settings.enabled {
@@ -99,6 +103,7 @@ impl DriverStatus {
             }
         };
 
+        // The history has the latest fault first.
         let faults = &snapshot.inputs.history.faults;
         let last_fault = faults.iter().find(|fault| fault.driver == name).cloned();
         DriverStatus {
@@ -115,11 +120,12 @@ impl DriverStatus {
     }
 }
 
-/// Why the driver's first device has failed, if all of its devices have. A device that the settings
-/// deny has not failed.
+/// If all of the driver's devices have failed, returns why the first has. Such a driver is shown as
+/// failed, although it loads. A device that the settings deny has not failed.
 fn failure_of_all_devices(entry: &DriverEntry, snapshot: &Snapshot) -> Option<Error> {
     let listing = &snapshot.listing;
-    // A device that is only remembered has no contexts.
+    // The list also has devices that were seen before and are absent now. Those have no contexts,
+    // and are left out.
     let own_devices = listing.devices.iter().filter(|device| {
         device.driver.as_ref() == Some(&entry.named.driver.name)
             && listing.contexts.contains_key(&device.id)
@@ -131,6 +137,7 @@ fn failure_of_all_devices(entry: &DriverEntry, snapshot: &Snapshot) -> Option<Er
             Some(reason) if reason.kind() != ErrorKind::Denied => {
                 first_failure.get_or_insert(reason);
             }
+            // This device is ready, or is only denied.
             _ => return None,
         }
     }
@@ -174,6 +181,8 @@ impl Host {
             return Err(unreadable);
         }
         let entry = find_driver(snapshot.drivers(), text)?;
+        // The rules that deny the whole driver. To switch it on, all of them are removed. To switch
+        // it off, one is added unless there is one already.
         let rules = entry.named.rules(&snapshot.inputs.loaded.settings, None);
 
         let mut changes = Vec::new();
@@ -210,6 +219,8 @@ impl Host {
             Error::new(ErrorKind::Denied, message).with_advice("Edit that [[deny]] rule.")
         };
 
+        // The host's settings do not say which file a rule came from. So load the administrator's
+        // file alone, and look for the rule there.
         let machine_file = &self.core().folders.machine_settings_file;
         let machine_wide = Store {
             machine_file: machine_file.clone(),

@@ -1,8 +1,9 @@
 //! What a forked child finds behind a [`Host`](crate::Host) of its parent's.
 //!
-//! A fork copies only the calling thread. So in the child the parent's core has no threads, and any
-//! of its locks may stay locked for ever. The child therefore never touches that core. It gets a
-//! core of its own, which starts nothing and says why.
+//! A host's *core* holds all of its parts. A fork copies only the calling thread. So in the child
+//! the parent's core has no threads, and any of its locks may stay locked for ever. The child
+//! therefore never touches that core. It gets a *stand-in*: a core of its own, which starts nothing
+//! and says why.
 
 use std::sync::{Arc, OnceLock};
 
@@ -29,7 +30,8 @@ impl CoreOfProcess {
         self.core.get()
     }
 
-    /// The core that belongs to this process. In a forked child, it is made from `setup`.
+    /// The core that belongs to this process. In a forked child that is a stand-in, which the first
+    /// call makes from `setup`.
     pub fn get(&self, setup: &Setup) -> &Arc<Core> {
         if let Some(core) = self.core.get() {
             return core;
@@ -38,6 +40,7 @@ impl CoreOfProcess {
             let core = Core::new(setup.clone(), |runtime| State::ended(runtime, inherited_host()));
             Box::new(CoreOfProcess::new(core))
         });
+        // The stand-in may itself have been inherited through a later fork, so ask it in turn.
         stand_in.get(setup)
     }
 }

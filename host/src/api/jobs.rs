@@ -133,6 +133,7 @@ impl Host {
     /// # Ok::<(), gpuhost::Error>(())
     /// ```
     pub fn run_job(&self, run: JobRun) -> Result<JobOutcome> {
+        // In a forked child, the parent's host has no plugins to run a job.
         if self.0.core.original().is_none() {
             return Err(Error::inherited("host"));
         }
@@ -152,6 +153,7 @@ impl Host {
             let error = error.clone().about(format_args!("its job {}", job.name));
             self.core().state.send(Message::PluginFailed(plugin.id().into(), error));
         };
+        // Ask the plugin for its `Jobs` interface. If even asking fails, the plugin is broken.
         let jobs = match plugin.entry.find::<dyn Jobs>() {
             Ok(Some(jobs)) => jobs,
             Ok(None) => return Err(Error::invalid(format!("{} runs no jobs", plugin.id()))),

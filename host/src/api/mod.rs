@@ -1,6 +1,10 @@
 //! The public methods of [`Host`], with one file for each topic.
 //!
 //! This file has the type itself, its events and rescans, and what happens when it is dropped.
+//!
+//! A host's *core* holds all of its parts. Asking the core's `state` for a snapshot also says how
+//! much is needed (a [`Need`]), and the supervisor starts plugins and verifies drivers only that
+//! far.
 
 mod builder;
 mod builds;
@@ -193,6 +197,7 @@ impl Host {
 
         // Asking for a snapshot starts the plugins of a host that starts them on demand.
         state.snapshot(Need::Plugins);
+        // The supervisor looks for changes more often while there is a subscriber, so wake it.
         state.send(Message::Refresh);
 
         // Nothing will happen in a forked child, so its receiver must not wait for ever.
@@ -217,7 +222,8 @@ impl Host {
     pub fn rescan(&self) {
         self.start_rescan();
         let state = &self.core().state;
-        // Asking for devices any sooner would verify the drivers twice.
+        // First wait until the supervisor has taken up the rescan, and only then for the verdicts.
+        // Waiting for verdicts at once could start a verification that the rescan would repeat.
         state.started(Need::Plugins);
         state.settled();
     }
@@ -226,6 +232,7 @@ impl Host {
     pub fn start_rescan(&self) {
         let state = &self.core().state;
         state.send(Message::Rescan);
+        // A host that starts on demand has no supervisor yet. Asking for a snapshot starts it.
         state.snapshot(Need::Plugins);
     }
 
@@ -250,13 +257,17 @@ impl std::fmt::Debug for Host {
 }
 
 impl Drop for Owner {
+    /// Shuts the host down: saves the timings that it has learned, lets verdicts arrive, and stops
+    /// the plugins and the workers. Each wait has a timeout, so a hung driver cannot block this.
     fn drop(&mut self) {
         // A forked child has none of the host's threads or workers, so it has nothing to stop.
         let Some(core) = self.core.original() else { return };
         let Core { runtime, state, leases, placement, .. } = &**core;
         placement.learner.save();
 
-        // No request waits for a retry, or for a driver on which a request has given up.
+        // Some verifications run with no request waiting for them: a retry, and one on which a
+        // request has given up. A short program would always end before them, and the next run
+        // would have to start again. So they get a moment to finish.
         let is_worth_waiting_for = |stage| {
             stage == Stage::Retrying || (stage == Stage::Verifying && leases.has_given_up())
         };
@@ -264,12 +275,14 @@ impl Drop for Owner {
             snapshot.drivers().iter().any(|driver| is_worth_waiting_for(driver.stage))
         });
 
+        // End the verifications that are still running, and have the supervisor stop the plugins.
         runtime.workers.close();
         state.send(Message::Stop);
         // With no condition, the wait lasts until the supervisor has ended.
         wait_while(state, SHUTDOWN_TIMEOUT, |_| true);
 
         self.application_services.close();
+        // Give the workers a moment to exit.
         runtime.workers.linger();
     }
 }

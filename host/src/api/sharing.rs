@@ -63,8 +63,8 @@ impl Host {
         self.core().leases.pool.entries().map(statuses)
     }
 
-    /// As [`Host::leases`], for a window's thread: it waits for no other process, and is empty if
-    /// the table of leases cannot be read.
+    /// As [`Host::leases`], for a thread that must not block, such as a user interface's. It waits
+    /// for no other process, and is empty if the table of leases cannot be read.
     pub fn leases_without_waiting(&self) -> Vec<LeaseStatus> {
         statuses(self.core().leases.pool.glance())
     }
@@ -106,8 +106,10 @@ fn statuses(mut entries: Vec<Entry>) -> Vec<LeaseStatus> {
     entries.iter().map(status_of).collect()
 }
 
-/// Another process wrote the entry, so its names are cleaned before they are shown.
+/// Describes an entry of the pool's table for people. Another process wrote the entry, so its names
+/// are cleaned of control characters and shortened before they are shown.
 fn status_of(entry: &Entry) -> LeaseStatus {
+    // The table's format is frozen, so the program's name is among the entry's extra values.
     let program = entry
         .extra
         .iter()

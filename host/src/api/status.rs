@@ -67,19 +67,19 @@ impl Status {
     /// pasted the command would change another application's settings.
     fn name_application_in_advice(&mut self) {
         let application = &self.application;
-        let in_error = |error: Option<&mut Error>| {
+        let add_flag = |error: Option<&mut Error>| {
             if let Some(error) = error {
                 *error = error.clone().in_application(application);
             }
         };
         for device in &mut self.devices {
-            in_error(device.state.reason_mut());
+            add_flag(device.state.reason_mut());
         }
         for driver in &mut self.drivers {
-            in_error(driver.failure.as_mut());
-            in_error(driver.reason.as_mut());
+            add_flag(driver.failure.as_mut());
+            add_flag(driver.reason.as_mut());
         }
-        in_error(self.no_device.as_mut());
+        add_flag(self.no_device.as_mut());
 
         for advice in self.checks.iter_mut().filter_map(|check| check.advice.as_mut()) {
             *advice = advice_in_application(advice, application);
@@ -114,6 +114,7 @@ impl Host {
         self.status_of(&self.core().state.settled())
     }
 
+    /// Gathers what a settings page shows from this snapshot, and runs the checks on it.
     fn status_of(&self, snapshot: &Snapshot) -> Status {
         let core = self.core();
         let loaded = &snapshot.inputs.loaded;
@@ -209,10 +210,12 @@ impl Host {
     /// ```
     pub fn find_device(&self, text: &str) -> Result<Device> {
         let id = DeviceId::from(text.trim());
+        // Software is always listed, so asking for it verifies no driver.
         let need = if id.is_software() { Need::Nothing } else { Need::Devices };
         // A part of an id or of a name may be ambiguous until every driver has listed its devices.
         let can_answer = |snapshot: &Snapshot| {
-            id.is_software() || snapshot.is_settled() || snapshot.listing.contexts.contains_key(&id)
+            let is_id_of_present_device = snapshot.listing.contexts.contains_key(&id);
+            id.is_software() || is_id_of_present_device || snapshot.is_settled()
         };
         let snapshot = self.core().state.wait_until(need, can_answer);
 

@@ -1,4 +1,8 @@
 //! Looking at what was learned of named work, and forgetting it.
+//!
+//! *Named work* is what an application has named with [`Request::work`](crate::Request::work), such
+//! as "blur". Each run of it is a *job*, and has a *size*, such as a number of pixels. The host
+//! times the jobs. A *curve* holds one work's times on one device, by size.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -48,6 +52,7 @@ pub struct DeviceTimings {
 }
 
 impl Serialize for DeviceTimings {
+    /// Written by hand, so that times become milliseconds and ranges become pairs.
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let milliseconds = |time: &Duration| time.as_secs_f64() * 1e3;
         let pairs = |sizes: &[RangeInclusive<u64>]| -> Vec<_> {
@@ -120,6 +125,7 @@ impl Host {
     /// ```
     pub fn timings(&self) -> Vec<WorkTimings> {
         let timings = self.core().placement.learner.latest();
+        // A work without curves has not been timed on any device.
         let timed = timings.works.iter().filter(|(_, work)| !work.curves.is_empty());
         timed
             .map(|(id, work)| WorkTimings {
@@ -147,15 +153,16 @@ enum StartUp {
 }
 
 /// A range of sizes at which one device is the fastest.
-struct Lead<'a> {
+struct FastestRange<'a> {
     device: &'a DeviceId,
     sizes: RangeInclusive<u64>,
 }
 
-/// What the work takes on each device that has run it.
+/// What the work takes on each device that has run it, and at which sizes that device is the
+/// fastest: both when all devices have started (warm), and when each has yet to start (cold).
 fn device_timings(timings: &Timings, work: &Work) -> Vec<DeviceTimings> {
-    let warm_leads = leads(timings, work, StartUp::Ignored);
-    let cold_leads = leads(timings, work, StartUp::Counted);
+    let warm_ranges = fastest_ranges(timings, work, StartUp::Ignored);
+    let cold_ranges = fastest_ranges(timings, work, StartUp::Counted);
     let duration = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
 
     let mut devices = Vec::new();
@@ -167,37 +174,46 @@ fn device_timings(timings: &Timings, work: &Work) -> Vec<DeviceTimings> {
             name: profile.name.clone(),
             start_up: duration(profile.start_up().unwrap_or(0.0)),
             times: times.collect(),
-            fastest_at: sizes_led_by(id, &warm_leads),
-            fastest_cold_at: sizes_led_by(id, &cold_leads),
+            fastest_at: sizes_where_fastest(id, &warm_ranges),
+            fastest_cold_at: sizes_where_fastest(id, &cold_ranges),
         });
     }
     devices
 }
 
-fn sizes_led_by(device: &DeviceId, leads: &[Lead<'_>]) -> Vec<RangeInclusive<u64>> {
-    leads.iter().filter(|lead| lead.device == device).map(|lead| lead.sizes.clone()).collect()
+/// Picks out the ranges that belong to this device.
+fn sizes_where_fastest(device: &DeviceId, ranges: &[FastestRange<'_>]) -> Vec<RangeInclusive<u64>> {
+    ranges.iter().filter(|range| range.device == device).map(|range| range.sizes.clone()).collect()
 }
 
-/// The sizes from the smallest that was seen to the largest, cut where the fastest device changes.
-fn leads<'a>(timings: &'a Timings, work: &'a Work, start_up: StartUp) -> Vec<Lead<'a>> {
+/// Divides the sizes that the work has had into ranges, each with the device that is fastest there.
+///
+/// It steps from the smallest size to the largest. The last range grows while the same device is
+/// the fastest, and a new range begins when another is.
+fn fastest_ranges<'a>(
+    timings: &'a Timings,
+    work: &'a Work,
+    start_up: StartUp,
+) -> Vec<FastestRange<'a>> {
     let is_cold = start_up == StartUp::Counted;
-    let mut leads: Vec<Lead<'a>> = Vec::new();
+    let mut ranges: Vec<FastestRange<'a>> = Vec::new();
     for size in sizes_to_compare(work) {
         let Some(device) = fastest(timings, work, size as f64, is_cold) else { break };
-        match leads.last_mut() {
+        match ranges.last_mut() {
             Some(last) if last.device == device => last.sizes = *last.sizes.start()..=size,
             // The new range starts right after the last, so that no size is left out.
             Some(last) => {
                 let start = last.sizes.end() + 1;
-                leads.push(Lead { device, sizes: start..=size });
+                ranges.push(FastestRange { device, sizes: start..=size });
             }
-            None => leads.push(Lead { device, sizes: size..=size }),
+            None => ranges.push(FastestRange { device, sizes: size..=size }),
         }
     }
-    leads
+    ranges
 }
 
-/// Sizes from the smallest that the work has had to the largest, each [`SIZE_STEP`] times the last.
+/// The sizes at which devices are compared. They go from the smallest that the work has had to the
+/// largest, and each is [`SIZE_STEP`] times the one before.
 fn sizes_to_compare(work: &Work) -> impl Iterator<Item = u64> {
     let seen_sizes = || {
         let samples = work.curves.values().flat_map(|curve| curve.samples());

@@ -33,8 +33,10 @@ pub struct GlobalFlags {
     pub json: bool,
 }
 
-/// Reads the global flags without clap. The plugins' jobs can be parsed only once the host has
-/// started, and starting it takes the application's name.
+/// Reads `--app` and `--json` by hand, before clap parses the command line.
+///
+/// clap needs the plugins' jobs, which are known only once the host has started. And the host
+/// cannot start without the application's name, which `--app` gives.
 pub fn global_flags() -> GlobalFlags {
     // What follows `--` belongs to the program that `exec` runs.
     let words: Vec<_> = std::env::args_os()

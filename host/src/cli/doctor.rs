@@ -8,7 +8,8 @@ use serde_json::json;
 use crate::output::Output;
 use crate::{drivers, listings};
 
-/// Verifies every driver afresh, prints each check, and exits with 1 if the machine is not healthy.
+/// Verifies every driver afresh, and prints each check and a conclusion. It exits with 1 if no
+/// device is ready, or with `--strict` if there is a [`strict_objection`].
 pub fn doctor(host: &Host, is_strict: bool, out: Output) -> Result<ExitCode> {
     host.rescan();
     let mut diagnosis = host.diagnose();
@@ -18,6 +19,7 @@ pub fn doctor(host: &Host, is_strict: bool, out: Output) -> Result<ExitCode> {
         && let Some(objection) = strict_objection(&status)
     {
         diagnosis.healthy = false;
+        // A diagnosis's `verdict` is its conclusion, the last line that is printed.
         diagnosis.verdict = objection;
     }
 
@@ -39,10 +41,11 @@ pub fn doctor(host: &Host, is_strict: bool, out: Output) -> Result<ExitCode> {
         let checks: Vec<_> = diagnosis.checks.iter().map(Check::to_string).collect();
         format!("{}\n\n{}", checks.join("\n"), diagnosis.verdict)
     };
-    out.report_verdict(diagnosis.healthy, json, text)
+    out.report_pass_or_fail(diagnosis.healthy, json, text)
 }
 
-/// Why a machine with a ready device is still not fit for a cluster's jobs, if it is not.
+/// Why `--strict` fails a machine that has a ready device, if it does. That flag is for a cluster's
+/// health check, where every card must work, and a driver on the CPU is not enough.
 fn strict_objection(status: &Status) -> Option<String> {
     for device in status.devices.iter().filter(|device| device.enabled) {
         if let DeviceState::Failed(reason) = &device.state {

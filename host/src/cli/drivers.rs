@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::arguments::Switch;
 use crate::output::{Output, table, with_advice};
 
+/// Lists the drivers, once each has its verdict.
 pub fn list(host: &Host, out: Output) -> Result<ExitCode> {
     let status = host.settled_status();
     out.report(|| json!({"drivers": all_json(&status)}), || all_text(&status))
@@ -27,6 +28,7 @@ pub fn switch(host: &Host, text: &str, state: Switch, out: Output) -> Result<Exi
 
 /// A table of the drivers, with remarks on them below it.
 fn all_text(status: &Status) -> String {
+    // With no driver to list, say why there is none.
     if status.drivers.is_empty()
         && let Some(reason) = &status.no_device
     {
@@ -42,13 +44,15 @@ fn all_text(status: &Status) -> String {
     format!("{table}\n\n{}", remarks.join("\n"))
 }
 
+/// One driver's line in the table. A driver that a rule switches off is called "disabled" there, as
+/// the command `drivers disable` has it.
 fn row(driver: &DriverStatus, status: &Status) -> Vec<String> {
     let names: Vec<_> = devices_of(driver, status).map(|device| device.info.label()).collect();
     let state = if driver.enabled { driver.state.word() } else { "disabled" };
     vec![driver.name.clone(), state.into(), names.join(", "), driver.library.clone()]
 }
 
-/// Why the driver is not ready, and its last fault.
+/// The lines about a driver below the table: why it is not ready, and its last fault.
 fn remarks(driver: &DriverStatus) -> Vec<String> {
     let mut remarks = Vec::new();
     if let Some(reason) = &driver.reason {

@@ -14,10 +14,12 @@ const NO_LEASE_IN_TIME: u8 = 75;
 const CANNOT_RUN: u8 = 126;
 /// A shell's exit code for a program that does not exist.
 const NOT_FOUND: u8 = 127;
-/// However short `--wait` is, a device's name has this long to be found in the cache.
+/// The least time that finding the device of `--device` gets. Without it, `--wait 0s` would give up
+/// even on a device whose verdict is in the cache.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Returns only if there is no lease, or the program cannot be run.
+/// Takes a lease, and replaces this process with the user's program, which inherits the lease. It
+/// returns only if there is no lease, or the program cannot be run.
 pub fn exec(host: Host, exec: &Exec) -> Result<ExitCode> {
     let Some((program, arguments)) = exec.command.split_first() else {
         return Err(Error::invalid("no command is given"));
@@ -25,6 +27,7 @@ pub fn exec(host: Host, exec: &Exec) -> Result<ExitCode> {
     let mut command = Command::new(gpuhost_system::process::find_program(program));
     command.args(arguments);
 
+    // The loan holds the lease, so it is kept until the program has started.
     let lent = request(&host, exec).and_then(|request| host.lend(&mut command, request));
     let _loan = match lent {
         Ok(loan) => loan,
@@ -44,14 +47,15 @@ pub fn exec(host: Host, exec: &Exec) -> Result<ExitCode> {
     Ok(code.into())
 }
 
-/// The request that the flags describe.
+/// The request that the flags describe. Without flags, it waits for a whole card for as long as
+/// that takes.
 fn request(host: &Host, exec: &Exec) -> Result<Request> {
     let request = match exec.wait {
         None => exec.placement.request(host)?.wait(Wait::Forever),
         Some(wait) => {
             // Finding the device counts as part of the wait.
             let start = Instant::now();
-            let request = request_within(host, &exec.placement, wait.max(LOOKUP_TIMEOUT))?;
+            let request = device_request_within(host, &exec.placement, wait.max(LOOKUP_TIMEOUT))?;
             request.wait(Wait::For(wait.saturating_sub(start.elapsed())))
         }
     };
@@ -66,13 +70,14 @@ fn request(host: &Host, exec: &Exec) -> Result<Request> {
 
 /// As [`Placement::request`], but gives up after `timeout`. Finding a device by its name waits for
 /// every driver's verdict and cannot be interrupted, so it is done on another thread.
-fn request_within(host: &Host, placement: &Placement, timeout: Duration) -> Result<Request> {
+fn device_request_within(host: &Host, placement: &Placement, timeout: Duration) -> Result<Request> {
     let host = host.clone();
     let placement = placement.clone();
     let (sender, receiver) = std::sync::mpsc::channel();
     let find = move || {
         let request = placement.request(&host);
-        // This clone goes first, so that the caller's `drop` is the one that stops the host.
+        // A host stops when its last clone is dropped, and `exec` needs that to be its own. So this
+        // clone is dropped before the answer is sent.
         drop(host);
         let _ = sender.send(request);
     };

@@ -1,4 +1,7 @@
 //! Offers the plugins' jobs as subcommands, with a flag for each of a job's arguments.
+//!
+//! A *job* is a task that a plugin offers by name, such as `mandelbrot`. It is called as `gpuhost
+//! job NAME`, or as `gpuhost NAME` if no built-in command has that name.
 
 use std::collections::HashSet;
 use std::process::ExitCode;
@@ -24,7 +27,8 @@ const RESERVED_FLAGS: [&str; 4] = ["app", "device", "help", "json"];
 /// A job that ends sooner than this shows no progress.
 const PROGRESS_DELAY: Duration = Duration::from_millis(400);
 
-/// Adds each job under `job`, and by its own name unless a command has that.
+/// Adds the jobs to the command line: each as `job NAME`, and also as plain `NAME` unless a
+/// built-in command has that name.
 pub fn add_to(mut command: Command, host: &Host) -> Command {
     let jobs: Vec<_> = host.jobs().iter().map(subcommand).collect();
     let job_command = Command::new(JOB_COMMAND)
@@ -35,7 +39,7 @@ pub fn add_to(mut command: Command, host: &Host) -> Command {
     command = command.subcommand(job_command);
 
     for job in jobs {
-        // clap adds the command `help` later, so it cannot be found yet.
+        // clap adds its own command `help` later, so `find_subcommand` does not see it yet.
         if command.find_subcommand(job.get_name()).is_none() && job.get_name() != "help" {
             command = command.subcommand(job);
         }
@@ -43,15 +47,18 @@ pub fn add_to(mut command: Command, host: &Host) -> Command {
     command
 }
 
-/// The job that the command line calls, if it calls one, with its flags.
+/// The name and the flags of the job that the command line calls. `None` if it calls a built-in
+/// command, or nothing.
 pub fn called(matches: &ArgMatches) -> Option<(&str, &ArgMatches)> {
     match matches.subcommand()? {
         (JOB_COMMAND, inside) => inside.subcommand(),
         (name, _) if arguments::Command::has_subcommand(name) => None,
+        // Any other subcommand is a job that is called by its name alone.
         job => Some(job),
     }
 }
 
+/// The subcommand for a job, with a flag for each of its arguments, and `--device`.
 fn subcommand(job: &Job) -> Command {
     let mut command = Command::new(job.name.clone());
     // `-h` is for help. Of two arguments that want one letter, the first gets it.
@@ -93,6 +100,7 @@ fn flag(field: &Field) -> Arg {
     if let Some(default) = &field.default {
         help += &format!(" [default: {default}]");
     }
+    // The plugin supplies these texts, so their control characters are kept from the terminal.
     let placeholder = field.placeholder.as_deref().unwrap_or("VALUE");
     flag.help(help.replace(char::is_control, " "))
         .value_name(placeholder.replace(char::is_control, " "))
@@ -102,7 +110,7 @@ fn flag(field: &Field) -> Arg {
 /// Prints help or a usage error. If the user has called the job of a plugin that is not running,
 /// this returns an error that says so instead.
 pub fn explain_usage(host: &Host, usage: &clap::Error) -> Result<ExitCode> {
-    let unknown_name = unknown_name(host, usage);
+    let unknown_name = possible_job_name(host, usage);
     let plugins = host.plugins();
     if let Some(name) = unknown_name
         && let Some(plugin) = plugins.iter().find(|plugin| would_offer(plugin, &name))
@@ -115,23 +123,26 @@ pub fn explain_usage(host: &Host, usage: &clap::Error) -> Result<ExitCode> {
 }
 
 /// The word that clap did not know, if the user may have meant it as a job's name.
-fn unknown_name(host: &Host, usage: &clap::Error) -> Option<String> {
-    let context = match usage.kind() {
+fn possible_job_name(host: &Host, usage: &clap::Error) -> Option<String> {
+    // clap's error holds the word under a key that depends on the kind of error.
+    let key = match usage.kind() {
         UsageErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
         // While there are no jobs, `job` has no subcommands, and clap takes a name as an argument.
         UsageErrorKind::UnknownArgument if host.jobs().is_empty() => ContextKind::InvalidArg,
         _ => return None,
     };
-    usage.get(context).map(ToString::to_string)
+    usage.get(key).map(ToString::to_string)
 }
 
 /// Whether the plugin would offer a job of this name if it were running.
 fn would_offer(plugin: &PluginStatus, name: &str) -> bool {
+    // A shadowed plugin never runs, since another with the same id takes its place.
     if matches!(plugin.state, PluginState::Shadowed(_)) {
         return false;
     }
     let manifest = &plugin.manifest;
-    // Of a plugin that could not be opened only the id is known, so that stands in for its jobs.
+    // A plugin that could not be opened has no version, and its jobs are not known. So guess that
+    // it has a job with the name of its id, as `mandelbrot` does.
     let is_unopened = manifest.version.is_empty();
     manifest.jobs.iter().any(|job| job.name == name) || (is_unopened && manifest.id == name)
 }
@@ -152,6 +163,7 @@ fn not_running(plugin: &PluginStatus) -> Error {
 pub fn run(host: &Host, job: &str, flags: &ArgMatches, out: Output) -> Result<ExitCode> {
     let placement = Placement::from_arg_matches(flags).map_err(Error::other)?;
     let mut run = JobRun::new(job).request(placement.request(host)?);
+    // Pass on the job's own flags. The others, such as `--device`, lack the prefix.
     for id in flags.ids() {
         if let Some(name) = id.as_str().strip_prefix(FLAG_ID_PREFIX) {
             let value = flags.get_one::<String>(id.as_str()).map_or("", String::as_str);
@@ -161,20 +173,20 @@ pub fn run(host: &Host, job: &str, flags: &ArgMatches, out: Output) -> Result<Ex
 
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left")
         .map_err(Error::other)?;
-    let bar = ProgressBar::no_length().with_style(style);
-    let outcome = host.run_job(run.on_progress(show_progress(bar.clone())));
-    bar.finish_and_clear();
+    let progress_bar = ProgressBar::no_length().with_style(style);
+    let outcome = host.run_job(run.on_progress(show_progress(progress_bar.clone())));
+    progress_bar.finish_and_clear();
 
-    out.work_done(host, &outcome?.report)
+    out.report_work(host, &outcome?.report)
 }
 
-/// A progress callback that moves `bar`, once [`PROGRESS_DELAY`] has passed.
-fn show_progress(bar: ProgressBar) -> impl Fn(u64, u64) {
+/// A progress callback that moves `progress_bar`, once [`PROGRESS_DELAY`] has passed.
+fn show_progress(progress_bar: ProgressBar) -> impl Fn(u64, u64) {
     let start = Instant::now();
     move |done, total| {
         if start.elapsed() > PROGRESS_DELAY {
-            bar.set_length(total);
-            bar.set_position(done);
+            progress_bar.set_length(total);
+            progress_bar.set_position(done);
         }
     }
 }

@@ -37,16 +37,18 @@ pub fn build(host: &Host, program: &Program, out: Output) -> Result<ExitCode> {
     if reports.is_empty() {
         return Err(why_no_device(host).about("there is no device to build on"));
     }
+    // The reports come in the order in which the builds end, which varies.
     reports.sort_by(|a, b| a.device.cmp(&b.device));
 
     let all_built = reports.iter().all(|report| report.failure.is_none());
-    out.report_verdict(
+    out.report_pass_or_fail(
         all_built,
         || json!({"builds": reports.iter().map(build_json).collect::<Value>()}),
         || reports.iter().map(build_text).collect(),
     )
 }
 
+/// Why there was no device to build on: either none is ready, or the ready ones are disabled.
 fn why_no_device(host: &Host) -> Error {
     match host.status().no_device {
         Some(reason) => reason,

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::output::{Output, table};
 
+/// Lists the holders and the waiters in all of the user's processes.
 pub fn list(host: &Host, out: Output) -> Result<ExitCode> {
     let leases = host.leases()?;
     let json = || json!({"leases": leases.iter().map(lease_json).collect::<Value>()});
@@ -37,8 +38,10 @@ fn lease_json(lease: &LeaseStatus) -> Value {
     })
 }
 
+/// One holder's or waiter's line in the listing.
 fn row(lease: &LeaseStatus) -> Vec<String> {
-    // Under `gpuhost exec` the application is this command, which tells the user nothing.
+    // Show the program that a lease was taken for, with the application that took it. Under
+    // `gpuhost exec` that application is this command, so it is left out.
     let name = match &lease.program {
         Some(program) if lease.application != "gpuhost" => {
             format!("{program} ({})", lease.application)
@@ -46,6 +49,7 @@ fn row(lease: &LeaseStatus) -> Vec<String> {
         _ => lease.name().into(),
     };
 
+    // The column of devices also has the other resources that the request takes.
     let mut wanted: Vec<_> = lease.devices.iter().map(ToString::to_string).collect();
     for (resource, amount) in &lease.resources {
         wanted.push(format!("{amount} of {resource}"));

@@ -1,4 +1,8 @@
 //! The commands that list what the host has found: the overview, `devices` and `plugins`.
+//!
+//! Work goes to the status's *next device*. The exception is *named work*: work that an application
+//! has given a name, such as "blur", is timed, and goes to the device that has proved fastest for
+//! it.
 
 use std::process::ExitCode;
 
@@ -13,7 +17,7 @@ use crate::output::{Output, table, with_advice};
 /// How many of a device's extensions are shown on one line.
 const EXTENSIONS_PER_LINE: usize = 3;
 
-/// What `gpuhost` prints when it is given no command.
+/// What `gpuhost` prints when it is given no command: the plugins, the devices and any problem.
 pub fn overview(host: &Host, out: Output) -> Result<ExitCode> {
     let status = host.settled_status();
     let text = || {
@@ -36,10 +40,11 @@ pub fn overview_json(status: &Status) -> Value {
     })
 }
 
+/// The command `devices`: lists those that match the filter, then where work goes and any problem.
 pub fn devices(host: &Host, filter: &Filter, out: Output) -> Result<ExitCode> {
     let status = host.settled_status();
     let devices: Vec<_> =
-        status.devices.iter().filter(|device| passes(device, filter)).cloned().collect();
+        status.devices.iter().filter(|device| matches_filter(device, filter)).cloned().collect();
 
     let json = || {
         json!({
@@ -62,7 +67,7 @@ pub fn devices(host: &Host, filter: &Filter, out: Output) -> Result<ExitCode> {
 }
 
 /// Whether the device is one that `--type` and `--platform` ask for.
-fn passes(device: &Device, filter: &Filter) -> bool {
+fn matches_filter(device: &Device, filter: &Filter) -> bool {
     if let Some(kind) = &filter.kind
         && !kind.eq_ignore_ascii_case(&device.info.kind.to_string())
     {
@@ -92,6 +97,7 @@ fn sections(parts: impl IntoIterator<Item = String>) -> String {
 /// The lines below a list of devices: where work goes, then notes, then the problems.
 fn remarks(host: &Host, status: &Status, devices: &[Device]) -> String {
     let mut lines = where_work_goes(host, status);
+    // While acceleration is off, that is the reason for every device, and it has just been said.
     if status.acceleration {
         lines.extend(notes(status, devices));
     }
@@ -101,7 +107,8 @@ fn remarks(host: &Host, status: &Status, devices: &[Device]) -> String {
     lines.join("\n")
 }
 
-/// Why devices are unavailable, where no problem says so.
+/// Lines that say why devices are unavailable. An enabled device that has failed gets none, since
+/// it is listed among the problems.
 fn notes(status: &Status, devices: &[Device]) -> Vec<String> {
     let mut notes = Vec::new();
     // With no driver at all, there is no device or problem that could carry the reason.
@@ -119,7 +126,8 @@ fn notes(status: &Status, devices: &[Device]) -> Vec<String> {
     notes
 }
 
-/// A line for each named work that goes elsewhere than the rest, and then one for the rest.
+/// Lines that say where work goes, and why. Each named work that does not go to the next device
+/// gets its own line, and the last line is for all other work.
 pub fn where_work_goes(host: &Host, status: &Status) -> Vec<String> {
     let elsewhere = status.work.iter().filter(|work| work.device != status.next_device);
     let mut lines: Vec<_> = elsewhere.map(|work| format!("{}: {work}", work.title)).collect();
@@ -141,7 +149,8 @@ fn why_the_next_device(host: &Host, status: &Status) -> String {
         };
     }
 
-    // The selected device is passed over only while another program has taken it.
+    // The selected device is the one that the settings pick. Work goes to another only while some
+    // program has taken that one, so name the program.
     if let Some(selected) = status.devices.iter().find(|device| device.selected)
         && selected.id != status.next_device
     {
@@ -240,6 +249,7 @@ fn yes_or_no(answer: bool) -> String {
     if answer { "yes".into() } else { "no".into() }
 }
 
+/// A device as JSON: the keys that the settings page has too, and those that only the command has.
 fn device_json(device: &Device) -> Value {
     let info = &device.info;
     let reason = device.state.reason();
@@ -264,6 +274,7 @@ fn device_json(device: &Device) -> Value {
     with_shared_keys(device, own_keys)
 }
 
+/// A line for each plugin. A carried plugin has no file, and is shown as "bundled".
 fn plugin_table(plugins: &[PluginStatus]) -> String {
     let row = |plugin: &PluginStatus| {
         let file = match &plugin.path {
@@ -280,6 +291,8 @@ fn plugin_table(plugins: &[PluginStatus]) -> String {
     table(&["  PLUGIN", "VERSION", "STATE", "FILE"], plugins.iter().map(row))
 }
 
+/// A line with the plugin's id, why it is not running, and any advice. `None` if there is no reason
+/// to give.
 fn why_not_running(plugin: &PluginStatus) -> Option<String> {
     let reason = plugin.state.reason()?;
     Some(with_advice(&format!("{}: {reason}", plugin.manifest.id), reason.advice()))

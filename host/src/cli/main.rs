@@ -1,4 +1,6 @@
 //! The `gpuhost` command. It uses only the library's public interface.
+//!
+//! Its subcommands are the built-in ones, and the *jobs* that plugins offer, such as `mandelbrot`.
 
 mod arguments;
 mod choices;
@@ -24,13 +26,15 @@ use clap::{CommandFactory, FromArgMatches};
 use gpuhost::{Device, Error, Host, Result};
 use tracing_subscriber::EnvFilter;
 
-use crate::arguments::{Arguments, Command, DriverAction, GlobalFlags, Switch};
+use crate::arguments::{Arguments, Command, DriverAction, Filter, GlobalFlags, Switch};
 use crate::output::Output;
 
+/// Starts a host, runs the command line on it, and prints any error.
 fn main() -> ExitCode {
     start_logging();
 
     let GlobalFlags { application, json } = arguments::global_flags();
+    // The host starts on demand, so a command that needs no device loads no driver.
     let started = Host::builder(&application)
         .with_mandelbrot()
         .on_demand()
@@ -38,6 +42,7 @@ fn main() -> ExitCode {
         .start();
     match started.and_then(parse_and_run) {
         Ok(code) => code,
+        // `in_application` adds `--app` to any command that the error's advice suggests.
         Err(error) => Output { json }.failure(&error.in_application(&application)),
     }
 }
@@ -75,9 +80,10 @@ fn parse_and_run(host: Host) -> Result<ExitCode> {
     }
 }
 
+/// Calls the function for a built-in command.
 fn run_built_in(host: Host, command: Command, out: Output) -> Result<ExitCode> {
-    // These commands would not mention a broken settings file. The others fail for one, or list it
-    // as a problem.
+    // These commands would not mention a broken settings file, so warn of it here. The other
+    // commands fail because of it, or list it as a problem.
     if matches!(command, Command::Plugins | Command::Leases | Command::Cache { .. })
         && let Some(error) = host.settings_error()
     {
@@ -104,7 +110,7 @@ fn run_built_in(host: Host, command: Command, out: Output) -> Result<ExitCode> {
         Command::Doctor { strict } => doctor::doctor(&host, strict, out),
         Command::Rescan => {
             host.rescan();
-            listings::devices(&host, &Default::default(), out)
+            listings::devices(&host, &Filter::default(), out)
         }
         Command::Build(build) => kernels::build(&host, &build, out),
         Command::Run(run) => run::run(&host, &run, out),
@@ -122,12 +128,14 @@ fn command_with_jobs(host: &Host) -> clap::Command {
     jobs::add_to(Arguments::command(), host)
 }
 
+/// The command `completions`. The script completes the plugins' jobs too.
 fn print_completions(host: &Host, shell: clap_complete::Shell) -> Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command_with_jobs(host), "gpuhost", &mut script);
     output::print(&script)
 }
 
+/// The command `manual`: writes a man page for each command and job into `folder`.
 fn write_manual(host: &Host, folder: &Path) -> Result<ExitCode> {
     clap_mangen::generate_to(command_with_jobs(host), folder)
         .map_err(|cause| Error::io(format_args!("write to {}", folder.display()), cause))?;

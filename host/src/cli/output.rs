@@ -20,28 +20,29 @@ pub struct Output {
 }
 
 impl Output {
-    /// Prints a result in the form that was asked for.
+    /// Prints a result in the form that was asked for. Only that form's closure is called.
     pub fn report(
         self,
         json: impl FnOnce() -> Value,
         text: impl FnOnce() -> String,
     ) -> Result<ExitCode> {
         let text = if self.json { format!("{:#}", json()) } else { text() };
-        print(format!("{}\n", harmless(text.trim_end())).as_bytes())
+        print(format!("{}\n", without_controls(text.trim_end())).as_bytes())
     }
 
-    /// As [`Output::report`], and exits with 1 unless `ok`.
-    pub fn report_verdict(
+    /// As [`Output::report`], and exits with 1 unless `has_passed`.
+    pub fn report_pass_or_fail(
         self,
-        ok: bool,
+        has_passed: bool,
         json: impl FnOnce() -> Value,
         text: impl FnOnce() -> String,
     ) -> Result<ExitCode> {
         let code = self.report(json, text)?;
-        Ok(if ok { code } else { ExitCode::FAILURE })
+        Ok(if has_passed { code } else { ExitCode::FAILURE })
     }
 
-    /// Prints why the command failed, and returns its exit code.
+    /// Prints why the command failed, and returns its exit code: 2 for a mistake in what the user
+    /// gave, and otherwise 1. With `--json`, the error also goes to standard output as JSON.
     pub fn failure(self, error: &Error) -> ExitCode {
         complain("error", error);
         if self.json {
@@ -51,7 +52,7 @@ impl Output {
     }
 
     /// Prints where work ran and for how long, and on standard error why it ran there.
-    pub fn work_done(self, host: &Host, report: &JobReport) -> Result<ExitCode> {
+    pub fn report_work(self, host: &Host, report: &JobReport) -> Result<ExitCode> {
         explain_placement(host, report);
 
         let JobReport { summary, ran_on, fell_back, elapsed, choice, .. } = report;
@@ -81,6 +82,7 @@ fn explain_placement(host: &Host, report: &JobReport) {
         let heading = if is_all_software { "no GPU was used" } else { "fell back" };
         complain(heading, reason);
     }
+    // An unavoidable flaw is one that any kernel may meet, so the result may be wrong.
     for id in &report.ran_on {
         if let Ok(device) = host.find_device(id.as_str())
             && let Some(flaw) = device.unavoidable_flaw()
@@ -122,7 +124,7 @@ pub fn complain(heading: &str, error: &Error) {
 
 /// Prints a line on standard error.
 pub fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", harmless(text));
+    let _ = writeln!(io::stderr(), "{}", without_controls(text));
 }
 
 /// The message, with any advice on a `help:` line below it.
@@ -133,7 +135,7 @@ pub fn with_advice(message: &str, advice: Option<&str>) -> String {
     }
 }
 
-/// Columns with no borders. A heading in capitals keeps it readable without colour.
+/// Lays rows out in columns with no borders, two spaces apart. `heading` may be empty.
 pub fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
@@ -147,7 +149,8 @@ pub fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> S
     table.trim_fmt()
 }
 
-/// Replaces the control characters that could send commands to the terminal.
-fn harmless(text: &str) -> String {
+/// Replaces the control characters that could send commands to the terminal. Line breaks and tabs
+/// stay.
+fn without_controls(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }

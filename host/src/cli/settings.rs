@@ -10,7 +10,10 @@ use crate::output::{Output, complain, note};
 /// The port number that asks the system for any free port.
 const ANY_PORT: u16 = 0;
 
-/// Serves until the process is ended. Each change is saved as it is made, so none is lost by that.
+/// Serves the settings page, prints its address, and opens it in a browser if that is wanted.
+///
+/// It goes on until the user ends the process. That loses nothing, since each change is saved as it
+/// is made.
 pub fn serve(host: &Host, port: Option<u16>, opens_browser: bool, out: Output) -> Result<ExitCode> {
     let page = host.serve_settings(port.unwrap_or(ANY_PORT))?;
     out.report(|| json!({"address": page.address()}), || page.address().into())?;

@@ -1,4 +1,9 @@
 //! The command `timings`.
+//!
+//! *Named work* is work that an application has given a name, such as "blur". Each run of it is a
+//! *job*, and has a *size*, such as a number of pixels. While *learning* is on, the host times the
+//! jobs, and sends each to the device that has proved fastest. A work's *outlook* says where its
+//! next job will go. It lists a *place* for each device that is present, and for software.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,6 +15,7 @@ use crate::arguments::TimingsAction;
 use crate::listings::where_work_goes;
 use crate::output::{Output, table, with_advice};
 
+/// Carries out the action, if there is one, and then shows what has been learned of each work.
 pub fn timings(host: &Host, action: Option<TimingsAction>, out: Output) -> Result<ExitCode> {
     match action {
         Some(TimingsAction::Forget) => host.forget_timings(),
@@ -85,6 +91,8 @@ fn row(
     vec![format!("{mark} {name}"), standing(place).into(), start_up, times]
 }
 
+/// The words for a device in the column STATE: whether it has been timed on this work, or why not.
+/// "Checked" means that the work has a check of its results, which has passed on this device.
 fn standing(place: &WorkPlace) -> &'static str {
     match place.standing {
         Standing::Timed if place.device.is_software() => "timed",
@@ -97,7 +105,8 @@ fn standing(place: &WorkPlace) -> &'static str {
     }
 }
 
-/// The times of the smallest and of the largest size that the device has run.
+/// The times of the smallest and of the largest size that the device has run, each as "TIME for
+/// SIZE". If it has run only one size, that is shown once.
 fn smallest_and_largest(timed: &DeviceTimings, outlook: &WorkOutlook) -> String {
     let describe = |&(size, time): &(u64, Duration)| {
         format!("{} for {}", time_text(time), outlook.amount(size))

@@ -1,8 +1,8 @@
 //! Decides which requests the page answers.
 //!
 //! Any local user, and any web site that is open in a browser, can send requests to a loopback
-//! port. So a request is answered only if it has the token, names this server as its host, and
-//! comes from no other site.
+//! port. So a request is answered only if it has the token, names this server in its `Host` header,
+//! and comes from no other site. The *token* is a random secret in the page's address.
 
 use std::sync::Arc;
 
@@ -37,14 +37,15 @@ pub struct Guard {
 }
 
 impl Guard {
+    /// A guard for the server on `port`, with a new random token.
     pub fn new(port: u16) -> Result<Self> {
         let mut token = [0; 32];
         getrandom::fill(&mut token).map_err(|cause| Error::io("make a random token", cause))?;
         Ok(Guard { port, token: token.into() })
     }
 
-    /// The page's URL. A browser would send a cookie to every other port of this machine too, so
-    /// the token is in the path instead.
+    /// The page's URL, with the token in its path. The token is not kept in a cookie, because a
+    /// browser would send that to every other port of this machine too.
     pub fn address(&self) -> String {
         format!("http://127.0.0.1:{}/{}/", self.port, self.token)
     }
@@ -54,6 +55,7 @@ impl Guard {
         let values_of =
             |name| request.headers().get_all(name).iter().map(|value| value.to_str().unwrap_or(""));
 
+        // There must be exactly one `Host` header, and it must name this server.
         let hosts: Vec<_> = values_of(header::HOST).collect();
         let host = match hosts[..] {
             [host] if self.is_own_host(host) => host,
@@ -64,10 +66,12 @@ impl Guard {
             }
         };
 
+        // A browser names the site that makes a request in `Origin`. It must be the page itself.
         if values_of(header::ORIGIN).any(|origin| origin.strip_prefix("http://") != Some(host)) {
             return Some("The settings page takes no requests from other sites.");
         }
 
+        // The token is the path's first segment: `/TOKEN/...`.
         let token = request.uri().path().split('/').nth(1).unwrap_or_default();
         if blake3::Hash::from_hex(token).ok() != Some(self.token) {
             return Some(
@@ -79,8 +83,9 @@ impl Guard {
     }
 
     /// Whether a `Host` header names this server. Any other name may belong to another site, which
-    /// has pointed it at this machine.
+    /// has pointed that name at this machine (DNS rebinding).
     fn is_own_host(&self, host: &str) -> bool {
+        // A header without a port means HTTP's default.
         let (name, port) = host.split_once(':').unwrap_or((host, "80"));
         ["127.0.0.1", "localhost"].contains(&name) && port.parse() == Ok(self.port)
     }

@@ -58,13 +58,14 @@ impl Host {
         let address = guard.address();
         let router = routes::router(self.clone(), guard);
 
-        // A runtime may not be dropped inside another, and the caller may be in one. So the
-        // server's runtime is made and dropped on the server's own thread.
+        // The server needs a tokio runtime. One runtime may not be dropped inside another, and the
+        // caller may be in one. So it is made and dropped on the server's own thread.
         let (stop, stopped) = oneshot::channel();
         let (report_start, started) = mpsc::channel();
         let run_server = move || {
             let result = serve(listener, router, &report_start, stopped);
-            // After a failure to start, this is the first report, and the one that is read.
+            // `serve` itself reports a good start. If it failed before that, this reports the
+            // error. Only the first report is read.
             let _ = report_start.send(result);
         };
         let thread = std::thread::Builder::new()
@@ -74,6 +75,7 @@ impl Host {
         let server = Server { stop: Some(stop), thread: Some(thread) };
         let page = SettingsPage { address, _server: ProcessLocal::new(server) };
 
+        // Wait until the server runs, so that a failure to start is returned from here.
         let start_result = started.recv().map_err(Error::other)?;
         start_result.map_err(failed)?;
         Ok(page)
@@ -129,6 +131,7 @@ impl std::fmt::Debug for SettingsPage {
 }
 
 impl Drop for Server {
+    /// Tells the server to stop, and waits for its thread, so that the port is free afterwards.
     fn drop(&mut self) {
         drop(self.stop.take());
         if let Some(thread) = self.thread.take() {

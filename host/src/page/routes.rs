@@ -1,6 +1,8 @@
 //! What the server answers: the page's files, and four routes that each make one call of the host.
 //!
-//! Every path starts with the token, which the [guard](super::guard) has checked by then.
+//! Every path starts with the *token*, a random secret that the [guard](super::guard) has checked
+//! by then. A *trial* runs one of a job's samples (a preset of its arguments) on one device, so
+//! that the user can compare devices.
 
 use std::sync::Arc;
 
@@ -61,6 +63,8 @@ const ASSETS: &[Asset] = &[
 /// What every route is given.
 type Shared = State<(Host, Trials)>;
 
+/// The page's routes, behind the guard. A path that is no route is taken as one of the page's
+/// files.
 pub fn router(host: Host, guard: Guard) -> Router {
     // The page's links are relative, so they keep the token only if its address ends in a slash.
     let with_slash = async |uri: Uri| Redirect::temporary(&format!("{}/", uri.path()));
@@ -113,6 +117,7 @@ enum Change {
 }
 
 impl Change {
+    /// Makes the call of the host that this change stands for.
     fn apply(self, host: &Host) -> Result<()> {
         match self {
             Change::SetAcceleration { enabled } => host.set_acceleration(enabled),
@@ -162,7 +167,7 @@ async fn change(
     answer(apply).await
 }
 
-/// Ends a sample run whose answer nobody waits for any more.
+/// Cancels a trial whose answer nobody waits for any more.
 struct CancelOnDrop(Cancel);
 
 impl Drop for CancelOnDrop {
@@ -171,7 +176,7 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// Runs a job's sample on one device, and answers once it has ended.
+/// Runs a trial, and answers with its outcome once it has ended.
 async fn try_sample(
     State((host, trials)): Shared,
     body: Result<Json<Trial>, JsonRejection>,
@@ -193,6 +198,8 @@ async fn try_sample(
 
 /// Makes a call of the host, and turns its result into a response. The host's calls block, so each
 /// gets a thread, and a slow one holds up no other request.
+///
+/// A wrong argument gives the status 400, any other error 409, and a panic 500.
 async fn answer(call: impl FnOnce() -> Result<Value> + Send + 'static) -> Response {
     match tokio::task::spawn_blocking(call).await {
         Ok(Ok(value)) => Json(value).into_response(),
@@ -204,8 +211,8 @@ async fn answer(call: impl FnOnce() -> Result<Value> + Send + 'static) -> Respon
     }
 }
 
-/// The response to a body that cannot be read. JSON of the wrong shape is a bad request, as any
-/// other wrong argument is.
+/// The response to a request whose body cannot be read. axum gives JSON of the wrong shape the
+/// status 422. That is changed to 400, which every other wrong argument gets.
 fn unreadable_body(rejection: &JsonRejection) -> Response {
     let status = match rejection.status() {
         StatusCode::UNPROCESSABLE_ENTITY => StatusCode::BAD_REQUEST,

@@ -1,4 +1,7 @@
-//! Trials: runs of a job's sample with which the page compares devices, and how far each has got.
+//! Runs trials, and keeps track of how far each has got.
+//!
+//! A *sample* is a preset of a job's arguments that its plugin offers. A *trial* runs one sample on
+//! one device, so that the user can compare devices on the page.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,7 +30,8 @@ pub struct Trial {
 pub struct Trials(Arc<Mutex<HashMap<String, f64>>>);
 
 impl Trials {
-    /// Runs a trial on this thread, and keeps its progress here until it ends.
+    /// Runs a trial on this thread, until it ends or `stop` is cancelled. Meanwhile its progress is
+    /// kept here, where the page's other requests can read it.
     pub fn run(&self, host: &Host, trial: Trial, stop: &Cancel) -> Result<JobOutcome> {
         let Trial { job, sample, device } = trial;
         let sample = find_sample(host, &job, &sample)?;
@@ -56,6 +60,7 @@ impl Trials {
     }
 }
 
+/// The job's sample with this label. It is an error if either the job or the sample is unknown.
 fn find_sample(host: &Host, job_name: &str, label: &str) -> Result<Sample> {
     let job = host.jobs().into_iter().find(|job| job.name == job_name);
     let samples = job.map(|job| job.samples).unwrap_or_default();

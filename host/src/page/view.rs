@@ -1,4 +1,7 @@
 //! The host as the page's JSON. Keys may be added here, and never renamed or removed.
+//!
+//! A *sample* is a preset of a job's arguments. A *trial* runs one sample on one device, so that
+//! the user can compare devices.
 
 use std::collections::HashSet;
 
@@ -50,7 +53,7 @@ pub fn state(host: &Host, trials: &Trials) -> Value {
     })
 }
 
-/// What a trial gave back.
+/// What a trial gave back. Its picture, if it has one, is a PNG file in Base64.
 pub fn outcome(outcome: &JobOutcome) -> Value {
     let report = &outcome.report;
     let picture = outcome.picture.as_ref().map(|png| base64::prelude::BASE64_STANDARD.encode(png));
@@ -62,15 +65,18 @@ pub fn outcome(outcome: &JobOutcome) -> Value {
     })
 }
 
-/// A report to paste into a message. It is wanted most when a driver hangs, so it waits for none.
+/// The checks as a text that the user can paste into a bug report.
+///
+/// It is wanted most when a driver hangs, and [`Host::diagnose`] would wait for that driver. So
+/// during detection it has the checks so far, and names the drivers that have not answered.
 pub fn diagnosis(host: &Host) -> String {
     let status = host.status();
-    let (checks, verdict) = if status.detecting {
-        let mut verdict = String::from("Detection is not over.");
+    let (checks, conclusion) = if status.detecting {
+        let mut conclusion = String::from("Detection is not over.");
         for driver in status.drivers.iter().filter(|driver| driver.checking) {
-            verdict += &format!("\nThe driver {} has not answered yet.", driver.name);
+            conclusion += &format!("\nThe driver {} has not answered yet.", driver.name);
         }
-        (status.checks, verdict)
+        (status.checks, conclusion)
     } else {
         let diagnosis = host.diagnose();
         (diagnosis.checks, diagnosis.verdict)
@@ -84,9 +90,10 @@ pub fn diagnosis(host: &Host) -> String {
         status.application,
     );
     let lines: String = checks.iter().map(|check| format!("{check}\n")).collect();
-    format!("{heading}\n\n{lines}\n{verdict}\n")
+    format!("{heading}\n\n{lines}\n{conclusion}\n")
 }
 
+/// Where one named work's next job will go: the outlook's fields, and the same as a sentence.
 fn work_json(outlook: &WorkOutlook) -> Value {
     let mut work = json!(outlook);
     work["sentence"] = outlook.to_string().into();
@@ -115,11 +122,13 @@ fn fault_json(fault: &Fault) -> Value {
     })
 }
 
-/// The fault that makes a ready device a problem, with that problem's remedy.
+/// The device's latest fault, with the remedy for it, if the device is ready and has not worked
+/// since. The page shows it with the device, whose state alone would say that all is well.
 fn unresolved_fault(device: &Device, status: &Status) -> Option<Value> {
     if device.state != DeviceState::Ready {
         return None;
     }
+    // The checks have decided that already: only such a fault makes a ready device a problem.
     let source = format!("device {}", device.id);
     let problem = status.problems.iter().find(|problem| problem.source == source)?;
     let latest = status.faults.iter().find(|fault| fault.device.as_ref() == Some(&device.id))?;
@@ -129,6 +138,7 @@ fn unresolved_fault(device: &Device, status: &Status) -> Option<Value> {
     Some(fault)
 }
 
+/// A device, with who holds it, who waits for it, and the progress of any trial on it.
 fn device_json(device: &Device, status: &Status, leases: &[LeaseStatus], trials: &Trials) -> Value {
     let (holders, waiters): (Vec<_>, Vec<_>) = leases
         .iter()
@@ -149,6 +159,7 @@ fn lease_json(lease: &LeaseStatus) -> Value {
     json!({"application": lease.application, "program": lease.program, "pid": lease.pid})
 }
 
+/// A plugin, with each setting that it declares and the value that the user has given that.
 fn plugin_json(plugin: &PluginStatus, status: &Status) -> Value {
     let manifest = &plugin.manifest;
     let values = status.plugin_settings.get(&manifest.id);
@@ -184,11 +195,13 @@ fn jobs_json(status: &Status) -> Value {
         .iter()
         .filter(|plugin| plugin.state == PluginState::Running)
         .flat_map(|plugin| &plugin.manifest.jobs)
+        // If two jobs have the same name, only the first is listed.
         .filter(|job| names.insert(&job.name))
         .map(job_json)
         .collect()
 }
 
+/// A job with its samples' labels. `fp64_samples` repeats those that need double precision.
 fn job_json(job: &Job) -> Value {
     let samples: Vec<_> = job.samples.iter().map(|sample| &sample.label).collect();
     let fp64_samples: Vec<_> =

@@ -1,4 +1,5 @@
-//! A plugin for the example editor that brightens a picture by `strength` stops.
+//! A plugin for the example editor that brightens a picture. A `strength` of 1 doubles its
+//! brightness.
 
 use std::sync::Arc;
 

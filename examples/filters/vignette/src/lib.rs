@@ -46,6 +46,8 @@ impl Filter for Vignette {
         for (index, pixel) in picture.iter_mut().enumerate() {
             let x = from_middle(index % width, width);
             let y = from_middle(index / width, height);
+            // The squared distance from the middle is nearly 0.5 in a corner. So at full strength
+            // the corners become almost black, and the middle stays as it is.
             let gain = 1.0 - 2.0 * strength * (x.powi(2) + y.powi(2));
             for channel in &mut pixel[..3] {
                 *channel *= gain;

@@ -1,4 +1,7 @@
-//! The stops for images, transfers, timing, cancelling, builds and errors.
+//! The tour's demos of images, transfers, timing, cancelling, builds and errors.
+//!
+//! A *demo* is a function that shows one feature and checks its result. It returns a line that says
+//! what it saw, which the tour prints.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +10,7 @@ use gpuhost::{
     Sampler, Source,
 };
 
-use crate::{Tour, check, noise, same};
+use crate::{Tour, check, check_equal, noise};
 
 const MIB: usize = 1 << 20;
 
@@ -16,7 +19,7 @@ fn kernel(gpu: &Context, name: &str) -> Result<Kernel> {
     gpu.build(include_str!("interface.cl"))?.kernel(name)
 }
 
-/// Returns the error of a call that must fail with this `kind`. Any other outcome fails the stop.
+/// Returns the error of a call that must fail with this `kind`. Any other outcome is an error.
 fn expect_error<T>(result: Result<T>, kind: ErrorKind) -> Result<Error> {
     match result {
         Err(error) if error.kind() == kind => Ok(error),
@@ -36,15 +39,18 @@ pub fn images(tour: &Tour) -> Result<String> {
     Ok(format!("padded rows and a region copy in {} formats", formats.len()))
 }
 
-/// Writes an image from rows with padding between them, and copies a part of it to another image.
+/// Writes an image from rows with padding between them, copies a part of it to another image, and
+/// checks that image's bytes.
 fn write_and_copy_image(gpu: &Context, format: Format) -> Result<()> {
     const PADDING_BYTES: usize = 7;
 
     let whole = Area { x: 0, y: 0, width: 37, height: 9 };
     let part = Area { x: 5, y: 2, width: 20, height: 6 };
     let pixel_bytes = format.pixel_bytes();
+    // The pitch is the distance in bytes from the start of one row to the start of the next.
     let pitch = whole.width * pixel_bytes + PADDING_BYTES;
-    // A device need not preserve a NaN or the lowest signed value. Bytes of 16 to 47 make neither.
+    // A device need not preserve a NaN, or the lowest value of a signed type. So the random bytes
+    // are kept from 16 to 47, which make neither in any format.
     let padded: Vec<_> = noise(pitch * whole.height).iter().map(|byte| byte % 32 + 16).collect();
 
     // The part goes to column 1 of the target, whose column 0 keeps its zeroes.
@@ -58,14 +64,14 @@ fn write_and_copy_image(gpu: &Context, format: Format) -> Result<()> {
         wanted.extend(vec![0; pixel_bytes]);
         wanted.extend_from_slice(&row[part.x * pixel_bytes..][..part.width * pixel_bytes]);
     }
-    same(&target.download::<u8>()?, &wanted)
+    check_equal(&target.download::<u8>()?, &wanted)
         .map_err(|error| error.about(format_args!("{format:?}")))
 }
 
 /// Reads a row of the four pixels 1, 2, 3 and 4 through different samplers.
 pub fn samplers(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request().images())?;
-    let look = kernel(&gpu, "look")?;
+    let read_pixel = kernel(&gpu, "look")?;
     let seen = gpu.buffer::<f32>(1)?;
     let picture = gpu.image(Format::RGBA_F32, 4, 1)?;
     let pixels = [[1.0f32; 4], [2.0; 4], [3.0; 4], [4.0; 4]];
@@ -84,7 +90,7 @@ pub fn samplers(tour: &Tour) -> Result<String> {
     ];
 
     for (sampler, x, wanted) in cases {
-        look.launch(1, (&picture, sampler, [x, 0.5], &seen))?;
+        read_pixel.launch(1, (&picture, sampler, [x, 0.5], &seen))?;
         let got = seen.download()?[0];
         let is_close = (got - wanted).abs() < 0.01;
         check(is_close, format!("{sampler:?} at {x} reads {got}, not {wanted}"))?;
@@ -92,7 +98,8 @@ pub fn samplers(tour: &Tour) -> Result<String> {
     Ok("clamp, border, linear, repeat and mirror".into())
 }
 
-/// Fills and reads host buffers in place, which saves copying from and to a slice.
+/// Fills and reads host buffers in place. Their memory is the CPU's to touch, which saves copying
+/// from and to a slice.
 pub fn host_buffer(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request())?;
     let len = tour.size(1001, 4 * MIB + 1);
@@ -109,12 +116,13 @@ pub fn host_buffer(tour: &Tour) -> Result<String> {
         add.launch(len, (&input, &input, &sum))?;
 
         let wanted: Vec<_> = (0..len).map(|index| 2.0 * (round + index) as f32).collect();
-        same(sum.view()?, &wanted)?;
+        check_equal(sum.view()?, &wanted)?;
     }
     Ok(format!("{len} values filled and viewed in place, three times"))
 }
 
-/// Moves a large buffer of an odd size both ways and times that, and then changes parts of it.
+/// Uploads and downloads a large buffer of an odd size, and measures the speed of both. Then it
+/// changes parts of the buffer, and checks them against a copy on the CPU.
 pub fn transfers(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request())?;
     let len = tour.size(9, 256) * MIB + 13;
@@ -123,10 +131,10 @@ pub fn transfers(tour: &Tour) -> Result<String> {
 
     let buffer = gpu.upload(&data)?;
     buffer.read(0, &mut downloaded)?;
-    same(&downloaded, &data)?;
+    check_equal(&downloaded, &data)?;
 
-    // The second round is timed, since it finds the pinned memory ready. Its bytes differ, so that
-    // any that are left from the first round would be noticed.
+    // The first transfers above had to pin memory, which is slow, so this second round is the one
+    // that is timed. Its bytes differ, so that any left from the first round would be noticed.
     data.rotate_left(4099);
     let start = Instant::now();
     buffer.write(0, &data)?;
@@ -134,10 +142,10 @@ pub fn transfers(tour: &Tour) -> Result<String> {
     let upload_time = start.elapsed();
     buffer.read(0, &mut downloaded)?;
     let download_time = start.elapsed() - upload_time;
-    same(&downloaded, &data)?;
+    check_equal(&downloaded, &data)?;
 
     change_parts(&buffer, &mut data)?;
-    same(&buffer.download_range(1..)?, &data[1..])?;
+    check_equal(&buffer.download_range(1..)?, &data[1..])?;
 
     let gigabytes = len as f64 / 1e9;
     let up = gigabytes / upload_time.as_secs_f64();
@@ -148,7 +156,8 @@ pub fn transfers(tour: &Tour) -> Result<String> {
 
 /// Makes the same small writes, the same fill and the same copy in `buffer` and in `data`.
 fn change_parts(buffer: &Buffer<u8>, data: &mut [u8]) -> Result<()> {
-    // Small uploads take paths of their own, by size and alignment.
+    // gpuhost sends small uploads in different ways, by size and alignment. So these lengths lie
+    // around the limits, and the offsets are not aligned.
     let small_lens = [1, 4095, 4096, 4097, 16384, 20_001, 32_767, 32_768];
     for (index, len) in small_lens.into_iter().enumerate() {
         let offset = 3 * MIB + index * 40_001;
@@ -166,9 +175,11 @@ fn change_parts(buffer: &Buffer<u8>, data: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
-/// Finds how many rounds keep the kernel `churn` busy for over 5 ms.
+/// Finds how many rounds keep the kernel `churn` busy for over 5 ms on this device. That kernel
+/// only wastes time, in proportion to its rounds.
 ///
-/// `churn` counts its launches in the first value of `state`. That count is reset at the end.
+/// It also counts its launches in the first value of `state`. That count is reset at the end, so
+/// that the caller can count its own.
 fn calibrate(churn: &Kernel, state: &Buffer<u32>) -> Result<u32> {
     const LONG_ENOUGH: Duration = Duration::from_millis(5);
     const MAX_ROUNDS: u32 = 1 << 24;
@@ -191,7 +202,8 @@ fn calibrate(churn: &Kernel, state: &Buffer<u32>) -> Result<u32> {
     }
 }
 
-/// Times the middle one of three launches by the device's own clock.
+/// Times the middle one of three launches by the device's own clock. That time must be above zero,
+/// and no longer than the CPU has waited.
 pub fn timed_launch(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request())?;
     let churn = kernel(&gpu, "churn")?;
@@ -212,8 +224,9 @@ pub fn timed_launch(tour: &Tour) -> Result<String> {
 
     let is_plausible = !on_device.is_zero() && on_device <= waited;
     check(is_plausible, format!("it took {on_device:?} of {waited:?}"))?;
+    // `churn` counts its launches in the first value of `state`.
     let launches_counted = state.download_range(..1)?;
-    same(&launches_counted, &[3])?;
+    check_equal(&launches_counted, &[3])?;
     Ok(format!("{on_device:.2?} by the device's clock, within a wait of {waited:.2?}"))
 }
 
@@ -236,10 +249,11 @@ pub fn cancelling(tour: &Tour) -> Result<String> {
     expect_error(last.wait(), ErrorKind::Cancelled)?;
     let ran = launches.iter().filter(|launch| launch.wait().is_ok()).count() as u32;
 
-    // The kernel's own count must agree: the launches that reported success, and this one.
+    // Launch once more, to show that the lease still works. `churn` counts its launches in the
+    // first value of `state`, and that must be the launches that reported success, and this one.
     churn.launch(1, (&state, 1u32))?;
     let launches_counted = state.download_range(..1)?;
-    same(&launches_counted, &[ran + 1])?;
+    check_equal(&launches_counted, &[ran + 1])?;
     Ok(format!("{ran} of {QUEUED} launches ran, and the buffer and the context went on"))
 }
 
@@ -247,6 +261,7 @@ pub fn cancelling(tour: &Tour) -> Result<String> {
 pub fn cached_signature(tour: &Tour) -> Result<String> {
     const SOURCE: &str = include_str!("add.cl");
 
+    // This build puts the program into the cache on disk.
     tour.host.lease(tour.request())?.build(SOURCE)?;
 
     // Another host has a worker of its own, so its program comes from the disk.
@@ -259,8 +274,9 @@ pub fn cached_signature(tour: &Tour) -> Result<String> {
     let floats = gpu.upload(&[1.5f32])?;
     let sum = gpu.buffer::<f32>(1)?;
     add.launch(1, (&floats, &floats, &sum))?;
-    same(&sum.download()?, &[3.0])?;
+    check_equal(&sum.download()?, &[3.0])?;
 
+    // The kernel takes floats, so a buffer of integers must be refused.
     let integers = floats.cast::<u32>()?;
     let error = expect_error(add.launch(1, (&floats, &integers, &sum)), ErrorKind::Invalid)?;
     Ok(error.to_string())
@@ -283,22 +299,23 @@ pub fn build_log(tour: &Tour) -> Result<String> {
     Err(error.about("the log does not name shade.h:3 and paint.cl:2"))
 }
 
-/// Runs into the device's limit for one buffer, and then into a lease's own booking.
+/// Shows the two ways to run out of memory: a buffer that is larger than the device allows, and
+/// buffers that together exceed what the lease has booked.
 pub fn out_of_memory(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request())?;
     let too_large = gpu.device().max_buffer_bytes as usize + 1;
     let error = expect_error(gpu.buffer::<u8>(too_large), ErrorKind::OutOfMemory)?;
     drop(gpu);
 
-    // A booking runs out without taking the card's memory from anyone else.
+    // With a booking of 8 MiB, memory runs out without the card being filled for everyone else.
     let gpu = tour.host.lease(tour.request().book_memory(8 * MIB as u64))?;
     let first = gpu.buffer::<u8>(6 * MIB)?;
     expect_error(gpu.buffer::<u8>(6 * MIB), ErrorKind::OutOfMemory)?;
-    same(&[gpu.available_memory()?], &[2 * MIB as u64])?;
+    check_equal(&[gpu.available_memory()?], &[2 * MIB as u64])?;
 
     // Dropping a buffer makes room for another, which starts as zeroes.
     drop(first);
     let second = gpu.buffer::<u8>(6 * MIB)?;
-    same(&second.download_range(6 * MIB - 2..)?, &[0, 0])?;
+    check_equal(&second.download_range(6 * MIB - 2..)?, &[0, 0])?;
     Ok(error.to_string())
 }

@@ -1,7 +1,7 @@
 //! `tour [--small] [DEVICE]`: uses every part of the compute interface on one device, by default
 //! the selected one, and checks each result. `--small` suits a simulator.
 //!
-//! The tour is a list of *stops*. Each is a function that shows one feature, and can be read alone.
+//! The tour is a list of *demos*. Each is a function that shows one feature, and can be read alone.
 //!
 //! Every kernel ends and stays within its buffers, and little memory is taken. So the tour is safe
 //! to run on a card that others are using.
@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use gpuhost::{DeviceId, Error, ErrorKind, Host, Request, Result};
 
-/// What every stop is given.
+/// What every demo is given.
 struct Tour {
     host: Host,
     device: DeviceId,
@@ -35,19 +35,19 @@ impl Tour {
     }
 }
 
-/// A stop returns a line that says what it saw, or an error if a result was wrong.
-type Stop = fn(&Tour) -> Result<String>;
+/// A demo returns a line that says what it saw, or an error if a result was wrong.
+type Demo = fn(&Tour) -> Result<String>;
 
-/// The stops that also run in software.
-const ANYWHERE: [(&str, Stop); 4] = [
+/// The demos that also run in software.
+const ANYWHERE: [(&str, Demo); 4] = [
     ("vector addition", work::addition),
     ("matrix product", work::product),
     ("reduction", work::sum),
     ("blur", work::blur),
 ];
 
-/// The stops that need a device.
-const ON_A_DEVICE: [(&str, Stop); 17] = [
+/// The demos that need a device.
+const ON_A_DEVICE: [(&str, Demo); 17] = [
     ("images", interface::images),
     ("samplers", interface::samplers),
     ("host buffer", interface::host_buffer),
@@ -67,6 +67,7 @@ const ON_A_DEVICE: [(&str, Stop); 17] = [
     ("out of memory", interface::out_of_memory),
 ];
 
+/// Runs each demo, and prints a line for it. It goes on after a failure, and then exits with 1.
 fn main() -> Result<ExitCode> {
     let (small_flags, names): (Vec<_>, Vec<_>) =
         std::env::args().skip(1).partition(|argument| argument == "--small");
@@ -79,16 +80,16 @@ fn main() -> Result<ExitCode> {
     };
     println!("on {device}");
 
-    let mut stops = ANYWHERE.to_vec();
+    let mut demos = ANYWHERE.to_vec();
     if !device.is_software() {
-        stops.extend(ON_A_DEVICE);
+        demos.extend(ON_A_DEVICE);
     }
 
     let tour = Tour { host, device, small: !small_flags.is_empty() };
     let mut code = ExitCode::SUCCESS;
-    for (name, stop) in stops {
+    for (name, demo) in demos {
         let start = Instant::now();
-        match stop(&tour) {
+        match demo(&tour) {
             Ok(seen) => println!("ok      {name}: {seen} [{:.0?}]", start.elapsed()),
             Err(error) => {
                 println!("FAILED  {name}: {error:#}");
@@ -113,7 +114,7 @@ fn check(holds: bool, otherwise: impl Into<String>) -> Result<()> {
 }
 
 /// Fails unless the slices are equal, and names the first value that differs.
-fn same<T: PartialEq + std::fmt::Debug>(got: &[T], wanted: &[T]) -> Result<()> {
+fn check_equal<T: PartialEq + std::fmt::Debug>(got: &[T], wanted: &[T]) -> Result<()> {
     if got == wanted {
         return Ok(());
     }

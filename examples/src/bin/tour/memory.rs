@@ -1,8 +1,11 @@
-//! The stops for parts of buffers, volumes, shared memory and properties.
+//! The tour's demos of parts of buffers, volumes, shared memory and properties.
+//!
+//! A *demo* is a function that shows one feature and checks its result. It returns a line that says
+//! what it saw, which the tour prints.
 
 use gpuhost::{Area, ChannelType, Format, Nullable, Property, Result, Scalar};
 
-use crate::{Tour, check, noise, same};
+use crate::{Tour, check, check_equal, noise};
 
 const KERNELS: &str = include_str!("memory.cl");
 
@@ -18,14 +21,14 @@ pub fn rectangles(tour: &Tour) -> Result<String> {
     let wide = gpu.buffer::<u32>(WIDE * 4)?;
     let narrow = gpu.buffer::<u32>(NARROW * 2)?;
 
-    // Write a rectangle into a buffer, and read it back.
+    // Write a rectangle into a buffer, and read it back. Its rows start at the indices 10 and 18.
     wide.write_area(area, WIDE, &pixels)?;
-    same(&wide.download_range(9..22)?, &[0, 1, 2, 3, 0, 0, 0, 0, 0, 4, 5, 6, 0])?;
-    same(&wide.download_area(area, WIDE)?, &pixels)?;
+    check_equal(&wide.download_range(9..22)?, &[0, 1, 2, 3, 0, 0, 0, 0, 0, 4, 5, 6, 0])?;
+    check_equal(&wide.download_area(area, WIDE)?, &pixels)?;
 
     // Copy it to column 1 of a buffer with shorter rows.
     narrow.copy_area_from([1, 0], NARROW, &wide, area, WIDE)?;
-    same(&narrow.download()?, &[0, 1, 2, 3, 0, 4, 5, 6])?;
+    check_equal(&narrow.download()?, &[0, 1, 2, 3, 0, 4, 5, 6])?;
 
     // Copy it from offset 1 of a host buffer into an image.
     let image = gpu.image(Format::RGBA8, 5, 3)?;
@@ -36,18 +39,20 @@ pub fn rectangles(tour: &Tour) -> Result<String> {
     // While the image is downloaded, copy the rectangle's last two columns to offset 2 of a buffer.
     let download = image.download_async::<u32>();
     image.copy_to_buffer(Area { x: 3, width: 2, ..area }, &narrow, 2)?;
-    same(&download.wait()?, &[0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 0, 0, 4, 5, 6])?;
-    same(&narrow.download()?, &[0, 1, 2, 3, 5, 6, 5, 6])?;
+    check_equal(&download.wait()?, &[0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 0, 0, 4, 5, 6])?;
+    check_equal(&narrow.download()?, &[0, 1, 2, 3, 5, 6, 5, 6])?;
     Ok("between buffers, from pinned memory to an image, and back".into())
 }
 
-/// Writes a 3D image and an array of images, and has a kernel read each layer of both.
+/// Writes a volume (a 3D image) and an array of 2D images, and has a kernel read each layer of
+/// both.
 pub fn volumes(tour: &Tour) -> Result<String> {
     const WIDTH: usize = 3;
     const HEIGHT: usize = 2;
     const DEPTH: usize = 4;
     const LAYER_BYTES: usize = WIDTH * HEIGHT * 4;
-    // The byte of each layer that the kernel reads, in the volume and in the array.
+    // The byte of each layer that the kernel reads: the red of pixel (1, 1) in the volume, and the
+    // green of pixel (2, 0) in the array.
     const VOLUME_BYTE: usize = 16;
     const ARRAY_BYTE: usize = 9;
 
@@ -67,24 +72,27 @@ pub fn volumes(tour: &Tour) -> Result<String> {
 
     gpu.build(KERNELS)?.kernel("depth")?.launch(DEPTH, (&volume, &array, &seen))?;
 
+    // The kernel packs a layer's two bytes into one number.
     let wanted: [u32; DEPTH] = std::array::from_fn(|layer| {
         let from_volume = volume_bytes[layer * LAYER_BYTES + VOLUME_BYTE];
         let from_array = array_bytes[layer * LAYER_BYTES + ARRAY_BYTE];
         u32::from(from_volume) * 256 + u32::from(from_array)
     });
-    same(&seen.download()?, &wanted)?;
-    same(&volume.download::<u8>()?, &volume_bytes)?;
-    same(&array.download::<u8>()?, &array_bytes)?;
+    check_equal(&seen.download()?, &wanted)?;
+    check_equal(&volume.download::<u8>()?, &volume_bytes)?;
+    check_equal(&array.download::<u8>()?, &array_bytes)?;
     Ok("a 3D image and an array, written, read by a kernel and downloaded".into())
 }
 
-/// Launches a kernel on a view of a buffer, and on a view of that view.
+/// Launches a kernel on a view, which is a part of a buffer that shares its memory, and then on a
+/// view of that view. Both must change the original buffer.
 pub fn views(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request())?;
     // The kernel adds its second buffer to its first, or adds 1000 if there is no second.
     let add = gpu.build(KERNELS)?.kernel("add_if_given")?;
 
-    // A view must start at an aligned place, so each third of the buffer has this many values.
+    // A view must start at a multiple of this many bytes. With as many values in each third of the
+    // buffer, every third starts at such a place.
     let len = gpu.property(Property::ViewAlignment)? as usize;
     let whole = gpu.upload(&vec![1u32; 3 * len])?;
     let fives = gpu.upload(&vec![5u32; len])?;
@@ -97,7 +105,7 @@ pub fn views(tour: &Tour) -> Result<String> {
     add.launch(len, (&last_third, Nullable(Some(&fives))))?;
 
     let wanted = [vec![1; len], vec![1001; len], vec![1006; len]].concat();
-    same(&whole.download()?, &wanted)?;
+    check_equal(&whole.download()?, &wanted)?;
     Ok(format!("a view of a view, aligned to {len} bytes"))
 }
 
@@ -105,16 +113,17 @@ pub fn views(tour: &Tour) -> Result<String> {
 pub fn shared_buffer(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request())?;
     let len = tour.size(1001, 1_000_001);
+    // With no second buffer, the kernel adds 1000 to each value.
     let add = gpu.build(KERNELS)?.kernel("add_if_given")?;
     let mut shared = gpu.shared_buffer::<u32>(len)?;
-    same(shared.view()?, &vec![0; len])?;
+    check_equal(shared.view()?, &vec![0; len])?;
 
     for round in 0..3 {
         // `fill_with` must wait for this launch, which would otherwise change the new values.
         add.launch(len, (&shared, Nullable::<u32>(None)))?;
         shared.fill_with(|values| values.fill(round))?;
         add.launch(len, (&shared, Nullable::<u32>(None)))?;
-        same(shared.view()?, &vec![round + 1000; len])?;
+        check_equal(shared.view()?, &vec![round + 1000; len])?;
     }
 
     // A device that cannot use the host's memory works on a second copy of the buffer, its twin.
@@ -122,7 +131,8 @@ pub fn shared_buffer(tour: &Tour) -> Result<String> {
     Ok(seen.into())
 }
 
-/// Asks for properties of the device and of a kernel, and for one by OpenCL's own code.
+/// Asks for properties of the device and of a kernel, and checks that they are plausible. One is
+/// asked for by OpenCL's own number for it, which works for those that gpuhost has no name for.
 pub fn properties(tour: &Tour) -> Result<String> {
     const CL_DEVICE_NAME: u32 = 0x102B;
     let gpu = tour.host.lease(tour.request())?;

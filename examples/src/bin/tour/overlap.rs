@@ -1,11 +1,17 @@
-//! The stops in which commands overlap.
+//! The tour's demos in which commands overlap. Each result must be as if they had run in order.
+//!
+//! A *demo* is a function that shows one feature and checks its result. It returns a line that says
+//! what it saw, which the tour prints.
+//!
+//! The kernel `mix_into` scrambles each input value for a number of *rounds*, and adds it to the
+//! output. More rounds make it slower. [`mix`] does the same scrambling on the CPU.
 
 use gpuhost::{Error, Result};
 use gpuhost_examples::graph::{self, KERNEL, mix};
 
-use crate::{Tour, check, same};
+use crate::{Tour, check, check_equal};
 
-/// Gives many random commands, whose reads must be as if all had run in order.
+/// Gives the device many random commands, and compares each read with a copy that the CPU keeps.
 pub fn random_commands(tour: &Tour) -> Result<String> {
     let gpu = tour.host.lease(tour.request())?;
     let seeds = tour.size(2, 20);
@@ -19,7 +25,8 @@ pub fn random_commands(tour: &Tour) -> Result<String> {
     Ok(format!("{reads} reads are as if all ran in order"))
 }
 
-/// Pushes frames through a stream, which overlaps their uploads, launches and downloads.
+/// Pushes frames (arrays of input) through a stream, which overlaps their uploads, launches and
+/// downloads. The results must come out in the same order.
 pub fn stream(tour: &Tour) -> Result<String> {
     const ROUNDS: u32 = 9;
 
@@ -49,7 +56,7 @@ pub fn stream(tour: &Tour) -> Result<String> {
             pushed += 1;
         } else {
             let output = stream.pop()?.unwrap_or_default();
-            same(output, &vec![mix(popped as u32, ROUNDS); frame_len(popped)])?;
+            check_equal(output, &vec![mix(popped as u32, ROUNDS); frame_len(popped)])?;
             popped += 1;
         }
     }
@@ -70,6 +77,6 @@ pub fn slow_kernel(tour: &Tour) -> Result<String> {
     gpu.build(KERNEL)?.kernel("mix_into")?.launch(len, (&output, &input, rounds))?;
     input.write(0, &vec![4; len])?;
 
-    same(&output.download()?, &vec![mix(3, rounds); len])?;
+    check_equal(&output.download()?, &vec![mix(3, rounds); len])?;
     Ok("its input and its output wait for it".into())
 }

@@ -1,13 +1,19 @@
-//! The stops that have a software version too.
+//! The tour's demos that have a software version too.
+//!
+//! A *demo* is a function that shows one feature and checks its result. It returns a line that says
+//! what it saw, which the tour prints.
+//!
+//! Each gives its work a name and a size with `Request::work`. gpuhost then compares the device's
+//! first results for that work with software's, by the rule in a [`Checker`].
 
 use gpuhost::{Checked, Checker, Lease, Request, Result, Tolerance};
 use gpuhost_examples::matrix::{self, Matrix};
 use gpuhost_examples::{blur, reduction};
 
-use crate::{Tour, check, noise, same};
+use crate::{Tour, check, check_equal, noise};
 
-/// Runs checked work. Returns its result, and words for the end of the stop's line if gpuhost
-/// compared that result with software's.
+/// Runs the work with `run_checked`, and returns its result. It also returns a remark for the end
+/// of the demo's line, which is empty unless gpuhost compared this result with software's.
 fn run<T>(
     tour: &Tour,
     request: Request,
@@ -39,11 +45,12 @@ pub fn addition(tour: &Tour) -> Result<String> {
     let (sums, remark) = run(tour, request, on_device, in_software, checker)?;
 
     let wanted: Vec<f32> = a.iter().map(|a| a * 3.0).collect();
-    same(&sums, &wanted)?;
+    check_equal(&sums, &wanted)?;
     Ok(format!("{} sums are exact{remark}", a.len()))
 }
 
-/// Multiplies two matrices whose sides are not whole numbers of tiles.
+/// Multiplies two matrices. The kernel works in square tiles, and the sides are chosen not to be
+/// whole numbers of tiles, so that its edges are tested too.
 pub fn product(tour: &Tour) -> Result<String> {
     let (rows, inner, columns) = tour.size((19, 21, 30), (301, 250, 423));
     let a = Matrix::random(rows, inner, 1);
@@ -54,11 +61,11 @@ pub fn product(tour: &Tour) -> Result<String> {
     let in_software = || matrix::in_software(&a, &b);
     let (product, remark) = run(tour, request, on_device, in_software, matrix::checker())?;
 
-    same(&product.values, &in_software().values)?;
+    check_equal(&product.values, &in_software().values)?;
     Ok(format!("{rows}x{inner} by {inner}x{columns} is exact{remark}"))
 }
 
-/// Adds up many integers.
+/// Adds up many integers, and checks the sum against the CPU's.
 pub fn sum(tour: &Tour) -> Result<String> {
     let mut random = fastrand::Rng::with_seed(3);
     let values: Vec<i64> = (0..tour.size(1001, 5_000_001)).map(|_| random.i32(..).into()).collect();
@@ -68,11 +75,11 @@ pub fn sum(tour: &Tour) -> Result<String> {
     let in_software = || reduction::in_software(&values);
     let (sum, remark) = run(tour, request, on_device, in_software, Checker::equal())?;
 
-    same(&[sum], &[in_software()])?;
+    check_equal(&[sum], &[in_software()])?;
     Ok(format!("{} values add up to {sum}{remark}", values.len()))
 }
 
-/// Blurs a picture of noise.
+/// Blurs a picture of noise, and checks that it differs from the CPU's blur only by rounding.
 pub fn blur(tour: &Tour) -> Result<String> {
     const RADIUS: u8 = 4;
 

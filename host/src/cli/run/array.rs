@@ -1,4 +1,10 @@
 //! Reads NumPy's `.npy` and `.npz` files, and writes `.npy` files.
+//!
+//! A `.npy` file holds one array. A `.npz` file is a ZIP archive of `.npy` files, its *members*.
+//!
+//! An array's *form* is its shape and the type of its items. An *item* is one entry of the array: a
+//! number, or a NumPy *record*, which has fields as a struct does. A *draft* is a temporary file
+//! that replaces the real one once it is complete.
 
 use std::cell::{OnceCell, RefCell};
 use std::fs::File;
@@ -30,8 +36,9 @@ impl Form {
         self.shape.iter().fold(self.item.size, |bytes, &extent| bytes.saturating_mul(extent))
     }
 
-    /// Writes an array of this form beside `path`, to take its place later.
-    pub fn draft(&self, path: &str, mut bytes: Vec<u8>) -> Result<Draft> {
+    /// Writes `bytes` as a `.npy` file of this form, into a draft for `path`. The bytes are in C
+    /// order and this machine's byte order, and are saved in the byte order of the form's items.
+    pub fn write_draft(&self, path: &str, mut bytes: Vec<u8>) -> Result<Draft> {
         let shape: String = self.shape.iter().map(|extent| format!("{extent},")).collect();
         let description = &self.item.description;
         let header =
@@ -39,7 +46,7 @@ impl Form {
         self.item.swap_byte_order(&mut bytes);
 
         let mut draft = new_draft(path)?;
-        for part in [header::frame(&header), bytes] {
+        for part in [header::encode(&header), bytes] {
             draft.write_all(&part).map_err(|cause| unwritable(path, &cause))?;
         }
         Ok(draft)
@@ -50,7 +57,8 @@ impl Form {
 /// would lose the archive's other arrays.
 pub fn refuse_an_archive(path: &str) -> Result<()> {
     let mut start = [0; ARCHIVE_MAGIC.len()];
-    // Opening a pipe would wait for its writer.
+    // Read the start of a file that exists already. A pipe is left alone, since opening it would
+    // wait for its writer.
     if Path::new(path).is_file() {
         let _ = File::open(path).and_then(|mut file| file.read_exact(&mut start));
     }
@@ -63,8 +71,8 @@ pub fn refuse_an_archive(path: &str) -> Result<()> {
     Ok(())
 }
 
-/// Splits `FILE.npz:ARRAY` into the file and the array, whose name may have colons too. A name that
-/// a file has as a whole is not split.
+/// Splits `FILE.npz:ARRAY` into the file and the array's name, which may have colons too. If a file
+/// exists whose name is the whole text, the text is not split.
 fn split_member(name: &str) -> (&str, Option<&str>) {
     match name.to_ascii_lowercase().find(&format!("{ARCHIVE_SUFFIX}:")) {
         Some(suffix_start) if !Path::new(name).is_file() => {
@@ -90,21 +98,23 @@ pub struct Input {
     pub name: String,
     pub form: Form,
     order: Order,
-    place: RefCell<Place>,
+    reader: RefCell<Reader>,
     /// The values are read once and kept, since another device may have to run the kernel.
     values: OnceCell<Result<Vec<u8>>>,
 }
 
 /// Where an input's values are read from.
-enum Place {
+enum Reader {
     /// A `.npy` file, just after its header. It may be a pipe, so it is opened only once.
     File(BufReader<File>),
     /// A `.npz` file, and the name of the `.npy` file in it.
     Archive { archive: ZipArchive<BufReader<File>>, member: String },
 }
 
-impl Place {
-    /// Opens what [`Input::open`] is given, and reads the array's header.
+impl Reader {
+    /// Opens `FILE.npy`, `FILE.npz` or `FILE.npz:ARRAY`, and reads the array's header. The file's
+    /// first bytes tell whether it is an archive. `parameter` is the kernel's parameter, whose name
+    /// picks the array if an archive has several and none is named.
     fn open(name: &str, parameter: &str) -> Result<(Self, Header)> {
         let (path, array) = split_member(name);
         let unreadable = |cause| Error::io(format_args!("read {path}"), cause);
@@ -113,27 +123,30 @@ impl Place {
         let is_archive = file.fill_buf().map_err(unreadable)?.starts_with(ARCHIVE_MAGIC);
         if !is_archive {
             let header = Header::read(&mut file, name)?;
-            return Ok((Place::File(file), header));
+            return Ok((Reader::File(file), header));
         }
 
         let mut archive = ZipArchive::new(file).map_err(|cause| damaged(name, cause))?;
         let member = choose_member(&archive, path, array, parameter)?;
         let stream = archive.by_name(&member).map_err(|cause| damaged(name, cause))?;
         let header = Header::read(stream, name)?;
-        Ok((Place::Archive { archive, member }, header))
+        Ok((Reader::Archive { archive, member }, header))
     }
 }
 
 impl Input {
-    /// Opens `FILE.npy`, `FILE.npz` or `FILE.npz:ARRAY` for the parameter of this name.
+    /// Opens `FILE.npy`, `FILE.npz` or `FILE.npz:ARRAY` for the kernel's parameter of this name. It
+    /// reads only the header, and refuses an array that is empty or that no kernel can take.
     pub fn open(name: &str, parameter: &str) -> Result<Self> {
-        let (place, Header { parsed: header, record }) = Place::open(name, parameter)?;
+        let (reader, Header { parsed: header, record }) = Reader::open(name, parameter)?;
 
         let mut item = Item::of(&header.dtype()).ok_or_else(|| {
             let held = header.dtype().descr();
             Error::invalid(format!("{name} holds {held}, which a kernel cannot take"))
                 .with_advice("Convert it with `.astype(...)`, or `.view(...)` it as numbers.")
         })?;
+        // The parser was given simplified field names. Keep the file's own, so that an output that
+        // is made from this input has them too.
         if let Some(record) = record {
             item.description = record;
         }
@@ -147,7 +160,7 @@ impl Input {
                 )));
         }
         let order = header.order();
-        Ok(Input { name: name.into(), form, order, place: place.into(), values: OnceCell::new() })
+        Ok(Input { name: name.into(), form, order, reader: reader.into(), values: OnceCell::new() })
     }
 
     /// Its values in C order and this machine's byte order, however its file has them.
@@ -155,16 +168,18 @@ impl Input {
         self.values.get_or_init(|| self.read()).as_deref().map_err(Clone::clone)
     }
 
+    /// Reads the values from the file, and puts them into C order and this machine's byte order.
     fn read(&self) -> Result<Vec<u8>> {
         let Input { name, form, .. } = self;
         let shape = &form.shape;
         let wanted = form.bytes();
 
         let mut bytes = Vec::new();
-        let read = match &mut *self.place.borrow_mut() {
-            Place::File(file) => file.take(wanted as u64).read_to_end(&mut bytes),
-            Place::Archive { archive, member } => {
+        let read = match &mut *self.reader.borrow_mut() {
+            Reader::File(file) => file.take(wanted as u64).read_to_end(&mut bytes),
+            Reader::Archive { archive, member } => {
                 let mut stream = archive.by_name(member).map_err(|cause| damaged(name, cause))?;
+                // A member can be read only from its start, so read past its header again.
                 Header::read(&mut stream, name)?;
                 // An archive's checksum is compared only when a read reaches the end. Asking for
                 // one byte more makes it do so.
@@ -192,8 +207,8 @@ fn damaged(name: &str, cause: zip::result::ZipError) -> Error {
     Error::invalid(format!("{name} is not a whole .npz file: {cause}"))
 }
 
-/// The file in the archive that holds the array that is asked for, else the only array, else the
-/// one named like the parameter.
+/// The name of the archive's member to read. It is the array that is `asked_for`, or else the
+/// archive's only array, or else the one that is named like the kernel's parameter.
 fn choose_member(
     archive: &ZipArchive<BufReader<File>>,
     path: &str,
@@ -227,8 +242,10 @@ fn to_c_order(bytes: &[u8], shape: &[usize], item_size: usize) -> Vec<u8> {
     reordered
 }
 
-/// Where an item lies in Fortran order. Think of an index as a number with a digit for each axis:
-/// the last axis is its lowest digit in C order, and its highest in Fortran order.
+/// The index in Fortran order of the item that has `c_index` in C order.
+///
+/// Think of an index as a number with a digit for each axis. The last axis is its lowest digit in C
+/// order, and its highest in Fortran order. So this reverses the digits.
 fn fortran_index(c_index: usize, shape: &[usize]) -> usize {
     let mut rest = c_index;
     let mut index = 0;

@@ -1,5 +1,7 @@
 //! Reads `--in`, `--out`, `--shape`, `--set` and `--scratch`, and matches them by name to a
 //! kernel's parameters.
+//!
+//! To *bind* a parameter is to make its argument from the flags that name it.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -7,8 +9,8 @@ use bytesize::ByteSize;
 use gpuhost::{Error, ErrorKind, Kernel, Parameter, Result, Scalar};
 
 use super::array::{Input, new_draft, refuse_an_archive};
-use super::buffers::Declared;
-use super::given::{Bound, Given, wrong_flags};
+use super::buffers::DeclaredType;
+use super::given::{Argument, Given, wrong_flags};
 use super::pixel_calls::PixelCalls;
 use super::scalars;
 use crate::arguments::Run;
@@ -19,6 +21,7 @@ pub struct Bindings {
     given: BTreeMap<String, Given>,
     /// The number of work-items in each dimension.
     global: Vec<usize>,
+    /// The program's text, which tells whether it takes pixels as floats or as integers.
     pixel_calls: PixelCalls,
 }
 
@@ -30,8 +33,8 @@ struct Assignment<'a> {
 }
 
 impl Bindings {
-    /// Opens the inputs and tries the outputs' folders, so that a mistake in them is found before
-    /// any device is asked for.
+    /// Reads the flags. This opens the inputs and tests that the outputs can be written, so that a
+    /// mistake in them is found before any device is asked for.
     pub fn new(run: &Run, global: Vec<usize>) -> Result<Self> {
         let given = read_flags(run)?;
         let pixel_calls = PixelCalls::new(&run.program.files, &run.kernel);
@@ -39,16 +42,16 @@ impl Bindings {
     }
 
     /// An argument for each of the kernel's parameters, in their order.
-    pub fn bind(&self, kernel: &Kernel) -> Result<Vec<Bound<'_>>> {
+    pub fn bind(&self, kernel: &Kernel) -> Result<Vec<Argument<'_>>> {
         self.check_names(kernel)?;
 
         let mut arguments = Vec::new();
         for parameter in &kernel.signature().parameters {
             let Parameter { type_name, name, .. } = parameter;
-            let bound = self
+            let argument = self
                 .bind_parameter(kernel, parameter)
                 .map_err(|error| error.about(format_args!("the parameter `{type_name} {name}`")))?;
-            arguments.push(bound);
+            arguments.push(argument);
         }
         Ok(arguments)
     }
@@ -74,15 +77,17 @@ impl Bindings {
         Ok(())
     }
 
-    fn bind_parameter(&self, kernel: &Kernel, parameter: &Parameter) -> Result<Bound<'_>> {
+    /// The argument for one parameter. It is an error if no flag names that parameter.
+    fn bind_parameter(&self, kernel: &Kernel, parameter: &Parameter) -> Result<Argument<'_>> {
         let Some(given) = self.given.get(&parameter.name) else {
             return Err(wrong_flags(parameter, "it is missing"));
         };
-        given.bind(parameter, Declared::of(parameter, kernel), &self.global, &self.pixel_calls)
+        given.bind(parameter, DeclaredType::of(parameter, kernel), &self.global, &self.pixel_calls)
     }
 }
 
-/// Gathers the flags by the parameter that each names.
+/// Gathers the flags by the parameter that each names. It refuses a parameter that has one flag
+/// twice, and a file that two outputs would write.
 fn read_flags(run: &Run) -> Result<BTreeMap<String, Given>> {
     let flags = [
         ("--in", &run.inputs),
@@ -103,12 +108,14 @@ fn read_flags(run: &Run) -> Result<BTreeMap<String, Given>> {
             }
 
             let given = by_parameter.entry(name.into()).or_default();
+            // Any of a parameter's flags may give its type, and the last that does so wins.
             given.scalar = scalar.or(given.scalar);
             match flag {
                 "--in" => given.input = Some(Input::open(value, name)?),
                 "--out" => {
                     refuse_an_archive(value)?;
-                    // A trial draft shows that the folder can be written, and where any link leads.
+                    // Make a temporary file for the output, and drop it again. That shows that the
+                    // folder can be written, and which file the path leads to through any links.
                     let file = new_draft(value)?.target().to_owned();
                     if !output_files.insert(file) {
                         return Err(mistake(flag, text, "that file is written twice"));
@@ -131,6 +138,7 @@ fn read_flags(run: &Run) -> Result<BTreeMap<String, Given>> {
 }
 
 impl<'a> Assignment<'a> {
+    /// Splits `NAME=VALUE` or `NAME:TYPE=VALUE`. `flag` is the flag that gave it, for errors.
     fn parse(flag: &str, text: &'a str) -> Result<Self> {
         let Some((target, value)) = text.split_once('=') else {
             return Err(mistake(flag, text, "give the parameter's name, then `=`"));

@@ -2,6 +2,9 @@
 //!
 //! A file starts with [`MAGIC`], two bytes of version, and the length of a text. That text is a
 //! Python dictionary with the array's type, order and shape. The values follow it.
+//!
+//! A *record* is NumPy's struct. Each of its fields has a name, and may also have a second name,
+//! its *title*.
 
 use std::io::{self, Read};
 
@@ -34,13 +37,15 @@ impl Header {
                 .with_advice("Save the array with `np.save` or `np.savez`.")
         };
         let text = read_text(stream).map_err(wrong)?;
-        let simplified = frame(&with_plain_names(text.trim_end()));
+        // npyz cannot parse every record's fields, so it is given a header with simplified names.
+        let simplified = encode(&with_plain_names(text.trim_end()));
         let parsed = NpyHeader::from_reader(&simplified[..]).map_err(wrong)?;
         Ok(Header { parsed, record: record_type(&text).map(String::from) })
     }
 }
 
-/// The type that a header's text gives, if it is a record's: a list of fields.
+/// The value of `descr` in a header's text, exactly as it is spelt there, if the array holds
+/// records. A record's type is a list of fields, so it starts with `[`.
 fn record_type(text: &str) -> Option<&str> {
     let rest = text.strip_prefix("{'descr': ")?;
     if !rest.starts_with('[') {
@@ -50,8 +55,8 @@ fn record_type(text: &str) -> Option<&str> {
     Some(record)
 }
 
-/// All that comes before the values of a file whose header is `text`.
-pub fn frame(text: &str) -> Vec<u8> {
+/// Makes a whole header around `text`: all the bytes that come before a file's values.
+pub fn encode(text: &str) -> Vec<u8> {
     // Version 1 has Latin-1 text, and version 3 has UTF-8.
     let version = if text.is_ascii() && text.len() < VERSION_1_TEXT_LIMIT { 1 } else { 3 };
     let text_start = MAGIC.len() + VERSION_BYTES + length_bytes(version);
@@ -73,6 +78,8 @@ fn length_bytes(version: u8) -> usize {
     if version == 1 { 2 } else { 4 }
 }
 
+/// Reads a header from the start of a file, and returns its text. It refuses a text that is longer
+/// than [`MAX_TEXT_BYTES`] before it allocates room for it.
 fn read_text(mut stream: impl Read) -> io::Result<String> {
     let mut start = [0; MAGIC.len() + VERSION_BYTES];
     stream.read_exact(&mut start)?;
@@ -97,8 +104,8 @@ fn read_text(mut stream: impl Read) -> io::Result<String> {
     }
 }
 
-/// Takes the titles out of a record's fields, and makes their names ASCII. The parser takes no
-/// title and no other name, and a kernel needs neither.
+/// Takes the titles out of a record's fields, and replaces each character that is not ASCII with
+/// `_`. npyz's parser takes neither titles nor such characters, and a kernel needs neither.
 fn with_plain_names(text: &str) -> String {
     const QUOTED: &str = r#"(?:'[^']*'|"[^"]*")"#;
     let ascii = text.replace(|c: char| !c.is_ascii(), "_");

@@ -1,4 +1,7 @@
 //! Finds the image format that holds an array, and reads a sampler from the words of `--set`.
+//!
+//! An array's *form* is its shape and the type of its items. An *item* is one entry of the array: a
+//! number, or a NumPy *record*, which has fields as a struct does.
 
 use gpuhost::{
     Addressing, ChannelType, Channels, Error, Filtering, Format, Result, Sampler, Scalar,
@@ -6,9 +9,11 @@ use gpuhost::{
 
 use super::array::Form;
 
-/// The format, width and height of the image that holds an array. A driver does not tell whether a
-/// kernel takes pixels as floats or as integers, so for an array of integers `seen_as` must.
-pub fn layout(form: &Form, seen_as: Option<Scalar>) -> Result<(Format, [usize; 2])> {
+/// The format, width and height of the image that holds an array.
+///
+/// `seen_as` is the type as which the kernel reads or writes the pixels. An array of integers needs
+/// it, since a kernel can take those as floats or as integers, and each needs another format.
+pub fn format_and_size(form: &Form, seen_as: Option<Scalar>) -> Result<(Format, [usize; 2])> {
     let (size, channels) = match form.shape[..] {
         [height, width] | [height, width, 1] => ([width, height], Channels::R),
         [height, width, 2] => ([width, height], Channels::Rg),
@@ -34,6 +39,7 @@ pub fn layout(form: &Form, seen_as: Option<Scalar>) -> Result<(Format, [usize; 2
 }
 
 /// The channel type that holds `stored` numbers and gives a kernel `seen_as` ones, if there is one.
+/// Integers that are seen as floats are normalized: a `u8` of 255 is seen as 1.0.
 fn channel_type(stored: Option<Scalar>, seen_as: Option<Scalar>) -> Option<ChannelType> {
     use Scalar::*;
     Some(match (stored, seen_as) {
@@ -65,7 +71,8 @@ fn no_channel_type(held: &str, seen_as: Option<Scalar>) -> Error {
     )
 }
 
-/// Reads a sampler from words between commas. What is not said is as in [`Sampler::default`].
+/// Reads a sampler from words between commas, such as `linear,repeat,normalized`. What is not said
+/// is as in [`Sampler::default`].
 pub fn sampler(words: &str) -> Result<Sampler> {
     let mut addressing = None;
     let mut filtering = None;

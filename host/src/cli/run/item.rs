@@ -1,4 +1,7 @@
-//! What one item of a NumPy array holds: a number, a complex number, text or a record.
+//! What one *item*, or entry, of a NumPy array holds: a number, a complex number, text or a
+//! *record*, which has fields as a struct does.
+//!
+//! A kernel sees only numbers, so each item is described as a flat list of them.
 
 use gpuhost::Scalar;
 use npyz::{DType, Endianness, TypeChar, TypeStr};
@@ -30,7 +33,8 @@ pub struct Field {
 }
 
 impl Item {
-    /// `None` for what no kernel can take, such as objects and dates.
+    /// Describes the items of NumPy's type `dtype`. It returns `None` for what no kernel can take:
+    /// objects, dates, and items that hold no number or are larger than [`MAX_BYTES`].
     pub fn of(dtype: &DType) -> Option<Self> {
         let size = dtype.num_bytes()?;
         if !(1..=MAX_BYTES).contains(&size) {
@@ -66,7 +70,8 @@ impl Item {
         self.description.starts_with('[')
     }
 
-    /// The type of its numbers, if they all have the same and lie side by side from its start.
+    /// The one type of all its numbers. `None` if their types differ, or if there is padding before
+    /// or between them.
     pub fn scalar(&self) -> Option<Scalar> {
         let scalar = self.fields.first()?.scalar;
         for (index, field) in self.fields.iter().enumerate() {
@@ -90,13 +95,16 @@ impl Item {
     fn append(&mut self, dtype: &DType) -> Option<()> {
         match dtype {
             DType::Record(fields) => fields.iter().try_for_each(|field| self.append(&field.dtype)),
-            // The limit on an item's size does not bound the length of an array of empty things.
+            // Skip an array of empty things. It adds no bytes, so `MAX_BYTES` does not limit its
+            // length, and the loop below could run almost for ever.
             DType::Array(_, inner) if inner.num_bytes()? == 0 => Some(()),
             DType::Array(len, inner) => (0..*len).try_for_each(|_| self.append(inner)),
             DType::Plain(plain) => self.append_plain(plain),
         }
     }
 
+    /// As [`Item::append`], for a type that is neither a record nor an array. A boolean or a string
+    /// becomes one `u8` for each byte, and a complex number becomes two floats.
     fn append_plain(&mut self, plain: &TypeStr) -> Option<()> {
         let size = plain.size_field();
         let (scalar, count) = match plain.type_char() {

@@ -6,7 +6,7 @@ use gpuhost::bytemuck::{self, Pod, Zeroable};
 use gpuhost::{Buffer, Bytes, Grid, Image, KernelArg, Lease, Local, Null, Result, Source};
 
 use super::bindings::Bindings;
-use super::given::{Bound, OutputFile};
+use super::given::{Argument, OutputFile};
 
 /// What a launch gave.
 pub struct Launched<'a> {
@@ -35,7 +35,7 @@ enum Memory {
     None,
 }
 
-/// Builds the kernel and runs it once.
+/// Builds the kernel, uploads its inputs, runs it once, and downloads its outputs.
 pub fn launch<'a>(
     gpu: &Lease,
     source: &Source,
@@ -44,81 +44,86 @@ pub fn launch<'a>(
     bindings: &'a Bindings,
 ) -> Result<Launched<'a>> {
     let kernel = gpu.build(source)?.kernel(kernel)?;
-    let bound_arguments = bindings.bind(&kernel)?;
+    let arguments = bindings.bind(&kernel)?;
 
     // All memory is allocated first, so that no file is read for a device that lacks the room.
     let memories: Vec<_> =
-        bound_arguments.iter().map(|bound| allocate(gpu, bound)).collect::<Result<_>>()?;
-    for (bound, memory) in bound_arguments.iter().zip(&memories) {
-        upload(bound, memory)?;
+        arguments.iter().map(|argument| allocate(gpu, argument)).collect::<Result<_>>()?;
+    for (argument, memory) in arguments.iter().zip(&memories) {
+        upload(argument, memory)?;
     }
-    let arguments: Vec<_> = bound_arguments
+    let kernel_args: Vec<_> = arguments
         .iter()
         .zip(&memories)
-        .map(|(bound, memory)| kernel_argument(bound, memory))
+        .map(|(argument, memory)| kernel_arg(argument, memory))
         .collect();
 
     // The uploads must have ended, or they would count towards the kernel's time.
     gpu.finish()?;
     let start = Instant::now();
-    kernel.launch(grid, &arguments[..])?.wait()?;
+    kernel.launch(grid, &kernel_args[..])?.wait()?;
     let elapsed = start.elapsed();
-    drop(arguments);
+    // These borrow `arguments`, which the downloads consume.
+    drop(kernel_args);
 
     let mut outputs = Vec::new();
-    for (bound, memory) in bound_arguments.into_iter().zip(&memories) {
-        if let Some(output) = download(bound, memory)? {
+    for (argument, memory) in arguments.into_iter().zip(&memories) {
+        if let Some(output) = download(argument, memory)? {
             outputs.push(output);
         }
     }
     Ok(Launched { outputs, elapsed })
 }
 
-fn allocate(gpu: &Lease, bound: &Bound<'_>) -> Result<Memory> {
-    match *bound {
-        Bound::Buffer { layout, .. } => gpu.buffer(layout.bytes).map(Memory::Buffer),
-        Bound::Scratch(bytes) => gpu.buffer(bytes).map(Memory::Buffer),
-        Bound::Image { format, size: [width, height], .. } => {
+/// Makes the buffer or the image that an argument needs on the device, if it needs one.
+fn allocate(gpu: &Lease, argument: &Argument<'_>) -> Result<Memory> {
+    match *argument {
+        Argument::Buffer { layout, .. } => gpu.buffer(layout.bytes).map(Memory::Buffer),
+        Argument::Scratch(bytes) => gpu.buffer(bytes).map(Memory::Buffer),
+        Argument::Image { format, size: [width, height], .. } => {
             gpu.image(format, width, height).map(Memory::Image)
         }
-        Bound::Sampler(_) | Bound::Value(_) | Bound::Local(_) => Ok(Memory::None),
+        Argument::Sampler(_) | Argument::Value(_) | Argument::Local(_) => Ok(Memory::None),
     }
 }
 
 /// Fills an argument's memory from its input file, if it has one.
-fn upload(bound: &Bound<'_>, memory: &Memory) -> Result<()> {
-    match (bound, memory) {
-        (Bound::Buffer { layout, input: Some(input), .. }, Memory::Buffer(buffer)) => {
+fn upload(argument: &Argument<'_>, memory: &Memory) -> Result<()> {
+    match (argument, memory) {
+        (Argument::Buffer { layout, input: Some(input), .. }, Memory::Buffer(buffer)) => {
+            // The layout adds any padding that vectors of three need.
             let bytes = layout.to_buffer(input.values()?);
             buffer.write(0, bytemuck::cast_slice(&bytes))
         }
-        (Bound::Image { input: Some(input), .. }, Memory::Image(image)) => {
+        (Argument::Image { input: Some(input), .. }, Memory::Image(image)) => {
             image.write(image.area(), input.values()?, None)
         }
         _ => Ok(()),
     }
 }
 
-fn kernel_argument<'a>(bound: &'a Bound<'_>, memory: &'a Memory) -> Box<dyn KernelArg + 'a> {
-    match (bound, memory) {
+/// What the launch is given for an argument: its memory if it has any, and otherwise its value.
+fn kernel_arg<'a>(argument: &'a Argument<'_>, memory: &'a Memory) -> Box<dyn KernelArg + 'a> {
+    match (argument, memory) {
         (_, Memory::Buffer(buffer)) => Box::new(buffer),
         (_, Memory::Image(image)) => Box::new(image),
-        (Bound::Sampler(sampler), _) => Box::new(*sampler),
-        (Bound::Value(bytes), _) => Box::new(Bytes(bytes)),
-        (Bound::Local(bytes), _) => Box::new(Local::of::<u8>(*bytes)),
+        (Argument::Sampler(sampler), _) => Box::new(*sampler),
+        (Argument::Value(bytes), _) => Box::new(Bytes(bytes)),
+        (Argument::Local(bytes), _) => Box::new(Local::of::<u8>(*bytes)),
         // This is not reached, since every other argument has memory.
         _ => Box::new(Null),
     }
 }
 
 /// Reads an argument's memory back, if it has an output file.
-fn download<'a>(bound: Bound<'a>, memory: &Memory) -> Result<Option<OutputArray<'a>>> {
-    match (bound, memory) {
-        (Bound::Buffer { layout, output: Some(file), .. }, Memory::Buffer(buffer)) => {
+fn download<'a>(argument: Argument<'a>, memory: &Memory) -> Result<Option<OutputArray<'a>>> {
+    match (argument, memory) {
+        (Argument::Buffer { layout, output: Some(file), .. }, Memory::Buffer(buffer)) => {
+            // The layout takes out any padding of vectors of three.
             let bytes = layout.to_array(buffer.cast()?.download()?);
             Ok(Some(OutputArray { file, bytes }))
         }
-        (Bound::Image { output: Some(file), .. }, Memory::Image(image)) => {
+        (Argument::Image { output: Some(file), .. }, Memory::Image(image)) => {
             let bytes = image.download()?;
             Ok(Some(OutputArray { file, bytes }))
         }

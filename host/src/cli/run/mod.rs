@@ -1,7 +1,8 @@
-//! The command `run`: one kernel, with its arguments bound by name to files and values.
+//! The command `run`: runs one kernel, whose arguments the flags give by name, as files and values.
 //!
-//! It converts no array: what a kernel would not read as it was meant is refused. The flags are
-//! read in [`bindings`], matched to each parameter in [`given`], and used in [`launch`].
+//! It never converts an array's numbers to another type. If the kernel would misread an array, that
+//! array is refused. The flags are read in [`bindings`], matched to each parameter in [`given`],
+//! and used in [`launch`].
 
 mod array;
 mod bindings;
@@ -25,19 +26,21 @@ use self::launch::OutputArray;
 use crate::arguments::Run;
 use crate::output::{Output, note};
 
-/// Whether the command is `run`. The host is started before that is known.
-static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+/// Whether the command is `run`. The host is given [`show_output`] when it starts, which is before
+/// the command is known.
+static IS_RUN_COMMAND: AtomicBool = AtomicBool::new(false);
 
-/// Shows a kernel's `printf`, and a checker's reports.
+/// Prints a line from a kernel's `printf`, or from a simulator such as Oclgrind, on standard error.
+/// Under any command but `run`, the line is dropped.
 pub fn show_output(line: &str) {
-    if IS_RUNNING.load(Relaxed) {
+    if IS_RUN_COMMAND.load(Relaxed) {
         note(line);
     }
 }
 
 /// Runs the kernel, saves its outputs, and reports where it ran.
 pub fn run(host: &Host, run: &Run, out: Output) -> Result<ExitCode> {
-    IS_RUNNING.store(true, Relaxed);
+    IS_RUN_COMMAND.store(true, Relaxed);
     let source = crate::kernels::source(&run.program)?;
     let global = scalars::sizes("--global", &run.global)?;
     let mut grid = grid_of("--global", &global)?;
@@ -47,7 +50,8 @@ pub fn run(host: &Host, run: &Run, out: Output) -> Result<ExitCode> {
     }
     let bindings = Bindings::new(run, global)?;
 
-    // A kernel has no software version, so in software the value is `None`.
+    // `Host::run` wants a software version too, and a kernel has none. So a value of `None` means
+    // that no device ran it.
     let run_under = |request: Request| {
         let mut request = request.wait(Wait::Forever);
         if let Some(timeout) = run.timeout {
@@ -60,8 +64,9 @@ pub fn run(host: &Host, run: &Run, out: Output) -> Result<ExitCode> {
     let request = run.program.placement.request(host)?;
     let mut done = run_under(request.clone())?;
 
-    // The host passes over a device with a flaw unless it is named. Here such a device is better
-    // than none, so a short lease finds out which it is, and a second run names it.
+    // `Host::run` passes over a device with a flaw, unless the request names it. With no software
+    // version, such a device is better than none. `Host::lease` does not pass it over, so a short
+    // lease finds out which device it is, and a second run names that device.
     let was_flaw_avoided =
         done.fell_back.as_ref().is_some_and(|reason| reason.kind() == ErrorKind::WrongAnswer);
     if done.value.is_none()
@@ -80,9 +85,10 @@ pub fn run(host: &Host, run: &Run, out: Output) -> Result<ExitCode> {
     report.ran_on = vec![done.device];
     report.fell_back = done.fell_back;
     report.elapsed = launched.elapsed;
-    out.work_done(host, &report)
+    out.report_work(host, &report)
 }
 
+/// A grid with one dimension for each size. `flag` is the flag that gave them, for the error.
 fn grid_of(flag: &str, sizes: &[usize]) -> Result<Grid> {
     match *sizes {
         [x] => Ok(x.into()),
@@ -92,17 +98,19 @@ fn grid_of(flag: &str, sizes: &[usize]) -> Result<Grid> {
     }
 }
 
+/// The error for a run that went to software because the user chose that, and not as a fallback.
 fn software_is_chosen() -> Error {
     Error::new(ErrorKind::NoDevice, "software is chosen, and cannot run a kernel")
         .with_advice("Give --device another of those that `gpuhost devices` lists.")
 }
 
-/// Saves each output to its file. All are written as drafts before any replaces its file, so a
-/// failure to write leaves every file as it was.
+/// Saves each output to its file. Each is first written as a draft, a temporary file beside its
+/// own. No file is replaced until all drafts are written, so a failure to write leaves every file
+/// as it was.
 fn save(outputs: Vec<OutputArray<'_>>) -> Result<()> {
     let mut drafts = Vec::new();
     for OutputArray { file, bytes } in outputs {
-        drafts.push((file.path, file.form.draft(file.path, bytes)?));
+        drafts.push((file.path, file.form.write_draft(file.path, bytes)?));
     }
     for (path, draft) in drafts {
         draft.keep().map_err(|cause| unwritable(path, &cause))?;

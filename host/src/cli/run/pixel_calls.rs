@@ -43,6 +43,8 @@ pub enum Evidence {
 }
 
 impl PixelCalls {
+    /// Reads the program's files, strips their comments, and cuts out the text of `kernel`. A file
+    /// that cannot be read is left out, and only gives no evidence.
     pub fn new(files: &[PathBuf], kernel: &str) -> Self {
         // A pipe cannot be read a second time, so it is left out.
         let files = files.iter().filter(|file| file.is_file());
@@ -52,6 +54,7 @@ impl PixelCalls {
             program = comment.replace_all(&program, " ").into();
         }
 
+        // Take all from `void NAME(` up to the next `kernel` or `__kernel`, or to the end.
         let kernel_pattern =
             format!(r"(?s)\bvoid\s+{}\s*\((.*?)(?:\b_*kernel\b|$)", regex_lite::escape(kernel));
         let kernel = first_groups(&kernel_pattern, &program).concat();
@@ -65,6 +68,7 @@ impl PixelCalls {
             Access::Write => "write",
         };
         let any_call = format!(r"\b{verb}_image(f|h|ui|i)\s*\(");
+        // The image is a call's first argument.
         let call_on_image = format!(r"{any_call}\s*{}\b", regex_lite::escape(image));
 
         let types_on_image = types_of_calls(&call_on_image, &self.kernel);
@@ -78,7 +82,8 @@ impl PixelCalls {
     }
 }
 
-/// The types of the calls that match, each once. The first group of `pattern` is a call's ending.
+/// The pixel types of the calls in `text` that match `pattern`, each type once. The pattern's first
+/// group must capture the ending of the function's name, such as the `f` of `read_imagef`.
 fn types_of_calls(pattern: &str, text: &str) -> Vec<Scalar> {
     let found = first_groups(pattern, text);
     let mut types = Vec::new();
@@ -90,7 +95,7 @@ fn types_of_calls(pattern: &str, text: &str) -> Vec<Scalar> {
     types
 }
 
-/// The first group of each match.
+/// What the first group of the regular expression `pattern` captures, in each of its matches.
 fn first_groups<'a>(pattern: &str, text: &'a str) -> Vec<&'a str> {
     let Ok(regex) = Regex::new(pattern) else { return Vec::new() };
     regex.captures_iter(text).filter_map(|found| Some(found.get(1)?.as_str())).collect()

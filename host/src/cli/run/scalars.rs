@@ -37,7 +37,7 @@ pub fn numpy_name(scalar: Scalar) -> &'static str {
     numpy_type(scalar).map_or("", |known| known.name)
 }
 
-/// Such as `'<f4'`, in this machine's byte order.
+/// The type as a `.npy` header spells it, such as `'<f4'`, in this machine's byte order.
 pub fn numpy_description(scalar: Scalar) -> String {
     let byte_order = npyz::Endianness::of_machine().to_str();
     let letter = numpy_type(scalar).map_or("", |known| known.letter.to_str());
@@ -51,7 +51,8 @@ pub fn from_numpy(letter: TypeChar, size: u64) -> Option<Scalar> {
     TYPES.iter().find(is_match).map(|known| known.scalar)
 }
 
-/// The type called `f32` or `float32`, and so on.
+/// The type that the user means by a name: either Rust's, such as `f32`, or NumPy's, such as
+/// `float32`.
 pub fn named(name: &str) -> Result<Scalar> {
     let name = name.trim().to_lowercase();
     for known in &TYPES {
@@ -63,7 +64,7 @@ pub fn named(name: &str) -> Result<Scalar> {
     Err(Error::invalid(format!("{name:?} is not a type: give one of {}", all.join(", "))))
 }
 
-/// The bytes of numbers between commas.
+/// Parses numbers between commas as the type `scalar`, and returns their bytes one after another.
 pub fn values(scalar: Scalar, text: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     for word in text.split(',').map(str::trim) {
@@ -95,19 +96,21 @@ fn number_bytes(scalar: Scalar, word: &str) -> Option<Vec<u8>> {
 /// Parses a number, if its type can hold it.
 fn parse<T: FromStr + Display>(word: &str) -> Option<T> {
     let number: T = word.parse().ok()?;
-    // A float that is too large parses as infinity. That is right only if the word has no digits.
+    // A float that is too large parses as infinity, with no error. Infinity is right only if the
+    // user wrote `inf`, and so no digits.
     let has_overflowed =
         number.to_string().ends_with("inf") && word.contains(|c: char| c.is_ascii_digit());
     if has_overflowed { None } else { Some(number) }
 }
 
-/// Sizes between commas, or between the `x` of `640x480`.
+/// Parses sizes between commas, or between the `x` of `640x480`. `flag` is the flag that gave them,
+/// for errors.
 pub fn sizes(flag: &str, text: &str) -> Result<Vec<usize>> {
     let words: Vec<_> = text.split([',', 'x']).map(str::trim).collect();
     let wrong =
         |hint| Error::invalid(format!("{flag} {text}: give whole numbers between commas{hint}"));
 
-    // `1,024` would be read as 1 by 24, and `0x100` as 0 by 100.
+    // Refuse what would be misread: `1,024` as 1 by 24, and `0x100` as 0 by 100.
     if words.iter().any(|word| word.len() > 1 && word.starts_with('0')) {
         return Err(wrong(", without a separator for thousands"));
     }
