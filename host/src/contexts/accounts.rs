@@ -3,6 +3,11 @@
 //!
 //! A context's handles go on working after their lease has ended, so a call may belong to another
 //! lease than the one that made its handle, or to none. That is why leases are optional here.
+//!
+//! A lease's *account* records what it is doing. Its *booking* is the device memory that its grant
+//! allows it. It is *at work* while it has a call under way or an unfinished command. It is
+//! *stopped* once the application has cancelled the request in [`Terms::stopped_by`]. A thread
+//! *holds* a lease if it has taken it, or was the last to make a call on its context.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
@@ -15,7 +20,7 @@ use gpuhost_worker::protocol::{LeaseId, Ticket};
 use super::suspects::ProgramsInUse;
 use crate::caller::ThreadKey;
 
-/// What a lease was granted.
+/// A lease's timeout and booked memory, and what ends it.
 #[derive(Clone, Debug)]
 pub struct Terms {
     pub hang_timeout: Duration,
@@ -103,6 +108,7 @@ impl Accounts {
         }
     }
 
+    /// Opens an account for a lease that `thread` has taken, and returns the lease's new id.
     pub fn begin_lease(&mut self, terms: Terms, thread: ThreadKey) -> LeaseId {
         let id = LeaseId(self.next_id);
         self.next_id = self.next_id.saturating_add(1);
@@ -136,8 +142,10 @@ impl Accounts {
         }
     }
 
-    /// The lease of a call on the context itself, through a handle that `handle_lease` gave out.
-    /// If that lease has not ended, it is the answer, and `thread` becomes one of its holders.
+    /// Decides which lease a call on the context itself, such as a build, counts for.
+    ///
+    /// That is `handle_lease`, which gave out the caller's handle, and `thread` becomes one of its
+    /// holders. If that lease has ended, the lease is chosen as for a command that uses no memory.
     pub fn lease_of_call(&mut self, handle_lease: LeaseId, thread: ThreadKey) -> Option<LeaseId> {
         let Some(account) = self.leases.get_mut(&handle_lease) else {
             return self.lease_of_command(handle_lease, thread, &[]);
@@ -146,12 +154,18 @@ impl Accounts {
         Some(handle_lease)
     }
 
-    /// The lease of a command that uses `memory`. `None` only if the context has no lease.
+    /// Decides which lease a command that uses `memory` counts for, and so whose timeout applies to
+    /// it and whose `finish` returns its error. `None` only if the context has no lease.
     ///
-    /// Kernels and buffers outlive leases and pass between them, so `handle_lease`, which made the
-    /// command's handle, says little. The answer is the latest lease that has made some of the
-    /// memory, or whose job this thread is running. Only if there is none does it count which
-    /// leases the thread holds, and after that which is `handle_lease`.
+    /// `handle_lease` is the lease under which the command's kernel or buffer was made. Those
+    /// outlive leases and pass between them, so it is only a weak hint. The choice is, in this
+    /// order:
+    ///
+    /// - the latest lease that has made some of the memory, or that belongs to a call of `run`
+    ///   which this thread is inside
+    /// - a lease that this thread holds: `handle_lease` if possible, and else the latest
+    /// - `handle_lease`
+    /// - the latest lease
     pub fn lease_of_command(
         &self,
         handle_lease: LeaseId,
@@ -160,8 +174,8 @@ impl Accounts {
     ) -> Option<LeaseId> {
         for (&id, account) in self.leases.iter().rev() {
             let has_made_memory = memory.iter().any(|used| account.made.contains(used));
-            let is_running_job = account.terms.is_scoped && account.taken_by == thread;
-            if has_made_memory || is_running_job {
+            let is_inside_its_run = account.terms.is_scoped && account.taken_by == thread;
+            if has_made_memory || is_inside_its_run {
                 return Some(id);
             }
         }
@@ -189,7 +203,8 @@ impl Accounts {
         }
     }
 
-    /// Notes the end of a call, and a ticket that none of its commands comes after.
+    /// Notes the end of a call. `ticket` is at or after the call's last command, so the lease stays
+    /// at work until the device has finished that ticket.
     pub fn end_call(&mut self, lease: Option<LeaseId>, kind: CallKind, ticket: Option<Ticket>) {
         if let Some(account) = self.account_mut(lease) {
             account.calls[kind as usize] -= 1;
@@ -207,7 +222,8 @@ impl Accounts {
         lease.and_then(|id| self.leases.get(&id)).is_some_and(Account::is_stopped)
     }
 
-    /// A lease that has been stopped, and is still at work.
+    /// A lease that has been stopped and is still at work, given that the device has finished
+    /// everything up to `finished`. Such a lease's work has to be cancelled.
     pub fn stopped_lease(&self, finished: Ticket) -> Option<LeaseId> {
         for (&id, account) in &self.leases {
             if account.is_at_work(finished) && account.is_stopped() {
@@ -217,7 +233,8 @@ impl Accounts {
         None
     }
 
-    /// How long a call of this `kind` may wait without progress.
+    /// How long a call of this `kind` may wait without progress, given that the device has finished
+    /// everything up to `finished`.
     ///
     /// While a driver is busy with one lease's command or build, the others see no progress either.
     /// So the longest timeout among the leases with that kind of work counts.
@@ -240,8 +257,8 @@ impl Accounts {
             return device;
         };
 
-        // Everything in the context counts against the booking, even what ended leases have left,
-        // except what the current leases outside this booking have made.
+        // Everything in the context counts against the booking, even buffers that ended leases have
+        // left behind. The exception is memory of current leases that do not share this booking.
         let others = self.leases.values().filter(|other| other.terms.booking != Some(booking));
         let made_by_others: u64 = others.map(|other| other.made_bytes).sum();
         let held = self.held_bytes - made_by_others;

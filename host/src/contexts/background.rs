@@ -1,7 +1,9 @@
-//! The threads on which a context's tasks run. However many tasks there are, the threads are few.
+//! The threads on which a context's tasks run. A *task* is a call that the application does not
+//! block on. However many tasks there are, the threads are few.
 //!
-//! Builds and transfers each have a small pool. Tasks that only wait for commands are *followers*,
-//! and one thread waits for all of them.
+//! Builds and transfers each have a few threads. A task that only waits for commands to finish is a
+//! *follower*. One job, the *watch*, waits for the commands of all followers on a single thread. It
+//! runs only while there are followers. *Arrivals* are new followers that it has not taken yet.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -76,6 +78,7 @@ impl Background {
         self.watch.has_arrivals.store(true, SeqCst);
         drop(arrivals);
 
+        // The watch may be asleep, waiting for other commands. This makes it notice the arrival.
         link.wake();
         Ok(())
     }
@@ -93,8 +96,10 @@ impl Follower {
 }
 
 impl Watch {
-    /// Moves the arrivals to `followers`, and returns whether there is anything to watch. If not,
-    /// the job counts as ended from here on, so the next follower starts it again.
+    /// Moves the arrivals to `followers`, and returns whether there is any follower to wait for.
+    ///
+    /// If there is none, `arrivals` is left as `None`, which says that the watch has ended. The
+    /// next follower then starts it again.
     fn take_arrivals(&self, followers: &mut Vec<Follower>) -> bool {
         let mut arrivals = self.arrivals.lock();
         self.has_arrivals.store(false, SeqCst);
@@ -108,6 +113,8 @@ impl Watch {
 }
 
 impl Job for Arc<Watch> {
+    /// Runs each follower's work as its commands finish, until no follower is left. If the context
+    /// is lost, all of them run, so that no task waits for ever.
     fn run(self) {
         let Some(link) = self.connection.opened() else { return };
         let mut followers = Vec::new();

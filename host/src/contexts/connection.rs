@@ -1,7 +1,11 @@
-//! A link that opens at first use, and the ids of the resources that are made through it.
+//! A context's *link*, which is its way to the open device, and the ids of the resources that are
+//! made through it. The link opens at first use.
 //!
 //! Taking a lease starts no worker, because a lease that is only handed to another program never
 //! needs one.
+//!
+//! A [`Held`] keeps a resource on the device until it is dropped. The *accounts* count each lease's
+//! device memory.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -52,6 +56,7 @@ impl Connection {
         link.as_deref().map_err(Error::clone)
     }
 
+    /// Opens the device, and records how long that took, for [`Opening::time`].
     fn open(&self) -> Result<Box<dyn Link>> {
         let start = Instant::now();
         let link = (self.opener)(self.watchdog.clone())?;
@@ -78,7 +83,8 @@ impl Connection {
         Arc::new(Held { connection: ProcessLocal::new(self.clone()), id: self.new_id(), bytes: 0 })
     }
 
-    /// A new id for `bytes` of device memory. The error is the limit that the lease would exceed.
+    /// Counts `bytes` of device memory for `lease`, and returns a new id for them. The error is the
+    /// limit that the lease would exceed.
     pub fn reserve(
         self: &Arc<Self>,
         lease: Option<LeaseId>,
@@ -89,7 +95,8 @@ impl Connection {
         Ok(Arc::new(Held { connection: ProcessLocal::new(self.clone()), id, bytes }))
     }
 
-    /// New memory that both the application and the device can reach.
+    /// Makes memory that both the application and the device can reach, and returns its id and the
+    /// application's mapping of it. Dropping that mapping releases the memory on the device.
     pub fn share(self: &Arc<Self>, bytes: usize) -> Result<(ResourceId, SharedMemory)> {
         let failed = |cause| {
             let size = ByteSize(bytes as u64);
@@ -101,7 +108,9 @@ impl Connection {
         let id = held.id;
         let link = self.link()?;
 
-        // The device gets a mapping of its own, which does not keep this connection alive.
+        // A device in this process keeps the mapping that it is given. If that owned `held`, the
+        // device and this connection would keep each other alive. So it gets one that only knows
+        // the id.
         let device_mapping = memory::map(&handle, Arc::new(Named(id))).map_err(failed)?;
         link.attach(id, &handle, &device_mapping)?;
         drop(device_mapping);
@@ -146,12 +155,14 @@ impl Resource for Held {
 }
 
 impl Drop for Held {
+    /// Takes the resource out of the accounts, and queues its release on the device.
     fn drop(&mut self) {
         // A forked child must not release what belongs to its parent.
         let Some(connection) = self.connection.get() else { return };
         connection.watchdog.accounts().release(self.id, self.bytes);
         if let Some(link) = connection.opened() {
             let owner = Owner { lease: None, thread: this_thread() };
+            // An error is ignored: a lost context has nothing left to release.
             let _ = link.submit(owner, &Command::Release(self.id));
         }
     }

@@ -1,4 +1,7 @@
 //! One context, which any number of leases may use at once or one after another.
+//!
+//! A context's *link* is its way to the open device. *Native handles* are the driver's own objects,
+//! such as an OpenCL queue, with which an application can bypass the link.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -36,6 +39,7 @@ pub struct DeviceContext {
 }
 
 impl DeviceContext {
+    /// Puts a context together. This starts no worker: `connection` does that at first use.
     pub fn new(
         runtime: &Arc<Runtime>,
         target: Arc<Target>,
@@ -65,7 +69,8 @@ impl DeviceContext {
         self.connection.alive().is_ok()
     }
 
-    /// Records that the application is given native handles. It fails if the driver is in a worker.
+    /// Records that the application is given native handles, so that later waits also cover the
+    /// work that it queues through them. It fails if the driver is in a worker.
     pub fn lend_native(&self) -> Result<()> {
         if !self.in_process {
             let message = "native handles are of no use here, since the driver runs in a worker";
@@ -76,8 +81,9 @@ impl DeviceContext {
         Ok(())
     }
 
-    /// Work that was queued through native handles has no ticket to wait for. If there may be any,
-    /// this queues a marker behind it, and returns the marker's ticket.
+    /// Gives the caller a ticket with which to wait for work that was queued through native
+    /// handles. Such work has no ticket of its own, so this queues a marker behind it: a command
+    /// that does nothing. `None` if no native handle has been given out.
     pub fn mark_native_work(&self, link: &dyn Link, owner: Owner) -> Result<Option<Ticket>> {
         if !self.has_lent_native.load(Relaxed) {
             return Ok(None);

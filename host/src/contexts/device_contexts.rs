@@ -1,4 +1,8 @@
 //! One device's contexts: which a lease gets, and when an idle one ends.
+//!
+//! A *serial* is the number that identifies a context. A context is *kept* while the application or
+//! a plugin has a handle on it, since it may then hold their data. A context's *link* is its way to
+//! the open device. An *exclusive* device admits only one context at a time, among all processes.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -46,8 +50,9 @@ struct ListedContext {
 /// Which context a lease should get. If no living context fits, the lease gets a new one.
 #[derive(Clone, Copy)]
 pub enum Wanted {
-    /// The context that the request prefers, else that of the lease in which it nests. Failing both,
-    /// one without a lease, and if possible one that holds the application's data.
+    /// The context with the serial `preferred`, which the request asks for. Else `outer`, the
+    /// context of the lease in which this one nests. Failing both, one without a lease, and if
+    /// possible one that holds the application's data.
     Preferring { preferred: Option<u64>, outer: Option<u64> },
     /// For work that may lose its context: the one with this serial, else one that has no lease and
     /// holds nobody's data.
@@ -66,7 +71,7 @@ enum Fit {
 }
 
 impl ListedContext {
-    /// `None` if the lease must not get this context.
+    /// How well this context suits a new lease. `None` if the lease must not get it.
     fn fit(&self, wanted: Wanted) -> Option<Fit> {
         if !self.context.is_alive() {
             return None;
@@ -81,6 +86,7 @@ impl ListedContext {
             return Some(Fit::Preferred(index));
         }
 
+        // Leases share a context only if the new one has asked for it by its serial.
         if self.leases > 0 {
             return None;
         }
@@ -89,6 +95,7 @@ impl ListedContext {
         }
         match wanted {
             Wanted::Preferring { .. } => Some(Fit::HoldsData),
+            // The work may lose its context, and somebody else's data would be lost with it.
             Wanted::PreferredOrEmpty(_) => None,
         }
     }
@@ -110,7 +117,8 @@ impl ContextList {
         Some(index)
     }
 
-    /// Records the device's current activity, and returns for how long it has been the same.
+    /// Records the device's current activity, and returns the time since that was first seen. Any
+    /// change starts the time again from zero.
     fn note_activity(&mut self, activity: Activity) -> Duration {
         let since = match self.last_seen {
             Some((seen, since)) if seen == activity => since,
@@ -125,7 +133,8 @@ impl ContextList {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Activity {
     pub leases_begun: u64,
-    /// Nested leases are not counted, since their end frees nothing.
+    /// How often the last lease on a context has ended. The end of a nested lease frees nothing,
+    /// and is not counted.
     pub leases_ended: u64,
     /// The sum of its contexts' finished tickets, which changes whenever the device makes progress.
     pub commands: Ticket,
@@ -145,7 +154,8 @@ impl DeviceContexts {
         self.list.lock().with_serial(serial).is_some_and(DeviceContext::is_alive)
     }
 
-    /// Whether a context has the device open.
+    /// Whether a living context has the device open, so that a lease may not have to start a
+    /// worker.
     pub fn is_warm(&self) -> bool {
         let is_open = |entry: &ListedContext| {
             entry.context.connection.opened().is_some() && entry.context.is_alive()
@@ -153,7 +163,8 @@ impl DeviceContexts {
         self.list.lock().entries.iter().any(is_open)
     }
 
-    /// The start-up of the context with this serial, if that is still to come.
+    /// A handle with which to open, or to time the opening of, the context with this serial. `None`
+    /// if that context has opened its device already, or is not here.
     pub fn opening(&self, serial: u64) -> Option<Opening> {
         let list = self.list.lock();
         let connection = &list.with_serial(serial)?.connection;
@@ -163,7 +174,8 @@ impl DeviceContexts {
         Some(Opening(connection.clone()))
     }
 
-    /// Begins a lease for this thread on the context that fits best, or else on a new one.
+    /// Begins a lease for this thread on the context that fits best, or else on a new one. A new
+    /// context uses `usual_hang_timeout` for the commands that belong to no lease.
     pub fn lease(
         self: &Arc<Self>,
         wanted: Wanted,
@@ -191,7 +203,8 @@ impl DeviceContexts {
         ContextLease { device: self.clone(), context, id, is_new: best_fit.is_none() }
     }
 
-    /// Counts the end of a lease on `context`.
+    /// Counts the end of a lease on `context`. If that was its last lease, the context stays open
+    /// for a later one, except on an exclusive device.
     fn end_lease(&self, context: &Arc<DeviceContext>) {
         let mut list = self.list.lock();
         // A lost context may have been taken off the list already.
@@ -206,8 +219,8 @@ impl DeviceContexts {
         }
         list.leases_ended += 1;
 
-        // An exclusive card admits one context at a time, so an idle worker would keep the next
-        // holder off it.
+        // An idle worker would keep every other process off an exclusive device. So it is ended
+        // now, unless the context holds somebody's data.
         if self.target.raw.exclusive && !context.is_kept() {
             list.entries.remove(index);
             drop(list);
@@ -217,7 +230,11 @@ impl DeviceContexts {
         }
     }
 
-    /// What the device has done, and for how long the calls of this have seen no change in that.
+    /// What the device has done so far, and for how long that has not changed. A request that waits
+    /// for the device uses this to tell whether the present leases are making progress.
+    ///
+    /// Changes are noticed only here, so the time counts from the first call that saw this
+    /// activity.
     pub fn activity(&self) -> (Activity, Duration) {
         let list = self.list.lock();
         let connections: Vec<_> =
@@ -247,6 +264,7 @@ impl DeviceContexts {
             if is_used {
                 entry.needed_at = Instant::now();
             }
+            // An idle context would keep every other process off an exclusive device.
             let has_expired = entry.needed_at.elapsed() >= idle || self.target.raw.exclusive;
             !entry.context.is_alive() || (!is_used && has_expired)
         };
@@ -266,7 +284,8 @@ pub struct ContextLease {
     pub is_new: bool,
 }
 
-/// Tells which threads hold a lease, without keeping the lease from ending.
+/// Tells which threads hold a lease, without keeping the lease from ending. A lease is held by the
+/// thread that took it, and by the thread that last made a call on its context.
 pub struct Holder {
     watchdog: Arc<Watchdog>,
     lease: LeaseId,
@@ -316,12 +335,15 @@ impl ContextLease {
     fn await_own_work(&self, link: &dyn Link) -> Result<()> {
         let watchdog = &self.context.connection.watchdog;
         let owner = Owner { lease: Some(self.id), thread: this_thread() };
+        // The application may have queued work on the driver directly. This gives that a ticket.
         self.context.mark_native_work(link, owner)?;
         let tickets = watchdog.ledger().tickets_of(self.id);
 
-        // This puts the wait under the lease's own timeout. The call ends with the account.
+        // While the lease has a call under way, its own hang timeout applies to the wait. No
+        // `end_call` is needed, because the lease's account is about to be closed.
         watchdog.accounts().begin_call(owner.lease, CallKind::Commands);
-        // The latest comes first, since the others have mostly finished by the time that it has.
+        // Commands can finish out of order, so each is waited for. The latest comes first, since
+        // the other waits then mostly return at once.
         for ticket in tickets.into_iter().rev() {
             link.wait(ticket)?;
         }
@@ -330,6 +352,8 @@ impl ContextLease {
 }
 
 impl Drop for ContextLease {
+    /// Waits for the lease's queued work, and ends the lease. If it has used the device without a
+    /// fault, that counts as a success for the device and for the programs that it launched.
     fn drop(&mut self) {
         let connection = &self.context.connection;
         let has_survived = match connection.opened() {

@@ -1,6 +1,7 @@
 //! Keeps the image formats that a driver gets wrong from being used.
 //!
-//! Each format is checked when it is first used or listed, and the cache keeps the result until the
+//! A driver may list a format and still return wrong pixels for it. So the back end checks each
+//! format with known pixels, when it is first used or listed. The cache keeps the result until the
 //! driver changes or there is a rescan.
 
 use std::sync::Arc;
@@ -46,9 +47,10 @@ impl Formats {
         Ok(())
     }
 
-    /// Those of `formats` that the device does not get wrong. Any that have not been checked yet
-    /// are checked now.
+    /// Returns `formats` without those that the device gets wrong. Any that have not been checked
+    /// yet are checked now, on the device that `link` leads to.
     pub fn right_among(&self, link: &dyn Link, mut formats: Vec<Format>) -> Result<Vec<Format>> {
+        // An older back end cannot check formats, so all are taken to be right.
         if self.target.raw.command_set < COMMAND_SET_WITH_CHECKS {
             return Ok(formats);
         }

@@ -1,6 +1,15 @@
 //! What the host does when a [`Context`](gpuhost_plugin_api::Context) is called.
 //!
-//! Every call starts at [`ContextHandle::context`], which refuses a forked child.
+//! A handle outlives the lease that gave it out. So each call first finds its *owner*: the calling
+//! thread, and the lease that the call counts for. That lease's terms then apply to the call.
+//!
+//! The context's *link* is its way to the open device, and its *accounts* keep each lease's terms,
+//! memory and calls. A *report* is the ledger's error for a command whose result is wrong. The
+//! ledger must be told when a caller has had that error, since only then can the spoiled memory be
+//! made good again.
+//!
+//! A handle reaches its context only through [`ContextHandle::context`], which fails in a forked
+//! child.
 
 use std::sync::Arc;
 
@@ -59,6 +68,8 @@ impl<'a> Call<'a> {
 }
 
 impl Drop for Call<'_> {
+    /// Ends the call in the accounts. They also get its last ticket, so that the lease still counts
+    /// as being at work until the device has finished the call's commands.
     fn drop(&mut self) {
         let connection = &self.context.connection;
         let last = self.last.or_else(|| connection.opened().map(Link::last));
@@ -76,7 +87,8 @@ impl ContextHandle {
         self.context.get().ok_or_else(|| Error::inherited("device's context"))
     }
 
-    /// The owner of a call that this thread makes on the context itself.
+    /// The owner of a call that this thread makes on the context itself, such as a build, and not
+    /// through a kernel, a buffer or an image.
     pub(super) fn caller(&self) -> Result<Owner> {
         let thread = this_thread();
         let watchdog = &self.context()?.connection.watchdog;
@@ -89,8 +101,11 @@ impl ContextHandle {
         Ok(Call::begin(self.context()?, self.caller()?, kind))
     }
 
-    /// Begins a call that is made through a kernel, a buffer or an image. Its lease depends on the
-    /// `memory` that it uses, in which each view is replaced with its whole buffer.
+    /// Begins a call that is made through a kernel, a buffer or an image.
+    ///
+    /// The call counts for the lease that has made the `memory` that it uses, if there is one. The
+    /// accounts know whole buffers only, so each view in `memory` is first replaced with its
+    /// buffer.
     fn begin_call_on(&self, memory: &mut [ResourceId]) -> Result<Call<'_>> {
         let context = self.context()?;
         let watchdog = &context.connection.watchdog;
@@ -106,10 +121,12 @@ impl ContextHandle {
         Ok(Call::begin(context, Owner { lease, thread }, CallKind::Commands))
     }
 
-    /// Waits for one command, and reports why its result is wrong, if it is.
+    /// Waits for one command, and returns a report if its result is wrong. An `Err` means that the
+    /// context cannot be used.
     pub(super) fn await_command(&self, ticket: Ticket) -> Result<Option<FailureReport>> {
         let connection = &self.context()?.connection;
         let Some(link) = connection.opened() else {
+            // Nothing has been queued, but opening the device may have failed.
             connection.alive()?;
             return Ok(None);
         };
@@ -118,14 +135,17 @@ impl ContextHandle {
         Ok(connection.watchdog.ledger().report_on(ticket))
     }
 
-    /// Waits for all commands up to a ticket, and reports the failures of the caller's lease.
+    /// Waits for all commands up to a ticket. Returns a report if the caller's lease has a failure
+    /// that it has not been told of. An `Err` means that the context cannot be used.
     pub(super) fn await_all_up_to(&self, ticket: Ticket) -> Result<Option<FailureReport>> {
         let connection = &self.context()?.connection;
         let Some(link) = connection.opened() else {
+            // Nothing has been queued, but opening the device may have failed.
             connection.alive()?;
             return Ok(None);
         };
 
+        // As a call, the wait is under the hang timeout of the caller's lease.
         let mut call = self.begin_call(CallKind::Commands)?;
         call.last = Some(ticket);
         link.wait_all(ticket)?;
@@ -139,7 +159,8 @@ impl ContextHandle {
         Err(report.error)
     }
 
-    /// Drops the launches up to a ticket that the driver does not have yet, and waits for the rest.
+    /// Drops the caller's lease's launches up to a ticket, as far as the driver does not have them
+    /// yet, and waits for the rest. A caller without a lease cancels those of every lease.
     pub(super) fn cancel_launches(&self, up_to: Ticket, canceller: Canceller) -> Result<()> {
         let connection = &self.context()?.connection;
         let Some(link) = connection.opened() else { return connection.alive() };
@@ -147,6 +168,8 @@ impl ContextHandle {
         let thread = this_thread();
         let up_to = up_to.min(link.last());
         let lease = connection.watchdog.accounts().cancelled_lease(self.lease, thread);
+        // A thread that cancels its own launches knows that their result is partial. The ledger is
+        // told first, so that it gives this thread no error for them.
         if canceller == Canceller::ThisThread {
             connection.watchdog.ledger().note_own_cancel(Owner { lease, thread }, up_to);
         }
@@ -173,20 +196,22 @@ fn out_of_memory(device: &str, bytes: u64, exceeded: MemoryLimit) -> Error {
 }
 
 /// The id and the accounted memory of a buffer or an image.
-struct Reserved {
+struct ReservedMemory {
     id: ResourceId,
     /// It is `None` only while this is being dropped.
     held: Option<Arc<Held>>,
     context: ProcessLocal<Arc<DeviceContext>>,
 }
 
-impl Resource for Reserved {
+impl Resource for ReservedMemory {
     fn id(&self) -> Result<ResourceId> {
         Ok(self.id)
     }
 }
 
-impl Drop for Reserved {
+impl Drop for ReservedMemory {
+    /// Releases the buffer or image. A *direct* buffer, which lives in memory that the host shares
+    /// with the device, leaves that memory for a later buffer.
     fn drop(&mut self) {
         // This queues the release, which must happen before the memory is offered for reuse.
         drop(self.held.take());
@@ -214,6 +239,8 @@ impl ContextApi for ContextHandle {
         Ok(limit.available())
     }
 
+    /// Takes an id for a new buffer or image, and counts its `bytes` against the lease's booking
+    /// and the device's size. Nothing is allocated on the device yet.
     fn reserve(&self, bytes: u64) -> Result<Arc<dyn Resource>> {
         self.alive()?;
         let context = self.context()?;
@@ -224,7 +251,7 @@ impl ContextApi for ContextHandle {
             .map_err(|exceeded| out_of_memory(&context.target.name(), bytes, exceeded))?;
 
         let context = ProcessLocal::new(context.clone());
-        Ok(Arc::new(Reserved { id: held.id, held: Some(held), context }))
+        Ok(Arc::new(ReservedMemory { id: held.id, held: Some(held), context }))
     }
 
     fn share(&self, bytes: usize) -> Result<(ResourceId, SharedMemory)> {
@@ -239,6 +266,8 @@ impl ContextApi for ContextHandle {
         Ok((program.held, program.outcome))
     }
 
+    /// Queues a command, and returns its ticket. A launch is refused if the application has stopped
+    /// the lease's work by cancelling its request.
     fn submit(&self, command: &Command) -> Result<u64> {
         let mut memory = Vec::new();
         command.accesses(|id, _| memory.push(id));
@@ -249,6 +278,7 @@ impl ContextApi for ContextHandle {
             if accounts.is_stopped(call.owner.lease) {
                 return Err(Error::new(ErrorKind::Cancelled, "the request was stopped"));
             }
+            // If a fault follows, this program may be its cause.
             accounts.programs.note_launch(call.owner.lease, launch.program);
         }
 
@@ -257,16 +287,20 @@ impl ContextApi for ContextHandle {
         Ok(ticket)
     }
 
+    /// Sends a command to the device and waits for its reply. Some commands also need the host to
+    /// keep a record, or to check an image format.
     fn call(&self, command: &Command) -> Result<Reply> {
         let call = self.begin_call_on(&mut [])?;
         let context = call.context;
 
-        // Some commands concern the host too, before they go to the device.
         match *command {
+            // With the driver's own handles, the application can queue work that has no ticket.
             Command::Native(_) => context.lend_native()?,
+            // The ledger counts a use of a view as a use of its whole buffer.
             Command::CreateView { id, buffer, .. } => {
                 context.connection.watchdog.ledger().views.add(id, buffer);
             }
+            // A large buffer is made in shared memory, if the device can use that directly.
             Command::CreateBuffer { id, len, zeroed } => {
                 if let Some(direct) = &context.transfers.direct
                     && let Some(reply) = direct.create(id, len, zeroed)
@@ -274,6 +308,7 @@ impl ContextApi for ContextHandle {
                     return Ok(reply);
                 }
             }
+            // An image is refused if the driver gets its format wrong.
             Command::CreateImage { format, .. } | Command::CreateVolume { format, .. } => {
                 context.formats.require_right(context.connection.link()?, format)?;
             }
@@ -288,6 +323,8 @@ impl ContextApi for ContextHandle {
         }
     }
 
+    /// Queues an upload of `data`, in which the rows of an image lie `pitch` bytes apart. It
+    /// returns as soon as `data` has been copied, which may be before the device has it.
     fn write(&self, to: Span, data: &[u8], pitch: usize) -> Result<()> {
         let mut call = self.begin_call_on(&mut [to.memory()])?;
         let ticket = call.context.transfers.write(call.link()?, to, data, pitch)?;
@@ -295,11 +332,14 @@ impl ContextApi for ContextHandle {
         Ok(())
     }
 
+    /// Downloads into `data`, in which the rows of an image lie `pitch` bytes apart. A download is
+    /// made in pieces, each with a ticket, and it fails if the result of any piece is wrong.
     fn read(&self, from: Span, data: &mut [u8], pitch: usize) -> Result<()> {
         let call = self.begin_call_on(&mut [from.memory()])?;
         let tickets = call.context.transfers.read(call.link()?, from, data, pitch)?;
 
-        // The first error stands for the whole read, so the others count as returned too.
+        // The caller gets only the first error. The loop goes on all the same, so that the ledger
+        // counts the other pieces' errors as returned too.
         let mut outcome = Ok(());
         for ticket in tickets {
             let report = call.context.connection.watchdog.ledger().report_on(ticket);
@@ -311,6 +351,8 @@ impl ContextApi for ContextHandle {
         outcome
     }
 
+    /// Returns whether a command has finished, after waiting for that if `block` is set. If it has
+    /// finished with a wrong result, this returns that error.
     fn wait(&self, ticket: u64, block: bool) -> Result<bool> {
         let connection = &self.context()?.connection;
         if !block && let Some(link) = connection.opened() {
@@ -325,6 +367,8 @@ impl ContextApi for ContextHandle {
         Ok(true)
     }
 
+    /// Waits for all that has been queued, and returns the first error that the caller's lease has
+    /// not been told of.
     fn finish(&self) -> Result<()> {
         let latest = self.latest()?;
         let report = self.await_all_up_to(latest)?;
@@ -335,6 +379,8 @@ impl ContextApi for ContextHandle {
         self.cancel_launches(Ticket::MAX, Canceller::ThisThread)
     }
 
+    /// Looks up a further interface of the context. The only one is [`ContextTasks`], which a copy
+    /// of this handle implements.
     fn extension(&self, name: &str, revision: u32) -> Result<Option<Object>> {
         if name != <dyn ContextTasks>::NAME || revision != <dyn ContextTasks>::REVISION {
             return Ok(None);

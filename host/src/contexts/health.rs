@@ -1,12 +1,13 @@
 //! What a device's faults lead to. `health/open.rs` opens the device.
 //!
-//! A fault is held against the programs that were in use, and then against the device. After any
-//! fault, the device is checked before it is opened again. If it fails that check, or faults too
-//! often in a row, it *rests*: it is not lent, and is checked again in the background at growing
-//! intervals.
+//! A fault counts against the device, and against its *suspects*: the programs that were in use.
+//! After any fault, the device is *checked* before it is opened again, which means that a new
+//! worker has it compute a known answer. If it fails that check, or faults too often in a row, it
+//! *rests*: it gets no lease, and is checked again in the background at growing intervals.
 //!
 //! Each host keeps its own count of faults, so that one application's bad kernels do not take the
-//! card from the others.
+//! card from the others. The *history* is different: it is a list of faults in the cache, which all
+//! of the user's applications share.
 
 mod open;
 
@@ -52,7 +53,7 @@ struct FaultRecord {
     /// For each fault since the last success, the programs that were in use.
     faults: Vec<Vec<Key>>,
     /// Whether there has been a fault since the device last passed a check.
-    is_suspect: bool,
+    needs_check: bool,
     /// Why the device rests, if it does.
     resting: Option<Error>,
     /// When a resting device is checked next. This is kept until the next success, so that a device
@@ -64,14 +65,19 @@ struct FaultRecord {
 }
 
 impl FaultRecord {
+    /// Whether the device rests, no check of it is under way, and the time for the next has come.
     fn is_retry_due(&self) -> bool {
         let is_waiting = self.resting.is_some() && !self.is_being_retried;
         is_waiting && self.retry.is_none_or(|retry| retry.is_due(SystemTime::now()))
     }
 
-    /// Counts a fault during which these programs were in use.
+    /// Counts a fault during which the programs `suspects` were in use.
+    ///
+    /// If an earlier fault in this row had exactly the same suspects, the count stays as it is. So
+    /// running one bad kernel again and again does not make the device rest.
     fn add_fault(&mut self, suspects: &[Key]) {
-        self.is_suspect = true;
+        self.needs_check = true;
+        // The next success then marks this fault as resolved in the history, without a delay.
         self.history_updated_at = None;
 
         let is_repeat =
@@ -103,7 +109,8 @@ impl Health {
         self.record.lock().is_retry_due()
     }
 
-    /// Checks a resting device again on another thread, if it is time to.
+    /// Checks a resting device again on another thread, if it is time to. If the thread cannot be
+    /// started, the check stays due, and a later call tries again.
     pub fn retry_if_due(self: &Arc<Self>) {
         let mut record = self.record.lock();
         if !record.is_retry_due() {
@@ -124,7 +131,7 @@ impl Health {
         record.is_being_retried = false;
         if has_passed {
             record.resting = None;
-            record.is_suspect = false;
+            record.needs_check = false;
             drop(record);
             (self.on_change)(Change::Rest);
         } else {
@@ -132,12 +139,16 @@ impl Health {
         }
     }
 
+    /// Forgets the device's faults and ends its rest, as a rescan does.
     pub fn clear_faults(&self) {
         *self.record.lock() = FaultRecord::default();
     }
 
-    /// Records that a lease's work has ended without a fault. That also clears `programs`, which
-    /// the lease launched and which had faults held against them.
+    /// Records that a lease's work has ended without a fault, which ends the device's row of
+    /// faults.
+    ///
+    /// `programs` are those that the lease launched and that were suspects of earlier faults. They
+    /// have now run well, so those faults no longer count towards a bar on them.
     pub fn note_success(&self, programs: &[Key]) {
         for &program in programs {
             self.runtime.bars.note_program_success(program, &self.target);
@@ -145,10 +156,13 @@ impl Health {
 
         let mut record = self.record.lock();
         record.faults.clear();
+        // A resting device still needs the time of its next check. For any other, the next rest
+        // starts with the shortest interval again.
         if record.resting.is_none() {
             record.retry = None;
         }
 
+        // The history is a shared file, so it is not updated for every lease.
         let is_history_due =
             record.history_updated_at.is_none_or(|time| time.elapsed() > HISTORY_INTERVAL);
         if is_history_due {
@@ -158,6 +172,7 @@ impl Health {
         }
     }
 
+    /// Marks all of this device's faults in the history as resolved, since it has worked again.
     fn resolve_faults_in_history(&self) {
         self.runtime.history.update(|history| {
             for fault in history.faults.iter_mut() {
@@ -176,15 +191,16 @@ impl Health {
         }
     }
 
-    /// Checks the device if it has had a fault since it last passed. The check's known answer tells
-    /// a kernel's own bug from a device that is broken.
-    fn check_if_suspect(&self) -> Result<()> {
-        if !self.record.lock().is_suspect {
+    /// Checks the device if it has had a fault since it last passed a check. That tells a bug in a
+    /// kernel from a broken device. A device that fails begins to rest, unless the cause is a
+    /// passing one, such as a lack of memory.
+    fn check_after_fault(&self) -> Result<()> {
+        if !self.record.lock().needs_check {
             return Ok(());
         }
         match self.check() {
             Ok(()) => {
-                self.record.lock().is_suspect = false;
+                self.record.lock().needs_check = false;
                 Ok(())
             }
             Err(FailedCheck { failure, is_transient }) => {
@@ -196,7 +212,8 @@ impl Health {
         }
     }
 
-    /// Verifies the driver in a new worker, for this device alone.
+    /// Has the device compute a known answer, by verifying its driver in a new worker. The driver's
+    /// other devices are skipped. It also fails if the driver no longer lists the device.
     fn check(&self) -> Result<(), FailedCheck> {
         let Target { named, raw, .. } = &*self.target;
         let timeout = self.runtime.settings.latest().settings.verify_timeout;
@@ -210,6 +227,8 @@ impl Health {
         let verdict = verify(&self.runtime.workers, named, timeout, reason_to_skip);
 
         let listed = verdict.devices.iter().find(|listed| listed.device.is_same_as(raw));
+        // If the device is missing, the reason is the failure of the whole driver, if there was
+        // one.
         let failure = match listed {
             Some(listed) => listed.failure.clone(),
             None => Some(verdict.failure.clone().unwrap_or_else(no_longer_listed)),
@@ -221,7 +240,11 @@ impl Health {
         Err(FailedCheck { failure, is_transient: verdict.is_transient() })
     }
 
-    /// Holds a fault against the `suspects`, which are the programs in use, and against the device.
+    /// Records a fault, both against the device and against the `suspects`, and begins a rest if
+    /// the device has had too many in a row.
+    ///
+    /// `lost` is the error that the context's callers get. Its kind is always `DeviceLost`, so
+    /// `cause` says what happened, such as a crash or a hang.
     fn note_fault(&self, cause: ErrorKind, lost: &Error, suspects: &[Key]) {
         tracing::warn!("{lost}");
         self.forget_verdict();
@@ -246,6 +269,8 @@ impl Health {
         store::forget(&runtime.cache, &self.target.named, &runtime.settings.latest().settings);
     }
 
+    /// Adds a fault to the history. It has the message of `lost`, but the kind `cause`, since the
+    /// kind of `lost` is always `DeviceLost` and would not tell a crash from a hang.
     fn add_fault_to_history(&self, cause: ErrorKind, lost: &Error) {
         let driver = &self.target.named.driver.name;
         let device = Some(self.target.id().clone());
@@ -268,8 +293,11 @@ impl Health {
             .with_action(ActionKind::DisableDriver.on(self.target.named.name()))
     }
 
-    /// Stops lending the device, unless it rests already. It is checked again at `first_retry`, or
-    /// later if it has rested before with no success since.
+    /// Makes the device rest, so that it gets no lease, and tells the supervisor. It does nothing
+    /// if the device rests already.
+    ///
+    /// The device is checked again at `first_retry`. But if it has rested before, with no success
+    /// since, the interval of that rest goes on growing instead.
     fn begin_rest(&self, reason: Error, first_retry: Retry) {
         let mut record = self.record.lock();
         if record.resting.is_some() {

@@ -29,6 +29,8 @@ impl InOrderQueue {
     pub fn submit(&mut self, ticket: Ticket, command: &Command) -> Result<Reply> {
         debug_assert!(ticket > self.last);
         let reply = self.device.submit(command);
+        // With any other reply, the command is over already. The ticket that is stored is the
+        // previous one: everything up to that has finished once this command is the oldest.
         if matches!(reply, Ok(Reply::Queued)) {
             self.running.push_back(self.last);
         }
@@ -36,7 +38,8 @@ impl InOrderQueue {
         reply
     }
 
-    /// Asks the device what has finished. The device may block for up to `timeout`.
+    /// Asks the device how many commands are unfinished, and forgets the older ones, which have
+    /// finished. The device may block for up to `timeout`.
     pub fn poll(&mut self, timeout: Duration) -> Result<()> {
         if self.running.is_empty() {
             return Ok(());

@@ -36,6 +36,8 @@ pub struct InProcess {
 }
 
 impl InProcess {
+    /// Opens the device through its back end, in this process. It fails in a child that was forked
+    /// after its parent had opened a device, because drivers do not survive a fork.
     pub fn open(target: &Target, watchdog: Arc<Watchdog>) -> Result<Self> {
         // The process that first opened a device. This is process-wide, like the drivers
         // themselves.
@@ -55,23 +57,30 @@ impl InProcess {
         })
     }
 
+    /// Locks the queue. The threads take `turn` first, so that one that polls in a loop cannot
+    /// starve the others.
     fn queue(&self) -> MutexGuard<'_, InOrderQueue> {
         let _turn = self.turn.lock();
         self.queue.lock()
     }
 
-    /// Gives the device a command, and enters it in the ledger if it has an `owner`. If the driver
-    /// refuses the command, the caller gets that error at once, so no memory is spoiled.
+    /// Gives the device a command, and returns its ticket and the driver's reply. A queued command
+    /// has an `owner`, and is entered in the ledger.
+    ///
+    /// If the driver refuses the command, the caller gets that error at once. So, unlike in a
+    /// worker, the ledger is not told of it, and no memory is spoiled.
     fn run(&self, owner: Option<Owner>, command: &Command) -> Result<(Ticket, Reply)> {
         self.watchdog.alive()?;
         let mut queue = self.queue();
         let was_idle = queue.running() == 0;
         let ticket = queue.last() + 1;
         let mut reply = queue.submit(ticket, command);
+        // The time for which the device had nothing to do must not count as a hang.
         if was_idle {
             self.watchdog.restart_command_clock();
         }
 
+        // A poll frees the driver's events of finished commands, which pile up if nobody waits.
         if ticket.is_multiple_of(POLL_EVERY)
             && let Err(error) = queue.poll(Duration::ZERO)
         {
@@ -89,7 +98,8 @@ impl InProcess {
         }
     }
 
-    /// Asks the device what has finished, and sleeps for up to `timeout` if nothing has.
+    /// Asks the device what has finished, and sleeps for up to `timeout` if nothing has. If the
+    /// device cannot be asked, the context is lost.
     fn poll_device(&self, timeout: Duration) -> Result<()> {
         self.queue().poll(timeout).map_err(|fault| self.watchdog.fail(&fault))
     }
@@ -118,6 +128,8 @@ impl Link for InProcess {
         self.queue().finished()
     }
 
+    /// Polls the device until `ready` holds. It spins at first, since waking from a sleep takes
+    /// longer than a small kernel runs. After that it sleeps between polls, and watches for a hang.
     fn wait_until(&self, ready: &mut dyn FnMut() -> bool) -> Result<()> {
         self.watchdog.alive()?;
         let start = Instant::now();
@@ -132,6 +144,8 @@ impl Link for InProcess {
         self.watchdog.alive()
     }
 
+    /// Asks the device, without waiting, whether a command has finished. It fails if the device has
+    /// hung, so that a caller that only ever polls learns of that too.
     fn poll(&self, ticket: Ticket) -> Result<bool> {
         self.watchdog.alive()?;
         self.poll_device(Duration::ZERO)?;
@@ -145,8 +159,8 @@ impl Link for InProcess {
 }
 
 impl Drop for InProcess {
-    /// Closing a device waits for its queue, which after a fault may never end. So a lost device
-    /// is leaked instead.
+    /// Waits for the device's work before the device is closed. A lost device is leaked instead,
+    /// because closing it would wait for its queue, which may never end.
     fn drop(&mut self) {
         if self.wait_all(self.last()).is_err() {
             std::mem::forget(self.queue().device.clone());

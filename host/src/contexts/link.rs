@@ -46,6 +46,8 @@ pub trait Link: Send + Sync {
 
     /// Drops the launches up to a ticket that the driver does not have yet, and waits for the other
     /// commands. It drops those of one lease or, with `None`, those of all.
+    ///
+    /// By default it only waits, which suits a link that gives each command to the driver at once.
     fn cancel(&self, _lease: Option<LeaseId>, up_to: Ticket) -> Result<()> {
         self.wait_all(up_to)
     }

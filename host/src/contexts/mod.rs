@@ -65,23 +65,29 @@ impl Target {
         self.info().label()
     }
 
-    /// A key that changes when the device's driver does.
+    /// A key that changes when the device's driver does, as after an update.
     pub fn driver_key(&self) -> Key {
         Key::of(&(self.verdict.fingerprint, &self.raw.driver_version))
     }
 
-    /// Whether a worker that was started for this target can serve `other` as well.
+    /// Whether a worker that was started for this target can serve the newer target `other` as
+    /// well. If so, the device keeps its contexts when the drivers are scanned again.
     pub fn is_same_as(&self, other: &Target) -> bool {
+        // A context runs its target's known answer when it opens the device. So a target without
+        // one must give way to a target that has one.
+        let lacks_others_known_answer = || !self.has_known_answer() && other.has_known_answer();
+
         Arc::ptr_eq(&self.named.plugin, &other.named.plugin)
             && self.id() == other.id()
             && self.named.driver.environment == other.named.driver.environment
             && self.driver_key() == other.driver_key()
             && self.raw.is_same_as(&other.raw)
             && self.raw.flaws == other.raw.flaws
-            && (self.has_known_answer() || !other.has_known_answer())
+            && !lacks_others_known_answer()
     }
 
-    /// A device has no known answer if its check failed.
+    /// Whether the verdict has a known answer for the device. It has none if, for example, the
+    /// device's check failed.
     fn has_known_answer(&self) -> bool {
         self.verdict.known_answer(&self.raw).is_some()
     }

@@ -3,6 +3,9 @@
 //! A program comes from the first place that has it: this context's loaded programs, a binary in
 //! the cache on disk, or the compiler. Its key covers everything that could change the result, so a
 //! cached program is always the one that the compiler would have made.
+//!
+//! A *link* is the context's way to the open device. The *accounts* record, among other things,
+//! which programs are in use, so that a fault can be counted against them.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -49,6 +52,8 @@ pub struct Programs {
 }
 
 impl Programs {
+    /// Starts with no programs. The environment variables are recorded now, since they can change
+    /// what the compiler makes, and so are part of each program's key.
     pub fn new(runtime: Arc<Runtime>, target: Arc<Target>, connection: Arc<Connection>) -> Self {
         let environment =
             Environment::now(&runtime.cache, &target.named.plugin, &target.named.driver);
@@ -65,6 +70,8 @@ impl Programs {
     /// The program for `source`, which is compiled only if neither this context nor the cache has
     /// it.
     pub fn build(&self, source: &Source) -> Result<LoadedProgram> {
+        // Variables that the driver never reads should not change the key. Finding out which those
+        // are can take a fraction of a second, so it waits for the first build.
         let environment_key = self.environment_key.get_or_init(|| {
             self.environment.learn_which_variables_count();
             self.environment.key()
@@ -85,7 +92,8 @@ impl Programs {
         Ok(program)
     }
 
-    /// The program's key in the kernel cache.
+    /// The program's key in the kernel cache. It covers the source, the device's model, the
+    /// driver's files and the environment variables that the driver may read.
     fn key_of(&self, source: &Compilation, environment_key: &Key) -> Key {
         let device = &self.target.raw;
         // Nothing here tells two cards of the same model apart, so they share the entry.
@@ -100,11 +108,11 @@ impl Programs {
         Key::of(&(source, model, self.target.verdict.fingerprint, environment_key))
     }
 
-    /// Loads or compiles a program, unless it is barred. The accounts are told of the program, so
-    /// that a fault during its build or one of its launches is held against it.
+    /// Loads or compiles a program, unless a bar keeps it off this device. The program is entered
+    /// in the accounts, so that a fault during its build or one of its launches counts against it.
     fn build_as_suspect(&self, key: Key, source: Compilation) -> Result<LoadedProgram> {
         let has_faults = self.runtime.bars.admit_program(key, &self.target)?;
-        // The device is opened first, because a failure to open it is no fault of the program's.
+        // The device is opened first, so that the program is not blamed for a failure to open it.
         let link = self.connection.link()?;
 
         let watchdog = &self.connection.watchdog;
@@ -121,11 +129,15 @@ impl Programs {
         Ok(program)
     }
 
-    /// Keeps a program loaded. If too many are, one chosen at random goes. Dropping the oldest
-    /// would miss every time when a few more than [`MOST_KEPT`] programs are used in turn.
+    /// Keeps a program loaded for later builds. If [`MOST_KEPT`] are kept already, a random one is
+    /// dropped.
+    ///
+    /// Dropping the oldest would be worse. An application that goes round a few more programs than
+    /// fit would then always need the one that has just been dropped.
     fn keep(&self, key: Key, program: LoadedProgram) {
         let mut kept = self.kept.lock();
         if kept.len() >= MOST_KEPT {
+            // A hash of each key together with the new one serves as a random number.
             let random_rank = |other: &&Key| kept.hasher().hash_one((other, key));
             let evicted = kept.keys().min_by_key(random_rank).copied();
             if let Some(evicted) = evicted {
@@ -135,6 +147,8 @@ impl Programs {
         kept.insert(key, program);
     }
 
+    /// Loads the program from the cache on disk, or else compiles it. A lock on its cache entry
+    /// keeps several threads or processes from compiling the same program at once.
     fn load_or_compile(
         &self,
         link: &dyn Link,
@@ -145,8 +159,9 @@ impl Programs {
             return Ok(program);
         }
 
-        // Another thread or process may be compiling the same program. Its binary is then in the
-        // cache by the time that this gets the lock.
+        // Whoever has the lock may be compiling this program. The binary is then in the cache by
+        // the time that the lock is free, so the cache is tried again. The wait for the lock is
+        // limited to the time after which a build counts as hung.
         let timeout = self.connection.watchdog.accounts().hang_timeout(CallKind::Build, NO_TICKET);
         let _lock = self.runtime.cache.lock(Section::Kernels, key, timeout);
         if let Some(program) = self.load(link, key, &source)? {
@@ -178,10 +193,13 @@ impl Programs {
         if let Err(error) = link.call(&load) {
             tracing::debug!("dropping a cached program: {error}");
             self.runtime.cache.remove(Section::Kernels, key);
+            // If the driver has crashed on the binary, there is no worker left to compile in.
             self.connection.alive()?;
             return Ok(None);
         }
 
+        // The ledger needs to know which parameters are `const`, to tell what a failed launch
+        // spoils.
         self.connection.watchdog.ledger().declared_inputs.insert(held.id, read_only);
         let outcome = BuildOutcome { log, kernels: kernels.into(), types, cached: true };
         Ok(Some(LoadedProgram { held, outcome, is_reusable: true }))
@@ -194,12 +212,15 @@ impl Programs {
         let Reply::Built(built) = reply else { return Err(unexpected_report()) };
         let Description { types, single_use, read_only, .. } = self.describe(link, held.id)?;
 
+        // A single-use program depends on something that its key does not cover.
         let is_reusable = !single_use;
         if is_reusable && !built.binary.is_empty() {
             let limit = self.runtime.settings.latest().settings.kernel_cache_size;
             self.runtime.cache.write(Section::Kernels, key, &(&built, &types, &read_only), limit);
         }
 
+        // The ledger needs to know which parameters are `const`, to tell what a failed launch
+        // spoils.
         self.connection.watchdog.ledger().declared_inputs.insert(held.id, read_only);
         let outcome = BuildOutcome {
             log: built.log,
@@ -210,7 +231,9 @@ impl Programs {
         Ok(LoadedProgram { held, outcome, is_reusable })
     }
 
-    /// What the back end knows of a compiled program. Not every back end can be asked.
+    /// Asks the back end about a compiled program: its parameters' types, which of them are
+    /// `const`, and whether it may be cached. If the back end cannot be asked, the description is
+    /// empty.
     fn describe(&self, link: &dyn Link, program: ResourceId) -> Result<Description> {
         if !self.target.named.driver.describes_programs {
             return Ok(Description::default());

@@ -1,9 +1,16 @@
 //! The host's proxy for a device in a worker.
 //!
+//! The *channel* is memory that the host shares with the worker. It has one pipe for the host's
+//! *instructions*, and one for the worker's *answers*. A *frame* is an encoded instruction, and its
+//! ticket is the position in the pipe at which it ends. The worker also publishes there which
+//! tickets have finished. It answers a queued command only if that did not run.
+//!
 //! Any thread may send instructions and wait. No thread is set aside for reading the worker's
 //! answers: each thread that sends or waits takes in whatever has arrived, for all the others too.
 //!
 //! Every wait goes through [`Remote::wait_for`], so none can outlast the watchdog's deadlines.
+//!
+//! A lease is *stopped* when the application cancels a request made with `Request::stopped_by`.
 
 mod open;
 
@@ -26,7 +33,8 @@ use super::link::Link;
 use super::watchdog::Watchdog;
 use crate::workers::{Worker, unexpected_report};
 
-/// A faulty worker can overwrite the notifier, so no sleep relies on it for longer than this.
+/// A driver's bug can overwrite the shared memory through which sleepers are woken. So no sleep
+/// lasts longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 /// After a large instruction, the buffer for frames shrinks back to this size.
 const KEPT_FRAME_BYTES: usize = 64 << 10;
@@ -74,8 +82,11 @@ impl Remote {
         }
     }
 
-    /// Writes an instruction to the channel, and sends its `handle` over the socket. `on_ticket` is
-    /// called with the instruction's ticket before the worker can see the instruction.
+    /// Writes an instruction to the channel, and returns its ticket. Shared memory cannot carry a
+    /// `handle`, so that goes over the socket first.
+    ///
+    /// `on_ticket` is called before the worker can see the instruction. So a caller can enter the
+    /// ticket in the ledger before any answer about it arrives.
     fn send(
         &self,
         instruction: &Instruction<'_>,
@@ -90,6 +101,7 @@ impl Remote {
             self.worker.send(&(), handle).map_err(|error| self.watchdog.fail(&error))?;
         }
 
+        // The time for which the device had nothing to do must not count as a hang.
         let is_idle = self.finished() == writer.position;
         if is_idle {
             self.watchdog.restart_command_clock();
@@ -97,7 +109,8 @@ impl Remote {
 
         let ticket = writer.position + writer.frame.len() as u64;
         on_ticket(ticket);
-        // `finished` never exceeds `last`, so this must be stored before the worker can finish.
+        // `finished()` is capped at `last`. If the worker finished before this store, a waiter
+        // could miss that and go back to sleep.
         self.last.store(ticket, SeqCst);
         self.write_frame(&mut writer)?;
         Ok(ticket)
@@ -130,6 +143,7 @@ impl Remote {
     ) -> Result<Reply> {
         let ticket = self.send(instruction, handle, |_| {})?;
 
+        // Whichever thread receives the reply leaves it in `replies`.
         let mut reply = None;
         self.wait_for(kind, || {
             if reply.is_none() {
@@ -140,8 +154,11 @@ impl Remote {
         reply.unwrap_or_else(|| Err(unexpected_report()))
     }
 
-    /// Waits until `ready` holds. It fails if the context is lost first, which includes running out
-    /// of the time for this `kind` of call.
+    /// Waits until `ready` holds, and takes in the worker's answers meanwhile. It spins at first,
+    /// since waking from a sleep takes longer than a small kernel runs.
+    ///
+    /// It fails if the context is lost first, which includes running out of the time for this
+    /// `kind` of call.
     fn wait_for(&self, kind: CallKind, mut ready: impl FnMut() -> bool) -> Result<()> {
         let mut is_ready = false;
         let mut is_over = || {
@@ -152,7 +169,8 @@ impl Remote {
         };
 
         if !self.spin.until(&mut is_over) {
-            // The cancellation stays in force until this wait ends.
+            // If a lease is stopped during the wait, its queued launches are dropped. The worker
+            // does that for as long as `cancellation` exists, which is until this wait ends.
             let mut cancellation = None;
             while !is_over() {
                 if cancellation.is_none() {
@@ -166,7 +184,9 @@ impl Remote {
         if is_ready { Ok(()) } else { self.watchdog.alive() }
     }
 
-    /// A stopped lease queues no more launches. This drops those that it has queued already.
+    /// If a stopped lease still has work queued, this has the worker drop its launches, until the
+    /// result is dropped. `None` if there is no such lease, or the channel has no room for another
+    /// cancellation now.
     fn cancel_stopped_lease(&self) -> Option<Cancellation<'_>> {
         let lease = self.watchdog.accounts().stopped_lease(self.finished())?;
         self.channel.cancellations.begin(Some(lease), self.last())
@@ -183,9 +203,12 @@ impl Remote {
         sleep_time
     }
 
-    /// Brings the ledger up to date, and returns it still locked.
+    /// Tells the ledger which commands have finished and which of them failed, and returns it still
+    /// locked.
     fn update_ledger(&self) -> MutexGuard<'_, Ledger> {
-        // This is read first, so that the answers that are then taken have every failure up to it.
+        // The order matters. The worker writes a failure before it publishes the ticket as
+        // finished. So answers that are taken after this line include every failure up to
+        // `finished`.
         let finished = self.finished();
         self.receive_answers();
 
@@ -194,15 +217,18 @@ impl Remote {
         ledger
     }
 
-    /// Takes in the answers that have arrived.
+    /// Takes in the answers that have arrived. A reply is kept for the thread that waits for it,
+    /// and a command that did not run goes to the ledger. A garbled answer loses the context.
     fn receive_answers(&self) {
         let pipe = &self.channel.answers;
+        // Mostly nothing has arrived, and spinning threads can see that without the lock.
         if pipe.written() == self.received.load(SeqCst) {
             return;
         }
 
         let mut reader = self.reader.lock();
         while self.watchdog.alive().is_ok() {
+            // The worker is woken when this makes room, since it may be waiting to write more.
             let answer = match reader.inbox.next(pipe, || self.channel.worker().notify()) {
                 Ok(Some((answer, _))) => answer,
                 Ok(None) => break,
@@ -238,6 +264,8 @@ impl Link for Remote {
         self.send(&instruction, None, add_to_ledger)
     }
 
+    /// Sends a command and waits for its reply. A command that needs the compiler is timed as a
+    /// build, since it can rightly take long while no command finishes.
     fn call(&self, command: &Command) -> Result<Reply> {
         let instruction = Instruction::Call(Cow::Borrowed(command));
         match command {
@@ -258,7 +286,7 @@ impl Link for Remote {
     }
 
     fn finished(&self) -> Ticket {
-        // A faulty worker may claim to have finished more than it was given.
+        // A driver's bug can overwrite the channel, so it may claim more than the worker was given.
         self.channel.finished.load(SeqCst).min(self.last())
     }
 
@@ -266,6 +294,7 @@ impl Link for Remote {
         self.channel.has_finished(ticket) && ticket <= self.last()
     }
 
+    /// Waits until `ready` holds, and then brings the ledger up to date.
     fn wait_until(&self, ready: &mut dyn FnMut() -> bool) -> Result<()> {
         self.watchdog.alive()?;
         self.wait_for(CallKind::Commands, ready)?;
@@ -274,6 +303,8 @@ impl Link for Remote {
         self.watchdog.alive()
     }
 
+    /// Whether a command has finished, without waiting. It fails if the device has hung, so that a
+    /// caller that only ever polls learns of that too.
     fn poll(&self, ticket: Ticket) -> Result<bool> {
         if self.has_finished(ticket) {
             // This does not block, and brings the ledger up to date.
@@ -289,10 +320,13 @@ impl Link for Remote {
         self.channel.host().notify();
     }
 
+    /// Has the worker drop the launches of `lease` up to a ticket, and waits until all commands up
+    /// to there are over. The worker drops them for as long as `cancellation` exists.
     fn cancel(&self, lease: Option<LeaseId>, up_to: Ticket) -> Result<()> {
         let mut cancellation = None;
         self.wait_until(&mut || {
-            // The channel may have no free slot at first, so this tries until it gets one.
+            // The channel holds only a few cancellations at a time, so this tries until it has
+            // room.
             if cancellation.is_none() {
                 cancellation = self.channel.cancellations.begin(lease, up_to);
             }

@@ -1,4 +1,5 @@
-//! Which programs a context is using, and so may be the cause of its fault. It is plain data.
+//! Which programs a context is using, and so may be the cause of its fault. Those programs are the
+//! fault's *suspects*. This is plain data.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ use crate::cache::Key;
 pub struct KnownProgram {
     /// The program's key in the kernel cache.
     pub key: Key,
-    /// Whether faults are held against it, which a success would clear.
+    /// Whether it has been a suspect of earlier faults. A run without a fault clears those.
     pub has_faults: bool,
 }
 
@@ -31,19 +32,23 @@ impl ProgramsInUse {
         self.building.push(key);
     }
 
+    /// Removes one entry for the program, since another thread may still be building it too.
     pub fn end_build(&mut self, key: Key) {
         if let Some(index) = self.building.iter().position(|&other| other == key) {
             self.building.remove(index);
         }
     }
 
+    /// Makes the program `id` a suspect until `lease` ends. A launch without a lease is not
+    /// recorded, since there would be no end at which to forget it.
     pub fn note_launch(&mut self, lease: Option<LeaseId>, id: ResourceId) {
         let Some(lease) = lease else { return };
         let Some(&program) = self.loaded.get(&id) else { return };
         self.launched.entry(lease).or_default().insert(id, program);
     }
 
-    /// Forgets what a lease has launched, and returns those of the programs that have faults.
+    /// Forgets what a lease has launched. Returns those of its programs that were suspects of
+    /// earlier faults, so that the caller can clear them if the lease has gone well.
     pub fn end_lease(&mut self, lease: LeaseId) -> Vec<Key> {
         let launched = self.launched.remove(&lease).unwrap_or_default().into_values();
         launched.filter(|program| program.has_faults).map(|program| program.key).collect()

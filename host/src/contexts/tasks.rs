@@ -1,4 +1,7 @@
 //! What the host does for the [`Task`](gpuhost_plugin_api::Task)s of a context.
+//!
+//! A task is a call that the application does not block on. The context's *link* is its way to the
+//! open device. A *report* is the ledger's error for a command whose result is wrong.
 
 use std::sync::Arc;
 
@@ -12,11 +15,14 @@ use super::ledger::FailureReport;
 use super::link::NO_TICKET;
 use super::watchdog::Watchdog;
 
-/// A task's error counts as returned only when a caller takes it from the task, which may never
-/// happen. The task signs this receipt at that moment.
+/// Lets a task tell the ledger that a caller has had its error.
+///
+/// The ledger lets spoiled memory be made good only after that, and logs an error that nobody has
+/// had. A task may be dropped unread, so it *signs* this receipt only when its error is taken.
 struct ReportReceipt(ProcessLocal<(Arc<Watchdog>, FailureReport)>);
 
 impl Receipt for ReportReceipt {
+    /// Tells the ledger that a caller has had the error. In a forked child, this does nothing.
     fn sign(&self) -> Result<()> {
         if let Some((watchdog, report)) = self.0.get() {
             watchdog.ledger().note_returned(report);
@@ -26,6 +32,8 @@ impl Receipt for ReportReceipt {
 }
 
 impl ContextTasks for ContextHandle {
+    /// A ticket with which to wait for all that has been queued so far. If the application may have
+    /// queued work through the driver's own handles, that is the ticket of a new marker behind it.
     fn latest(&self) -> Result<u64> {
         let context = self.context()?;
         let Some(link) = context.connection.opened() else { return Ok(NO_TICKET) };
@@ -33,6 +41,8 @@ impl ContextTasks for ContextHandle {
         Ok(marker.unwrap_or_else(|| link.last()))
     }
 
+    /// Waits for the command `ticket`, and with `and_earlier` for all before it too. If there is an
+    /// error to report, this returns it with a [`ReportReceipt`], since no caller has had it yet.
     fn outcome(&self, ticket: u64, and_earlier: bool) -> Result<Option<Unread>> {
         let report =
             if and_earlier { self.await_all_up_to(ticket)? } else { self.await_command(ticket)? };

@@ -2,6 +2,13 @@
 //!
 //! The watchdog has no thread. The threads that wait for the device check its deadlines. A context
 //! is lost only once: the first cause is kept, and every later call fails with it.
+//!
+//! It times three things:
+//! - *Commands* have hung if none finishes within the hang timeout.
+//! - A *build* has hung if the compiler uses no CPU time for that long. The worker counts that time
+//!   in *ticks*. A compiler that is busy gets until the build timeout.
+//! - A lease is *stopped* when the application cancels a request that was made with
+//!   `Request::stopped_by`. Its work then has [`STOP_TIMEOUT`] to end.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -67,11 +74,13 @@ enum Expired {
 }
 
 impl Clocks {
+    /// Gives the next build its full time, both without progress and in all.
     fn restart_build(&mut self) {
         self.compiler = new_hang_clock();
         self.whole_build = Deadline::after(self.whole_build.limit());
     }
 
+    /// Restarts the commands' hang clock if the device has got further than it was last seen.
     fn note_finished(&mut self, finished: Ticket) {
         if finished > self.finished {
             self.finished = finished;
@@ -79,14 +88,16 @@ impl Clocks {
         }
     }
 
-    /// How long a call of this `kind` may sleep before it asks again.
+    /// Returns how long a waiting call of this `kind` may sleep before it asks again, or else which
+    /// deadline has passed. `stopped_lease` is a stopped lease that is still at work, if any.
     fn next_step(
         &mut self,
         kind: CallKind,
         hang_timeout: Duration,
         stopped_lease: Option<LeaseId>,
     ) -> Result<Duration, Expired> {
-        // A deadline counts time only while it is being asked, so all are asked before any decides.
+        // A `Deadline` leaves out long gaps between its `next_step` calls, since it takes them for
+        // times when the process was suspended. So each is asked here, before any early return.
         let hang_clock = match kind {
             CallKind::Commands => &mut self.commands,
             CallKind::Build => &mut self.compiler,
@@ -100,6 +111,8 @@ impl Clocks {
         if let Some(hang_step) = hang_step {
             return Ok(hang_step.min(stop_step));
         }
+        // The hang clock has run out. Past the build timeout, a busy compiler no longer restarts
+        // that clock, so an overlong build ends here too.
         Err(match kind {
             CallKind::Commands => Expired::Commands,
             CallKind::Build if is_build_overlong => {
@@ -109,8 +122,9 @@ impl Clocks {
         })
     }
 
-    /// How long a call may sleep as far as a stopped lease is concerned, or `None` once that
-    /// lease's time is up. The time starts when the lease is first passed here.
+    /// Times a stopped lease that is still at work. Returns how long a call may sleep before it
+    /// asks again, or `None` once the lease's [`STOP_TIMEOUT`] is up. Without such a lease, there
+    /// is no limit. The time starts when a lease is first passed here.
     fn next_step_of_stop(&mut self, stopped_lease: Option<LeaseId>) -> Option<Duration> {
         let Some(lease) = stopped_lease else {
             self.stop = None;
@@ -125,6 +139,8 @@ impl Clocks {
 }
 
 impl Watchdog {
+    /// A watchdog for a new context. `build_timeout` limits a whole build. The hang timeouts come
+    /// from the leases in `accounts`.
     pub fn new(
         device_name: String,
         accounts: Accounts,
@@ -168,15 +184,17 @@ impl Watchdog {
         }
     }
 
-    /// Marks the context as lost, unless it is already, and returns the error of all later calls.
+    /// Marks the context as lost because of `cause`, and returns the error that all later calls
+    /// get. Only the first loss counts, and only that is passed to the observer.
     pub fn fail(&self, cause: &Error) -> Error {
         let lost = self.device_lost(cause);
-        // The other kinds are this process's or the machine's troubles, or the caller's wish.
+        // The device is not to blame for a trouble of this process or machine (`Io`, `Busy`), or
+        // for work that the caller has stopped (`Cancelled`).
         let is_fault =
             !matches!(cause.kind(), ErrorKind::Io | ErrorKind::Busy | ErrorKind::Cancelled);
 
-        // The fault is recorded before `end` is set, so that no caller can see the loss and open
-        // the device again before it counts as suspect.
+        // The fault is recorded before `end` is set. Otherwise a caller could see the loss and open
+        // the device again, without the check that must follow a fault.
         let mut is_first = false;
         let lost = self.end.get_or_init(|| {
             is_first = true;
@@ -193,7 +211,8 @@ impl Watchdog {
         lost.clone()
     }
 
-    /// The error for a context that is lost because of `cause`.
+    /// The error for a context that is lost because of `cause`. It has the cause's own advice or,
+    /// if there is none, the observer's general advice.
     fn device_lost(&self, cause: &Error) -> Error {
         let message = phrase!("device.lost", "device lost on {device}", device = self.device_name);
         let lost = Error::phrased(ErrorKind::DeviceLost, message).because(cause);
@@ -214,8 +233,10 @@ impl Watchdog {
         self.clocks.lock().commands = new_hang_clock();
     }
 
-    /// Runs a wait for the compiler under the build clocks. Builds take turns, so the end of each
-    /// restarts those clocks for the builds that are still waiting.
+    /// Runs `wait`, which waits for a build, and restarts the build's deadlines around it.
+    ///
+    /// The worker runs one build at a time. So the deadlines restart when a build begins while no
+    /// other is under way. They also restart when one ends, since the next then has its turn.
     pub fn during_build<T>(&self, wait: impl FnOnce() -> T) -> T {
         let mut clocks = self.clocks.lock();
         if clocks.builds_under_way == 0 {
@@ -232,8 +253,9 @@ impl Watchdog {
         outcome
     }
 
-    /// Takes the worker's count of the compiler's CPU time. A change in it is progress, for as long
-    /// as the whole build has time left.
+    /// Takes the worker's count of the compiler's CPU time. If that has changed, the compiler has
+    /// not hung, and its hang clock restarts. That ends at the build timeout, so that a compiler in
+    /// an endless loop is caught too.
     pub fn note_compiler_ticks(&self, ticks: u64) {
         let mut clocks = self.clocks.lock();
         let has_changed = ticks != clocks.compiler_ticks;
@@ -244,8 +266,10 @@ impl Watchdog {
     }
 
     /// Returns how long a waiting call may sleep before it checks again, given that the device has
-    /// got as far as `finished`. If a deadline has passed, this marks the context as lost and
-    /// fails.
+    /// finished everything up to the ticket `finished`.
+    ///
+    /// If a deadline has passed, this marks the context as lost. This caller then gets the cause
+    /// itself, such as `Hung`, while later callers get `DeviceLost`.
     pub fn check_deadlines(&self, kind: CallKind, finished: Ticket) -> Result<Duration> {
         self.alive()?;
 

@@ -2,6 +2,9 @@
 //!
 //! A worker that fails to answer in time, or answers with garbage, is ended at once. So no later
 //! message can be mistaken for the one that was missed.
+//!
+//! A worker has one *task*: it inspects a plugin, verifies a driver, or serves a context. It sends
+//! *reports* on that over a socket. It is *dismissed* if it is ended because the host shuts down.
 
 mod monitor;
 mod output;
@@ -39,7 +42,7 @@ const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The library that a plugin is loaded from.
 #[derive(Clone)]
 pub enum PluginFile {
-    /// A file, with its stamp from the time when it was found.
+    /// A file, with its stamp from the time when it was found. A stamp changes when the file does.
     Disk(PathBuf, Option<Stamp>),
     /// A plugin that is embedded in this library.
     Carried(&'static Carried),
@@ -50,7 +53,7 @@ impl PluginFile {
         matches!(self, PluginFile::Carried(_))
     }
 
-    /// Whether the file is still the one that was found.
+    /// Whether the file is still the one that was found, going by its stamp.
     pub fn is_current(&self) -> bool {
         match self {
             PluginFile::Disk(path, stamp) => Stamp::of(path) == *stamp,
@@ -94,7 +97,10 @@ impl Workers {
         Workers { started: Mutex::default(), programs, on_output }
     }
 
-    /// Starts a worker on a task. `name` marks what it prints, and `ended` is called when it ends.
+    /// Starts a worker, and sends it a `task` to do with `plugin`.
+    ///
+    /// `environment` has the variables to set in it, or to remove if they have no value. `name`
+    /// marks what it prints in the log. `ended` is called on another thread when it has ended.
     pub fn start(
         &self,
         name: &str,
@@ -109,6 +115,7 @@ impl Workers {
         let (child, socket) = Child::spawn(command, "gpuhost-worker").map_err(not_started)?;
 
         let serves_context = matches!(task, Task::Serve(_));
+        // The application takes only what is printed in its contexts, such as a kernel's `printf`.
         let sink = if serves_context { self.on_output.clone() } else { None };
         let process = Process::watch(child, socket, Output::new(name, sink), ended)
             .map_err(|cause| Error::io("start a worker", cause))?;
@@ -120,7 +127,8 @@ impl Workers {
         Ok(worker)
     }
 
-    /// Lists a new worker. After [`Workers::close`] this fails, unless the worker serves a context.
+    /// Lists a new worker, so that the host's shutdown can find it. After [`Workers::close`] this
+    /// fails, unless the worker serves a context, since a context may outlive its host.
     fn register(&self, worker: StartedWorker) -> Result<()> {
         let mut started = self.started.lock();
         if started.is_closed && !worker.serves_context {
@@ -131,7 +139,8 @@ impl Workers {
         Ok(())
     }
 
-    /// Sends a new worker its task, with a handle of the plugin's file or else the file's path.
+    /// Sends a new worker its task, and tells it where the plugin is. That is a path, except for a
+    /// carried plugin in a memory file. A worker cannot open that by path, and is sent its handle.
     fn send_task(&self, worker: &Worker, plugin: &PluginFile, task: Task) -> Result<()> {
         let (path, handle) = match plugin {
             PluginFile::Disk(path, _) => (Some(path.clone()), None),
@@ -146,7 +155,8 @@ impl Workers {
         worker.send(&Start { plugin: path, task }, handle)
     }
 
-    /// Ends the workers that inspect and verify, and allows no more of those.
+    /// Begins the host's shutdown: ends the workers that inspect and verify, and allows no more of
+    /// those. Workers that serve a context go on, since a context may outlive its host.
     pub fn close(&self) {
         let mut started = self.started.lock();
         started.is_closed = true;
@@ -159,8 +169,10 @@ impl Workers {
         }
     }
 
-    /// Gives the workers that were told to end a moment to go. A GPU's driver can take longer to
-    /// unwind, and nothing is gained by waiting for it.
+    /// Ends the host's shutdown, by waiting briefly for the workers that were told to end. A GPU's
+    /// driver can take longer than that to exit, and nothing is gained by waiting for it.
+    ///
+    /// If the application takes the workers' output, this also waits until it has their last lines.
     pub fn linger(&self) {
         let deadline = Instant::now() + LINGER_TIME;
         let started = self.started.lock();
@@ -185,14 +197,15 @@ impl Worker {
         self.0.pid
     }
 
-    /// Sends a message over the socket. If that fails, the worker is ended.
+    /// Sends a message over the socket. If that fails, the worker is ended. A worker is sent
+    /// messages mostly as it starts, so the error says that it was "starting".
     pub fn send(&self, message: &impl serde::Serialize, handle: Option<&Handle>) -> Result<()> {
         protocol::send(&self.0.socket, message, handle, SEND_TIMEOUT)
             .map_err(|cause| self.end_and_explain(&cause, SEND_TIMEOUT, "starting"))
     }
 
     /// Waits for the next report. If none comes, the worker is ended, and the error says what went
-    /// wrong. `doing` is for that error, and follows the word "while".
+    /// wrong. `doing` is for that error, as in "it crashed while *opening the device*".
     pub fn receive(&self, deadline: &mut Deadline, doing: &str) -> Result<Report> {
         match protocol::receive(&self.0.socket, deadline) {
             Ok((report, _)) => Ok(report),
@@ -200,8 +213,9 @@ impl Worker {
         }
     }
 
-    /// As [`Worker::receive`], but another thread calls `meanwhile` after each `interval` of
-    /// waiting.
+    /// Waits for the next report, as [`Worker::receive`] does. The wait blocks this thread, so
+    /// another one calls `meanwhile` after each `interval`, for example to end a worker that is no
+    /// longer needed.
     pub fn receive_with(
         &self,
         deadline: &mut Deadline,
@@ -242,11 +256,13 @@ impl Worker {
         self.0.await_ending(END_TIMEOUT).unwrap_or_default()
     }
 
-    /// Ends a worker whose socket has failed with `cause`, and returns an error that says why.
+    /// Ends a worker whose socket has failed with `cause`, and returns an error that says whether
+    /// it hung, sent garbage or died. The message gives the `timeout` and what the worker was
+    /// `doing`.
     fn end_and_explain(&self, cause: &io::Error, timeout: Duration, doing: &str) -> Error {
         self.end();
-        // A dismissed worker is not to blame. Its exit status cannot be relied on to show that,
-        // because an application that ignores `SIGCHLD` loses the status.
+        // A dismissed worker is not to blame. A flag records that, because the worker's exit status
+        // is lost in an application that ignores `SIGCHLD`.
         if self.0.was_dismissed() {
             return dismissed();
         }
@@ -257,6 +273,7 @@ impl Worker {
                 crashed(ErrorKind::Crashed, format!("garbled its worker's reply while {doing}"))
             }
             _ => {
+                // The worker has died. Its exit status and the last line that it printed say why.
                 let ending = self.end_and_wait();
                 crashed(ending.kind(), format!("{ending} while {doing}{}", ending.last_words()))
             }
@@ -280,6 +297,8 @@ pub fn set_variables(command: &mut Command, variables: &BTreeMap<String, Option<
     }
 }
 
+/// The error for a worker that could not be started. If the system refused to run its file, the
+/// advice says what the carried worker needs.
 fn not_started(cause: io::Error) -> Error {
     let error = Error::io("start a worker", &cause);
     if files::is_refusal_to_run(&cause) { error.with_advice(CARRIED_ADVICE) } else { error }

@@ -1,4 +1,5 @@
-//! The thread that stays with a worker: it logs what the worker prints, and kills and reaps it.
+//! The *monitor*, a thread that stays with a worker. It logs what the worker prints, and in the end
+//! kills and *reaps* it, which means that it collects the exit status.
 //!
 //! Only this thread signals the worker or waits for it. So a process id is never used after it has
 //! been reaped, and a process that is stuck in the kernel holds up no other thread.
@@ -59,15 +60,19 @@ impl Process {
         Ok(process)
     }
 
-    /// Passes on the worker's output until it ends or is told to, and then kills and reaps it.
+    /// The monitor thread. It passes on the worker's output until the worker ends or is told to.
+    /// Then it kills and reaps the worker, calls `on_end`, and wakes the threads that wait for
+    /// that.
     fn monitor(&self, mut child: Child, mut output: Output, on_end: impl FnOnce(&Ending)) {
         while let ChildEvent::Printed(bytes) = child.next_event() {
             output.take(&bytes);
         }
         let last_line = output.finish();
+        // This is announced by itself, since reaping a GPU's worker can take much longer.
         self.shutdown.lock().is_output_finished = true;
         self.shutdown_changed.notify_all();
 
+        // If the worker has ended by itself, this wakes any thread that still waits for its report.
         self.end();
         let status = child.end();
         let ending = Ending { status, last_line };

@@ -1,4 +1,7 @@
 //! What a worker prints: a driver's messages, and its kernels' `printf`.
+//!
+//! Each line goes to the host's log. It also goes to the *sink*, if the application has set that
+//! callback to take the output.
 
 use std::sync::Arc;
 
@@ -41,7 +44,8 @@ impl Output {
         }
     }
 
-    /// Takes more output, and passes on the lines that it completes.
+    /// Takes more output, and passes on the lines that it completes. A very long line is passed on
+    /// before it has ended, so that a worker cannot fill the host's memory.
     pub fn take(&mut self, bytes: &[u8]) {
         self.pending.extend(bytes);
         if let Some(last_break) = self.pending.iter().rposition(|&byte| byte == b'\n') {
@@ -51,7 +55,8 @@ impl Output {
         }
     }
 
-    /// Passes on the rest, and returns the last line.
+    /// Passes on the rest. Returns the last line that was not blank, shortened for an error
+    /// message.
     pub fn finish(mut self) -> String {
         self.pass_on(self.pending.len());
         clean(&self.last_line, LAST_LINE_LENGTH)
@@ -66,12 +71,14 @@ impl Output {
         }
     }
 
+    /// Gives one line to the sink and to the log, and remembers it, since the last line often
+    /// explains a crash.
     fn pass_on_line(&mut self, line: &str) {
         if is_compiler_summary(line) {
             return;
         }
 
-        // The plugin's own log events come this way too, and are not for the sink.
+        // The plugin in the worker prints its log events too, after a mark. Those are only logged.
         let plugin_event = line.strip_prefix(LOG_MARK);
         if plugin_event.is_none()
             && let Some(sink) = &self.sink
@@ -86,7 +93,8 @@ impl Output {
         }
     }
 
-    /// Logs a line. The line that reaches [`MOST_LOGGED_BYTES`] is replaced with a last notice.
+    /// Logs a line, unless the worker has printed [`MOST_LOGGED_BYTES`] already, so that it cannot
+    /// flood the log. The line that reaches the limit is replaced with a notice of that.
     fn log(&mut self, line: &str) {
         if self.logged_bytes >= MOST_LOGGED_BYTES {
             return;

@@ -1,4 +1,7 @@
 //! The thread that compiles programs, so that a build does not hold up any launch.
+//!
+//! The *serving loop* is the worker's main loop, in `serve.rs`. The *channel* is the memory that
+//! the worker shares with the host.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

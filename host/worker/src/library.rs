@@ -1,4 +1,6 @@
 //! Opening a plugin's library, in a worker or in the host.
+//!
+//! Every plugin exports a *root symbol*, from which its ABI is checked and its instance is made.
 
 #![allow(unsafe_code)]
 
@@ -11,7 +13,9 @@ use gpuhost_system::process::open_library;
 
 /// Opens a library, checks its ABI and makes an instance of its plugin.
 ///
-/// This runs the library's code: the host calls it only for a file that a worker has survived.
+/// This runs the library's code, which may crash. So the host calls it only for a file that a
+/// worker has opened without harm.
+///
 /// The library is never unloaded, since its threads and function pointers may outlive the plugin.
 pub fn load(path: &Path, log: &Arc<dyn LogSink>) -> Result<Arc<dyn Entry>> {
     // SAFETY: a plugin is trusted code.

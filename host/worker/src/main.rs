@@ -1,4 +1,7 @@
 //! The worker: does the one task that arrives on its standard input, a socket, and ends.
+//!
+//! The *task* is to inspect a plugin, to verify a driver or to serve a device. The worker sends
+//! *reports* on it over the socket. A device's commands come through a *channel* of shared memory.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -25,6 +28,7 @@ fn main() -> io::Result<()> {
 /// Receives the task, does it, and reports how it went. It returns only if no task arrives.
 fn work(host: &HostSocket) -> io::Result<()> {
     let (start, plugin_handle) = host.receive::<Start>()?;
+    // A carried plugin may come as the handle of a memory file, and is loaded through its path.
     let carried_path = plugin_handle.as_ref().map(Handle::path);
     let path = start.plugin.or(carried_path).unwrap_or_default();
 
@@ -37,12 +41,14 @@ fn work(host: &HostSocket) -> io::Result<()> {
     }
 }
 
+/// Loads the plugin, and does the task with it.
 fn perform(task: Task, plugin_path: &Path, host: &HostSocket) -> Result<()> {
     let log: Arc<dyn LogSink> = Arc::new(Stderr);
     let plugin = library::load(plugin_path, &log)?;
     match task {
         Task::Inspect => host.report(Report::Manifest(plugin.manifest()?)),
         Task::Verify(driver) => {
+            // The back end reports each step of the verification to the host through this.
             let verification = Verification::new(Arc::new(host.clone()));
             plugin.verify(&driver, &verification)
         }
@@ -54,18 +60,21 @@ fn perform(task: Task, plugin_path: &Path, host: &HostSocket) -> Result<()> {
 fn serve_device(plugin: &Arc<dyn Entry>, device: &DeviceInfo, host: &HostSocket) -> Result<()> {
     let channel = host.receive_channel().map_err(unreachable_host)?;
     let queues = open_queues(plugin, device)?;
+    // For this task, a first `Finished` without an error says that the device is open.
     host.report(Report::Finished(None))?;
+    // The device is polled between very short sleeps, which by default would overrun.
     gpuhost_system::wake::sleep_precisely();
 
-    // Dropping a lost device would call its driver again.
+    // Serving ends when the device is lost. Dropping it then would call its broken driver again.
     let queues = queues.leak();
-    // The build thread keeps a reference to the channel.
+    // The build thread borrows the channel, and may outlive this function.
     let channel = Box::leak(Box::new(channel));
     let is_cpu = device.kind == DeviceKind::Cpu;
     serve::serve(queues, channel, &host.0, is_cpu).map_err(unreachable_host)
 }
 
-/// Opens all the queues that a worker can use, or just one if the back end offers no more.
+/// Opens the device with as many queues as a worker can use, so that commands can overlap. A back
+/// end without the [`Queues`] interface gives just one.
 fn open_queues(plugin: &Arc<dyn Entry>, device: &DeviceInfo) -> Result<Vec<Arc<dyn Device>>> {
     if let Some(backend) = plugin.find::<dyn Queues>()? {
         return backend.open_queues(device, serve::QUEUES);
@@ -102,6 +111,8 @@ impl Examiner for HostSocket {
         self.report(Report::Stage(doing.into()))
     }
 
+    /// Tells the host the driver's devices, and waits for the indices of those that it wants
+    /// checked.
     fn listed(&self, devices: Vec<DeviceInfo>) -> Result<Vec<usize>> {
         self.report(Report::Listed(devices))?;
         let (indices_to_check, _) = self.receive().map_err(unreachable_host)?;
@@ -125,6 +136,7 @@ impl LogSink for Stderr {
         Ok(level <= DEBUG_LEVEL)
     }
 
+    /// Prints an event, after a mark by which the host tells it from a driver's own text.
     fn log(&self, record: &LogRecord) -> Result<()> {
         let _ = writeln!(io::stderr(), "{}{}: {}", protocol::LOG_MARK, record.target, record.text);
         Ok(())

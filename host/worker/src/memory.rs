@@ -10,7 +10,10 @@ use gpuhost_plugin_api::backend::{ResourceId, SharedMemory};
 use gpuhost_plugin_api::wire::Resource;
 use gpuhost_system::Handle;
 
-/// Maps shared memory. `name` supplies its id, and is kept for as long as the mapping lives.
+/// Maps shared memory into this process, in the form that a back end takes.
+///
+/// `name` supplies the id by which commands refer to the memory. It is dropped together with the
+/// mapping, so a `name` that releases its resource does so when the memory is no longer used.
 pub fn map(memory: &Handle, name: Arc<dyn Resource>) -> io::Result<SharedMemory> {
     let mapping = memory.map()?;
     let start = mapping.as_mut_ptr();

@@ -1,5 +1,8 @@
 //! The messages between a host and a worker.
 //!
+//! They talk over a socket, and a device's commands go through a *channel* of shared memory. The
+//! socket can also carry a *handle* of a file or of shared memory.
+//!
 //! On the socket and in a channel alike, each message travels as a *frame*: a header that gives its
 //! length, and then the message in postcard's encoding.
 
@@ -112,7 +115,8 @@ pub fn send(
     socket.send(&frame, handle, &mut Deadline::after(timeout))
 }
 
-/// Receives a message from the socket. The deadline covers all of it, and not each piece.
+/// Receives a message from the socket, and the handle that came with it, if any. The deadline
+/// covers the whole message, so a sender cannot stretch it by sending a little at a time.
 pub fn receive<T: DeserializeOwned>(
     socket: &Socket,
     deadline: &mut Deadline,
@@ -128,6 +132,7 @@ pub fn receive<T: DeserializeOwned>(
 /// Replaces the contents of `frame` with the message's length and bytes.
 pub fn encode(message: &impl Serialize, frame: &mut Vec<u8>) -> io::Result<()> {
     frame.clear();
+    // This leaves room for the length, which is known only once the message has been written.
     frame.extend([0; HEADER_BYTES]);
     postcard::to_io(message, &mut *frame).map_err(io::Error::other)?;
 
@@ -146,6 +151,7 @@ pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> io::Result<T> {
     postcard::from_bytes(bytes).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
 }
 
+/// Fails if `len` is over [`MAX_MESSAGE`], so that a garbled header cannot cause a huge allocation.
 fn check_length(len: usize) -> io::Result<usize> {
     if len > MAX_MESSAGE {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "a message is over 256 MiB"));

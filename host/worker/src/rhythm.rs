@@ -1,4 +1,5 @@
-//! Predicts when the application's next frame of work is due.
+//! Predicts when the application's next *frame* is due: a burst of work that comes at regular
+//! intervals, as in a video.
 //!
 //! Waking a worker takes as long as a small frame does. So while work arrives at a steady rate, the
 //! worker wakes just before the next frame. If that frame does not come, the prediction ends.
@@ -25,7 +26,8 @@ impl Rhythm {
         self.arrivals[0] = Some(arrival);
     }
 
-    /// How long to sleep before polling for the next frame. `None` if no frame is expected.
+    /// How long the worker may sleep, so that it wakes just before the next frame. `None` if no
+    /// frame is expected, because the last three came unevenly or too far apart.
     pub fn sleep_time(&self, now: Instant) -> Option<Duration> {
         let [Some(last), Some(middle), Some(first)] = self.arrivals else { return None };
         let last_period = last - middle;
@@ -35,6 +37,7 @@ impl Rhythm {
             return None;
         }
 
+        // The shorter period is used, since waking early is better than waking late.
         let due = last + last_period.min(period_before);
         // A frame that is overdue is no longer expected.
         let until_due = due.checked_duration_since(now)?;

@@ -1,5 +1,12 @@
 //! The loop in which a worker feeds its device from a channel.
 //!
+//! The *channel* is memory that the worker shares with the host. The host writes *instructions* to
+//! it, and the worker writes *answers*. An instruction is either a *call*, whose reply the host
+//! waits for, or a command that is only *queued*. The *schedule* decides when each command may
+//! start, and on which of the device's queues. The *window* limits how many commands the main queue
+//! holds, so that the other launches can still be cancelled. To *publish* a ticket is to mark it as
+//! finished in the channel.
+//!
 //! Each turn takes instructions from the channel, gives the device the commands that the schedule
 //! lets start, and tells the host what has finished. `serve/waiting.rs` has the waits in between.
 //!
@@ -40,9 +47,10 @@ const OVERLAPPED_BYTES: usize = 128 << 10;
 /// A smaller binary is loaded in less time than it takes to wake another thread twice.
 const QUICK_BINARY_BYTES: usize = 256 << 10;
 
-/// Serves a device until it is lost or the channel breaks.
+/// Serves a device until it is lost or the channel breaks, and then tells the host why.
 ///
-/// `queues` holds either one queue of the device, or [`QUEUES`] of them.
+/// `queues` holds either one queue of the device, or [`QUEUES`] of them. Only in the second case
+/// can transfers overlap with launches.
 pub fn serve(
     queues: &[Arc<dyn Device>],
     channel: &'static Channel,
@@ -127,6 +135,7 @@ impl Server<'_> {
         let channel = self.channel;
         let mut taken = 0;
         while taken < BATCH && self.has_room() {
+            // The host is woken when this makes room, since it may be waiting to write more.
             let next = self.instructions.next(&channel.instructions, || channel.host().notify());
             let Some((instruction, ticket)) = next.map_err(broken_channel)? else { break };
             self.accept(instruction, ticket)?;
@@ -154,6 +163,7 @@ impl Server<'_> {
 
     /// Hands an instruction to the schedule or to the build thread, or carries it out at once.
     fn accept(&mut self, instruction: Instruction<'_>, ticket: Ticket) -> Result<()> {
+        // Even an instruction that bypasses the schedule must come to be published as finished.
         self.schedule.note_ticket(ticket);
         match instruction {
             Instruction::Queue(lease, command) => {
@@ -180,12 +190,16 @@ impl Server<'_> {
         Ok(())
     }
 
-    /// The build thread, if `command` should run there. `None` leaves the command to the schedule,
-    /// which also gets the builds if the device has no queue for them or the thread cannot start.
+    /// The build thread, if `command` would hold up other commands for too long on this one. The
+    /// thread is started at first need.
+    ///
+    /// `None` leaves the command to the schedule. That also gets the builds if the device has no
+    /// queue for them, or the thread cannot start.
     fn builder_for(&mut self, command: &Command) -> Option<&mut Builder> {
         let needs_thread = match command {
             Command::Compile { .. } | Command::CheckFormats(_) => true,
             Command::Load { binary, .. } => {
+                // A small binary loads quickest right here, unless it would hold up other commands.
                 binary.len() >= QUICK_BINARY_BYTES || self.schedule.unfinished() > 0
             }
             _ => false,
@@ -201,7 +215,7 @@ impl Server<'_> {
         self.builder.as_mut()
     }
 
-    /// Gives the device every command that can start.
+    /// Gives the device every command that can start, and publishes what has finished.
     fn submit_ready_commands(&mut self) -> Result<()> {
         while let Some((ticket, queue, work)) = self.schedule.next(self.window.size()) {
             self.submit(ticket, queue, work)?;
@@ -212,6 +226,7 @@ impl Server<'_> {
 
     /// Gives the device one command, unless it is cancelled, and tells the schedule how that went.
     fn submit(&mut self, ticket: Ticket, queue: QueueId, work: ScheduledCommand) -> Result<()> {
+        // The window goes by how long commands take, which must not include idle time.
         if self.schedule.running(QueueId::Main) == 0 {
             self.window.note_empty_queue();
         }
@@ -222,7 +237,8 @@ impl Server<'_> {
             unless_lost(reply)?.map_err(Cause::Failed)
         };
 
-        // The command may have overtaken a release that frees the memory that it needs.
+        // If memory has run out, the command may have overtaken a release that would have freed
+        // enough. It is then tried again after that release, and the host hears nothing of this.
         let answering = work.answering;
         if let Err(Cause::Failed(error)) = &outcome
             && error.kind() == ErrorKind::OutOfMemory
@@ -233,6 +249,7 @@ impl Server<'_> {
             }
         }
 
+        // With any other outcome, the device has nothing left to do for this command.
         let is_running = outcome == Ok(Reply::Queued);
         self.answer_if_needed(ticket, answering, outcome)?;
         self.schedule.started(ticket, queue, is_running, |ended| self.unpublished.push(ended));
@@ -242,7 +259,7 @@ impl Server<'_> {
         Ok(())
     }
 
-    /// Only queued launches can be cancelled.
+    /// Whether the host has cancelled this command. Only queued launches can be cancelled.
     fn is_cancelled(&self, ticket: Ticket, work: &ScheduledCommand) -> bool {
         match (&work.command, work.answering) {
             (Command::Launch(_), Answering::IfNotRun(lease)) => {
@@ -252,7 +269,8 @@ impl Server<'_> {
         }
     }
 
-    /// Tells the host how a submission went, unless it was a queued command that the device took.
+    /// Tells the host how a submission went. A call always gets an answer. A queued command gets
+    /// one only if it did not run, since the host takes silence for success.
     fn answer_if_needed(
         &mut self,
         ticket: Ticket,
@@ -269,8 +287,11 @@ impl Server<'_> {
         }
     }
 
-    /// Tells the host what has finished. Waking the host costs as much as a launch, so it is woken
-    /// once for all the tickets, and only if there is news.
+    /// Tells the host what has finished: the ticket up to which everything has, and the later
+    /// tickets that have finished ahead of their turn.
+    ///
+    /// Waking the host costs as much as a launch, so it is woken once for all of them, and only if
+    /// there is news.
     fn publish(&mut self) {
         let channel = self.channel;
         let finished = self.schedule.finished();
@@ -296,6 +317,7 @@ impl Server<'_> {
             self.poll_queue(queue, timeout)?;
         }
         if let Some(builder) = &self.builder {
+            // This keeps the host from taking a long build for a hang.
             builder.publish_progress(self.channel);
         }
 
@@ -312,13 +334,15 @@ impl Server<'_> {
         Ok(has_any_finished)
     }
 
-    /// Moves the commands that one queue has finished from the schedule to `unpublished`.
+    /// Asks one of the device's queues what has finished, and moves those commands from the
+    /// schedule to `unpublished`. A busy queue may block for up to `timeout`.
     fn poll_queue(&mut self, queue: QueueId, timeout: Duration) -> Result<()> {
         let running_before = self.schedule.running(queue);
         let running_now =
             if running_before > 0 { self.queues[queue as usize].unfinished(timeout)? } else { 0 };
         self.schedule.retire(queue, running_now, |ended| self.unpublished.push(ended));
 
+        // The window adapts to how quickly the main queue finishes its commands.
         if queue == QueueId::Main && running_now < running_before {
             self.window.note_progress(self.schedule.holds_a_launch());
         }
@@ -333,6 +357,7 @@ impl Server<'_> {
 
         let mapped = match handle {
             Some(handle) => memory::map(&handle, Arc::new(Named(id))),
+            // The system drops a handle that the receiver has no room for.
             None => Err(io::Error::other("the worker has too many open files")),
         };
         let memory =

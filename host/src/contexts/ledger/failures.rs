@@ -9,6 +9,11 @@
 //!
 //! A thread that cancels its own launches is an exception. It knows that their result is partial,
 //! and may use it. Any other thread that uses that memory gets an error.
+//!
+//! The *causes* of a wrong result are the failures that it depends on. A failure is *returned* once
+//! a caller has had its error. A *declared input* is memory that a kernel takes as a `const`
+//! pointer. No compiler enforces that, so a failure spoils such memory too, but only until it is
+//! returned.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
@@ -61,8 +66,8 @@ impl Failure {
         }
     }
 
-    /// The failure of a launch that its own thread has cancelled. That thread needs no telling, so
-    /// the error counts as returned from the end of the cancellation on.
+    /// The failure of a launch that its own thread has cancelled. That thread knows of it already,
+    /// so it counts as returned for every command after `up_to`, the last that was cancelled.
     fn cancelled_by(thread: ThreadKey, up_to: Ticket, error: Error) -> Self {
         Failure {
             error,
@@ -83,8 +88,9 @@ impl Failure {
 }
 
 impl Damage {
-    /// The causes that still count for `command`. Memory that was only a declared input needs no
-    /// rewriting: its causes expire as soon as they have been returned.
+    /// The failures that still spoil this memory for `command`. Memory that was only a declared
+    /// input is good again, without being rewritten, for commands queued after the error was
+    /// returned.
     fn causes_for(&self, command: &Queued) -> impl Iterator<Item = &Arc<Failure>> {
         let has_expired =
             |cause: &Failure| self.is_only_declared_input && cause.was_returned_before(command);
@@ -102,7 +108,8 @@ impl SpoiledMemory {
         self.damage.values().flat_map(|damage| &damage.causes)
     }
 
-    /// Applies a finished command, and returns the failures that make its result wrong.
+    /// Records a finished command's effect: it may make spoiled memory good again, and if its
+    /// result is wrong, it spoils what it writes. Returns the failures that make its result wrong.
     ///
     /// A command that writes memory must be applied in order with the other users of that memory.
     pub fn apply(&mut self, command: &Queued) -> Causes {
@@ -117,7 +124,11 @@ impl SpoiledMemory {
         causes
     }
 
-    /// Clears the failures that `command` makes good, and forgets the memory that it frees.
+    /// Makes the memory that `command` rewrites good again, and forgets the memory that it frees.
+    ///
+    /// Only the failures that had been returned before the command was queued are cleared, since
+    /// only for those can it be a retry. Memory that was only a declared input need not be
+    /// rewritten.
     fn restore(&mut self, command: &Queued) {
         for &(id, role) in &command.memory {
             // Commands that only read a buffer are applied in any order, so they must change
@@ -135,15 +146,20 @@ impl SpoiledMemory {
         }
     }
 
-    /// The failures that make the result of `command` wrong: those that it inherits from its
-    /// memory, and a new one if it has an error that those do not stand for.
+    /// The failures that make the result of `command` wrong. Those are the ones that it inherits
+    /// from spoiled memory, and perhaps a new one, which then comes first.
+    ///
+    /// A command has an error of its own if it did not run, or if it used memory whose failure it
+    /// cannot inherit. That error becomes a new failure only if no inherited one stands for it.
     fn causes_of(&self, command: &Queued) -> Causes {
         let (mut causes, renewed_error) = self.inherited_by(command);
         let Some(error) = command.error.clone().or(renewed_error) else { return causes };
 
-        // One failure stands for all that follow it, so that returning it once allows a retry. But
-        // a thread may ignore its own cancellation, which therefore cannot stand for a real error.
+        // A cancellation matters only if the command really was dropped.
         let own_cancel = if command.error.is_some() { command.own_cancel } else { None };
+        // An inherited failure stands for the command's error, so that a caller who has had that
+        // one failure can retry the whole chain of commands. But a thread is never told of its own
+        // cancellation, so that can stand only for another cancellation of its own.
         let stands_for_error =
             |cause: &Arc<Failure>| cause.own_canceller.is_none() || own_cancel.is_some();
         if causes.iter().any(stands_for_error) {
@@ -158,11 +174,12 @@ impl SpoiledMemory {
         causes
     }
 
-    /// The failures that `command` takes over from the memory that it uses.
+    /// The failures that `command` inherits from the spoiled memory that it uses, and perhaps an
+    /// error that has to become a new failure.
     ///
-    /// A failure cannot be taken over if it counts as returned already, or is another thread's
-    /// cancellation. The command fails all the same, so the error of the first such failure is
-    /// returned too, to become a new failure.
+    /// A failure is not inherited if it was returned before the command was queued, or if it is
+    /// another thread's cancellation. Both count as returned already, yet nobody has been told that
+    /// this command's result is wrong. So the first such error is given back as the second value.
     fn inherited_by(&self, command: &Queued) -> (Causes, Option<Error>) {
         let mut causes = Vec::new();
         let mut renewed_error = None;
@@ -176,6 +193,8 @@ impl SpoiledMemory {
             for cause in damage.causes_for(command) {
                 let is_own_cancel = cause.own_canceller == Some(command.owner.thread);
                 let is_anothers_cancel = cause.own_canceller.is_some() && !is_own_cancel;
+                // Neither branch is taken for the thread's own earlier cancellation, since a thread
+                // may use the partial result of that.
                 if !cause.was_returned_before(command) && !is_anothers_cancel {
                     add_cause(&mut causes, cause);
                 } else if !is_own_cancel && renewed_error.is_none() {
@@ -188,6 +207,7 @@ impl SpoiledMemory {
 
     /// Marks all that `command` may have written as spoiled by `cause`.
     fn spoil(&mut self, command: &Queued, cause: &Arc<Failure>) {
+        // A thread's cancellation of its own launches spoils only their outputs.
         let spoils_declared_inputs = cause.own_canceller.is_none();
         for &(id, role) in &command.memory {
             let is_spoiled =
@@ -196,6 +216,8 @@ impl SpoiledMemory {
                 continue;
             }
 
+            // A new entry starts as the mildest damage, and the next lines correct that for an
+            // output.
             let undamaged = Damage { causes: Vec::new(), is_only_declared_input: true };
             let damage = self.damage.entry(id).or_insert(undamaged);
             if role.writes() {
@@ -206,7 +228,7 @@ impl SpoiledMemory {
     }
 }
 
-/// Adds a cause, unless it is listed already or the list is full.
+/// Adds a cause, unless it is listed already or the list has [`MOST_CAUSES`] like it.
 fn add_cause(causes: &mut Causes, cause: &Arc<Failure>) {
     // A thread may ignore its own cancellations, so they must not crowd out other failures. The
     // limit therefore counts separately for each canceller, and for the failures without one.

@@ -1,7 +1,15 @@
 //! What came of a context's commands, and which errors have yet to be returned to whom.
 //!
-//! Whether a result is right follows from the memory alone; see `failures.rs`. A command's lease
-//! only decides whose `finish` returns its error too.
+//! A queued command fails after its caller has gone on, so its error is returned later: by a wait
+//! for that command or for one that depends on it, or by its lease's `finish`. Whether a result is
+//! right follows from the memory alone; see `failures.rs`. A command's lease only decides whose
+//! `finish` returns its error too.
+//!
+//! - A command is *settled* once it has finished and its effect on the spoiled memory is recorded.
+//! - The *causes* of a wrong result are the failures that it depends on.
+//! - A *report* is an error on its way to a caller. The error is *returned* once the caller has it.
+//! - A failure is *pending* for a lease while that lease's `finish` has yet to return it.
+//! - A *declared input* is a kernel's `const` pointer parameter.
 
 mod failures;
 mod queue;
@@ -68,9 +76,11 @@ impl Ledger {
         self.queue.unsettled_errors == 0 && self.queue.spoiled.is_empty()
     }
 
-    /// Records a command, before the device can run it. Tickets must rise from call to call.
+    /// Records a newly queued command, before any failure of it can be noted. Tickets must rise
+    /// from call to call.
     pub fn add(&mut self, ticket: Ticket, owner: Owner, command: &Command) {
         let memory = self.memory_used_by(command);
+        // The id may be that of a view or of a program. Either way, it will not be used again.
         if let Command::Release(id) = command {
             self.views.remove(*id);
             self.declared_inputs.remove(id);
@@ -94,9 +104,11 @@ impl Ledger {
                 Access::Argument(index) if is_declared_input(index) => Role::DeclaredInput,
                 Access::Argument(_) => Role::InputAndOutput,
                 Access::Frees => Role::Freed,
+                // Staging memory, programs and timers cannot be spoiled.
                 Access::ReadsOther | Access::WritesOther => return,
             };
-            // Freeing a view leaves the whole buffer as it is.
+            // A use of a view counts as a use of its whole buffer. But freeing a view does not free
+            // that buffer, so there the view keeps its own id.
             let id = if role == Role::Freed { id } else { self.views.whole(id) };
             memory.push((id, role));
         });
@@ -119,8 +131,11 @@ impl Ledger {
             .collect()
     }
 
-    /// Records that a thread is about to cancel its own launches. Those are its launches under the
-    /// canceller's lease, or under any lease if the canceller has none.
+    /// Marks a thread's commands as cancelled by that thread itself, just before it cancels them.
+    /// It knows that their result is partial, so it will get no error for those that are dropped.
+    ///
+    /// If the canceller has a lease, only its commands under that lease are marked. A command that
+    /// has failed already keeps its error. `up_to` is the last ticket that the cancellation covers.
     pub fn note_own_cancel(&mut self, canceller: Owner, up_to: Ticket) {
         for command in &mut self.queue.unsettled {
             let covers_lease = canceller.lease.is_none() || canceller.lease == command.owner.lease;
@@ -131,7 +146,8 @@ impl Ledger {
         }
     }
 
-    /// Records the worker's answer that a command did not run.
+    /// Records the worker's answer that a command did not run. Its memory is spoiled later, when
+    /// the command is settled.
     pub fn note_not_run(&mut self, ticket: Ticket, cause: Cause) {
         let Some(index) = self.queue.index_of(ticket) else { return };
         let command = &mut self.queue.unsettled[index];
@@ -145,7 +161,8 @@ impl Ledger {
             }
             Cause::Failed(error) => {
                 command.error = Some(error);
-                // The driver refused it, and no cancellation may hide that.
+                // The driver refused it. Its thread must get that error even if it has cancelled
+                // it.
                 command.own_cancel = None;
             }
         }
@@ -161,20 +178,23 @@ impl Ledger {
         }
     }
 
-    /// The error that makes the result of a finished command wrong, if there is one.
+    /// The report for a finished command whose result is wrong. `None` if the result is right.
     pub fn report_on(&mut self, ticket: Ticket) -> Option<FailureReport> {
-        // The command may have finished ahead of earlier ones, and so not be settled yet.
+        // The command may have finished ahead of earlier ones, and so not be settled yet. It is
+        // settled now, after those that it depends on. With no failure about, that can be skipped.
         if !self.is_clean() {
             for command in self.queue.take_with_predecessors(ticket) {
                 self.settle(&command);
             }
         }
+        // Failed commands are remembered in runs of neighbours that have the same causes.
         let run = self.queue.failed_run_with(ticket)?;
         self.report(run.lease, run.causes.clone())
     }
 
-    /// The error that `finish` returns for a lease. Without a lease, that is any error that spoils
-    /// memory and has not been returned to anyone.
+    /// The report that `finish` returns for a lease: its oldest pending failure, standing for all
+    /// of them. A caller without a lease gets any failure that spoils memory and that nobody has
+    /// had.
     pub fn report_for(&self, lease: Option<LeaseId>) -> Option<FailureReport> {
         let causes = match lease {
             Some(lease) => {
@@ -189,10 +209,12 @@ impl Ledger {
         self.report(lease, causes)
     }
 
-    /// Records that a report's error has been returned to a caller.
+    /// Records that a caller has had a report's error. Commands that are queued from now on can
+    /// make the spoiled memory good again, and the lease's `finish` does not return the error
+    /// again.
     pub fn note_returned(&mut self, report: &FailureReport) {
         for cause in &report.causes {
-            // Only the first return counts.
+            // This keeps the ticket of the first return, if there has been one.
             let _ = cause.returned_at.set(self.latest);
             if let Some(lease) = report.lease {
                 cause.returned_to.lock().insert(lease);
@@ -222,7 +244,8 @@ impl Ledger {
         Some(FailureReport { error, lease, causes, _pending: pending })
     }
 
-    /// Settles a command, and lists the causes of its failure for its lease's `finish`.
+    /// Settles a finished command. If its result is wrong, each cause becomes pending for the
+    /// command's lease, unless it is already, or that lease has had it.
     fn settle(&mut self, command: &Queued) {
         for cause in self.queue.settle(command) {
             // A thread is not told of its own cancellation.
@@ -239,7 +262,7 @@ impl Ledger {
                     pending.push(Arc::new(PendingFailure { failure: cause }));
                 }
             } else if command.error.is_some() {
-                // The command has no lease, or its lease has ended.
+                // The command itself failed, and has no lease whose `finish` could say so.
                 log_unless_returned(&cause);
             }
         }

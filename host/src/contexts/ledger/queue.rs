@@ -1,7 +1,11 @@
 //! The commands that have been queued on a context, and what came of those that failed.
 //!
-//! A command is *settled* once it has finished and has been applied to the spoiled memory. After
-//! that, a command that succeeded is forgotten, and one that failed is kept as part of a run.
+//! A command is *settled* once it has finished and its effect on the spoiled memory is recorded.
+//! After that, a command that succeeded is forgotten. One that failed is remembered with its
+//! *causes*, the failures that make its result wrong, since a caller may ask about it at any time.
+//!
+//! One failure can spoil thousands of commands in a row. So neighbours with the same lease and
+//! causes are remembered together, as a *run*: a range of tickets.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -65,6 +69,8 @@ pub struct FailedRun {
 }
 
 impl FailedRun {
+    /// Whether the two could be one run. The causes must be the very same failures, and not only
+    /// equal errors.
     fn has_same_lease_and_causes(&self, other: &FailedRun) -> bool {
         let own_causes = self.causes.iter().map(Arc::as_ptr);
         let other_causes = other.causes.iter().map(Arc::as_ptr);
@@ -89,14 +95,18 @@ impl Queue {
         self.unsettled.binary_search_by_key(&ticket, |command| command.ticket).ok()
     }
 
-    /// Takes out a command that has finished ahead of its turn, together with the commands that it
-    /// waited for, which must have finished too. They are returned oldest first.
+    /// Removes a finished command from `unsettled`, together with the earlier commands that it had
+    /// to wait for, and returns them oldest first.
+    ///
+    /// This lets a command be settled while unrelated earlier ones are still running. Those that it
+    /// waited for must have finished too, and may have spoiled its memory.
     pub fn take_with_predecessors(&mut self, ticket: Ticket) -> Vec<Queued> {
         let Some(own_index) = self.index_of(ticket) else { return Vec::new() };
         let mut taken = Vec::new();
         // For each piece of memory that the taken commands use, whether one of them may write it.
         let mut may_be_written = BTreeMap::<ResourceId, bool>::new();
 
+        // Going back in time, a command is taken if one that is taken already had to wait for it.
         for index in (0..=own_index).rev() {
             // Two uses of the same memory run in order unless both only read it.
             let conflicts = |&(id, role): &(ResourceId, Role)| match may_be_written.get(&id) {
@@ -148,6 +158,8 @@ impl Queue {
         }
     }
 
+    /// Saves memory by stretching the second oldest run back over the oldest. The commands between
+    /// the two then count as failed too, which is safer than forgetting a failure.
     fn merge_oldest_runs(&mut self) {
         let Some((_, oldest)) = self.failed_runs.pop_first() else { return };
         if let Some(second_oldest) = self.failed_runs.values_mut().next() {
@@ -157,6 +169,7 @@ impl Queue {
 
     /// The run that a settled command is part of. `None` if the command succeeded.
     pub fn failed_run_with(&self, ticket: Ticket) -> Option<&FailedRun> {
+        // This is the first run that ends at or after the ticket. It may also begin after it.
         let (_, run) = self.failed_runs.range(ticket..).next()?;
         if run.previous < ticket { Some(run) } else { None }
     }

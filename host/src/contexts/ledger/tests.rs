@@ -27,6 +27,7 @@ fn launch(input: u64, output: u64) -> Command {
     })
 }
 
+/// Enters a command without a lease, and with `is_refused` the driver's refusal of it too.
 fn add(ledger: &mut Ledger, ticket: Ticket, command: &Command, is_refused: bool) {
     ledger.add(ticket, Owner { lease: None, thread: ThreadKey::new() }, command);
     if is_refused {
@@ -41,9 +42,12 @@ fn step() -> impl Strategy<Value = (Command, bool, bool)> {
     (command, prop::bool::weighted(0.3), prop::bool::weighted(0.4))
 }
 
-/// Runs the steps, and returns for each whether it fails. A caller that waits gets its error only
-/// after the next command has been queued. In the end, the ledger is asked about the steps in the
-/// order of the indices in `asked`.
+/// Enters the steps in a new ledger, and returns for each whether its result is wrong. The ledger
+/// is asked about them in the order of the indices in `asked`, which stands for the order in which
+/// they finish.
+///
+/// A caller that waits gets its error only after the next command has been queued, as when another
+/// thread queues meanwhile.
 fn failures(steps: &[(Command, bool, bool)], asked: &[usize]) -> Vec<bool> {
     let mut ledger = Ledger::default();
     ledger.declared_inputs.insert(PROGRAM, vec![vec![true, false]]);

@@ -1,4 +1,7 @@
 //! Starts a worker for a device, and waits until it has opened that device.
+//!
+//! The *channel* is the shared memory through which the worker then takes commands. A lease is
+//! *stopped* when the application cancels a request that was made with `Request::stopped_by`.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -34,6 +37,8 @@ impl OpenDevice {
 }
 
 impl Remote {
+    /// Starts a worker, sends it a new channel, and waits until it has opened the device. If the
+    /// worker ends at any time after that, `watchdog` marks the context as lost.
     pub fn open(runtime: &Runtime, target: &Target, watchdog: Arc<Watchdog>) -> Result<Self> {
         let (channel, channel_handle) =
             Channel::create().map_err(|cause| Error::io("make a channel", cause))?;
@@ -64,7 +69,7 @@ impl Remote {
 
         open_device
             .get_or_init(|| OpenDevice { watchdog: watchdog.clone(), channel: channel.clone() });
-        // If the worker ended just before that, `on_end` has told nobody.
+        // If the worker ended just before `open_device` was set, `on_end` has told nobody.
         if worker.has_ended() {
             let detail = "ended as soon as it had opened the device";
             return Err(worker_ended(ErrorKind::Crashed, detail));
@@ -75,7 +80,8 @@ impl Remote {
     }
 }
 
-/// Waits until the worker has opened its device, unless the lease that needs it is stopped.
+/// Waits until the worker has opened its device. If the lease that needs it is stopped meanwhile,
+/// the worker is ended, since that is the only way to interrupt the wait.
 fn await_opening(worker: &Worker, watchdog: &Watchdog, timeout: Duration) -> Result<()> {
     let mut is_stopped = false;
     let end_if_stopped = || {

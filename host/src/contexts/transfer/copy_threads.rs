@@ -52,8 +52,9 @@ impl CopyThreads {
         CopyThreads { state: Arc::new(state), started: 0 }
     }
 
-    /// Runs `work` on this thread, and on up to `helpers` others if they wake before it is done.
-    /// Returns the first failure.
+    /// Runs `work` on this thread, and at the same time on up to `helpers` others, and returns the
+    /// first failure. A helper that wakes too late is left out, so `work` must share out its job
+    /// itself, and any one run of it must be able to do it all.
     pub fn run(&mut self, helpers: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
         if helpers == 0 {
             return work();
@@ -87,6 +88,7 @@ impl CopyThreads {
 }
 
 impl Drop for CopyThreads {
+    /// Tells the helpers to end, without waiting for them.
     fn drop(&mut self) {
         self.state.is_closed.store(true, SeqCst);
         self.state.notifier().notify();
@@ -100,7 +102,8 @@ impl Drop for WithdrawWork<'_> {
     fn drop(&mut self) {
         let state = self.0;
         state.wanted.store(0, SeqCst);
-        // The helpers are nearly done, so spinning mostly saves a sleep on the lock.
+        // `set_work` blocks until the last helper has let go of the lock. They are nearly done, so
+        // spinning first mostly saves that sleep.
         state.spin.until(|| state.work.try_write().is_ok());
         state.set_work(None);
     }
@@ -115,7 +118,8 @@ impl SharedState {
         *self.work.write().unwrap_or_else(PoisonError::into_inner) = work;
     }
 
-    /// Offers `work` to the helpers for as long as this thread runs it too.
+    /// Runs `work` on this thread, and meanwhile offers it to up to `helpers` others. It returns
+    /// only when no helper is using `work` any more.
     fn run(&self, helpers: usize, work: BorrowedWork<'_>) {
         let _guard = WithdrawWork(self);
         // SAFETY: helpers reach `work` only under the read lock. Dropping `_guard`, which happens
@@ -129,7 +133,7 @@ impl SharedState {
         work();
     }
 
-    /// The loop of a helper thread.
+    /// The loop of a helper thread: waits until help is wanted, runs the work, and starts again.
     fn help(&self) {
         let is_called = || self.wanted.load(SeqCst) > 0 || self.is_closed.load(SeqCst);
         while !self.is_closed.load(SeqCst) {
@@ -137,6 +141,7 @@ impl SharedState {
                 self.notifier().sleep_unless(Duration::MAX, is_called);
             }
 
+            // More helpers may wake than are wanted. Only one that can lower the count joins in.
             let has_place =
                 self.wanted.fetch_update(SeqCst, SeqCst, |wanted| wanted.checked_sub(1)).is_ok();
             if has_place && let Ok(Some(work)) = self.work.read().as_deref() {

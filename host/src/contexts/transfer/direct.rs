@@ -1,9 +1,15 @@
-//! Buffers that are copied to and from without staging.
+//! *Direct* buffers, which the host copies to and from by itself.
 //!
-//! Where a device's memory is the host's, a large buffer lives in memory that both processes map,
-//! and a slice is copied straight to and from it. Such a copy is no command, so neither the
-//! worker's schedule nor the ledger knows of it. It therefore happens only while the device is idle
-//! and no memory is spoiled, or else after a command that reads the buffer.
+//! Other transfers are *staged*: the host copies the data into pinned memory, and a command copies
+//! it on. Where a device's memory is the host's, a large buffer can instead live in memory that
+//! both processes map, and one copy is enough.
+//!
+//! That copy is no command, so neither the worker's schedule nor the ledger knows of it. It
+//! therefore happens only while the device is idle and no memory is spoiled, or else after a
+//! command that reads the buffer.
+//!
+//! The memory of a released buffer is kept as a *spare*, for a later buffer. A device is *coherent*
+//! if it and the host see each other's writes without a command.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -64,6 +70,7 @@ impl DirectBuffers {
         let size = len.checked_next_multiple_of(PAGE_BYTES)?;
         let link = self.connection.link().ok()?;
 
+        // A spare can be used only once the device has finished with its previous buffer.
         let spare = self.spares.lock().take(size, |spare| link.finished() >= spare.released_at);
         let memory = match spare {
             Some(SpareMemory { memory, .. }) => {
@@ -97,8 +104,9 @@ impl DirectBuffers {
         }
     }
 
-    /// Copies `data` straight into a buffer. `None` means that the caller must stage the upload, as
-    /// it must while the device may be using the buffer.
+    /// Copies `data` straight into a direct buffer, and returns a ticket after which the device
+    /// sees it. `None` means that the caller must stage the upload, as it must while the device may
+    /// be using the buffer.
     pub fn write(&self, link: OwnedLink<'_>, to: Span, data: &[u8]) -> Result<Option<Ticket>> {
         let Some((memory, from)) = self.locate(to) else { return Ok(None) };
         let Some(last_ticket) = self.last_ticket_if_idle(link)? else { return Ok(None) };
@@ -107,7 +115,8 @@ impl DirectBuffers {
         if self.is_coherent {
             return Ok(Some(last_ticket));
         }
-        // Writing the buffer from its own memory makes the device see the new contents.
+        // This command's source is the buffer's own memory. It only makes the device see the
+        // change.
         let ticket = link.submit(&Command::Write { to, from })?;
         Ok(Some(ticket))
     }
@@ -122,8 +131,9 @@ impl DirectBuffers {
     ) -> Result<Option<Vec<Ticket>>> {
         let Some((memory, to)) = self.locate(from) else { return Ok(None) };
 
-        // Reading the buffer into its own memory waits for its writers, makes their writes visible
-        // to the host, and gives the ledger a command to report their failures on.
+        // A command is needed unless the device is coherent and idle. Its target is the buffer's
+        // own memory. It waits for the commands that write the buffer, and makes their writes
+        // visible to the host. The ledger also reports their failures on its ticket.
         let mut tickets = Vec::new();
         let needs_command = !self.is_coherent || self.last_ticket_if_idle(link)?.is_none();
         if needs_command {
@@ -136,7 +146,8 @@ impl DirectBuffers {
         Ok(Some(tickets))
     }
 
-    /// The latest ticket, if everything has finished and no memory is spoiled.
+    /// The latest ticket, if the device is idle and no memory is spoiled. Only then may the host
+    /// copy without a command, since the copy can neither race with the device nor hide a failure.
     fn last_ticket_if_idle(&self, link: OwnedLink<'_>) -> Result<Option<Ticket>> {
         let last = link.link.last();
         if link.link.finished() < last {

@@ -1,8 +1,12 @@
-//! A download, in which the device fills slots of pinned memory while threads copy them out.
+//! A download, in which the device fills pinned memory while threads copy it out to the
+//! application.
 //!
-//! The device reads one *piece* into each slot. The threads copy a piece out in small *parts*, and
-//! take a part only when its piece has arrived. So a thread that wakes late holds up no other, and
-//! little is left to do once the device is done. An emptied slot is reused for the next piece.
+//! The pinned memory is a few staging buffers, which are divided into *slots*. The download is cut
+//! into *pieces*, and one command brings one piece into a slot. An emptied slot gets the next
+//! piece.
+//!
+//! The threads copy a piece out in small *parts*, and take a part only when its piece has arrived.
+//! So a thread that wakes late holds up no other, and little is left to do once the device is done.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -59,8 +63,10 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         Download { link, split, progress }
     }
 
-    /// Divides the buffers into slots, and asks the device for a piece in each. The first slot is
-    /// about `start` bytes into the buffers, and the later ones wrap around.
+    /// Divides the buffers into slots, and asks the device for a piece in each.
+    ///
+    /// The first slot is about `start` bytes into the buffers, and the later ones wrap around. That
+    /// lets the caller avoid the memory that the last download has left in the CPU's caches.
     pub fn begin(&self, buffers: &'a [StagingBuffer], start: usize) -> Result<()> {
         let slot_bytes = self.split.piece_bytes().next_multiple_of(PAGE_BYTES);
         let slots_per_buffer = STAGING_BYTES / slot_bytes;
@@ -78,7 +84,8 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         Ok(())
     }
 
-    /// Copies parts until none is left. Any number of threads may call it, after `begin`.
+    /// Copies parts to the application until none is left, and waits for each one's piece to arrive
+    /// first. Any number of threads may call it, after `begin`.
     pub fn copy(&self) -> Result<()> {
         // The ticket of the piece that this thread has last seen arrive.
         let mut arrived = NO_TICKET;
@@ -104,11 +111,13 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
     /// Copies out a part that has arrived. If that empties its slot, the slot gets the next piece.
     fn copy_part(&self, part: Part<'a>) -> Result<()> {
         let pinned = &part.slot.buffer.memory;
+        // This is one copy, or one for each row if the application's rows have gaps between them.
         for run in self.split.runs(part.span) {
             let target = &mut part.data[run.application_offset..][..run.len];
             pinned.read(part.offset + run.pinned_offset, target, self.split.total_bytes())?;
         }
 
+        // Each part of a piece has a reference to the slot, so only the last to be copied gets it.
         if let Some(emptied_slot) = Arc::into_inner(part.slot) {
             self.request_next_piece(emptied_slot)?;
         }
@@ -120,7 +129,8 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         self.progress.into_inner().tickets
     }
 
-    /// Asks the device to read the next piece into `slot`, and returns whether there was one.
+    /// Asks the device to bring the next piece into `slot`, and lists that piece's parts for the
+    /// threads to copy. Returns false if no piece is left.
     fn request_next_piece(&self, slot: Slot<'a>) -> Result<bool> {
         let mut progress = self.progress.lock();
         let Some((piece, data)) = progress.pieces.next() else { return Ok(false) };
@@ -136,8 +146,8 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         }
         progress.tickets.push(ticket);
 
-        // This reference must go before the lock does. Otherwise it could outlive those of the
-        // parts, and no thread would refill the slot.
+        // A slot is refilled by the thread whose part has the last reference to it. So this one
+        // must go before the lock does, and other threads can take the parts.
         drop(slot);
         Ok(true)
     }

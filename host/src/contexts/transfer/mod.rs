@@ -1,8 +1,15 @@
 //! Moving ordinary memory to and from a device through a bounded amount of pinned memory.
 //!
-//! A transfer is cut into pieces, which a few threads copy while the device moves others. Each
-//! thread adds a [`StagingBuffer`] to the pinned memory. Where the device's memory is the host's,
-//! large buffers need no staging; see `direct.rs`.
+//! The device cannot reach the application's memory. So data is *staged*: it is copied through a
+//! [`StagingBuffer`] of *pinned* memory, which the host shares with the driver. A transfer is cut
+//! into *pieces*, each with a command of its own. A few threads copy pieces while the device moves
+//! others.
+//!
+//! A *lane* is the staging buffers and helper threads that one transfer uses, with one buffer for
+//! each thread. A context has a few lanes, and keeps them from transfer to transfer.
+//!
+//! Where the device's memory is the host's, large buffers are *direct*, and need no staging; see
+//! `direct.rs`. A *span* is the part of a buffer or an image that is transferred.
 
 mod copy_threads;
 mod direct;
@@ -47,8 +54,9 @@ const PIECES_PER_THREAD: usize = 2;
 /// The transfers of one context.
 pub struct Transfers {
     connection: Arc<Connection>,
-    /// These exist only if the device shares the host's memory and is in a worker. In this process
-    /// the application may queue work that has no ticket, so no buffer is ever known to be idle.
+    /// These exist only if the device shares the host's memory and is in a worker. A direct copy
+    /// needs to know that the device is idle. With a driver in this process, that is never known,
+    /// since the application may queue work on it that has no ticket.
     pub direct: Option<DirectBuffers>,
     most_threads: usize,
     device_access: DeviceAccess,
@@ -74,10 +82,13 @@ impl Lane {
 }
 
 impl Transfers {
+    /// Chooses how transfers to this device are made. No memory is pinned until one needs it.
     pub fn new(connection: Arc<Connection>, device: &DeviceInfo, in_process: bool) -> Self {
         let is_cpu = device.kind == DeviceKind::Cpu;
         let device_access =
             if is_cpu || device.integrated { DeviceAccess::CpuCaches } else { DeviceAccess::Bus };
+        // A direct copy needs to know that the device is idle. A driver in this process may have
+        // work that the application gave it behind the host's back.
         let direct = if device.shares_memory && !in_process {
             Some(DirectBuffers::new(connection.clone(), device))
         } else {
@@ -94,8 +105,8 @@ impl Transfers {
         }
     }
 
-    /// Uploads `data`, in which the rows of an image lie `pitch` apart. This returns once the data
-    /// is copied out of `data`, with the highest ticket among its pieces.
+    /// Uploads `data`, in which the rows of an image lie `pitch` bytes apart. This returns once all
+    /// of `data` has been copied, with the highest ticket among its pieces.
     pub fn write(
         &self,
         link: OwnedLink<'_>,
@@ -110,7 +121,9 @@ impl Transfers {
         }
 
         let mut lane = take_lane(&self.uploads);
-        let threads = self.prepare(&mut lane, to)?;
+        let threads = self.prepare_lane(&mut lane, to)?;
+        // A single thread needs several pieces, to copy one while the device moves another. Several
+        // threads overlap one another anyway, so each takes few, since every piece costs a command.
         let piece_bytes = match threads {
             1 => to.size() / OVERLAPPING_PIECES,
             _ => (to.size() / threads / PIECES_PER_THREAD).max(BYTES_PER_THREAD),
@@ -123,6 +136,7 @@ impl Transfers {
         let pieces = Mutex::new(split.pieces().zip(data.chunks(split.stride())));
         let next_piece = || pieces.lock().next();
         let last_ticket = AtomicU64::new(NO_TICKET);
+        // This thread copies too, so it needs one helper less.
         helpers.run(threads - 1, || {
             let Some(buffer) = free_buffers.lock().next() else { return Ok(()) };
             while let Some((piece, data)) = next_piece() {
@@ -150,13 +164,13 @@ impl Transfers {
         }
 
         let mut lane = take_lane(&self.downloads);
-        let threads = self.prepare(&mut lane, from)?;
+        let threads = self.prepare_lane(&mut lane, from)?;
         let split = Split::new(from, pitch, from.size() / OVERLAPPING_PIECES)?;
         let pieces = split.pieces().zip(data.chunks_mut(split.stride()));
         let download = Download::new(link, split, pieces);
 
-        // A card writes slowly to memory that is still in a core's cache. So each download starts
-        // further along the buffers than the one before.
+        // A discrete GPU writes slowly to memory that is still in a core's cache. So each download
+        // starts further along the buffers than the one before.
         let Lane { buffers, helpers, moved_bytes } = &mut *lane;
         let start = match self.device_access {
             DeviceAccess::Bus => *moved_bytes % (buffers.len() * STAGING_BYTES),
@@ -174,8 +188,11 @@ impl Transfers {
         Ok(download.tickets())
     }
 
-    /// Decides how many threads move `span`, and makes sure that the lane has a buffer for each.
-    fn prepare(&self, lane: &mut Lane, span: Span) -> Result<usize> {
+    /// Returns how many threads should copy `span`, after giving the lane a staging buffer for
+    /// each.
+    ///
+    /// Pinning a buffer is slow. So a lane earns its buffers bit by bit, as it moves more data.
+    fn prepare_lane(&self, lane: &mut Lane, span: Span) -> Result<usize> {
         lane.moved_bytes = lane.moved_bytes.saturating_add(span.size());
         let allowed_buffers = 1 + lane.moved_bytes / BYTES_PER_BUFFER;
         let useful_threads = span.size() / BYTES_PER_THREAD;
@@ -195,8 +212,9 @@ fn take_lane(lanes: &[Mutex<Lane>]) -> MutexGuard<'_, Lane> {
     lanes.iter().find_map(Mutex::try_lock).unwrap_or_else(|| lanes[0].lock())
 }
 
-/// How many threads may copy for one transfer. They get three quarters of the cores, since the
-/// worker needs one too. A CPU device itself copies on the same cores, and leaves them a quarter.
+/// How many threads may copy for one transfer. With a GPU, that is three quarters of the cores,
+/// since the worker needs one too. With a CPU device it is only a quarter, since the driver does
+/// its half of the transfer on the same cores.
 fn most_threads(is_cpu: bool) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let share = if is_cpu { cores / 4 } else { (cores * 3).div_ceil(4) };

@@ -1,7 +1,9 @@
-//! Copying between the application's memory and pinned memory.
+//! Copying between the application's memory and *pinned* memory, which the host shares with the
+//! driver.
 //!
-//! Some copies are *streamed*: they write past the CPU's caches. A card is slow to read cache lines
-//! that a core holds, and a very large download would not stay in the caches anyway.
+//! Some copies are *streamed*: they write past the CPU's caches. An upload to a discrete GPU is,
+//! since such a GPU is slow to read cache lines that a core holds. A very large download is too,
+//! since it would not stay in the caches anyway.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +11,7 @@ use gpuhost_plugin_api::Result;
 use gpuhost_plugin_api::backend::SharedMemory;
 
 pub const PAGE_BYTES: usize = 4096;
-/// An upload to a card is streamed from this size on.
+/// An upload to a discrete GPU is streamed from this size on.
 const STREAMED_UPLOAD_BYTES: usize = 4 << 10;
 /// A download is streamed from this total size on.
 const STREAMED_DOWNLOAD_BYTES: usize = 32 << 20;
@@ -30,6 +32,8 @@ pub struct Pinned {
 }
 
 impl Pinned {
+    /// Takes over `memory`. For a discrete GPU, its pages are mapped in now, and not during the
+    /// first transfers.
     pub fn new(memory: SharedMemory, device_access: DeviceAccess) -> Result<Self> {
         let pinned = Pinned { memory, device_access };
         if device_access == DeviceAccess::Bus {
@@ -38,17 +42,20 @@ impl Pinned {
         Ok(pinned)
     }
 
-    /// Reads a byte of each page. Otherwise each page's first use would cost a page fault, which
-    /// takes as long as a small transfer.
+    /// Reads a byte of each page, so that the system maps it in. Otherwise that would happen at the
+    /// page's first use, and take as long as a small transfer.
     fn touch_pages(&self) -> Result<()> {
         for offset in (0..self.memory.size()).step_by(PAGE_BYTES) {
             let mut byte = [0];
-            self.read(offset, std::hint::black_box(&mut byte), 1)?;
+            let total_bytes = byte.len();
+            // `black_box` keeps the compiler from dropping a read whose result is not used.
+            self.read(offset, std::hint::black_box(&mut byte), total_bytes)?;
         }
         Ok(())
     }
 
-    /// Fills `target` from `offset` on. The copy is part of a download of `total_bytes`.
+    /// Fills `target` from `offset` on. `total_bytes` is the size of the whole download that this
+    /// copy is part of, which decides whether it is streamed.
     pub fn read(&self, offset: usize, target: &mut [u8], total_bytes: usize) -> Result<()> {
         let len = target.len();
         let source = self.memory.address(offset, len)?;
@@ -64,7 +71,7 @@ impl Pinned {
         Ok(())
     }
 
-    /// Copies `source` to `offset`.
+    /// Copies `source` to `offset`. For a discrete GPU, all but a small copy is streamed.
     pub fn write(&mut self, offset: usize, source: &[u8]) -> Result<()> {
         let len = source.len();
         let target = self.memory.address(offset, len)?;

@@ -1,4 +1,8 @@
-//! How a span is cut into pieces of whole units: bytes of a buffer, or rows of an image.
+//! How a *span*, the part of a buffer or an image that is transferred, is cut into *pieces*.
+//!
+//! A piece is a whole number of *units*: bytes of a buffer, or rows of an image. Each piece passes
+//! through pinned memory, which the host shares with the driver. The *pitch* is the distance from
+//! one row to the next in the application's memory.
 
 use gpuhost_plugin_api::backend::Span;
 use gpuhost_plugin_api::{Area, Error, Result};
@@ -27,8 +31,8 @@ pub struct Run {
 }
 
 impl Split {
-    /// Cuts `span` into pieces of about `bytes`. The rows of an image lie `pitch` apart in the
-    /// application's memory.
+    /// Cuts `span` into pieces of about `bytes`, within [`MIN_PIECE`] and [`MAX_PIECE`]. `pitch`
+    /// matters only for an image. A row is never cut, so one that fits no piece is an error.
     pub fn new(span: Span, pitch: usize, bytes: usize) -> Result<Self> {
         let (unit_bytes, pitch) = match span {
             Span::Bytes { .. } => (1, 1),
@@ -80,8 +84,10 @@ impl Split {
         self.units_per_piece.saturating_mul(self.pitch)
     }
 
-    /// The copies that move a piece. Rows have no gaps between them in pinned memory. So a piece is
-    /// a single run, unless the application's rows have gaps, and then each row is one.
+    /// The copies that move a piece between the application's memory and pinned memory.
+    ///
+    /// In pinned memory, rows have no gaps between them. If the same is true in the application's
+    /// memory, one copy is enough. Otherwise each row needs its own.
     pub fn runs(self, piece: Span) -> impl Iterator<Item = Run> {
         let has_gaps = self.pitch != self.unit_bytes;
         let len = if has_gaps { self.unit_bytes } else { piece.size() };

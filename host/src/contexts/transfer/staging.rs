@@ -1,4 +1,5 @@
-//! A stretch of pinned memory through which transfers pass.
+//! A stretch of *pinned* memory, which the host shares with the driver, and through which transfers
+//! pass. A transfer is cut into *pieces*, and a [`Split`] says how.
 //!
 //! The device reads an upload's data some time after it was queued. So each upload keeps its place
 //! in the buffer until it has finished.
@@ -38,7 +39,8 @@ impl StagingBuffer {
         StagingBuffer { id, memory, free: 0..STAGING_BYTES, uploads: Vec::new() }
     }
 
-    /// Copies in the `data` of one `piece` of `split`, and queues its transfer.
+    /// Copies the `data` of one `piece` into this buffer, and queues the command that takes it from
+    /// there to the device. Returns that command's ticket.
     pub fn upload(
         &mut self,
         link: OwnedLink<'_>,
@@ -47,6 +49,7 @@ impl StagingBuffer {
         data: &[u8],
     ) -> Result<Ticket> {
         let place = self.claim(link.link, piece.size().next_multiple_of(UPLOAD_ALIGNMENT))?;
+        // This is one copy, or one for each row if the application's rows have gaps between them.
         for run in split.runs(piece) {
             let source = &data[run.application_offset..][..run.len];
             self.memory.write(place.start + run.pinned_offset, source)?;
@@ -58,8 +61,8 @@ impl StagingBuffer {
         Ok(ticket)
     }
 
-    /// Takes `len` bytes of the buffer. If there is no room, it waits for earlier uploads to
-    /// finish.
+    /// Takes `len` bytes of the buffer for an upload, and returns their place. If there is no room,
+    /// it waits for earlier uploads to finish.
     fn claim(&mut self, link: &dyn Link, len: usize) -> Result<Range<usize>> {
         let have_all_finished =
             self.uploads.last().is_some_and(|latest| link.finished() >= latest.ticket);
@@ -89,6 +92,7 @@ fn largest_gap(uploads: &[Upload]) -> Range<usize> {
     let mut taken: Vec<_> = uploads.iter().map(|upload| upload.place.clone()).collect();
     taken.sort_by_key(|place| place.start);
 
+    // A gap runs from the end of one upload to the start of the next, or to an end of the buffer.
     let gap_starts = std::iter::once(0).chain(taken.iter().map(|place| place.end));
     let gap_ends = taken.iter().map(|place| place.start).chain([STAGING_BYTES]);
     let gaps = gap_starts.zip(gap_ends).map(|(start, end)| start..end);

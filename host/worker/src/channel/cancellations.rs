@@ -1,7 +1,8 @@
 //! Tells the worker which leases' launches to drop.
 //!
-//! A cancellation sent through the pipe would arrive after the launches that it is meant to drop.
-//! So the host writes it to a slot in shared memory, which the worker checks before each launch.
+//! Commands reach the worker in order, through a pipe. A cancellation sent that way would arrive
+//! after the launches that it is meant to drop. So the host writes it to one of a few *slots* in
+//! shared memory, which the worker checks before each launch.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -32,8 +33,9 @@ struct Slot {
 pub struct Cancellation<'a>(&'a Slot);
 
 impl Cancellations {
-    /// Cancels the launches of `lease` up to a ticket. Without a lease, it cancels those of every
-    /// lease. Returns `None`, and cancels nothing, if no slot is free.
+    /// Cancels the launches of `lease` up to a ticket, until the result is dropped. Without a
+    /// lease, it cancels those of every lease. Returns `None`, and cancels nothing, if no slot is
+    /// free.
     pub fn begin(&self, lease: Option<LeaseId>, up_to: Ticket) -> Option<Cancellation<'_>> {
         let lease = lease.map_or(EVERY_LEASE, |lease| lease.0.get());
         for slot in &self.slots {
@@ -49,6 +51,7 @@ impl Cancellations {
 
     /// Whether a cancellation covers the launch with this lease and ticket.
     pub fn cover(&self, lease: Option<LeaseId>, ticket: Ticket) -> bool {
+        // Most launches come after every cancellation so far, and need no search of the slots.
         if ticket > self.latest.load(SeqCst) {
             return false;
         }
@@ -57,6 +60,8 @@ impl Cancellations {
 }
 
 impl Slot {
+    /// Whether this slot cancels the launch with this lease and ticket. A free slot cancels
+    /// nothing.
     fn covers(&self, lease: Option<LeaseId>, ticket: Ticket) -> bool {
         let up_to = self.up_to.load(SeqCst);
         let cancelled_lease = self.lease.load(SeqCst);
@@ -67,6 +72,8 @@ impl Slot {
 }
 
 impl Drop for Cancellation<'_> {
+    /// Frees the slot. The ticket is cleared first, so that it never applies to the slot's next
+    /// lease.
     fn drop(&mut self) {
         let slot = self.0;
         slot.up_to.store(0, SeqCst);

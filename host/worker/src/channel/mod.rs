@@ -1,8 +1,11 @@
-//! The shared memory through which a host and a worker talk. It holds a pipe in each direction, and
-//! says which commands have finished and which are cancelled.
+//! The *channel*: shared memory through which a host and a worker talk. It holds a pipe in each
+//! direction, and says which commands have finished and which are cancelled.
 //!
-//! A faulty driver can overwrite any of it, so the host trusts none of it. Positions are checked,
-//! and bytes are copied out before they are read.
+//! Each side has a *notifier*, through which the other wakes it. That is a pair of counters in the
+//! shared memory, and a *signal*: the operating system's object to sleep on.
+//!
+//! A driver's bug can overwrite any of the memory, so the host trusts none of it. Positions are
+//! checked, and bytes are copied out before they are read.
 
 #![allow(unsafe_code)]
 
@@ -23,7 +26,8 @@ use crate::protocol::Ticket;
 
 /// How many tickets can be published as finished ahead of their turn.
 const EARLY_SLOTS: usize = 4096;
-/// Hardly any instruction is shorter than this, so neighbouring tickets rarely share a slot.
+/// A ticket is a position in the pipe, counted in bytes. Hardly any instruction is shorter than
+/// this, so neighbouring tickets rarely share a slot.
 const BYTES_PER_EARLY_SLOT: u64 = 8;
 /// The index of the worker's notifier among the counters and the signals.
 const WORKER: usize = 0;
@@ -49,7 +53,8 @@ pub struct Shared {
     pub instructions: Pipe,
     /// From the worker.
     pub answers: Pipe,
-    /// Every instruction up to this ticket has finished, and any failure of it is in `answers`.
+    /// Every instruction up to this ticket has finished, and any failure of it is in `answers`. A
+    /// build on the build thread does not hold this back: only its reply says that it is over.
     pub finished: Line<AtomicU64>,
     /// How many tenths of a second of CPU time the thread that compiles has had.
     pub compiler_ticks: Line<AtomicU64>,
@@ -65,7 +70,8 @@ pub struct Shared {
 }
 
 impl Shared {
-    /// Whether an instruction has finished, so that any failure of it is in `answers`.
+    /// Whether an instruction has finished, either in its turn or ahead of earlier ones. If so, any
+    /// failure of it is in `answers`.
     pub fn has_finished(&self, ticket: Ticket) -> bool {
         self.finished.load(SeqCst) >= ticket || self.early_slot(ticket).load(SeqCst) == ticket
     }
@@ -89,7 +95,8 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// Makes a channel, and the handle by which a worker opens it.
+    /// Makes a channel, and the handle by which a worker opens it. The signals get a unique number,
+    /// which is stored in the channel so that the worker opens the same ones.
     pub fn create() -> io::Result<(Self, Handle)> {
         let file = Handle::shared_memory(size_of::<Shared>())?;
         let channel = Self::map(&file)?;
@@ -112,7 +119,8 @@ impl Channel {
         Notifier(&self.counters[HOST], &self.signals[HOST])
     }
 
-    /// Maps the memory. The channel is not usable until [`Channel::with_signals`] has run.
+    /// Maps the memory, which must be exactly the size of [`Shared`], since it is used as one. The
+    /// channel is not usable until [`Channel::with_signals`] has run.
     fn map(memory: &Handle) -> io::Result<Self> {
         let mapping = memory.map()?;
         if mapping.len() != size_of::<Shared>() {
@@ -121,7 +129,8 @@ impl Channel {
         Ok(Channel { mapping, signals: Default::default() })
     }
 
-    /// Opens the two signals whose number the shared memory gives.
+    /// Opens the worker's signal and the host's. Both processes find them by the number that is in
+    /// the shared memory.
     fn with_signals(self) -> io::Result<Self> {
         let number = self.signal.load(SeqCst);
         let worker = Signal::shared(number)?;

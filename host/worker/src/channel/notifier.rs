@@ -1,4 +1,7 @@
 //! Waiting for the other process: spinning for a moment, then sleeping.
+//!
+//! To *spin* is to check a condition in a loop, without sleeping. A [`Signal`] is the operating
+//! system's means to sleep until a counter changes.
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -37,7 +40,7 @@ impl Notifier<'_> {
         self.notify_some(usize::MAX);
     }
 
-    /// Wakes up to this many sleepers.
+    /// Wakes up to this many sleepers. If nobody sleeps, it makes no system call.
     pub fn notify_some(&self, sleepers: usize) {
         let Notifier(counters, signal) = self;
         if counters.sleepers.load(SeqCst) != 0 {
@@ -49,8 +52,9 @@ impl Notifier<'_> {
     /// Sleeps until a notification or for at most `timeout`, unless `ready` already holds.
     pub fn sleep_unless(&self, timeout: Duration, ready: impl FnOnce() -> bool) {
         let Notifier(counters, signal) = self;
-        // The order matters. A change that `ready` misses is followed by a notification that sees
-        // this sleeper and changes the count, and the wait does not sleep on an old count.
+        // This order keeps a notification from being lost. The thread counts as a sleeper before it
+        // calls `ready`, so any later change is followed by a notification. That raises
+        // `notifications`, and `wait` returns at once if the count is no longer the one read here.
         counters.sleepers.fetch_add(1, SeqCst);
         let notifications = counters.notifications.load(SeqCst);
         if !ready() {
@@ -69,8 +73,8 @@ pub struct Spin {
 }
 
 impl Spin {
-    /// A long spin if the machine has cores to spare, and otherwise a short one that yields.
-    /// A CPU device computes on the same cores, so it leaves none to spare.
+    /// The spin that suits this machine and device. It is long if there are cores to spare, and
+    /// otherwise short, and yields the core. A CPU device computes on the cores, so it spares none.
     pub fn suited(device_is_cpu: bool) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         if cores >= CORES_FOR_LONG_SPIN && !device_is_cpu {
@@ -95,7 +99,8 @@ impl Spin {
         let start = Instant::now();
         loop {
             let spent = start.elapsed();
-            // If the answer is late, this spin may be what keeps the other thread off the core.
+            // Even a long spin yields once the answer is late, since the thread that should answer
+            // may be waiting for this very core.
             if self.yields || spent > ROUND_TRIP {
                 std::thread::yield_now();
             } else {

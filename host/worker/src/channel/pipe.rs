@@ -1,7 +1,12 @@
 //! A stream of bytes in shared memory, with one writer and one reader at a time.
 //!
-//! A *position* counts all the bytes that have ever gone through the pipe, so it never wraps around
-//! with the ring. The other side may publish any position, and no access leaves the ring for that.
+//! The bytes lie in a *ring*, a buffer that wraps around. A *position* counts all the bytes that
+//! have ever gone through the pipe, so it does not wrap. Each side keeps its own position, and
+//! *publishes* it by storing it in the shared memory. The other side may publish nonsense, but that
+//! never makes an access leave the ring.
+//!
+//! The reader copies the bytes into its own [`Inbox`] before it decodes them, so that the writer
+//! cannot change them meanwhile. Each message starts with a header that gives its length.
 
 use std::cell::UnsafeCell;
 use std::io;
@@ -45,7 +50,8 @@ impl Pipe {
         self.written.load(SeqCst)
     }
 
-    /// How many bytes a writer at `position` can write now.
+    /// How many bytes a writer at `position` can write now. It is zero if the reader has published
+    /// an impossible position.
     pub fn room(&self, position: u64) -> usize {
         let unread = position.wrapping_sub(self.read.load(SeqCst));
         CAPACITY.saturating_sub(unread as usize)
@@ -107,8 +113,8 @@ impl Inbox {
         pipe.written() != self.position
     }
 
-    /// The next whole message, and the position at which it ends. `on_room` is called if this made
-    /// room in the pipe, so that the caller can wake the writer.
+    /// The next whole message, and the position at which it ends. `None` if it has not all arrived.
+    /// `on_room` is called if this made room in the pipe, so that the caller can wake the writer.
     pub fn next<T: DeserializeOwned>(
         &mut self,
         pipe: &Pipe,
@@ -116,6 +122,8 @@ impl Inbox {
     ) -> io::Result<Option<(T, u64)>> {
         if self.end_of_next_message()?.is_none() && self.is_behind(pipe) {
             self.take_from(pipe)?;
+            // Publishing the position costs both sides a cache miss, so it is done only now and
+            // then.
             if self.position - self.published_position >= PUBLISH_AFTER_BYTES {
                 self.published_position = self.position;
                 pipe.read.store(self.position, SeqCst);
@@ -144,6 +152,7 @@ impl Inbox {
     /// Discards the messages that were handed out, and copies in all that the pipe holds.
     fn take_from(&mut self, pipe: &Pipe) -> io::Result<()> {
         let available = pipe.written().wrapping_sub(self.position) as usize;
+        // The writer's position comes from shared memory, which a driver's bug can overwrite.
         if available > CAPACITY {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "its position is impossible"));
         }

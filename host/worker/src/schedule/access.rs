@@ -1,4 +1,7 @@
 //! Works out which earlier commands a command must come after, from what each reads and writes.
+//!
+//! A *view* is a part of a buffer with an id of its own, and a use of it counts as a use of the
+//! whole buffer. A *shared buffer* lives in memory that the host maps too.
 
 use std::collections::BTreeMap;
 
@@ -34,6 +37,7 @@ impl Accesses {
         command: &Command,
         is_unfinished: impl Fn(Ticket) -> bool,
     ) -> Tickets {
+        // These commands say which memory a new id stands for.
         match *command {
             Command::CreateView { id, buffer, .. } => self.views.add(id, buffer),
             Command::CreateShared { id, memory, .. } => {
@@ -41,7 +45,8 @@ impl Accesses {
             }
             _ => {}
         }
-        // OpenCL demands exclusive use of a buffer that is read into its own memory.
+        // A download of a shared buffer into its own memory counts as a write, because OpenCL
+        // demands that nothing else uses the buffer meanwhile.
         let reads_into_itself = self.reads_into_own_memory(command);
 
         // Every use comes after the last writer. All but plain reads come after the readers too.
@@ -50,6 +55,7 @@ impl Accesses {
             let users = self.users.entry(self.views.whole(id)).or_default();
             predecessors.extend(users.writer);
             if access == Access::Frees {
+                // The readers stay listed, since `id` may be only a view, whose buffer lives on.
                 predecessors.extend(users.readers.iter().copied());
                 self.forget(id);
             } else if access.is_exclusive() || reads_into_itself {
@@ -80,8 +86,8 @@ impl Accesses {
 }
 
 impl Users {
-    /// A buffer that is only ever read would collect readers without end. So finished readers are
-    /// cleared whenever the list is full.
+    /// Records a command that reads the resource. A buffer that is only ever read would collect
+    /// readers without end, so finished ones are cleared whenever the list would have to grow.
     fn add_reader(&mut self, ticket: Ticket, is_unfinished: impl Fn(Ticket) -> bool) {
         if self.readers.len() == self.readers.capacity() {
             self.readers.retain(|&reader| is_unfinished(reader));

@@ -4,6 +4,14 @@
 //! read what it writes. A queue runs in order, so a predecessor on the same queue only has to be
 //! submitted first. A predecessor on another queue has to have finished. Launches keep their order.
 //!
+//! The device has a *main* queue for launches, and one each for uploads, downloads and other work
+//! on memory. A command has *started* once it is submitted to one of them. Until then, it is in one
+//! of three places:
+//!
+//! - A *candidate* may be able to start, and [`Schedule::next`] will look at it.
+//! - A *follower* of a predecessor becomes a candidate when that one starts or finishes.
+//! - The *held* launch waits only for room on the main queue.
+//!
 //! The schedule is plain data, and never calls the device.
 
 mod access;
@@ -90,7 +98,7 @@ impl<T> Schedule<T> {
         self.last_ticket = ticket;
     }
 
-    /// Adds a command. Tickets must rise from call to call.
+    /// Adds a command, and works out its predecessors. Tickets must rise from call to call.
     pub fn add(&mut self, ticket: Ticket, work: T)
     where
         T: AsRef<Command>,
@@ -100,6 +108,8 @@ impl<T> Schedule<T> {
         let is_unfinished = |earlier| self.nodes.contains_key(&earlier);
         let mut predecessors = self.accesses.add(ticket, command, is_unfinished);
 
+        // A launch also comes after the previous launch. With only one queue, every command comes
+        // after the previous command.
         let keeps_order = class == Class::Launch || self.overlap == Overlap::Never;
         let previous_in_order = if keeps_order { self.last_in_order.replace(ticket) } else { None };
         if let Some(previous) = previous_in_order
@@ -124,8 +134,11 @@ impl<T> Schedule<T> {
         self.last_ticket = ticket;
     }
 
-    /// The next command to submit, which the caller must then report to [`Schedule::started`].
-    /// A launch is held back while `window` commands are running on the main queue.
+    /// The next command to submit, and its queue. The caller must then report it to
+    /// [`Schedule::started`]. `None` if nothing can start now.
+    ///
+    /// A launch is held while `window` commands are running on the main queue, because it can be
+    /// cancelled only until the driver has it.
     pub fn next(&mut self, window: usize) -> Option<(Ticket, QueueId, T)> {
         let has_room = self.running(QueueId::Main) < window;
         if has_room && let Some(launch) = self.held_launch.take() {
@@ -159,8 +172,8 @@ impl<T> Schedule<T> {
         is_running: bool,
         on_finished: impl FnOnce(Ticket),
     ) {
-        // Later commands take this one's end for the end of its predecessors too. So even a command
-        // that the device refused stays unfinished for as long as they do.
+        // Later commands assume that when this one has finished, its predecessors have too. So even
+        // a command that the device refused finishes only after them, by waiting in their queue.
         if !is_running && self.unfinished_predecessors(&self.nodes[&ticket]).next().is_none() {
             self.finish(ticket);
             on_finished(ticket);
@@ -174,8 +187,10 @@ impl<T> Schedule<T> {
         }
     }
 
-    /// Takes back a command from [`Schedule::next`] that ran out of memory, to start it again after
-    /// the releases that it has overtaken. Returns false, and does nothing, if there are none.
+    /// Takes back a command from [`Schedule::next`] that ran out of memory, to try it again later.
+    ///
+    /// It may have overtaken earlier `Release` commands, which would have freed the memory. Those
+    /// become its predecessors. Returns false, and does nothing, if there are none.
     pub fn retry_after_releases(&mut self, ticket: Ticket, work: T) -> bool
     where
         T: AsRef<Command>,
@@ -199,8 +214,9 @@ impl<T> Schedule<T> {
         true
     }
 
-    /// Takes the device's count of the commands that are still running on a queue, and calls
-    /// `on_finished` for each command before those.
+    /// Finishes the commands that a queue has got through, and calls `on_finished` for each. The
+    /// device only says how many are `still_running`. A queue runs in order, so those are the
+    /// latest.
     pub fn retire(
         &mut self,
         queue: QueueId,
@@ -231,6 +247,7 @@ impl<T> Schedule<T> {
     /// The ticket up to which everything has finished.
     pub fn finished(&self) -> Ticket {
         match self.nodes.first_key_value() {
+            // This need not be any command's ticket, since tickets are only compared.
             Some((oldest_unfinished, _)) => oldest_unfinished - 1,
             None => self.last_ticket,
         }
@@ -247,6 +264,7 @@ impl<T> Schedule<T> {
     fn route(&self, node: &Node<T>) -> Route {
         let queue = match (node.class, self.overlap) {
             (Class::Launch, _) | (_, Overlap::Never) => QueueId::Main,
+            // It takes effect as it is submitted, so no queue can make it wait for a predecessor.
             (Class::Instant, _) => {
                 return match self.unfinished_predecessors(node).next() {
                     Some((predecessor, _)) => Route::WaitFor(predecessor),
@@ -254,6 +272,7 @@ impl<T> Schedule<T> {
                 };
             }
             (Class::Queued { own_queue, bytes }, Overlap::From(overlapped_bytes)) => {
+                // A second busy queue costs an extra poll, which a small command is not worth.
                 if bytes < overlapped_bytes && self.is_next_on_main_queue(node) {
                     QueueId::Main
                 } else {
@@ -262,8 +281,8 @@ impl<T> Schedule<T> {
             }
         };
 
-        // A predecessor that has not started is waited for first, since its start may put this
-        // command next in line on the main queue.
+        // Predecessors on `queue` are no obstacle, since it runs in order. Of the others, one that
+        // has not started is waited for first: its start may let this command join the main queue.
         let mut first_on_other_queue = None;
         for (ticket, predecessor) in self.unfinished_predecessors(node) {
             let Some(its_queue) = predecessor.queue else { return Route::WaitFor(ticket) };
@@ -277,8 +296,9 @@ impl<T> Schedule<T> {
         }
     }
 
-    /// Whether a command could join the main queue now, and would wait there for nothing but what
-    /// it has to wait for anyway.
+    /// Whether a command could join the main queue now without being delayed by it. That is so if
+    /// the queue is empty or ends with one of its predecessors, and all of its unfinished
+    /// predecessors are on that queue.
     fn is_next_on_main_queue(&self, node: &Node<T>) -> bool {
         if let Some(last_on_main) = self.queues[QueueId::Main as usize].last()
             && !node.predecessors.contains(&last_on_main)
@@ -289,6 +309,8 @@ impl<T> Schedule<T> {
             .all(|(_, predecessor)| predecessor.queue == Some(QueueId::Main))
     }
 
+    /// Those of a command's predecessors that have not finished. A finished one has no node any
+    /// more.
     fn unfinished_predecessors<'a>(
         &'a self,
         node: &'a Node<T>,

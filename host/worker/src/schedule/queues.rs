@@ -37,8 +37,10 @@ pub enum Class {
 }
 
 impl Class {
+    /// Decides where a command may run.
     pub fn of(command: &Command) -> Self {
         match command {
+            // A marker must finish after the launches before it, so it goes in order with them.
             Command::Launch(_) | Command::Marker => Class::Launch,
             Command::Write { to, .. } => {
                 Class::Queued { own_queue: QueueId::Upload, bytes: to.size() }
@@ -46,6 +48,7 @@ impl Class {
             Command::Read { from, .. } => {
                 Class::Queued { own_queue: QueueId::Download, bytes: from.size() }
             }
+            // These stay within the device, and move no bytes to or from the host.
             Command::Copy { .. }
             | Command::CopyRegion { .. }
             | Command::Fill { .. }
@@ -83,6 +86,8 @@ impl Submitted {
         self.submissions.back().map(|submission| submission.ticket)
     }
 
+    /// Adds a command at the back. `is_running` is false if the device does not count it, for
+    /// example because it refused it.
     pub fn push(&mut self, ticket: Ticket, is_running: bool) {
         self.submissions.push_back(Submission { ticket, is_running });
         if is_running {
@@ -90,8 +95,11 @@ impl Submitted {
         }
     }
 
-    /// Takes out the oldest command if it has finished. A queue runs in order, so that follows from
-    /// the device's count of the commands that are `still_running`.
+    /// Takes out the oldest command if it has finished.
+    ///
+    /// A queue runs in order. So the oldest has finished if the device counts fewer commands as
+    /// `still_running` than this does. One that the device never counted finishes as soon as it is
+    /// the oldest.
     pub fn pop_finished(&mut self, still_running: usize) -> Option<Ticket> {
         let &Submission { ticket, is_running } = self.submissions.front()?;
         if is_running {

@@ -61,6 +61,7 @@ fn command(kind: Kind, from: usize, to: usize, len: usize) -> Command {
     }
 }
 
+/// A random command on the model's few buffers, which the driver refuses one time in five.
 fn any_step() -> impl Strategy<Value = Step> {
     let kinds = vec![Kind::Write, Kind::Read, Kind::Copy, Kind::Launch, Kind::Launch];
     let parts = (
@@ -93,6 +94,8 @@ struct Memory {
 }
 
 impl Memory {
+    /// Runs a command: notes what it finds in its buffers, and leaves its ticket in the one it
+    /// writes.
     fn run(&mut self, ticket: Ticket, step: &Step) {
         let read = step.reads.map(|buffer| self.buffers[buffer]);
         let overwritten = step.writes.map(|buffer| self.buffers[buffer]);
@@ -156,15 +159,17 @@ proptest! {
     }
 }
 
-/// The commands that start while none finishes, with their queues.
+/// Schedules the commands, and returns those that start while the device finishes none, with their
+/// queues. The main queue has room for one launch.
 fn started(commands: impl IntoIterator<Item = Command>) -> Vec<(Ticket, QueueId)> {
     let mut schedule = Schedule::new(Overlap::From(0));
     for (ticket, command) in (1..).zip(commands) {
         schedule.add(ticket, Step { command, reads: None, writes: None, is_refused: false });
     }
 
+    let window = 1;
     let mut started = Vec::new();
-    while let Some((ticket, queue, step)) = schedule.next(1) {
+    while let Some((ticket, queue, step)) = schedule.next(window) {
         let is_running = Class::of(&step.command) != Class::Instant;
         schedule.started(ticket, queue, is_running, drop);
         started.push((ticket, queue));

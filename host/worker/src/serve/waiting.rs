@@ -1,6 +1,11 @@
 //! How the serving loop waits: for the device while that has work, and otherwise for the host.
 //!
-//! Waking from a sleep takes longer than a small kernel runs, so most waits begin by spinning.
+//! Waking from a sleep takes longer than a small kernel runs. So most waits begin by *spinning*,
+//! which is polling without a sleep.
+//!
+//! The *window* is how many commands the device's main queue may hold. It is at its narrowest while
+//! launches are slow. A launch is *held* while it waits for room in the window. A *frame* is a
+//! burst of work that the application sends at regular intervals.
 
 use std::time::{Duration, Instant};
 
@@ -20,14 +25,15 @@ impl Server<'_> {
 
         let busy_queues =
             QueueId::ALL.into_iter().filter(|&queue| self.schedule.running(queue) > 0).count();
-        // After a slow launch the next is probably slow too. The device also has another queued
-        // behind it, and stays busy if a poll comes late. Spinning would then only waste a core.
+        // Spinning would only waste a core while slow launches follow one another. The next is
+        // probably slow too, and a late poll costs nothing, since the device has another queued.
         let launches_are_slow =
             busy_queues == 1 && self.schedule.holds_a_launch() && self.window.is_narrowest();
-        // A CPU device ends a blocking poll by itself, sooner than the next poll would notice.
+        // A CPU device's driver can wake this thread as soon as a command ends. So the wait is left
+        // to the driver, unless there is a second queue to watch.
         let blocks_in_device = self.is_cpu && busy_queues == 1;
 
-        // An error ends the wait too, and is returned afterwards.
+        // `check` returns whether the wait is over. An error ends it too, and is kept in `outcome`.
         let mut outcome = Ok(());
         let mut check = |timeout| match self.has_news(timeout) {
             Ok(has_news) => has_news,
@@ -46,6 +52,7 @@ impl Server<'_> {
             if blocks_in_device {
                 is_over = check(interval);
             } else {
+                // The host and the build thread can end this sleep early, but the device cannot.
                 channel.worker().sleep_unless(interval, || {
                     is_over = check(Duration::ZERO);
                     is_over
@@ -55,7 +62,8 @@ impl Server<'_> {
         outcome
     }
 
-    /// Whether an instruction can be taken, or else a poll of the device finds something finished.
+    /// Whether the serving loop has something to do: an instruction that there is room for, or else
+    /// a command or build that has finished. The poll of the device may block for up to `timeout`.
     fn has_news(&mut self, timeout: Duration) -> Result<bool> {
         if self.has_room() && self.has_instruction() {
             return Ok(true);
@@ -72,6 +80,7 @@ impl Server<'_> {
         // How quick the last commands were says nothing of those after a pause.
         self.window.make_narrowest();
 
+        // If a GPU's frames come at a steady rate, this wakes just before the next one is due.
         if !self.is_cpu
             && let Some(until_next_frame) = self.rhythm.sleep_time(Instant::now())
         {
@@ -85,16 +94,21 @@ impl Server<'_> {
         Ok(())
     }
 
-    /// Spins for a frame that is about to arrive. A card and its driver are slow at their first
-    /// command after a pause, so meanwhile they get a marker, which does nothing.
+    /// Spins until an expected frame arrives, or the time for spinning is up.
+    ///
+    /// A GPU and its driver are slow at their first command after a pause. So meanwhile they get a
+    /// marker, a command that does nothing, and the frame's first command is then quick. A back end
+    /// that has opened only one queue gets no marker.
     fn warm_up_and_spin(&self) -> Result<()> {
         let main_queue = &self.queues[QueueId::Main as usize];
         let mut is_marker_running = false;
-        if self.queues.len() >= QUEUES && !self.has_instruction() {
+        let has_all_queues = self.queues.len() >= QUEUES;
+        if has_all_queues && !self.has_instruction() {
             let reply = unless_lost(main_queue.submit(&Command::Marker))?;
             is_marker_running = reply.is_ok();
         }
 
+        // The marker is polled until it is over. An error of that is returned after the spin.
         let mut outcome = Ok(());
         self.spin.until(|| {
             if is_marker_running {

@@ -1,8 +1,8 @@
-//! How many commands the device's main queue may hold at a time.
+//! The *window*: how many commands the device's main queue may hold at a time.
 //!
 //! A driver cannot take a launch back. So it gets only enough to stay busy, and the other launches
-//! stay in the schedule, where they can still be cancelled. The window is narrow while commands are
-//! slow, and widens while they are quick.
+//! are *held* in the worker, where they can still be cancelled. The window is narrow while commands
+//! are slow, and widens while they are quick.
 
 use std::time::{Duration, Instant};
 
@@ -40,8 +40,8 @@ impl Window {
         self.advanced_at = Instant::now();
     }
 
-    /// Adapts the size after the main queue has finished a command. The window widens only if it
-    /// is what holds a launch back.
+    /// Adapts the size after the main queue has finished a command. A slow command makes the window
+    /// as narrow as it gets. A quick one widens it, but only if a launch is waiting for room.
     pub fn note_progress(&mut self, is_launch_held: bool) {
         let previous_advance = std::mem::replace(&mut self.advanced_at, Instant::now());
         if previous_advance.elapsed() > SLOW {
