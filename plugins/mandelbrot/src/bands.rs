@@ -1,7 +1,9 @@
-//! The rows of a picture that are still to do, handed out in bands to devices and threads.
+//! The rows of a picture that are still to do, handed out to *renderers*: devices, or threads of
+//! the software renderer.
 //!
-//! Each row is waiting, in one renderer's hands, or done. A band that fails goes back to waiting,
-//! so another renderer can finish the picture.
+//! A *band* is some consecutive rows. Its `counts` are its slice of the picture, one for each
+//! pixel. Each row is waiting, in one renderer's hands, or done. A band that fails goes back to
+//! waiting, so another renderer can finish the picture.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -39,8 +41,10 @@ impl<'a, T> Bands<'a, T> {
         self.view.height - self.lock().rows_done
     }
 
-    /// Has `render` fill bands of at most `max_rows()` rows until none is waiting. If it fails on a
-    /// band, that band is put back for another renderer, and the error is returned.
+    /// One renderer's loop: takes bands of at most `max_rows()` rows, has `render` fill each, and
+    /// reports the progress, until no band is waiting.
+    ///
+    /// If `render` fails, or the job is cancelled, the band is put back and the error is returned.
     pub fn work(
         &self,
         max_rows: impl Fn() -> usize,
@@ -65,7 +69,8 @@ impl<'a, T> Bands<'a, T> {
         Ok(())
     }
 
-    /// Takes up to `rows` rows from the start of a waiting band.
+    /// Takes up to `rows` rows from the start of a waiting band, and leaves its other rows waiting.
+    /// Returns `None` if no band is waiting.
     fn take(&self, rows: usize) -> Option<Band<'a, T>> {
         let mut state = self.lock();
         let Band { first_row, counts } = state.waiting.pop()?;

@@ -1,5 +1,8 @@
 //! The cheap test of a device's picture: a few of its pixels are computed again.
 //!
+//! A pixel's *count* is how many *steps* of `z = z² + c` it takes until `z` *escapes* from the disc
+//! of radius 2. `c` is the pixel's point, and the values of `z` are its *orbit*.
+//!
 //! Near the edge of the set, rounding changes a count by any amount. So each orbit is followed with
 //! a bound on its error, and a count is wrong only if no rounding could have given it.
 
@@ -12,14 +15,15 @@ const PIXELS_PER_SAMPLE: usize = 1 << 18;
 const MIN_SAMPLES: usize = 16;
 const MAX_SAMPLES: usize = 256;
 
-/// Whether a random sample of the pixels in `rows` could be right. `fp64` says whether the device
-/// that rendered them used double precision.
+/// Whether a random sample of one device's pixels could be right. `counts` is the whole picture,
+/// and `rows` are those that the device rendered. `fp64` says whether it used double precision.
 pub fn passes<T: Count>(view: &View, counts: &[T], rows: &[usize], fp64: bool) -> bool {
     let epsilon = if fp64 { f64::EPSILON } else { f32::EPSILON.into() };
     let pixels = rows.len() * view.width;
     let samples = (pixels / PIXELS_PER_SAMPLE).clamp(MIN_SAMPLES, MAX_SAMPLES).min(pixels);
 
-    // The pixels are divided into equal stretches, and one is picked at random from each.
+    // The device's pixels are divided into equal stretches, and one pixel is picked from each.
+    // `unique` serves as the random number.
     (0..samples).all(|sample| {
         let stretch = sample * pixels / samples..(sample + 1) * pixels / samples;
         let pick = stretch.start + gpuhost_system::unique() as usize % stretch.len();
@@ -29,7 +33,12 @@ pub fn passes<T: Count>(view: &View, counts: &[T], rows: &[usize], fp64: bool) -
     })
 }
 
-/// Whether arithmetic with this `epsilon` could count `steps` for a pixel.
+/// Whether a correct device could have counted `steps` for a pixel. `epsilon` is the relative error
+/// of the device's arithmetic.
+///
+/// It follows the orbit for that many steps, with a bound on how far the device's orbit may have
+/// drifted from it. The count is impossible if the device must have escaped earlier, or if it
+/// claims an escape that cannot have happened.
 fn is_possible(view: &View, pixel: usize, steps: u32, epsilon: f64) -> bool {
     let [cx, cy] = view.point(pixel % view.width, pixel / view.width);
     if steps > view.iterations {
@@ -60,6 +69,8 @@ fn is_possible(view: &View, pixel: usize, steps: u32, epsilon: f64) -> bool {
             return true;
         }
 
+        // Squaring turns an error e in z into at most 2|z|e + e², and the step adds its own
+        // rounding.
         error = (2.0 * distance + error) * error + rounding;
         let next_x = x * x - y * y + cx;
         y = 2.0 * x * y + cy;
@@ -77,8 +88,9 @@ mod tests {
     use super::*;
 
     const WHOLE: View =
-        View { width: 96, height: 64, center: [-0.6, 0.01], step: 0.04, iterations: 300 };
+        View { width: 96, height: 64, center: [-0.6, 0.01], spacing: 0.04, iterations: 300 };
 
+    /// A pixel's count as a device without doubles might compute it.
     fn in_single_precision(view: &View, pixel: usize) -> u32 {
         let point = view.point(pixel % view.width, pixel / view.width);
         let [cx, cy] = point.map(|coordinate| coordinate as f32);
@@ -104,8 +116,8 @@ mod tests {
 
     #[test]
     fn no_rounding_is_taken_for_a_wrong_count() {
-        let edge = View { center: [-0.7453, 0.1127], step: 2e-4, iterations: 3000, ..WHOLE };
-        let far = View { center: [9e5, 0.0], step: 1e5, ..WHOLE };
+        let edge = View { center: [-0.7453, 0.1127], spacing: 2e-4, iterations: 3000, ..WHOLE };
+        let far = View { center: [9e5, 0.0], spacing: 1e5, ..WHOLE };
         for view in [WHOLE, edge, far] {
             assert_eq!(possible_pixels(&view, |steps| steps), 96 * 64);
         }

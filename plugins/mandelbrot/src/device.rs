@@ -1,4 +1,7 @@
 //! Rendering bands on one device.
+//!
+//! A *band* is some consecutive rows of the picture, and takes one launch. A pixel's *count* is how
+//! many *steps* of `z = z² + c` its point takes to escape.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -28,8 +31,11 @@ pub struct Rendered {
     pub fp64: bool,
 }
 
-/// Renders bands until none is waiting, and notes each in `done`. A band has at most the fraction
-/// `share` of the rows that are left.
+/// Renders bands on `gpu` until none is waiting. Each finished band is noted in `done`, so the
+/// caller knows of it even if a later band fails.
+///
+/// A band takes at most the fraction `share` of the rows that are left, which leaves work for other
+/// devices.
 pub fn render<T: Count>(
     gpu: &Context,
     view: &View,
@@ -41,7 +47,8 @@ pub fn render<T: Count>(
     let max_rows = max_band_rows::<T>(gpu, view)?;
     let counts = gpu.buffer::<T>(max_rows * view.width)?;
 
-    // The first launch and the first transfer set things up, which is no part of the render's time.
+    // A driver's first launch and first transfer are slow, since they set things up. An empty
+    // launch and a tiny download get that done before the clock starts.
     launch(gpu, &kernel, view, 0..0, &counts)?;
     counts.download_range(..1)?;
 
@@ -50,6 +57,7 @@ pub fn render<T: Count>(
         own_share.min(max_rows)
     };
     bands.work(band_rows, |band| {
+        // The time runs from the start of the device's first band.
         let start = match &done.time {
             Some(time) => time.start,
             None => Instant::now(),
@@ -74,7 +82,10 @@ fn build_kernel<T: Count>(gpu: &Context) -> Result<Kernel> {
     gpu.build(source)?.kernel("mandelbrot")
 }
 
-/// The most rows of a band that is sure to be quick, and fits in the device's memory.
+/// The most rows that a band may have on this device, and at least one.
+///
+/// A band must fit in the device's memory. It must also be quick even if every pixel takes the most
+/// steps, because a desktop resets a GPU whose launch runs for seconds.
 fn max_band_rows<T: Count>(gpu: &Context, view: &View) -> Result<usize> {
     let device = gpu.device();
     let max_steps = device.estimated_gflops.max(MIN_GFLOPS).saturating_mul(STEPS_PER_GFLOPS);
@@ -87,7 +98,8 @@ fn max_band_rows<T: Count>(gpu: &Context, view: &View) -> Result<usize> {
     Ok((pixels / view.width).clamp(1, view.height))
 }
 
-/// Queues the rendering of `rows` into the start of `counts`. The kernel runs even for no rows.
+/// Queues the rendering of `rows` into the start of `counts`. The kernel is launched even for no
+/// rows, so that an empty range can warm the device up.
 fn launch<T: Count>(
     gpu: &Context,
     kernel: &Kernel,
@@ -101,9 +113,10 @@ fn launch<T: Count>(
     let grid_height = rows.len().max(1).next_multiple_of(group[1]);
     let grid = Grid::new([grid_width, grid_height]).local(group);
 
-    // `mandelbrot.cl` takes these as two vectors of four.
+    // `mandelbrot.cl` takes these as two vectors of four, so `plane` is padded with a zero. It is
+    // in the precision that the kernel was built for.
     let shape = [view.width, view.height, rows.start, rows.len()].map(|value| value as u32);
-    let plane = [view.center[0], view.center[1], view.step, 0.0];
+    let plane = [view.center[0], view.center[1], view.spacing, 0.0];
     if gpu.device().fp64 {
         kernel.launch(grid, (counts, shape, plane, view.iterations))?;
     } else {

@@ -1,4 +1,9 @@
 //! A job that renders the Mandelbrot set on whatever device the host lends it, or in software.
+//!
+//! - A pixel's *count* is how many *steps* of `z = z² + c` its point takes to escape.
+//! - A *view* is the part of the plane that is rendered, and the picture's size.
+//! - A *sample* is a ready-made run of the job, with which a user tries a device. It shows its
+//!   picture and writes no file.
 
 #![cfg(feature = "plugin")]
 
@@ -31,6 +36,7 @@ impl Plugin for Mandelbrot {
             .job(with_samples(describe_job()))
     }
 
+    /// Renders the view that the arguments give, with the narrowest counts that hold its limit.
     fn run_job(&self, host: &Services, call: &JobCall) -> Result<JobReport> {
         let view = View::from_call(call)?;
         // Narrow counts halve what is read back from the device.
@@ -80,7 +86,8 @@ fn describe_job() -> Job {
         .argument(all_devices)
 }
 
-/// Adds the ready-made views with which a user can try a device.
+/// Adds the samples to the job. The two close-ups are too fine for single precision, so they are
+/// marked as needing doubles.
 fn with_samples(job: Job) -> Job {
     let view = |center, width, iterations| {
         [("size", "960x540"), ("center", center), ("width", width), ("iterations", iterations)]
@@ -94,7 +101,8 @@ fn with_samples(job: Job) -> Job {
         .fp64_sample("Deep zoom, 10,000 steps", &deep_zoom)
 }
 
-/// Renders the view and writes it to the output file. A sample is shown instead.
+/// Renders the view and writes it to the output file. If the run is a sample, the picture is shown
+/// instead.
 fn render_and_deliver<T: Count>(host: &Services, call: &JobCall, view: &View) -> Result<JobReport> {
     // The path is checked first, so that no render is wasted on a file that cannot be written.
     let output = if call.is_sample() { None } else { Some(Output::new(call.argument("output")?)?) };

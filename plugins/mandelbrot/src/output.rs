@@ -1,7 +1,11 @@
-//! Saving a render, as colours or as counts.
+//! Saving a render, as colours or as counts. A pixel's *count* is how many steps its point took to
+//! escape. A point that reached the view's limit of `iterations` is *in the set*.
 //!
-//! Both formats are written by hand, because their crates would take this plugin past 1 MiB. Every
-//! start of the command copies the plugin's file, and `ulimit -f 1024` would refuse a larger one.
+//! A file is written as a *draft*, which takes the real file's place only once it is complete.
+//!
+//! Both formats are written without their usual crates, which would take this plugin past 1 MiB.
+//! Every start of the command copies the plugin's file, and `ulimit -f 1024` would refuse a larger
+//! one.
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -91,7 +95,8 @@ impl Output {
     }
 }
 
-/// Writes the counts as a `.npy` file of 32-bit numbers.
+/// Writes the counts as a NumPy `.npy` file of 32-bit numbers. The format is a magic string, the
+/// length of a description, the description as a Python dictionary, and then the data.
 fn write_npy<T: Count>(file: &mut impl Write, view: &View, counts: &[T]) -> io::Result<()> {
     const MAGIC_AND_VERSION: &[u8] = b"\x93NUMPY\x01\0";
     /// The description is padded to this length, so that the data starts at byte 128.
@@ -103,6 +108,7 @@ fn write_npy<T: Count>(file: &mut impl Write, view: &View, counts: &[T]) -> io::
     let len_before_line_end = usize::from(DESCRIPTION_LEN) - 1;
     file.write_all(MAGIC_AND_VERSION)?;
     file.write_all(&DESCRIPTION_LEN.to_le_bytes())?;
+    // The description is padded with spaces, and ends in a line end.
     writeln!(file, "{description:len_before_line_end$}")?;
 
     for &count in counts {
@@ -135,13 +141,17 @@ pub fn png<T: Count>(view: &View, counts: &[T]) -> Vec<u8> {
     png
 }
 
-/// Each pixel's index in the [`palette`].
+/// Each pixel's index in the [`palette`]. A pixel in the set is black. The others get a *level*,
+/// the logarithm of their count, which is scaled so that the levels span the gradient.
 fn palette_indices<T: Count>(view: &View, counts: &[T]) -> Vec<u8> {
     let counts = counts.iter().map(|&count| count.into());
 
-    // Levels start at the picture's lowest count, so that a deep zoom uses the whole gradient too.
+    // In a deep zoom every count is high. Levels start at the picture's lowest count, so that such
+    // a picture uses the whole gradient too. The divisor grows with that count, which makes the
+    // colours change more slowly there.
     let least: u32 = counts.clone().min().unwrap_or(0);
     let level = |count: u32| ((count - least) as f32 / (least as f32 / 8.0 + 2.0)).ln_1p();
+    // `least + 1` keeps this above zero when the whole picture is in the set.
     let highest_level = level(view.iterations.max(least + 1));
     let scale = f32::from(IN_THE_SET - 1) / highest_level;
 
@@ -151,10 +161,12 @@ fn palette_indices<T: Count>(view: &View, counts: &[T]) -> Vec<u8> {
     counts.map(index).collect()
 }
 
-/// The red, green and blue of each index: the gradient, and then black.
+/// The PNG's palette, as the red, green and blue of each index. The indices blend evenly through
+/// the colours of [`GRADIENT`], and the last one, for the set itself, is black.
 fn palette() -> Vec<u8> {
     let mut palette = Vec::new();
     for index in 0..IN_THE_SET {
+        // The whole part picks two neighbouring colours, and the fraction blends them.
         let position = f32::from(index) / f32::from(IN_THE_SET) * (GRADIENT.len() - 1) as f32;
         let from = GRADIENT[position as usize];
         let to = GRADIENT[position as usize + 1];

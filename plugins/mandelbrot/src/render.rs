@@ -1,5 +1,8 @@
 //! Decides what renders a picture: one device, every device, or software. It also decides what
 //! takes over after a failure.
+//!
+//! A picture has one *count* for each pixel: how many steps its point took to escape. It is handed
+//! out in *bands* of rows, which each device takes one after the other until none is waiting.
 
 use std::cell::Cell;
 use std::panic::resume_unwind;
@@ -23,7 +26,8 @@ pub struct Picture<T> {
     parts: Vec<Rendered>,
 }
 
-/// Renders the view wherever the job's arguments and the host's devices allow.
+/// Renders the view on one device or, with `--all-devices`, on all. A view that is too fine for
+/// single precision asks for devices that have doubles.
 pub fn render<T: Count>(host: &Services, call: &JobCall, view: &View) -> Result<Picture<T>> {
     let mut request = call.request().language("opencl-c");
     if !view.suits_fp32() {
@@ -43,13 +47,14 @@ impl<T: Count> Picture<T> {
             return Err(Error::new(ErrorKind::OutOfMemory, "the picture does not fit in memory"));
         }
 
-        // Ones make the system map the pages now. Zeroes would leave that to the timed render.
+        // The value does not matter, but it must not be zero. Writing ones makes the system map the
+        // pages now. With zeroes it could put that off, and add it to the render's time.
         let one = T::try_from(1).unwrap_or(T::zeroed());
         counts.resize(pixels, one);
         Ok(Picture { counts, report: JobReport::default(), parts: Vec::new() })
     }
 
-    /// Whether a sample of each device's pixels could be right.
+    /// Whether the devices' results look right. A few of each device's pixels are computed again.
     fn passes_check(&self, view: &View) -> bool {
         self.parts.iter().all(|part| check::passes(view, &self.counts, &part.rows, part.fp64))
     }
@@ -61,14 +66,16 @@ struct Outcome {
     result: Result<()>,
 }
 
-/// Renders bands on each device, in a thread of its own. The outcomes are in the devices' order.
+/// Has all the devices render bands at once, each from a thread of its own, until no band is
+/// waiting. The outcomes are in the devices' order. A thread's panic is passed on to the caller.
 fn render_in_threads<T: Count>(gpus: &[&Lease], view: &View, bands: &Bands<'_, T>) -> Vec<Outcome> {
     let speed = |gpu: &Lease| gpu.device().estimated_gflops.max(1) as f64;
     let total_speed: f64 = gpus.iter().map(|gpu| speed(gpu)).sum();
 
     let work = |gpu: &Lease| {
-        // The speeds are only estimates. Each device takes half of its fair share at a time, so
-        // that one which turns out to be faster gets more.
+        // `share` is the fraction of the remaining rows that the device takes as one band. It is
+        // only half of what its estimated speed would earn it, so that rows are left for a device
+        // which turns out to be faster.
         let share = if gpus.len() == 1 { 1.0 } else { speed(gpu) / total_speed / 2.0 };
         let mut part = Rendered { fp64: gpu.device().fp64, ..Rendered::default() };
         let result = device::render(gpu, view, bands, share, &mut part);
@@ -114,10 +121,13 @@ impl Render<'_> {
             None => Picture::blank(view),
         };
 
+        // The host compares devices by how long they took for this work, so it is told the name of
+        // the work and how large this piece of it is.
         let request = request
             .work("mandelbrot", software::cost(view))
             .work_title("Mandelbrot picture")
             .work_unit("megapixels at usual detail", software::COST_OF_A_MEGAPIXEL);
+        // The two closures are the work on a device, and the same work in software.
         let done = self.host.run_checked(
             request,
             |gpu| self.on_device(gpu, blank()?),
@@ -140,29 +150,34 @@ impl Render<'_> {
         let leases = match self.host.lease_all(request.clone().wait(Wait::Usual)) {
             Ok(leases) => leases,
             Err(reason) => {
-                // One busy device must not keep the others from working, so take one that is free.
+                // The host lends all the devices or none, so one busy device is enough to get here.
+                // Take one that is free now, and report why the others were not used.
                 let mut picture = self.on_one(request.wait(Wait::Never))?;
                 picture.report.fell_back = Some(reason);
                 return Ok(picture);
             }
         };
 
-        match self.on_sound_devices(leases)? {
+        match self.on_trusted_devices(leases)? {
             Some(picture) if picture.passes_check(self.view) => Ok(picture),
-            // With one device at a time, the host finds out which is wrong, and remembers that.
+            // No device could be trusted, or the picture is wrong. Render again on one device at a
+            // time: that way the host finds out which one is wrong, and remembers it.
             _ => self.on_one(request),
         }
     }
 
-    /// Renders on the leased devices, and then gives the leases back. A device with a flaw that any
-    /// kernel may meet is left out. Returns `None` if that leaves no device.
-    fn on_sound_devices<T: Count>(&self, leases: Vec<Lease>) -> Result<Option<Picture<T>>> {
-        let is_sound = |gpu: &&Lease| gpu.device().flaws.iter().all(|flaw| flaw.feature.is_some());
-        let sound: Vec<_> = leases.iter().filter(is_sound).collect();
-        if sound.is_empty() {
+    /// Renders on those of the leased devices that can be trusted, and then gives all the leases
+    /// back. Returns `None` if no device can be trusted.
+    fn on_trusted_devices<T: Count>(&self, leases: Vec<Lease>) -> Result<Option<Picture<T>>> {
+        // A flaw that names a feature, such as fp64, is harmless: the device no longer offers that
+        // feature. A flaw that names none can affect any kernel.
+        let is_trusted =
+            |gpu: &&Lease| gpu.device().flaws.iter().all(|flaw| flaw.feature.is_some());
+        let trusted: Vec<_> = leases.iter().filter(is_trusted).collect();
+        if trusted.is_empty() {
             return Ok(None);
         }
-        self.on_devices_then_software(sound, Picture::blank(self.view)?).map(Some)
+        self.on_devices_then_software(trusted, Picture::blank(self.view)?).map(Some)
     }
 
     /// Renders the whole picture on one device, and fails if that device does.
@@ -186,9 +201,11 @@ impl Render<'_> {
         let Picture { counts, report, parts } = &mut picture;
         let bands = Bands::new(self.view, self.call, counts);
 
+        // A device may fail after the others have stopped. Its band then needs another round.
         while !working.is_empty() && bands.rows_left() > 0 {
             for (device, failure) in self.side_by_side(&working, &bands, report, parts) {
                 working.retain(|gpu| *gpu.device_id() != device);
+                // The report gives the first failure as the reason.
                 report.fell_back.get_or_insert(failure);
             }
         }

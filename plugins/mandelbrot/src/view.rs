@@ -14,9 +14,10 @@ pub struct View {
     pub width: usize,
     pub height: usize,
     pub center: [f64; 2],
-    /// The distance between pixels.
-    pub step: f64,
-    /// The most steps for one pixel. A point that has not escaped by then counts as in the set.
+    /// The distance in the plane from one pixel to the next.
+    pub spacing: f64,
+    /// The most steps of `z = z² + c` for one pixel. A point that has not escaped by then counts as
+    /// in the set.
     pub iterations: u32,
 }
 
@@ -25,27 +26,29 @@ impl View {
     pub fn from_call(call: &JobCall) -> Result<Self> {
         let [width, height] = read_size(call)?;
         let center = read_center(call)?;
-        let step = read_step(call, width)?;
+        let spacing = read_spacing(call, width)?;
         let iterations = read_iterations(call)?;
-        Ok(View { width, height, center, step, iterations })
+        Ok(View { width, height, center, spacing, iterations })
     }
 
     /// The point of the plane that a pixel shows.
     pub fn point(&self, x: usize, y: usize) -> [f64; 2] {
         let right = x as f64 - self.width as f64 / 2.0;
         let down = y as f64 - self.height as f64 / 2.0;
-        [self.center[0] + right * self.step, self.center[1] - down * self.step]
+        [self.center[0] + right * self.spacing, self.center[1] - down * self.spacing]
     }
 
-    /// Whether single precision puts a pixel's point within a thousandth of a pixel or so.
+    /// Whether single precision is enough for this view. It must put each pixel's point within a
+    /// thousandth of a pixel or so, and the coordinates must not be huge.
     pub fn suits_fp32(&self) -> bool {
-        let is_coarse = self.step > f64::from(f32::EPSILON) * 1024.0;
+        let is_coarse = self.spacing > f64::from(f32::EPSILON) * 1024.0;
         let [x, y] = self.center;
-        let is_in_range = [x, y, self.step].iter().all(|value| value.abs() < 1e6);
+        let is_in_range = [x, y, self.spacing].iter().all(|value| value.abs() < 1e6);
         is_coarse && is_in_range
     }
 }
 
+/// Reads `--size`, such as `1920x1080`, and refuses a picture that is empty or too large.
 fn read_size(call: &JobCall) -> Result<[usize; 2]> {
     let [width, height] = match pair::<usize>(call.text("size"), &['x', 'X', '×']) {
         Some(size) if !size.contains(&0) => size,
@@ -58,6 +61,7 @@ fn read_size(call: &JobCall) -> Result<[usize; 2]> {
     Ok([width, height])
 }
 
+/// Reads `--center`, such as `-0.5,0`.
 fn read_center(call: &JobCall) -> Result<[f64; 2]> {
     match pair::<f64>(call.text("center"), &[',']) {
         Some([x, y]) if x.is_finite() && y.is_finite() => Ok([x, y]),
@@ -65,11 +69,12 @@ fn read_center(call: &JobCall) -> Result<[f64; 2]> {
     }
 }
 
-/// The distance between pixels, if the span that `--width` gives is divided among `columns`.
-fn read_step(call: &JobCall, columns: usize) -> Result<f64> {
-    let step = call.argument::<f64>("width")? / columns as f64;
-    if step > 0.0 && step.is_normal() {
-        Ok(step)
+/// The distance between pixels. `--width` gives how much of the real axis the picture shows, and
+/// that is divided among its `columns`.
+fn read_spacing(call: &JobCall, columns: usize) -> Result<f64> {
+    let spacing = call.argument::<f64>("width")? / columns as f64;
+    if spacing > 0.0 && spacing.is_normal() {
+        Ok(spacing)
     } else {
         Err(bad_argument(call, "width", "a number above zero"))
     }

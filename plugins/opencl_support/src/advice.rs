@@ -1,4 +1,9 @@
 //! What to do about each way in which a driver can fail.
+//!
+//! - A *survey* is one look at the machine: its cards, and the drivers that are installed.
+//! - A *sandbox* is a Flatpak or a Snap, which cannot use the system's packages.
+//! - A *node* is a device file in `/dev`. NVIDIA's driver computes through `/dev/nvidia-uvm`.
+//! - *WSL* is Linux under Windows.
 
 use gpuhost_plugin_api::backend::Driver;
 use gpuhost_plugin_api::{Error, ErrorKind, Phrase, phrase};
@@ -16,7 +21,8 @@ pub fn explain(failure: Error, survey: impl Fn() -> Survey) -> Error {
         ErrorKind::NoLibrary => get_the_library(&survey()),
         ErrorKind::NoDriver => get_a_driver(&survey()),
         ErrorKind::Crashed if failure.message().contains("dlopen") => {
-            // PoCL aborts with that word when it may not load the kernel that it has compiled.
+            // PoCL compiles each kernel into a library in its cache folder. If it cannot load the
+            // library from there, it aborts with a message that mentions `dlopen`.
             let folder_advice = survey().machine.folder_advice("pocl");
             vec![folder_advice.unwrap_or_else(|| on_any_machine(ErrorKind::Crashed))]
         }
@@ -59,15 +65,16 @@ fn on_any_machine(kind: ErrorKind) -> Phrase {
     }
 }
 
-/// Adds advice to a driver's failure if the driver cannot use the folder that it compiles in.
-pub fn blame_folder(driver: &Driver, failure: Error) -> Error {
+/// Adds advice to a driver's failure if the driver cannot use the folder that it compiles in. That
+/// is then the likely cause, and the driver's own error does not say so.
+pub fn add_folder_advice(driver: &Driver, failure: Error) -> Error {
     match Machine::current().folder_advice(&stem(&driver.library)) {
         Some(advice) => failure.advised([advice]),
         None => failure,
     }
 }
 
-/// How to get the OpenCL library, and then a driver.
+/// The advice for a machine without the OpenCL library: how to install that, and then a driver.
 fn get_the_library(survey: &Survey) -> Vec<Phrase> {
     let mut advice = Vec::new();
     // On Windows and in a sandbox, the library comes with the driver.
@@ -79,7 +86,9 @@ fn get_the_library(survey: &Survey) -> Vec<Phrase> {
     advice
 }
 
-/// How to get the drivers that the machine lacks.
+/// The advice for a machine that lacks a driver: how to install one for each vendor that has a card
+/// here and no driver. A machine with no card and no registered driver is pointed to one for the
+/// CPU.
 fn get_a_driver(survey: &Survey) -> Vec<Phrase> {
     let machine = &survey.machine;
     if let Some(sandbox) = machine.sandbox() {
@@ -119,7 +128,9 @@ fn get_a_driver(survey: &Survey) -> Vec<Phrase> {
     advice
 }
 
-/// What to do about a card that no driver offers.
+/// The advice for a card that no driver lists. It depends on the system, and on whether the
+/// vendor's driver is missing or is installed and does not work. `card` is `None` if the card is
+/// not visible on the PCI bus, as in some containers.
 pub fn for_card(survey: &Survey, vendor: Vendor, card: Option<&PciGpu>) -> Vec<Phrase> {
     if cfg!(windows) {
         let has_basic_driver = card.is_some_and(|card| card.has_basic_driver);
@@ -140,7 +151,8 @@ pub fn for_card(survey: &Survey, vendor: Vendor, card: Option<&PciGpu>) -> Vec<P
     }
 }
 
-/// What to do when no driver offers the GPU under WSL.
+/// The advice for a GPU that no driver lists under WSL. Only Intel's driver works there, and WSL
+/// does not say whose GPU it has. So the advice covers both an Intel GPU and any other.
 pub fn for_wsl(survey: &Survey) -> Vec<Phrase> {
     let for_intel = if survey.has_driver_of(Vendor::Intel) {
         phrase!(

@@ -1,4 +1,12 @@
 //! The checks that explain why a card is missing, from files and variables alone.
+//!
+//! - A check passes, fails, or is a *note*: something worth knowing that need not be a problem.
+//! - A *survey* is one look at the machine: its cards, and the drivers that are installed.
+//! - A driver *offers* a card if it lists a device for it.
+//! - A *mask* is an environment variable that hides cards, such as `CUDA_VISIBLE_DEVICES`.
+//! - A *node* is a device file in `/dev`, through which a driver reaches a card.
+//! - The *loader* is the OpenCL library. A driver is *registered* if an `.icd` file or a registry
+//!   value names it for the loader.
 
 use std::path::Path;
 
@@ -162,7 +170,8 @@ fn check_cards(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
     gpus.iter().map(|gpu| check_card(survey, devices, gpu)).collect()
 }
 
-/// WSL shows no cards on the bus, so any device that is not a CPU counts as its GPU.
+/// Checks that some driver offers the GPU under WSL, which is Linux under Windows. WSL shows no
+/// cards on the PCI bus to compare with, so any device that is not a CPU counts as its GPU.
 fn check_wsl_gpu(survey: &Survey, devices: &[DeviceInfo]) -> Check {
     if devices.iter().any(|device| device.kind != DeviceKind::Cpu) {
         return Check::ok("WSL", "the GPU at /dev/dxg has a driver");
@@ -172,8 +181,8 @@ fn check_wsl_gpu(survey: &Survey, devices: &[DeviceInfo]) -> Check {
     Check::failure("WSL", &finding)
 }
 
-/// Checks that `gpu` is among the `devices`. A card that seems to be hidden on purpose gets only a
-/// note.
+/// Checks that some driver offers `gpu`, which means that it is among the `devices`. A missing card
+/// is a failure, unless it seems to be hidden on purpose. It then gets only a note.
 fn check_card(survey: &Survey, devices: &[DeviceInfo], gpu: &PciGpu) -> Check {
     let vendor = gpu.vendor.name();
     let address = &gpu.address;
@@ -195,9 +204,11 @@ fn check_card(survey: &Survey, devices: &[DeviceInfo], gpu: &PciGpu) -> Check {
     );
     let finding = Error::phrased(ErrorKind::NoDriver, message);
 
+    // It seems hidden on purpose if the vendor's other cards are offered, if a mask is set, or if
+    // the user has chosen which drivers are used.
     let driver_offers_others = !vendors_devices.is_empty();
     let is_masked = survey.has_driver_of(gpu.vendor) && is_a_mask_set(gpu.vendor);
-    if driver_offers_others || is_masked || discovery::is_narrowed() {
+    if driver_offers_others || is_masked || discovery::has_user_chosen_drivers() {
         let advice = "A variable, a container or a scheduler probably hides it.";
         return Check::note("PCI bus", &finding.with_advice(advice));
     }
@@ -210,7 +221,8 @@ fn is_a_mask_set(vendor: Vendor) -> bool {
     MASKS.iter().any(|&(name, masked)| masked == vendor && std::env::var_os(name).is_some())
 }
 
-/// Notes the drivers that gpuhost uses and that other programs may not find.
+/// Notes each driver that gpuhost has found although it is not registered, since other programs may
+/// not find it. If there is no device, no driver is in use, and there is nothing to note.
 fn check_registrations(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
     if devices.is_empty() {
         return Vec::new();
@@ -218,12 +230,15 @@ fn check_registrations(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
 
     let mut notes = Vec::new();
     for driver in &survey.drivers {
-        // The loader itself and a preloaded Oclgrind lack this variable, and need no registration.
+        // Two entries of the list need no registration: the loader itself, and the Oclgrind
+        // simulator when it is preloaded. Only those have no `OCL_ICD_VENDORS` in their
+        // environment.
         let is_ordinary_driver = driver.environment.contains_key("OCL_ICD_VENDORS");
         if !is_ordinary_driver || survey.registered.contains(&driver.library) {
             continue;
         }
-        // The other case is a driver from `OCL_ICD_FILENAMES`, which Windows's loader does read.
+        // The driver was either found by its usual file name (`unregistered`), or is named in
+        // `OCL_ICD_FILENAMES`. Windows's loader reads that variable, but Linux's ocl-icd does not.
         if driver.unregistered || cfg!(unix) {
             notes.push(missing_registration(driver));
         }
@@ -231,7 +246,8 @@ fn check_registrations(survey: &Survey, devices: &[DeviceInfo]) -> Vec<Check> {
     notes
 }
 
-/// The note for a driver that no `.icd` file or registry value names.
+/// The note for a driver that is not registered, with the command that registers it. gpuhost found
+/// it either by its usual file name (`unregistered`), or in `OCL_ICD_FILENAMES`.
 fn missing_registration(driver: &Driver) -> Check {
     let Driver { name, library, .. } = driver;
     let message = if driver.unregistered {
@@ -254,7 +270,7 @@ fn missing_registration(driver: &Driver) -> Check {
     Check::note("registration", &Error::new(ErrorKind::NoDriver, message).with_advice(advice))
 }
 
-/// Notes that Mesa's rusticl is installed, but not enabled.
+/// Notes that rusticl, Mesa's OpenCL driver, is installed but not enabled.
 fn check_rusticl(survey: &Survey) -> Option<Check> {
     if !survey.has_idle_rusticl() {
         return None;

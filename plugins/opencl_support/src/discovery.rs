@@ -1,5 +1,12 @@
 //! Names the machine's drivers from the files, registry keys and variables that the OpenCL loaders
 //! read. No driver is loaded.
+//!
+//! - A *loader* is the OpenCL library, which finds drivers and passes calls to them. There are two
+//!   in common use, ocl-icd and Khronos's, and they read the variables differently.
+//! - A driver is *registered* if an `.icd` file names its library or, on Windows, a registry value.
+//! - Each driver is verified in a worker that sees no other. The driver's `environment` holds the
+//!   variables that bring this about.
+//! - A driver has a *defect* if files alone show that it cannot work. It is reported, not loaded.
 
 use std::collections::{BTreeMap, HashSet};
 use std::env::consts::DLL_SUFFIX;
@@ -55,6 +62,7 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// Looks at the machine now, and names its drivers.
     pub fn take() -> Self {
         let machine = Machine::current();
         let named = registered_drivers(&machine);
@@ -78,37 +86,19 @@ impl Survey {
     }
 }
 
-/// Adds to the registered `drivers` those that are found in other ways, and gives each what the
-/// host needs to verify it.
-fn all_drivers(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
-    let filenames = trusted_variable("OCL_ICD_FILENAMES").unwrap_or_default();
-    for library in std::env::split_paths(&filenames) {
-        if !library.as_os_str().is_empty() {
-            drivers.push(from_library(&library.to_string_lossy()));
-        }
-    }
-    if !is_narrowed() {
-        add_unregistered(&mut drivers, machine);
-    }
-    if let Some(oclgrind) = preloaded_oclgrind() {
-        drivers = vec![oclgrind];
-    }
-
-    // Windows's loader has ways to drivers that no registry value names. So it is also tried when
-    // all the values name files that are gone.
-    let is_stale = |driver: &Driver| machine.find_library(&driver.library).is_none();
-    if drivers.is_empty() || (cfg!(windows) && !is_narrowed() && drivers.iter().all(is_stale)) {
-        drivers.push(loader());
-    }
-
+/// Completes the list of drivers, given the registered ones. It adds those that are found in other
+/// ways, leaves each library in the list once, and gives each driver what the host needs to verify
+/// it.
+fn all_drivers(registered: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
     let mut distinct: Vec<Driver> = Vec::new();
     let mut files = HashSet::new();
-    for mut driver in drivers {
+    for mut driver in with_other_drivers(registered, machine) {
         let file = machine.find_library(&driver.library).unwrap_or(driver.library.clone().into());
         // A library is listed once. A broken registration always stays, so that it is reported.
         if driver.defect.is_none() && !files.insert(file.clone()) {
             continue;
         }
+        // Different libraries can have the same name. The later one becomes `name+`.
         while distinct.iter().any(|earlier| earlier.name == driver.name) {
             driver.name.push('+');
         }
@@ -121,7 +111,37 @@ fn all_drivers(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
     distinct
 }
 
-/// Adds the installed driver of each vendor that has a card here, and no driver among `drivers`.
+/// Adds to the registered `drivers` those that `OCL_ICD_FILENAMES` names, and those that are
+/// installed but not registered. The result may name a library twice, and is never empty.
+fn with_other_drivers(mut drivers: Vec<Driver>, machine: &Machine) -> Vec<Driver> {
+    let filenames = trusted_variable("OCL_ICD_FILENAMES").unwrap_or_default();
+    for library in std::env::split_paths(&filenames) {
+        if !library.as_os_str().is_empty() {
+            drivers.push(from_library(&library.to_string_lossy()));
+        }
+    }
+    if !has_user_chosen_drivers() {
+        add_unregistered(&mut drivers, machine);
+    }
+    // Under `oclgrind PROGRAM`, that simulator takes the place of every driver.
+    if let Some(oclgrind) = preloaded_oclgrind() {
+        drivers = vec![oclgrind];
+    }
+
+    // With no driver, the loader itself is tried, which shows whether it is missing too. Windows's
+    // loader can also find drivers that no registry value names. So there it is tried as well if
+    // all the registered libraries are gone.
+    let is_stale = |driver: &Driver| machine.find_library(&driver.library).is_none();
+    if drivers.is_empty()
+        || (cfg!(windows) && !has_user_chosen_drivers() && drivers.iter().all(is_stale))
+    {
+        drivers.push(loader());
+    }
+    drivers
+}
+
+/// Adds drivers that are installed but not registered, as is common in containers. For each vendor
+/// that has a card here and no driver in the list, it looks for the driver's usual file names.
 fn add_unregistered(drivers: &mut Vec<Driver>, machine: &Machine) {
     for vendor in machine.gpu_vendors() {
         let stems: Vec<_> = vendor.libraries().iter().map(|name| stem(name)).collect();
@@ -138,7 +158,8 @@ fn add_unregistered(drivers: &mut Vec<Driver>, machine: &Machine) {
     }
 }
 
-/// Notes the files and variables that the driver's verdict depends on. `file` is its library.
+/// Tells the host which files and variables to watch for this driver. The host remembers a driver's
+/// verdict, and verifies it again when one of them changes. `file` is the driver's library.
 fn add_watches(driver: &mut Driver, file: PathBuf, machine: &Machine) {
     driver.watched_files.extend_from_slice(machine.device_nodes());
     if cfg!(unix) {
@@ -148,8 +169,9 @@ fn add_watches(driver: &mut Driver, file: PathBuf, machine: &Machine) {
         driver.watched_files.push(file);
     }
 
-    // No file changes when Windows gets another card. A verdict also depends on the driver's
-    // environment, so the cards are written into that.
+    // On Windows, no file changes when a card is added. But the host also verifies a driver again
+    // when its `environment` changes, so the list of cards is put there. The loader is left out,
+    // because it is recognised by setting no variable.
     if let Some(adapters) = machine.adapter_ids()
         && !is_the_loader(driver)
     {
@@ -160,7 +182,8 @@ fn add_watches(driver: &mut Driver, file: PathBuf, machine: &Machine) {
     driver.mask_variables = MASK_VARIABLES.iter().map(|&prefix| prefix.into()).collect();
 }
 
-/// The variables under which a program finds no driver and no card.
+/// The variables under which a program finds no driver and no card. The host sets them for a
+/// program that it keeps away from the GPUs.
 fn hiding_environment() -> BTreeMap<String, String> {
     // Neither loader finds a driver in a folder that does not exist.
     let no_drivers = [("OCL_ICD_VENDORS", "/dev/null/"), ("OCL_ICD_FILENAMES", "")];
@@ -172,22 +195,24 @@ fn hiding_environment() -> BTreeMap<String, String> {
         .collect()
 }
 
-/// The OpenCL library itself, as a driver. Verifying it tells a missing library from a missing
-/// driver. On some systems the library also is the driver.
+/// An entry for the list of drivers that stands for the loader itself. Verifying it tells a missing
+/// loader from a missing driver. On some systems the OpenCL library also is the driver.
 fn loader() -> Driver {
     let mut loader = Driver::new("opencl", LOADER);
     if !cfg!(windows) {
         return loader;
     }
 
-    // On Windows, a worker would load what this variable names in the loader's place.
+    // `None` removes a variable from the worker's environment. On Windows, a worker would load
+    // what either of these names in the loader's place. The second stays if it can be trusted.
     loader.environment.insert("OCL_ICD_FILENAMES".into(), None);
     if trusted_variable("OPENCL_DYLIB_PATH").is_none() {
         loader.environment.insert("OPENCL_DYLIB_PATH".into(), None);
     }
 
-    // Windows's loader would load the very drivers that the user has left out.
-    if is_narrowed() {
+    // If the user has chosen the drivers, the loader is only asked for when that choice names none.
+    // Windows's loader would ignore the choice and load them all, so it must not be tried.
+    if has_user_chosen_drivers() {
         let message = phrase!("machine.vendors_empty", "OCL_ICD_VENDORS names no driver");
         loader.defect = Some(Error::phrased(ErrorKind::NoDriver, message));
     }
@@ -200,8 +225,8 @@ pub fn is_the_loader(driver: &Driver) -> bool {
     driver.environment.values().all(Option::is_none)
 }
 
-/// Whether the user has replaced the machine's list of drivers.
-pub fn is_narrowed() -> bool {
+/// Whether the user has set a variable that replaces the machine's list of drivers.
+pub fn has_user_chosen_drivers() -> bool {
     trusted_variable("OCL_ICD_VENDORS").or(trusted_variable("OPENCL_VENDOR_PATH")).is_some()
 }
 
@@ -210,7 +235,8 @@ fn registered_drivers(machine: &Machine) -> Vec<Driver> {
     if let Some(value) = trusted_variable("OCL_ICD_VENDORS") {
         return named_by_variable(&value, machine);
     }
-    if cfg!(windows) && !is_narrowed() {
+    // On Windows too, `OPENCL_VENDOR_PATH` names a folder that replaces the registry.
+    if cfg!(windows) && !has_user_chosen_drivers() {
         return machine.registered_drivers().iter().map(|library| from_library(library)).collect();
     }
     from_folder(&vendors_folder(machine))
@@ -235,7 +261,7 @@ fn named_by_variable(value: &str, machine: &Machine) -> Vec<Driver> {
         return vec![from_library(value)];
     }
 
-    // It is a folder that does not exist.
+    // Anything else is taken for a folder that does not exist, which names no driver.
     Vec::new()
 }
 
@@ -260,6 +286,7 @@ fn loaders_own_folder(machine: &Machine) -> Option<PathBuf> {
     let loader = chosen_loader(machine).or_else(|| machine.find_library(LOADER))?;
     let bytes = std::fs::read(loader).ok()?;
 
+    // Go through the C strings in the file that look like absolute paths.
     bytes
         .split(|&byte| byte == 0)
         .filter(|text| text.len() > 4 && text.starts_with(b"/"))
@@ -269,13 +296,16 @@ fn loaders_own_folder(machine: &Machine) -> Option<PathBuf> {
         .map(Path::to_owned)
 }
 
-/// The library that the user has put in the loader's place.
+/// The library that the user has put in the loader's place: the first in `OPENCL_DYLIB_PATH` that
+/// exists.
 pub fn chosen_loader(machine: &Machine) -> Option<PathBuf> {
     let paths = trusted_variable("OPENCL_DYLIB_PATH")?;
     paths.split(';').filter(|path| !path.is_empty()).find_map(|path| machine.find_library(path))
 }
 
-/// `oclgrind PROGRAM` preloads a library that stands in for the loader and all of its drivers.
+/// The Oclgrind simulator as a driver, if this program was started as `oclgrind PROGRAM`. That
+/// command preloads a library which stands in for the loader and all of its drivers. So the worker
+/// is told to open that library as its loader.
 fn preloaded_oclgrind() -> Option<Driver> {
     let preloaded = variable("LD_PRELOAD")?;
     let library = preloaded.split([':', ' ']).find(|library| stem(library) == "oclgrind-rt")?;
@@ -301,11 +331,13 @@ fn from_folder(folder: &Path) -> Vec<Driver> {
     icd_files(folder).iter().map(|path| from_file(path)).collect()
 }
 
-/// The driver that an `.icd` file names. A file that is of no use gives a driver with a defect.
+/// The driver that an `.icd` file names in its first line that is not blank. A file that is of no
+/// use still gives a driver, one with a defect, so that the user is told about the file.
 fn from_file(path: &Path) -> Driver {
     let mut bytes = Vec::new();
     let read = read_icd_file(path, &mut bytes);
     let text = String::from_utf8_lossy(&bytes);
+    // The file may start with a byte order mark.
     let lines = text.trim_start_matches('\u{feff}').split(['\n', '\0']);
     let library = lines.map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
 
@@ -323,6 +355,7 @@ fn from_file(path: &Path) -> Driver {
     driver
 }
 
+/// Reads an `.icd` file into `bytes`. It holds one path, so only the start of a long file is read.
 fn read_icd_file(path: &Path, bytes: &mut Vec<u8>) -> std::io::Result<()> {
     // Opening a pipe would block, so anything but a plain file counts as missing.
     if !path.is_file() {
@@ -343,10 +376,11 @@ fn bad_registration(path: &Path, detail: &str) -> Error {
     Error::phrased(ErrorKind::NoDriver, message).advised([advice])
 }
 
-/// A driver whose environment makes any loader show this library alone. No file has to be written.
+/// The driver in this library, with the variables that make a worker see no other driver.
 ///
-/// ocl-icd takes a library in `OCL_ICD_VENDORS`. The Khronos loader finds no folder there, and
-/// loads `OCL_ICD_FILENAMES`. On Windows the worker itself loads what `OCL_ICD_FILENAMES` names.
+/// The library is named twice, because the loaders differ. ocl-icd loads the library in
+/// `OCL_ICD_VENDORS`. Khronos's loader expects a folder there, so it finds nothing, and loads only
+/// `OCL_ICD_FILENAMES`. On Windows the worker itself loads what `OCL_ICD_FILENAMES` names.
 fn from_library(library: &str) -> Driver {
     let mut driver = Driver::new(&stem(library), library);
     driver.environment = [

@@ -2,6 +2,9 @@
 //!
 //! Only `opencl/` calls OpenCL, and only in a worker or after an application has opted in. The
 //! rest runs in the host and works from files, so the plugin loads where OpenCL is not installed.
+//!
+//! The *loader* is the OpenCL library, which passes calls to the drivers. A *platform* is OpenCL's
+//! word for a driver's group of devices.
 
 #![cfg(feature = "plugin")]
 
@@ -45,14 +48,17 @@ impl Plugin for OpenClSupport {
         Some(Arc::new(OpenCl::default()))
     }
 
+    /// In a worker, loads one driver, lists its devices, and tests each with known answers.
     fn verify(&self, driver: &Driver, report: &Verification) -> Result<()> {
         report.stage("loading");
+        // The loader can itself be listed as a driver. There is then no second library to open.
         let library =
             if discovery::is_the_loader(driver) { None } else { Some(driver.library.as_str()) };
         opencl::load(library)?;
 
         report.stage("listing its devices");
-        let explain = |failure| advice::blame_folder(driver, failure);
+        // A driver that cannot use the folder that it compiles in fails without saying so.
+        let explain = |failure| advice::add_folder_advice(driver, failure);
         let found = opencl::list(|| discovery::nothing_found(driver)).map_err(explain)?;
 
         let devices: Vec<_> = found.iter().map(|device| device.info.clone()).collect();
@@ -84,6 +90,9 @@ impl Backend for OpenCl {
         Ok(self.survey().insert(Survey::take()).drivers.clone())
     }
 
+    /// Gives the host the devices of a verified driver, enables them as the user last chose, and
+    /// logs each. If the `platform` setting is set, the devices of other platforms are listed as
+    /// denied.
     fn register(&self, host: &Registrar, driver: &Driver, mut devices: Vec<Verdict>) -> Result<()> {
         if let Some(wanted) = wanted_platform(host)? {
             deny_other_platforms(&mut devices, &wanted);
@@ -112,6 +121,8 @@ impl Backend for OpenCl {
         Ok(())
     }
 
+    /// Checks the machine for the reasons why a card may be missing. If the `platform` setting
+    /// matches no device, that comes first, since it makes every device unusable.
     fn diagnose(&self, host: &Services, devices: Vec<DeviceInfo>) -> Result<Vec<Check>> {
         let survey = self.survey().take().unwrap_or_else(Survey::take);
         let mut checks = diagnosis::checks(&survey, &devices);
@@ -127,7 +138,8 @@ impl Backend for OpenCl {
         source::prepare(source)
     }
 
-    /// Only in-process mode calls this.
+    /// Opens a device, with one queue, in the application's own process. Only in-process mode calls
+    /// this.
     fn open(&self, device: &DeviceInfo) -> Result<Arc<dyn Device>> {
         opencl::refuse_untrusted_loader()?;
         opencl::load_loader()?;
@@ -138,9 +150,11 @@ impl Backend for OpenCl {
 }
 
 impl Queues for OpenCl {
-    /// Only a worker calls this.
+    /// In a worker, opens a device with up to `count` queues. It refuses if the driver has changed
+    /// since it was verified, because the verdict then says nothing about it.
     fn open_queues(&self, device: &DeviceInfo, count: usize) -> Result<Vec<Arc<dyn Device>>> {
-        // On Windows the worker loads its one driver itself. Elsewhere the loader does.
+        // The worker's environment names its one driver. On Windows the worker must load that
+        // itself. Elsewhere the loader reads the variables, and loads it.
         let library = if cfg!(windows) { machine::variable("OCL_ICD_FILENAMES") } else { None };
         opencl::load(library.as_deref())?;
 
@@ -154,7 +168,8 @@ impl Queues for OpenCl {
     }
 }
 
-/// Marks each device that is not on the `wanted` platform as denied.
+/// Applies the `platform` setting: each device that is not on the `wanted` platform is marked as
+/// denied. Its error offers the user to clear the setting.
 fn deny_other_platforms(verdicts: &mut [Verdict], wanted: &str) {
     for verdict in verdicts {
         if is_on_platform(&verdict.device, wanted) {

@@ -17,23 +17,26 @@ pub const VENDORS_KEY: &str = r"SOFTWARE\Khronos\OpenCL\Vendors";
 /// Windows's timeout for a GPU, unless the registry sets another.
 const DEFAULT_WATCHDOG_SECONDS: u32 = 2;
 
+/// Windows's display adapters. Each one's `texts` are the OpenCL libraries that its key names.
 pub fn adapters() -> Vec<Hardware> {
     registry::hardware(DISPLAY_ADAPTERS, DRIVER_NAME)
 }
 
-/// The drivers' libraries, from the places where the Khronos loader finds them.
+/// The drivers' libraries, from the places where Khronos's OpenCL loader finds them: the registry
+/// keys of display adapters and of software components, and then [`VENDORS_KEY`].
 pub fn registered_drivers(adapters: &[Hardware]) -> Vec<String> {
     let components = registry::hardware(SOFTWARE_COMPONENTS, DRIVER_NAME);
     let mut libraries = Vec::new();
     for device in adapters.iter().chain(&components) {
-        // Until the restart, a new library would meet the old kernel driver.
+        // A device that awaits a restart names its new library, but still runs its old kernel
+        // driver. The two need not work together.
         if !device.awaits_restart {
             libraries.extend_from_slice(&device.texts);
         }
     }
 
     for (library, value) in registry::numbers(VENDORS_KEY) {
-        // Any other value disables the driver.
+        // Each value is named after a library. Zero enables that driver, and all else disables it.
         if value == 0 {
             libraries.push(library);
         }
@@ -51,6 +54,8 @@ pub fn as_gpu(adapter: &Hardware) -> Option<PciGpu> {
         u32::from_str_radix(rest.get(..4)?, 16).ok()
     };
 
+    // Windows packs the device and the function into one number. The address is spelled as on
+    // Linux.
     let [bus, device_and_function] = adapter.address;
     let device = device_and_function >> 16;
     let function = device_and_function & 0xffff;
@@ -70,6 +75,7 @@ pub fn watchdog_seconds() -> Option<u32> {
         Some(*number)
     };
 
+    // Windows calls this watchdog TDR, for "timeout detection and recovery".
     let is_switched_off = value("TdrLevel") == Some(0);
     if is_switched_off {
         return None;
@@ -77,7 +83,11 @@ pub fn watchdog_seconds() -> Option<u32> {
     Some(value("TdrDelay").unwrap_or(DEFAULT_WATCHDOG_SECONDS))
 }
 
-/// What to do on Windows about a card that no driver offers.
+/// What to do on Windows about a card that no driver lists: the likely cause, and then where to get
+/// the vendor's driver.
+///
+/// `has_basic_driver` says that Windows runs the card with its own fallback driver.
+/// `has_own_driver` says that the vendor's OpenCL driver is installed.
 pub fn advice(vendor: Vendor, has_basic_driver: bool, has_own_driver: bool) -> Vec<Phrase> {
     let (vendor, site) = match vendor {
         Vendor::Nvidia => ("NVIDIA", "nvidia.com/drivers"),

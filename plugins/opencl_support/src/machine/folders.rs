@@ -1,4 +1,7 @@
-//! The folders that drivers compile in. A driver that cannot use its folder does not say so.
+//! Checks the folders that drivers compile in. A driver that cannot use its folder fails without
+//! saying why.
+//!
+//! Two drivers are known to need one: PoCL, which runs on the CPU, and AMD's ROCm.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -31,7 +34,8 @@ impl Machine {
             ));
         }
 
-        // PoCL also loads the kernels from its folder, as libraries.
+        // PoCL also loads the compiled kernels from its folder, as libraries. `noexec` forbids
+        // that.
         if library != "pocl" || !self.is_mounted_noexec(&folder) {
             return None;
         }
@@ -50,6 +54,7 @@ impl Machine {
         let mounts = fs::read_to_string(self.path("/proc/self/mounts")).unwrap_or_default();
         let above =
             mounts.lines().filter_map(Mount::parse).filter(|mount| folder.starts_with(mount.point));
+        // Of all the mounts above the folder, the one with the longest path holds it.
         let Some(nearest) = above.max_by_key(|mount| mount.point.len()) else { return false };
         nearest.options.split(',').any(|option| option == "noexec")
     }
@@ -62,6 +67,7 @@ struct Mount<'a> {
 }
 
 impl<'a> Mount<'a> {
+    /// Reads a line such as `tmpfs /tmp tmpfs rw,noexec 0 0`.
     fn parse(line: &'a str) -> Option<Self> {
         let mut fields = line.split(' ');
         let _device = fields.next()?;

@@ -1,4 +1,8 @@
 //! What the machine's files and variables say, without loading any driver.
+//!
+//! - A *node* is a device file in `/dev`, through which a driver reaches a card.
+//! - An *adapter* is Windows's record of a display device. On Linux there are none.
+//! - A *stand-in* is a folder that a test has put in the place of the file system's root.
 
 pub mod adapters;
 mod folders;
@@ -51,9 +55,12 @@ pub struct PciGpu {
 }
 
 impl Machine {
+    /// The machine that this process runs on, or a test's stand-in. Nothing is read until it is
+    /// asked for.
     pub fn current() -> Self {
         let stand_in = trusted_variable("GPUHOST_SYSROOT");
-        // On Windows any user may make a folder such as `\etc`, so Linux's paths must lead nowhere.
+        // Linux's paths are tried on every system. On Windows any user may make a folder such as
+        // `\etc` and name a driver in it, so there those paths must lead nowhere.
         let real_root = if cfg!(windows) { gpuhost_system::identity::NOWHERE } else { "/" };
         Machine {
             is_stand_in: stand_in.is_some(),
@@ -79,11 +86,14 @@ impl Machine {
     }
 
     /// One text that names Windows's display adapters, each with its kernel driver, or `None` if
-    /// there are none. Those of remote desktops and docks are left out, because they come and go,
-    /// and compute nothing.
+    /// there are none. When the text changes, the drivers are verified again.
+    ///
+    /// So an adapter counts only if it is on the PCI bus or names an OpenCL driver. That leaves out
+    /// those of remote desktops and docks, which come and go, and compute nothing.
     pub fn adapter_ids(&self) -> Option<String> {
         let mut ids = Vec::new();
         for adapter in self.adapters() {
+            // `texts` are the OpenCL libraries that the adapter's registry key names.
             let names_a_driver = !adapter.texts.is_empty();
             if adapter.id.starts_with(r"PCI\") || names_a_driver {
                 ids.push(format!("{} {}", adapter.id, adapter.service));
@@ -119,13 +129,15 @@ impl Machine {
         })
     }
 
-    /// The vendors whose cards are here. A container may have a card's node and not its bus.
+    /// The vendors that have a card in this machine, each once.
     pub fn gpu_vendors(&self) -> Vec<Vendor> {
         let mut vendors: Vec<_> = self.pci_gpus().iter().map(|gpu| gpu.vendor).collect();
+        // A container may have NVIDIA's node without seeing the card on the PCI bus.
         if self.path(NVIDIA_CONTROL).exists() {
             vendors.push(Vendor::Nvidia);
         }
-        // WSL does not say whose card it has, and only Intel's driver works there.
+        // WSL, Linux under Windows, does not say whose card it has. Only Intel's driver works
+        // there.
         if self.is_wsl() {
             vendors.push(Vendor::Intel);
         }
@@ -144,6 +156,7 @@ impl Machine {
         self.device_nodes.get_or_init(|| {
             let mut nodes = entries(&self.path("/dev/dri"), |name| is_numbered(name, "renderD"));
 
+            // `/dev/kfd` is AMD's node for computing, and `/dev/dxg` is the GPU under WSL.
             let single_nodes = ["/dev/kfd", "/dev/dxg", NVIDIA_UVM].map(|node| self.path(node));
             nodes.extend(single_nodes.into_iter().filter(|node| node.exists()));
 
@@ -218,7 +231,8 @@ fn is_numbered(name: &str, prefix: &str) -> bool {
     name.strip_prefix(prefix).is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-/// The folders in which the dynamic linker looks for libraries, in its order.
+/// The folders in which the dynamic linker looks for libraries, in its order. Those of 32-bit
+/// libraries are left out, since this process could not load what they hold.
 fn library_folders() -> Vec<PathBuf> {
     if cfg!(windows) {
         return match variable("SystemRoot") {
@@ -258,10 +272,10 @@ fn is_for_32_bits(folder: &str) -> bool {
     })
 }
 
-/// Reads a variable that chooses which code is loaded.
+/// Reads a variable that chooses which code is loaded. In an elevated process it is always `None`.
 ///
-/// A program without an elevated process's rights may have set the variable. So an elevated process
-/// ignores it, as Khronos's loader does.
+/// A less privileged program may have set the variable, to get its own code run with this process's
+/// rights. Khronos's OpenCL loader ignores its variables for the same reason.
 pub fn trusted_variable(name: &str) -> Option<String> {
     let value = variable(name)?;
     if gpuhost_system::identity::is_elevated() {

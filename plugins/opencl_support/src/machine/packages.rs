@@ -1,4 +1,7 @@
-//! What each driver is called on each distribution, and which cards it serves.
+//! What each driver is called on each Linux distribution, and which cards it serves.
+//!
+//! ROCm is AMD's own driver. Mesa's driver, rusticl, is an alternative for AMD and Intel cards, and
+//! lists a card only if `RUSTICL_ENABLE` is set. A card's `model` is its PCI device id.
 
 use gpuhost_plugin_api::{Phrase, phrase};
 
@@ -74,7 +77,8 @@ enum IntelSupport {
 }
 
 impl IntelSupport {
-    /// Goes by the high byte of the GPU's PCI device id, which tells its generation.
+    /// Which packages serve the GPU with this PCI device id, whose high byte tells its generation.
+    /// An unknown GPU is taken to be a current one.
     fn of(model: Option<u32>) -> Self {
         match model.map(|model| model >> 8) {
             Some(0x16 | 0x19 | 0x22 | 0x31 | 0x3e | 0x45 | 0x4e | 0x59 | 0x5a) => Self::Legacy,
@@ -99,8 +103,9 @@ impl Family {
 }
 
 impl Distribution {
-    /// Reads the text of `/etc/os-release`.
+    /// Recognises the distribution from the text of `/etc/os-release`.
     pub fn from_os_release(text: &str) -> Self {
+        // The words of a key's value. Dots split too, so `VERSION_ID="24.04"` starts with 24.
         let words = |key| {
             let values = text.lines().filter_map(move |line: &str| line.strip_prefix(key));
             values.flat_map(|value| value.split(['"', '\'', ' ', '.']))
@@ -110,6 +115,8 @@ impl Distribution {
             let release = words("VERSION_ID=").find_map(|word| word.parse().ok());
             return Distribution { family, release };
         }
+        // A derivative, such as Mint, names its parent here. Its release number is its own, and
+        // says nothing about the parent's packages.
         let family = words("ID_LIKE=").find_map(Family::from_id).unwrap_or(Family::Other);
         Distribution { family, release: None }
     }
@@ -124,8 +131,11 @@ impl Distribution {
         self.install(POCL)
     }
 
-    /// What to do about a card whose vendor's driver is not installed. `has_idle_rusticl` says that
-    /// Mesa's rusticl is installed, but not enabled.
+    /// What to do about a card whose vendor's driver is not installed: how to install that, and
+    /// Mesa's as an alternative where it serves the card.
+    ///
+    /// `has_idle_rusticl` says that Mesa's is installed already, but not enabled. Enabling it is
+    /// then suggested first.
     pub fn without_driver(
         self,
         vendor: Vendor,
@@ -133,6 +143,8 @@ impl Distribution {
         has_idle_rusticl: bool,
     ) -> Vec<Phrase> {
         let support = IntelSupport::of(model);
+        // Intel's package dropped the "legacy" GPUs, but these releases still have an older
+        // version.
         let packages_serve_legacy =
             self.is_up_to(Family::Debian, 12) || self.is_up_to(Family::Ubuntu, 24);
 
@@ -192,7 +204,7 @@ impl Distribution {
         )
     }
 
-    /// How to install Intel's current driver.
+    /// How to install Intel's current driver. Debian 13 has no package of it.
     pub fn intel_driver(self) -> Phrase {
         if self.family == Family::Debian && self.release == Some(13) {
             return phrase!(
@@ -203,7 +215,8 @@ impl Distribution {
         self.install_driver(INTEL)
     }
 
-    /// What to do about a card that its vendor's installed driver does not offer.
+    /// What to do about a card that its vendor's driver does not list, although that is installed.
+    /// An Intel GPU may simply be too old for it.
     pub fn despite_driver(self, vendor: Vendor, model: Option<u32>) -> Phrase {
         match (vendor, IntelSupport::of(model)) {
             (Vendor::Intel, IntelSupport::None) => intel_too_old_advice(),

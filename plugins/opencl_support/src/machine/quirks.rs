@@ -1,4 +1,8 @@
 //! What a driver's description of a device leaves out, or gets wrong.
+//!
+//! - A *mask* is an environment variable that limits which cards a program sees.
+//! - A *MIG slice* is one of the separate devices into which an NVIDIA card can be divided.
+//! - ROCm is AMD's driver, and rusticl and Clover are Mesa's. Oclgrind is a simulator.
 
 use gpuhost_plugin_api::{DeviceInfo, DeviceKind};
 
@@ -17,10 +21,12 @@ pub const MASKS: [(&str, Vendor); 2] =
 /// The value of a mask that hides every card. On Windows an empty variable can read as unset.
 pub const NO_CARD: &str = if cfg!(windows) { "-1" } else { "" };
 
-/// Corrects `info`, and fills in its speed and its mask. Returns `vendor`, or `None` if the device
-/// turns out to be a CPU.
+/// Corrects the driver's description of a device, and adds what no driver reports: its estimated
+/// speed, how it shares memory, and its masks. Returns `vendor`, or `None` if the device turns out
+/// to be a CPU.
 pub fn correct(info: &mut DeviceInfo, mut vendor: Option<Vendor>) -> Option<Vendor> {
     // Intel's FPGA emulator lists itself as an accelerator, and is slower than the CPU it runs on.
+    // So it counts as a CPU, and its speed stays at zero.
     let is_emulator = info.kind == DeviceKind::Accelerator && info.name.contains("Emulation");
     if is_emulator {
         info.kind = DeviceKind::Cpu;
@@ -29,7 +35,8 @@ pub fn correct(info: &mut DeviceInfo, mut vendor: Option<Vendor>) -> Option<Vend
         info.estimated_gflops = gflops(info, vendor);
     }
 
-    // The MIG slices of a card all have its address, but are leased one by one.
+    // The MIG slices of a card all have its PCI address, which would make them count as one card.
+    // They are leased one by one, so the address is dropped.
     if info.name.contains(" MIG ") {
         info.pci_address = None;
     }
@@ -39,25 +46,33 @@ pub fn correct(info: &mut DeviceInfo, mut vendor: Option<Vendor>) -> Option<Vend
     vendor
 }
 
-/// Works out how the device's memory relates to the host's.
+/// Fills in how the device's memory relates to the host's. Each of these goes further than the
+/// last:
+///
+/// - `integrated`: the device has no memory of its own.
+/// - `shares_memory`: its buffers can use the application's memory in place, without a copy.
+/// - `coherent`: each side sees the other's writes without a transfer.
 fn describe_memory(info: &mut DeviceInfo, vendor: Option<Vendor>) {
     if AMD_INTEGRATED.contains(&architecture(info)) {
         info.integrated = true;
     }
 
     // Intel documents that its GPUs use the host's memory in place. Arm's and AMD's drivers copy
-    // it, as does rusticl, and Oclgrind checks bounds.
+    // it, as does rusticl. Oclgrind is left out too, since it is there to check a buffer's bounds.
     let is_cpu = info.kind == DeviceKind::Cpu;
     let device_can_share = is_cpu || vendor == Some(Vendor::Intel);
     let platform_can_share = info.platform != "Oclgrind" && info.platform != "rusticl";
     info.shares_memory = info.integrated && device_can_share && platform_can_share;
 
+    // That is the name of PoCL's platform.
     info.coherent = is_cpu && info.platform == "Portable Computing Language";
 }
 
-/// Fills in the variables under which a program sees this card and no other vendor's.
+/// Fills in the masks for a program that is to use only this device. They hide other vendors' cards
+/// and, on NVIDIA, the vendor's other cards too.
 fn fill_in_mask(info: &mut DeviceInfo, vendor: Option<Vendor>) {
-    // AMD's HIP reads NVIDIA's variable too, unless that is empty.
+    // AMD's HIP obeys NVIDIA's mask too, unless that is empty. So for an AMD card it must be empty,
+    // even on Windows, or it would hide this very card.
     let no_card = if vendor == Some(Vendor::Amd) { "" } else { NO_CARD };
     for (name, masked_vendor) in MASKS {
         if Some(masked_vendor) != vendor {
@@ -65,7 +80,8 @@ fn fill_in_mask(info: &mut DeviceInfo, vendor: Option<Vendor>) {
         }
     }
 
-    // Naming the whole card would widen a mask that grants only a slice of it.
+    // If this process is itself limited to a MIG slice, its mask is left alone. Naming the whole
+    // card would let the program see more than this process may.
     let is_sliced = variable("CUDA_VISIBLE_DEVICES").is_some_and(|mask| mask.contains("MIG-"));
     if vendor == Some(Vendor::Nvidia)
         && !is_sliced
@@ -80,12 +96,14 @@ fn architecture(info: &DeviceInfo) -> &str {
     info.name.split(':').next().unwrap_or_default().trim()
 }
 
-/// Estimates the device's peak speed from its compute units and its clock.
+/// Estimates the device's peak speed in GFLOP/s, by which devices are ranked. OpenCL reports the
+/// compute units and the clock, but not how many arithmetic *lanes* work side by side in a unit.
+/// So each vendor's usual number is assumed.
 fn gflops(info: &DeviceInfo, vendor: Option<Vendor>) -> u64 {
     let generation = architecture(info).strip_prefix("gfx");
     let lanes_per_unit = match vendor {
         Some(Vendor::Nvidia) => 128,
-        // From gfx10 on, ROCm counts pairs of compute units.
+        // From gfx10 on, whose names have four digits as in `gfx1030`, ROCm counts pairs of units.
         Some(Vendor::Amd) if generation.is_some_and(|digits| digits.len() >= 4) => 128,
         Some(Vendor::Amd) => 64,
         Some(Vendor::Intel) => 8,

@@ -16,8 +16,8 @@ impl Machine {
         if self.path("/.flatpak-info").exists() {
             return Some(Sandbox::Flatpak);
         }
-        // A classic snap is no sandbox. It runs on the system's own files, and so does not see
-        // Ubuntu Core's release.
+        // Every snap has this variable, but a "classic" snap is not confined. Only a confined one
+        // runs on Ubuntu Core's files, so `/etc/os-release` tells the two apart.
         if variable("SNAP_NAME").is_some() && self.os_release().contains("ubuntu-core") {
             return Some(Sandbox::Snap);
         }

@@ -10,6 +10,7 @@ pub enum Vendor {
 }
 
 impl Vendor {
+    /// The vendor that has this id on the PCI bus. OpenCL reports the same ids.
     pub fn from_id(pci_id: u32) -> Option<Self> {
         match pci_id {
             0x10de => Some(Vendor::Nvidia),

@@ -18,7 +18,8 @@ pub fn failed_as(kind: ErrorKind, doing: impl Display, code: cl_int) -> Error {
     described(kind, doing, meaning, code)
 }
 
-/// As [`failed`], for an allocation, where running out of resources is running out of memory.
+/// The error for an allocation that returned `code`. `CL_OUT_OF_RESOURCES` usually means a lost
+/// device, but here it is reported as a lack of memory. The message still gives the real code.
 pub fn allocation_failed(doing: impl Display, code: cl_int) -> Error {
     let equivalent_code =
         if code == CL_OUT_OF_RESOURCES { CL_MEM_OBJECT_ALLOCATION_FAILURE } else { code };
@@ -32,7 +33,9 @@ pub fn too_large(kind: ErrorKind, doing: impl Display) -> Error {
     described(kind, doing, meaning, CL_OUT_OF_RESOURCES)
 }
 
-/// As [`failed`], for making a context, which a card in exclusive mode or out of memory refuses.
+/// The error for a context, or its first queue, that the driver refuses to make. A card that is
+/// full or in another program's exclusive use refuses with one of several codes, which all count as
+/// busy.
 pub fn opening_failed(code: cl_int) -> Error {
     let doing = "making a context";
     match code {
@@ -71,6 +74,7 @@ pub fn rocm_has_no_queue() -> Error {
         .advised([advice])
 }
 
+/// An error of `kind` that reads "`doing` failed: `meaning` (the code's name, `code`)".
 fn described(kind: ErrorKind, doing: impl Display, meaning: &str, code: cl_int) -> Error {
     let detail = format!("{doing} failed: {meaning}");
     let name = error_text(code);

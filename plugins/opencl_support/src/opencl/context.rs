@@ -1,4 +1,10 @@
 //! An open device: its context, its queues, and what has been made in them.
+//!
+//! - A *resource* is a program, a buffer, an image, a timer or a piece of shared memory. The host
+//!   names each by a [`ResourceId`].
+//! - A *view* is a buffer that is a range of another buffer.
+//! - The *active* queue is the one through which the current call came. Commands go to it.
+//! - A *marker* is a command that does nothing, and finishes after all that was queued before it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ptr::{null, null_mut};
@@ -36,7 +42,7 @@ pub struct Kernel {
     pub arguments: Vec<Argument>,
     /// The most items in one of its work-groups, once the driver has been asked.
     pub group_limit: Option<usize>,
-    /// Whether the log has said that it would gain from a padded grid.
+    /// Whether the log has already advised launching it on a padded grid. It does so only once.
     pub was_advised_on: bool,
 }
 
@@ -96,7 +102,7 @@ pub struct OpenDevice {
     pub active: usize,
     pub programs: BTreeMap<ResourceId, Program>,
     pub memory: BTreeMap<ResourceId, Memory>,
-    /// Released buffers with their sizes, the oldest first.
+    /// Released buffers that are kept for reuse, with their sizes, the oldest first.
     pub spares: Spares<Handle>,
     pub pinned: BTreeMap<ResourceId, Pinned>,
     /// The events of each timed launch's parts.
@@ -111,7 +117,8 @@ pub struct OpenDevice {
 }
 
 impl OpenDevice {
-    /// Makes a context on the device, with room for `queue_count` queues.
+    /// Makes a context on the device, with the first of its `queue_count` queues. The others are
+    /// made at their first use. A device whose description shows it to be unusable is refused.
     pub fn new(found: &Found, queue_count: usize) -> Result<Self> {
         if let Some(defect) = &found.defect {
             return Err(defect.clone());
@@ -123,6 +130,7 @@ impl OpenDevice {
         // SAFETY: the context is new.
         let context = unsafe { Handle::new(context, cl3::context::release_context) };
 
+        // ROCm returns "out of host memory" whatever the cause, so that code gets its own error.
         let no_queue = |code| match (code, found.vendor) {
             (CL_OUT_OF_HOST_MEMORY, Some(Vendor::Amd)) => codes::rocm_has_no_queue(),
             _ => codes::opening_failed(code),
@@ -133,14 +141,7 @@ impl OpenDevice {
             Handle::new(made, queue::release_command_queue)
         };
 
-        let watching = if found.info.kind == DeviceKind::Cpu {
-            Watching::Callbacks
-        } else if found.vendor == Some(Vendor::Nvidia) {
-            // NVIDIA's driver keeps a core busy during a wait, and reports a fault to a poll.
-            Watching::Polling
-        } else {
-            Watching::PollingAndWaiting
-        };
+        let watching = how_to_watch(found);
         let mut queues = vec![CommandQueue::new(Some(first_queue), watching)];
         queues.extend((1..queue_count).map(|_| CommandQueue::new(None, watching)));
 
@@ -161,7 +162,8 @@ impl OpenDevice {
         })
     }
 
-    /// The active queue. The caller is about to queue a command, so it is marked as unflushed.
+    /// The driver's handle of the active queue, which is made now if this is its first use. The
+    /// caller is about to queue a command, so the queue is marked as needing a flush.
     pub fn queue(&mut self) -> cl_command_queue {
         if self.queues[self.active].handle.is_none() {
             self.queues[self.active].handle = self.another_queue();
@@ -170,8 +172,8 @@ impl OpenDevice {
         self.raw_queue(self.active)
     }
 
-    /// Makes a queue. If the driver refuses, the first queue is shared instead. That is still
-    /// correct, since it only keeps more commands in order.
+    /// Makes one more queue in the context. If the driver refuses, it returns the first queue
+    /// again. Sharing that is still correct: commands that could have overlapped run in order.
     fn another_queue(&self) -> Option<Handle> {
         // SAFETY: the device is the context's, and the handle gets a reference of its own.
         unsafe {
@@ -187,9 +189,12 @@ impl OpenDevice {
         }
     }
 
-    /// Replaces the active queue by one that times its commands, before the application first gets
-    /// its handle. Timing slows every command, but code that was written for OpenCL may rely on it.
-    pub fn profile_the_queue(&mut self) {
+    /// Replaces the active queue by one with profiling, before the application first gets its
+    /// handle. Later calls do nothing. If the replacement fails, the old queue stays.
+    ///
+    /// Profiling slows every command, so queues start without it. But the application's own OpenCL
+    /// code may rely on it.
+    pub fn prepare_queue_for_lending(&mut self) {
         if self.queues[self.active].is_lent {
             return;
         }
@@ -221,7 +226,8 @@ impl OpenDevice {
         &mut self.queues[self.active].events
     }
 
-    /// Takes the result of an enqueue: follows its event, or turns its code into an error.
+    /// Turns the result of an enqueue into the reply to the host. On success, the command's event
+    /// is kept among the active queue's unfinished ones. `label` names the command in errors.
     ///
     /// # Safety
     ///
@@ -262,13 +268,14 @@ impl OpenDevice {
         Ok(memory.handle.raw())
     }
 
-    /// The whole buffer that `id` is a view of, and its offset there. Any other memory is its own
-    /// whole, at offset 0.
+    /// For a view, the buffer that it is a range of, and the view's offset in that. For any other
+    /// buffer or image, `id` itself and 0.
     pub fn whole(&self, id: ResourceId) -> (ResourceId, usize) {
         self.memory.get(&id).and_then(|memory| memory.part_of).unwrap_or((id, 0))
     }
 
-    /// Whether the device is still there, which is tested by queuing a marker.
+    /// Whether the device still works, which is tested by queuing a marker. Some error codes can
+    /// mean either a lost device or a request that is too large, and this tells the two apart.
     pub fn takes_commands(&mut self) -> bool {
         // SAFETY: there is no wait list, and the new event is released at once.
         unsafe {
@@ -277,6 +284,20 @@ impl OpenDevice {
                 Err(_) => false,
             }
         }
+    }
+}
+
+/// Chooses how to notice that the device's commands have finished or failed.
+fn how_to_watch(found: &Found) -> Watching {
+    if found.info.kind == DeviceKind::Cpu {
+        // A CPU driver's callbacks are prompt.
+        Watching::Callbacks
+    } else if found.vendor == Some(Vendor::Nvidia) {
+        // NVIDIA's driver reports a fault to a poll, and a wait would keep a core busy.
+        Watching::Polling
+    } else {
+        // Intel's driver reports a reset of the GPU only to a wait.
+        Watching::PollingAndWaiting
     }
 }
 

@@ -1,4 +1,7 @@
 //! The back end's [`Device`]: hands each command to the file that carries it out.
+//!
+//! A context has several queues, which share one [`OpenDevice`] behind a lock. The *active* queue
+//! is the one that holds the lock now.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -12,8 +15,10 @@ use super::events::Label;
 use super::listing::{Found, list};
 use super::transfers::Direction;
 
-/// Finds the device that `wanted` describes, wherever the driver lists it this time. The result
-/// carries the flaws that are known of `wanted`.
+/// Lists the devices again, and finds the one that `wanted` describes, whatever its position.
+///
+/// Flaws are found only when a driver is verified, so they are copied over from `wanted`. The
+/// compiler needs them, to refuse doubles on a device that gets them wrong.
 pub fn find(wanted: &DeviceInfo) -> Result<Found> {
     let gone = || {
         let message = phrase!("device.no_longer_listed", "the driver no longer lists the device");
@@ -76,7 +81,8 @@ impl OpenDevice {
 
     /// Gives the application the driver's handle of a buffer or an image.
     fn lend_memory(&mut self, id: ResourceId) -> Result<Reply> {
-        // Another library may keep a reference of its own, so the buffer must not become a spare.
+        // The application's OpenCL code may keep a reference of its own. So the buffer must not be
+        // reused for another allocation after its release.
         if let Some(memory) = self.memory.get_mut(&id) {
             memory.reusable_len = None;
         }
@@ -84,14 +90,16 @@ impl OpenDevice {
         Ok(Reply::Handles(vec![handle.expose_provenance()]))
     }
 
-    /// Gives the application the driver's handles of the context, the device and the active queue.
+    /// Gives the application the driver's handles of the context, the device and the active queue,
+    /// so that its own OpenCL code can use them.
     fn lend_context(&mut self) -> Reply {
-        self.profile_the_queue();
+        self.prepare_queue_for_lending();
         let handles = [self.context.raw(), self.device.id(), self.queue()];
         Reply::Handles(handles.map(|handle| handle.expose_provenance()).into())
     }
 
-    /// Queues a command that finishes when everything before it in the queue has.
+    /// Queues a command that finishes when everything before it in the queue has. With it the host
+    /// can wait for work that the application has queued itself, through the driver's handles.
     fn marker(&mut self) -> Result<Reply> {
         // SAFETY: there is no wait list, and the event is new.
         unsafe {
@@ -100,8 +108,10 @@ impl OpenDevice {
         }
     }
 
-    /// Releases whatever has this id. There is no need to wait, because OpenCL itself keeps an
-    /// object until the commands that use it have finished.
+    /// Releases the program, timer, buffer, image or shared memory that has this id.
+    ///
+    /// OpenCL keeps its own objects until the commands that use them have finished, so those go at
+    /// once. Shared memory is not OpenCL's, so its release is queued behind the transfers.
     fn release(&mut self, id: ResourceId) -> Result<Reply> {
         self.programs.remove(&id);
         self.timers.remove(&id);
@@ -117,7 +127,8 @@ impl OpenDevice {
 struct Shared(Mutex<OpenDevice>);
 
 impl Drop for Shared {
-    /// Waits for queued transfers. In in-process mode they would otherwise outlive their memory.
+    /// Releases the shared memory, and waits for the queued commands. In in-process mode the
+    /// process lives on, so a transfer that was still running would use memory that has been freed.
     fn drop(&mut self) {
         let device = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
         for pinned in std::mem::take(&mut device.pinned).into_values() {
@@ -143,6 +154,8 @@ impl Queue {
 }
 
 impl Device for Queue {
+    /// Carries out a command, or queues it on this queue. Builds and known answers are handled
+    /// here, and all else by [`OpenDevice::submit`].
     fn submit(&self, command: &Command) -> Result<Reply> {
         // Builds and known answers are slow, and must not hold up the other queues. So these
         // closures hold the lock only while they make a compiler or a tester, not while it runs.

@@ -1,8 +1,10 @@
-//! Follows queued commands to their end without keeping a core busy, as `clFinish` would.
+//! Notices when queued commands have finished. It polls their events, because `clFinish` would
+//! keep a core busy.
 //!
-//! An event costs about as much as a launch. So while the queue is deep and its commands finish
+//! An event costs about as much as a launch. So while many commands are waiting and they finish
 //! quickly, launches are queued without events. Such launches form a *run*. The queue is in order,
-//! so the next command that has an event closes the run: once it has finished, they all have.
+//! so the next command that has an event *closes* the run: once it has finished, they all have.
+//! Until there is such a command, the run is *open*.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
@@ -85,7 +87,7 @@ pub struct Events {
     count: usize,
     open_run: Option<OpenRun>,
     /// When a command was last seen to finish.
-    retired_at: Option<Instant>,
+    last_finish: Option<Instant>,
     /// Present only with [`Watching::Callbacks`].
     completion: Option<Arc<Completion>>,
     watching: Watching,
@@ -113,14 +115,14 @@ impl Events {
             running: VecDeque::new(),
             count: 0,
             open_run: None,
-            retired_at: None,
+            last_finish: None,
             completion,
             watching,
         }
     }
 
-    /// Follows the event that an enqueue returned, which closes any open run. `kept` is dropped
-    /// when the command has finished.
+    /// Adds a command to the unfinished ones, given the event that its enqueue returned. That
+    /// closes any open run. `kept` is anything that must live until the command has finished.
     ///
     /// # Safety
     ///
@@ -147,22 +149,25 @@ impl Events {
         Reply::Queued
     }
 
-    /// Whether the next launch can go without an event.
-    pub fn can_skip(&self) -> bool {
+    /// Whether the next launch can go without an event. Its end is then seen only when its whole
+    /// run has finished. So many commands must be waiting, they must be finishing quickly, and the
+    /// run must still be short.
+    pub fn can_omit_event(&self) -> bool {
         self.count >= DEEP_QUEUE
-            && self.retired_at.is_some_and(|time| time.elapsed() < RECENTLY)
+            && self.last_finish.is_some_and(|time| time.elapsed() < RECENTLY)
             && self.open_run.as_ref().is_none_or(|run| run.launches + 1 < LONGEST_RUN)
     }
 
-    /// Counts a launch that has no event.
-    pub fn skip(&mut self, label: Label) -> Reply {
+    /// Adds a launch that has no event to the open run, or opens a run with it.
+    pub fn count_launch_without_event(&mut self, label: Label) -> Reply {
         let earlier = self.open_run.take().map_or(0, |run| run.launches);
         self.open_run = Some(OpenRun { launches: earlier + 1, last_label: label });
         self.count += 1;
         Reply::Queued
     }
 
-    /// Closes the open run, if there is one, by queuing a marker that has an event.
+    /// Closes the open run, if there is one, so that its end can be seen. It queues a marker: a
+    /// command that does nothing, but has an event.
     fn close_run(&mut self, queue: cl_command_queue) -> Result<(), cl_int> {
         let Some(OpenRun { launches, last_label }) = self.open_run.clone() else { return Ok(()) };
         // SAFETY: there is no wait list.
@@ -170,8 +175,8 @@ impl Events {
             cl3::command_queue::enqueue_marker_with_wait_list(queue, 0, std::ptr::null())
         }?;
 
-        // The marker is no command of its own: it stands for the run's last launch. `follow` will
-        // count it, so that launch is taken out of the counts first.
+        // The host never asked for the marker, so it must not add to the count of commands. It
+        // takes the place of the run's last launch: that is subtracted, and `follow` adds it back.
         self.open_run = Some(OpenRun { launches: launches - 1, last_label: last_label.clone() });
         self.count -= 1;
         // SAFETY: the event is new.
@@ -180,13 +185,15 @@ impl Events {
         cl3::command_queue::flush(queue)
     }
 
-    /// Counts the unfinished commands, after sleeping for up to `timeout` if none has finished.
+    /// Counts the unfinished commands. If none has finished since the last call, it first sleeps
+    /// for up to `timeout`. It fails if a command has failed.
     pub fn unfinished(&mut self, queue: cl_command_queue, timeout: Duration) -> Result<usize> {
-        let has_progressed = self.retire()?;
+        let has_progressed = self.remove_finished()?;
         if has_progressed {
             return Ok(self.count);
         }
 
+        // The lack of progress may be a reset of the GPU, which some drivers hide from a poll.
         if self.watching == Watching::PollingAndWaiting
             && let Some(oldest) = self.running.front_mut()
         {
@@ -199,13 +206,13 @@ impl Events {
 
         if !timeout.is_zero() && self.count > 0 {
             self.sleep(timeout);
-            self.retire()?;
+            self.remove_finished()?;
         }
         Ok(self.count)
     }
 
-    /// Takes the finished commands out, and returns whether there were any.
-    fn retire(&mut self) -> Result<bool> {
+    /// Removes the finished commands from the front of the queue. Returns whether there were any.
+    fn remove_finished(&mut self) -> Result<bool> {
         let mut finished = 0;
         while let Some(command) = self.running.get(finished)
             && command.is_complete()?
@@ -216,19 +223,20 @@ impl Events {
             return Ok(false);
         }
 
-        // A poll is no synchronisation point: only a wait makes what the commands wrote visible to
-        // the host and to other queues.
+        // In OpenCL, only a wait makes what the commands wrote visible to the host and to other
+        // queues. A poll does not. The commands have finished, so this wait is short.
         let latest = &self.running[finished - 1];
-        event::wait_for_events(&[latest.event.raw()]).map_err(|code| latest.lost(code))?;
+        event::wait_for_events(&[latest.event.raw()]).map_err(|code| latest.lost_error(code))?;
 
         for command in self.running.drain(..finished) {
             self.count -= 1 + command.unwatched;
         }
-        self.retired_at = Some(Instant::now());
+        self.last_finish = Some(Instant::now());
         Ok(true)
     }
 
-    /// Sleeps for `timeout`. With callbacks, it wakes as soon as the oldest command has finished.
+    /// Sleeps for `timeout`. On a device that is watched by callbacks, it has the driver wake it as
+    /// soon as the oldest command has finished.
     fn sleep(&mut self, timeout: Duration) {
         let (Some(completion), Some(oldest)) = (&self.completion, self.running.front_mut()) else {
             std::thread::sleep(timeout);
@@ -237,12 +245,14 @@ impl Events {
 
         if !oldest.has_callback {
             oldest.has_callback = true;
-            // If the driver refuses, one reference to the `Arc` leaks and the sleep runs its time.
+            // The callback takes this reference to the `Arc` back. If the driver refuses the
+            // callback, the reference leaks and the sleep lasts its full time.
             let user_data = Arc::into_raw(completion.clone()).cast_mut().cast();
             let _ =
                 event::set_event_callback(oldest.event.raw(), CL_COMPLETE, on_complete, user_data);
         }
 
+        // A longer timeout delays nothing here, since the callback ends the sleep.
         let timeout = timeout.max(MIN_CALLBACK_TIMEOUT);
         let is_complete = completion.is_complete.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut is_complete, _) = completion
@@ -254,19 +264,21 @@ impl Events {
 }
 
 impl Running {
-    /// Polls the command's event.
+    /// Asks the driver whether the command has finished, without waiting. It fails if the command
+    /// has.
     fn is_complete(&self) -> Result<bool> {
         let reply = event::get_event_info(self.event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS);
-        let status = reply.map_err(|code| self.lost(code))?.to_int();
+        let status = reply.map_err(|code| self.lost_error(code))?.to_int();
         // A negative status is the error code with which the command failed.
         if status < 0 {
-            return Err(self.lost(status));
+            return Err(self.lost_error(status));
         }
         Ok(status == CL_COMPLETE)
     }
 
-    /// The error for a failure of this command, or of a launch that shares its event.
-    fn lost(&self, code: cl_int) -> Error {
+    /// The error for this command's failure, which counts as the loss of the device. If the command
+    /// closes a run, any launch of the run may be to blame, and the message says so.
+    fn lost_error(&self, code: cl_int) -> Error {
         let Running { label, unwatched, .. } = self;
         let doing = match unwatched {
             0 => label.to_string(),
@@ -275,8 +287,11 @@ impl Running {
         codes::failed_as(ErrorKind::DeviceLost, doing, code)
     }
 
-    /// Once the command has been [`SLOW`], starts a thread that waits for it. Later calls return
-    /// the error of that wait, if it has failed.
+    /// Checks whether a slow command is stuck because the GPU was reset. It never blocks.
+    ///
+    /// Intel's driver reports a reset only to a blocking wait, and never to a poll. So once the
+    /// command has taken [`SLOW`], this starts a thread that waits for it. Later calls return the
+    /// error of that wait, if it has failed.
     fn wait_if_slow(&mut self) -> Result<()> {
         if let Some(waiter) = &self.waiter {
             let Ok(code) = waiter.try_recv() else { return Ok(()) };
@@ -285,7 +300,7 @@ impl Running {
                 "The GPU was probably reset, as happens when one launch runs for several seconds. \
                  Split long kernels into shorter launches."
             );
-            return Err(self.lost(code).advised([advice]));
+            return Err(self.lost_error(code).advised([advice]));
         }
 
         let watched_since = self.watched_since.get_or_insert_with(Instant::now);
@@ -295,7 +310,8 @@ impl Running {
         Ok(())
     }
 
-    /// Starts a thread that blocks on the command's event, and sends the error code if that fails.
+    /// Starts a thread that blocks on the command's event, and sends the error code if that wait
+    /// fails. Returns `None` if the thread cannot be started.
     fn start_waiter(&self) -> Option<Receiver<cl_int>> {
         // SAFETY: the event is alive, and the handle gets the reference that is added.
         let retained = unsafe {

@@ -1,4 +1,4 @@
-//! Image formats and samplers in OpenCL's terms.
+//! Translates between gpuhost's image formats and samplers and OpenCL's constants.
 
 use cl3::memory::*;
 use cl3::types::{cl_addressing_mode, cl_filter_mode};
@@ -41,6 +41,7 @@ pub fn from_opencl(format: &cl_image_format) -> Option<Format> {
     Some(Format { channels, channel_type })
 }
 
+/// OpenCL's constant for what a sampler reads outside the image.
 pub fn addressing_mode(sampler: Sampler) -> cl_addressing_mode {
     match sampler.addressing {
         Addressing::Border => CL_ADDRESS_CLAMP,

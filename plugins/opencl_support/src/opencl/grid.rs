@@ -1,10 +1,14 @@
 //! Divides a launch of an awkward size into parts with good work-groups. It is plain arithmetic.
 //!
-//! A driver must choose a work-group that divides the grid, which for a prime length is one item.
-//! So most of the grid is launched in good work-groups, and the rest at an offset. Together the
-//! parts cover each item once, in as many work-groups as a padded grid would have.
+//! The *grid* is all of a launch's work-items. A driver must choose a work-group size that divides
+//! the grid. For a prime length that is one item, which leaves most of a GPU idle. So the *bulk* of
+//! the grid is launched in work-groups of a good size, and the *rest* in a second launch at an
+//! offset. Together the two parts cover each item once, in as many work-groups as a padded grid
+//! would have.
+//!
+//! As in OpenCL, `global` is the size of the grid, and `local` that of a work-group.
 
-/// The size of a work-group that keeps every GPU's lanes busy.
+/// A work-group of this many items keeps any GPU busy.
 const GOOD_GROUP: usize = 256;
 /// With fewer work-groups than this, a second launch costs more than it can gain.
 const MANY_GROUPS: usize = 4096;
@@ -24,13 +28,14 @@ pub struct Part {
 pub struct Split {
     /// The bulk of the grid, and then the rest.
     pub parts: [Part; 2],
-    /// How many times as many work-groups the single launch has.
+    /// By what factor the split reduces the number of work-groups.
     pub gain: usize,
 }
 
 impl Part {
-    /// Whether a driver is likely to do well with this launch unsplit. Every launch is tested with
-    /// this, so it is quick.
+    /// Whether the launch clearly needs no split: the application has chosen its work-group, or it
+    /// is too small to gain, or its size is round enough for the driver to find a good work-group.
+    /// Every launch is tested with this, so it is quick.
     pub fn is_plainly_good(&self) -> bool {
         let items: usize = self.global.iter().product();
         let is_round =
@@ -38,12 +43,16 @@ impl Part {
         self.local.is_some() || items < MANY_GROUPS || is_round
     }
 
-    /// Splits the launch, if the gain is worth a second launch. A work-group may have `group_limit`
-    /// items, and `axis_limits` in each dimension.
+    /// Chooses a good work-group for the launch, and splits the grid where that does not divide it.
+    /// Returns `None` if the gain is not worth a second launch.
+    ///
+    /// A work-group may have at most `group_limit` items in all, and `axis_limits` along each axis.
     pub fn split(&self, group_limit: usize, axis_limits: &[usize]) -> Option<Split> {
         let group_size = group_limit.min(GOOD_GROUP);
 
-        // The work-group takes in whole axes while they fit. The first that does not is cut.
+        // The work-group spans each axis of the grid in full, for as long as it has room. The grid
+        // is cut along the first axis that is too long for that. With no such axis, the whole grid
+        // fits in one work-group.
         let mut local = [1; 3];
         for (axis, &axis_limit) in axis_limits.iter().enumerate().take(3) {
             let items_so_far: usize = local.iter().product();
@@ -56,23 +65,27 @@ impl Part {
         None
     }
 
-    /// Cuts off what work-groups of the size `local` leave over along `axis`. Returns `None` if the
-    /// driver would do well enough with the whole launch.
+    /// Cuts the grid in two along `axis`: the bulk, which work-groups of the size `local` fill
+    /// exactly, and the rest. Returns `None` if the driver would do well enough with the whole
+    /// grid.
     fn cut(&self, axis: usize, local: [usize; 3]) -> Option<Split> {
         let extent = self.global[axis];
-        let step = local[axis];
+        let good_width = local[axis];
 
-        // The driver can do no better along this axis than the largest size that divides it.
-        let divisor = (1..=step).rfind(|&size| extent.is_multiple_of(size))?;
-        let drivers_group_size = local.iter().product::<usize>() / step * divisor;
+        // Without a split, a work-group's width along this axis must divide the grid. This is the
+        // best that the driver could then choose.
+        let drivers_width = (1..=good_width).rfind(|&width| extent.is_multiple_of(width))?;
+        let drivers_group_size = local.iter().product::<usize>() / good_width * drivers_width;
         let items: usize = self.global.iter().product();
 
-        let is_three_quarters_full = 4 * divisor >= 3 * step;
-        if is_three_quarters_full || items / drivers_group_size < MANY_GROUPS {
+        // A split gains little if the driver's width is three quarters of the good one, or if there
+        // are few work-groups anyway.
+        let is_nearly_as_good = 4 * drivers_width >= 3 * good_width;
+        if is_nearly_as_good || items / drivers_group_size < MANY_GROUPS {
             return None;
         }
 
-        let left_over = extent % step;
+        let left_over = extent % good_width;
         let mut bulk = Part { local: Some(local), ..*self };
         bulk.global[axis] -= left_over;
 
@@ -81,7 +94,7 @@ impl Part {
         let mut rest = Part { local: Some(rest_local), ..*self };
         rest.global[axis] = left_over;
         rest.offset[axis] += bulk.global[axis];
-        Some(Split { parts: [bulk, rest], gain: step / divisor })
+        Some(Split { parts: [bulk, rest], gain: good_width / drivers_width })
     }
 }
 

@@ -13,8 +13,8 @@ pub struct Handle {
     release: Release,
 }
 
-// SAFETY: OpenCL objects may be used from any thread. Only a kernel's arguments need a lock, and
-// every handle is behind its device's.
+// SAFETY: OpenCL objects may be used from any thread. Only setting a kernel's arguments needs a
+// lock, and a kernel that threads share is behind its device's lock.
 unsafe impl Send for Handle {}
 
 impl Handle {

@@ -1,4 +1,8 @@
 //! Setting a kernel's arguments, queuing it, and timing it.
+//!
+//! A launch's *grid* is all of its work-items. If no good work-group size divides the grid, the
+//! launch may be *split* into two *parts*: the bulk in good work-groups, and the rest (see
+//! `grid.rs`). The *active* queue is the one through which the launch came.
 
 use std::collections::hash_map::Entry;
 use std::ffi::c_void;
@@ -52,8 +56,9 @@ impl PreparedLaunch {
         self.enqueue_part(queue, &self.last, &[], event)
     }
 
-    /// Queues one part, to start after the events in `wait_list`. It calls the driver directly,
-    /// because `cl3`'s own function always makes an event.
+    /// Queues one part, to start after the events in `wait_list`. Returns its event, or null if the
+    /// event is skipped. It calls the driver directly, because `cl3`'s own function always makes an
+    /// event.
     fn enqueue_part(
         &self,
         queue: cl_command_queue,
@@ -83,7 +88,8 @@ impl PreparedLaunch {
         }
 
         if self.first.is_some() {
-            // The launch counts as over once it has failed, so no part of it may still be running.
+            // The launch is split, so its first part may be running. The host takes a failed launch
+            // to be over, so wait for that part.
             let _ = queue::finish(queue);
         }
         Err(code.unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE))
@@ -95,7 +101,7 @@ impl OpenDevice {
     pub fn launch(&mut self, launch: &Launch) -> Result<Reply> {
         let (label, kernel) = self.set_arguments(launch)?;
 
-        // ROCm would cut such a size to 32 bits, and report success.
+        // ROCm would cut a grid's size down to 32 bits, and report success.
         let is_huge = launch.global.iter().any(|&items| items > u32::MAX as usize);
         if is_huge && self.vendor == Some(Vendor::Amd) {
             return Err(codes::failed(label, CL_INVALID_GLOBAL_WORK_SIZE));
@@ -105,11 +111,12 @@ impl OpenDevice {
         let dimensions = launch.dimensions.min(3) as u32;
         let prepared = PreparedLaunch { kernel, dimensions, first, last };
 
+        // An event costs about as much as the launch, so a quick series of launches shares one.
         let event = if let Some(timer) = launch.timer {
             self.enqueue_timed(timer, &prepared)
-        } else if self.events().can_skip() {
+        } else if self.events().can_omit_event() {
             match prepared.enqueue(self.queue(), Event::Skipped) {
-                Ok(_) => return Ok(self.events().skip(label)),
+                Ok(_) => return Ok(self.events().count_launch_without_event(label)),
                 Err(code) => Err(code),
             }
         } else {
@@ -124,14 +131,18 @@ impl OpenDevice {
         let reply = unsafe { self.queued(event, label) }?;
 
         // All drivers but NVIDIA's hold launches back until a flush, and report the launches of one
-        // flush as finished together.
+        // flush as finished together. Flushing now starts this one, and lets it finish on its own.
         if self.vendor != Some(Vendor::Nvidia) {
             self.flush()?;
         }
         Ok(reply)
     }
 
-    /// The parts in which a launch is queued: the first, if it has two, and the last.
+    /// Decides whether to split a launch. Returns the bulk and the rest if so, and otherwise `None`
+    /// and the whole launch.
+    ///
+    /// A launch is split only if that gives it much better work-groups, and the compiler has shown
+    /// that the program's kernels cannot notice.
     fn parts(&mut self, launch: &Launch) -> Result<(Option<Part>, Part)> {
         let whole = Part { global: launch.global, offset: launch.offset, local: launch.local };
         // Oclgrind is a simulator, in which speed is of no concern.
@@ -153,7 +164,8 @@ impl OpenDevice {
             return Ok((Some(bulk), rest));
         }
 
-        // The kernel might notice a split, so it runs whole. Only its author can make it faster.
+        // The kernel might notice a split, so it runs whole. Only its author can make it faster, so
+        // the log says how, once for each kernel.
         if split.gain >= GAIN_WORTH_ADVICE && !kernel.was_advised_on {
             kernel.was_advised_on = true;
             tracing::info!(
@@ -167,8 +179,11 @@ impl OpenDevice {
         Ok((None, whole))
     }
 
-    /// Sets those of the launch's arguments that differ from the kernel's previous launch. Returns
-    /// the launch's label and the kernel.
+    /// Sets the launch's arguments in the driver. Returns the label that names the launch in
+    /// errors, and the driver's kernel.
+    ///
+    /// A kernel keeps its arguments from one launch to the next, so only those that differ from the
+    /// previous launch's are set.
     fn set_arguments(&mut self, launch: &Launch) -> Result<(Label, cl_kernel)> {
         let kernel = self.kernel(launch)?;
         let label = Label::Kernel(kernel.name.clone());
@@ -192,16 +207,18 @@ impl OpenDevice {
         Ok((label, raw))
     }
 
+    /// The kernel that a launch names.
     fn kernel(&mut self, launch: &Launch) -> Result<&mut Kernel> {
         let missing = || unknown(launch.program);
         let program = self.programs.get_mut(&launch.program).ok_or_else(missing)?;
         program.kernels.get_mut(launch.kernel).ok_or_else(missing)
     }
 
-    /// Queues a launch on the timing queue, and keeps its events under `timer`.
+    /// Queues a launch whose time is to be measured, and keeps its events under `timer`.
     ///
-    /// The launch keeps its place among the commands of the active queue: it waits for a marker
-    /// there, and a barrier there waits for it. Returns the barrier's event.
+    /// Profiling slows every command, so only a separate timing queue has it, and the launch goes
+    /// there. It must still keep its place among the commands of the active queue. So it waits for
+    /// a marker in the active queue, and a barrier there waits for it. Returns the barrier's event.
     fn enqueue_timed(
         &mut self,
         timer: ResourceId,
@@ -210,7 +227,8 @@ impl OpenDevice {
         let active_queue = self.queue();
         let timing_queue = self.timing_queue()?;
 
-        // A marker also covers what the application has queued through the native handles.
+        // The marker finishes after all earlier commands, even those that the application's own
+        // OpenCL code has queued.
         // SAFETY: there is no wait list, and the event is new.
         let marker = unsafe {
             let event = queue::enqueue_marker_with_wait_list(active_queue, 0, null())?;
@@ -233,7 +251,7 @@ impl OpenDevice {
         unsafe { queue::enqueue_barrier_with_wait_list(active_queue, 1, &last_event) }
     }
 
-    /// The queue that times its commands, which is made at its first use.
+    /// The queue with profiling on which timed launches run. It is made at its first use.
     fn timing_queue(&mut self) -> Result<cl_command_queue, cl_int> {
         if let Some(existing) = &self.timing_queue {
             return Ok(existing.raw());
@@ -266,8 +284,11 @@ impl OpenDevice {
         Ok(Duration::from_nanos(end.saturating_sub(start)))
     }
 
+    /// Passes one argument of a kernel to the driver, as the size and the address that OpenCL
+    /// wants.
     fn set_argument(&mut self, kernel: cl_kernel, index: u32, argument: &Argument) -> Result<()> {
         // The driver takes an object by the address of its handle, so the handle needs a variable.
+        // For a null pointer, that handle is null.
         let object = match argument {
             Argument::Memory(id) => self.mem(*id)?,
             Argument::Sampler(sampler) => self.sampler(*sampler)?,
@@ -278,6 +299,7 @@ impl OpenDevice {
                 (size_of_val(&object), (&raw const object).cast())
             }
             Argument::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
+            // Local memory has a size, and no contents.
             Argument::Local(bytes) => (*bytes, null()),
             _ => {
                 let message = "opencl_support does not know this sort of argument";

@@ -1,4 +1,6 @@
 //! Lists every platform's devices and what they can do.
+//!
+//! A *platform* is OpenCL's word for a driver's group of devices. ROCm is AMD's driver.
 
 use cl3::device::*;
 use cl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
@@ -22,8 +24,10 @@ pub struct Found {
     pub defect: Option<Error>,
 }
 
-/// Every device of every platform. A platform that fails is skipped, unless no other has a device.
-/// `no_platform` makes the error for a loader that finds no platform at all.
+/// Every device of every platform. The list is never empty: finding no device is an error.
+///
+/// A platform that cannot list its devices is skipped, and its error is returned only if no other
+/// has a device. `no_platform` makes the error for the case that there is no platform at all.
 pub fn list(no_platform: impl FnOnce() -> Error) -> Result<Vec<Found>> {
     let failed = |doing, code| codes::failed_as(ErrorKind::DriverError, doing, code);
     let platforms = match opencl3::platform::get_platforms() {
@@ -62,7 +66,8 @@ pub fn list(no_platform: impl FnOnce() -> Error) -> Result<Vec<Found>> {
     }))
 }
 
-/// Gives each device an ordinal, which tells it from earlier ones with the same description.
+/// Numbers the devices that have the same description, such as two cards of one model, from 0. That
+/// ordinal is all that tells them apart.
 fn number_alike_devices(found: &mut [Found]) {
     for index in 0..found.len() {
         let alike = found[..index].iter().filter(|other| other.info.is_like(&found[index].info));
@@ -117,7 +122,7 @@ fn describe(device: Device, platform: &str) -> Found {
 fn read_model(ask: Queries, info: &mut DeviceInfo) {
     info.name = ask.text(CL_DEVICE_NAME);
     info.vendor = ask.text(CL_DEVICE_VENDOR);
-    // A simulator sets every bit, and runs on the CPU.
+    // The CPU's bit is tested first, because a simulator sets every bit, and runs on the CPU.
     info.kind = match ask.number(CL_DEVICE_TYPE) {
         bits if bits & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
         bits if bits & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
@@ -128,7 +133,8 @@ fn read_model(ask: Queries, info: &mut DeviceInfo) {
     info.driver_version = ask.text(CL_DRIVER_VERSION);
 }
 
-/// Fills in which languages and commands the device takes. `info` must have its version already.
+/// Fills in which kernel languages the device takes, and which of gpuhost's commands. The device's
+/// version must be in `info` already, because gpuhost offers SPIR-V only from OpenCL 2 on.
 fn read_languages(ask: Queries, info: &mut DeviceInfo) {
     info.languages = vec!["opencl-c".into()];
     let is_opencl_1 = info.device_version.starts_with("OpenCL 1");
@@ -156,7 +162,8 @@ fn read_limits(ask: Queries, info: &mut DeviceInfo) {
     }
 }
 
-/// Fills in the device's extensions, and what only they can tell: its UUID and its PCI address.
+/// Fills in the device's extensions, and what depends on them: double precision, its UUID and its
+/// PCI address.
 fn read_extensions(ask: Queries, info: &mut DeviceInfo) {
     info.extensions =
         ask.text(CL_DEVICE_EXTENSIONS).split_whitespace().map(str::to_owned).collect();
@@ -167,7 +174,8 @@ fn read_extensions(ask: Queries, info: &mut DeviceInfo) {
         info.uuid = uuid(&ask.bytes(CL_DEVICE_UUID_KHR));
     }
 
-    // NVIDIA's own query is left out: it disagrees with the standard one, which is right.
+    // NVIDIA has a query of its own for the address too. It is not used, because it disagrees with
+    // the standard query, which is right.
     if has_extension("cl_khr_pci_bus_info") {
         info.pci_address = pci_address(&ask.bytes(CL_DEVICE_PCI_BUS_INFO_KHR));
     }
@@ -178,6 +186,7 @@ fn read_extensions(ask: Queries, info: &mut DeviceInfo) {
 
 /// Why the device cannot be used, if the driver's answers already show that.
 fn find_defect(device: Device, info: &DeviceInfo) -> Option<Error> {
+    // Most queries may fail without harm, but a device cannot be used without these.
     let essentials = [CL_DEVICE_TYPE, CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE];
     for query in essentials {
         if let Err(code) = get_device_data(device.id(), query) {
@@ -209,11 +218,12 @@ fn uuid(bytes: &[u8]) -> Option<String> {
     Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
 }
 
-/// The address in a `cl_device_pci_bus_info_khr`, which is four 32-bit numbers.
+/// The PCI address, such as `0000:01:00.0`, in a driver's `cl_device_pci_bus_info_khr`. That is
+/// four 32-bit numbers.
 fn pci_address(bytes: &[u8]) -> Option<String> {
     let (&[domain, bus, device, function], []) = bytes.as_chunks::<4>() else { return None };
     let parts = [domain, bus, device, function].map(u32::from_ne_bytes);
-    // All zeroes is the host bridge, so it means that the driver does not know.
+    // No card has the address zero, which is the host bridge's. It means the driver does not know.
     if parts == [0; 4] {
         return None;
     }
@@ -221,13 +231,15 @@ fn pci_address(bytes: &[u8]) -> Option<String> {
     Some(format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}"))
 }
 
-/// The address in a `cl_device_topology_amd`.
+/// The PCI address of an AMD card, from the driver's `cl_device_topology_amd`.
 ///
-/// ROCm has neither standard query, and its own leaves out the PCI domain. So the answer is used
-/// only if exactly one of the machine's AMD cards matches it.
+/// ROCm lacks the standard query, and this one of its own leaves out the first part of the address,
+/// the domain. So the full address is looked up among the machine's AMD cards. It is `None` unless
+/// exactly one of them matches.
 fn amd_address(topology: &[u8]) -> Option<String> {
     /// The first four bytes give the type of topology.
     const TYPE_PCIE: u64 = 1;
+    /// Where the last three bytes start: the bus, the device and the function.
     const BUS_OFFSET: usize = 21;
 
     let &[bus, device, function] = topology.get(BUS_OFFSET..)? else { return None };

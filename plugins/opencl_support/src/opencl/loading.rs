@@ -1,4 +1,8 @@
 //! Opening the OpenCL library, and in a worker its one driver.
+//!
+//! The OpenCL library is the *loader*: it finds the drivers, and passes each call to the right one.
+//! `cl3`, the crate through which OpenCL is called, opens the library that `OPENCL_DYLIB_PATH`
+//! names, or else the system's loader.
 
 use gpuhost_plugin_api::{Error, ErrorKind, Result, phrase};
 use gpuhost_system::process::open_driver;
@@ -11,33 +15,39 @@ const WINDOWS_CRASHED_WHILE_LOADING: &str = "(os error 998)";
 /// How Windows reports a file that is not a library for this architecture.
 const WINDOWS_BAD_FORMAT: &str = "(os error 193)";
 
-/// In a worker, opens the loader and the driver that the worker's variables name.
-///
-/// A loader silently skips a driver that it cannot open. So the driver is opened here as well,
-/// which gives the reason for a failure.
+/// Makes OpenCL ready for use in a worker. `driver` is the library of the one driver that the
+/// worker is to use. With `None`, only the loader is opened, and it finds the drivers itself.
 pub fn load(driver: Option<&str>) -> Result<()> {
+    // Windows's loader would load every registered driver. So there it is not opened at all: this
+    // plugin's own DLL stands in for it, and passes each call to the one driver.
     #[cfg(windows)]
     if let Some(driver) = driver {
         let library = open(driver)?;
-        return super::one_driver::show_only(library)
+        return super::one_driver::stand_in_for_loader(library)
             .map_err(|cause| Error::io("find the back end's own file", cause));
     }
 
+    // The worker's environment variables make the loader show only the worker's driver.
     load_loader()?;
+
+    // The loader silently skips a driver that it cannot open. Opening the driver here as well gives
+    // the reason for such a failure.
     if let Some(driver) = driver {
         open(driver)?;
     }
     Ok(())
 }
 
-/// Opens the library that finds drivers and passes calls to them.
+/// Opens the loader, or fails with an error that says it is not installed.
 pub fn load_loader() -> Result<()> {
-    // Windows would also search the working folder for a library that is asked for by its bare
-    // name. So there, the loader is opened only if it is installed or the user has chosen one.
+    // Asked for a bare `OpenCL.dll` that is not installed, Windows would load any file of that name
+    // in the working folder. So there, the loader is opened only if it is installed or the user
+    // has chosen one.
     let is_chosen = || variable("OPENCL_DYLIB_PATH").is_some();
     let is_installed = || Machine::current().find_library(LOADER).is_some();
     let may_be_opened = !cfg!(windows) || is_installed() || is_chosen();
 
+    // Asking `cl3` whether the loader is available is what opens it.
     if !may_be_opened || !cl3::is_opencl_runtime_available() {
         let message = phrase!(
             "machine.no_library",
@@ -49,10 +59,11 @@ pub fn load_loader() -> Result<()> {
     Ok(())
 }
 
-/// Fails in an elevated process that has `OPENCL_DYLIB_PATH` set.
+/// Fails if this process is elevated and has `OPENCL_DYLIB_PATH` set. It guards in-process mode.
 ///
-/// `cl3` loads whatever that variable names. A worker is started without it, but the library must not
-/// change the application's own environment.
+/// A less privileged program may have set that variable, and `cl3` would run the library that it
+/// names. A worker is simply started without the variable. In the application's own process,
+/// gpuhost must not change the environment, so all it can do is refuse.
 pub fn refuse_untrusted_loader() -> Result<()> {
     let name = "OPENCL_DYLIB_PATH";
     if variable(name).is_some() && trusted_variable(name).is_none() {

@@ -1,6 +1,9 @@
 //! Making buffers and images.
 //!
-//! A released buffer is kept as a *spare*, which the next request for the same size reuses.
+//! - A released buffer is kept as a *spare*. The next request for the same size reuses it.
+//! - A *view* is a buffer that is a range of another buffer. OpenCL calls it a sub-buffer.
+//! - Drivers allocate memory only at its first use. So a new buffer or image is filled at once,
+//!   and a lack of memory shows as a failure to make it, not as a failure of a later command.
 
 use std::ptr::{null, null_mut};
 
@@ -15,24 +18,25 @@ use super::events::Label;
 use super::handle::Handle;
 use super::{codes, formats};
 
-/// The length of the zero pattern that fills a buffer, in bytes. It is a power of two.
-const WIDEST_PATTERN: usize = 16;
+/// The most bytes in the pattern of zeroes that a fill repeats. It is a power of two.
+const MAX_PATTERN_LEN: usize = 16;
 
 /// Intel's driver uses host memory in place only if its size is a multiple of this many bytes. It
 /// keeps a copy of any other.
 const IN_PLACE_MULTIPLE: usize = 64;
 
-/// An area as OpenCL's origin and region.
+/// An area of a 2D image as OpenCL takes it: its first corner and its size, in three dimensions.
 pub fn origin_and_region(area: Area) -> ([usize; 3], [usize; 3]) {
     ([area.x, area.y, 0], [area.width, area.height, 1])
 }
 
 impl OpenDevice {
-    /// Makes a buffer of `len` bytes, from a spare of that size if there is one.
+    /// Makes a buffer of `len` bytes under `id`, from a spare of that size if there is one. A spare
+    /// still holds its old contents, so it is cleared if the buffer must be `zeroed`.
     pub fn create_buffer(&mut self, id: ResourceId, len: usize, zeroed: bool) -> Result<Reply> {
         let spare = self.spares.take(len, |_| true);
         let reply = match spare {
-            Some(spare) if zeroed => self.adopt_buffer(id, len, len, Ok(spare))?,
+            Some(spare) if zeroed => self.keep_and_zero_buffer(id, len, len, Ok(spare))?,
             Some(spare) => {
                 self.memory.insert(id, spare.into());
                 Reply::Done
@@ -42,13 +46,14 @@ impl OpenDevice {
             }
         };
 
+        // This lets the buffer become a spare when it is released.
         if let Some(memory) = self.memory.get_mut(&id) {
             memory.reusable_len = Some(len);
         }
         Ok(reply)
     }
 
-    /// Has the driver allocate a buffer.
+    /// Has the driver allocate a buffer of `len` bytes, and keeps it under `id`.
     fn new_buffer(&mut self, id: ResourceId, len: usize, zeroed: bool) -> Result<Reply> {
         let context = self.context.raw();
         // SAFETY: no host pointer is given, and the buffer is new.
@@ -58,11 +63,16 @@ impl OpenDevice {
         // Drivers allocate only at first use, so even a buffer that need not be zeroed gets a fill
         // of one byte.
         let zeroed_len = if zeroed { len } else { 1 };
-        self.adopt_buffer(id, len, zeroed_len, made)
+        self.keep_and_zero_buffer(id, len, zeroed_len, made)
     }
 
-    /// Keeps a buffer of `len` bytes under `id`, and queues the zeroing of its first `zeroed_len`.
-    fn adopt_buffer(
+    /// Keeps the buffer that was just `made` under `id`, and queues a fill of zeroes over its
+    /// start. If the driver failed to make it, that failure is returned.
+    ///
+    /// `zeroed_len` is how many bytes are filled. It is the whole length if the buffer must be
+    /// zeroed. Otherwise it is 1, which is enough to force the driver to allocate the buffer now.
+    /// `len`, the buffer's size, is only for error messages.
+    fn keep_and_zero_buffer(
         &mut self,
         id: ResourceId,
         len: usize,
@@ -70,13 +80,14 @@ impl OpenDevice {
         made: Result<Handle, cl_int>,
     ) -> Result<Reply> {
         let queue = self.queue();
-        let zeroes = [0u8; WIDEST_PATTERN];
-        // The pattern must divide the range, so take the largest power of two that does.
-        let pattern_len = 1 << zeroed_len.trailing_zeros().min(WIDEST_PATTERN.ilog2());
+        let zeroes = [0u8; MAX_PATTERN_LEN];
+        // OpenCL fills by repeating a pattern, whose length must divide `zeroed_len`. Take the
+        // largest power of two that does, up to the length of `zeroes`.
+        let pattern_len = 1 << zeroed_len.trailing_zeros().min(MAX_PATTERN_LEN.ilog2());
 
         // SAFETY: the pattern is copied, its length divides the range, and the event is new.
         unsafe {
-            self.adopt(id, Label::Bytes("allocating", len), made, |buffer| {
+            self.keep_and_first_use(id, Label::Bytes("allocating", len), made, |buffer| {
                 let pattern = zeroes.as_ptr().cast();
                 queue::enqueue_fill_buffer(
                     queue,
@@ -92,9 +103,11 @@ impl OpenDevice {
         }
     }
 
-    /// Frees `len` bytes of spares and then calls `allocate`, so that keeping spares never takes
-    /// more memory than the application once did. If `allocate` fails, all the spares are freed and
-    /// it is tried once more.
+    /// Calls `allocate`, after freeing spares to make room for the `len` bytes that it will take.
+    /// That way, keeping spares does not raise the application's peak use of memory.
+    ///
+    /// If `allocate` fails, the remaining spares may be in its way. They are all freed, and it is
+    /// tried once more.
     fn allocate_in_place_of_spares(
         &mut self,
         len: usize,
@@ -116,7 +129,8 @@ impl OpenDevice {
         }
     }
 
-    /// Makes a view of `len` bytes of `buffer`, which may itself be a view.
+    /// Makes a view, under `id`, of the `len` bytes at `offset` in `buffer`. `buffer` may itself be
+    /// a view.
     pub fn create_view(
         &mut self,
         id: ResourceId,
@@ -153,16 +167,19 @@ impl OpenDevice {
         Ok(Reply::Done)
     }
 
-    /// Makes a buffer whose `len` bytes are those of the attached shared `memory`.
+    /// Makes a buffer, under `id`, that has no storage of its own. It uses the first `len` bytes of
+    /// `memory`, which is shared memory that the host has attached earlier.
     pub fn create_shared(
         &mut self,
         id: ResourceId,
         memory: ResourceId,
         len: usize,
     ) -> Result<Reply> {
+        // As for any allocation, spares make room, so that they do not raise the peak use.
         self.spares.free(len);
 
         let memory = &self.pinned.get(&memory).ok_or_else(|| unknown(memory))?.memory;
+        // Intel's driver uses the memory in place only at a round size, and otherwise copies it.
         let padded_len = len.next_multiple_of(IN_PLACE_MULTIPLE).min(memory.size());
         let made = self.buffer_over(memory, padded_len);
         let handle =
@@ -218,7 +235,7 @@ impl OpenDevice {
         // SAFETY: all zeroes is four channels of black in every format. The colour is copied, and
         // the event is new.
         unsafe {
-            self.adopt(id, label, made, |image| {
+            self.keep_and_first_use(id, label, made, |image| {
                 let colour = black.as_ptr().cast();
                 queue::enqueue_fill_image(
                     queue,
@@ -233,13 +250,14 @@ impl OpenDevice {
         }
     }
 
-    /// Queues the first use of a buffer or an image that was just `made`, and keeps it under `id`.
-    /// Drivers allocate at first use, so a failure of either step is a failure to allocate.
+    /// Keeps a buffer or an image that was just `made` under `id`, after `first_use` has queued a
+    /// command on it. That command forces the driver to allocate the memory. So a failure to queue
+    /// it is reported as a failure to allocate, just as a failure to make the object is.
     ///
     /// # Safety
     ///
     /// `first_use` returns a new event.
-    unsafe fn adopt(
+    unsafe fn keep_and_first_use(
         &mut self,
         id: ResourceId,
         label: Label,
@@ -256,7 +274,8 @@ impl OpenDevice {
                 // SAFETY: the caller's promise.
                 Ok(unsafe { self.events().follow(event, label, None) })
             }
-            // A lost device refuses allocations with the same codes as a full one.
+            // A lost device refuses allocations with the same codes as a full one. Only the full
+            // one still takes other commands.
             Err(code) if !self.takes_commands() => {
                 Err(codes::failed_as(ErrorKind::DeviceLost, label, code))
             }

@@ -1,10 +1,15 @@
-//! A loader for one driver. Windows's own loader adds every registered driver, whatever the
-//! variables say.
+//! On Windows, stands in for the loader, `OpenCL.dll`, so that a worker sees one driver only. The
+//! real loader adds every registered driver, whatever the environment variables say.
 //!
 //! `cl3` calls the functions that a library exports, but a driver need only export the way to its
-//! platforms. So this plugin exports each OpenCL function that the back end uses, and passes each
-//! call on through the dispatch table of the object that it concerns. In a worker, `cl3` is made to
-//! open this plugin's own file in the loader's place.
+//! platforms. So this plugin's DLL exports each OpenCL function that the back end uses, and `cl3`
+//! is made to open that DLL in the loader's place.
+//!
+//! - Every OpenCL object starts with a pointer to a *dispatch table*, or just *table*: a struct
+//!   of the driver's functions. Each call is passed on through the table of its object.
+//! - `cl_khr_icd` is the contract between loaders and drivers. In its *version 2*, the driver's
+//!   table starts with a tag. The loader must then build a table itself, and the driver puts a
+//!   pointer to that one second in every object.
 
 #![allow(non_snake_case, clippy::missing_transmute_annotations)]
 #![allow(clippy::useless_transmute, clippy::crosspointer_transmute)]
@@ -37,13 +42,16 @@ const MAX_PLATFORMS: usize = 64;
 /// The driver's function that lists its platforms.
 static PLATFORMS: OnceLock<ListPlatforms> = OnceLock::new();
 
-/// Makes `driver` the only one of this process. Call it before any other function of OpenCL.
-pub fn show_only(driver: &libloading::Library) -> std::io::Result<()> {
+/// Makes all of this process's OpenCL calls go to `driver`, through this plugin's DLL and not the
+/// loader. Call it before any OpenCL function, since `cl3` opens its library only once.
+pub fn stand_in_for_loader(driver: &libloading::Library) -> std::io::Result<()> {
     // SAFETY: `cl_khr_icd` gives the signatures, and the driver stays loaded. On Windows any thread
     // may set a variable.
     unsafe {
+        // A function is asked for through the driver's own lookup first, and then among its
+        // exports.
         let lookup = driver.get::<Lookup>("clGetExtensionFunctionAddress").ok();
-        adopt(|name| {
+        connect_driver(|name| {
             if let Some(lookup) = &lookup {
                 let address = lookup(name.as_ptr());
                 if !address.is_null() {
@@ -53,17 +61,21 @@ pub fn show_only(driver: &libloading::Library) -> std::io::Result<()> {
             let exported = driver.get::<Word>(name).ok()?;
             Some(*exported)
         });
+
+        // `cl3` opens the library that this variable names, which is now this plugin's DLL.
         std::env::set_var("OPENCL_DYLIB_PATH", gpuhost_system::process::own_file()?);
     }
     Ok(())
 }
 
-/// Takes over the platforms of a driver, whose functions `find` gives by their names.
+/// Does what a loader does with a new driver. It keeps the driver's function that lists platforms,
+/// for `clGetPlatformIDs` to call. For a driver of version 2, it also builds each platform's table.
+/// `find` gives the address of one of the driver's functions by its name.
 ///
 /// # Safety
 ///
 /// The functions are those that `cl_khr_icd` describes, and stay loaded.
-unsafe fn adopt(find: impl Fn(&CStr) -> Option<Word>) {
+unsafe fn connect_driver(find: impl Fn(&CStr) -> Option<Word>) {
     let Some(list) = find(c"clIcdGetPlatformIDsKHR") else { return };
     // SAFETY: the caller's promise. The list has room for as many platforms as are asked for.
     unsafe {
@@ -97,7 +109,8 @@ unsafe fn has_icd2_tag(object: Word) -> bool {
     unsafe { **object.cast::<*const usize>() == ICD2_TAG }
 }
 
-/// The table that has the functions for an object.
+/// The table through which calls on an object go: the driver's own or, for a driver of version 2,
+/// the one that was built here.
 ///
 /// # Safety
 ///
@@ -108,6 +121,7 @@ unsafe fn dispatch_table(object: Word) -> *const cl_icd_dispatch {
     unsafe { if has_icd2_tag(object) { *tables.add(1) } else { *tables } }
 }
 
+/// OpenCL's first call, which has no object and so no table. It lists the one driver's platforms.
 #[unsafe(no_mangle)]
 unsafe extern "system" fn clGetPlatformIDs(
     room: u32,
@@ -143,7 +157,7 @@ macro_rules! forward {
     (@object $first:ident $list:ident) => { *$list.cast::<Word>() };
     ($($name:ident($first:ident $(: $first_type:ty)? $(, $rest:ident $(: $type:ty)?)*)
         $(by $list:ident)? $(=> $error:ident)?;)*) => {
-        /// The table for a platform of version 2.
+        /// Builds the table for a platform of version 2, by asking `find` for each listed function.
         unsafe fn new_table(platform: Word, find: FindFunction) -> cl_icd_dispatch {
             // SAFETY: each entry is a function or nothing, and each name ends in a NUL.
             unsafe {
@@ -282,7 +296,7 @@ mod tests {
         let mut platform = none;
         // SAFETY: the stand-ins keep the contract, and touch none of the null pointers.
         unsafe {
-            adopt(|name| match name.to_bytes() {
+            connect_driver(|name| match name.to_bytes() {
                 b"clIcdGetPlatformIDsKHR" => Some(list as Word),
                 b"clIcdGetFunctionAddressForPlatformKHR" => Some(find as Word),
                 _ => Some(set_table as Word),

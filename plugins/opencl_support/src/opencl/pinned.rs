@@ -1,4 +1,8 @@
-//! The host's shared memory, pinned so that the device moves data to and from it at full speed.
+//! The memory that the host shares with the worker, through which all transfers go.
+//!
+//! It is *pinned*, which means locked in RAM, so that the device can move data to and from it at
+//! full speed. OpenCL has no call for that. But a driver pins the memory when a buffer is made over
+//! it and mapped.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
@@ -18,8 +22,9 @@ impl OpenDevice {
     /// Keeps `memory` under `id`, and pins it where that helps. Memory that cannot be pinned still
     /// works, more slowly, so that is no error.
     pub fn pin(&mut self, id: ResourceId, memory: SharedMemory) -> Result<()> {
-        // A device that shares memory may later get a buffer of its own over this memory, and two
-        // buffers must not overlap.
+        // A CPU gains nothing from pinning. A device that can use the host's memory in place may
+        // later get the application's buffer over this memory. The buffer that pins it would
+        // overlap that one, which is not allowed.
         let should_pin = self.info.kind != DeviceKind::Cpu && !self.info.shares_memory;
 
         let mut mapping = None;
@@ -84,7 +89,11 @@ impl OpenDevice {
         }
     }
 
-    /// Releases the memory once the transfers queued so far have finished.
+    /// Releases shared memory once the transfers queued so far have finished, since they may use
+    /// it.
+    ///
+    /// It queues one more command, and keeps the memory until that has finished. The command unmaps
+    /// the memory's buffer or, if the memory was never pinned, is a marker that does nothing.
     pub fn unpin(&mut self, pinned: Pinned) -> Result<Reply> {
         let queue = self.queue();
         let label = Label::Plain("releasing pinned memory");
@@ -110,8 +119,9 @@ impl OpenDevice {
         }
     }
 
-    /// The address of `len` bytes at `staging`, valid until a later `unpin` has finished.
-    pub fn staged(&self, staging: Staging, len: usize) -> Result<*mut c_void> {
+    /// The address of `len` bytes at `staging`, a place in shared memory. It fails if they do not
+    /// fit there. The address is valid until [`Self::unpin`] has released that memory.
+    pub fn staging_address(&self, staging: Staging, len: usize) -> Result<*mut c_void> {
         let pinned = self.pinned.get(&staging.memory).ok_or_else(|| unknown(staging.memory))?;
         Ok(pinned.memory.address(staging.offset, len)?.cast())
     }

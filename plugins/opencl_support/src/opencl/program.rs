@@ -1,4 +1,10 @@
 //! Compiling programs, and loading them from binaries.
+//!
+//! - A *unit* is the text and the options that the compiler is given for an application's source.
+//! - A *prelude* is text of gpuhost's that is put before the unit's.
+//! - An *attempt* is one call of the compiler, whether or not it succeeds.
+//! - A program *ignores the grid* if its kernels use only their global ids, and so cannot tell how
+//!   work-items are grouped. Its launches may then be split in two, to get better work-groups.
 
 use std::ffi::CString;
 
@@ -57,21 +63,23 @@ pub struct Compiler<'a> {
 }
 
 impl OpenDevice {
-    /// A compiler for this device. The device must outlive the compiler.
+    /// A compiler for this device. If the device has the flaw of getting doubles wrong, the
+    /// compiler refuses them. The device must outlive the compiler.
     pub fn compiler<'a>(&self, is_device_alive: &'a dyn Fn() -> bool) -> Compiler<'a> {
-        let has_lost_fp64 =
+        let has_wrong_fp64 =
             self.info.flaws.iter().any(|flaw| flaw.feature.as_deref() == Some("fp64"));
         Compiler {
             context: self.context.raw(),
             device: self.device.id(),
-            fp64: self.info.fp64 && !has_lost_fp64,
-            prelude: if has_lost_fp64 { WITHOUT_FP64 } else { "" },
+            fp64: self.info.fp64 && !has_wrong_fp64,
+            prelude: if has_wrong_fp64 { WITHOUT_FP64 } else { "" },
             is_oclgrind: self.info.platform == "Oclgrind",
             is_rusticl: self.info.platform == "rusticl",
             is_device_alive,
         }
     }
 
+    /// What was learnt about a program when it was compiled, such as its parameters' types.
     pub fn describe(&self, id: ResourceId) -> Result<Description> {
         let program = self.programs.get(&id).ok_or_else(|| unknown(id))?;
         Ok(program.description.clone())
@@ -79,9 +87,12 @@ impl OpenDevice {
 }
 
 impl Compiler<'_> {
-    /// Compiles an application's source. If the result may be cached, it comes with a binary for
-    /// [`Compiler::load_saved`].
+    /// Compiles an application's source. If the result may be cached, it comes with the bytes to
+    /// cache: one byte that says whether it ignores the grid, and then the driver's binary.
+    /// [`Compiler::load_saved`] reads those.
     pub fn compile(&self, source: &Compilation) -> Result<(Program, Built)> {
+        // The plan knows the source's files. The result is reusable unless they have changed since
+        // the cache's key was made, or cannot all be known.
         let plan = Plan::of(source)?;
         let (compiled, is_reusable) =
             plan.compile(|unit| self.compile_unit(unit, plan.spirv(), &source.options))?;
@@ -108,8 +119,10 @@ impl Compiler<'_> {
         Ok(program)
     }
 
-    /// Compiles `spirv` or, if that is empty, the unit's text, and describes the kernels.
-    /// `users_options` are only for the error message.
+    /// Compiles `spirv` or, if that is empty, the unit's text. It then finds out the kernels'
+    /// signatures and their parameters' types, against which the host checks arguments.
+    ///
+    /// `users_options` are the options as the error message should show them.
     fn compile_unit(
         &self,
         unit: &Unit,
@@ -132,8 +145,10 @@ impl Compiler<'_> {
 
         let mut kernels = self.read_signatures(&mut program)?;
         self.correct_local_memory(&mut kernels);
+        // Drivers give only a type's name. For a text, the compiler can be asked what is behind
+        // the name. SPIR-V has another gap: it does not say which integers are signed.
         program.description.types = if is_spirv {
-            types::without_signs(&mut kernels)
+            types::ignore_integer_signs(&mut kernels)
         } else {
             self.probe_types(&kernels, unit)
         };
@@ -159,10 +174,11 @@ impl Compiler<'_> {
         Ok(signatures)
     }
 
-    /// Compiles a unit's text.
+    /// Compiles a unit's text, and finds out whether the program ignores the grid.
     ///
-    /// A text that seems to ignore the grid is first compiled with every way to see the grid
-    /// forbidden. If it compiles that way, its launches are proved safe to split.
+    /// A text that seems to ignore it is first compiled after a prelude that makes an error of
+    /// `get_local_id` and of every other way to see the grid. If that compiles, it is the proof. If
+    /// not, the text is compiled again without that prelude.
     fn attempt_unit(&self, unit: &Unit) -> Result<Attempt> {
         // Oclgrind looks for races within one launch, so its launches are never split.
         if !unit.may_see_the_grid && !self.is_oclgrind {
@@ -175,7 +191,8 @@ impl Compiler<'_> {
         self.attempt_with_prelude(unit, self.prelude)
     }
 
-    /// Compiles `prelude` followed by a unit's text. The log gets the user's own names and lines.
+    /// Compiles `prelude` followed by a unit's text. The log is rewritten to have the user's own
+    /// file names and line numbers.
     fn attempt_with_prelude(&self, unit: &Unit, prelude: &str) -> Result<Attempt> {
         let text = [prelude.as_bytes(), &unit.text].concat();
         let mut attempt = self.attempt_text(&text, &unit.options)?;
@@ -183,7 +200,7 @@ impl Compiler<'_> {
         Ok(attempt)
     }
 
-    /// Compiles a text that includes nothing.
+    /// Compiles one of gpuhost's own test kernels, which need no headers, options or prelude.
     pub fn compile_text(&self, text: &str) -> Result<Program> {
         let attempt = self.attempt_text(text.as_bytes(), "")?;
         Program::with_all_kernels(self.require_success(attempt, "")?.program)
@@ -221,11 +238,14 @@ impl Compiler<'_> {
         }
     }
 
-    /// Compiles the unit again to learn what the kernels' typedefs and structs are.
+    /// Learns what the typedefs and structs among the kernels' parameters are, since drivers report
+    /// only their names. The unit is compiled again, followed by deliberate mistakes that make the
+    /// compiler describe each type in its log. If that cannot be done, no type is described.
     fn probe_types(&self, kernels: &[Signature], unit: &Unit) -> Vec<TypeInfo> {
         let Some(probe) = Probe::of(kernels) else { return Vec::new() };
 
-        // Oclgrind would report a build that fails as a mistake of the application's.
+        // The mistakes are usually errors, so that no code is generated. But Oclgrind would report
+        // the failed build as the application's, so there they are only warnings.
         let severity = if self.is_oclgrind { Severity::Warning } else { Severity::Error };
         let questions = probe.text(self.fp64, severity);
         let text = [self.prelude.as_bytes(), &unit.text, questions.as_bytes()].concat();
@@ -236,8 +256,9 @@ impl Compiler<'_> {
         }
     }
 
-    /// Compiles `text`, which must not be empty. It calls the driver directly, because `cl3`'s own
-    /// function demands UTF-8.
+    /// Compiles `text`, which must not be empty, since an empty source can crash. It calls the
+    /// driver directly, because `cl3`'s own function demands UTF-8, and a source may be in another
+    /// encoding.
     fn attempt_text(&self, text: &[u8], options: &str) -> Result<Attempt> {
         let start = text.as_ptr().cast();
         let len = text.len();
@@ -256,7 +277,8 @@ impl Compiler<'_> {
         unsafe { self.attempt(made, options) }
     }
 
-    /// Builds a program that was just `made`. A failed build is no error here: see its `status`.
+    /// Builds a program that the driver has just `made`, and fetches the compiler's log. A failed
+    /// build is no error here, but shows in the attempt's `status`: some callers expect failure.
     ///
     /// # Safety
     ///
@@ -309,12 +331,13 @@ impl Program {
         binaries.to_vec_vec_uchar().pop()
     }
 
-    /// Makes every kernel that the driver lists in a built program.
+    /// Wraps a built program, with an object for every kernel that the driver lists in it.
     fn with_all_kernels(program: Handle) -> Result<Self> {
         let names = program::get_program_data(program.raw(), CL_PROGRAM_KERNEL_NAMES);
         let count = program::get_program_data(program.raw(), program::CL_PROGRAM_NUM_KERNELS);
 
-        // With no kernel, PoCL leaves the names as whatever was in memory.
+        // For a program without kernels, PoCL returns garbage as the names. So the count comes
+        // first.
         let names = if count.is_ok_and(|count| number(&count) == 0) {
             String::new()
         } else {
@@ -332,6 +355,7 @@ impl Program {
 }
 
 impl Kernel {
+    /// Has the driver make the kernel of this name in a built program.
     fn new(program: &Handle, name: &str) -> Result<Self> {
         let c_name = CString::new(name).map_err(Error::other)?;
         let made = kernel::create_kernel(program.raw(), &c_name).map_err(|code| {

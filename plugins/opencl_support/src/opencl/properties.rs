@@ -23,6 +23,7 @@ impl OpenDevice {
             (Property::LocalMemory, Some(_)) => CL_KERNEL_LOCAL_MEM_SIZE,
             (Property::LocalMemory, None) => CL_DEVICE_LOCAL_MEM_SIZE,
             (Property::VectorWidth(scalar), None) => vector_width_query(scalar),
+            // The driver's own answer is in bits, so it cannot be passed on as it is.
             (Property::ViewAlignment, None) => {
                 return Ok((self.view_alignment() as u64).to_ne_bytes().into());
             }
@@ -44,7 +45,8 @@ impl OpenDevice {
         bytes.map_err(|code| codes::failed(format_args!("asking for {property:?}"), code))
     }
 
-    /// A view must start at a multiple of this many bytes.
+    /// A view, which is a buffer over a range of another, must start at a multiple of this many
+    /// bytes. The driver answers in bits.
     pub fn view_alignment(&self) -> usize {
         let reply = get_device_data(self.device.id(), CL_DEVICE_MEM_BASE_ADDR_ALIGN);
         let bits = number(&reply.unwrap_or_default()) as usize;

@@ -33,7 +33,8 @@ pub fn work_group_limit(kernel: cl_kernel, device: cl_device_id) -> usize {
     number(&limit.unwrap_or_default()) as usize
 }
 
-/// Asks the driver for the name, type and kind of one parameter.
+/// Asks the driver for the name, type and kind of one parameter. A query that fails reads as empty
+/// or zero, so a parameter that the driver does not describe is of the kind `Unknown`.
 fn parameter(kernel: cl_kernel, index: u32) -> Parameter {
     let ask = |query| get_kernel_arg_data(kernel, index, query).unwrap_or_default();
     let type_name = text(&ask(CL_KERNEL_ARG_TYPE_NAME));
@@ -41,7 +42,8 @@ fn parameter(kernel: cl_kernel, index: u32) -> Parameter {
     let address_space = number(&ask(CL_KERNEL_ARG_ADDRESS_QUALIFIER)) as u32;
     let element = types::element(type_name.trim_end_matches(['*', ' ']));
 
-    // A typedef can hide the name of an image's type, so an image is known by its access qualifier.
+    // A typedef can hide the name of an image's type. So an image is known by having an access
+    // qualifier, such as `read_only`, while being neither a pointer nor a scalar or vector.
     let has_access =
         (CL_KERNEL_ARG_ACCESS_READ_ONLY..=CL_KERNEL_ARG_ACCESS_READ_WRITE).contains(&access);
     let is_image = has_access && !type_name.ends_with('*') && element.is_none();

@@ -1,4 +1,10 @@
 //! Uploads, downloads, copies and fills.
+//!
+//! - *Staging* memory is shared with the host. Uploads come from it, and downloads go to it.
+//! - A *span* is a range of a buffer's bytes, or a rectangle of an image's pixels.
+//! - A *region* is the first corner of a three-dimensional box in a buffer or an image.
+//! - A *pitch* is the number of bytes from one row, or one slice, of a box to the next.
+//! - A *view* is a buffer that is a range of another buffer, its *whole* buffer.
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -36,10 +42,10 @@ impl OpenDevice {
         staging: Staging,
     ) -> Result<Reply> {
         let queue = self.queue();
-        let data = self.staged(staging, span.size())?;
+        let data = self.staging_address(staging, span.size())?;
 
-        // SAFETY: `staged` checked that the memory holds the span, and `unpin` keeps the memory
-        // until the transfer has finished. The arrays outlive the call.
+        // SAFETY: `staging_address` checked that the memory holds the span, and `unpin` keeps the
+        // memory until the transfer has finished. The arrays outlive the call.
         let event = unsafe {
             match (span, direction) {
                 (Span::Bytes { buffer, offset, len }, Direction::Upload) => {
@@ -91,6 +97,10 @@ impl OpenDevice {
 
     /// Queues an upload of `len` bytes from `data` to `offset` in a buffer.
     ///
+    /// For the sizes in [`COPIED_BY_CPU`], NVIDIA's driver would copy a plain write with the CPU,
+    /// which is slower than having the card fetch the bytes. Those uploads are sent as a rectangle,
+    /// which the card always fetches itself.
+    ///
     /// # Safety
     ///
     /// `data` holds `len` bytes until the command has finished.
@@ -103,7 +113,7 @@ impl OpenDevice {
     ) -> Result<cl_event, cl_int> {
         let queue = self.queue();
         // SAFETY: the caller's promise, and `count` is at most `len`.
-        let write_first = |count| unsafe {
+        let write_first_bytes = |count| unsafe {
             queue::enqueue_write_buffer(
                 queue,
                 buffer,
@@ -116,14 +126,14 @@ impl OpenDevice {
             )
         };
         if self.vendor != Some(Vendor::Nvidia) || !COPIED_BY_CPU.contains(&len) {
-            return write_first(len);
+            return write_first_bytes(len);
         }
 
-        // NVIDIA's card always fetches a rectangle itself, so the data goes as two equal rows. If
-        // the length is odd, the first byte goes ahead on its own.
+        // The rectangle is two equal rows. If the length is odd, the first byte goes ahead on its
+        // own. The queue is in order, so that byte's event is not needed.
         let odd_bytes = len % 2;
         if odd_bytes == 1 {
-            let event = write_first(1)?;
+            let event = write_first_bytes(1)?;
             // SAFETY: the event is new.
             unsafe { cl3::event::release_event(event) }?;
         }
@@ -202,14 +212,18 @@ impl OpenDevice {
         unsafe { self.queued(event, Label::Bytes("copying", from.size())) }
     }
 
-    /// Translates an offset in a view into the whole buffer and the offset in that. Given whole
-    /// buffers, the driver notices when two views overlap, and refuses the copy.
+    /// Translates an `offset` in a buffer that may be a view. Returns the whole buffer, and the
+    /// offset in that.
+    ///
+    /// Copies are queued on whole buffers, because the driver then notices when two views overlap,
+    /// and refuses the copy.
     fn in_whole_buffer(&self, id: ResourceId, offset: usize) -> Result<(cl_mem, usize)> {
         let (whole, start) = self.whole(id);
         Ok((self.mem(whole)?, start + offset))
     }
 
-    /// As [`Self::in_whole_buffer`], for the origin of a region.
+    /// The buffer or image that a region lies in, and its first corner there. A region in a view is
+    /// translated into the whole buffer, so that the driver notices a copy that overlaps itself.
     fn region_origin(&self, region: Region) -> Result<(cl_mem, [usize; 3])> {
         let [column, row, slice] = region.origin;
         let (memory, column) = self.in_whole_buffer(region.memory, column)?;
@@ -232,7 +246,7 @@ impl OpenDevice {
 
         // SAFETY: the objects are alive, the arrays outlive the call, and the driver checks ranges.
         let event = unsafe {
-            // Only a region in a buffer has a pitch.
+            // Only a region in a buffer has a pitch, so `Some` means a buffer and `None` an image.
             match (from.pitch, to.pitch) {
                 (Some(source_pitch), Some(target_pitch)) => queue::enqueue_copy_buffer_rect(
                     queue,

@@ -1,12 +1,16 @@
 //! Asks the compiler what a parameter's typedef or struct is, since drivers report only its name.
 //!
-//! The source is compiled again with one deliberate mistake for each type: an assignment from a
-//! pointer to an array, whose four lengths are the answers. The compiler prints that array type in
-//! its message. This needs no launch, and the compiler stops before it generates any code.
+//! The source is compiled again with a *probe* after it. The probe has one *question* for each
+//! type. A question is a deliberate mistake: an assignment from a pointer to an array, whose four
+//! lengths the compiler computes from the type. The compiler prints that array type in its message,
+//! and that is the *answer*. This needs no launch.
 //!
 //! The lengths are `[index + 1][size][code + 1][alignment]`, where one is added because a length
 //! cannot be zero. `index` says which type was asked about. `code` is the position, counted from 1,
 //! of the built-in type that it equals, or 0 if it equals none.
+//!
+//! An *element* is a built-in scalar or vector type. Its *lanes* are its components: `float4` has
+//! four.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -36,7 +40,7 @@ const IMAGES: [&str; 6] = [
     "image2d_array_t",
 ];
 
-/// The built-in scalar or vector of this name.
+/// The built-in scalar or vector of this name. `unsigned int` counts as `uint`, and so on.
 pub fn element(name: &str) -> Option<Element> {
     let name = name.replace("unsigned ", "u");
     built_ins().find(|(spelling, _)| *spelling == name).map(|(_, element)| element)
@@ -71,8 +75,11 @@ pub enum Severity {
 }
 
 impl<'a> Probe<'a> {
-    /// The probe for these kernels, or `None` if their parameters have only built-in types.
+    /// The probe for those of the kernels' parameter types whose names do not say what they are. It
+    /// is `None` if there are no such types.
     pub fn of(kernels: &'a [Signature]) -> Option<Self> {
+        // These names need no question, so they start as seen. The empty one is that of a parameter
+        // which the driver does not describe.
         let mut seen = BTreeSet::from(["", "void*", "sampler_t"]);
         seen.extend(IMAGES);
 
@@ -85,12 +92,15 @@ impl<'a> Probe<'a> {
         if types.is_empty() { None } else { Some(Probe { types }) }
     }
 
-    /// The code that asks the questions, to be put after the program's source.
+    /// The probe's OpenCL C, to be put after the program's source. It declares a typedef for each
+    /// built-in element, and then has the questions, which compare the unknown types with those.
+    /// Without `has_fp64` the doubles are left out, since the compiler would refuse them.
     pub fn text(&self, has_fp64: bool, severity: Severity) -> String {
         let mut text = String::from("#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n");
         text += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
 
-        // The driver reports the names after preprocessing, so no macro may change them again.
+        // The driver reported the type names as they are after preprocessing. A macro of the
+        // source's could change them again in the probe, so any macro of such a name is removed.
         let words = self.types.iter().flat_map(|unknown| unknown.name.split([' ', '*']));
         for word in words.chain(SCALARS.map(|(name, _)| name)).filter(|word| !word.is_empty()) {
             let _ = writeln!(text, "#undef {word}");
@@ -104,6 +114,7 @@ impl<'a> Probe<'a> {
             }
         }
 
+        // The questions' arrays are of this struct, so its name marks the answers in the log.
         text += "struct gpuhost_type { char a; };\n";
         for (index, unknown) in self.types.iter().enumerate() {
             text += &unknown.question(index, &element_codes, severity);
@@ -111,16 +122,20 @@ impl<'a> Probe<'a> {
         text
     }
 
-    /// The answers in the compiler's log. A type that is incomplete has none.
+    /// Reads the answers from the compiler's log, one for each type. A type that is declared and
+    /// never defined gets none, since the compiler cannot tell its size.
     pub fn answers(&self, log: &str) -> Vec<TypeInfo> {
         let mentions = log.split("'struct gpuhost_type (");
         let mut types: Vec<_> = mentions.filter_map(|mention| self.answer(mention)).collect();
+        // The log may mention an answer more than once.
         types.sort_by(|a, b| a.name.cmp(&b.name));
         types.dedup();
         types
     }
 
-    /// Reads one answer from the end of a printed array type, such as `*)[1][16][57][16]'`.
+    /// Reads one answer from the end of a printed array type, such as `*)[1][16][57][16]'`. The
+    /// four numbers are `[index + 1][size][code + 1][alignment]`. Returns `None` if `mention` is
+    /// not of that form.
     fn answer(&self, mention: &str) -> Option<TypeInfo> {
         let (_, lengths) = mention.split_once(")[")?;
         let mut lengths = lengths.split("][");
@@ -132,7 +147,8 @@ impl<'a> Probe<'a> {
         let index = next_length()?.checked_sub(1)?;
         let unknown = self.types.get(index)?;
         let size = next_length()?;
-        // The length is the code plus one, and codes count from 1.
+        // The length is the code plus one, and codes count from 1, so the index is two less. That
+        // leaves `None` for code 0, a type that equals no built-in one.
         let built_in_index = next_length()?.checked_sub(2);
 
         let mut info = TypeInfo::default();
@@ -150,8 +166,11 @@ impl<'a> Probe<'a> {
 }
 
 impl UnknownType<'_> {
-    /// A function with the mistake that makes the compiler describe this type, the probe's
-    /// `index`th. `element_codes` are those of the typedefs that it can be compared with.
+    /// Writes the question about this type: a function whose deliberate mistake makes the compiler
+    /// print the four lengths.
+    ///
+    /// `index` is the type's position in the probe. `element_codes` are the codes of the built-in
+    /// elements that the probe has declared, each as `gpuhost_t{code}`.
     fn question(&self, index: usize, element_codes: &[usize], severity: Severity) -> String {
         // For a pointer, the question is about the type that it points to.
         let subject = match self.kind {
@@ -161,13 +180,16 @@ impl UnknownType<'_> {
             _ => self.name.into(),
         };
 
+        // The compiler finds the code as a sum over the built-in types, in which only a type that
+        // equals the subject adds its code. An image has no size or alignment, so those are 1.
         let lengths = if self.kind == ParameterKind::Image {
-            let terms = image_terms(&subject);
-            format!("[{index} + 1][1][1 {terms}][1]")
+            let addends = image_addends(&subject);
+            format!("[{index} + 1][1][1 {addends}][1]")
         } else {
-            let element_term = |&code: &usize| term(&subject, &format!("gpuhost_t{code}"), code);
-            let terms: String = element_codes.iter().map(element_term).collect();
-            format!("[{index} + 1][sizeof({subject})][1 {terms}][__alignof__({subject})]")
+            let element_addend =
+                |&code: &usize| addend(&subject, &format!("gpuhost_t{code}"), code);
+            let addends: String = element_codes.iter().map(element_addend).collect();
+            format!("[{index} + 1][sizeof({subject})][1 {addends}][__alignof__({subject})]")
         };
 
         // Assigning the pointer to a struct is an error. To another pointer, it is only a warning.
@@ -182,8 +204,9 @@ impl UnknownType<'_> {
     }
 }
 
-/// Declares `element` as `gpuhost_t{code}`. A vector is built from its scalar, because a compiler
-/// declares some vector names only with an extension.
+/// The line of OpenCL C that declares `element` as `gpuhost_t{code}`, for the questions to compare
+/// with. A vector is built from its scalar, and not named as `half4` for example, because a
+/// compiler knows some vector names only with an extension.
 fn typedef(element: Element, code: usize) -> String {
     let Element { scalar, lanes } = element;
     let name = SCALARS.iter().find(|(_, listed)| *listed == scalar).map_or("", |(name, _)| name);
@@ -195,27 +218,29 @@ fn typedef(element: Element, code: usize) -> String {
     format!("typedef {name} gpuhost_t{code} {attribute};\n")
 }
 
-/// The terms of a sum that comes to the code of the image type `subject`.
-fn image_terms(subject: &str) -> String {
-    let mut terms = String::new();
+/// OpenCL C of the form `+ a + b …`, which the compiler sums to the code of the image type
+/// `subject`. Each image type is tried as read-only and as write-only, which are different types.
+fn image_addends(subject: &str) -> String {
+    let mut addends = String::new();
     for access in ["read_only", "write_only"] {
         for (code, image) in (1..).zip(IMAGES) {
             // Without an extension, no 3D image can be written.
             if access == "write_only" && image == "image3d_t" {
                 continue;
             }
-            terms += &term(subject, &format!("{access} {image}"), code);
+            addends += &addend(subject, &format!("{access} {image}"), code);
         }
     }
-    terms
+    addends
 }
 
-/// A term of a sum, which adds `code` if `subject` is the type `candidate`.
-fn term(subject: &str, candidate: &str, code: usize) -> String {
+/// OpenCL C that adds `code` to a sum if `subject` is the type `candidate`, and otherwise adds 0.
+fn addend(subject: &str, candidate: &str, code: usize) -> String {
     format!("\n+ {code} * __builtin_types_compatible_p({subject}, {candidate})")
 }
 
-/// The built-in image types among the kernels' parameters.
+/// Describes each built-in image type, such as `image2d_t`, that the kernels' parameters have.
+/// Their names say which kind of image they take, so they need no question.
 pub fn images(kernels: &[Signature]) -> Vec<TypeInfo> {
     let mut types = Vec::new();
     for (index, name) in IMAGES.into_iter().enumerate() {
@@ -230,11 +255,13 @@ pub fn images(kernels: &[Signature]) -> Vec<TypeInfo> {
     types
 }
 
-/// Takes the element types out of a SPIR-V program's parameters, and returns them as typedefs.
+/// Makes a SPIR-V program's parameters accept signed and unsigned integers alike.
 ///
-/// SPIR-V's integers have no sign, and a driver makes one up. An argument for a typedef may differ
-/// from it in sign, so describing the types that way accepts either.
-pub fn without_signs(kernels: &mut [Signature]) -> Vec<TypeInfo> {
+/// SPIR-V does not record whether an integer is signed, so the driver makes a sign up. The host
+/// checks an argument strictly against a parameter's own `element`: it would refuse an `i32` for a
+/// `uint`. For a typedef, the host ignores the sign. So this takes the `element` out of each
+/// parameter, and returns descriptions that present those types as typedefs.
+pub fn ignore_integer_signs(kernels: &mut [Signature]) -> Vec<TypeInfo> {
     let mut types = Vec::new();
     for parameter in kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters) {
         let Some(element) = parameter.element.take() else { continue };

@@ -1,4 +1,6 @@
 //! Finds a file's preprocessor directives, whichever branch of a conditional they are in.
+//!
+//! A *line continuation* is a backslash at the end of a line, which joins the next line to it.
 
 use std::ops::Range;
 
@@ -50,8 +52,9 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Appends to `code` all up to the next line end that is not within a block comment. A block
-    /// comment becomes a space, and a line comment is dropped.
+    /// Reads one line as the preprocessor sees it, and appends it to `code`. A block comment
+    /// becomes a space, even if it spans lines, and a line comment is dropped. Quotes are followed,
+    /// because `//` and `/*` start no comment within them. It stops before the line end.
     fn read_line(&mut self, code: &mut Vec<u8>) {
         let mut open_quote = None;
         while let Some(byte) = self.next_in_line() {
@@ -107,7 +110,8 @@ impl Reader<'_> {
         self.next_if(|byte| byte == wanted).is_some()
     }
 
-    /// Reads the next byte after any line continuations, if it `is_wanted`.
+    /// Skips any line continuations, and then reads the next byte if it `is_wanted`. A byte that is
+    /// not wanted stays unread.
     #[inline]
     fn next_if(&mut self, is_wanted: impl Fn(u8) -> bool) -> Option<u8> {
         while self.file.get(self.position) == Some(&b'\\') {

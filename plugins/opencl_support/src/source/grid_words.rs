@@ -1,12 +1,15 @@
 //! Whether a program can tell how its launches are divided.
 //!
-//! A program that knows only each item's global id gives the same result in any work-groups, and in
-//! any number of launches. The compiler proves that a program is such a one. It is given a
-//! [`prelude`] under which each of OpenCL's other ways to see the grid is an error, even where a
-//! macro pastes the name together.
+//! A launch's *grid* is all of its work-items. A kernel *sees the grid* if it uses more than its
+//! global id: its local id, the grid's size or a barrier, for example. A program that does not see
+//! the grid gives the same result in any work-groups, so its launches may be split for speed.
 //!
-//! Searching the text can only rule a program out. It saves a compile that would fail, and it
-//! covers the compilers' own built-in functions, which are too many to forbid one by one.
+//! The compiler proves that a program does not. It is given a [`prelude`] under which each of
+//! OpenCL's ways to see the grid is an error, even where a macro pastes the name together.
+//!
+//! Before that, the text is searched for *suspect* words, which may be such ways. That can only
+//! rule a program out. It saves a compile that would fail, and it covers the compilers' own
+//! built-in functions, which are too many to forbid one by one.
 
 use super::directives::without_comments;
 
@@ -30,12 +33,14 @@ const STANDARD: &str = "__kernel __global __constant __private __generic __read_
     __read_write __restrict __restrict__ __inline __inline__ __const __attribute__ __typeof__ \
     __always_inline__ __packed__ __aligned__ __has_include __func__ _Pragma _Static_assert";
 
-/// Directives that make each forbidden name an error.
+/// The directives that are put before a source to make each [`FORBIDDEN`] name an error.
 ///
-/// A compiler that is not based on Clang might ignore the pragma. Such a compiler lacks
-/// `__has_feature`, so the first lines make it fail as well.
+/// `#pragma GCC poison` does that. A compiler that is not based on Clang might ignore the pragma,
+/// and so seem to prove the program safe. Such a compiler lacks `__has_feature`, so the first lines
+/// make it fail outright.
 pub fn prelude() -> String {
     let mut text = String::from("#ifndef __has_feature\n#error\n#endif\n");
+    // A compiler may define some of the names as macros, which must go before they are poisoned.
     for name in FORBIDDEN.split(' ') {
         text += &format!("#undef {name}\n");
     }
@@ -55,26 +60,32 @@ pub fn may_see_the_grid(file: &[u8]) -> bool {
 
 /// Whether `word` may name a way to see the grid.
 fn is_suspect(word: &str) -> bool {
-    // Any other name with a leading underscore may be one of the compiler's own functions.
+    // A name with a leading underscore may be one of the compiler's own functions, unless it is a
+    // standard keyword or looks like a macro.
     if word.starts_with('_') {
         return !is_among(STANDARD, word) && !is_a_macros_name(word);
     }
 
+    // A suspect part counts at the start of the name or after an underscore: `warm_up` has no
+    // `arm_`.
     let has_part = |part: &str| word.starts_with(part) || word.contains(&format!("_{part}"));
     is_among(FORBIDDEN, word) || (word.contains('_') && SUSPECT_PARTS.into_iter().any(has_part))
 }
 
-/// Whether `##` could join `word` with others into a name that has a suspect part.
+/// Whether a macro's `##` could join `word` with other words into a name that has one of the
+/// [`SUSPECT_PARTS`]. For example, `ub_gr` may be a piece of `sub_group`.
 ///
-/// Each suspect part has an underscore, so one of the words that spell it has that underscore too.
-/// It is enough to look for that word: `ub_gr` may be a piece of `sub_group`.
+/// Every suspect part has an underscore, which one of the joined words must bring. So it is enough
+/// to ask whether a piece of `word` that ends in an underscore, here `ub_`, occurs in a suspect
+/// part.
 fn may_be_pasted_into_a_suspect(word: &str) -> bool {
     let mut up_to_underscores = word.split_inclusive('_').filter(|piece| piece.ends_with('_'));
     up_to_underscores.any(|piece| SUSPECT_PARTS.iter().any(|part| part.contains(piece)))
 }
 
-/// Whether `word` is in capitals, as `__OPENCL_VERSION__` and `_FILTERS_H` are. A word that begins
-/// with `_Z` does not count, since that begins a function's mangled name.
+/// Whether `word` is in capitals, as the macros `__OPENCL_VERSION__` and `_FILTERS_H` are, and so
+/// is no built-in function. A word that begins with `_Z` does not count, since it may be a
+/// function's mangled name.
 fn is_a_macros_name(word: &str) -> bool {
     let is_capitals = word.contains(|c: char| c.is_ascii_uppercase())
         && !word.contains(|c: char| c.is_ascii_lowercase());

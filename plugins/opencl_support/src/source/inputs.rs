@@ -1,7 +1,15 @@
-//! Every file that the compiler may read or look for.
+//! Finds every file that the compiler may read or look for. Their *digest* goes into the key of the
+//! kernel cache.
 //!
 //! Each name is looked for in every place where any driver might, so a file that appears or goes
 //! changes the digest. Too many files cost a needless compile; too few would give a stale program.
+//! If the files cannot all be known, the list is not *complete*, and the program is never cached.
+//!
+//! - The source's *parts* are the texts and files that the application gave to be compiled.
+//! - A *lookup* is any directive that makes the compiler search for a file.
+//! - Its *operand* names the file. A *computed* operand does so through macros, as in
+//!   `#include HEADER`.
+//! - `base` is the application's working folder.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -86,7 +94,7 @@ fn search_folders(source: &Source, options: &Options) -> Vec<PathBuf> {
     folders
 }
 
-/// Where each `__has_include` and `__has_embed` starts in `text`.
+/// Where each test for whether a file exists, `__has_include` or `__has_embed`, starts in `text`.
 fn existence_tests(text: &str) -> impl Iterator<Item = usize> {
     let tests = ["__has_include", "__has_embed"].into_iter();
     tests.flat_map(|test| text.match_indices(test)).map(|(start, _)| start)
@@ -118,6 +126,7 @@ impl<'a> Inputs<'a> {
         inputs.add_source(source, options)?;
         inputs.follow_includes(options)?;
 
+        // An environment variable may send the compiler to headers that were not looked for here.
         if inputs.has_lookups && inputs.may_be_redirected() {
             inputs.is_complete = false;
         }
@@ -126,6 +135,7 @@ impl<'a> Inputs<'a> {
 
     /// Adds what the source itself holds: its defines, its parts and its in-memory headers.
     fn add_source(&mut self, source: &'a Source, options: &'a Options) -> Result<()> {
+        // The options `-D`, `-U` and `-include` come first, written as directives.
         self.add("<defines>", options.directives.as_bytes().into(), Origin::Part, None)?;
 
         for file in &source.files {
@@ -158,7 +168,8 @@ impl<'a> Inputs<'a> {
         Ok(())
     }
 
-    /// Looks for every header that the operands with macros may stand for.
+    /// Looks for every header that the computed operands may stand for. If an operand's names
+    /// cannot be worked out, the list of files is not complete.
     fn look_for_computed_names(&mut self) -> Result<()> {
         for (file, operand) in self.computed.clone() {
             let Some(names) = self.macros.header_names(&operand) else {
@@ -173,7 +184,9 @@ impl<'a> Inputs<'a> {
     }
 
     /// The digest of the files on disk, and of which file each `#include` leads to. It is `None` if
-    /// the compiler may depend on something else too.
+    /// the list of files is not complete.
+    ///
+    /// Parts and in-memory headers are not hashed, since the cache's key holds their whole text.
     pub fn digest(&self) -> Option<u64> {
         if !self.is_complete {
             return None;
@@ -191,7 +204,8 @@ impl<'a> Inputs<'a> {
         Some(hasher.finish())
     }
 
-    /// Whether a file was, or may be, found by a relative path.
+    /// Whether the build depends on the working folder: a file was found by a relative path, or an
+    /// unknown one may be.
     pub fn uses_base(&self) -> bool {
         let is_relative = |file: &Input<'_>| {
             matches!(file.origin, Origin::Disk(_)) && Path::new(&file.name).is_relative()
@@ -199,9 +213,13 @@ impl<'a> Inputs<'a> {
         !self.is_complete || self.files.iter().any(is_relative)
     }
 
-    /// Whether the environment may change where a header comes from. Drivers add build options from
-    /// variables such as `POCL_EXTRA_BUILD_FLAGS` and `AMD_OCL_BUILD_OPTIONS`.
+    /// Whether an environment variable may change which headers the compiler reads.
+    ///
+    /// Drivers add build options from variables such as `POCL_EXTRA_BUILD_FLAGS` and
+    /// `AMD_OCL_BUILD_OPTIONS`. Each has its own names, so any variable with `CL` or `OPTION` in
+    /// its name is searched for an option such as `-I`.
     fn may_be_redirected(&self) -> bool {
+        // A `-D` matters only if some header is named through a macro.
         let redirects = |word: &str| {
             may_name_a_file(word) || (word.starts_with("-D") && !self.computed.is_empty())
         };
@@ -216,6 +234,7 @@ impl<'a> Inputs<'a> {
     /// the files that it names.
     fn scan(&mut self, file: usize, options: &Options) -> Result<()> {
         let text = String::from_utf8_lossy(&self.files[file].bytes);
+        // With `__TIME__`, for example, the same files no longer give the same program.
         if UNPREDICTABLE.iter().any(|word| text.contains(word)) {
             self.is_complete = false;
         }
@@ -223,9 +242,9 @@ impl<'a> Inputs<'a> {
         for Directive { line, text } in directives(&self.files[file].bytes) {
             let (keyword, rest) = split_word(text.trim_start());
             match keyword {
-                "include" => self.include(file, line, rest.trim(), options)?,
+                "include" => self.note_include(file, line, rest.trim(), options)?,
                 "include_next" | "import" | "embed" => self.note_lookup(file, rest)?,
-                "define" => self.define(rest),
+                "define" => self.note_define(rest),
                 "if" | "elif" => self.note_condition(file, rest)?,
                 _ => {}
             }
@@ -233,16 +252,18 @@ impl<'a> Inputs<'a> {
         Ok(())
     }
 
-    /// Takes an `#include`. If the file that it names is known and exists, the line is recorded, so
-    /// that it can be rewritten with a full path.
-    fn include(
+    /// Handles the `#include` at the bytes `line` of the file at index `file`. If the header is
+    /// known for certain and exists, the line is recorded, so that it can later be rewritten with a
+    /// full path. Any other `#include` is noted as a lookup that is left to the compiler.
+    fn note_include(
         &mut self,
         file: usize,
         line: Range<usize>,
         operand: &str,
         options: &Options,
     ) -> Result<()> {
-        // A macro that only the options define is as certain as a name that is written out.
+        // With `-D HEADER="a.h"` and no other definition, `#include HEADER` is as certain as a name
+        // that is written out.
         let spelling = match self.macros.only_value(operand) {
             Some(value) if options.directives.contains(&format!("#define {operand} ")) => value,
             _ => operand,
@@ -259,12 +280,13 @@ impl<'a> Inputs<'a> {
         self.note_lookup(file, operand)
     }
 
-    /// Takes the text after a `#define`.
-    fn define(&mut self, text: &str) {
+    /// Records a macro, given the text after `#define`.
+    fn note_define(&mut self, text: &str) {
         self.macros.define(text);
 
-        // A macro is expanded in other files and with other arguments, so what a test within it
-        // looks for cannot be known. Defining `__has_include` itself, as a fallback, tests nothing.
+        // If the macro's body has a `__has_include`, the file that it tests for depends on where
+        // and how the macro is used, and cannot be known. `#define __has_include(x) 0` is harmless:
+        // there it is the macro's name, and tests nothing.
         for start in existence_tests(text) {
             let is_the_macros_name = text[..start].trim().is_empty();
             if !is_the_macros_name {
@@ -273,7 +295,8 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    /// Takes the condition of an `#if` or an `#elif`, and looks for each file that it tests for.
+    /// Looks for each file that the condition of an `#if` or an `#elif` tests with `__has_include`.
+    /// Whether that file exists changes the program, even if it is never included.
     fn note_condition(&mut self, file: usize, condition: &str) -> Result<()> {
         for start in existence_tests(condition) {
             let (_, after_name) = split_word(&condition[start..]);
@@ -284,8 +307,8 @@ impl<'a> Inputs<'a> {
         Ok(())
     }
 
-    /// Notes that the compiler will look for `operand`. A plain name is looked for now, and one
-    /// with macros once their definitions are known.
+    /// Notes that the file at index `file` makes the compiler look for `operand`. A plain name is
+    /// looked for now. A computed one is put aside until the macros' definitions are known.
     fn note_lookup(&mut self, file: usize, operand: &str) -> Result<()> {
         self.has_lookups = true;
         if let Some(name) = HeaderName::parse(operand) {
@@ -297,7 +320,8 @@ impl<'a> Inputs<'a> {
     }
 
     /// Adds every file that `header` can mean in the file at index `includer`. Returns their
-    /// indices, in the documented order of searching.
+    /// indices in the order that gpuhost documents, so the first is the one to use: in-memory
+    /// headers come before files on disk.
     fn look_for(&mut self, header: &HeaderName, includer: usize) -> Result<Vec<usize>> {
         self.has_lookups = true;
         let mut found = self.matching_headers(header, includer);
@@ -366,7 +390,8 @@ impl<'a> Inputs<'a> {
         Ok(Some(index))
     }
 
-    /// Appends a file without its byte order mark, and returns its index.
+    /// Appends a file to the list, and returns its index. It fails if the files together are too
+    /// large.
     fn add(
         &mut self,
         name: &str,
@@ -380,6 +405,7 @@ impl<'a> Inputs<'a> {
                 "the source, with all that it includes, is over the limit of 16 MiB",
             ));
         }
+        // Parts are joined into one text, and a byte order mark is valid only at the start of that.
         if let Some(rest) = bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()) {
             bytes = rest.to_vec().into();
         }

@@ -1,4 +1,7 @@
 //! Puts the user's own file names and line numbers into a compiler's log.
+//!
+//! The compiler sees neither. It gets one *whole text*, which joins the source's *parts*: the texts
+//! and files that the application gave. It also reads some headers from temporary copies.
 
 use std::cmp::Reverse;
 use std::path::{MAIN_SEPARATOR, Path};
@@ -30,9 +33,10 @@ impl Names {
         }
     }
 
-    /// Adds a part to `text`, after a `#line` directive with its name.
+    /// Appends a part to the whole `text`, after a `#line` directive that gives the compiler its
+    /// name. Some compilers ignore `#line`, so the line at which the part starts is noted too.
     pub(super) fn append(&mut self, text: &mut Vec<u8>, name: &str, part: &[u8]) {
-        // `?` is escaped because OpenCL C has trigraphs.
+        // The name becomes a C string. `?` is escaped too, because `??` can start a trigraph.
         let escaped = name.replace('\\', "\\\\").replace('"', "\\\"").replace('?', "\\?");
         let escaped = escaped.replace(char::is_control, " ");
         text.extend(format!("#line 1 \"{escaped}\"\n").bytes());
@@ -41,15 +45,17 @@ impl Names {
         self.parts.push(PartStart { name: name.into(), lines_before });
 
         text.extend(part);
-        // If the part ends in a backslash, the first line end only continues its last line.
+        // Two line ends, because a backslash at the end of the part would swallow the first.
         text.extend(b"\n\n");
     }
 
-    /// Rewrites a log in the user's terms. `prelude` is what the compiler got before the text.
+    /// Rewrites a compiler's log with the user's file names and line numbers. `prelude` is what the
+    /// compiler got before the whole text, whose lines it has counted too.
     pub fn restore(&self, log: &str, prelude: &str) -> String {
         let prelude_lines = prelude.lines().count();
         let mut log = log.to_owned();
 
+        // Compilers that ignore `#line` give positions in the whole text, as in `<kernel>:12`.
         for label in WHOLE_TEXT_LABELS {
             // If one of the user's parts has this very name, the log may be right as it is.
             let is_a_parts_name = self.parts.iter().any(|part| format!("{}:", part.name) == label);
@@ -58,7 +64,8 @@ impl Names {
             }
         }
 
-        // The longest path goes first, since a shorter one may be its beginning.
+        // Headers get the user's names in place of their paths. The longest path goes first, since
+        // a shorter one may be its beginning.
         let mut paths: Vec<_> = self.paths.iter().collect();
         paths.sort_by_key(|(path, _)| Reverse(path.len()));
         for (path, name) in paths {
@@ -67,7 +74,8 @@ impl Names {
         log
     }
 
-    /// Replaces each `label` and the line number after it by a part's name and the line in that.
+    /// Replaces each position in the whole text by one in a part: `<kernel>:12` may become
+    /// `a.cl:3`. `label` is the compiler's name for the whole text, here `<kernel>:`.
     fn restore_positions(&self, log: &str, label: &str, prelude_lines: usize) -> String {
         let mut pieces = log.split(label);
         let mut restored = pieces.next().unwrap_or_default().to_owned();

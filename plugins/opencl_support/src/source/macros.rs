@@ -1,7 +1,11 @@
-//! Every header that a macro in an `#include` may stand for.
+//! Every header that a macro in an `#include` may stand for, as in `#include HEADER`. The cache's
+//! key must cover them all.
 //!
 //! Conditionals are not evaluated, so each macro may have any of its definitions or none, and be
 //! expanded in any order. The compiler's one result is among all of those.
+//!
+//! The *operand* is the text after `#include`. A macro's *definition* is all the text after its
+//! name, with its parameter list if it has one.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -39,7 +43,7 @@ impl HeaderName {
 pub struct Macros(HashMap<String, BTreeSet<String>>);
 
 impl Macros {
-    /// Takes what follows a `#define`.
+    /// Adds a definition, given the text after `#define`. Earlier definitions of the macro stay.
     pub fn define(&mut self, text: &str) {
         let (name, definition) = split_word(text.trim_start());
         self.0.entry(name.into()).or_default().insert(definition.into());
@@ -54,13 +58,15 @@ impl Macros {
         definitions.first().map(String::as_str)
     }
 
-    /// The names that `operand` may expand to, or `None` if they cannot be known.
+    /// The header names that `operand` may expand to, or `None` if they cannot be known.
     ///
     /// Each macro in a text is expanded in turn with each of its definitions, and every result is
-    /// treated the same way, until no new text appears.
+    /// treated the same way, until no new text appears. The texts that read as `"name"` or `<name>`
+    /// are the answer.
     pub fn header_names(&self, operand: &str) -> Option<BTreeSet<HeaderName>> {
         let mut seen = BTreeSet::new();
         let mut waiting = vec![operand.trim().to_owned()];
+        // A macro that mentions itself would give new texts forever, so the total is limited.
         let mut budget = MAX_EXPANDED;
 
         while let Some(text) = waiting.pop() {
@@ -74,6 +80,8 @@ impl Macros {
                 position += token.len();
                 let after = &text[position..];
 
+                // Only the compiler knows the values of its own macros, such as
+                // `__OPENCL_VERSION__`.
                 if PREDEFINED_PREFIXES.iter().any(|prefix| token.starts_with(prefix)) {
                     return None;
                 }
@@ -94,11 +102,12 @@ impl Macros {
 /// Returns the replacement, followed by what is left of `after`. Returns `None` for what is not
 /// modelled here: a variadic macro, or a replacement that would run into the next word.
 fn expand(definition: &str, after: &str) -> Option<String> {
+    // A definition that starts with a list in parentheses is that of a macro with parameters.
     let (replacement, rest) = match arguments(definition) {
         None => (substitute(definition, &[], &[]), after),
         Some((parameters, body)) => {
-            // Without arguments the name is a plain word. The text that has it is already seen, so
-            // there is nothing to add.
+            // Such a macro is not expanded where no arguments follow its name. The caller has the
+            // unexpanded text already, so an empty result loses nothing.
             let Some((values, rest)) = arguments(after.trim_start()) else {
                 return Some(String::new());
             };
@@ -149,8 +158,9 @@ fn substitute(body: &str, parameters: &[&str], values: &[&str]) -> String {
     result
 }
 
-/// The items of the list in parentheses that `text` starts with, and the text after the list.
-/// There is always at least one item, which may be empty.
+/// Splits the list in parentheses that `text` starts with: `(a, f(b, c)) d` gives the items `a` and
+/// `f(b, c)`, and the rest ` d`. There is always at least one item, which may be empty. Returns
+/// `None` if `text` starts with no list, or the list is never closed.
 pub fn arguments(text: &str) -> Option<(Vec<&str>, &str)> {
     let text = text.strip_prefix('(')?;
     let mut items = Vec::new();
@@ -181,6 +191,7 @@ pub fn arguments(text: &str) -> Option<(Vec<&str>, &str)> {
 fn tokens(mut text: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let len = match text.chars().next()? {
+            // A literal runs to its closing quote. A quote that is never closed stands alone.
             '"' => match text[1..].find('"') {
                 Some(inner_len) => inner_len + 2,
                 None => 1,

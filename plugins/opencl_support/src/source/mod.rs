@@ -2,6 +2,9 @@
 //!
 //! The compiler does all the preprocessing. The host only works out which files it may read or
 //! look for, and puts their digest in the key.
+//!
+//! The host writes the source and that digest down as a *plan*. The worker turns the plan into a
+//! *unit*: the text and the options that the compiler is given.
 
 mod directives;
 pub mod grid_words;
@@ -34,13 +37,15 @@ pub struct Plan {
     digest: Option<u64>,
 }
 
-/// In the host, finds what a source depends on, and writes that down as a [`Plan`].
+/// In the host, finds the files that a source depends on, and writes a [`Plan`] for the worker.
+/// The plan is also the key of the cache, so it changes whenever one of those files does.
 pub fn prepare(source: &Source) -> Result<Compilation> {
     let options = Options::of(source)?;
     let working_folder = std::env::current_dir().unwrap_or_default();
     let inputs = Inputs::find(source, &options, &working_folder)?;
 
     let digest = inputs.digest();
+    // The working folder is left out unless it matters, so that all folders share one key.
     let base = if inputs.uses_base() { working_folder.into() } else { OsString::new() };
     let plan = Plan { source: source.clone(), base, digest };
 
@@ -59,8 +64,12 @@ impl Plan {
         &self.source.spirv
     }
 
-    /// Runs `compile`, and says whether its result may be cached under this plan's key. It may not
-    /// if the files cannot be known, or if one has changed since the key was made.
+    /// In the worker, makes the unit and passes it to `compile`. Returns the result, and whether
+    /// that may be cached under this plan's key.
+    ///
+    /// It may not be cached if some of the files that the compiler reads cannot be known. Nor may
+    /// it if a file has changed since the host made the key, which would then stand for other
+    /// contents.
     pub fn compile<T>(&self, compile: impl FnOnce(&Unit) -> Result<T>) -> Result<(T, bool)> {
         let options = Options::of(&self.source)?;
         let find_inputs = || Inputs::find(&self.source, &options, self.base.as_ref());

@@ -1,4 +1,5 @@
-//! Reads a source's options here, since drivers disagree about quotes and about which they take.
+//! Reads a source's compiler options. Drivers disagree about quotes and about which options they
+//! take, so `-I`, `-D`, `-U` and `-include` are handled here and never passed on as they are.
 
 use std::path::{PathBuf, is_separator};
 
@@ -21,6 +22,9 @@ pub struct Options {
 }
 
 impl Options {
+    /// Sorts a source's options and defines. `-I` gives a folder to search. `-D`, `-U` and
+    /// `-include` become directives, which go before the source's text. All else is left for the
+    /// driver.
     pub fn of(source: &Source) -> Result<Self> {
         let invalid =
             |cause: &str| Error::invalid(format!("the options {:?} {cause}", source.options));
@@ -87,7 +91,8 @@ pub fn may_name_a_file(option: &str) -> bool {
     prefixes.iter().any(|prefix| option.starts_with(prefix))
 }
 
-/// The `#define` line for a macro, whose `name` may have parameters.
+/// The `#define` line for a macro, whose `name` may have parameters, as in `MAX(a, b)`. It fails
+/// unless the result is one whole line, since anything else would spill into the source after it.
 fn define(name: &str, value: &str) -> Result<String> {
     let (identifier, after) = split_word(name.trim());
     let is_name = !identifier.is_empty() && (after.is_empty() || after.starts_with('('));
@@ -109,8 +114,11 @@ fn join(options: &[String]) -> String {
     options.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }
 
-/// Splits as a shell does, except that a character constant after an `=` keeps its quotes. Returns
-/// `None` if the text ends within a quote or an escape.
+/// Splits options into words as a shell does. Returns `None` if the text ends within a quote or an
+/// escape.
+///
+/// Unlike in a shell, a character constant after an `=` keeps its quotes. So `-DC='a'` defines `C`
+/// as the character `'a'`, and not as the name `a`.
 fn split(mut text: &str) -> Option<Vec<String>> {
     let mut words = Vec::new();
     // `None` between words. That differs from an empty word, which `""` gives.
@@ -133,6 +141,7 @@ fn split(mut text: &str) -> Option<Vec<String>> {
             (_, None) if c.is_whitespace() => words.extend(word.take()),
             ('"' | '\'', None) => {
                 open_quote = Some(c);
+                // A quote starts a word, even if nothing is in it.
                 word.get_or_insert_default();
             }
             (_, Some(quote)) if c == quote => open_quote = None,
@@ -152,9 +161,11 @@ fn split(mut text: &str) -> Option<Vec<String>> {
     Some(words)
 }
 
-/// Whether a backslash escapes the first character of the text `after` it.
+/// Whether a backslash escapes the first character of the text `after` it. As in a shell, it always
+/// does outside quotes, and never within single quotes. Within double quotes it escapes only `"`
+/// and `\`.
 fn backslash_escapes(after: &str, open_quote: Option<char>) -> bool {
-    // Where a backslash separates the folders of a path, it escapes only a double quote.
+    // On Windows a backslash separates the folders of a path, so it escapes only a double quote.
     if is_separator('\\') && !after.starts_with('"') {
         return false;
     }
@@ -165,7 +176,8 @@ fn backslash_escapes(after: &str, open_quote: Option<char>) -> bool {
     }
 }
 
-/// `'a'`, `'\n'` or `'\x41'`, if `text` starts with such a constant.
+/// The character constant that `text` starts with, with its quotes: `'a'`, `'\n'` or `'\x41'`, for
+/// example. Anything longer in single quotes, such as `'abc'`, is none.
 fn character_constant(text: &str) -> Option<&str> {
     let mut inside = text.strip_prefix('\'')?.chars();
     let after_character = match inside.next()? {

@@ -1,4 +1,7 @@
 //! Compares what the compiler is given, and what the key covers, with the C preprocessor's view.
+//!
+//! The *unit* is the text and options that the compiler is given for a source. The *key* is that of
+//! the kernel cache. The *plan* holds the source and the digest of its files, and is that key.
 
 use std::fs;
 use std::path::Path;
@@ -21,7 +24,8 @@ fn plan(source: &Source) -> Plan {
     Plan::of(&prepare(source).unwrap()).unwrap()
 }
 
-/// The words that `cc -E` leaves of the unit that is made of `source`.
+/// What `source` means to a compiler: the words that `cc -E` leaves of its unit. It is `None` if
+/// `cc` reports an error.
 fn meaning(source: &Source) -> Option<Vec<String>> {
     let file = tempfile::NamedTempFile::new().unwrap();
     let compile = |unit: &Unit| {
@@ -33,7 +37,8 @@ fn meaning(source: &Source) -> Option<Vec<String>> {
 
 const MACROS: &str = "#define TEXT(x) #x\n#define NAME(x) TEXT(x)\n#define JOIN(a, b) a ## b\n";
 
-/// Some random lines for the header with the number `file`. They include only later headers.
+/// Some random lines for the header with the number `file`: includes that are spelled in tricky
+/// ways, macros and conditionals. They include only later headers, so there is no cycle.
 fn statement(file: usize) -> impl Strategy<Value = String> {
     let other = file + 1..5;
     let include = other.clone().prop_map(|other| format!("#include \"h{other}.h\""));
@@ -86,6 +91,8 @@ proptest! {
         let mut old_digest = plan(&source).digest;
         prop_assert_eq!(&old_meaning, &preprocessed(&path(0), ""));
 
+        // Header 4 does not exist at first. After each edit, the unit must still mean what `cc`
+        // makes of the files, and a new meaning must come with a new digest.
         let edits = [(4, "appeared"), (4, "changed"), (3, "three"), (2, "two"), (1, "one")];
         for (number, text) in edits {
             fs::write(path(number), text).unwrap();
@@ -112,6 +119,7 @@ fn what_cannot_be_foreseen_is_never_served_again() {
         ("??=include <a.h>", ""),
         ("", "-isystem folder"),
     ] {
+        // `compile` returns its closure's result, and whether that may be cached.
         let plan = plan(&Source::from(text).options(options));
         assert_eq!(plan.compile(|_| Ok(())), Ok(((), false)), "{text}{options}");
     }
@@ -125,6 +133,9 @@ fn a_header_that_changes_during_the_build_is_not_stored_under_its_old_key() {
     let write = |text| fs::write(folder.path().join("a.h"), text).map_err(Error::other);
     write("old").unwrap();
     let plan = plan(&Source::from("#include <a.h>").include_folder(folder.path()));
+
+    // The flag says whether the result may be cached. The header is as the key has it only before
+    // the first build, only after the second, and all through the third.
     assert_eq!(plan.compile(|_| write("new")), Ok(((), false)));
     assert_eq!(plan.compile(|_| write("old")), Ok(((), false)));
     assert_eq!(plan.compile(|_| Ok(())), Ok(((), true)));

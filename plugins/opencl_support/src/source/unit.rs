@@ -1,8 +1,12 @@
-//! The text and options that the compiler is given, and the private files that they refer to.
+//! The *unit*: the text and options that the compiler is given, and the files that they refer to.
 //!
-//! The compiler reads most headers where they are. It gets a private copy of a header that is in
-//! memory, and of one with an `#include` that its own search might resolve against the documented
-//! order. In the source's parts and in those copies, each `#include` is rewritten with a full path.
+//! The text is the source's *parts*, the texts and files that the application gave, one after the
+//! other. The compiler reads most headers where they are on disk. But it gets a *private copy*, in
+//! a temporary folder, of a header that the application gave in memory. It also gets one of a
+//! header with an *ambiguous* `#include`: several files have that name, and drivers search in
+//! different orders. In the parts and the copies, each `#include` is rewritten with a full path.
+//!
+//! Lists such as `paths` and `is_copied` have one entry for each input file, in the same order.
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Component, Path, PathBuf};
@@ -31,8 +35,11 @@ pub struct Unit {
 }
 
 impl Unit {
+    /// Makes the unit for a source's files and options, and writes the private copies.
     pub(super) fn new(inputs: &Inputs<'_>, options: &Options) -> Result<Self> {
         let mut unit = Unit { options: options.rest.clone(), ..Unit::default() };
+        // A launch may be split only if no kernel can tell how its work-items are grouped. Without
+        // a digest some files are unknown, so they might hold such a kernel.
         unit.may_see_the_grid = inputs.digest().is_none()
             || inputs.files.iter().any(|file| may_see_the_grid(&file.bytes));
 
@@ -49,8 +56,8 @@ impl Unit {
         let paths = self.choose_paths(inputs, &is_copied)?;
 
         if inputs.has_lookups || inputs.digest().is_none() {
-            // Some drivers' own caches go by this text alone, and would miss a change in a header.
-            // A random line makes the text new to them.
+            // The compiler may read other files. Some drivers' own caches go by this text alone,
+            // and would miss a change in those. A random line makes the text new to them.
             let nonce = RandomState::new().hash_one(std::process::id());
             self.text.extend(format!("#define GPUHOST_BUILD_{nonce}\n").bytes());
             self.add_include_folders(inputs, &paths)?;
@@ -69,7 +76,9 @@ impl Unit {
         Ok(())
     }
 
-    /// The path at which the compiler will read each file. It is empty for a part of the source.
+    /// The path at which the compiler will read each file: its own, or that of its private copy. A
+    /// part has an empty path, since it goes into the text. Each path is noted with the user's name
+    /// for the file, so that the compiler's log can show that name.
     fn choose_paths(
         &mut self,
         inputs: &Inputs<'_>,
@@ -88,20 +97,24 @@ impl Unit {
         Ok(paths)
     }
 
-    /// Adds an `-I` option for each folder that the compiler must search. It still resolves some
-    /// names itself, such as those that macros compute.
+    /// Adds an `-I` option for each folder that the compiler must search. Not every `#include` can
+    /// be rewritten with a full path: the compiler itself finds a name that macros compute, for
+    /// example.
     fn add_include_folders(&mut self, inputs: &Inputs<'_>, paths: &[PathBuf]) -> io::Result<()> {
         let mut folders = Vec::new();
         folders.extend(self.write_header_stubs(inputs, paths)?);
 
         let given_folders = inputs.folders.iter().chain(folders_of_copied_files(inputs, paths));
         for (number, given) in given_folders.enumerate() {
+            // A folder that does not exist is left out.
             let Ok(mut folder) = canonicalize(inputs.base.join(given).join(".")) else { continue };
-            // Drivers disagree about quotes, so a folder that would need them gets another name.
+            // Drivers disagree about quotes in options. So a folder that would need them is given
+            // by another path: a link in the temporary folder, or on Windows its short name.
             if !is_plain(&folder) {
                 folder = plain_name(&folder, self.private_path(&format!("{number}.d"))?)?;
             }
-            // Joining "" ends each path in a separator, so the log is only changed at whole names.
+            // The log is to show the folder as the user spelled it. Joining "" ends each path in a
+            // separator, so that `/a/b` is not replaced within `/a/bc`.
             self.names.add(&folder.join(""), &given.join("").to_string_lossy());
             if !folders.contains(&folder) {
                 folders.push(folder);
@@ -109,14 +122,16 @@ impl Unit {
         }
 
         for folder in folders {
+            // If even the other path needs quotes, they are the last resort.
             let quote = if is_plain(&folder) { "" } else { "\"" };
             self.options += &format!(" -I {quote}{}{quote}", folder.display());
         }
         Ok(())
     }
 
-    /// Lets the compiler find each in-memory header by its own name: a file of that name includes
-    /// the header's private copy. Returns the folder of those files, if there are any.
+    /// Lets the compiler find each in-memory header by its own name, as it must for an `#include`
+    /// that was not rewritten. It writes a *stub* of that name: a file that only includes the
+    /// header's private copy. Returns the stubs' folder, if there are any.
     fn write_header_stubs(
         &mut self,
         inputs: &Inputs<'_>,
@@ -125,6 +140,7 @@ impl Unit {
         let mut stub_folder = None;
         for (file, path) in inputs.files.iter().zip(paths) {
             let name = Path::new(&file.name);
+            // A name that is absolute or has `..` would put the stub outside the folder.
             let stays_inside = name.components().all(|part| matches!(part, Component::Normal(_)));
             if file.origin != Origin::Header || !stays_inside {
                 continue;
@@ -152,7 +168,8 @@ impl Unit {
     }
 }
 
-/// The original folders of the files on disk that were copied. A copy's neighbours are still there.
+/// The original folders of the files on disk that were copied. The compiler must search those too,
+/// because the headers that such a file includes from beside itself are not beside its copy.
 fn folders_of_copied_files<'a>(inputs: &'a Inputs<'_>, paths: &[PathBuf]) -> Vec<&'a PathBuf> {
     let mut folders = Vec::new();
     for (file, path) in inputs.files.iter().zip(paths) {
@@ -165,9 +182,11 @@ fn folders_of_copied_files<'a>(inputs: &'a Inputs<'_>, paths: &[PathBuf]) -> Vec
     folders
 }
 
-/// For each file, whether the compiler must get a rewritten copy of it. A file that includes a copy
-/// must name the copy's path, so it is copied too.
+/// For each file, whether the compiler must get a rewritten copy of it. Some files need one for
+/// their own sake. A file that includes a copy must name the copy's path, so it is copied too, and
+/// so on upwards.
 fn files_to_copy(files: &[Input<'_>]) -> Vec<bool> {
+    // For each file, the files that include it.
     let mut includers = vec![Vec::new(); files.len()];
     for (index, file) in files.iter().enumerate() {
         for include in &file.includes {
@@ -186,7 +205,8 @@ fn files_to_copy(files: &[Input<'_>]) -> Vec<bool> {
     is_copied
 }
 
-/// Whether the compiler cannot read this file where it is, whatever becomes of the others.
+/// Whether a file needs a copy for its own sake. It does if it is not on disk, if it has an
+/// ambiguous `#include` to rewrite, or if its path cannot be written in an `#include`.
 fn needs_a_copy(file: &Input<'_>) -> bool {
     let Origin::Disk(path) = &file.origin else { return true };
     let has_ambiguous_include = file.includes.iter().any(|include| include.is_ambiguous);

@@ -1,6 +1,8 @@
-//! The wider known answer, whose parts each test for one flaw. `features.cl` is the device's side.
+//! The known answer that looks for flaws. `features.cl` is the device's side of it.
 //!
-//! The buffer has one row for each part. The row holds that part's input, and then its result.
+//! The test has five *parts*: barriers, atomics, 64-bit integers, doubles and a long loop. It runs
+//! as one work-group, on a buffer that has one *row* of words for each part. The row holds that
+//! part's input, and then its result.
 
 use gpuhost_plugin_api::{DeviceInfo, ErrorKind, Flaw, Result};
 
@@ -23,7 +25,7 @@ const LONG_LOOP: usize = 4;
 const TURNS: u32 = 70_000;
 
 impl Tester {
-    /// What the device gets wrong.
+    /// Runs the test, and returns what the device gets wrong. It fails only if the device is lost.
     ///
     /// A device that cannot build or launch the test has no flaw. It will also refuse an
     /// application's kernel that needs the same features, and a refusal is not a wrong result.
@@ -56,7 +58,8 @@ impl Tester {
     }
 }
 
-/// Compares each part of the `output` of a work-group of `items` with what the CPU computes.
+/// Compares each part of the device's `output` with what the CPU computes from `input`, and returns
+/// a flaw for each part that differs. `items` is how many work-items the work-group had.
 fn flaws_in(input: &[u32], output: &[u32], items: usize, has_fp64: bool) -> Vec<Flaw> {
     let given = |part: usize| &input[part * ROW..][..ROW];
     let got = |part: usize| &output[part * ROW..][..ROW];
@@ -65,19 +68,22 @@ fn flaws_in(input: &[u32], output: &[u32], items: usize, has_fp64: bool) -> Vec<
     };
     let mut flaws = Vec::new();
 
-    // Each item mixes in the value of its opposite, and then reads its neighbour's result.
+    // Through local memory, each item mixes in the value of the item opposite it: the first with
+    // the last, and so on. It then stores the next item's result.
     let exchanged = |item: usize| given(BARRIERS)[item] ^ (given(BARRIERS)[items - 1 - item] >> 1);
     if !holds_for_each(BARRIERS, &|item| exchanged((item + 1) % items)) {
         flaws.push(Flaw::new("it gets barriers and local memory wrong", None));
     }
 
-    // The numbers from 1 to `items` are added to the row's first word, and to a local zero.
+    // The items add the numbers from 1 to `items` twice: to the row's first word, and to a zero in
+    // local memory, which ends up in the second word.
     let sum = (items * (items + 1) / 2) as u32;
     if got(ATOMICS)[..2] != [given(ATOMICS)[0].wrapping_add(sum), sum] {
         flaws.push(Flaw::new("it gets atomic additions wrong", None));
     }
 
-    // An embedded profile need not have 64-bit integers, and then leaves the row as it was.
+    // A device with OpenCL's embedded profile need not have 64-bit integers. There the kernel skips
+    // this part, and leaves the row as it was.
     let has_wide_integers = got(WIDE_INTEGERS) != given(WIDE_INTEGERS);
     let expected_integer = |item: usize| wide_integer(given(WIDE_INTEGERS)[item]);
     if has_wide_integers && !holds_for_each(WIDE_INTEGERS, &expected_integer) {
@@ -88,6 +94,7 @@ fn flaws_in(input: &[u32], output: &[u32], items: usize, has_fp64: bool) -> Vec<
         flaws.push(Flaw::new("it gets double precision wrong", Some("fp64")));
     }
 
+    // The loop stores its result, and how many turns it took. Mesa's llvmpipe leaves a loop early.
     let state = got(LONG_LOOP)[0];
     let turns = got(LONG_LOOP)[1];
     if turns < TURNS {

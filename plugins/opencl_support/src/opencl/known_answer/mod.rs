@@ -23,7 +23,11 @@ const SALT: u32 = 0x5bd1_e995;
 /// Multiplying by this turns consecutive numbers into inputs that use all 32 bits.
 const SCATTER: u32 = 0x9e37_79b9;
 
-/// The check that a device passes before it is lent.
+/// Tests a device before any application may use it, and tells `report` what was found.
+///
+/// A wrong result of `arithmetic.cl` fails the device. Wrong results of `features.cl` are only
+/// reported as flaws. Each stage is announced, so that the host can say where a driver has crashed
+/// or hung.
 pub fn verify_device(found: &Found, report: &Verification) -> Result<()> {
     report.stage("making a context");
     let mut device = OpenDevice::new(found, 1)?;
@@ -38,8 +42,8 @@ pub fn verify_device(found: &Found, report: &Verification) -> Result<()> {
     let mut findings = Findings::default();
     findings.flaws = tester.flaws(&found.info)?;
 
-    // Only NVIDIA has an exclusive mode. OpenCL has no query for it, but it shows as a refusal to
-    // make a second context.
+    // Only NVIDIA has an exclusive mode, in which a card admits one context at a time. OpenCL has
+    // no query for it, but it shows as a refusal to make a second context.
     if found.vendor == Some(Vendor::Nvidia) {
         report.stage("making a second context");
         if OpenDevice::new(found, 1).is_err_and(|error| error.kind() == ErrorKind::Busy) {
@@ -47,12 +51,14 @@ pub fn verify_device(found: &Found, report: &Verification) -> Result<()> {
         }
     }
 
-    // Some drivers crash when they load their own binaries. So the findings are first reported
-    // without a binary, marked to stand even after a crash. Each context then compiles the test.
+    // Every new context runs `arithmetic.cl`, and a binary of it would save each a compile. But
+    // some drivers crash when they load their own binaries. So the findings are first reported with
+    // an empty binary, and marked to stand even if the driver now crashes.
     findings.known_answer = Some(Vec::new());
     findings.survives_a_crash = true;
     report.found(&findings);
 
+    // If the binary does load, these findings replace the first.
     if let Some(binary) = program.binary()
         && tester.load_arithmetic(&binary).is_ok()
     {
@@ -66,7 +72,9 @@ pub fn verify_device(found: &Found, report: &Verification) -> Result<()> {
 }
 
 impl Tester {
-    /// The check of a new context. It compiles the test only if `binary` is empty or is refused.
+    /// Tests a new context by running `arithmetic.cl`. `binary` is that kernel as it was compiled
+    /// when the driver was verified. If it is empty, or the driver refuses it, the source is
+    /// compiled.
     pub fn check_context(&self, binary: &[u8]) -> Result<()> {
         if !binary.is_empty()
             && let Ok(program) = self.load_arithmetic(binary)
@@ -103,8 +111,10 @@ impl Tester {
     }
 }
 
-/// What `arithmetic.cl` leaves at `index`, where the input was `value`.
+/// What `arithmetic.cl` leaves at `index`, where the input was `value`. It is the kernel's formula
+/// in integers. The formula means nothing: it only has to be exact.
 fn expected(index: u32, value: u32) -> u32 {
+    // The launch starts at `OFFSET`, so it must leave the earlier values alone.
     if (index as usize) < OFFSET {
         return value;
     }

@@ -1,4 +1,6 @@
 //! The known answer of an image format: a kernel reads a row of pixels, and writes them again.
+//!
+//! A *sample* is the test value of one channel of one pixel.
 
 use cl3::error_codes::{
     CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES,
@@ -49,11 +51,13 @@ impl Tester {
     /// refuses is not wrong, since it gives no result at all.
     fn gets_wrong(&self, kernel: cl_kernel, format: Format) -> Result<bool> {
         let Some(native) = formats::to_opencl(format) else { return Ok(false) };
+        // Every channel of every pixel gets a different value, so that a mix-up shows.
         let order = stored_order(format.channels);
         let samples: Vec<_> =
             (1..=WIDTH * order.len()).map(|n| sample(format.channel_type, n as i64)).collect();
         let pixels = stored_bytes(&samples, format.pixel_bytes() / order.len());
 
+        // The source image holds those values, and the target starts as zeroes.
         let blank = vec![0; pixels.len()];
         let source = self.upload_row(native, WIDTH, &pixels);
         let target = self.upload_row(native, WIDTH, &blank);
@@ -65,7 +69,8 @@ impl Tester {
             _ => return Ok(false),
         };
 
-        // The kernel copies the source to the target, and notes each channel that it has seen.
+        // The kernel copies the source to the target, and stores each channel that it has read in
+        // `seen`. So `seen` tests the reading, and the target tests the writing.
         let seen = self.upload(&[0; CHANNELS_READ * WIDTH])?;
         let read_as = read_as(format.channel_type);
         self.launch(
@@ -111,7 +116,8 @@ fn is_temporary(code: i32) -> bool {
     [CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY].contains(&code)
 }
 
-/// Where a kernel finds each of the channels that are stored.
+/// For each channel in the order that the image stores them, its position in the red, green, blue
+/// and alpha that a kernel reads.
 fn stored_order(channels: Channels) -> &'static [usize] {
     match channels {
         Channels::R => &[0],
@@ -121,6 +127,7 @@ fn stored_order(channels: Channels) -> &'static [usize] {
     }
 }
 
+/// Whether a kernel must read channels of this type as integers or as floats.
 fn read_as(channel_type: ChannelType) -> ReadAs {
     match channel_type {
         ChannelType::I8 | ChannelType::I16 | ChannelType::I32 => ReadAs::Signed,
@@ -129,11 +136,12 @@ fn read_as(channel_type: ChannelType) -> ReadAs {
     }
 }
 
-/// The `n`th of 16 different test values of a type, counted from 1. The factors spread the values
-/// over the type's range.
+/// The `n`th of 16 different test values of a channel type, counted from 1. Each type's factor is
+/// chosen so that the 16 values spread over its whole range.
 fn sample(channel_type: ChannelType, n: i64) -> Sample {
-    // -1, 1, -2, 2 and so on.
+    // A signed type needs both signs, so it counts -1, 1, -2, 2 and so on.
     let signed = if n % 2 == 0 { n / 2 } else { -n / 2 - 1 };
+    // `bits_of_one` is the stored number that a kernel reads as 1.
     let scaled = |bits: i64, bits_of_one: f64| Sample { bits, value: bits as f64 / bits_of_one };
     let float = 1.0 + n as f64 / 16.0;
     match channel_type {
@@ -147,7 +155,7 @@ fn sample(channel_type: ChannelType, n: i64) -> Sample {
         ChannelType::I8 => scaled(signed * 15, 1.0),
         ChannelType::I16 => scaled(signed * 4001, 1.0),
         ChannelType::I32 => scaled(signed * 268_000_001, 1.0),
-        // A half has 1.0 at 0x3c00, and ten bits of fraction.
+        // A half stores 1.0 as 0x3c00. It has ten bits of fraction, so 64 more is 1/16 more.
         ChannelType::F16 => Sample { bits: 0x3c00 + n * 64, value: float },
         _ => Sample { bits: (float as f32).to_bits().into(), value: float },
     }

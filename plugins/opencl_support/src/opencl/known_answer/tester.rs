@@ -36,8 +36,10 @@ pub struct Row {
 impl OpenDevice {
     /// A tester on the active queue. The device must outlive the tester.
     pub fn tester(&mut self) -> Tester {
+        // The tester has no way to ask the device, so its compiler takes the device to be alive.
+        let is_device_alive = &|| true;
         Tester {
-            compiler: self.compiler(&|| true),
+            compiler: self.compiler(is_device_alive),
             context: self.context.raw(),
             queue: self.queue(),
         }
@@ -113,6 +115,7 @@ impl Tester {
         }
     }
 
+    /// Reads back the pixels of an image that [`Self::upload_row`] made.
     pub(super) fn download_row(&self, row: &Row) -> Result<Vec<u8>> {
         let mut pixels = vec![0u8; row.bytes];
         let origin = [0; 3];
@@ -188,7 +191,8 @@ pub fn only_kernel(program: &Program) -> Result<cl_kernel> {
     }
 }
 
-/// Takes the result of an enqueue: releases its event, or turns its code into an error.
+/// Turns a failed enqueue into an error. After a successful one it releases the event, which is not
+/// needed: the queue is in order, and each test ends with a download that blocks.
 ///
 /// # Safety
 ///
