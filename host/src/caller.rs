@@ -1,6 +1,10 @@
-//! Who is calling: a thread of the application's, or a task that runs on one of the host's.
+//! Who is calling: one of the application's threads, or an async request that runs on one of the
+//! host's threads.
 //!
-//! This decides which leases a request may share, and never whether a result is right.
+//! Such a request is called a *task* here. It waits in the host's queue until a thread takes it,
+//! and its *awaiter* is the caller that waits for its result.
+//!
+//! Who is calling decides which leases a request may share, and never whether a result is right.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -48,6 +52,8 @@ thread_local! {
 }
 
 impl TaskCaller {
+    /// The identity for a request that is being queued now. If the current thread is running a task
+    /// itself, the new one is nested one level deeper.
     pub fn new() -> Arc<Self> {
         Arc::new(TaskCaller {
             key: ThreadKey::new(),

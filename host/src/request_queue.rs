@@ -1,8 +1,15 @@
 //! Where `run_async` and `lease_async` wait their turn, with no thread and no entry in the table.
 //!
-//! Requests that want the same thing form a line. Each line has a few threads, which make its
-//! requests in order. While any line is in use, a watcher thread looks for requests that should
+//! A request of `run_async` is a *job*: it takes a lease and does its work. One of `lease_async`
+//! only takes a lease.
+//!
+//! Requests that want the same thing form a *line*. Each line has a few threads, which make its
+//! requests in order. While any line is in use, a *watcher* thread looks for requests that should
 //! wait no longer, and moves them to another line.
+//!
+//! A request is *nested* if it was made from inside another queued request, or if its caller holds
+//! a lease. Earlier requests may be waiting for that caller, so a nested one must not stand behind
+//! them.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -87,10 +94,12 @@ impl Queued {
             ..needs.clone()
         };
 
-        // Of the hints, only these two count.
+        // The hints were left out above, since they include the job's size. Put back the two that
+        // affect where a request goes: the name of its work, and its preferred device.
         let work_name = needs.work().map(|work| work.name);
         let compared = (common_needs, work_name, needs.preferred_device());
 
+        // A greater depth gives a nested request a line apart from those that may wait for it.
         let depth = if self.is_nested { self.caller.depth + 1 } else { self.caller.depth };
         let needs = postcard::to_stdvec(&compared).unwrap_or_default();
         LineKey { is_job: self.is_job, depth, needs }
@@ -99,23 +108,28 @@ impl Queued {
     /// How many threads a new line of such requests may have.
     fn threads_of_its_line(&self) -> usize {
         if !self.is_job {
-            // A caller may wait for each lease before the next, so leases are given strictly in
-            // order.
+            // One thread gives the leases strictly in order. A caller may await its requests one by
+            // one. If a later one got the device first, the earlier one would wait for ever.
             return 1;
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         cores.max(LEAST_JOB_THREADS)
     }
 
-    /// Checks whether the request should stop waiting in its line, because it is overdue, is
-    /// cancelled or has become nested. If so, this changes its [key](Self::key) and returns true.
+    /// Checks whether the request should leave its line, because its time is up, it is cancelled,
+    /// or it has become nested.
+    ///
+    /// If so, this changes the request so that its [key](Self::key) is that of another line, and
+    /// returns true. The watcher then moves it there.
     fn review(&mut self, leases: &Leases) -> bool {
         let is_overdue =
             self.deadline.as_mut().is_some_and(|deadline| deadline.next_step().is_none());
         let is_cancelled = self.request.is_cancelled();
-        // Requests for a lease that never wait form a line that always moves quickly.
+        // Requests for a lease that never wait form a line that always moves quickly. A cancelled
+        // request that is there already has nowhere better to go.
         let is_in_quick_line = !self.is_job && self.request.needs.wait() == Wait::Never;
         if is_overdue || (is_cancelled && !is_in_quick_line) {
+            // It still has to run for its caller to get a result, but it must not wait any more.
             self.request = self.request.clone().wait(Wait::Never);
             self.deadline = None;
             if is_cancelled {
@@ -125,6 +139,8 @@ impl Queued {
             return true;
         }
 
+        // If the caller that awaits it holds a lease, the requests ahead may be waiting for that
+        // lease, which the caller will not drop until this request is done.
         let awaiter = *self.caller.awaiter.lock();
         if !self.is_nested && awaiter.is_some_and(|awaiter| leases.holdings.has_lease(awaiter)) {
             self.is_nested = true;
@@ -135,11 +151,14 @@ impl Queued {
 }
 
 impl Job for Queued {
+    /// Makes the request, on a thread of its line.
     fn run(mut self) {
         // The time spent in the line counts against the request's limit.
         if let Some(deadline) = &mut self.deadline {
             self.request = self.request.wait(Wait::For(deadline.left()));
         }
+        // Run under the request's own identity, so that it does not share the leases of the request
+        // that this thread ran before.
         self.caller.take_over_thread();
         let _ = self.work.run(&self.request);
     }
@@ -150,8 +169,11 @@ impl RequestQueue {
         Arc::new(RequestQueue { leases, state, lines: Mutex::default() })
     }
 
-    /// Queues a request. `work` is called with it on one of the host's threads when its turn comes.
-    /// `is_job` tells whether `work` runs a whole job, or only takes a lease.
+    /// Queues a request, and starts the watcher thread if it is not running. `work` is called with
+    /// the request on one of the host's threads when its turn comes. `is_job` tells whether `work`
+    /// runs a whole job, or only takes a lease.
+    ///
+    /// Returns a handle through which the request's future tells the host who awaits it.
     pub fn enqueue(
         self: &Arc<Self>,
         request: &Request,
@@ -180,8 +202,11 @@ impl RequestQueue {
         Ok(Arc::new(handle))
     }
 
-    /// The watcher thread. It moves requests between lines, and adds threads to stalled lines. It
-    /// ends when no line has a thread left.
+    /// The body of the watcher thread, which ends when no line has a thread left.
+    ///
+    /// At each tick it moves the requests that should wait no longer to other lines. It also adds
+    /// threads to a line of jobs that has stalled, since its running jobs may be waiting for queued
+    /// ones.
     fn watch(&self) {
         // The requests that have left one line and are not in another yet.
         let mut moving = Vec::new();
@@ -235,11 +260,13 @@ struct Handle {
 }
 
 impl QueuedRequest for Handle {
+    /// Notes who waits for the request, so that it may share the leases which that caller holds.
     fn awaited(&self, task: Option<u64>) -> Result<()> {
         *self.caller.awaiter.lock() = Some(Awaiter { thread: this_thread(), task });
         Ok(())
     }
 
+    /// Passes any lease that the request has taken to the caller that has collected its result.
     fn taken(&self, task: Option<u64>) -> Result<()> {
         if let Some(leases) = self.leases.upgrade() {
             leases.holdings.pass_on(self.caller.key, Awaiter { thread: this_thread(), task });

@@ -41,6 +41,7 @@ struct State<J> {
 }
 
 impl<J: Job> ThreadPool<J> {
+    /// An empty pool that may have this many threads. None is started until a job is added.
     pub fn new(most_threads: usize) -> Self {
         let state = State {
             jobs: VecDeque::new(),
@@ -53,9 +54,11 @@ impl<J: Job> ThreadPool<J> {
         ThreadPool(Arc::new(Shared { state: Mutex::new(state), changed: Condvar::default() }))
     }
 
-    /// Queues a job. It is given back if there is no thread and none can be started.
+    /// Queues a job, and starts a thread for it if none is spare and the limit allows. If the pool
+    /// has no thread and none can be started, the job is returned with the error.
     pub fn add(&self, job: J) -> Result<(), (J, Error)> {
         let mut state = self.0.state.lock();
+        // Each job that is queued already will take one of the idle threads.
         let has_a_spare_thread = state.idle_threads > state.jobs.len();
         if !has_a_spare_thread && let Err(error) = self.start_thread_if_allowed(&mut state) {
             // A thread that is running already will get to the job in the end.
@@ -91,11 +94,13 @@ impl<J: Job> ThreadPool<J> {
         Some(state.advanced_at.elapsed())
     }
 
-    /// Allows twice as many threads, up to `limit`, and starts them for the jobs that are queued.
+    /// Doubles the number of threads that the pool may have, up to `limit`, and starts one for each
+    /// queued job as far as that allows. This frees a pool whose running jobs wait for queued ones.
     pub fn grow(&self, limit: usize) {
         let mut state = self.0.state.lock();
         state.most_threads = (2 * state.most_threads).min(limit);
         for _ in 0..state.jobs.len() {
+            // If a thread cannot be started, its job just stays queued.
             let _ = self.start_thread_if_allowed(&mut state);
         }
     }
@@ -145,6 +150,7 @@ impl<J: Job> Shared<J> {
 }
 
 impl<J> Drop for ThreadPool<J> {
+    /// Tells the threads to end once the queue is empty. It does not wait for them.
     fn drop(&mut self) {
         self.0.state.lock().is_closed = true;
         self.0.changed.notify_all();

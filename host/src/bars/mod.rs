@@ -1,11 +1,20 @@
-//! Keeps work off the devices on which it goes wrong. Three things are barred from a device:
+//! Keeps work off the devices on which it goes wrong.
+//!
+//! A *work* is a kind of computation that its caller has named, and a *job* is one run of it. For
+//! *checked* work, some jobs are also run in software, and the two results are *compared*. Three
+//! things are barred from a device:
 //!
 //! - checked work whose results fail their check,
 //! - work whose program never builds,
-//! - programs that keep ending in a fault.
+//! - programs that keep ending in a fault. Each is recorded as if it were a work.
 //!
-//! All of an application's processes share the record. An entry holds only for the revision of the
-//! work, the device and the driver that it was made for, since a change may mend the trouble.
+//! All of an application's processes share one record, which has an *entry* for each work on each
+//! device. The entry's *trust* is its history of comparisons and faults. An entry holds only for
+//! the revision of the work and the driver that it was made for, since a change of either may mend
+//! the trouble.
+//!
+//! Each host also has a *countdown* to the next comparison of each work. A *target* is a device
+//! together with its driver.
 
 mod policy;
 mod unbuilt;
@@ -73,7 +82,9 @@ impl Bars {
         Bars { application: application.into(), entries, countdowns: Mutex::default() }
     }
 
-    /// The devices from which a work was barred, whether or not their drivers have changed since.
+    /// The devices on which the record bars this work, even if their drivers have changed since.
+    /// Unlike [`Bars::in_force`], this needs no listing of the devices, so it need not wait for
+    /// drivers to be verified.
     pub fn ever_barred(&self, work: &SizedWork) -> Vec<DeviceId> {
         let entries = self.entries.read();
         // The entries are sorted by work and then by device, so those of one work are adjacent.
@@ -90,7 +101,8 @@ impl Bars {
         self.entries.read().values().any(Entry::is_barred)
     }
 
-    /// The bars that hold for the devices as they are listed.
+    /// The bars that hold now, each with its reason for people. A bar holds if its device is
+    /// present, and still has the driver with which the work went wrong.
     pub fn in_force(&self, listing: &Listing) -> Vec<Bar> {
         let mut bars = Vec::new();
         for ((work, device), entry) in self.entries.read().iter() {
@@ -98,6 +110,7 @@ impl Bars {
                 && let Some(contexts) = listing.contexts.get(device)
                 && contexts.target.driver_key() == entry.driver
             {
+                // If neither wrong results nor faults bar the work, its failed builds do.
                 let is_for_its_build = !entry.trust.is_barred(SystemTime::now());
                 let reason = match &entry.unbuilt {
                     Some(unbuilt) if is_for_its_build => unbuilt.reason(&work.name),
@@ -115,8 +128,8 @@ impl Bars {
         bars
     }
 
-    /// Counts a job that took `seconds`, and returns whether its result is to be compared with
-    /// software's.
+    /// Counts a job that took `seconds` on a device, and returns whether its result is to be
+    /// compared with software's. If so, the countdown to the next comparison starts.
     pub fn is_due(&self, work: &SizedWork, target: &Target, seconds: f64) -> bool {
         // The job read the record when it looked for bars, so the file need not be read again.
         let trust = trust_in(&self.entries.last_read(), work, target);
@@ -129,7 +142,8 @@ impl Bars {
         })
     }
 
-    /// Notes a comparison that has matched, and that took `seconds`.
+    /// Notes a comparison that has matched, which makes later ones rarer. The `seconds` that it
+    /// took put off the next one further, so that comparisons stay a small share of all time.
     pub fn note_match(&self, work: &SizedWork, target: &Target, seconds: f64) {
         let trust =
             self.change_trust(work, target, |trust| trust.note_match(work.size as u64, seconds));
@@ -146,13 +160,15 @@ impl Bars {
         Some(reason_for_bar(&work.id, target).in_application(&self.application))
     }
 
+    /// Notes that a job's program did not build. Several such jobs in a row bar the work.
     pub fn note_failed_build(&self, work: &SizedWork, target: &Target, error: &Error) {
         self.change_entry(work, target, |entry| {
             entry.unbuilt = Some(Unbuilt::after(entry.unbuilt.as_ref(), error));
         });
     }
 
-    /// Notes a job that a device has done, which ends a row of failed builds.
+    /// Notes that a job has succeeded on a device, and forgets the failed builds of its work there.
+    /// If there were none, nothing is written.
     pub fn note_success(&self, work: &SizedWork, target: &Target) {
         // The job read the record when it looked for bars, so the file need not be read again.
         let entries = self.entries.last_read();
@@ -161,7 +177,10 @@ impl Bars {
         }
     }
 
-    /// Fails if a program is barred, and otherwise returns whether faults are held against it.
+    /// Checks that a program may be built on this device, and fails if it is barred.
+    ///
+    /// Returns whether it has earlier faults on record. If so, the caller reports its next success,
+    /// which clears them.
     pub fn admit_program(&self, program: Key, target: &Target) -> Result<bool> {
         let work = as_work(program);
         let trust = self.trust(&work, target);
@@ -171,6 +190,7 @@ impl Bars {
         Ok(trust.faults.count > 0)
     }
 
+    /// Counts a fault against a program that was in use. Several in a row bar it from the device.
     pub fn note_program_fault(&self, program: Key, target: &Target) {
         let now = SystemTime::now();
         self.change_trust(&as_work(program), target, |trust| trust.faults.add(now));
@@ -198,6 +218,7 @@ impl Bars {
         action: impl FnOnce(&mut Countdown) -> T,
     ) -> T {
         let mut countdowns = self.countdowns.lock();
+        // This only bounds the memory. A lost countdown starts again, as in a new process.
         if countdowns.len() > MOST_ENTRIES {
             countdowns.clear();
         }
@@ -221,8 +242,8 @@ impl Bars {
         self.trust(work, target)
     }
 
-    /// Saves a change of the work's entry. An entry of another revision or driver is replaced
-    /// first.
+    /// Applies `change` to the work's entry for this device, and saves the record. If there is no
+    /// entry, or only one for another revision or driver, the change is made to a fresh one.
     fn change_entry(&self, work: &SizedWork, target: &Target, change: impl Fn(&mut Entry)) {
         self.entries.update(|entries| {
             let id = entry_id(work, target);
@@ -230,6 +251,7 @@ impl Bars {
             let mut entry = known.unwrap_or_else(|| Entry::new(work, target));
             change(&mut entry);
 
+            // If the record is full, drop the oldest entry to make room.
             if entries.len() >= MOST_ENTRIES {
                 let oldest = entries.values().map(|entry| entry.made_at).min();
                 entries.retain(|_, entry| Some(entry.made_at) != oldest);
@@ -269,7 +291,8 @@ fn trust_in(entries: &BTreeMap<EntryId, Entry>, work: &SizedWork, target: &Targe
     }
 }
 
-/// The work under which a program's faults are recorded.
+/// The made-up work under which a program's faults are recorded, so that programs and works can
+/// share one record. It is named after the start of the program's hash.
 fn as_work(program: Key) -> SizedWork {
     let name = format!("program {}", &program.to_hex()[..PROGRAM_NAME_DIGITS]);
     SizedWork { id: WorkId { owner: PROGRAM_OWNER.into(), name }, revision: 0, size: 0.0 }
@@ -279,9 +302,9 @@ fn entry_id(work: &SizedWork, target: &Target) -> EntryId {
     (work.id.clone(), target.id().clone())
 }
 
-/// Why a program is barred for its faults, or a work for its results.
+/// The error that explains a bar: of a program for its faults, or of a work for its wrong results.
 ///
-/// The kernel or the check may be at fault as well as the driver, so the message blames none.
+/// The cause may be the kernel or the check just as well as the driver, so the message blames none.
 fn reason_for_bar(WorkId { owner, name }: &WorkId, target: &Target) -> Error {
     let device = target.name();
     if owner == PROGRAM_OWNER {

@@ -1,5 +1,15 @@
 //! When a job is compared with software, and when a work or a program is barred from a device.
 //! Plain functions over plain data.
+//!
+//! A *work* is a named kind of computation, and a *job* is one run of it. A *comparison* runs a job
+//! in software as well as on the device, and ends in a *match* or a *mismatch*. That is slow, so
+//! two things must hold before the next one:
+//!
+//! - A *gap* of some jobs has passed. It doubles with each match.
+//! - The *debt* is paid off. Each comparison adds its time to the debt, and each job takes off a
+//!   small share of its own time, the *budget*.
+//!
+//! A work's *proven size* is the size up to which the device has been seen to get it right.
 
 use std::time::{Duration, SystemTime};
 
@@ -47,6 +57,8 @@ pub struct Failures {
 }
 
 impl Failures {
+    /// Counts one more failure. From [`FAILURES_TO_BAR`] on, each starts a bar that lasts longer
+    /// than the one before.
     pub fn add(&mut self, now: SystemTime) {
         self.count = self.count.saturating_add(1);
         if self.count >= FAILURES_TO_BAR {
@@ -61,15 +73,18 @@ impl Failures {
 }
 
 impl Trust {
-    /// Whether a job of this size is compared whatever it costs. That is so until a comparison has
-    /// matched, and for a job that is much larger than the proven size.
+    /// Whether a job of this size is compared whatever it costs. A driver's bug usually shows at
+    /// once, or from a certain size on. So that is the case until a comparison has matched, and for
+    /// a job that is much larger than the proven size.
     pub fn demands_comparison(&self, size: u64) -> bool {
         self.matches == 0 || size > self.proven_size.saturating_mul(MUCH_LARGER)
     }
 
-    /// Notes a comparison that has matched, and that took `time`.
+    /// Notes a comparison that has matched, and that took `time`. The gap to the next one doubles.
     ///
-    /// Once the gap has stopped growing, a routine match changes nothing, so nothing is saved.
+    /// The size and the time are kept only for a comparison that was demanded, and the count of
+    /// matches is capped. So a routine match soon changes nothing, and the record need not be
+    /// written again.
     pub fn note_match(&mut self, size: u64, time: Seconds) {
         if self.demands_comparison(size) {
             self.proven_size = size;
@@ -78,6 +93,8 @@ impl Trust {
         self.matches = (self.matches + 1).min(MOST_DOUBLINGS + 1);
     }
 
+    /// Notes a wrong result. One may be chance, so it only makes the next job be compared. A second
+    /// within [`MISMATCH_COUNTS_FOR`] bars the work.
     pub fn note_mismatch(&mut self, now: SystemTime) {
         if let Some(previous) = self.mismatched_at {
             let age = now.duration_since(previous).unwrap_or_default();
@@ -95,7 +112,8 @@ impl Trust {
         self.has_mismatched_twice || self.faults.is_barred(now)
     }
 
-    /// How many jobs there are from one comparison to the next.
+    /// How many jobs there are from one comparison to the next: one after the first match, and
+    /// twice as many after each further match, up to a limit.
     fn gap(&self) -> f64 {
         let doublings = self.matches.saturating_sub(1).min(MOST_DOUBLINGS);
         f64::from(1u32 << doublings)
@@ -112,20 +130,25 @@ pub struct Countdown {
 }
 
 impl Countdown {
-    /// The first countdown of a process. It starts at a random point of the interval, given as a
-    /// `fraction`. Many short processes are therefore compared as often as one long one, although
-    /// they share no count.
+    /// The countdown with which a process starts. `fraction` is a random number from 0 to 1, and
+    /// says how much of a full gap and of a comparison's debt is still ahead.
+    ///
+    /// Processes share no countdown. If each started with a full one, a short process would never
+    /// reach a comparison. With a random start, many short processes are compared as often as one
+    /// long one.
     pub fn first(trust: &Trust, fraction: f64) -> Self {
         Countdown { jobs: trust.gap() * fraction, debt: trust.comparison_time * fraction }
     }
 
-    /// Starts the next interval. A fixed gap could fall in step with a cycle of jobs, so a random
-    /// `fraction` shortens the gap by up to a half.
+    /// Starts the gap to the next comparison. With a fixed gap, an application that repeats a cycle
+    /// of jobs might always have the same one compared. So `fraction`, a random number from 0 to 1,
+    /// shortens the gap by up to a half.
     pub fn restart(&mut self, trust: &Trust, fraction: f64) {
         self.jobs = trust.gap() * (1.0 - fraction / 2.0);
     }
 
-    /// Notes a comparison that took `time`. Budget that was not used is not saved up.
+    /// Adds a comparison's `time` to the debt. A negative debt is budget that was not used. That is
+    /// dropped, so that it cannot pay for a burst of comparisons later.
     pub fn charge(&mut self, time: Seconds) {
         self.debt = self.debt.max(0.0) + time;
     }

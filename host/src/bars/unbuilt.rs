@@ -1,6 +1,8 @@
-//! Works whose programs keep failing to build on a device.
+//! Works whose programs keep failing to build on a device. A *work* is a named kind of computation,
+//! and a *job* is one run of it.
 //!
-//! Each try costs a run of the compiler, so such a work is kept off the device between retries.
+//! Each try costs a run of the compiler. So after several failures in a row the work is barred from
+//! the device, and is only retried now and then.
 
 use std::time::SystemTime;
 
@@ -28,7 +30,8 @@ pub struct Unbuilt {
 }
 
 impl Unbuilt {
-    /// What is known after one more failure.
+    /// Adds one more failed build to the `earlier` ones, and keeps its error. The count starts over
+    /// if the application's executable has changed, since a rebuild may have mended the kernel.
     pub fn after(earlier: Option<&Unbuilt>, error: &Error) -> Self {
         let application = this_application();
         let mut failures = match earlier {
@@ -41,12 +44,14 @@ impl Unbuilt {
         Unbuilt { failures, message: error.message().into(), log, application }
     }
 
-    /// Whether the work is kept off the device for now.
+    /// Whether the work is kept off the device for now. A rebuilt application may have mended its
+    /// kernel, so the bar holds only for the executable that had the failures.
     pub fn is_barred(&self) -> bool {
         self.failures.is_barred(SystemTime::now()) && self.application == this_application()
     }
 
-    /// The last build's error. Jobs of a barred work build nothing, so they get this instead.
+    /// The error that explains the bar on `work`. Its jobs no longer build anything, so this
+    /// repeats the message and the compiler's log of the last build that failed.
     pub fn reason(&self, work: &str) -> Error {
         let Unbuilt { failures, message, log, .. } = self;
         let message = phrase!(

@@ -1,4 +1,8 @@
 //! What a lease holds, and gives back when it is dropped.
+//!
+//! A lease that a caller takes while it holds another is *nested*, and shares the outer lease's
+//! grant. A *booking* is what a grant keeps from other processes: nothing, some of the card's
+//! memory, or the whole card.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +29,8 @@ pub struct ActiveLease {
 pub struct LeaseHandle(pub ProcessLocal<Arc<ActiveLease>>);
 
 impl LeaseApi for LeaseHandle {
+    /// Why the lease is not on the user's chosen device, or on the best one. `None` if it is, and
+    /// also in the child of a fork.
     fn detour(&self) -> Result<Option<Error>> {
         Ok(self.0.get().and_then(|lease| lease.grant.detour.clone()))
     }
@@ -55,9 +61,11 @@ impl DeviceGrant {
 }
 
 impl Drop for DeviceGrant {
+    /// Gives the device back to the pool, and tells subscribers that it is released.
     fn drop(&mut self) {
-        // While other devices' grants share the request, only this device is given back. The last
-        // grant unwraps the request instead, and dropping it gives back everything.
+        // A request for several cards has one entry in the pool, which their grants share. While
+        // others remain, only this device is removed from it. The last grant succeeds in unwrapping
+        // the request, and dropping that removes the whole entry.
         if let Some(request) = self.request.take()
             && let Err(still_shared) = Arc::try_unwrap(request)
         {

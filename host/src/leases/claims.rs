@@ -1,4 +1,5 @@
-//! States a request in the pool's terms: every way of sharing a card is a claim on a semaphore.
+//! Turns a request into *claims*, each of which asks for some permits of one of the pool's
+//! semaphores. An *offer* is a device that would do, with the claims that taking it makes.
 //!
 //! Hosts of different releases share the pool, so they must all name the semaphores alike:
 //!
@@ -8,6 +9,12 @@
 //! | `share:CARD` | all leases on a card |
 //! | `memory:CARD` | the bytes that are booked on a card |
 //! | `named:HOST:NAME`, `named:user:NAME` | the permits of a registered resource |
+//!
+//! `HOST` is a random *token* that tells one host from others. `CARD` is one of the card's *keys*,
+//! such as its UUID or its PCI address. A *registered resource* is a semaphore that the application
+//! or a plugin has named. A request's *booking* is what it keeps from other processes: nothing,
+//! some of the card's memory, or the whole card. A process that `gpuhost exec` has started runs
+//! under an *inherited* lease.
 
 use std::collections::BTreeMap;
 
@@ -41,7 +48,8 @@ pub struct Inheritance {
 }
 
 impl Inheritance {
-    /// The lease that the environment names, provided that the pool still lists it as held.
+    /// The lease that `gpuhost exec` has named in this process's environment, if any. The variables
+    /// can outlive the lease, so it counts only if the pool still lists it as held.
     pub fn of_this_process(pool: &Pool) -> Option<Self> {
         let ticket = std::env::var(LEASE_VARIABLE).ok()?.parse().ok()?;
         let device = std::env::var(DEVICE_VARIABLE).ok()?;
@@ -56,8 +64,11 @@ impl Inheritance {
     }
 }
 
-/// The claims that a lease on `device` makes: a slot, shares of the card, and any booked memory.
-/// `host` is the token of the host that asks.
+/// The claims that a lease on `device` makes: one of this host's slots, shares of the card, and any
+/// booked memory. `host` is the token of the host that asks.
+///
+/// A plain lease takes one share of very many. A lease on the whole card takes them all, which
+/// keeps every other lease out.
 pub fn offer(
     host: u64,
     device: &Device,
@@ -65,7 +76,8 @@ pub fn offer(
     needs: &Needs,
     inherited: Option<&Inheritance>,
 ) -> Result<Offer> {
-    // An inherited lease holds the real card already, so claims are made on that lease instead.
+    // An inherited lease holds the real card already, so a claim on the card could wait for that
+    // very lease. Claims are made on a stand-in card instead, which is named after the lease.
     let card_keys = match inherited {
         Some(lease) => vec![format!("lease-{}", lease.ticket)],
         None => device.card.clone(),
@@ -85,8 +97,9 @@ pub fn offer(
     claims.extend(claims_on_card(SHARE_PREFIX, shares, SHARES));
 
     let booking = match (needs.booking, inherited) {
-        // Inside an inherited lease, the whole card means all that this lease has booked. Claiming
-        // that amount keeps the limit in force for a program that inherits the new lease in turn.
+        // Inside an inherited lease that has booked memory, the whole card means all of that
+        // memory. It is claimed explicitly, so that a program which inherits the new lease in turn
+        // finds the same limit.
         (Booking::Whole, Some(lease)) => lease.booking,
         (booking, _) => booking,
     };
@@ -95,6 +108,7 @@ pub fn offer(
             Some(&Inheritance { booking: Booking::Memory(booked), .. }) => booked,
             _ => bookable(device, settings),
         };
+        // Selection has checked the device's own limit, so only an inherited one can be exceeded.
         if amount > capacity {
             return Err(Error::invalid(format!(
                 "cannot book {} inside an inherited lease of {}",
@@ -107,10 +121,13 @@ pub fn offer(
     Ok(Offer { device: device.id.to_string(), claims })
 }
 
-/// The request's claims on registered resources. A claim that could never be met is an error now.
-/// `host` is the token of the host that asks.
+/// The request's claims on registered resources. `host` is the token of the host that asks.
+///
+/// Fails if a resource is unknown or has fewer permits than are wanted, since the request would
+/// otherwise wait for ever.
 pub fn named(host: u64, registered: &Publications, needs: &Needs) -> Result<Vec<Claim>> {
-    // A request may name a resource several times, but a demand may name it only once.
+    // Add up the amounts for each name. A request may name a resource several times, but the pool
+    // checks each claim on its own, so it must get a single one.
     let mut amounts = BTreeMap::<_, u64>::new();
     for (name, amount) in &needs.resources {
         let total = amounts.entry(name).or_default();
@@ -137,14 +154,15 @@ pub fn named(host: u64, registered: &Publications, needs: &Needs) -> Result<Vec<
     Ok(claims)
 }
 
-/// Who must see a request. If it keeps anything from other processes, they all must.
+/// Whether a request must be visible to all of the user's processes, or only to this host. They all
+/// must see one that keeps something from them: a booking, or a resource that they share.
 pub fn reach(needs: &Needs, demand: &Demand) -> Reach {
     let takes_user_resource =
         demand.claims.iter().any(|claim| claim.resource.starts_with(USER_RESOURCE_PREFIX));
     if needs.booking != Booking::Shared || takes_user_resource { Reach::User } else { Reach::Host }
 }
 
-/// How much of a card an entry takes, as its claims show.
+/// Reads back from the claims of an entry in the pool's table what its request has booked.
 pub fn booking_of(entry: &Entry) -> Booking {
     // An entry may claim both all shares and memory. The claim on memory comes last, and wins.
     let mut booking = Booking::Shared;

@@ -1,9 +1,17 @@
 //! Asks the pool for the devices of a plan, less the cards that the caller holds already.
+//!
+//! A *plan* lists the devices that would do for a request. A *demand* is what the request asks of
+//! the pool. It has one *offer* for each of those devices, and says how many of the offers it
+//! needs.
+//!
+//! `held` is the leases that the caller has already. Those whose grants also serve the new request
+//! are *shareable*, and count towards its cards. A process that `gpuhost exec` has started runs
+//! under an *inherited* lease.
 
 use gpuhost_plugin_api::wire::{Cards, Needs};
 use gpuhost_plugin_api::{Error, ErrorKind, Request, Result};
 
-use super::nesting::Held;
+use super::nesting::HeldLeases;
 use super::plan::Plan;
 use super::waiting::{Taker, Waited};
 use super::{Leases, claims};
@@ -11,12 +19,13 @@ use crate::pool::Demand;
 use crate::registry::Device;
 
 impl Leases {
-    /// Waits until the pool grants devices. The plan that comes with a grant lists only those.
+    /// Waits until the pool grants the cards that a request needs beyond those that it can share
+    /// from `held`. The plan that is returned with a grant lists only the granted devices.
     pub(super) fn wait_for_devices(
         &self,
         request: &Request,
         cards: Cards,
-        held: &Held,
+        held: &HeldLeases,
         taker: Taker<'_>,
     ) -> Result<Waited> {
         let needs = self.within_inherited_lease(&request.needs)?;
@@ -37,7 +46,8 @@ impl Leases {
         Ok(waited)
     }
 
-    /// A copy of `needs` that keeps to the device of the inherited lease, if this process has one.
+    /// A copy of `needs` that names the device of the inherited lease, if this process has one.
+    /// Such a process may use only that device or software, so naming another is an error.
     fn within_inherited_lease(&self, needs: &Needs) -> Result<Needs> {
         let mut needs = needs.clone();
         let Some(lease) = self.inherited() else { return Ok(needs) };
@@ -53,15 +63,23 @@ impl Leases {
         Ok(needs)
     }
 
-    /// What to ask of the pool: the registered resources, and enough of the plan's devices to make
-    /// up the number of `cards` together with the grants that are shared.
-    fn demand(&self, plan: &Plan, needs: &Needs, cards: Cards, held: &Held) -> Result<Demand> {
+    /// Makes the demand for a plan: an offer for each of its devices, and a claim on each
+    /// registered resource that the request names.
+    fn demand(
+        &self,
+        plan: &Plan,
+        needs: &Needs,
+        cards: Cards,
+        held: &HeldLeases,
+    ) -> Result<Demand> {
         let settings = &plan.snapshot.inputs.loaded.settings;
         let claims = claims::named(self.token, &self.publications, needs)?;
 
         let offer = |device| claims::offer(self.token, device, settings, needs, self.inherited());
         let offers = plan.devices.iter().map(offer).collect::<Result<_>>()?;
 
+        // Each shared grant supplies one card, so the pool is asked only for the rest. A request
+        // for all cards needs every offer.
         let count = match cards.exactly() {
             Some(count) => count - held.shareable.len(),
             None => plan.devices.len(),
@@ -70,10 +88,12 @@ impl Leases {
     }
 }
 
-/// Leaves the plan with the devices that are to be offered to the pool. Fails if they are too few.
-fn narrow_to_offers(plan: &mut Plan, needs: &Needs, cards: Cards, held: &Held) -> Result<()> {
+/// Removes from the plan the devices that the request must not wait for. Fails if too few are left
+/// for the number of `cards`.
+fn narrow_to_offers(plan: &mut Plan, needs: &Needs, cards: Cards, held: &HeldLeases) -> Result<()> {
     let Plan { snapshot, devices, .. } = plan;
     let least = cards.exactly().unwrap_or(1);
+    // The selection has checked the number already, unless it was made for one named device.
     if devices.len() < least {
         let message = format!("{least} cards are wanted, and the request allows only one");
         return Err(Error::new(ErrorKind::NoDevice, message));
@@ -87,7 +107,8 @@ fn narrow_to_offers(plan: &mut Plan, needs: &Needs, cards: Cards, held: &Held) -
         return Err(not_covered(needs));
     }
 
-    // A request for one card that prefers a context waits for that context's device alone.
+    // A request that prefers a context has its data there. So if it wants one card, it waits for
+    // that context's device, even while others are free.
     let has_context = |device: &Device, serial| {
         snapshot.listing.contexts.get(&device.id).is_some_and(|contexts| contexts.has(serial))
     };
@@ -100,8 +121,10 @@ fn narrow_to_offers(plan: &mut Plan, needs: &Needs, cards: Cards, held: &Held) -
     Ok(())
 }
 
-/// The error for a request that needs a card which is held, by a lease that it cannot share.
+/// The error for a request that needs a card which its own caller holds, under a lease that it
+/// cannot share. That lease has booked too little, for example. Waiting for it would never end.
 fn not_covered(needs: &Needs) -> Error {
+    // On a rayon thread, the lease may be another job's, which is waiting for this thread.
     if needs.is_from_thread_pool() {
         let message =
             "a lease that does not cover the request may be waiting for this rayon thread";

@@ -1,7 +1,8 @@
 //! Keeps a crowd of this host's waiters out of the table, which all of the user's processes read.
 //!
-//! Of the requests that wait for the same thing, only the first few have an entry there. The others
-//! wait here, in order.
+//! The host's requests that wait for the same thing form a *line*. Only the first few of a line are
+//! *admitted*, which means that they may have an entry in the table. The others wait here, at the
+//! *gate*, in order.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -40,7 +41,8 @@ pub struct Place<'a> {
 }
 
 impl Gate {
-    /// Takes the last place in the line of those that wait for the same thing.
+    /// Puts a waiter at the end of the line for the devices and resources in `demand`. Each
+    /// `precedence` has its own line, so that a request which should go first is not held up here.
     pub fn join(&self, demand: &Demand, precedence: Precedence) -> Place<'_> {
         let devices = demand.offers.iter().map(|offer| offer.device.clone());
         let resources = demand.claims.iter().map(|claim| claim.resource.clone());
@@ -79,12 +81,14 @@ impl Place<'_> {
 }
 
 impl Drop for Place<'_> {
+    /// Leaves the line, and wakes the waiter that this makes room for.
     fn drop(&mut self) {
         let mut lines = self.gate.0.lock();
         let Some(line) = lines.get_mut(&self.key) else { return };
         line.retain(|waiter| !Arc::ptr_eq(waiter, &self.admitted));
 
-        // The line has moved up by one, so the last of the admitted waiters may be new there.
+        // Those behind have moved up by one. So the waiter in the last admitted position may have
+        // just arrived there, and still be asleep.
         if let Some(last_admitted) = line.get(MOST_IN_TABLE - 1) {
             last_admitted.notify_one();
         }

@@ -1,6 +1,9 @@
 //! Takes a lease for another program, as `gpuhost exec` does.
 //!
 //! The program inherits the lease, and gets variables that hide every other device from it.
+//!
+//! A *plan* lists the devices that would do for a request. After a grant, it lists only the granted
+//! ones. *Software* means that the program gets no device.
 
 use std::path::Path;
 use std::process::Command;
@@ -10,7 +13,7 @@ use gpuhost_plugin_api::{DeviceId, Request, Result};
 
 use super::Leases;
 use super::claims::{DEVICE_VARIABLE, LEASE_VARIABLE};
-use super::nesting::Held;
+use super::nesting::HeldLeases;
 use super::plan::Plan;
 use super::waiting::{Taker, Waited};
 use crate::contexts::Target;
@@ -45,20 +48,23 @@ impl std::fmt::Debug for Loan {
 }
 
 impl Leases {
-    /// Takes a lease for `command`'s process, and shows that process the leased device alone.
+    /// Waits for a lease on one device, and sets up `command` so that its process inherits the
+    /// lease and sees no other device. This does not start the process.
     pub fn hand_over(&self, request: &Request, command: &mut Command) -> Result<Loan> {
         let program = Path::new(command.get_program()).file_name().unwrap_or_default();
         let taker = Taker::Program(&program.to_string_lossy());
-        let waited = self.wait_for_devices(request, Cards::ONE, &Held::default(), taker);
+        let waited = self.wait_for_devices(request, Cards::ONE, &HeldLeases::default(), taker);
 
-        // If the user has switched acceleration off, the program runs in software. That does not
-        // apply if the settings cannot be read, or if the request names its device.
+        // If the user has switched acceleration off, the wait has failed, but the program should
+        // still run, in software. The error stands if acceleration is off only because the settings
+        // cannot be read, or if the request insists on one device.
         let loaded = self.runtime.settings.latest();
         let is_switched_off =
             !loaded.settings.enabled && loaded.error.is_none() && request.exact_device().is_none();
         let (granted, plan) = match waited {
             Ok(Waited::Granted(granted, plan)) => (granted, plan),
             Err(error) if !is_switched_off => return Err(error),
+            // Software is chosen, or acceleration is switched off.
             _ => return Ok(self.hand_over_software(command)),
         };
         let Some(target) = first_target(&plan) else {
@@ -66,6 +72,8 @@ impl Leases {
             return Ok(self.hand_over_software(command));
         };
 
+        // The driver's variables hide the other drivers, and the device's `mask` hides the other
+        // cards. The last two variables tell a program that uses gpuhost which lease it has.
         set_variables(command, &target.named.driver.environment);
         command
             .envs(&target.raw.mask)
@@ -85,7 +93,7 @@ impl Leases {
     }
 }
 
-/// The plan's first device, with all that opening it takes.
+/// The plan's first device, together with its driver. `None` if the plan has no device.
 fn first_target(plan: &Plan) -> Option<&Target> {
     let device = plan.devices.first()?;
     let contexts = plan.snapshot.listing.contexts.get(&device.id)?;

@@ -2,6 +2,10 @@
 //!
 //! A request that waited for its own caller's lease would wait for ever, so each request looks here
 //! first. The records are weak references, and never keep a lease alive.
+//!
+//! A *caller* is a thread, or an async task. A *queued* request is an async one: it runs on one of
+//! the host's threads, while its caller, the *awaiter*, waits for the result. A *permit* here is a
+//! share of a registered resource, which is taken without a device.
 
 use std::sync::{Arc, Weak};
 
@@ -37,6 +41,8 @@ struct Holding {
 }
 
 impl Holding {
+    /// Whether `awaiter` holds this lease. Tasks are compared if both sides have one, since a task
+    /// may move between threads. Otherwise threads are compared.
     fn belongs_to(&self, awaiter: Awaiter) -> bool {
         match (self.task, awaiter.task) {
             (Some(holder), Some(asker)) => holder == asker && self.lease.strong_count() > 0,
@@ -64,7 +70,9 @@ impl Holdings {
         permits.push(HeldPermit { taker: this_thread(), permit: Arc::downgrade(permit) });
     }
 
-    /// Hands the leases that a queued request has taken to the caller that collects its result.
+    /// Hands the leases that a queued request has taken to the caller that collects its result, so
+    /// that this caller's later requests can share them. `from` is the key under which the queued
+    /// request ran.
     pub fn pass_on(&self, from: ThreadKey, to: Awaiter) {
         let mut lists = self.0.lock();
         for holding in &mut lists.leases {
@@ -75,11 +83,13 @@ impl Holdings {
         }
     }
 
-    /// The leases that this thread took or has used last, the latest first.
+    /// The leases that this thread holds, the latest first. A thread holds a lease if it took it,
+    /// or was the last to use it.
     pub fn leases(&self) -> Vec<Arc<ActiveLease>> {
         self.leases_of(Awaiter { thread: this_thread(), task: None })
     }
 
+    /// The leases that `awaiter` holds, the latest first.
     pub fn leases_of(&self, awaiter: Awaiter) -> Vec<Arc<ActiveLease>> {
         self.leases_where(|holding| holding.belongs_to(awaiter))
     }
@@ -102,7 +112,7 @@ impl Holdings {
         lists.permits.iter().any(|held| held.taker == thread && held.permit.strong_count() > 0)
     }
 
-    /// The living leases whose holding is `wanted`, the latest first.
+    /// The leases that have not ended and whose record is `wanted`, the latest first.
     fn leases_where(&self, wanted: impl Fn(&Holding) -> bool) -> Vec<Arc<ActiveLease>> {
         let lists = self.0.lock();
         let latest_first = lists.leases.iter().rev();

@@ -1,4 +1,8 @@
 //! The last step of a request: joins a grant to one of its device's contexts, which makes a lease.
+//!
+//! A lease is *nested* if its caller holds an *outer* lease already, and shares that lease's grant.
+//! A *plan* lists the devices that would do for a request. A process that `gpuhost exec` has
+//! started runs under an *inherited* lease.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +13,7 @@ use gpuhost_system::fork::ProcessLocal;
 
 use super::Leases;
 use super::active::{ActiveLease, DeviceGrant, LeaseHandle};
-use super::nesting::Held;
+use super::nesting::HeldLeases;
 use super::plan::Plan;
 use crate::contexts::{DeviceContexts, MemoryBooking, Terms, Wanted};
 use crate::events::Event;
@@ -17,8 +21,14 @@ use crate::pool::PoolRequest;
 use crate::state::Message;
 
 impl Leases {
-    /// Makes a lease under each grant that the request can share, up to the number of `cards`.
-    pub(super) fn lend_nested(&self, request: &Request, cards: Cards, held: &Held) -> Vec<Lease> {
+    /// Makes nested leases: one under each of the caller's grants that the request can share, up to
+    /// the number of `cards`. The pool is not asked for anything.
+    pub(super) fn lend_nested(
+        &self,
+        request: &Request,
+        cards: Cards,
+        held: &HeldLeases,
+    ) -> Vec<Lease> {
         let most = cards.exactly().unwrap_or(usize::MAX);
         let mut leases = Vec::new();
         for outer in held.shareable.iter().take(most) {
@@ -70,7 +80,11 @@ impl Leases {
         }
     }
 
-    /// Makes one lease with the request's own terms. The grant is new, or is that of `outer`.
+    /// Makes one lease under `grant`: picks a context for it, gives it the request's terms, and
+    /// records it as the caller's.
+    ///
+    /// For a nested lease, `outer` is the lease whose grant it shares. `usual_hang_timeout` is the
+    /// one in the settings.
     fn lend(
         &self,
         request: &Request,
@@ -80,6 +94,7 @@ impl Leases {
         usual_hang_timeout: Duration,
     ) -> Lease {
         let needs = &request.needs;
+        // Unless the request sets a timeout, a nested lease gets at least as long as its outer one.
         let hang_timeout = match (needs.hang_timeout, outer) {
             (Some(requested), _) => requested,
             (None, Some(outer)) => outer.hang_timeout.max(usual_hang_timeout),
@@ -93,7 +108,9 @@ impl Leases {
             stopped_by: if is_stoppable { Some(request.clone()) } else { None },
         };
 
-        // Stoppable work may lose its context, so it avoids one that holds other leases' data.
+        // Stopping a running kernel loses its whole context. So a request that can be stopped
+        // avoids contexts that hold other leases' data. Any other request goes where its data is
+        // likely to be: to the context that it prefers, or else to that of the outer lease.
         let wanted = if is_stoppable {
             Wanted::PreferredOrEmpty(needs.context)
         } else {
@@ -101,6 +118,7 @@ impl Leases {
             Wanted::Preferring { preferred: needs.context, outer: outer_context }
         };
         let context = contexts.lease(wanted, terms, usual_hang_timeout);
+        // The supervisor ends contexts that have been idle for long, so it must learn of a new one.
         if context.is_new {
             self.state.send(Message::Refresh);
         }

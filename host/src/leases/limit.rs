@@ -1,4 +1,9 @@
-//! How much longer a request may wait, for detection and for a busy device.
+//! How much longer a request may wait: for plugins to start, for drivers to be verified
+//! (*detection*), and for a busy device.
+//!
+//! Most waits have a fixed limit, or none. The *usual* wait is that of `run`, which has software to
+//! turn to. It gives up on a busy device after a short time, unless the device is making progress
+//! for this same host, in which case the request's turn will come.
 
 use std::time::Duration;
 
@@ -29,7 +34,8 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Adds up the activity of the plan's devices.
+    /// Adds up what the devices that the request waits for have done for this host. Comparing two
+    /// such sums shows whether any of them has made progress.
     pub fn of(plan: &Plan) -> Self {
         let mut total = Activity::default();
         let mut unchanged_for = Duration::MAX;
@@ -68,10 +74,12 @@ struct Look {
 }
 
 impl WaitLimit {
+    /// Starts the clock for a request that waits as `wait` says.
     pub fn new(wait: Wait) -> Self {
         let limit = match wait {
             Wait::Never => Duration::ZERO,
             Wait::For(limit) => limit,
+            // A usual wait gets its limit later, once it has to wait for a busy device.
             _ => Duration::MAX,
         };
         WaitLimit {
@@ -84,7 +92,8 @@ impl WaitLimit {
 
     /// How long to sleep while drivers are verified, or `None` to give up.
     ///
-    /// Every verification has a timeout, so the usual wait needs no limit of its own here.
+    /// A usual wait has no limit here, since every verification has its own timeout. But once it
+    /// has begun to wait for a busy device, that deadline holds here too.
     pub fn for_detection(&mut self) -> Option<Duration> {
         if self.is_usual && self.last_look.is_none() {
             return Some(TICK);
@@ -94,7 +103,9 @@ impl WaitLimit {
 
     /// How long to sleep while plugins start, or `None` to give up.
     ///
-    /// The host's own plugins start in moments, so without foreign ones a request never gives up.
+    /// The host's own plugins start in moments, so a request always waits for those. *Foreign*
+    /// plugins, which the application or the user has added, may take any time. They get the
+    /// request's own limit, and at least [`PLUGIN_GRACE`].
     pub fn for_plugins(&mut self, has_foreign_plugins: bool) -> Option<Duration> {
         if !has_foreign_plugins {
             return Some(TICK);
@@ -102,36 +113,43 @@ impl WaitLimit {
         self.for_detection().or_else(|| self.plugin_grace.next_step())
     }
 
-    /// How long to sleep in the pool's queue, or `None` to give up.
+    /// How long to sleep while the devices are busy, or `None` to give up. A usual wait first
+    /// adjusts its deadline to their `progress`.
     pub fn for_queue(&mut self, progress: &Progress) -> Option<Duration> {
         if self.is_usual {
-            self.follow(progress);
+            self.adjust_usual_deadline(progress);
         }
         self.next_step()
     }
 
-    /// Moves the deadline of a usual wait. It starts over whenever the wanted devices make progress
-    /// for this host, unless one lease has kept them for `hang_timeout`.
-    fn follow(&mut self, progress: &Progress) {
+    /// Adjusts the deadline of a usual wait to what the busy devices have done since the last look.
+    ///
+    /// - The wait starts over when a lease on them ends, or when they make other progress.
+    /// - It is longer while they have a command under way.
+    /// - One lease must not keep the request waiting for ever by staying busy. So if no lease has
+    ///   ended for `hang_timeout`, progress and commands no longer extend the wait.
+    fn adjust_usual_deadline(&mut self, progress: &Progress) {
         let activity = progress.activity;
-        // The last look counts only if no lease has ended since, so the holders are still the same.
-        let same_holders =
+        // This is the last look, provided that no lease has ended since.
+        let look_at_same_leases =
             self.last_look.filter(|last| last.activity.leases_ended == activity.leases_ended);
-        let mut lease_deadline = match same_holders {
+        let mut lease_deadline = match look_at_same_leases {
             Some(last) => last.lease_deadline,
             None => Deadline::after(progress.usual_hang_timeout),
         };
         let lease_has_time_left = lease_deadline.next_step().is_some();
 
-        let starts_over = match same_holders {
+        let starts_over = match look_at_same_leases {
             Some(last) => lease_has_time_left && last.activity != activity,
+            // This is the first look, or a lease has ended.
             None => true,
         };
         if starts_over {
             self.deadline = Deadline::after(USUAL_WAIT);
         }
 
-        // An async request has already waited in the host's own queue, and that time counts.
+        // An async request has already waited in the host's own queue. At the first look, charge
+        // the part of that time in which the devices made no progress.
         if self.last_look.is_none()
             && let Some(task) = current_task()
         {

@@ -3,12 +3,16 @@
 //! A request passes through these steps:
 //!
 //! 1. `nesting` looks for a lease of the caller's whose grant the request can share.
-//! 2. `plan` selects the devices that would do.
-//! 3. `demand` and `claims` state the request in the pool's terms.
+//! 2. `plan` selects the devices that would do. That list is the request's *plan*.
+//! 3. `demand` and `claims` turn the request into a *demand*: the permits that it asks of the pool.
 //! 4. `waiting` waits until the pool grants it.
 //! 5. `lending` joins the grant to a context, which makes a lease.
 //!
 //! A request never waits for a card that its own caller holds, because that wait would never end.
+//!
+//! A process that `gpuhost exec` has started runs under an *inherited* lease, and keeps to that
+//! lease's device. A *registered resource* is a semaphore that the application or a plugin has
+//! named. *Detection* is the finding and verifying of drivers.
 
 mod active;
 mod claims;
@@ -39,7 +43,7 @@ use self::gate::Gate;
 pub use self::handover::Loan;
 use self::holdings::Holdings;
 pub use self::limit::{TICK, WaitLimit};
-use self::nesting::Held;
+use self::nesting::HeldLeases;
 pub use self::plan::Plan;
 use self::plan::still_detecting;
 use self::waiting::{Taker, Waited};
@@ -90,25 +94,29 @@ impl Leases {
 
     /// Takes a lease on each of `cards` cards. The list is empty if software is chosen.
     pub fn acquire(&self, request: &Request, cards: Cards) -> Result<Vec<Lease>> {
+        // A `separate` request has asked for a grant of its own, so it shares none.
         let own_leases = if request.needs.separate { Vec::new() } else { self.holdings.leases() };
-        let held = self.held(&request.needs, own_leases);
-        self.acquire_beside(request, cards, held, Taker::Caller)
+        let held = self.find_shareable(&request.needs, own_leases);
+        self.acquire_while_holding(request, cards, held, Taker::Caller)
     }
 
-    /// Shares the grants in `held` that serve the request, and waits in the pool for the rest.
-    fn acquire_beside(
+    /// Takes the leases for a caller that holds the leases in `held` already. It shares those of
+    /// their grants that serve the request, and waits in the pool for any further cards.
+    fn acquire_while_holding(
         &self,
         request: &Request,
         cards: Cards,
-        held: Held,
+        held: HeldLeases,
         taker: Taker<'_>,
     ) -> Result<Vec<Lease>> {
+        // The card with the caller's preferred context is better than a shared one, if it is free.
         if cards == Cards::ONE
             && let Some(lease) = self.lease_on_preferred_card(request, &held)
         {
             return Ok(vec![lease]);
         }
 
+        // If the shared grants are enough, the pool is not asked at all.
         if cards.exactly().is_some_and(|count| count <= held.shareable.len()) {
             return Ok(self.lend_nested(request, cards, &held));
         }
@@ -122,19 +130,23 @@ impl Leases {
             }
             Waited::NothingWanted => Ok(Vec::new()),
             Waited::Deadlocked(mut in_the_way) => {
-                // Start over, and treat the leases in the way as if the caller held them too.
+                // The request waits for leases whose holders are waiting for it. Start over, and
+                // treat those leases as the caller's own, so that their grants are shared. A
+                // `NestedCaller` is not checked for deadlocks, so this happens only once.
                 in_the_way.all.extend(held.all);
-                let held = self.held(&request.needs, in_the_way.all);
-                self.acquire_beside(request, cards, held, Taker::NestedCaller)
+                let held = self.find_shareable(&request.needs, in_the_way.all);
+                self.acquire_while_holding(request, cards, held, Taker::NestedCaller)
             }
         }
     }
 
-    /// Takes permits of registered resources, without a device.
+    /// Waits for the permits of registered resources that the request names, and takes no device.
+    /// Dropping the result gives them back.
     pub fn take(&self, request: &Request) -> Result<Arc<dyn Resource>> {
         let needs = &request.needs;
         let wanted = |limit: &mut WaitLimit| self.demand_for_resources(needs, limit).map(Some);
         let waited = self.wait(needs, Taker::Caller, wanted)?;
+        // The other outcomes concern devices, so they do not arise here.
         let Waited::Granted(permit, _) = waited else { return Err(shut_down()) };
 
         let permit = Arc::new(permit);
@@ -142,10 +154,11 @@ impl Leases {
         Ok(Arc::new(PermitHandle(ProcessLocal::new(permit))))
     }
 
-    /// What to ask of the pool for registered resources alone, with a plan that has no devices.
+    /// The demand for a request that wants only registered resources. It comes with a plan that has
+    /// no devices, because [`Leases::wait`] takes a plan.
     ///
-    /// A plugin that is still starting may yet register a missing resource, so this waits for the
-    /// plugins before it fails.
+    /// If a resource is unknown, a plugin that is still starting may yet register it. So this waits
+    /// for the plugins, within `limit`, before it fails.
     fn demand_for_resources(&self, needs: &Needs, limit: &mut WaitLimit) -> Result<(Demand, Plan)> {
         loop {
             let snapshot = self.state.snapshot(Need::Plugins);
@@ -171,9 +184,12 @@ impl Leases {
         }
     }
 
-    /// Where a request would go now: a device that no other host has taken, or software.
+    /// Predicts where a request would go now: to the best device that no other host is keeping from
+    /// it, or else to software. This is for display, so it takes nothing and does not wait.
     pub fn next_device(&self, snapshot: &Snapshot, needs: &Needs) -> DeviceId {
         let settings = &snapshot.inputs.loaded.settings;
+        // Any error just means software, so it does not matter which one `select` is given to
+        // return.
         let selection = select(&snapshot.listing.devices, settings, needs, Cards::ONE, shut_down);
         let devices = selection.unwrap_or_default().devices;
         if devices.is_empty() {
@@ -183,7 +199,8 @@ impl Leases {
             return lease.device.clone();
         }
 
-        // A fresh token stands for another host, so this host's own leases fill none of the slots.
+        // Ask as if from a new host, by using a fresh token. Each host has its own slots on a
+        // device, so this host's own leases then fill none of them.
         let offers = devices
             .iter()
             .filter_map(|device| claims::offer(unique(), device, settings, needs, None).ok())
@@ -209,7 +226,8 @@ impl Leases {
         self.inherited().is_some() || !self.holdings.leases().is_empty()
     }
 
-    /// Whether a request has ever run out of time while it waited for detection.
+    /// Whether a request has ever run out of time while it waited for detection. If so, drivers may
+    /// still be under verification with no request waiting for them.
     pub fn has_given_up(&self) -> bool {
         self.gave_up.load(Relaxed)
     }

@@ -1,4 +1,10 @@
-//! What a request could be given now, once the verdicts that it depends on are in.
+//! Makes a request's *plan*: the list of the devices that it could be given now.
+//!
+//! The plan may have to wait for verdicts first. A driver is *unknown* until its first verdict is
+//! in. A *detour* is the reason why the chosen or the best device was passed over.
+//!
+//! In *in-process mode* drivers are loaded into the application's own process, and not into a
+//! worker. The API's loader then loads all of them, so one bad driver can take the process down.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -40,6 +46,8 @@ impl Leases {
                 return Err(Error::new(ErrorKind::Cancelled, "the request was cancelled"));
             }
 
+            // Select from the devices that are known so far. Drivers are verified only if the
+            // request may go to a device.
             let loaded = self.runtime.settings.settled();
             let needs_driver = needs_driver(&loaded.settings, needs);
             let need = if needs_driver { Need::Devices } else { Need::Nothing };
@@ -49,6 +57,7 @@ impl Leases {
             let selection =
                 select(&snapshot.listing.devices, settings, needs, cards, nothing_ready);
 
+            // If the selection may still change, sleep until the next snapshot, and select again.
             let should_wait = needs_driver
                 && (snapshot.is_starting
                     || self.awaits_a_verdict(&snapshot, &selection, needs, cards));
@@ -70,17 +79,19 @@ impl Leases {
                 }
             }
 
-            let for_user = |error: Error| error.in_application(&self.runtime.application);
-            let Selection { devices, detour } = selection.map_err(for_user)?;
+            // Make the commands in an error's advice refer to this application.
+            let in_application = |error: Error| error.in_application(&self.runtime.application);
+            let Selection { devices, detour } = selection.map_err(in_application)?;
             if self.runtime.in_process && !devices.is_empty() {
                 ensure_safe_in_process(&snapshot)?;
             }
             let devices = devices.into_iter().cloned().collect();
-            return Ok(Plan { devices, detour: detour.map(for_user), snapshot });
+            return Ok(Plan { devices, detour: detour.map(in_application), snapshot });
         }
     }
 
-    /// Whether a driver's verdict is on its way that could change this selection.
+    /// Whether the request should wait, because a driver's verdict is on its way that could change
+    /// its selection.
     fn awaits_a_verdict(
         &self,
         snapshot: &Snapshot,
@@ -112,9 +123,13 @@ impl Leases {
         let settings = &snapshot.inputs.loaded.settings;
         let is_device_chosen = matches!(*choice(settings, needs), Choice::Device(_));
         if needs.device.is_some() || (is_device_chosen && cards == Cards::ONE) {
-            // One particular device is wanted. If another stands in for it, it may yet turn up.
+            // One particular device is wanted. A detour means that another stands in for it, and
+            // the unknown driver may yet bring the wanted one.
             return selection.detour.is_some();
         }
+
+        // A request for all cards needs every verdict. Any other waits for the first GPU, and then
+        // gives slower drivers a short time to bring a better one.
         cards == Cards::All
             || snapshot.first_gpu.is_none_or(|ready_at| ready_at.elapsed() < SLOW_DRIVER_GRACE)
     }
@@ -143,11 +158,12 @@ pub fn still_detecting(snapshot: &Snapshot) -> Error {
         .advised([phrase!("fix.wait_longer", "Try again shortly, or wait for longer.")])
 }
 
-/// Fails if any driver has crashed, has hung or is denied. In the application's own process the
-/// API's loader loads every driver, and not only the one that is wanted.
+/// Fails if in-process mode would load a driver that has crashed, has hung or is denied. In that
+/// mode the API's loader loads every driver, and not only the one that is wanted.
 fn ensure_safe_in_process(snapshot: &Snapshot) -> Result<()> {
     for driver in snapshot.drivers() {
-        // A driver that fails only once a device of its own is opened does no harm to the others.
+        // Only the failure of a driver as a whole counts. If just one of its devices fails when it
+        // is opened, loading the driver does no harm.
         let Some(verdict) = &driver.verdict else { continue };
         let Some(failure) = &verdict.failure else { continue };
         if !matches!(failure.kind(), ErrorKind::Crashed | ErrorKind::Hung | ErrorKind::Denied) {

@@ -1,4 +1,12 @@
 //! Waiting in the pool for as long as a request allows.
+//!
+//! A *demand* is the permits that a request asks of the pool. It lists the devices that would do as
+//! *offers*, and any other resources as *claims*. A *plan* is the selection of devices from which
+//! the demand was made.
+//!
+//! A request waits as an entry in the pool's table. To keep the table short, only the first few of
+//! this host's requests for the same thing are *admitted* to it. The others wait at the *gate*,
+//! which is a queue inside the host.
 
 use std::time::Duration;
 
@@ -6,7 +14,7 @@ use gpuhost_plugin_api::wire::Needs;
 use gpuhost_plugin_api::{ActionKind, Error, ErrorKind, Priority, Result, phrase};
 
 use super::limit::{Progress, WaitLimit};
-use super::nesting::Held;
+use super::nesting::HeldLeases;
 use super::plan::Plan;
 use super::{Leases, claims};
 use crate::pool::{Demand, Entry, PoolRequest, Precedence, Reach};
@@ -17,7 +25,7 @@ pub(super) enum Waited {
     /// Software is chosen.
     NothingWanted,
     /// These leases would never end while the request waits.
-    Deadlocked(Held),
+    Deadlocked(HeldLeases),
 }
 
 /// Whom a request is for.
@@ -53,17 +61,20 @@ impl InTable {
 }
 
 impl Leases {
-    /// Waits until the pool grants the demand that `wanted` returns. If `wanted` returns `None`,
-    /// software is chosen.
+    /// Waits until the pool grants a demand. Fails with `Busy` if the request's time runs out
+    /// first.
     ///
-    /// `wanted` is asked again after each sleep. A waiter therefore follows the settings, and is
-    /// never given a device that was disabled meanwhile.
+    /// `wanted` makes the demand, or returns `None` if software is chosen. It is called again after
+    /// each sleep. A waiter therefore follows the settings, and is never given a device that was
+    /// disabled meanwhile.
     pub(super) fn wait(
         &self,
         needs: &Needs,
         taker: Taker<'_>,
         wanted: impl Fn(&mut WaitLimit) -> Result<Option<(Demand, Plan)>>,
     ) -> Result<Waited> {
+        // A caller that holds something already goes first, since earlier waiters may be waiting
+        // for what it holds.
         let precedence = Precedence {
             background: needs.priority == Priority::Background,
             nested: self.inherited().is_some() || self.holdings.has_any(),
@@ -79,7 +90,8 @@ impl Leases {
                 return Ok(Waited::NothingWanted);
             };
 
-            // Bring the request's entry up to date. A failure is dealt with further down.
+            // Make the request's entry, or bring it up to date. An error is kept for the end of
+            // this round, since a table that is only locked is waited for like a busy device.
             let mut table_result = Ok(());
             if let Some(entry) = &mut in_table {
                 table_result = entry.revise(&demand);
@@ -105,10 +117,11 @@ impl Leases {
                 return Err(busy(&demand));
             };
 
-            // Sleep: at the gate if too many waiters are ahead, and otherwise in the table.
+            // Sleep at the gate if too many waiters are ahead, and otherwise in the table.
             let place = place_at_gate.get_or_insert_with(|| self.gate.join(&demand, precedence));
             is_admitted = place.is_admitted_within(Duration::ZERO);
             if !is_admitted {
+                // Give up the entry that was made for the first try.
                 in_table = None;
                 is_admitted = place.is_admitted_within(step);
             }
@@ -118,7 +131,8 @@ impl Leases {
                 table_result = entry.request.wait(step);
             }
 
-            // `Busy` means that a stopped process has the table locked, which is waited out too.
+            // `Busy` means that a suspended process has the table locked, so try again. Any other
+            // error ends the wait.
             if let Err(error) = table_result
                 && error.kind() != ErrorKind::Busy
             {
@@ -142,6 +156,8 @@ impl Leases {
             demand: demand.clone(),
             ..Entry::default()
         };
+        // `reach` says whether other processes must be able to see the entry. They must for a lease
+        // that another program inherits, which is listed under that program's name.
         let reach = match taker {
             Taker::Caller | Taker::NestedCaller => claims::reach(needs, demand),
             Taker::Program(name) => {
@@ -155,7 +171,8 @@ impl Leases {
     }
 }
 
-/// The error for a demand that was not granted in time.
+/// The error for a demand that was not granted in time. It names the device if only one would do.
+/// The pool does not tell which part was busy, so the message is vaguer for larger demands.
 fn busy(demand: &Demand) -> Error {
     let subject = if demand.offers.is_empty() {
         "the resource is".to_owned()

@@ -1,7 +1,12 @@
 //! Chooses a place for one job from what has been learned.
 //!
-//! Both the jobs themselves and the outlook that people are shown go through here, so the two
-//! cannot disagree.
+//! A *work* is a named kind of computation, and a *job* is one run of it. A *contender* is a place
+//! that could have the job: a device, or software. It is *warm* if it is open already, and *cold*
+//! if the job would have to pay for its start-up. *Detection* is the finding and verifying of
+//! drivers when a host starts.
+//!
+//! Real jobs are placed through here, and so is the imagined next job that people are shown. So the
+//! two cannot disagree.
 
 use gpuhost_plugin_api::{DeviceId, DeviceKind};
 
@@ -44,7 +49,9 @@ impl<'a> Contender<'a> {
         Contender { device, driver: Key::default(), is_warm: true, wait: 0.0 }
     }
 
-    /// Gives it a profile in `timings`, which [`Contest`] needs.
+    /// Makes sure that `timings` has a profile for this contender, which is where [`Contest`] looks
+    /// up its name and its start-up time. Timings that were taken under other conditions, such as
+    /// another driver or number of cores, are dropped.
     pub fn introduce_to(&self, timings: &mut Timings) {
         let info = &self.device.info;
         // Software is far slower in a debug build, so the kind of build is part of the fingerprint.
@@ -75,7 +82,8 @@ impl Contest<'_> {
         self.decide_with(|contender| contender.wait)
     }
 
-    /// What the job would spend on opening the contender.
+    /// What the job would spend on opening the contender: nothing if it is open, and otherwise what
+    /// that has taken before, or a usual time if it has never been opened.
     pub fn start_up(&self, contender: &Contender<'_>) -> Seconds {
         if contender.is_warm {
             return 0.0;
@@ -83,7 +91,7 @@ impl Contest<'_> {
         self.profile(contender).start_up().unwrap_or(USUAL_START_UP)
     }
 
-    /// A decision in words.
+    /// Says in words where `decision` sends the job, and why.
     pub fn reason(&self, decision: &Decision) -> String {
         let mut places = Vec::new();
         for contender in self.contenders {
@@ -97,6 +105,8 @@ impl Contest<'_> {
         reason(decision, &places)
     }
 
+    /// Asks the policy where the job should go. `delay` gives the time that passes before a
+    /// contender can begin the job.
     fn decide_with(&self, delay: impl Fn(&Contender<'_>) -> Seconds) -> Decision {
         let candidate = |contender: &Contender<'_>| Candidate {
             curve: self.work.curves.get(&contender.device.id).unwrap_or(Curve::UNMEASURED),
@@ -113,9 +123,12 @@ impl Contest<'_> {
     }
 }
 
-/// Why a process's first job need not wait for detection: no device has ever started in the time
-/// that software takes. `None` if it should wait.
+/// Decides whether a process's first job should run in software at once, without waiting for
+/// detection. It should if software finishes it sooner than any device has lately taken to open.
+///
+/// Returns the explanation for people, or `None` if the job should wait.
 pub fn reason_to_skip_detection(timings: &Timings, work: &Work, size: f64) -> Option<String> {
+    // Now and then a job waits regardless, or short processes would never notice a new driver.
     if work.account.jobs.is_multiple_of(DETECTION_INTERVAL) {
         return None;
     }
@@ -131,17 +144,22 @@ pub fn reason_to_skip_detection(timings: &Timings, work: &Work, size: f64) -> Op
         return None;
     }
 
-    // Word it as a decision between that device at its best and software.
+    // Word it as a decision between that device at its best and software. `f64::MAX` lets all of
+    // the device's measured time be fixed cost, which gives its lowest estimate.
     let on_device = work.curves.get(id).map_or(0.0, |curve| curve.bounds(size, f64::MAX).low);
     let expected = vec![Some(start_up + on_device), Some(in_software)];
     let places = [
         Place { device: Some(&profile.name), is_cold: true, is_busy: false },
         Place { device: None, is_cold: false, is_busy: false },
     ];
-    Some(reason(&Decision { chosen: 1, basis: Basis::Fastest, expected }, &places))
+    let software_index = 1;
+    Some(reason(&Decision { chosen: software_index, basis: Basis::Fastest, expected }, &places))
 }
 
-/// The device that would be chosen by the timings alone. If `is_cold`, start-ups count too.
+/// The device, or software, that the timings show to be fastest for a job of this size. If
+/// `is_cold`, the time to open each device is added. `None` if the work has no timings.
+///
+/// This is for showing the timings. Unlike a real decision, it ignores waits and makes no trials.
 pub fn fastest<'a>(
     timings: &Timings,
     work: &'a Work,
@@ -158,7 +176,8 @@ pub fn fastest<'a>(
     work.curves.keys().min_by(|a, b| time(a).total_cmp(&time(b)))
 }
 
-/// How fast a device of this kind usually is, against software.
+/// A rough guess at how many times as fast as software a device of this kind is. It stands in for
+/// timings that the device does not have yet.
 fn usual_speed(device: &Device) -> f64 {
     match device.info.kind {
         DeviceKind::Software => 1.0,
@@ -168,13 +187,17 @@ fn usual_speed(device: &Device) -> f64 {
     }
 }
 
-/// How many times as fast as software a device can be at most, unless it is software itself.
+/// How many times as fast as software a device can be at most: its estimated GFLOPS against those
+/// of one CPU core. `None` for software itself.
+///
+/// From a device's time, this tells how long the same job could take in software at worst.
 fn peak_speed(device: &Device) -> Option<f64> {
     const GFLOPS_OF_A_CORE: f64 = 50.0;
     if device.id.is_software() {
         return None;
     }
     let by_hardware = match device.info.estimated_gflops {
+        // The device has no estimate, so no limit is known.
         0 => f64::INFINITY,
         gflops => gflops as f64 / GFLOPS_OF_A_CORE,
     };

@@ -1,8 +1,15 @@
-//! What one kind of work has taken on one device, and what follows for sizes that were never seen.
+//! What the jobs of one work have taken on one candidate, and what follows for other sizes.
 //!
-//! A cost is taken to be a fixed part and a part that grows at least in proportion to the size.
-//! A job is expected to take the mean of earlier ones. The shortest of the latest few shows what it
-//! may take at best, so that a candidate whose bad spell is over gets another chance.
+//! A *work* is a named kind of computation, and a *job* is one run of it. The caller gives each job
+//! a *size*, such as its number of pixels. A *candidate* is a device, or software.
+//!
+//! - A *curve* holds the timings of one work on one candidate.
+//! - A *bucket* is a part of a curve. It averages the timings of jobs of about the same size.
+//! - A *trial* is a job that is given to a candidate in order to measure it. The trial is *lost* if
+//!   it takes longer than it would have on the *safe* candidate, which has proved fastest so far.
+//!
+//! A job's time is assumed to be a fixed cost, plus a part that grows at least in proportion to the
+//! size.
 
 use serde::{Deserialize, Serialize};
 
@@ -61,18 +68,19 @@ struct Bucket {
     lost_trials: u32,
 }
 
-/// What a job of some size will take.
+/// The range of times that a job of some size is expected to take, and what that rests on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
     /// The least and the most that it is expected to take.
     pub low: Seconds,
     pub high: Seconds,
-    /// The fraction of its expected time that the best of the latest jobs took. At most 1.
+    /// The best of the latest timings near this size, as a fraction of their mean. At most 1.
     pub best_case: f64,
     /// The largest sample, if the job is at least as large. Past that sample, the cost may grow
     /// faster than it has so far.
     pub largest: Option<Sample>,
-    /// The latest job that these bounds rest on. `None` if the curve has no bucket yet.
+    /// The latest job that these bounds rest on. `None` if the candidate has had no job, or only a
+    /// first one that may have compiled programs.
     pub measured_at: Option<JobNumber>,
     /// How many trials in a row the candidate has lost at about this size.
     pub lost_trials: u32,
@@ -94,7 +102,10 @@ impl Bucket {
         Bucket { index, mean: sample, count: 0, latest: Vec::new(), measured_at: 0, lost_trials: 0 }
     }
 
+    /// Adds a timing to the mean and to the latest timings, and counts the trials lost in a row.
     fn add(&mut self, sample: Sample, circumstances: Circumstances) {
+        // This is a running mean. The count stops at `MEMORY`, so that old timings fade and the
+        // mean follows a machine that changes.
         self.count = MEMORY.min(self.count + 1);
         let weight = 1.0 / f64::from(self.count);
         self.mean.size += weight * (sample.size - self.mean.size);
@@ -106,11 +117,15 @@ impl Bucket {
         self.lost_trials = if circumstances.is_a_lost_trial { self.lost_trials + 1 } else { 0 };
     }
 
-    /// The best of the latest timings as a fraction of the mean, and at most 1.
+    /// The shortest of the latest timings as a fraction of the mean, and at most 1.
+    ///
+    /// The mean is slow to recover from a spell of bad timings. This shows at once that the spell
+    /// is over, so that the candidate gets another trial.
     fn best_case(&self) -> f64 {
         let fraction_of_mean = |sample: &Sample| {
-            // The sizes differ a little, and it is not known whether the time follows them. The
-            // square root corrects for half of the difference.
+            // The sample's size differs a little from the mean size. If the time is proportional to
+            // the size, it should be scaled by their ratio, and if it is fixed, not at all. Which
+            // holds is not known, so the square root is a compromise.
             let size_correction = (self.mean.size / sample.size).sqrt();
             sample.time / self.mean.time * size_correction
         };
@@ -121,8 +136,11 @@ impl Bucket {
 impl Curve {
     pub const UNMEASURED: &Curve = &Curve { first: None, buckets: Vec::new() };
 
-    /// Notes a job.
+    /// Records a job's timing in the bucket for its size, which is made if there is none.
+    ///
+    /// A device's first job is kept out of the buckets, because its time may include compiling.
     pub fn add(&mut self, sample: Sample, circumstances: Circumstances) {
+        // Neither may be zero, since predictions divide by them and take their logarithms.
         let sample = Sample { size: sample.size.max(1.0), time: sample.time.max(SHORTEST_TIME) };
         if circumstances.may_compile && self.first.is_none() {
             self.first = Some(sample);
@@ -137,8 +155,8 @@ impl Curve {
         self.buckets[position].add(sample, circumstances);
     }
 
-    /// The mean timings, the smallest size first. The first job counts only while there is no
-    /// other.
+    /// Each bucket's mean timing, the smallest size first. If there is no bucket yet, the timing of
+    /// the device's first job stands in.
     pub fn samples(&self) -> impl Iterator<Item = Sample> {
         let lone_first = if self.buckets.is_empty() { self.first } else { None };
         self.buckets.iter().map(|bucket| bucket.mean).chain(lone_first)
@@ -146,14 +164,17 @@ impl Curve {
 
     /// The most that a job is expected to take.
     pub fn at_most(&self, size: f64) -> Seconds {
+        // The assumed fixed cost affects only the lower bound, so any value will do.
         self.bounds(size, 0.0).high
     }
 
-    /// What a job of this size will take.
+    /// Predicts the least and the most that a job of this size will take, from the measured sizes
+    /// on either side of it.
     ///
-    /// It takes two timings to show the fixed part of the cost. Until there are two, that part is
-    /// taken to be at most `fixed`.
-    pub fn bounds(&self, size: f64, fixed: Seconds) -> Bounds {
+    /// Past the largest measured size, the prediction depends on how much of a time is fixed cost.
+    /// It takes timings of two well-separated sizes to show that. Until there are two, the fixed
+    /// cost is taken to be at most `assumed_fixed_cost`.
+    pub fn bounds(&self, size: f64, assumed_fixed_cost: Seconds) -> Bounds {
         let size = size.max(1.0);
 
         // Find the measured sizes on either side of this one.
@@ -164,15 +185,17 @@ impl Curve {
 
         let TimeRange { low, high } = match (below, above) {
             (Some(below), Some(above)) => interpolate(below, above, size),
-            (Some(largest), None) => extrapolate_up(smaller, largest, size, fixed),
+            (Some(largest), None) => extrapolate_up(smaller, largest, size, assumed_fixed_cost),
             (None, Some(smallest)) => extrapolate_down(smallest, size),
-            (None, None) => self.by_first_job(size),
+            (None, None) => self.range_from_first_job(size),
         };
+        // If nothing larger has been measured, tell the caller where the measurements end.
         let largest = match above {
             Some(_) => None,
             None => below.or(self.first).filter(|sample| sample.size <= size),
         };
 
+        // The other fields come from the nearest bucket on each side.
         let neighbours = || [smaller.last(), larger.first()].into_iter().flatten();
         Bounds {
             low: low.min(high),
@@ -184,8 +207,12 @@ impl Curve {
         }
     }
 
-    /// The range for a curve with no bucket. The first job, if any, gives only an upper bound.
-    fn by_first_job(&self, size: f64) -> TimeRange {
+    /// The range of times for a job of this size, when the only timing is that of the device's
+    /// first job, or there is none at all.
+    ///
+    /// That first job may have spent most of its time compiling, so it gives no lower bound. As an
+    /// upper bound, its time is scaled up for a larger job, but not down for a smaller one.
+    fn range_from_first_job(&self, size: f64) -> TimeRange {
         let high = match self.first {
             Some(first) => first.time * (size / first.size).max(1.0),
             None => f64::INFINITY,
@@ -193,8 +220,10 @@ impl Curve {
         TimeRange { low: 0.0, high }
     }
 
-    /// The mean of the bucket at `position`. A lone timing that is longer than its neighbours allow
-    /// is taken for noise, and is shortened to what they allow.
+    /// The mean timing of the bucket at `position`, with an outlier corrected.
+    ///
+    /// If the bucket has only one timing, that job may have been slow by chance. Its time is then
+    /// cut to the most that the neighbouring sizes make plausible.
     fn denoised(&self, position: usize) -> Sample {
         let Bucket { mean, count, .. } = self.buckets[position];
         if count > 1 {
@@ -225,51 +254,63 @@ struct TimeRange {
     high: Seconds,
 }
 
-/// The power of the size with which the time grows from one sample to the other.
+/// The power of the size with which the time grows from one sample to the other: 1 if it grows in
+/// proportion, 2 if it grows with the square, and so on.
 fn growth_power(from: Sample, to: Sample) -> f64 {
     (to.time / from.time).ln() / (to.size / from.size).ln()
 }
 
-/// The range for a size between two samples.
+/// The range of times for a size that lies between two measured ones.
 fn interpolate(below: Sample, above: Sample, size: f64) -> TimeRange {
     let power = growth_power(below, above);
 
-    // A cost of the assumed shape lies under the straight line between the samples, both on linear
-    // and on logarithmic axes.
+    // The upper bound. A fixed cost plus a power of the size is a curve that sags below the
+    // straight line between any two of its points. That holds on linear and on logarithmic axes, so
+    // the lower of the two lines is taken.
     let fraction = (size - below.size) / (above.size - below.size);
     let on_linear_axes = below.time + fraction * (above.time - below.time);
     let on_logarithmic_axes = below.time * (size / below.size).powf(power);
     let high = on_linear_axes.min(on_logarithmic_axes);
 
-    // At best the larger sample has no fixed part, so all of its time shrinks with the size. Even
-    // then the job is no faster than the faster sample.
+    // The lower bound. At best the larger sample has no fixed cost, so all of its time shrinks with
+    // the size. Even then the job is no faster than the faster sample.
     let scaled_down = above.time * (size / above.size).powf(power.max(1.0));
     let low = scaled_down.max(below.time.min(above.time));
     TimeRange { low, high }
 }
 
-/// The range for a size below the smallest sample. At best none of that sample's time is fixed, and
-/// at worst all of it is.
+/// The range of times for a size below the smallest measured one. At best that sample's time
+/// shrinks in proportion to the size. At worst it is all fixed cost, and does not shrink.
 fn extrapolate_down(smallest: Sample, size: f64) -> TimeRange {
     TimeRange { low: smallest.time * size / smallest.size, high: smallest.time }
 }
 
-/// The range for a size past `largest`, which is the timing of the last of `buckets`. At best the
-/// time goes on along a straight line, and at worst it grows with a power of the size.
-fn extrapolate_up(buckets: &[Bucket], largest: Sample, size: f64, fixed: Seconds) -> TimeRange {
+/// The range of times for a size above `largest`, which is the timing of the last of `buckets`.
+///
+/// At best the time goes on growing along a straight line, and at worst with a power of the size.
+/// The slope and the power are estimated from `largest` and a smaller bucket.
+fn extrapolate_up(
+    buckets: &[Bucket],
+    largest: Sample,
+    size: f64,
+    assumed_fixed_cost: Seconds,
+) -> TimeRange {
     // Noise hides the growth between close sizes, so compare with at most half the size.
     let mut means = buckets.iter().rev().map(|bucket| bucket.mean);
-    let earlier = means.find(|mean| 2.0 * mean.size <= largest.size);
-    let (slope, power) = match earlier {
-        Some(earlier) => {
-            // Only growth that noise cannot explain counts.
-            let earlier = Sample { time: NOISE * earlier.time, ..earlier };
-            let slope = (largest.time - earlier.time) / (largest.size - earlier.size);
-            let power = growth_power(earlier, largest).clamp(1.0, STEEPEST_POWER);
+    let smaller = means.find(|mean| 2.0 * mean.size <= largest.size);
+    let (slope, power) = match smaller {
+        Some(smaller) => {
+            // Lengthen the smaller timing by what chance can explain, so that only growth beyond
+            // that counts.
+            let smaller = Sample { time: NOISE * smaller.time, ..smaller };
+            let slope = (largest.time - smaller.time) / (largest.size - smaller.size);
+            let power = growth_power(smaller, largest).clamp(1.0, STEEPEST_POWER);
             (slope, power)
         }
         None => {
-            let slope = (largest.time - fixed) / largest.size;
+            // With nothing to compare, all but the assumed fixed cost is taken to grow in
+            // proportion to the size.
+            let slope = (largest.time - assumed_fixed_cost) / largest.size;
             (slope, 1.0)
         }
     };

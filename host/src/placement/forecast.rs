@@ -1,4 +1,15 @@
 //! When a job would finish on each candidate, also at sizes that the candidate has never had.
+//!
+//! - A *candidate* is a device, or software. Its *curve* holds its timings of this work, by size.
+//! - Its *kind* is discrete GPU, integrated GPU, CPU driver or software. Each has a usual speed.
+//! - Its *delay* is the time before it can begin the job: its start-up, and the wait until it is
+//!   free.
+//! - Its *proven* time is the most that its own timings allow the job to take, plus its delay.
+//! - The *safe* candidate is the one with the shortest proven time.
+//! - A *trial* is a job that is given to another candidate in order to measure it.
+//!
+//! Where a candidate's own timings say little, its time is guessed from that of the safe candidate,
+//! scaled by the usual speeds of their kinds.
 
 use super::curve::{Bounds, Curve, JobNumber, NOISE, Seconds};
 
@@ -55,7 +66,8 @@ pub struct Forecasts {
     pub safe: usize,
 }
 
-/// Forecasts a job of this size on every candidate. `None` if none of them has been timed.
+/// Forecasts a job of this size on every candidate, and finds the safe one. `None` if none of them
+/// has been timed.
 pub fn forecasts(candidates: &[Candidate<'_>], size: f64) -> Option<Forecasts> {
     let timed: Vec<_> = candidates.iter().map(|candidate| Timed::new(candidate, size)).collect();
     let safe = (0..timed.len()).min_by(|&a, &b| timed[a].proven().total_cmp(&timed[b].proven()))?;
@@ -65,6 +77,8 @@ pub fn forecasts(candidates: &[Candidate<'_>], size: f64) -> Option<Forecasts> {
 
     let mut by_candidate: Vec<_> =
         timed.iter().map(|own| own.forecast(&timed[safe], size)).collect();
+    // The guesses compare a candidate with the safe one, so they say nothing about the safe one
+    // itself.
     by_candidate[safe].likely = by_candidate[safe].proven;
     Some(Forecasts { by_candidate, safe })
 }
@@ -76,6 +90,7 @@ struct Timed<'a> {
 }
 
 impl<'a> Timed<'a> {
+    /// Looks up a job of this size on the candidate's curve.
     fn new(candidate: &'a Candidate<'a>, size: f64) -> Self {
         Timed {
             candidate,
@@ -103,23 +118,31 @@ impl<'a> Timed<'a> {
         }
     }
 
-    /// The best guess at what the job takes, without the delay.
+    /// The best guess at what the job takes on this candidate, without the delay. It is guessed
+    /// from the safe candidate's time, and kept within what this one's own timings allow.
     fn likely(&self, safe: &Timed<'_>) -> Seconds {
         let Bounds { low, high, largest, measured_at, .. } = self.bounds;
         if measured_at.is_none() {
-            return self.by_its_kind(safe, 1.0).min(high);
+            // It has not been measured, so it is taken to be as fast as is usual for its kind.
+            return self.guess_from_kind(safe, 1.0).min(high);
         }
-        // A candidate that has been measured and is not the safe one is probably slow for its kind.
-        let mut likely = self.by_its_kind(safe, SURPRISE.sqrt());
+        // It has been measured and has not become the safe one, so it is probably slow for its
+        // kind. Guess halfway, on a logarithmic scale, between usual and the worst case.
+        let mut likely = self.guess_from_kind(safe, SURPRISE.sqrt());
         if let Some(largest) = largest {
-            // Past its largest size, it is taken to grow as the safe one does.
+            // The job is larger than any that it has had. Scale up its largest timing by as much as
+            // the safe candidate's time grows between those two sizes.
             let growth = safe.bounds.high / safe.candidate.curve.at_most(largest.size);
             likely = likely.min(largest.time * growth);
         }
         likely.clamp(low, high)
     }
 
-    /// The most that the job could plausibly take, without the delay.
+    /// The most that the job could plausibly take on this candidate, without the delay. The policy
+    /// uses it to rule out trials that might waste a long time.
+    ///
+    /// The candidate's kind gives one upper limit and its own timings another. The lower one
+    /// counts.
     fn at_worst(&self, safe: &Timed<'_>, size: f64) -> Seconds {
         let Bounds { high, largest, .. } = self.bounds;
         // Past the largest measured size, the cost may turn out to be quadratic.
@@ -128,32 +151,39 @@ impl<'a> Timed<'a> {
             None => 0.0,
         };
         let by_own_timings = NOISE * high.max(if_quadratic);
-        let worst = self.by_its_kind(safe, SURPRISE).min(by_own_timings);
+        let worst = self.guess_from_kind(safe, SURPRISE).min(by_own_timings);
 
         match (self.candidate.peak_speed, safe.candidate.peak_speed) {
-            // This is software, and the safe candidate is a device. A device is ahead of software
-            // by no more than its hardware allows.
+            // Only software has no peak speed. So this is software, and the safe candidate is a
+            // device that is at most `peak_speed` times as fast. That gives a third limit.
             (None, Some(peak_speed)) => worst.min(safe.bounds.high * peak_speed),
             _ => worst,
         }
     }
 
-    /// What to budget for measuring the candidate again, without the delay.
+    /// The time to budget for a trial that measures this candidate again, without the delay.
+    ///
+    /// That is its upper bound. But a bound that is extrapolated from much smaller jobs may be far
+    /// too high, and no trial could then be afforded. So it is capped at the largest timing plus
+    /// what a very slow device of its kind would take.
     fn recheck(&self, safe: &Timed<'_>) -> Seconds {
         let Bounds { high, largest, .. } = self.bounds;
         match largest {
-            Some(largest) => high.min(largest.time + self.usual(safe) * SURPRISE),
+            Some(largest) => high.min(largest.time + self.usual_time(safe) * SURPRISE),
             None => high,
         }
     }
 
-    /// Its time if it is `slowness` times as slow as its kind usually is.
-    fn by_its_kind(&self, safe: &Timed<'_>, slowness: f64) -> Seconds {
-        self.bounds.low + self.usual(safe) * slowness
+    /// Guesses the job's time if the candidate is `slowness` times as slow as is usual for its
+    /// kind. Its own lower bound is added, so that the guess never falls below what its timings
+    /// allow.
+    fn guess_from_kind(&self, safe: &Timed<'_>, slowness: f64) -> Seconds {
+        self.bounds.low + self.usual_time(safe) * slowness
     }
 
-    /// What the job takes on a usual device of its kind.
-    fn usual(&self, safe: &Timed<'_>) -> Seconds {
+    /// What the job would take on a typical device of this candidate's kind: the safe candidate's
+    /// time, scaled by the usual speeds of the two kinds.
+    fn usual_time(&self, safe: &Timed<'_>) -> Seconds {
         safe.bounds.high * safe.candidate.usual_speed / self.candidate.usual_speed
     }
 }

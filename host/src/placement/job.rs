@@ -1,4 +1,8 @@
-//! One placed job, from its lease until its time is recorded.
+//! One job that has been given a device or software, from then until its time is recorded.
+//!
+//! A *work* is a kind of computation that its caller has named, such as "blur", and a *job* is one
+//! run of it. A device's *load* is the jobs that this host has placed on it and that have not
+//! ended. A *curve* holds one work's timings on one device.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -55,20 +59,20 @@ fn is_a_short_line(text: &str) -> bool {
     (1..=MAX_TEXT_LEN).contains(&text.len()) && !text.contains(char::is_control)
 }
 
-/// A job's part in its device's load, until this is dropped.
-pub struct Booked {
+/// Keeps a job counted in its device's load, until this is dropped.
+pub struct LoadGuard {
     learner: Arc<Learner>,
     device: DeviceId,
 }
 
-impl Booked {
-    /// Takes charge of a job that the caller adds to the device's load itself.
+impl LoadGuard {
+    /// The caller adds the job to the device's load itself. This only removes it again, on drop.
     pub fn new(learner: &Arc<Learner>, device: &DeviceId) -> Self {
-        Booked { learner: learner.clone(), device: device.clone() }
+        LoadGuard { learner: learner.clone(), device: device.clone() }
     }
 }
 
-impl Drop for Booked {
+impl Drop for LoadGuard {
     fn drop(&mut self) {
         if let Some(load) = self.learner.learned().loads.get_mut(&self.device) {
             load.jobs -= 1;
@@ -89,13 +93,14 @@ pub struct Job {
     pub began_at: Instant,
     /// The start-up of the job's context, if that context has yet to open its device.
     pub opening: Option<Opening>,
-    pub _booked: Option<Booked>,
+    pub _load_guard: Option<LoadGuard>,
 }
 
 /// A job as `run` holds it. The job's closure may fork, and the child then records no time.
 struct JobHandle(ProcessLocal<Job>);
 
 impl Stopwatch for JobHandle {
+    /// Records the job's time, and returns the sentence that says where it ran and why.
     fn stop(&self) -> Result<String> {
         let job = self.0.get().ok_or_else(|| Error::inherited("job"))?;
         let total = job.began_at.elapsed().as_secs_f64();
@@ -110,14 +115,16 @@ impl Job {
         Some(Arc::new(JobHandle(ProcessLocal::new(self))))
     }
 
-    /// Records that the job took `total` seconds, including any start-up of its device.
+    /// Enters the finished job in `timings`. It took `total` seconds, including any start-up of its
+    /// device.
     fn add_to(&self, timings: &mut Timings, total: f64) {
         // The device has no profile if the timings were forgotten while the job ran.
         if !timings.devices.contains_key(&self.device) {
             return;
         }
 
-        // The start-up is recorded for the device, and is left out of the work's curve.
+        // Opening a device is no cost of this work, and later jobs may not pay it. So it is
+        // recorded for the device, and left out of the work's curve.
         let mut time = total;
         if let Some(start_up) = self.opening.as_ref().and_then(Opening::time) {
             timings.add_start_up(&self.device, start_up.as_secs_f64());
@@ -127,7 +134,10 @@ impl Job {
         let SizedWork { id, revision, size } = &self.work;
         let work = timings.work(id, *revision);
         work.last = self.last.clone();
+        // The work's account limits the time that is lost on trying slower places. A start-up is
+        // part of that loss, so the account gets the total.
         let mut circumstances = work.account.add(self.basis, *size, total);
+        // Only a device compiles programs, which makes its first timing unreliable.
         circumstances.may_compile = !self.device.is_software();
         let curve = work.curves.entry(self.device.clone()).or_default();
         curve.add(Sample { size: *size, time }, circumstances);

@@ -1,4 +1,8 @@
-//! A host's timings in memory, and the named jobs that it has under way.
+//! A host's timings in memory, and the jobs of named work that it has under way on each device.
+//!
+//! The timings are saved to one file, which all of the application's processes share. A device's
+//! *load* is the jobs that this host has placed on it and that have not ended. A *warm-up* opens a
+//! device in the background, for later jobs.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -46,6 +50,9 @@ pub struct Load {
 
 impl Load {
     /// How long a new job would wait, on a device that runs `slots` jobs at once.
+    ///
+    /// It does not wait if a slot is free. Otherwise the remaining work is taken to be spread
+    /// evenly over the slots.
     pub fn wait(&self, slots: u64, now: Instant) -> Seconds {
         match self.done_at {
             Some(done_at) if self.jobs >= slots => (done_at - now).as_secs_f64() / slots as f64,
@@ -53,7 +60,8 @@ impl Load {
         }
     }
 
-    /// Adds a job that should take `time`.
+    /// Adds a job that should take `time`, and moves the expected end of all jobs back by that
+    /// much. On an idle device the job starts `now`.
     pub fn add(&mut self, time: Seconds, now: Instant) {
         let start = match self.done_at {
             Some(done_at) if self.jobs > 0 => done_at.max(now),
@@ -78,7 +86,8 @@ impl Learner {
         self.learned.get_or_init(|| Mutex::new(read())).lock()
     }
 
-    /// Changes the timings. Now and then they are saved, on another thread.
+    /// Applies `change` to the timings. If no save has been started lately, this starts one on
+    /// another thread, so that the job does not wait for the disk.
     pub fn record(self: &Arc<Self>, change: impl FnOnce(&mut Timings)) {
         let mut learned = self.learned();
         change(&mut learned.timings);
@@ -96,7 +105,8 @@ impl Learner {
         let _ = thread.spawn(move || learner.save());
     }
 
-    /// Writes the timings to the cache, if they have changed since the last save.
+    /// Writes the timings to the cache, if they have changed since the last save. What other
+    /// processes have saved is merged in first, so that it is not overwritten.
     pub fn save(&self) {
         let _saving = self.saving.lock();
         let Some(learned) = self.learned.get() else { return };

@@ -1,4 +1,7 @@
-//! Sends named work where it will finish first.
+//! Sends each job of a named work to where it will finish first: to a device, or to software.
+//!
+//! A *work* is a kind of computation that its caller has named, such as "blur", and a *job* is one
+//! run of it. *Software* is the caller's own version of the job, which needs no device.
 //!
 //! `policy` and `forecast` are plain functions of the timings. `placing` joins them to devices,
 //! leases and the clock, and `outlook` tells people what the next job will meet. A job is never run

@@ -1,4 +1,11 @@
 //! Tells people where each named work's next job will go, and why.
+//!
+//! A *work* is a named kind of computation, and a *job* is one run of it. The *outlook* is for a
+//! job like the work's last one. That job may have run in another process: `gpuhost timings`, for
+//! example, shows the works of an application that has ended.
+//!
+//! A *contender* is a device or software, as the job would find it. It is *warm* if it is open
+//! already. *Detection* is the finding and verifying of drivers when a host starts.
 
 use std::fmt;
 
@@ -92,11 +99,13 @@ impl WorkOutlook {
 }
 
 impl Placement {
-    /// The outlook of each work that has been timed. `bars` are those in force.
+    /// Works out where the next job of each timed work will go. `bars` are those in force.
     pub fn outlooks(&self, snapshot: &Snapshot, bars: &[Bar]) -> Vec<WorkOutlook> {
         let mut timings = self.learner.latest();
         let timed = timings.works.iter().filter(|(_, work)| !work.curves.is_empty());
         let ids: Vec<_> = timed.map(|(id, _)| id.clone()).collect();
+        // As before a real job, give each device a profile, and drop timings of an earlier driver.
+        // This changes only the copy.
         for device in &snapshot.listing.devices {
             if let Some(contender) = contender(snapshot, device) {
                 contender.introduce_to(&mut timings);
@@ -107,8 +116,9 @@ impl Placement {
         let mut outlooks = Vec::new();
         for id in &ids {
             let work = &timings.works[id];
-            let is_own = |bar: &&Bar| bar.work == *id && bar.revision == work.revision;
-            let barred = bars.iter().filter(is_own).map(|bar| bar.device.clone()).collect();
+            let is_for_this_work = |bar: &&Bar| bar.work == *id && bar.revision == work.revision;
+            let barred =
+                bars.iter().filter(is_for_this_work).map(|bar| bar.device.clone()).collect();
             let needs = Needs { except: barred, ..Needs::clone(&work.last.needs) };
             let timings = &timings;
             let job = NextJob { host: self, snapshot, timings, id, work, needs, has_had_a_job };
@@ -154,12 +164,13 @@ struct NextJob<'a> {
 }
 
 impl NextJob<'_> {
+    /// Works out where the job will go, and gathers all that people are shown about its work.
     /// `None` if the last job named no work or no size.
     fn outlook(&self) -> Option<WorkOutlook> {
         let named = self.needs.work()?;
         let size = named.size?;
-        let when_free = self.when_free(size as f64);
-        let Destination { device, choice } = self.when_busy(when_free);
+        let wanted = self.destination_if_all_free(size as f64);
+        let Destination { device, choice } = self.divert_if_busy(wanted);
 
         let devices = &self.snapshot.listing.devices;
         let contenders = || devices.iter().filter_map(|device| self.contender(device));
@@ -179,8 +190,10 @@ impl NextJob<'_> {
         })
     }
 
-    /// A device as the job will find it. In another process, the device is taken to be open if the
-    /// last job came in a series.
+    /// A device as the job will find it. `None` for a device that is absent.
+    ///
+    /// If this host has placed no job, the work is another process's, so it does not matter what is
+    /// open here. The device is then taken to be open if the last job closely followed another.
     fn contender<'a>(&self, device: &'a Device) -> Option<Contender<'a>> {
         let mut contender = contender(self.snapshot, device)?;
         if !self.has_had_a_job && !device.id.is_software() {
@@ -189,11 +202,14 @@ impl NextJob<'_> {
         Some(contender)
     }
 
-    /// Where the job goes if no other program has a device. This follows the steps of
-    /// [`Placement::place`].
-    fn when_free(&self, size: f64) -> Destination {
+    /// Where the job goes if no other program is using a device. This repeats the steps that
+    /// [`Placement::place`] takes for a real job, without taking a lease.
+    fn destination_if_all_free(&self, size: f64) -> Destination {
         let NextJob { snapshot, timings, work, .. } = *self;
         let settings = &snapshot.inputs.loaded.settings;
+
+        // If the last job came at the very start of another process, the next is taken to do so
+        // too. Such a job may run in software without waiting for detection.
         if learns(settings)
             && settings.enabled
             && !self.has_had_a_job
@@ -203,6 +219,7 @@ impl NextJob<'_> {
             return Destination { device: DeviceId::software(), choice: reason };
         }
 
+        // Find the devices that would do. An empty selection means that software is chosen.
         let nothing_ready = || snapshot.nothing_ready();
         let listed = &snapshot.listing.devices;
         let devices = match select(listed, settings, &self.needs, Cards::ONE, nothing_ready) {
@@ -210,6 +227,8 @@ impl NextJob<'_> {
             Err(obstacle) => return Destination::software(&self.why_no_device(&obstacle)),
         };
         let Some(best) = devices.first() else { return Destination::software("as you chose") };
+
+        // The user has chosen a device or switched learning off, so the timings play no part.
         if !learns(settings) {
             let why = if settings.device.as_str() == best.id.as_str() {
                 "as you chose"
@@ -222,6 +241,7 @@ impl NextJob<'_> {
             return Destination { device: best.id.clone(), choice };
         }
 
+        // Otherwise the timings decide between those devices and software.
         let places = devices.into_iter().chain([snapshot.software()]);
         let contenders: Vec<_> = places.filter_map(|device| self.contender(device)).collect();
         let contest = Contest { timings, work, size, contenders: &contenders };
@@ -230,7 +250,8 @@ impl NextJob<'_> {
         Destination { device, choice: contest.reason(&decision) }
     }
 
-    /// Why the job runs in software, given the `obstacle` that the selection of a device has met.
+    /// The end of the sentence "in software, …" for a job that no device can take. `obstacle` is
+    /// the error with which the selection of a device has failed.
     fn why_no_device(&self, obstacle: &Error) -> String {
         let listed = &self.snapshot.listing.devices;
         let is_barred = |device: &&Device| self.place(device).standing == Standing::Barred;
@@ -245,8 +266,9 @@ impl NextJob<'_> {
         }
     }
 
-    /// Moves the job elsewhere if other programs have taken the device that it wants.
-    fn when_busy(&self, wanted: Destination) -> Destination {
+    /// Returns `wanted`, unless other programs have taken that device. In that case it returns
+    /// where the job would go instead: to a free device, or to software.
+    fn divert_if_busy(&self, wanted: Destination) -> Destination {
         let NextJob { host, snapshot, .. } = *self;
         let only_wanted = Needs { device: Some(wanted.device.clone()), ..self.needs.clone() };
         if host.leases.next_device(snapshot, &only_wanted) == wanted.device {
@@ -267,15 +289,18 @@ impl NextJob<'_> {
         Destination { device: instead, choice }
     }
 
-    /// What one device, or software, is to this work.
+    /// Describes one device, or software, for this work: whether it can have the work, whether it
+    /// has been timed, and whether its results have passed a check.
     fn place(&self, device: &Device) -> WorkPlace {
         let settings = &self.snapshot.inputs.loaded.settings;
-        let contexts = self.snapshot.listing.contexts.get(&device.id);
+        // This is false for software, which meets every need and whose results are not checked.
+        let is_present_device = self.snapshot.listing.contexts.contains_key(&device.id);
         let standing = if !device.enabled {
             Standing::SwitchedOff
         } else if device.state == DeviceState::Ready && self.needs.except.contains(&device.id) {
+            // The needs exclude exactly those devices from which the work is barred.
             Standing::Barred
-        } else if contexts.is_some() && obstacle(device, settings, &self.needs).is_some() {
+        } else if is_present_device && obstacle(device, settings, &self.needs).is_some() {
             Standing::Unusable
         } else if self.work.curves.contains_key(&device.id) {
             Standing::Timed
@@ -283,7 +308,7 @@ impl NextJob<'_> {
             Standing::Untried
         };
         let is_checked =
-            self.needs.is_checked() && standing == Standing::Timed && contexts.is_some();
+            self.needs.is_checked() && standing == Standing::Timed && is_present_device;
         WorkPlace { device: device.id.clone(), standing, is_checked }
     }
 }

@@ -1,4 +1,13 @@
-//! Takes the lease for one named job, on the device that is chosen for it.
+//! Chooses a device or software for one job of a named work, and takes the lease for it.
+//!
+//! A *work* is a kind of computation that its caller has named, such as "blur", and a *job* is one
+//! run of it. *Software* is the caller's own version of the job, which needs no device.
+//!
+//! - *Detection* is the finding and verifying of drivers when a host starts.
+//! - A *plan* lists the devices that would do for the request. Each of them is an *option*.
+//! - A device's *load* is the jobs that this host has placed on it and that have not ended.
+//! - A device is *warm* once it is open. A *warm-up* opens it in the background, for later jobs.
+//! - A job is in a *series* if it follows another closely, so that more are likely to come.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +17,7 @@ use gpuhost_plugin_api::{DeviceId, ErrorKind, Lease, Request, Result, Wait};
 
 use super::choice::{Contender, Contest, reason_to_skip_detection};
 use super::curve::Seconds;
-use super::job::{Booked, Job, SizedWork};
+use super::job::{Job, LoadGuard, SizedWork};
 use super::learner::{Learned, Load};
 use super::policy::{Basis, Decision};
 use super::timings::{LastJob, Moment};
@@ -21,37 +30,46 @@ use crate::registry::Device;
 const WARM_UP_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Placement {
-    /// Takes a lease for named work, or none where software is faster.
+    /// Chooses where a job of named work runs, and takes the lease if that is a device. `owner` is
+    /// the plugin that makes the request, or the application.
+    ///
+    /// Returns the lease, which is `None` for software, and a stopwatch that records the job's
+    /// time. There is no stopwatch if the timings had no say in the choice.
     pub fn place(&self, owner: &str, request: &Request) -> Result<Placed> {
         // Takes the lease as for work with no name, and does not time the job.
-        let by_rank = || Ok((self.leases.acquire(request, Cards::ONE)?.pop(), None));
+        let lease_without_timing = || Ok((self.leases.acquire(request, Cards::ONE)?.pop(), None));
         let needs = &request.needs;
         let work = SizedWork::of(owner, request)?;
 
-        // There is nothing to choose if the request or its caller is tied to a device already.
+        // There is nothing to choose if the request or its caller is tied to a device already, or
+        // if the request is cancelled.
         let published = self.state.published();
-        let is_alive = |serial| published.registry.contexts().any(|contexts| contexts.has(serial));
+        let is_context_alive =
+            |serial| published.registry.contexts().any(|contexts| contexts.has(serial));
         let has_its_device = needs.device.is_some()
             || needs.preferred_device().is_some()
-            || needs.context.is_some_and(is_alive);
+            || needs.context.is_some_and(is_context_alive);
         if has_its_device || self.leases.is_bound() || request.is_cancelled() {
-            return by_rank();
+            return lease_without_timing();
         }
 
         let mut placing = Placing { host: self, request, work, moment: Moment::Alone };
-        // Waiting for detection is not worth more time than the job takes in software.
+        // While detection is under way or has not begun, waiting for it is worth no more time than
+        // the job takes in software.
         let mut shortened_wait = None;
         if published.is_detecting() || published.drivers().is_empty() {
             placing.moment = Moment::BeforeDetection;
             match placing.before_detection() {
                 Detection::Skip(reason) => return Ok(placing.in_software(reason)),
-                Detection::WaitFor(time) => shortened_wait = shorter(needs.wait(), time),
+                Detection::WaitFor(time) => shortened_wait = shorten_wait(needs.wait(), time),
                 Detection::Wait => {}
             }
         }
 
         let mut limit = WaitLimit::new(shortened_wait.unwrap_or(needs.wait()));
         let plan = self.leases.plan(request, needs, Cards::ONE, &mut limit);
+        // `Busy` means that the wait ran out. If it was shortened here, that is no error of the
+        // request's: software is simply faster.
         if shortened_wait.is_some() && is_busy(&plan) {
             let reason = "in software, since the drivers are still being verified";
             return Ok(placing.in_software(reason.into()));
@@ -59,7 +77,7 @@ impl Placement {
 
         let plan = plan?;
         if !learns(&plan.snapshot.inputs.loaded.settings) {
-            return by_rank();
+            return lease_without_timing();
         }
         placing.place_among(&plan)
     }
@@ -94,12 +112,13 @@ struct DeviceOption<'a> {
 struct Chosen {
     decision: Decision,
     reason: String,
-    /// The job's part in the load of its device.
-    booked: Option<Booked>,
+    /// Keeps the job counted in the load of its device. `None` for software.
+    load_guard: Option<LoadGuard>,
 }
 
 impl Placing<'_> {
-    /// Decides how long the job should wait for a detection that is not over.
+    /// Decides how long the job should wait for a detection that is not over. It waits as its
+    /// request allows, unless the timings tell how long the job takes in software.
     fn before_detection(&self) -> Detection {
         let settings = &self.host.runtime.settings.settled().settings;
         if !learns(settings) || !settings.enabled {
@@ -123,17 +142,21 @@ impl Placing<'_> {
     }
 
     /// Chooses between the plan's devices and software, and takes the lease if a device is chosen.
+    ///
+    /// If that device is busy, the job waits only while that is worthwhile. It may then end up on
+    /// another device, or in software.
     fn place_among(mut self, plan: &Plan) -> Result<Placed> {
         let options = device_options(plan);
-        let Chosen { decision, mut reason, booked } = self.choose(&options, plan);
+        let Chosen { decision, mut reason, load_guard } = self.choose(&options, plan);
         let Some(chosen) = options.get(decision.chosen) else {
             // The index past the last device stands for software.
-            return Ok((None, self.job(decision.basis, reason).start()));
+            return Ok((None, self.software_job(decision.basis, reason).start()));
         };
 
+        // Try the chosen device first, without waiting.
         let mut began_at = Instant::now();
-        let request = self.only(plan, &options, |index| index == decision.chosen);
-        let mut taken = take(&self.host.leases, request, Wait::Never);
+        let request = self.request_limited_to(plan, &options, |index| index == decision.chosen);
+        let mut taken = take_lease(&self.host.leases, request, Wait::Never);
         if is_busy(&taken) {
             let Some(later) = self.wait_while_worthwhile(plan, &options, &decision) else {
                 let busy = chosen.device.info.label();
@@ -145,8 +168,8 @@ impl Placing<'_> {
             began_at = Instant::now();
         }
 
-        // The settings or the devices may have changed since the plan was made. A job that ends up
-        // outside the plan is not timed.
+        // The settings or the devices may have changed since the plan was made. So the request may
+        // have got software, or a device that is no option. Such a job is not timed.
         let Some(gpu) = taken? else { return Ok((None, None)) };
         let Some(option) = options.iter().find(|option| option.device.id == *gpu.device_id())
         else {
@@ -160,16 +183,18 @@ impl Placing<'_> {
             device: option.device.id.clone(),
             began_at,
             opening: option.contexts.opening(gpu.serial()),
-            _booked: booked,
-            ..self.job(decision.basis, reason)
+            _load_guard: load_guard,
+            ..self.software_job(decision.basis, reason)
         };
         Ok((Some(gpu), job.start()))
     }
 
-    /// Waits for any device that is faster than software.
+    /// Waits for a lease after the chosen device has turned out to be busy. Any other device that
+    /// is faster than software will do too.
     ///
-    /// Nobody knows when another holder will be done, so the wait lasts as long as the chosen
-    /// device would gain over software. Returns `None` if that time runs out.
+    /// Nobody knows when the holder will be done. So the wait lasts as long as the chosen device
+    /// would save over software. Returns `None` if that time runs out, and the job should run in
+    /// software. Otherwise it returns the result of asking for the lease.
     fn wait_while_worthwhile(
         &self,
         plan: &Plan,
@@ -178,17 +203,21 @@ impl Placing<'_> {
     ) -> Option<Result<Option<Lease>>> {
         let leases = &self.host.leases;
         let allowed = self.request.needs.wait();
+        // The decision lists software after the last device.
         let Some(in_software) = decision.expected[options.len()] else {
             // Software has not been timed, so any device is worth the request's whole wait.
-            let request = self.only(plan, options, |_| true);
-            return Some(take(leases, request, allowed));
+            let request = self.request_limited_to(plan, options, |_| true);
+            return Some(take_lease(leases, request, allowed));
         };
 
+        // How much sooner than software a device would finish. Zero if it has not been timed.
         let gain = |index: usize| decision.expected[index].map_or(0.0, |time| in_software - time);
-        let request =
-            self.only(plan, options, |index| index == decision.chosen || gain(index) > 0.0);
-        let shortened = shorter(allowed, gain(decision.chosen));
-        let taken = take(leases, request, shortened.unwrap_or(allowed));
+        let request = self.request_limited_to(plan, options, |index| {
+            index == decision.chosen || gain(index) > 0.0
+        });
+        let shortened = shorten_wait(allowed, gain(decision.chosen));
+        let taken = take_lease(leases, request, shortened.unwrap_or(allowed));
+        // If the request's own limit has run out instead, the caller gets the `Busy` error.
         if shortened.is_some() && is_busy(&taken) {
             return None;
         }
@@ -204,6 +233,8 @@ impl Placing<'_> {
         let mut contenders: Vec<_> = options.iter().map(contender).collect();
         contenders.push(Contender::software(plan.snapshot.software()));
 
+        // Give each contender a profile in the timings, and work out how long the job would wait
+        // behind this host's other jobs there.
         let mut learned = self.host.learner.learned();
         let Learned { timings, loads, last_job_at, .. } = &mut *learned;
         for contender in &mut contenders {
@@ -230,30 +261,34 @@ impl Placing<'_> {
         let job_warms_up = is_in_series && self.host.runtime.in_process;
         let decision = if job_warms_up { contest.decide_if_warm() } else { contest.decide() };
 
-        // The later jobs of the series gain from a device that is opened for them now.
+        // A device that loses only by its start-up time would never be opened. So open it in the
+        // background, for the later jobs of the series.
         if is_in_series && let Some(best) = lost_for_its_start_up(&contest, &decision) {
             let load = loads.entry(options[best].device.id.clone()).or_default();
-            let request = || self.only(plan, options, |index| index == best);
+            let request = || self.request_limited_to(plan, options, |index| index == best);
             if self.warm_up(options[best], load, request) {
                 load.add(contest.start_up(&contenders[best]), now);
             }
         }
 
-        let mut booked = None;
+        // Count the job in its device's load, so that other jobs know how long they would wait. The
+        // expected end includes this job's own wait, which is in the load already.
+        let mut load_guard = None;
         if let Some(DeviceOption { device, .. }) = options.get(decision.chosen) {
             let wait = contenders[decision.chosen].wait;
             let time = decision.expected[decision.chosen].map_or(0.0, |end| end - wait);
             loads.entry(device.id.clone()).or_default().add(time, now);
-            booked = Some(Booked::new(&self.host.learner, &device.id));
+            load_guard = Some(LoadGuard::new(&self.host.learner, &device.id));
         }
-        Chosen { reason: contest.reason(&decision), decision, booked }
+        Chosen { reason: contest.reason(&decision), decision, load_guard }
     }
 
-    /// A copy of the request that allows only the options whose index is `wanted`.
+    /// A copy of the request that excludes every listed device, except the options whose index is
+    /// `wanted`.
     ///
-    /// It also passes over the devices that are no option at all. Otherwise a card's second driver
-    /// would stand in for its first.
-    fn only(
+    /// Devices that are no option at all are excluded too. The options have only one device for
+    /// each card, so an unwanted card could otherwise be leased through its second driver.
+    fn request_limited_to(
         &self,
         plan: &Plan,
         options: &[DeviceOption<'_>],
@@ -270,9 +305,10 @@ impl Placing<'_> {
         request
     }
 
-    /// Opens a device on another thread, if that is due. Returns whether the thread has started.
+    /// Starts a thread that opens a device, by taking a lease with `request`, and records how long
+    /// that took. Returns whether the thread has started.
     ///
-    /// The caller must then add the warm-up to `load` as a job. The thread removes it again.
+    /// If it has, the caller must add the warm-up to `load` as a job. The thread removes it again.
     fn warm_up(
         &self,
         option: DeviceOption<'_>,
@@ -280,7 +316,8 @@ impl Placing<'_> {
         request: impl Fn() -> Request,
     ) -> bool {
         let is_due = load.warmed_at.is_none_or(|time| time.elapsed() > WARM_UP_INTERVAL);
-        // The worker of a card in exclusive mode would end with the lease.
+        // Do nothing if a warm-up was tried a moment ago, or if a job is opening the device anyway.
+        // Nor is a card in exclusive mode warmed up, since its worker would end with the lease.
         if !is_due || load.jobs > 0 || option.contexts.target.raw.exclusive {
             return false;
         }
@@ -292,8 +329,9 @@ impl Placing<'_> {
         let request = request();
         let open = move || {
             let id = contexts.target.id();
-            let _booked = Booked::new(&learner, id);
-            let Ok(Some(gpu)) = take(&leases, request, Wait::Never) else { return };
+            let _load_guard = LoadGuard::new(&learner, id);
+            let Ok(Some(gpu)) = take_lease(&leases, request, Wait::Never) else { return };
+            // There is nothing to do if the context has opened its device meanwhile.
             let Some(opening) = contexts.opening(gpu.serial()) else { return };
             if let Some(time) = opening.open() {
                 learner.record(|timings| timings.add_start_up(id, time.as_secs_f64()));
@@ -304,11 +342,12 @@ impl Placing<'_> {
 
     /// Places the job in software, for this reason, and starts its stopwatch.
     fn in_software(self, reason: String) -> Placed {
-        (None, self.job(Basis::Fastest, reason).start())
+        (None, self.software_job(Basis::Fastest, reason).start())
     }
 
-    /// The job, as it runs in software.
-    fn job(self, basis: Basis, reason: String) -> Job {
+    /// The record of this job, filled in for software and timed from now. For a job on a device,
+    /// the caller replaces the fields that differ.
+    fn software_job(self, basis: Basis, reason: String) -> Job {
         Job {
             learner: self.host.learner.clone(),
             work: self.work,
@@ -318,12 +357,13 @@ impl Placing<'_> {
             reason,
             began_at: Instant::now(),
             opening: None,
-            _booked: None,
+            _load_guard: None,
         }
     }
 }
 
-/// The plan's devices, each with its contexts.
+/// The plan's devices, each with the object that keeps its contexts. That object tells whether the
+/// device is open.
 fn device_options(plan: &Plan) -> Vec<DeviceOption<'_>> {
     let mut options = Vec::new();
     for device in &plan.devices {
@@ -334,7 +374,8 @@ fn device_options(plan: &Plan) -> Vec<DeviceOption<'_>> {
     options
 }
 
-/// The index of a device that was not chosen, but would have been if it were open.
+/// The index of a device that was not chosen only because it has yet to be opened, if there is one.
+/// Such a device is worth a warm-up.
 fn lost_for_its_start_up(contest: &Contest<'_>, decision: &Decision) -> Option<usize> {
     if contest.contenders.iter().all(|contender| contender.is_warm) {
         return None;
@@ -346,8 +387,9 @@ fn lost_for_its_start_up(contest: &Contest<'_>, decision: &Decision) -> Option<u
     Some(best)
 }
 
-/// A wait of `time`. `None` if the caller's own wait is shorter, or if `time` is infinite.
-fn shorter(allowed: Wait, time: Seconds) -> Option<Wait> {
+/// Cuts the request's `allowed` wait down to `time`. `None` if the request's own wait should stand,
+/// because it is shorter already or because `time` is infinite.
+fn shorten_wait(allowed: Wait, time: Seconds) -> Option<Wait> {
     let time = Duration::try_from_secs_f64(time.max(0.0)).ok()?;
     match allowed {
         Wait::Never => None,
@@ -357,7 +399,7 @@ fn shorter(allowed: Wait, time: Seconds) -> Option<Wait> {
 }
 
 /// Takes one lease under this wait. `None` if software is chosen.
-fn take(leases: &Leases, request: Request, wait: Wait) -> Result<Option<Lease>> {
+fn take_lease(leases: &Leases, request: Request, wait: Wait) -> Result<Option<Lease>> {
     Ok(leases.acquire(&request.wait(wait), Cards::ONE)?.pop())
 }
 

@@ -1,8 +1,12 @@
 //! Where a job should go. A pure function of what each candidate has taken before.
 //!
-//! The *safe* candidate is the one that has proved fastest. Another gets the job as a *trial* if it
-//! may be faster, or has not been measured for long. Trials are paid for from an [`Account`], so
-//! they never lose more than a small share of the time.
+//! A *work* is a named kind of computation, and a *job* is one run of it. A *candidate* is a
+//! device, or software. The *safe* candidate is the one that has proved fastest. Another gets the
+//! job as a *trial* if it may be faster, or has not been measured for long.
+//!
+//! A trial *loses* the time that it takes beyond what the safe candidate would have. Each work has
+//! an [`Account`] that limits those losses. Jobs earn *credit* in it, a small share of their time,
+//! and trials spend that credit. A loss that the credit does not cover becomes *debt*.
 
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +68,10 @@ pub struct Decision {
 }
 
 impl Account {
-    /// Notes a job that took `time` in all, and returns what its curve needs to know of it.
+    /// Enters a finished job that took `time` in all. A trial that lost time pays for that from the
+    /// credit for its size, and any other job earns credit.
+    ///
+    /// Returns the job's number and whether it was a lost trial, which are stored with its timing.
     pub fn add(&mut self, basis: Basis, size: f64, time: Seconds) -> Circumstances {
         self.jobs += 1;
         let credit = &mut self.credits[range_of(size)];
@@ -78,32 +85,36 @@ impl Account {
             self.debt += loss - paid;
         } else {
             *credit += TRIAL_SHARE * time;
-            // What a trial gains pays off what earlier ones have lost.
+            // A trial that won has a negative loss, which pays off the debt of earlier ones.
             self.debt = (self.debt + loss).max(0.0);
         }
         Circumstances { job: self.jobs, may_compile: false, is_a_lost_trial: loss > 0.0 }
     }
 
-    /// Whether `other`, which is not the safe candidate, is due a job of this size, and the account
-    /// can afford what that may lose.
+    /// Whether a job of this size should be a trial of `other`, which is not the safe candidate.
+    ///
+    /// There are two grounds for a trial: the candidate may be clearly faster, or it has not been
+    /// measured for many jobs. In either case the account must afford what the trial may lose.
     fn allows_trial(&self, other: &Forecast, safe_time: Seconds, size: f64) -> bool {
-        let own_credit = self.credits[range_of(size)];
+        let credit_for_size = self.credits[range_of(size)];
 
-        // A candidate that may win can also draw on the credits of the other sizes.
+        // The first ground: it may be faster. That is worth the credit of all sizes, and not only
+        // that of this one. A first trial can gain most, so it gets a larger budget still.
         let balance = self.credits.iter().sum::<Seconds>() - self.debt;
         let is_first_trial = other.measured_at.is_none();
         let budget = if is_first_trial { FIRST_TRIAL_FACTOR * balance.max(0.0) } else { balance };
         let may_win = other.at_best < WORTH_TRYING * safe_time;
         let likely_loss = other.likely - safe_time;
-        if may_win && likely_loss <= own_credit.max(ALLOWANCE + budget) {
+        if may_win && likely_loss <= credit_for_size.max(ALLOWANCE + budget) {
             return true;
         }
 
-        // The candidate seems slower. But machines change, and its timings may be of a bad spell.
+        // The second ground: it seems slower, but its timings may be out of date or from a bad
+        // spell. The gap between such trials doubles each time that it loses one.
         let jobs_since_measured = self.jobs.saturating_sub(other.measured_at.unwrap_or(0));
         let gap = RECHECK_AFTER << other.lost_trials.min(MOST_DOUBLINGS);
         let recheck_loss = other.recheck - safe_time;
-        jobs_since_measured >= gap && recheck_loss <= own_credit
+        jobs_since_measured >= gap && recheck_loss <= credit_for_size
     }
 }
 
@@ -113,7 +124,11 @@ fn range_of(size: f64) -> usize {
     (doublings / 2).min(SIZE_RANGES - 1)
 }
 
-/// Chooses among `candidates`, which are ranked, for a job of this size.
+/// Chooses the candidate for a job of this size. `candidates` are sorted with the best device
+/// first.
+///
+/// The job goes to the safe candidate, unless another is due a trial. If nothing has been timed
+/// yet, it goes to the first.
 pub fn decide(candidates: &[Candidate<'_>], size: f64, account: &Account) -> Decision {
     let Some(Forecasts { by_candidate: forecasts, safe }) = forecasts(candidates, size) else {
         let expected = vec![None; candidates.len()];
@@ -121,7 +136,8 @@ pub fn decide(candidates: &[Candidate<'_>], size: f64, account: &Account) -> Dec
     };
     let safe_time = forecasts[safe].proven;
 
-    // A short and small job is a cheap chance to try a new candidate, whatever the account says.
+    // A short and small job can lose little. So it may try a candidate that has no timings,
+    // whatever the account says.
     let is_a_cheap_chance = account.jobs >= FEW_JOBS
         && safe_time < SHORT_JOB
         && is_among_the_smallest(size, candidates[safe].curve);
@@ -130,8 +146,12 @@ pub fn decide(candidates: &[Candidate<'_>], size: f64, account: &Account) -> Dec
         if is_too_risky {
             return false;
         }
-        let is_untried = other.proven.is_infinite() && other.at_best < safe_time;
-        (is_untried && is_a_cheap_chance) || account.allows_trial(other, safe_time, size)
+        let has_no_timings = other.proven.is_infinite();
+        let could_be_faster = other.at_best < safe_time;
+        if is_a_cheap_chance && has_no_timings && could_be_faster {
+            return true;
+        }
+        account.allows_trial(other, safe_time, size)
     };
 
     // Of the candidates that are due a trial, the one that is likely to be fastest gets it.
@@ -146,7 +166,8 @@ pub fn decide(candidates: &[Candidate<'_>], size: f64, account: &Account) -> Dec
     }
 }
 
-/// Whether the work has had no much smaller job, in which a trial would cost less.
+/// Whether a job is not much larger than the smallest that `curve` has timed. If the work has far
+/// smaller jobs too, a trial is cheaper in one of those.
 fn is_among_the_smallest(size: f64, curve: &Curve) -> bool {
     const MUCH_SMALLER: f64 = 4.0;
     curve.samples().next().is_some_and(|smallest| size < MUCH_SMALLER * smallest.size)

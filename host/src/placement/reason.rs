@@ -1,4 +1,6 @@
 //! Puts a decision into words for people: where a job runs, and why.
+//!
+//! A *place* is one of the decision's candidates: a device, or software.
 
 use super::curve::Seconds;
 use super::policy::{Basis, Decision};
@@ -22,7 +24,8 @@ impl std::fmt::Display for Place<'_> {
     }
 }
 
-/// Says where the job runs and why. `places` has one item for each of the decision's candidates.
+/// Says where the job runs and why, as in "on NVIDIA H100, since this work has not been timed yet".
+/// `places` has one item for each of the decision's candidates.
 pub fn reason(decision: &Decision, places: &[Place<'_>]) -> String {
     let place = &places[decision.chosen];
     match decision.basis {
@@ -35,7 +38,8 @@ pub fn reason(decision: &Decision, places: &[Place<'_>]) -> String {
     }
 }
 
-/// The chosen place's time against that of the runner-up. `None` unless both have been timed.
+/// Sets the chosen place's time against that of the next fastest, as in "64 ms against about 430 ms
+/// on NVIDIA H100, with its start-up". `None` unless both have been timed.
 fn comparison(decision: &Decision, places: &[Place<'_>]) -> Option<String> {
     let own_time = decision.expected[decision.chosen]?;
     let (other, other_time) = runner_up(decision, places)?;
@@ -47,7 +51,8 @@ fn comparison(decision: &Decision, places: &[Place<'_>]) -> Option<String> {
         ""
     };
 
-    // The runner-up's time is only a guess, and is never shown as the shorter one.
+    // The runner-up's time is only a guess, and may be below the chosen place's. Showing that would
+    // contradict the sentence, which calls the chosen place faster.
     let other_time = other_time.max(own_time);
     Some(format!("{} against about {} {other}{included}", Rounded(own_time), Rounded(other_time)))
 }
@@ -73,6 +78,7 @@ impl std::fmt::Display for Rounded {
             _ => (seconds, "s"),
         };
 
+        // Show one decimal below 10, a whole number below 100, and whole tens from there on.
         let tenths = (value * 10.0).round() as u64;
         match tenths {
             ..100 => write!(f, "{}.{} {unit}", tenths / 10, tenths % 10),

@@ -1,4 +1,7 @@
 //! Tests of the policy, on made-up machines whose true costs are known.
+//!
+//! Each machine has two *candidates* for a job: one device, and software. A *trial* is a job that
+//! the policy gives to the seemingly slower one, in order to measure it.
 
 use fastrand::Rng;
 
@@ -44,6 +47,7 @@ enum Unevenness {
 }
 
 impl Unevenness {
+    /// One of the three kinds, each as likely as the others, with random parameters.
     fn random(random: &mut Rng) -> Self {
         match random.u8(..3) {
             0 => Unevenness::None,
@@ -72,6 +76,7 @@ impl Unevenness {
         }
     }
 
+    /// How many times as long as usual a job takes on average.
     fn mean_factor(self) -> f64 {
         match self {
             Unevenness::None => 1.0,
@@ -115,6 +120,7 @@ struct Outcome {
 }
 
 impl Machine {
+    /// A noisy machine with these true costs, of which nothing has been learned yet.
     fn new(seed: u64, costs: [Cost; 2]) -> Self {
         let peak_speed = 10.0 * costs[DEVICE].usual_speed;
         Machine {
@@ -127,8 +133,8 @@ impl Machine {
         }
     }
 
-    /// A card, an integrated GPU or a driver on the CPU, up to ten times off its kind's usual
-    /// speed.
+    /// A machine with random costs. Its device is a discrete GPU, an integrated GPU or a driver on
+    /// the CPU, and is up to ten times faster or slower than is usual for that kind.
     fn random(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
         let usual_speed = [16.0, 4.0, 0.5][random.usize(..3)];
@@ -201,7 +207,7 @@ impl Machine {
 
     /// Runs this many jobs. Returns their time, divided by the time that they would have taken if
     /// each had gone where its mean time is shortest.
-    fn ratio(&mut self, jobs: usize, size: impl Fn(&mut Rng) -> f64) -> f64 {
+    fn ratio_to_ideal(&mut self, jobs: usize, size: impl Fn(&mut Rng) -> f64) -> f64 {
         let mut taken = 0.0;
         let mut best = 0.0;
         for _ in 0..jobs {
@@ -225,21 +231,23 @@ fn any_size(random: &mut Rng) -> f64 {
 #[test]
 fn over_many_cost_curves_learning_costs_little_against_hindsight() {
     let mut ratios: Vec<_> =
-        (0..400).map(|seed| Machine::random(seed).ratio(400, any_size)).collect();
+        (0..400).map(|seed| Machine::random(seed).ratio_to_ideal(400, any_size)).collect();
     ratios.sort_by(f64::total_cmp);
     let [median, most, worst] = [200, 360, 399].map(|rank| ratios[rank]);
     // The worst give a slow device its huge first jobs, or have too little work to pay for a trial.
     assert!(median < 1.06 && most < 1.2 && worst < 2.5, "{median} {most} {worst}");
 }
 
-/// The median, the ninth decile and the worst of 200 machines on which either side may be uneven.
+/// Runs jobs on 200 machines on which either candidate may have uneven times, and compares each
+/// machine's total time with the ideal. Returns the median, the 90th percentile and the worst of
+/// those ratios.
 fn ratios_with_uneven_times(size: fn(&mut Rng) -> f64) -> [f64; 3] {
     let ratio = |seed| {
         let mut machine = Machine::random(seed);
         for cost in &mut machine.costs {
             cost.unevenness = Unevenness::random(&mut machine.random);
         }
-        machine.ratio(2000, size)
+        machine.ratio_to_ideal(2000, size)
     };
     let mut ratios: Vec<f64> = (0..200).map(ratio).collect();
     ratios.sort_by(f64::total_cmp);
@@ -260,7 +268,7 @@ fn uneven_times_and_stalls_cost_little_more() {
 fn a_steady_side_beats_one_that_is_faster_only_every_other_time() {
     let mut machine = Machine::plain(0.001, 0.008, 0.5);
     machine.costs[DEVICE].unevenness = Unevenness::Stalls { period: 2, length: 1, factor: 60.0 };
-    let ratio = machine.ratio(300, |_| LARGEST);
+    let ratio = machine.ratio_to_ideal(300, |_| LARGEST);
     assert!(ratio < 1.3, "{ratio}");
 }
 
@@ -270,7 +278,7 @@ fn a_short_stall_is_soon_forgotten() {
         let mut machine = Machine::plain(0.0005, 0.004, 0.5);
         let stall = Unevenness::Stalls { period, length: 3, factor: 120.0 };
         machine.costs[DEVICE].unevenness = stall;
-        machine.ratio(period as usize + 3, |_| LARGEST);
+        machine.ratio_to_ideal(period as usize + 3, |_| LARGEST);
         machine.costs[DEVICE].unevenness = Unevenness::None;
         let in_software = (0..2000).filter(|_| machine.run(LARGEST).chosen == SOFTWARE).count();
         assert!(in_software < 200, "{in_software} jobs after a stall at job {period}");
@@ -281,7 +289,7 @@ fn a_short_stall_is_soon_forgotten() {
 fn a_short_job_tries_software_beside_a_modest_card_and_not_beside_a_large_one() {
     for (peak_speed, fifth) in [(30.0, SOFTWARE), (1000.0, DEVICE)] {
         let mut machine = Machine { peak_speed, ..Machine::plain(0.5, 0.07, 16.0) };
-        machine.ratio(4, |_| LARGEST);
+        machine.ratio_to_ideal(4, |_| LARGEST);
         assert_eq!(machine.run(LARGEST).chosen, fifth);
     }
 }
@@ -290,7 +298,7 @@ fn a_short_job_tries_software_beside_a_modest_card_and_not_beside_a_large_one() 
 fn what_was_learned_holds_for_sizes_that_were_never_seen() {
     let ratio = |seed| {
         let mut machine = Machine { is_noisy: false, ..Machine::random(seed) };
-        machine.ratio(300, |random| 10f64.powi(random.i32(2..=7)));
+        machine.ratio_to_ideal(300, |random| 10f64.powi(random.i32(2..=7)));
         let mut taken = 0.0;
         let mut best = 0.0;
         for _ in 0..100 {
@@ -327,7 +335,7 @@ fn a_long_job_is_never_a_trial_of_what_may_be_far_slower() {
     assert!((0..2000).all(|_| machine.run(LARGEST).chosen == DEVICE));
 
     let mut machine = Machine::plain(6000.0, 400.0, 0.5);
-    machine.ratio(20, |_| 100.0);
+    machine.ratio_to_ideal(20, |_| 100.0);
     assert!((0..2000).all(|_| machine.run(LARGEST).chosen == SOFTWARE));
 
     for seed in 0..200 {
@@ -352,12 +360,12 @@ fn a_long_job_is_never_a_trial_of_what_may_be_far_slower() {
 fn it_recovers_from_a_stray_timing_and_from_a_change_of_either_candidate() {
     // The device is twice as fast, but for the first timing of it that counts.
     let mut machine = Machine::plain(0.15, 0.1, 4.0);
-    machine.ratio(4, |_| LARGEST);
+    machine.ratio_to_ideal(4, |_| LARGEST);
     assert_eq!(machine.run(LARGEST).chosen, SOFTWARE);
     let mut settles = |changed: usize, growth, within| {
         machine.costs[changed].growth = growth;
-        machine.ratio(within, |_| LARGEST);
-        let ratio = machine.ratio(200, |_| LARGEST);
+        machine.ratio_to_ideal(within, |_| LARGEST);
+        let ratio = machine.ratio_to_ideal(200, |_| LARGEST);
         assert!(ratio < 1.1, "{ratio} once the cost of {changed} is {growth}");
     };
     settles(DEVICE, 0.05, 300);

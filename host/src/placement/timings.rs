@@ -1,4 +1,12 @@
-//! What an application has learned, and its record in the cache.
+//! What an application has learned about the speed of its works, and its file in the cache.
+//!
+//! A *work* is a kind of computation that its caller has named, such as "blur", and a *job* is one
+//! run of it. Its caller raises its *revision* when the code changes. A *curve* holds one work's
+//! timings on one device. A device's *profile* holds what is common to all works, such as the time
+//! that it takes to open.
+//!
+//! Each of the application's processes keeps the timings in memory, and merges them with the file.
+//! Forgetting the timings starts a new *epoch*, which tells the other processes to forget theirs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -64,8 +72,10 @@ pub struct LastJob {
 }
 
 impl LastJob {
+    /// Remembers a job's needs, so that people can be told where another like it would go.
     pub fn new(needs: &Needs, moment: Moment) -> Self {
-        // The job passed over devices that had failed or were barred. The next job may have them.
+        // Drop the devices that this job had to avoid, because they had failed or were barred. They
+        // may be usable again for the next job.
         let needs = Needs { except: Vec::new(), ..needs.clone() };
         LastJob { needs: Arc::new(needs), moment }
     }
@@ -106,8 +116,8 @@ impl Profile {
 }
 
 impl Timings {
-    /// Makes sure that a device has a profile. If its fingerprint has changed, all that was learned
-    /// of it is dropped.
+    /// Makes sure that a device has a profile. A changed `fingerprint` means that the device has
+    /// another driver, for example, so its old timings no longer hold and are dropped.
     pub fn introduce(
         &mut self,
         id: &DeviceId,
@@ -120,6 +130,7 @@ impl Timings {
         }
     }
 
+    /// Records how long a device took to open. Only the latest few times are kept.
     pub fn add_start_up(&mut self, device: &DeviceId, time: Seconds) {
         let Some(profile) = self.devices.get_mut(device) else { return };
         profile.start_ups.truncate(MOST_START_UPS - 1);
@@ -127,11 +138,11 @@ impl Timings {
         profile.seen_at = SystemTime::now();
     }
 
-    /// Marks a work as used, and returns it. A work that is unknown, or that has another revision,
-    /// starts with no timings.
+    /// Returns a work, and marks it as just used, so that it is the last to be dropped for lack of
+    /// room. A work that is unknown, or whose revision has changed, starts with no timings.
     pub fn work(&mut self, id: &WorkId, revision: u64) -> &mut Work {
         if !self.works.contains_key(id) {
-            self.keep_works(MOST_WORKS - 1);
+            self.trim_works_to(MOST_WORKS - 1);
         }
         let work = self.works.entry(id.clone()).or_default();
         if work.revision != revision {
@@ -141,40 +152,44 @@ impl Timings {
         work
     }
 
-    /// Takes in what other processes have saved. Of each work and device, the later version counts.
+    /// Merges in the timings that the application's other processes have saved. Where both sides
+    /// have a work or a device, the one that was used more recently is kept.
     pub fn merge(&mut self, saved: Timings) {
+        // Another process has forgotten the timings since these were read, so forget them too.
         if saved.epoch != self.epoch {
             *self = saved;
             return;
         }
-        // A time that is yet to come is from before the clock was set back.
+        // A saved time that lies in the future was written before the clock was set back. It does
+        // not count as later, or it would keep replacing newer timings.
         let now = Some(SystemTime::now());
         let is_later = |theirs, ours| ours < theirs && theirs <= now;
 
-        // The devices whose saved timings were taken with another driver than this host's.
-        let mut outdated = Vec::new();
+        // Merge the devices. Note those that were timed with another driver than this host's, since
+        // their saved curves do not hold here.
+        let mut with_other_driver = Vec::new();
         for (id, theirs) in saved.devices {
             let ours = self.devices.get(&id);
             if ours.is_some_and(|ours| ours.fingerprint != theirs.fingerprint) {
-                outdated.push(id);
+                with_other_driver.push(id);
             } else if ours.is_none_or(|ours| is_later(Some(theirs.seen_at), Some(ours.seen_at))) {
                 self.devices.insert(id, theirs);
             }
         }
 
         for (id, mut theirs) in saved.works {
-            theirs.curves.retain(|device, _| !outdated.contains(device));
+            theirs.curves.retain(|device, _| !with_other_driver.contains(device));
             if self.works.get(&id).is_none_or(|ours| is_later(theirs.used_at, ours.used_at)) {
                 self.works.insert(id, theirs);
             }
         }
 
-        self.keep_works(MOST_WORKS);
-        self.keep_devices(MOST_DEVICES);
+        self.trim_works_to(MOST_WORKS);
+        self.trim_devices_to(MOST_DEVICES);
     }
 
     /// Drops the least recently used works, until no more than `most` are left.
-    fn keep_works(&mut self, most: usize) {
+    fn trim_works_to(&mut self, most: usize) {
         while self.works.len() > most
             && let Some((oldest, _)) = self.works.iter().min_by_key(|(_, work)| work.used_at)
         {
@@ -184,7 +199,7 @@ impl Timings {
     }
 
     /// Drops the least recently seen devices, until no more than `most` are left besides software.
-    fn keep_devices(&mut self, most: usize) {
+    fn trim_devices_to(&mut self, most: usize) {
         let mut by_age: Vec<_> = self
             .devices
             .iter()
@@ -227,7 +242,8 @@ impl TimingsFile {
         self.cache.write(Section::Timings, self.key, timings, 4 * SMALL_SECTION);
     }
 
-    /// Replaces the record with empty timings of a new epoch, and returns those.
+    /// Replaces the file with empty timings, and returns those. They have a new epoch, so that the
+    /// application's running processes forget their timings too, instead of saving them again.
     pub fn clear(&self) -> Timings {
         let empty = Timings { epoch: gpuhost_system::unique(), ..Timings::default() };
         self.write(&empty);

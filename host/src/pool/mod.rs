@@ -2,6 +2,13 @@
 //!
 //! Every request is an entry in one [table](table). Each process that changes the table also runs
 //! the pure [granting function](policy::grant), and wakes the waiters that it has served.
+//!
+//! A request is a *waiter* until it is *served*, which means that it is granted its permits. From
+//! then on it is a *holder*. Its process keeps a lock on the byte of its ticket, which shows that
+//! it is alive. A *sweep* removes the entries of dead processes, and is part of every change.
+//!
+//! If the shared table cannot be used, a host falls back on a *private* one, which other processes
+//! do not see.
 
 mod policy;
 mod table;
@@ -63,7 +70,10 @@ impl Pool {
         self.private.get().map(|private| &private.reason)
     }
 
-    /// Adds `entry` to the queue. The request is served at once if that is possible.
+    /// Adds `entry` to the table under a new ticket, and returns without waiting. The request is
+    /// served at once if that is possible.
+    ///
+    /// `reach` says whether a private table will do for it.
     pub fn request(&self, entry: &Entry, reach: Reach) -> Result<PoolRequest> {
         self.with_table(reach, |table| {
             let ticket = table.take_ticket()?;
@@ -76,7 +86,8 @@ impl Pool {
                 removes_entry_on_drop: false,
             };
             request.update(|entries| {
-                // The ticket was free, so any entry that has it was left by a dead process.
+                // An entry that has this ticket already was left by a dead process. The sweep has
+                // spared it, because the ticket is now this request's own.
                 entries.retain(|dead| dead.ticket != ticket);
                 entries.push(Entry { ticket, since: now(), ..entry.clone() });
             })?;
@@ -85,7 +96,8 @@ impl Pool {
         })
     }
 
-    /// Every living holder and waiter.
+    /// Every living holder and waiter. This locks the table and sweeps it, by making an empty
+    /// change.
     pub fn entries(&self) -> Result<Vec<Entry>> {
         self.with_table(Reach::Host, |table| Ok(table.change(None, |_| ())?.entries))
     }
@@ -96,6 +108,7 @@ impl Pool {
         let opened = match self.private.get() {
             Some(PrivateTable { file: Ok(file), .. }) => file.open(),
             None if self.path().exists() => LockFile::open(self.path()),
+            // There is no table yet, or the private one could not be made.
             _ => return Vec::new(),
         };
         opened.and_then(|file| Table::new(file).glance()).unwrap_or_default()
@@ -104,7 +117,8 @@ impl Pool {
     /// Runs `work` on the shared table, or on a private one if the shared one is unusable and
     /// `reach` allows it.
     ///
-    /// A lock belongs to the open file, so each call opens the file anew.
+    /// Each call opens the file anew. A byte lock belongs to the open file, so requests that shared
+    /// one would not see each other's locks.
     fn with_table<T>(&self, reach: Reach, work: impl Fn(Table) -> io::Result<T>) -> Result<T> {
         if let Some(private) = self.private.get() {
             return private.with_table(reach, work);
@@ -114,7 +128,8 @@ impl Pool {
             Err(cause) => cause,
         };
 
-        // These troubles pass, so they are no reason to give up the shared table for good.
+        // A locked table and a lack of file descriptors are temporary. They are no reason to switch
+        // to a private table, which would be for good.
         if cause.kind() == io::ErrorKind::TimedOut || is_out_of_descriptors(&cause) {
             return Err(table_error(cause));
         }
@@ -169,7 +184,9 @@ fn not_exclusive(why: &Error) -> Error {
     why.clone().about("other processes would not see the booking").advised([check_folder()])
 }
 
-/// The error for a failed operation on the table. A timeout on its lock becomes `Busy`.
+/// The error for a failed operation on the table. The table is locked only for moments, so a
+/// timeout means that the process with the lock is suspended. That becomes `Busy`, which waiters
+/// retry.
 fn table_error(cause: io::Error) -> Error {
     if cause.kind() != io::ErrorKind::TimedOut {
         return Error::io("use the table of leases", cause);
@@ -203,15 +220,20 @@ impl PoolRequest {
         self.granted.as_deref()
     }
 
-    /// Sleeps until the request may have been served, for at most `timeout`.
+    /// Sleeps until the request may have been served, for at most `timeout`. Afterwards
+    /// [`granted`](Self::granted) tells whether it has.
     pub fn wait(&mut self, timeout: Duration) -> Result<()> {
         let was_woken = self.table.sleep(self.ticket, self.wakes, timeout).map_err(table_error)?;
         let unswept_for = self.table.unswept_for().map_err(table_error)?;
 
+        // A process that dies wakes nobody, so waiters must find its entry themselves. Any change
+        // sweeps the table, so that is needed only if it has been left alone for a while. The
+        // holders are checked soon, which is cheap, and everything else later.
         let must_look_again = was_woken
             || unswept_for > SWEEP_AFTER
             || (unswept_for > CHECK_HOLDERS_AFTER && self.has_a_holder_died());
         if must_look_again {
+            // An empty change sweeps the table, serves whom it can, and reads the result.
             self.update(|_| ()).map_err(table_error)?;
         }
         Ok(())
@@ -221,7 +243,8 @@ impl PoolRequest {
         self.holders.iter().any(|&ticket| !self.table.is_alive(ticket))
     }
 
-    /// Asks for something else, giving back what was granted and keeping the place in the queue.
+    /// Replaces what the request asks for, and keeps its place in the queue. Anything that it has
+    /// been granted meanwhile is given back.
     pub fn revise(&mut self, demand: &Demand) -> Result<()> {
         let ticket = self.ticket;
         self.granted = None;
@@ -244,14 +267,17 @@ impl PoolRequest {
         });
     }
 
-    /// Has `command`'s process hold the permits too. They then last until every holder has ended.
+    /// Lets `command`'s process inherit the open table file, and with it the lock that keeps this
+    /// entry alive. The entry is not removed on drop, so the permits last until every process that
+    /// has the file has ended.
     pub fn pass_to(mut self, command: &mut std::process::Command) -> Result<Inherited> {
         let inherited = self.table.file().pass_to(command).map_err(table_error)?;
         self.removes_entry_on_drop = false;
         Ok(inherited)
     }
 
-    /// Applies `change` to the table, and notes where this request stands afterwards.
+    /// Applies `change` to the table, and then notes what this request needs to know until it next
+    /// looks: whether it is granted, who else holds something, and how often it has been woken.
     fn update(&mut self, change: impl FnOnce(&mut Vec<Entry>)) -> io::Result<()> {
         let Changed { entries, own_wakes } = self.table.change(Some(self.ticket), change)?;
         let other_holders =
@@ -272,6 +298,7 @@ impl PoolRequest {
 }
 
 impl Drop for PoolRequest {
+    /// Removes the request's entry, which lets the next waiters be served.
     fn drop(&mut self) {
         // If this fails, closing the file still frees the permits at the next sweep.
         if self.removes_entry_on_drop {

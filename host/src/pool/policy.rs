@@ -1,5 +1,10 @@
 //! Who gets what next: a pure function over the table's entries.
 //!
+//! Each entry has a *demand*, which is what its request needs. A demand lists the devices that
+//! would do as *offers*, and needs some number of them. Each offer has *claims*, and a claim asks
+//! for some permits of one semaphore. An entry is a *waiter* until it is *served*, which means that
+//! its demand is granted. From then on it is a *holder*.
+//!
 //! The serialised types here are the table's format, which hosts of different releases share.
 
 use std::collections::HashMap;
@@ -79,6 +84,8 @@ pub fn grant(entries: &mut [Entry], now: Duration) -> Vec<u64> {
     let mut order: Vec<_> = (0..entries.len()).collect();
     order.sort_by_key(|&index| queue_position(&entries[index]));
 
+    // Go through the queue and decide. `taken` borrows from the entries, so they are changed only
+    // afterwards.
     let mut taken = Taken::default();
     let mut grants = Vec::new();
     for index in order {
@@ -95,6 +102,7 @@ pub fn grant(entries: &mut [Entry], now: Duration) -> Vec<u64> {
         }
     }
 
+    // Make each served waiter a holder, with only the offers that it was granted.
     let mut served = Vec::new();
     for (index, offers) in grants {
         let entry = &mut entries[index];
@@ -107,8 +115,14 @@ pub fn grant(entries: &mut [Entry], now: Duration) -> Vec<u64> {
     served
 }
 
-/// Sorts holders first, then nested waiters, and then the other waiters. Within each group the
-/// earliest comes first.
+/// The key by which entries are sorted for serving. Within each of these groups, the earliest comes
+/// first:
+///
+/// 1. Holders, so that their permits are counted before any waiter is served.
+/// 2. Nested waiters. Their callers hold something already, which others may be waiting for.
+/// 3. All other waiters.
+///
+/// A background request counts as made later than it was, so that it yields without starving.
 fn queue_position(entry: &Entry) -> impl Ord + use<> {
     let queued_at = if entry.precedence.background {
         entry.since.saturating_add(BACKGROUND_HANDICAP)
@@ -131,6 +145,7 @@ impl<'a> Taken<'a> {
         }
     }
 
+    /// Whether each of these claims fits in what is left of its semaphore.
     fn has_room_for(&self, claims: &[Claim]) -> bool {
         claims.iter().all(|claim| {
             let taken = self.0.get(claim.resource.as_str()).copied().unwrap_or(0);
@@ -138,8 +153,8 @@ impl<'a> Taken<'a> {
         })
     }
 
-    /// The indices of the best offers that there is room for. `None` unless the whole demand can be
-    /// met.
+    /// The indices of the offers to grant: the first ones that there is room for, as many as the
+    /// demand needs. `None` unless the whole demand can be met, since nothing is granted in part.
     fn offers_to_grant(&self, demand: &Demand) -> Option<Vec<usize>> {
         let offers: Vec<_> = (0..demand.offers.len())
             .filter(|&offer| self.has_room_for(&demand.offers[offer].claims))

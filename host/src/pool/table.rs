@@ -2,6 +2,10 @@
 //!
 //! Byte locks do the work of a daemon. Byte 0 guards the contents. Each entry's owner locks the
 //! byte of its ticket, and the kernel drops that lock when the last process that holds it ends.
+//!
+//! The file has a *header*, and a *body* that is the serialised list of entries. A waiter is
+//! *served* when it is granted its permits. Until then it sleeps on one of the header's *wake
+//! words*, a counter that is raised to wake it. A *sweep* removes the entries of dead processes.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -56,9 +60,13 @@ const HEADER_LEN: u64 = size_of::<Header>() as u64;
 impl Header {
     /// Where to write a new body of `len` bytes: before the current body if it fits there, and
     /// otherwise after it.
+    ///
+    /// The current body is never overwritten, so the table stays whole if this process is killed
+    /// before it has updated the header.
     fn offset_for_new_body(&self, len: u64) -> u64 {
         let current_end = self.body_offset.saturating_add(self.body_len);
         let fits_before = HEADER_LEN + len <= self.body_offset;
+        // A damaged header may point anywhere, and writing after that would make a huge file.
         let is_damaged = current_end > MAX_BODY_END;
         if fits_before || is_damaged { HEADER_LEN } else { current_end.max(HEADER_LEN) }
     }
@@ -94,7 +102,8 @@ impl Table {
         &self.file
     }
 
-    /// Takes a ticket that no living process has, and keeps it until the file is closed.
+    /// Takes a ticket that no living process has, by locking the first free byte after that of the
+    /// last ticket. The lock, and so the ticket, is kept until the file is closed.
     pub fn take_ticket(&self) -> io::Result<u64> {
         let mut ticket = self.header()?.last_ticket % TICKET_LIMIT + 1;
         while !self.file.try_lock(ticket)? {
@@ -109,8 +118,8 @@ impl Table {
         self.file.is_locked(ticket)
     }
 
-    /// The living entries, read without the lock. They can be garbled if the table changes twice
-    /// during the read.
+    /// The living entries, read without the lock. One change during the read does no harm, since it
+    /// writes its body elsewhere. A second may overwrite what is being read, and garble the result.
     pub fn glance(&self) -> io::Result<Vec<Entry>> {
         let (_, body) = self.contents()?;
         Ok(self.living_entries(&body, None))
@@ -133,8 +142,10 @@ impl Table {
 
         let now = now();
         let mut to_wake = grant(&mut entries, now);
+        // The caller is awake already.
         to_wake.retain(|&ticket| Some(ticket) != own);
 
+        // Write the body first. It takes effect only when the header is written, below.
         let new_body = postcard::to_stdvec(&entries).map_err(io::Error::other)?;
         if new_body != old_body {
             let len = new_body.len() as u64;
@@ -166,7 +177,8 @@ impl Table {
     }
 
     /// Sleeps for at most `timeout`, and returns whether `ticket` may have been served. `wakes` is
-    /// the ticket's count of wake-ups when the caller last read the table.
+    /// the value of its wake word when the caller last read the table. If the word has changed
+    /// since, this returns at once, so that no wake-up is missed.
     pub fn sleep(&self, ticket: u64, wakes: u32, timeout: Duration) -> io::Result<bool> {
         self.file.wait(wake_word(ticket), wakes, timeout)
     }
@@ -178,7 +190,8 @@ impl Table {
         Ok(header)
     }
 
-    /// Reads the header and the body. A damaged table gives a body that is empty or cut short.
+    /// Reads the header and the body. A damaged table gives a body that is empty or cut short, and
+    /// no error, so that the next change replaces it.
     fn contents(&self) -> io::Result<(Header, Vec<u8>)> {
         let mut start = [0; FIRST_READ_LEN];
         let start_len = self.file.read_at(&mut start, 0)?;
@@ -198,17 +211,19 @@ impl Table {
         Ok((header, body))
     }
 
-    /// The entries of `body` whose owners are alive. A body that cannot be decoded has none.
+    /// The entries of `body` whose owners are alive. A body that cannot be decoded has none. The
+    /// ticket `own` always counts as alive, since a file cannot see its own locks.
     fn living_entries(&self, body: &[u8], own: Option<u64>) -> Vec<Entry> {
         let mut entries: Vec<Entry> = postcard::from_bytes(body).unwrap_or_default();
         entries.retain(|entry| Some(entry.ticket) == own || self.is_alive(entry.ticket));
         entries
     }
 
-    /// Locks the table's contents.
+    /// Locks the table's contents, or fails with `TimedOut`.
     ///
-    /// The lock is held only for microseconds, but its holder can be stopped at any moment. So this
-    /// polls until a timeout, and never blocks on the lock.
+    /// The lock is held only for microseconds, but its holder can be suspended at any moment, as in
+    /// a debugger. So this never blocks on the lock. It polls: at first without sleeping, and then
+    /// with growing pauses.
     fn lock(&self) -> io::Result<Guard<'_>> {
         let started_at = Instant::now();
         let mut deadline = Deadline::after(LOCK_TIMEOUT);

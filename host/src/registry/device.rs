@@ -49,7 +49,8 @@ impl DeviceState {
         }
     }
 
-    /// The state of a present device that has this failure, or none.
+    /// The state of a device that a driver lists, given the reason why it cannot be used. With no
+    /// `failure` it is ready.
     pub(crate) fn after(failure: Option<Error>) -> Self {
         match failure {
             None => DeviceState::Ready,
@@ -109,8 +110,8 @@ impl Device {
         Device::new(DeviceId::software(), Arc::new(info), DeviceState::Ready)
     }
 
-    /// Why [`run`](crate::Services::run) passes it over unless it is named, if it has a
-    /// [flaw](DeviceInfo::flaws) that any kernel may meet.
+    /// Its first [flaw](DeviceInfo::flaws) that any kernel may meet, as an error.
+    /// [`run`](crate::Services::run) passes over a device with such a flaw, unless it is named.
     pub fn unavoidable_flaw(&self) -> Option<Error> {
         unavoidable_flaw(&self.info)
     }
@@ -121,10 +122,12 @@ impl Device {
             && !matches!(self.info.kind, DeviceKind::Cpu | DeviceKind::Software)
     }
 
-    /// A key that sorts the best device first: by class, and within a class by estimated speed.
+    /// A key that sorts the best device first: discrete GPUs, integrated GPUs, CPU devices, absent
+    /// devices, and then software. Within a class, the higher estimated speed comes first.
     pub(crate) fn rank(&self) -> impl Ord + use<> {
         let class = match self.info.kind {
             DeviceKind::Cpu => RankClass::Cpu,
+            // Only the name of an absent device is known, and not its kind.
             DeviceKind::Unknown => RankClass::Absent,
             DeviceKind::Software => RankClass::Software,
             _ if self.info.integrated => RankClass::Integrated,
@@ -144,14 +147,17 @@ enum RankClass {
     Software,
 }
 
-/// The device's first flaw that any kernel may meet, as an error. Such a flaw belongs to no
-/// feature, so it cannot be avoided by taking a feature away.
+/// The device's first flaw that any kernel may meet, as an error.
+///
+/// A flaw in one feature, such as fp64, is avoided by using the device without that feature. A flaw
+/// that names no feature, such as loops that end early, cannot be avoided.
 pub fn unavoidable_flaw(info: &DeviceInfo) -> Option<Error> {
     let flaw = info.flaws.iter().find(|flaw| flaw.feature.is_none())?;
     Some(explain_flaw(info, flaw))
 }
 
-/// A flaw as an error, whose advice says what follows from it.
+/// Words a flaw as an error for people. Its advice says how gpuhost uses the device because of the
+/// flaw, and suggests a newer driver.
 pub fn explain_flaw(info: &DeviceInfo, flaw: &Flaw) -> Error {
     let consequence = match &flaw.feature {
         Some(feature) => phrase!("fix.used_without", "It is used without {feature}.", feature),

@@ -2,6 +2,11 @@
 //!
 //! The settings refer to devices by id. So an id must survive an update of the driver, and must not
 //! depend on the order in which different cards are listed.
+//!
+//! Two drivers may list one card, one with its UUID and the other with its PCI address. So a card
+//! is known by a set of *keys*, one for each UUID and address that belongs to it. A *slice* is a
+//! part of a card that its driver presents as a device of its own, as NVIDIA's MIG does. A
+//! *platform* is the name that a driver gives itself, such as "NVIDIA CUDA".
 
 use std::collections::{HashMap, HashSet};
 
@@ -32,7 +37,10 @@ pub struct Identity {
 /// Another process, which may see the card through fewer drivers, has at least some of them.
 pub type Card = Vec<String>;
 
-/// The identity of each device. Each device is given with the index of its driver.
+/// Gives each device its id, and works out which card it is. Each device comes with the index of
+/// its driver.
+///
+/// Devices that share a UUID or a PCI address are one card, except for slices.
 pub fn identify(devices: &[(usize, &DeviceInfo)]) -> Vec<Identity> {
     let sliced = sliced_addresses(devices);
     let mut ids = IdMaker::default();
@@ -42,7 +50,7 @@ pub fn identify(devices: &[(usize, &DeviceInfo)]) -> Vec<Identity> {
     for &(driver, device) in devices {
         let id = ids.make(driver, device);
 
-        // The digits make a UUID sort before an address.
+        // A card's keys are sorted. The prefixes `1-` and `2-` put its UUID before its address.
         let uuid_key = device.uuid.as_ref().map(|uuid| format!("1-uuid-{uuid}"));
         let address_key = match &device.pci_address {
             // Slices share an address, and each counts as a card of its own.
@@ -50,9 +58,11 @@ pub fn identify(devices: &[(usize, &DeviceInfo)]) -> Vec<Identity> {
             Some(address) => Some(format!("2-pci-{address}")),
             None => None,
         };
+        // A device that has both shows that this UUID and this address are the same card.
         if let (Some(uuid_key), Some(address_key)) = (&uuid_key, &address_key) {
             card_keys.join(uuid_key, address_key);
         }
+        // A device with neither is a card of its own, whose key is its id.
         let key = uuid_key.or(address_key).unwrap_or_else(|| id.clone());
         identified.push((id, key));
     }
@@ -90,12 +100,17 @@ struct IdMaker {
 }
 
 impl IdMaker {
-    /// The platform's short name, followed by the best that the driver gives to tell the device
-    /// from others: its UUID, else its address, else its name with an ordinal.
+    /// Makes a device's id: the platform's short name, and a suffix that tells the device from
+    /// others.
+    ///
+    /// The suffix comes from the most stable thing that the driver gives: the UUID, else the PCI
+    /// address, else the name with a running number. If two devices still get the same id, the
+    /// later ones have `.1`, `.2` and so on appended.
     fn make(&mut self, driver: usize, device: &DeviceInfo) -> String {
         let platform = short_platform(&device.platform);
         let suffix = if let Some(uuid) = &device.uuid {
-            // Some vendors' UUIDs differ only in a few bytes in the middle, so no prefix would do.
+            // The UUID is hashed, and not just cut short, because some vendors' UUIDs differ only
+            // in a few bytes in the middle.
             digest(uuid, UUID_DIGITS)
         } else if let Some(address) = &device.pci_address {
             lowercase_words(address).join("-")
@@ -130,6 +145,8 @@ struct CardKeys {
 }
 
 impl CardKeys {
+    /// The key that stands for the whole group of `key`. Two keys mean one card if they have the
+    /// same root.
     fn root<'a>(&'a self, mut key: &'a str) -> &'a str {
         while let Some(parent) = self.parents.get(key) {
             key = parent;
@@ -137,17 +154,19 @@ impl CardKeys {
         key
     }
 
-    /// All the keys of the card that has this one, in order.
+    /// All the keys of the card that has this one, sorted.
     fn card_of(&self, key: &str) -> Card {
         let root = self.root(key);
         let mut keys: Vec<_> =
             self.parents.keys().filter(|other| self.root(other) == root).cloned().collect();
+        // The root has no parent, so it was not among those.
         keys.push(root.into());
         keys.sort();
         keys
     }
 
-    /// Notes that two keys mean the same card.
+    /// Notes that two keys mean the same card, by merging their groups. The root that sorts first
+    /// becomes the root of both.
     fn join(&mut self, one: &str, other: &str) {
         let mut roots = [self.root(one).to_owned(), self.root(other).to_owned()];
         roots.sort();
@@ -171,9 +190,12 @@ fn lowercase_words(text: &str) -> Vec<String> {
         .collect()
 }
 
-/// The words of a name that outlast an update of the driver. Trademark signs are left out, and so
-/// is each word or parenthesis that holds a version.
+/// The words of a name that outlast an update of the driver, in lower case.
+///
+/// "(R)" and "(TM)" are left out, and so is each word or parenthesis that holds a version.
+/// "Radeon(TM) RX 6800 (navi21, LLVM 15.0.6)" gives `radeon`, `rx` and `6800`.
 fn lasting_words(name: &str) -> Vec<String> {
+    // First drop whole parentheses, and then single words.
     let mut kept = String::new();
     let mut rest = name;
     while let Some((before, from_inside)) = rest.split_once('(') {
@@ -212,7 +234,8 @@ fn short_platform(name: &str) -> String {
     abbreviation.trim_end_matches('-').into()
 }
 
-/// A device's name for an id, such as `radeon-rx-6800`.
+/// A device's name for an id, such as `radeon-rx-6800`. A long name is cut, and ends in a hash of
+/// the whole name, so that names which start alike stay distinct.
 fn short_name(name: &str) -> String {
     let whole = lasting_words(name).join("-");
     if whole.is_empty() {

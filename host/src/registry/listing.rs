@@ -2,6 +2,10 @@
 //!
 //! A device that cannot be used stays listed, with its reason. That includes a device which the
 //! settings know and no driver lists any more.
+//!
+//! A device is *present* if a driver lists it, and otherwise *unlisted*. A *denial* is a rule or a
+//! switch in the settings that forbids a driver or a device. A device's *check* is the known answer
+//! that it computes when its driver is verified.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -33,12 +37,15 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// Lists the devices that drivers have registered, those that only the settings know, and
+    /// software. It applies each one's settings, and sorts them with the best first.
     pub fn new(registry: &Registry, loaded: &Loaded, history: &History, software: &Device) -> Self {
         let settings = &loaded.settings;
         let settings_by_id: HashMap<_, _> =
             settings.devices.iter().map(|known| (known.id.as_str(), known)).collect();
 
-        // List the devices that drivers have registered.
+        // List the devices that drivers have registered. The registry keeps them in the order of
+        // its drivers, so they line up with those drivers' verdicts.
         let mut devices = Vec::new();
         let mut present = HashMap::new();
         let verdicts = registry.drivers.iter().flat_map(|driver| driver.devices.iter());
@@ -57,6 +64,8 @@ impl Listing {
             }
         }
 
+        // Apply each device's own settings. A card in exclusive mode admits one context at a time,
+        // so it has one slot whatever the settings say.
         for device in &mut devices {
             if let Some(known) = settings_by_id.get(device.id.as_str()) {
                 device.enabled = known.enabled;
@@ -77,6 +86,7 @@ impl Listing {
 /// Marks the one device that the next job would get on an idle machine, which may be software.
 fn mark_selected(devices: &mut [Device], loaded: &Loaded, software: &Device) {
     let needs = Needs::of_a_job();
+    // Any error just means software, so it does not matter which one `select` is given to return.
     let selection = select(devices, &loaded.settings, &needs, Cards::ONE, || absence(loaded));
     let suitable = selection.unwrap_or_default().devices;
     let selected = suitable.first().unwrap_or(&software).id.clone();
@@ -85,8 +95,10 @@ fn mark_selected(devices: &mut [Device], loaded: &Loaded, software: &Device) {
     }
 }
 
-/// The entry for a device that a driver has registered. A denial in the settings counts before a
-/// failed check, and that counts before a rest after faults.
+/// The entry for a device that a driver has registered.
+///
+/// If the device cannot be used, its state gives the first of these reasons that applies: the
+/// settings deny it, it has failed its check, or it is resting.
 fn present_device(
     contexts: &DeviceContexts,
     card: &Card,
@@ -98,8 +110,10 @@ fn present_device(
     let (id, info) = &**shown;
 
     let denial = named.denial(settings, Some(&verdict.device));
-    let failed_check =
-        verdict.failure.clone().map(|failure| with_switch(failure, id, is_enabled, named));
+    let failed_check = verdict
+        .failure
+        .clone()
+        .map(|failure| with_switch_off_action(failure, id, is_enabled, named));
     let failure = denial.or(failed_check).or_else(|| contexts.health.resting());
     Device {
         driver: Some(named.driver.name.clone()),
@@ -108,12 +122,17 @@ fn present_device(
     }
 }
 
-/// Adds to the failure of a device's check the switch that gets rid of it: the device's, or the
-/// driver's if the device is switched off already.
+/// Adds an action to the failure of a device's check, with which the user can stop seeing that
+/// failure: switching the device off.
 ///
-/// A verdict serves all of the user's applications. So a device is still checked when one
-/// application has switched it off.
-fn with_switch(failure: Error, id: &DeviceId, is_enabled: bool, named: &NamedDriver) -> Error {
+/// A device that is switched off already is still checked, because a verdict serves all of the
+/// user's applications. For such a device the action is to switch off its driver.
+fn with_switch_off_action(
+    failure: Error,
+    id: &DeviceId,
+    is_enabled: bool,
+    named: &NamedDriver,
+) -> Error {
     // These failures do not show that anything is wrong with the device.
     if matches!(failure.kind(), ErrorKind::Denied | ErrorKind::Busy | ErrorKind::OutOfMemory) {
         return failure;
@@ -156,7 +175,8 @@ fn unlisted_device(
     }
 }
 
-/// Why no driver lists a device. `driver` is the one that used to list it, if that is still named.
+/// Works out why no driver lists a device that the settings know, and gives the most specific
+/// reason. `driver` is the one that used to list it, if a back end still names that driver.
 fn unlisted_state(
     info: &DeviceInfo,
     driver: Option<&DriverEntry>,
@@ -165,6 +185,8 @@ fn unlisted_state(
 ) -> DeviceState {
     let settings = &loaded.settings;
     if let Some(driver) = driver {
+        // A denied driver lists nothing. The first call asks about the driver as a whole, and the
+        // second words the denial for the device.
         let is_driver_denied = driver.named.denial(settings, None).is_some();
         if is_driver_denied && let Some(denial) = driver.named.denial(settings, Some(info)) {
             return DeviceState::Denied(denial);
@@ -191,7 +213,8 @@ fn absent_because(message: Phrase) -> Error {
     Error::phrased(ErrorKind::NoDevice, message).advised([settings_are_kept()])
 }
 
-/// Why a device is absent, where nothing is known to be wrong with its driver.
+/// The error for an absent device when nothing is known to be wrong with its driver: either
+/// acceleration is switched off, or the device has simply gone.
 fn absence(loaded: &Loaded) -> Error {
     if let Some(reason) = switched_off(loaded) {
         return reason;

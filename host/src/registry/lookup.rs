@@ -34,6 +34,7 @@ pub fn find_device<'a>(listing: &'a [Device], text: &str) -> Result<&'a Device> 
         },
         &|device, wanted| device.driver.as_ref().is_some_and(|name| name.to_lowercase() == wanted),
     ];
+    // An error lists devices by id, with the state of each that is not ready.
     let label = |device: &Device| match device.state.reason() {
         Some(_) => format!("{} ({})", device.id, device.state.word()),
         None => device.id.to_string(),
@@ -58,8 +59,11 @@ pub fn find_driver<'a>(drivers: &'a [DriverEntry], text: &str) -> Result<&'a Dri
     find(drivers, text, &matchers, Wording { noun: "driver", listed_by: "names" }, label)
 }
 
-/// Tries each of `matchers` until one matches any item. It is an error if that one matches several,
-/// or if none matches. The error's advice lists the items to choose from, each by its `label`.
+/// Finds the one item that `text` means. `matchers` go from the strictest to the loosest, and the
+/// first that matches anything decides.
+///
+/// It is an error if that matcher matches several items, or if no matcher matches any. The error's
+/// advice lists the items to choose from, each by its `label`.
 fn find<'a, T>(
     items: &'a [T],
     text: &str,

@@ -1,4 +1,8 @@
 //! The GPU registry: each driver's devices, under stable ids, ranked, with the settings applied.
+//!
+//! A back end first *names* its drivers. Once a driver has its verdict, the back end *registers*
+//! that driver's devices. A *denial* is a failure that says that the settings forbid a driver or a
+//! device. A *target* is a device together with all that is needed to open it.
 
 mod device;
 mod identity;
@@ -55,8 +59,9 @@ impl DriverEntry {
             && self.named.driver.name == named.driver.name
     }
 
-    /// Whether the driver's first verdict is yet to come. That is also so while a driver is being
-    /// verified whose last verdict has a denial, since what was denied has never been checked.
+    /// Whether it is not yet known which working devices the driver has. That is so until its first
+    /// verdict. It is so again while a driver is verified whose last verdict has a denial, since
+    /// what was denied has never been checked.
     pub fn is_unknown(&self) -> bool {
         self.verdict.is_none()
             || (self.stage == Stage::Verifying && self.has_failure(ErrorKind::Denied))
@@ -78,13 +83,15 @@ impl DriverEntry {
         verdict.failures().any(|failure| failure.kind() == kind)
     }
 
-    /// Why the driver lists no device. The message names the driver, unless the cause lies with the
-    /// machine as a whole.
+    /// The failure of the driver as a whole, if its verdict has one. The driver's name is put
+    /// before the message, unless the cause lies with the machine, such as a missing loader
+    /// library.
     pub fn failure(&self) -> Option<Error> {
         let failure = self.verdict.as_ref()?.failure.clone()?;
         let is_about_the_machine = match failure.kind() {
             ErrorKind::NoLibrary => true,
-            // An entry that sets no variable singles out no driver, so the machine has none at all.
+            // An entry's variables make a worker see its driver alone. With none set, the worker
+            // could see every driver, so finding none means that the machine has none.
             ErrorKind::NoDriver => self.named.driver.environment.values().all(Option::is_none),
             _ => false,
         };
@@ -105,8 +112,10 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// A registry of these drivers. A device that has not changed keeps the contexts that it has in
-    /// this registry. `new_contexts` is called for each of the others.
+    /// Makes the registry that follows this one, for a new list of drivers.
+    ///
+    /// A device that has not changed keeps its contexts, so that its workers and their data live
+    /// on. `new_contexts` is called for each of the other devices.
     pub fn with(
         &self,
         drivers: Vec<DriverEntry>,
@@ -137,7 +146,8 @@ struct Unidentified<'a> {
     shown: DeviceInfo,
 }
 
-/// The drivers' devices, in order, each with its id and its card.
+/// Gives each of the drivers' devices an id, and works out which card it is. The devices are
+/// returned in the order of `drivers`.
 pub fn targets(drivers: &[DriverEntry]) -> Vec<(Target, Card)> {
     let mut devices = Vec::new();
     for (driver_index, driver) in drivers.iter().enumerate() {
@@ -166,7 +176,8 @@ pub fn targets(drivers: &[DriverEntry]) -> Vec<(Target, Card)> {
     targets
 }
 
-/// A copy of a driver's description of a device, with every text made fit to show.
+/// A copy of a driver's description of a device that is safe to show. A driver may return any text,
+/// so each one is cleaned and cut to length.
 fn presentable(raw: &DeviceInfo) -> DeviceInfo {
     let mut info = raw.clone();
     let texts = [

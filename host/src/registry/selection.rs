@@ -1,4 +1,12 @@
 //! Which devices a request may have. A pure function of the listing, the choice and the request.
+//!
+//! - The *listing* is every known device, sorted with the best first.
+//! - The *choice* is the device that the user has set, or that the application prefers. It may be
+//!   `software`, or `auto`, which takes the best device that will do.
+//! - An *obstacle* is a reason why a device cannot serve a request.
+//! - A *detour* is the reason why the chosen or the best device was passed over.
+//! - An *unavoidable* flaw is one that any kernel may meet.
+//! - A request has a *fallback* if its caller can run the job in software instead.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -23,7 +31,8 @@ pub struct Selection<'a> {
     pub detour: Option<Error>,
 }
 
-/// The device that is chosen for a request: by the user, or else by the application.
+/// The choice that holds for a request. The user's setting comes first. If that is `auto`, the
+/// device that the application prefers counts, if there is one.
 pub fn choice<'a>(settings: &'a Settings, needs: &Needs) -> Cow<'a, Choice> {
     match (&settings.device, needs.preferred_device()) {
         (Choice::Auto, Some(preferred)) => Cow::Owned(Choice::from_word(preferred)),
@@ -31,8 +40,11 @@ pub fn choice<'a>(settings: &'a Settings, needs: &Needs) -> Cow<'a, Choice> {
     }
 }
 
-/// Selects the devices for a request from `listing`, which is ranked. `nothing_ready` makes the
-/// error for a machine on which no device works.
+/// Selects the devices that would do for a request, the best first. The list is empty if software
+/// is chosen.
+///
+/// A device that the request names comes first, then the choice, and then `auto`. `nothing_ready`
+/// makes the error for a machine on which no device works, or where acceleration is switched off.
 pub fn select<'a>(
     listing: &'a [Device],
     settings: &Settings,
@@ -40,7 +52,8 @@ pub fn select<'a>(
     wanted: Cards,
     nothing_ready: impl Fn() -> Error,
 ) -> Result<Selection<'a>> {
-    // The request's own word comes first.
+    // A request that names its device gets that device or an error. Software needs no acceleration,
+    // so it is allowed even when that is switched off.
     if needs.device.as_ref().is_some_and(|id| id.is_software()) {
         return Ok(Selection::default());
     }
@@ -48,7 +61,7 @@ pub fn select<'a>(
         return Err(nothing_ready());
     }
     if let Some(id) = &needs.device {
-        return by_id(listing, id.as_str(), settings, needs);
+        return select_by_id(listing, id.as_str(), settings, needs);
     }
 
     // Then comes the choice of the user or the application. If that device cannot be used, the
@@ -56,35 +69,40 @@ pub fn select<'a>(
     let mut detour = None;
     match &*choice(settings, needs) {
         Choice::Software => return Ok(Selection::default()),
-        Choice::Device(id) if wanted == Cards::ONE => match by_id(listing, id, settings, needs) {
-            Ok(chosen) => return Ok(chosen),
-            Err(reason) => {
-                let context = phrase!("choice.unusable", "the chosen device cannot be used");
-                detour = Some(reason.after(context));
+        Choice::Device(id) if wanted == Cards::ONE => {
+            match select_by_id(listing, id, settings, needs) {
+                Ok(chosen) => return Ok(chosen),
+                Err(reason) => {
+                    let context = phrase!("choice.unusable", "the chosen device cannot be used");
+                    detour = Some(reason.after(context));
+                }
             }
-        },
+        }
+        // One chosen device is no answer to a request for several cards.
         Choice::Device(_) | Choice::Auto => {}
     }
 
-    let ranked = by_rank(listing.iter(), settings, needs, wanted, &nothing_ready)?;
-    let Some(flaw) = ranked.iter().find_map(|device| device.unavoidable_flaw()) else {
-        return Ok(Selection { devices: ranked, detour });
+    let suitable = suitable_devices(listing.iter(), settings, needs, wanted, &nothing_ready)?;
+    let Some(flaw) = suitable.iter().find_map(|device| device.unavoidable_flaw()) else {
+        return Ok(Selection { devices: suitable, detour });
     };
 
-    // A device with a flaw that any kernel may meet serves only a caller who has nothing else.
+    // One of those devices has an unavoidable flaw, so select again without such devices.
     let flawless = listing.iter().filter(|device| device.unavoidable_flaw().is_none());
-    match by_rank(flawless, settings, needs, wanted, &nothing_ready) {
+    match suitable_devices(flawless, settings, needs, wanted, &nothing_ready) {
         Ok(devices) => {
-            let flaw_of_the_best = ranked.first().and_then(|best| best.unavoidable_flaw());
+            let flaw_of_the_best = suitable.first().and_then(|best| best.unavoidable_flaw());
             Ok(Selection { devices, detour: detour.or(flaw_of_the_best) })
         }
+        // The flawless devices are not enough. Software is safer than a flawed device, so only a
+        // caller that has no fallback gets one.
         Err(_) if needs.has_fallback() => Err(flaw),
-        Err(_) => Ok(Selection { devices: ranked, detour }),
+        Err(_) => Ok(Selection { devices: suitable, detour }),
     }
 }
 
 /// Selects the device with this id alone, or says why it cannot serve the request.
-fn by_id<'a>(
+fn select_by_id<'a>(
     listing: &'a [Device],
     id: &str,
     settings: &Settings,
@@ -101,16 +119,19 @@ fn by_id<'a>(
     }
 }
 
-/// The devices that would do under `auto`, the best first, one for each card. Fails if there are
-/// fewer than are `wanted`.
-fn by_rank<'a>(
+/// Filters `listing` down to the devices that `auto` may give to the request, and keeps their
+/// order. Fails if there are fewer than are `wanted`.
+///
+/// Where two drivers list one card, only the first suitable device is kept, so that no card counts
+/// twice.
+fn suitable_devices<'a>(
     listing: impl Iterator<Item = &'a Device> + Clone,
     settings: &Settings,
     needs: &Needs,
     wanted: Cards,
     nothing_ready: &impl Fn() -> Error,
 ) -> Result<Vec<&'a Device>> {
-    let mut candidates = candidates(listing, needs, wanted);
+    let mut candidates = considered_by_auto(listing, needs, wanted);
 
     let mut seen_cards = HashSet::new();
     let mut devices = Vec::new();
@@ -121,7 +142,8 @@ fn by_rank<'a>(
     }
 
     if devices.is_empty() {
-        // Say why the best candidate will not do, and prefer one that the user has enabled.
+        // For the error, take the obstacle of the best candidate that the user has enabled. If all
+        // are disabled, take that of the best one.
         let best = candidates.clone().find(|device| device.enabled).or_else(|| candidates.next());
         let reason = best.and_then(|device| obstacle(device, settings, needs));
         return Err(reason.unwrap_or_else(nothing_ready));
@@ -135,21 +157,23 @@ fn by_rank<'a>(
     Ok(devices)
 }
 
-/// The ready devices that `auto` considers at all for a request. They may still have an obstacle.
-fn candidates<'a>(
+/// The devices that `auto` considers at all for a request: those that are ready, less the two sorts
+/// that are left out below. They may still have an obstacle.
+fn considered_by_auto<'a>(
     listing: impl Iterator<Item = &'a Device> + Clone,
     needs: &Needs,
     wanted: Cards,
 ) -> impl Iterator<Item = &'a Device> + Clone {
-    // A request that names no language has OpenCL kernels, unless no device here takes them.
+    // A request that names no language is taken to have OpenCL kernels. For such kernels, leave out
+    // the devices of other APIs, unless the machine has no OpenCL device at all.
     let takes_opencl =
         |device: &Device| device.info.languages.iter().any(|language| language == USUAL_LANGUAGE);
     let language = needs.language.as_deref().unwrap_or(USUAL_LANGUAGE);
     let is_for_opencl = language == USUAL_LANGUAGE && listing.clone().any(takes_opencl);
     let listing = listing.filter(move |device| !is_for_opencl || takes_opencl(device));
 
-    // Software beats a driver on the CPU. So such a driver is only for requests that ask for it,
-    // and for machines with no GPU.
+    // Leave out devices that run on the CPU, since the caller's own software is usually faster.
+    // They count only if the request asks for every card or for a CPU, or if no GPU works.
     let allows_cpu = wanted == Cards::All
         || needs.kind == Some(DeviceKind::Cpu)
         || !listing.clone().any(Device::is_working_gpu);
@@ -160,7 +184,8 @@ fn candidates<'a>(
     })
 }
 
-/// How much of a device's memory can be booked.
+/// How much of a device's memory requests can reserve: all but the headroom that the settings keep
+/// free.
 pub fn bookable(device: &Device, settings: &Settings) -> u64 {
     device.info.memory_bytes.saturating_sub(settings.memory_headroom)
 }
@@ -205,7 +230,8 @@ fn missing_capability(info: &DeviceInfo, needs: &Needs) -> Option<Error> {
             return Some(missing_feature(info, extension, &format!("lacks {extension}")));
         }
     }
-    // Requirements are needs that a later release has added, so this one can meet none of them.
+    // A plugin that was built for a later release may have needs that this host has never heard of.
+    // Those arrive in `requirements`, and no device can be known to meet them.
     if let Some(unknown) = needs.requirements.keys().next() {
         let detail = format!("is not known to have `{unknown}`, which needs a newer gpuhost");
         return Some(unsuitable(info, &detail));
@@ -235,8 +261,9 @@ fn exceeded_limit(device: &Device, settings: &Settings, needs: &Needs) -> Option
     None
 }
 
-/// The error for a feature that the device lacks. If the feature was taken away for a flaw, the
-/// error explains that flaw. Otherwise it gives `detail`.
+/// The error for a feature that the device lacks. gpuhost hides a feature, such as fp64, that the
+/// device has been shown to get wrong. In that case the error explains the flaw. Otherwise it gives
+/// `detail`.
 fn missing_feature(info: &DeviceInfo, feature: &str, detail: &str) -> Error {
     let Some(flaw) = info.flaws.iter().find(|flaw| flaw.feature.as_deref() == Some(feature)) else {
         return unsuitable(info, detail);
