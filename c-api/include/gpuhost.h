@@ -1,14 +1,18 @@
 /* gpuhost: GPU acceleration that is safe to leave switched on. The manual is docs/c.md.
  *
- * Ownership  What a function gives through its last parameter is yours, and goes to the `_free` of
- *            its type, which takes NULL. Handles may be freed in any order. All else is borrowed:
- *            what you pass, until the call returns; what you get, for as long as its owner lives.
- * Errors     A function returns GPUHOST_OK or a status that gpuhost_last_error() explains, and then
- *            gives NULL. NULL where none is allowed, a wrong size and invalid UTF-8 are GPUHOST_INVALID.
- * Structs    One that you fill starts with its size: `gpuhost_request it = {.size = sizeof it};`.
- *            Zero is each field's default. Later releases add fields at the end, of the library's too.
- * Threads    Each function says which may call it. "Any thread" includes several at once, except
- *            while a handle is being freed. A callback must return, and not throw or jump.
+ * Ownership  A function that makes an object returns it through its last parameter. You own that
+ *            object, and free it with the `_free` function of its type. Objects may be freed in any
+ *            order, and freeing NULL does nothing. Everything else is borrowed. What you pass is used
+ *            only until the call returns. What you get stays valid for as long as its owner lives,
+ *            unless the function says otherwise.
+ * Errors     A function returns GPUHOST_OK, or a status that gpuhost_last_error() explains. After an
+ *            error, the object that it would have made is NULL. A NULL where none is allowed, a wrong
+ *            size and invalid UTF-8 are GPUHOST_INVALID.
+ * Structs    A struct that you fill starts with its size: `gpuhost_request r = {.size = sizeof r};`.
+ *            Zero is each field's default. Later releases may add fields at the end, also to the
+ *            structs that the library fills.
+ * Threads    Each function says which threads may call it. "Any thread" allows several at once, except
+ *            while the handle is being freed. A callback must return, and must not throw or jump.
  *
  * This file is generated from c-api/src. */
 
@@ -1029,9 +1033,9 @@ gpuhost_status gpuhost_build_everywhere(const struct gpuhost_host *host,
                                         const struct gpuhost_source *source,
                                         struct gpuhost_builds **builds);
 
-// Sets `report` to the next report, which stays valid until the next call. `report` is set to NULL
-// if all reports have been taken, or if `waits` is false and none is ready yet.
-// One thread at a time.
+// Sets `report` to how the build went on one more device. The report stays valid until the next
+// call. `report` is set to NULL if all reports have been taken, or if `waits` is false and none is
+// ready yet. One thread at a time.
 gpuhost_status gpuhost_builds_next(struct gpuhost_builds *builds,
                                    bool waits,
                                    const struct gpuhost_build_report **report);
@@ -1047,7 +1051,8 @@ void gpuhost_builds_free(struct gpuhost_builds *it);
 // Any thread.
 gpuhost_status gpuhost_set_acceleration(const struct gpuhost_host *host, bool on);
 
-// Sets whether named work is timed, and goes where it has proved fastest. Any thread.
+// Switches learning on or off. While it is on, work whose request has a name is timed, and goes
+// where it has proved fastest. Any thread.
 gpuhost_status gpuhost_set_learning(const struct gpuhost_host *host, bool on);
 
 // Chooses where work goes. `id` is a device's id, `software`, or NULL for automatic. Any thread.
@@ -1144,9 +1149,9 @@ gpuhost_status gpuhost_diagnose(const struct gpuhost_host *host, struct gpuhost_
 // Frees a diagnosis. Any thread.
 void gpuhost_diagnosis_free(struct gpuhost_diagnosis *it);
 
-// Writes the files that are embedded in this library to `folder`: the program and the library that
-// a host would otherwise unpack on Windows. Copies beside `gpuhost.dll` are used as they are, so
-// you can sign them. Any thread.
+// Writes the worker program and the plugin that are embedded in this library to `folder`. On
+// Windows a host has to unpack them, unless it finds copies beside `gpuhost.dll`. It uses such
+// copies as they are, so you can sign them and ship them. Any thread.
 gpuhost_status gpuhost_write_carried_files(const char *folder);
 
 // Sets `has` to whether the context supports images of this format. Any thread.
@@ -1174,8 +1179,8 @@ gpuhost_status gpuhost_image_write(const struct gpuhost_image *image,
                                    size_t size,
                                    size_t row_pitch);
 
-// Copies an area of the image to `data`. `area` and `row_pitch` are as in `gpuhost_image_write`.
-// Any thread.
+// Copies an area of the image, or all of it if `area` is NULL, to `data`. The rows of `data` start
+// `row_pitch` bytes apart. A `row_pitch` of 0 means that they have no padding. Any thread.
 gpuhost_status gpuhost_image_read(const struct gpuhost_image *image,
                                   const struct gpuhost_area *area,
                                   void *data,
@@ -1185,7 +1190,8 @@ gpuhost_status gpuhost_image_read(const struct gpuhost_image *image,
 // Starts to read the whole image, and returns at once. Any thread.
 gpuhost_status gpuhost_image_download(const struct gpuhost_image *image, struct gpuhost_download **started);
 
-// Like `gpuhost_buffer_native`, for an image. Any thread.
+// Sets `memory` to the image's `cl_mem`, which the image still owns. The host must have been
+// started with `in_process`. Any thread.
 gpuhost_status gpuhost_image_native(const struct gpuhost_image *image, void **memory);
 
 // Copies an area of `source` into `image`, starting at column `x` of row `y`. A NULL `area` means
@@ -1196,19 +1202,22 @@ gpuhost_status gpuhost_image_copy(const struct gpuhost_image *image,
                                   const struct gpuhost_image *source,
                                   const struct gpuhost_area *area);
 
-// Fills an area of the image with the unpadded pixels at `offset` in `buffer`. Any thread.
+// Fills an area of the image, or all of it if `area` is NULL, with the pixels at `offset` in
+// `buffer`. Their rows have no padding. Any thread.
 gpuhost_status gpuhost_image_copy_from_buffer(const struct gpuhost_image *image,
                                               const struct gpuhost_area *area,
                                               const struct gpuhost_buffer *buffer,
                                               size_t offset);
 
-// Copies an area of the image, without padding, to `offset` in `buffer`. Any thread.
+// Copies an area of the image, or all of it if `area` is NULL, to `offset` in `buffer`. The rows
+// get no padding. Any thread.
 gpuhost_status gpuhost_image_copy_to_buffer(const struct gpuhost_image *image,
                                             const struct gpuhost_area *area,
                                             const struct gpuhost_buffer *buffer,
                                             size_t offset);
 
-// Makes a volume of zeroes. `size` points to its width, height and depth. Any thread.
+// Makes a volume of zeroes. `size` points to its width, height and depth. With `is_array` it is an
+// array of two-dimensional images, between which a sampler never blends. Any thread.
 gpuhost_status gpuhost_volume_new(const struct gpuhost_context *gpu,
                                   gpuhost_channels channels,
                                   gpuhost_channel_type channel_type,
@@ -1229,19 +1238,23 @@ gpuhost_status gpuhost_volume_write(const struct gpuhost_volume *volume,
 // Copies the whole volume to `data`, which must have exactly the volume's size. Any thread.
 gpuhost_status gpuhost_volume_read(const struct gpuhost_volume *volume, void *data, size_t size);
 
-// Fills a part of the volume with the pixels at `offset` in `buffer`. Any thread.
+// Fills a part of the volume, or all of it if `part` is NULL, with the pixels at `offset` in
+// `buffer`. Any thread.
 gpuhost_status gpuhost_volume_copy_from_buffer(const struct gpuhost_volume *volume,
                                                const struct gpuhost_box *part,
                                                const struct gpuhost_buffer *buffer,
                                                size_t offset);
 
-// Copies a part of the volume to `offset` in `buffer`. Any thread.
+// Copies a part of the volume, or all of it if `part` is NULL, to `offset` in `buffer`.
+// Any thread.
 gpuhost_status gpuhost_volume_copy_to_buffer(const struct gpuhost_volume *volume,
                                              const struct gpuhost_box *part,
                                              const struct gpuhost_buffer *buffer,
                                              size_t offset);
 
-// Runs a plugin's job on the calling thread. `run` and `outcome` may be NULL. Any thread.
+// Runs the job `name`, which a plugin offers, on the calling thread. `run` may be NULL for the
+// defaults. `outcome` is set to where the job ran and what it did, and may be NULL too.
+// Any thread.
 gpuhost_status gpuhost_run_job(const struct gpuhost_host *host,
                                const char *name,
                                const struct gpuhost_job_run *run,
@@ -1289,8 +1302,9 @@ void gpuhost_leases_free(struct gpuhost_leases *it);
 // Any thread.
 const struct gpuhost_context *gpuhost_lease_context(const struct gpuhost_lease *lease);
 
-// Returns GPUHOST_OK unless the lease is on another device than the chosen or preferred one. In
-// that case the error gives the reason, and the lease is still usable. Any thread.
+// Tells whether the lease is on the device that the user chose or the request preferred. Returns
+// GPUHOST_OK if it is, or if there was no such device. Otherwise the error says why the lease is
+// on another device, and the lease is still usable. Any thread.
 gpuhost_status gpuhost_lease_detour(const struct gpuhost_lease *lease);
 
 // Waits for the lease's queued work, and frees the lease. Any thread.
@@ -1300,7 +1314,8 @@ void gpuhost_lease_free(struct gpuhost_lease *it);
 // work's first error. Any thread.
 gpuhost_status gpuhost_lease_release_async(struct gpuhost_lease *lease, struct gpuhost_task **task);
 
-// Makes a handle of your own on a context, to `prefer` it in a later request. Any thread.
+// Makes a handle of your own on a context, which stays valid after the lease has ended. Pass it as
+// a later request's `prefer`, to get the context that holds your data again. Any thread.
 gpuhost_status gpuhost_context_keep(const struct gpuhost_context *gpu, struct gpuhost_context **kept);
 
 // Frees a handle from `gpuhost_context_keep`. Any thread.
@@ -1324,8 +1339,9 @@ bool gpuhost_context_is_lost(const struct gpuhost_context *gpu);
 // seconds. Any thread.
 gpuhost_status gpuhost_cancel_launches(const struct gpuhost_context *gpu);
 
-// Like `gpuhost_cancel_launches`, but returns at once. Reading what a dropped launch would have
-// written fails with GPUHOST_CANCELLED. Any thread.
+// Drops the lease's launches that have not started, and returns at once. The task is done when the
+// others are. Reading what a dropped launch would have written fails with GPUHOST_CANCELLED.
+// Any thread.
 gpuhost_status gpuhost_cancel_launches_async(const struct gpuhost_context *gpu, struct gpuhost_task **task);
 
 // Fills `native` with OpenCL's own handles. The host must have been started with `in_process`.
@@ -1337,8 +1353,9 @@ gpuhost_status gpuhost_context_native(const struct gpuhost_context *gpu, struct 
 void gpuhost_set_log(gpuhost_log_level level, gpuhost_log_fn log, void *user);
 
 // Makes a pinned buffer of `size` zero bytes. With `is_shared`, a device that shares the host's
-// memory uses the pinned memory directly. In return, each fill must write every value, and the
-// pinned buffer cannot be filled or read while it has a `gpuhost_buffer`. Any thread.
+// memory uses the pinned memory directly, so nothing is transferred. That has two costs. Each fill
+// must write every value. And the pinned buffer cannot be filled or read until each handle from
+// `gpuhost_pinned_buffer` is freed. Any thread.
 gpuhost_status gpuhost_pinned_new(const struct gpuhost_context *gpu,
                                   gpuhost_type value_type,
                                   size_t size,
@@ -1359,11 +1376,13 @@ gpuhost_status gpuhost_pinned_fill(struct gpuhost_pinned *pinned, gpuhost_fill_f
 gpuhost_status gpuhost_pinned_read(struct gpuhost_pinned *pinned, const void **data);
 
 // Starts to transfer the buffer from the device. Once the task is done, `gpuhost_pinned_fetched`
-// does not wait. One thread at a time.
+// does not wait, except that shared memory waits for any later commands that write to it.
+// One thread at a time.
 gpuhost_status gpuhost_pinned_fetch(struct gpuhost_pinned *pinned, struct gpuhost_task **task);
 
-// Like `gpuhost_pinned_read`, but points `data` at what the last fetch transferred.
-// One thread at a time.
+// Waits for the last `gpuhost_pinned_fetch`, and points `data` at what it transferred. The data
+// stays valid until the next call with `pinned`. If the device uses the pinned memory directly,
+// this waits for later commands too, like `gpuhost_pinned_read`. One thread at a time.
 gpuhost_status gpuhost_pinned_fetched(struct gpuhost_pinned *pinned, const void **data);
 
 // Frees a pinned buffer. Queued work keeps the memory that it needs. Any thread.
@@ -1458,8 +1477,9 @@ gpuhost_status gpuhost_run(const struct gpuhost_host *host,
                            void *user,
                            struct gpuhost_outcome **outcome);
 
-// Like `gpuhost_run`, for work that may be checked. The outcome never points you to a result that
-// failed its check. The callbacks run on the calling thread. Any thread.
+// Like `gpuhost_run`, but takes the callbacks in a struct, which can also have checks of the
+// device's result. A result that fails its check is not used: the outcome's `is_software` says
+// which result to use. The callbacks run on the calling thread. Any thread.
 gpuhost_status gpuhost_run_work(const struct gpuhost_host *host,
                                 const struct gpuhost_request *request,
                                 const struct gpuhost_work *work,
@@ -1483,8 +1503,9 @@ gpuhost_status gpuhost_get_state(const struct gpuhost_host *host, bool waits, st
 // Frees a state, with all of its lists and strings. Any thread.
 void gpuhost_state_free(struct gpuhost_state *it);
 
-// Makes a stream. Once the stream has met an error that no other device would avoid, every call on
-// it returns that error. Any thread.
+// Makes a stream, which runs `work` on each frame that is pushed. After a fault it moves to
+// another device, or to software. An error that moving would not avoid ends the stream, and every
+// later call on it returns that error. Any thread.
 gpuhost_status gpuhost_stream_new(const struct gpuhost_host *host,
                                   const struct gpuhost_request *request,
                                   const struct gpuhost_stream_work *work,

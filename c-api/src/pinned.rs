@@ -104,7 +104,8 @@ pub unsafe extern "C" fn gpuhost_pinned_read(
 }
 
 /// Starts to transfer the buffer from the device. Once the task is done, `gpuhost_pinned_fetched`
-/// does not wait. One thread at a time.
+/// does not wait, except that shared memory waits for any later commands that write to it.
+/// One thread at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_pinned_fetch(
     pinned: *mut gpuhost_pinned,

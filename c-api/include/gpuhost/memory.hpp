@@ -283,7 +283,8 @@ public:
         return span_at(detail::call_for_value<const void *>(gpuhost_pinned_read, get()));
     }
 
-    // Starts the transfer from the device. Once that is done, `fetched` does not wait.
+    // Starts the transfer from the device. Once that is done, `fetched` does not wait, except
+    // that shared memory waits for any later commands that write to it.
     Task<void> fetch() { return {detail::wait_for, gpuhost_pinned_fetch, get()}; }
 
     // The values that the last `fetch` transferred.

@@ -72,7 +72,7 @@ impl Target {
 
     /// Whether a worker that was started for this target can serve the newer target `other` as
     /// well. If so, the device keeps its contexts when the drivers are scanned again.
-    pub fn is_same_as(&self, other: &Target) -> bool {
+    pub fn can_serve(&self, other: &Target) -> bool {
         // A context runs its target's known answer when it opens the device. So a target without
         // one must give way to a target that has one.
         let lacks_others_known_answer = || !self.has_known_answer() && other.has_known_answer();

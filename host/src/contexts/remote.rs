@@ -98,7 +98,9 @@ impl Remote {
         protocol::encode(instruction, &mut writer.frame)
             .map_err(|cause| Error::invalid(cause.to_string()))?;
         if handle.is_some() {
-            self.worker.send(&(), handle).map_err(|error| self.watchdog.fail(&error))?;
+            self.worker
+                .send(&(), handle, "taking shared memory")
+                .map_err(|error| self.watchdog.fail(&error))?;
         }
 
         // The time for which the device had nothing to do must not count as a hang.

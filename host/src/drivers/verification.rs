@@ -163,7 +163,7 @@ impl Verification<'_> {
                         self.take_listing(&devices, libraries);
                     }
                     // Tell the worker which devices to check.
-                    worker.send(&self.waiting_indices_in(&devices)?, None)?;
+                    worker.send(&self.waiting_indices_in(&devices)?, None, &doing)?;
                 }
                 Report::Checked(failure) if is_checking => self.end_check(failure),
                 Report::Finished(Some(failure)) => return Err(failure),

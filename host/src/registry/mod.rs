@@ -123,7 +123,7 @@ impl Registry {
     ) -> Self {
         let mut devices = Vec::new();
         for (target, card) in targets(&drivers) {
-            let contexts = match self.contexts().find(|old| old.target.is_same_as(&target)) {
+            let contexts = match self.contexts().find(|old| old.target.can_serve(&target)) {
                 Some(unchanged) => unchanged.clone(),
                 None => new_contexts(target),
             };

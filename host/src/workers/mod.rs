@@ -152,7 +152,7 @@ impl Workers {
                 }
             }
         };
-        worker.send(&Start { plugin: path, task }, handle)
+        worker.send(&Start { plugin: path, task }, handle, "starting")
     }
 
     /// Begins the host's shutdown: ends the workers that inspect and verify, and allows no more of
@@ -197,11 +197,16 @@ impl Worker {
         self.0.pid
     }
 
-    /// Sends a message over the socket. If that fails, the worker is ended. A worker is sent
-    /// messages mostly as it starts, so the error says that it was "starting".
-    pub fn send(&self, message: &impl serde::Serialize, handle: Option<&Handle>) -> Result<()> {
+    /// Sends a message over the socket. If that fails, the worker is ended. `doing` is for the
+    /// error, as in [`Worker::receive`].
+    pub fn send(
+        &self,
+        message: &impl serde::Serialize,
+        handle: Option<&Handle>,
+        doing: &str,
+    ) -> Result<()> {
         protocol::send(&self.0.socket, message, handle, SEND_TIMEOUT)
-            .map_err(|cause| self.end_and_explain(&cause, SEND_TIMEOUT, "starting"))
+            .map_err(|cause| self.end_and_explain(&cause, SEND_TIMEOUT, doing))
     }
 
     /// Waits for the next report. If none comes, the worker is ended, and the error says what went

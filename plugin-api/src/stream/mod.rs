@@ -322,10 +322,9 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
 
     /// Takes a lease on the best device that has not been ruled out, or settles on software.
     fn next_place(&mut self) -> Result<Place> {
-        // Only a stream with checks keeps off the devices from which its work is barred.
-        if self.checked_work()?.is_some() {
-            self.fallback.avoid_bars(&self.host)?;
-        }
+        // Checks need a named work. If the name is missing, say so before any frame is computed.
+        self.checked_work()?;
+        self.fallback.avoid_bars(&self.host)?;
         let mut leases = match self.host.acquire(&self.fallback.request, Cards::ONE) {
             Ok(leases) => leases,
             Err(refusal) => {

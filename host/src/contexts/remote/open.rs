@@ -63,7 +63,7 @@ impl Remote {
             Task::Serve(Box::new(target.raw.clone())),
             on_end,
         )?;
-        worker.send(&(), Some(&channel_handle))?;
+        worker.send(&(), Some(&channel_handle), "starting")?;
         let timeout = runtime.settings.latest().settings.verify_timeout;
         await_opening(&worker, &watchdog, timeout)?;
 

@@ -201,6 +201,7 @@ fn a_checked_stream_leaves_a_wrong_device_and_later_ones_avoid_it() {
             assert_triples(&mut stream);
             assert!(stream.fell_back().unwrap().message().contains("barred"));
         }
+        assert_triples(&mut tripling_stream(&host));
     });
 }
 
