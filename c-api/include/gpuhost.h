@@ -8,6 +8,7 @@
  * Errors     A function returns GPUHOST_OK, or a status that gpuhost_last_error() explains. After an
  *            error, the object that it would have made is NULL. A NULL where none is allowed, a wrong
  *            size and invalid UTF-8 are GPUHOST_INVALID.
+ * Sizes      Sizes and offsets in a buffer count bytes. Those in an image count pixels.
  * Structs    A struct that you fill starts with its size: `gpuhost_request r = {.size = sizeof r};`.
  *            Zero is each field's default. Later releases may add fields at the end, also to the
  *            structs that the library fills.
@@ -560,7 +561,7 @@ typedef struct gpuhost_field {
   const char *value;
   // The only values that it accepts. An empty list means that there is no such limit.
   const char *const *choices;
-  // Whether its value is the `platform` of a device.
+  // Whether its value is the name of an OpenCL platform, as in a device's `platform`.
   bool names_platform;
 } gpuhost_field;
 
@@ -1202,14 +1203,14 @@ gpuhost_status gpuhost_image_copy(const struct gpuhost_image *image,
                                   const struct gpuhost_image *source,
                                   const struct gpuhost_area *area);
 
-// Fills an area of the image, or all of it if `area` is NULL, with the pixels at `offset` in
+// Fills an area of the image, or all of it if `area` is NULL, with the pixels at byte `offset` of
 // `buffer`. Their rows have no padding. Any thread.
 gpuhost_status gpuhost_image_copy_from_buffer(const struct gpuhost_image *image,
                                               const struct gpuhost_area *area,
                                               const struct gpuhost_buffer *buffer,
                                               size_t offset);
 
-// Copies an area of the image, or all of it if `area` is NULL, to `offset` in `buffer`. The rows
+// Copies an area of the image, or all of it if `area` is NULL, to byte `offset` of `buffer`. The rows
 // get no padding. Any thread.
 gpuhost_status gpuhost_image_copy_to_buffer(const struct gpuhost_image *image,
                                             const struct gpuhost_area *area,
@@ -1238,14 +1239,14 @@ gpuhost_status gpuhost_volume_write(const struct gpuhost_volume *volume,
 // Copies the whole volume to `data`, which must have exactly the volume's size. Any thread.
 gpuhost_status gpuhost_volume_read(const struct gpuhost_volume *volume, void *data, size_t size);
 
-// Fills a part of the volume, or all of it if `part` is NULL, with the pixels at `offset` in
+// Fills a part of the volume, or all of it if `part` is NULL, with the pixels at byte `offset` of
 // `buffer`. Any thread.
 gpuhost_status gpuhost_volume_copy_from_buffer(const struct gpuhost_volume *volume,
                                                const struct gpuhost_box *part,
                                                const struct gpuhost_buffer *buffer,
                                                size_t offset);
 
-// Copies a part of the volume, or all of it if `part` is NULL, to `offset` in `buffer`.
+// Copies a part of the volume, or all of it if `part` is NULL, to byte `offset` of `buffer`.
 // Any thread.
 gpuhost_status gpuhost_volume_copy_to_buffer(const struct gpuhost_volume *volume,
                                              const struct gpuhost_box *part,

@@ -153,7 +153,7 @@ pub unsafe extern "C" fn gpuhost_image_copy(
     })
 }
 
-/// Fills an area of the image, or all of it if `area` is NULL, with the pixels at `offset` in
+/// Fills an area of the image, or all of it if `area` is NULL, with the pixels at byte `offset` of
 /// `buffer`. Their rows have no padding. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_copy_from_buffer(
@@ -169,7 +169,7 @@ pub unsafe extern "C" fn gpuhost_image_copy_from_buffer(
     })
 }
 
-/// Copies an area of the image, or all of it if `area` is NULL, to `offset` in `buffer`. The rows
+/// Copies an area of the image, or all of it if `area` is NULL, to byte `offset` of `buffer`. The rows
 /// get no padding. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_image_copy_to_buffer(
@@ -250,7 +250,7 @@ pub unsafe extern "C" fn gpuhost_volume_read(
     })
 }
 
-/// Fills a part of the volume, or all of it if `part` is NULL, with the pixels at `offset` in
+/// Fills a part of the volume, or all of it if `part` is NULL, with the pixels at byte `offset` of
 /// `buffer`. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_volume_copy_from_buffer(
@@ -267,7 +267,7 @@ pub unsafe extern "C" fn gpuhost_volume_copy_from_buffer(
     })
 }
 
-/// Copies a part of the volume, or all of it if `part` is NULL, to `offset` in `buffer`.
+/// Copies a part of the volume, or all of it if `part` is NULL, to byte `offset` of `buffer`.
 /// Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_volume_copy_to_buffer(

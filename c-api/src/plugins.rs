@@ -26,7 +26,7 @@ pub struct gpuhost_field {
     pub value: *const c_char,
     /// The only values that it accepts. An empty list means that there is no such limit.
     pub choices: *const *const c_char,
-    /// Whether its value is the `platform` of a device.
+    /// Whether its value is the name of an OpenCL platform, as in a device's `platform`.
     pub names_platform: bool,
 }
 

@@ -339,8 +339,8 @@ impl ContextLease {
         self.context.mark_native_work(link, owner)?;
         let tickets = watchdog.ledger().tickets_of(self.id);
 
-        // While the lease has a call under way, its own hang timeout applies to the wait. No
-        // `end_call` is needed, because the lease's account is about to be closed.
+        // Tell the watchdog that this lease is waiting, so that it applies the lease's own hang
+        // timeout. No `end_call` is needed, because the watchdog is about to forget the lease.
         watchdog.accounts().begin_call(owner.lease, CallKind::Commands);
         // Commands can finish out of order, so each is waited for. The latest comes first, since
         // the other waits then mostly return at once.

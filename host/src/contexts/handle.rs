@@ -25,7 +25,7 @@ use super::accounts::{CallKind, MemoryLimit};
 use super::connection::Held;
 use super::context::DeviceContext;
 use super::ledger::{FailureReport, Owner};
-use super::link::{Link, OwnedLink};
+use super::link::{Link, Submitter};
 use crate::caller::this_thread;
 
 /// A context as one lease gave it out. It goes on working after that lease has ended.
@@ -62,8 +62,8 @@ impl<'a> Call<'a> {
     }
 
     /// The link on which the call queues its commands. This opens the device if need be.
-    fn link(&self) -> Result<OwnedLink<'a>> {
-        Ok(OwnedLink { link: self.context.connection.link()?, owner: self.owner })
+    fn link(&self) -> Result<Submitter<'a>> {
+        Ok(Submitter { link: self.context.connection.link()?, owner: self.owner })
     }
 }
 

@@ -66,14 +66,14 @@ pub trait Link: Send + Sync {
     }
 }
 
-/// A link on which one owner queues commands.
+/// Queues commands on a link, in the name of one lease and thread.
 #[derive(Clone, Copy)]
-pub struct OwnedLink<'a> {
+pub struct Submitter<'a> {
     pub link: &'a dyn Link,
     pub owner: Owner,
 }
 
-impl OwnedLink<'_> {
+impl Submitter<'_> {
     pub fn submit(self, command: &Command) -> Result<Ticket> {
         self.link.submit(self.owner, command)
     }

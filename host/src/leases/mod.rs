@@ -31,7 +31,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use gpuhost_plugin_api::wire::{Cards, Needs, Resource};
-use gpuhost_plugin_api::{DeviceId, Lease, Request, Result};
+use gpuhost_plugin_api::{DeviceId, Error, ErrorKind, Lease, Request, Result};
 use gpuhost_system::fork::ProcessLocal;
 use gpuhost_system::identity::now;
 use gpuhost_system::unique;
@@ -188,9 +188,9 @@ impl Leases {
     /// it, or else to software. This is for display, so it takes nothing and does not wait.
     pub fn next_device(&self, snapshot: &Snapshot, needs: &Needs) -> DeviceId {
         let settings = &snapshot.inputs.loaded.settings;
-        // Any error just means software, so it does not matter which one `select` is given to
-        // return.
-        let selection = select(&snapshot.listing.devices, settings, needs, Cards::ONE, shut_down);
+        // Any error just means software, so there is no need to explain why no device is ready.
+        let unexplained = || Error::new(ErrorKind::NoDevice, "no device is ready");
+        let selection = select(&snapshot.listing.devices, settings, needs, Cards::ONE, unexplained);
         let devices = selection.unwrap_or_default().devices;
         if devices.is_empty() {
             return DeviceId::software();
@@ -199,8 +199,8 @@ impl Leases {
             return lease.device.clone();
         }
 
-        // Ask as if from a new host, by using a fresh token. Each host has its own slots on a
-        // device, so this host's own leases then fill none of them.
+        // This host's own leases must not make a device look busy, since they will end. The pool
+        // tells hosts apart by a random number, so ask under a new one, as a host with no leases.
         let offers = devices
             .iter()
             .filter_map(|device| claims::offer(unique(), device, settings, needs, None).ok())

@@ -168,9 +168,11 @@ impl Element {
         None
     }
 
-    /// Describes `T` in the text by which two libraries check that they declare an interface alike.
+    /// Describes `T` as text. An application and a plugin compare such texts, to check that they
+    /// mean the same type in an interface that they share.
     ///
-    /// A number or a vector is named. Of any other type, only the size and alignment are compared.
+    /// A number or a vector is described by its name. Any other type is described only by its size
+    /// and alignment.
     pub(crate) fn layout_of<T: 'static>() -> String {
         match Self::of::<T>() {
             Some(element) => element.to_string(),

@@ -146,6 +146,9 @@ impl Given {
 
     /// The form in which a buffer would be saved. It is the input's, or without an input it has one
     /// value for each work-item. `--shape` replaces the shape of either.
+    ///
+    /// `declared` is the parameter's type in the kernel. `scalar` is the type of the numbers in it,
+    /// which for a struct is known only if the user has given it.
     fn buffer_output_form(
         &self,
         parameter: &Parameter,

@@ -22,7 +22,7 @@ use gpuhost_worker::protocol::Ticket;
 
 use super::pinned::{DeviceAccess, PAGE_BYTES, Pinned};
 use crate::contexts::connection::Connection;
-use crate::contexts::link::OwnedLink;
+use crate::contexts::link::Submitter;
 
 /// Below this size, the second copy that staging needs takes less time than a trip to the worker.
 const LEAST_BYTES: usize = 256 << 10;
@@ -107,9 +107,9 @@ impl DirectBuffers {
     /// Copies `data` straight into a direct buffer, and returns a ticket after which the device
     /// sees it. `None` means that the caller must stage the upload, as it must while the device may
     /// be using the buffer.
-    pub fn write(&self, link: OwnedLink<'_>, to: Span, data: &[u8]) -> Result<Option<Ticket>> {
+    pub fn write(&self, submitter: Submitter<'_>, to: Span, data: &[u8]) -> Result<Option<Ticket>> {
         let Some((memory, from)) = self.locate(to) else { return Ok(None) };
-        let Some(last_ticket) = self.last_ticket_if_idle(link)? else { return Ok(None) };
+        let Some(last_ticket) = self.last_ticket_if_idle(submitter)? else { return Ok(None) };
 
         memory.bytes.lock().write(from.offset, data)?;
         if self.is_coherent {
@@ -117,7 +117,7 @@ impl DirectBuffers {
         }
         // This command's source is the buffer's own memory. It only makes the device see the
         // change.
-        let ticket = link.submit(&Command::Write { to, from })?;
+        let ticket = submitter.submit(&Command::Write { to, from })?;
         Ok(Some(ticket))
     }
 
@@ -125,7 +125,7 @@ impl DirectBuffers {
     /// `None` means that the caller must stage the download.
     pub fn read(
         &self,
-        link: OwnedLink<'_>,
+        submitter: Submitter<'_>,
         from: Span,
         data: &mut [u8],
     ) -> Result<Option<Vec<Ticket>>> {
@@ -135,10 +135,10 @@ impl DirectBuffers {
         // own memory. It waits for the commands that write the buffer, and makes their writes
         // visible to the host. The ledger also reports their failures on its ticket.
         let mut tickets = Vec::new();
-        let needs_command = !self.is_coherent || self.last_ticket_if_idle(link)?.is_none();
+        let needs_command = !self.is_coherent || self.last_ticket_if_idle(submitter)?.is_none();
         if needs_command {
-            let ticket = link.submit(&Command::Read { from, to })?;
-            link.link.wait(ticket)?;
+            let ticket = submitter.submit(&Command::Read { from, to })?;
+            submitter.link.wait(ticket)?;
             tickets.push(ticket);
         }
 
@@ -148,14 +148,14 @@ impl DirectBuffers {
 
     /// The latest ticket, if the device is idle and no memory is spoiled. Only then may the host
     /// copy without a command, since the copy can neither race with the device nor hide a failure.
-    fn last_ticket_if_idle(&self, link: OwnedLink<'_>) -> Result<Option<Ticket>> {
-        let last = link.link.last();
-        if link.link.finished() < last {
+    fn last_ticket_if_idle(&self, submitter: Submitter<'_>) -> Result<Option<Ticket>> {
+        let last = submitter.link.last();
+        if submitter.link.finished() < last {
             return Ok(None);
         }
 
         // This does not block, and brings the ledger up to date.
-        link.link.wait_all(last)?;
+        submitter.link.wait_all(last)?;
         let is_clean = self.connection.watchdog.ledger().is_clean();
         Ok(is_clean.then_some(last))
     }

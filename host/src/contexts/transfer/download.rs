@@ -19,12 +19,12 @@ use gpuhost_worker::protocol::Ticket;
 use super::pinned::PAGE_BYTES;
 use super::split::Split;
 use super::staging::{STAGING_BYTES, StagingBuffer};
-use crate::contexts::link::{NO_TICKET, OwnedLink};
+use crate::contexts::link::{NO_TICKET, Submitter};
 
 const PART_BYTES: usize = 128 << 10;
 
 pub struct Download<'a, Pieces> {
-    link: OwnedLink<'a>,
+    submitter: Submitter<'a>,
     split: Split,
     progress: Mutex<Progress<'a, Pieces>>,
 }
@@ -58,9 +58,9 @@ struct Part<'a> {
 }
 
 impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
-    pub fn new(link: OwnedLink<'a>, split: Split, pieces: Pieces) -> Self {
+    pub fn new(submitter: Submitter<'a>, split: Split, pieces: Pieces) -> Self {
         let progress = Mutex::new(Progress { pieces, parts: VecDeque::new(), tickets: Vec::new() });
-        Download { link, split, progress }
+        Download { submitter, split, progress }
     }
 
     /// Divides the buffers into slots, and asks the device for a piece in each.
@@ -102,7 +102,7 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
             } else {
                 // The part stays in the list meanwhile, for whichever thread wakes first.
                 drop(progress);
-                self.link.link.wait(ticket)?;
+                self.submitter.link.wait(ticket)?;
                 arrived = ticket;
             }
         }
@@ -135,7 +135,7 @@ impl<'a, Pieces: Iterator<Item = (Span, &'a mut [u8])>> Download<'a, Pieces> {
         let mut progress = self.progress.lock();
         let Some((piece, data)) = progress.pieces.next() else { return Ok(false) };
         let to = Staging { memory: slot.buffer.id, offset: slot.offset };
-        let ticket = self.link.submit(&Command::Read { from: piece, to })?;
+        let ticket = self.submitter.submit(&Command::Read { from: piece, to })?;
 
         let slot = Arc::new(slot);
         let parts = self.split.within(piece, PART_BYTES);

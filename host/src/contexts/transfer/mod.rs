@@ -35,7 +35,7 @@ use self::pinned::{DeviceAccess, Pinned};
 use self::split::Split;
 use self::staging::{STAGING_BYTES, StagingBuffer};
 use super::connection::Connection;
-use super::link::{NO_TICKET, OwnedLink};
+use super::link::{NO_TICKET, Submitter};
 
 const MAX_THREADS: usize = 12;
 /// Waking a thread pays off only if it has this much to copy.
@@ -109,13 +109,13 @@ impl Transfers {
     /// of `data` has been copied, with the highest ticket among its pieces.
     pub fn write(
         &self,
-        link: OwnedLink<'_>,
+        submitter: Submitter<'_>,
         to: Span,
         data: &[u8],
         pitch: usize,
     ) -> Result<Ticket> {
         if let Some(direct) = &self.direct
-            && let Some(ticket) = direct.write(link, to, data)?
+            && let Some(ticket) = direct.write(submitter, to, data)?
         {
             return Ok(ticket);
         }
@@ -140,7 +140,7 @@ impl Transfers {
         helpers.run(threads - 1, || {
             let Some(buffer) = free_buffers.lock().next() else { return Ok(()) };
             while let Some((piece, data)) = next_piece() {
-                let ticket = buffer.upload(link, split, piece, data)?;
+                let ticket = buffer.upload(submitter, split, piece, data)?;
                 last_ticket.fetch_max(ticket, Relaxed);
             }
             Ok(())
@@ -152,13 +152,13 @@ impl Transfers {
     /// of the commands that brought the data. The caller must ask the ledger whether they failed.
     pub fn read(
         &self,
-        link: OwnedLink<'_>,
+        submitter: Submitter<'_>,
         from: Span,
         data: &mut [u8],
         pitch: usize,
     ) -> Result<Vec<Ticket>> {
         if let Some(direct) = &self.direct
-            && let Some(tickets) = direct.read(link, from, data)?
+            && let Some(tickets) = direct.read(submitter, from, data)?
         {
             return Ok(tickets);
         }
@@ -167,7 +167,7 @@ impl Transfers {
         let threads = self.prepare_lane(&mut lane, from)?;
         let split = Split::new(from, pitch, from.size() / OVERLAPPING_PIECES)?;
         let pieces = split.pieces().zip(data.chunks_mut(split.stride()));
-        let download = Download::new(link, split, pieces);
+        let download = Download::new(submitter, split, pieces);
 
         // A discrete GPU writes slowly to memory that is still in a core's cache. So each download
         // starts further along the buffers than the one before.
@@ -182,7 +182,7 @@ impl Transfers {
             .and_then(|()| helpers.run(threads - 1, || download.copy()));
         if let Err(error) = copied {
             // Reads that are still queued would overwrite the data of the lane's next download.
-            let _ = link.link.wait_all(link.link.last());
+            let _ = submitter.link.wait_all(submitter.link.last());
             return Err(error);
         }
         Ok(download.tickets())

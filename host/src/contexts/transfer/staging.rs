@@ -3,6 +3,8 @@
 //!
 //! The device reads an upload's data some time after it was queued. So each upload keeps its place
 //! in the buffer until it has finished.
+//!
+//! A *link* is the connection to the device, on which commands are queued and waited for.
 
 use std::ops::Range;
 
@@ -12,7 +14,7 @@ use gpuhost_worker::protocol::Ticket;
 
 use super::pinned::Pinned;
 use super::split::{MAX_PIECE, Split};
-use crate::contexts::link::{Link, OwnedLink};
+use crate::contexts::link::{Link, Submitter};
 
 /// There is room to copy one piece while the device moves another.
 pub const STAGING_BYTES: usize = 2 * MAX_PIECE;
@@ -43,12 +45,12 @@ impl StagingBuffer {
     /// there to the device. Returns that command's ticket.
     pub fn upload(
         &mut self,
-        link: OwnedLink<'_>,
+        submitter: Submitter<'_>,
         split: Split,
         piece: Span,
         data: &[u8],
     ) -> Result<Ticket> {
-        let place = self.claim(link.link, piece.size().next_multiple_of(UPLOAD_ALIGNMENT))?;
+        let place = self.claim(submitter.link, piece.size().next_multiple_of(UPLOAD_ALIGNMENT))?;
         // This is one copy, or one for each row if the application's rows have gaps between them.
         for run in split.runs(piece) {
             let source = &data[run.application_offset..][..run.len];
@@ -56,7 +58,7 @@ impl StagingBuffer {
         }
 
         let from = Staging { memory: self.id, offset: place.start };
-        let ticket = link.submit(&Command::Write { to: piece, from })?;
+        let ticket = submitter.submit(&Command::Write { to: piece, from })?;
         self.uploads.push(Upload { place, ticket });
         Ok(ticket)
     }

@@ -31,8 +31,12 @@ fn a_crowd_of_jobs_waits_inside_the_host_and_runs_on_a_few_threads() {
         };
         let held = lease(&host, "pocl");
         let tasks: Vec<_> = (0..1000).map(start).collect();
-        eventually("some are in the table", || (host.leases().unwrap().len() > 2).then_some(()));
-        assert!(host.leases().unwrap().len() <= 9);
+        // A request's first try is in the table for a moment, so only the count that lasts matters.
+        let mut steady_looks = 0;
+        eventually("the holder and 8 waiters stay in the table", || {
+            steady_looks = if host.leases().unwrap().len() == 9 { steady_looks + 1 } else { 0 };
+            (steady_looks == 10).then_some(())
+        });
         drop(held);
         for task in tasks {
             assert_eq!(task.wait().unwrap().value, SUM);
