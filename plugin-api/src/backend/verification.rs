@@ -103,12 +103,12 @@ impl Verification {
         self.stage(&format!("{FINDINGS_STAGE}{findings}"));
     }
 
-    /// Lists the driver's devices, then calls `check` with the index of each that the host wants
-    /// checked. The host leaves out those that the user has denied, and those whose check crashed
-    /// or hung an earlier worker.
+    /// Reports the driver's devices to the host, then calls `check` with the index of each that the
+    /// host wants checked. The host leaves out those that the user has denied, and those whose
+    /// check crashed or hung an earlier worker.
     ///
     /// A check should compute a known answer. A [`Busy`](crate::ErrorKind::Busy) or
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) error may pass by itself, so the host does
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) error may be temporary, so the host does
     /// not remember it.
     pub fn devices(
         &self,

@@ -152,8 +152,11 @@ impl<T: Pod> HostBuffer<T> {
 
     /// Lets `fill` write the values in place, then queues their transfer to the device.
     ///
-    /// The slice holds what was last filled in or viewed, not what kernels have written since. To
-    /// set a range to one value, [`Buffer::fill`] does so on the device, with no transfer.
+    /// In a [host buffer](Context::host_buffer), the slice holds what was last filled in or viewed,
+    /// not what kernels have written since. In a [shared buffer](Context::shared_buffer), that
+    /// depends on the device, so `fill` must write every value.
+    ///
+    /// To set a range to one value, [`Buffer::fill`] does so on the device, with no transfer.
     ///
     /// ```
     /// # use gpuhost_plugin_api::{HostBuffer, Result};
@@ -279,7 +282,8 @@ impl<T: Pod> HostBuffer<T> {
         Ok(())
     }
 
-    /// Makes this a buffer of `len` values in the same memory, so that a stream can reuse it.
+    /// Makes this a buffer of `len` values in the same memory, so that a [`Stream`](crate::Stream)
+    /// can reuse it for a later frame.
     ///
     /// `None` if it has no room for them. Also `None` if a clone or a view of the buffer exists,
     /// because its holder still needs the old values.

@@ -19,8 +19,8 @@ impl ContextTasks for ThreadPerTask {
         Ok(0)
     }
 
-    /// Waits for the ticket's command, or with `and_earlier` for everything queued. Returns the
-    /// error of that wait, if there is one.
+    /// Waits for the ticket's command, or with `and_earlier` for everything queued. If the wait
+    /// fails, this still returns `Ok`, with that error inside for the task to pass on.
     fn outcome(&self, ticket: u64, and_earlier: bool) -> Result<Option<Unread>> {
         let failure =
             if and_earlier { self.0.finish().err() } else { self.0.wait(ticket, BLOCKING).err() };

@@ -35,7 +35,8 @@ pub trait Interface: Send + Sync + 'static {
     /// Its revision. Two revisions are unrelated interfaces, and one type may offer both.
     const REVISION: u32;
 
-    /// A line for the interface, then one for each method, with the layout of every type.
+    /// A line for the interface, then one for each method, with the layout of every type. Two
+    /// libraries compare this text, to check that they declare the interface alike.
     #[doc(hidden)]
     fn signature() -> &'static str;
 
@@ -114,6 +115,7 @@ macro_rules! interface {
                 const NAME: &'static str = $name;
                 const REVISION: u32 = $revision;
 
+                // Two libraries compare this text, to check that they declare the interface alike.
                 fn signature() -> &'static str {
                     static TEXT: ::std::sync::OnceLock<String> = ::std::sync::OnceLock::new();
                     if let Some(text) = TEXT.get() {

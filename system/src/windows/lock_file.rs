@@ -1,9 +1,10 @@
 //! A file that processes use to coordinate: it has numbered locks, and they can sleep until one of
 //! its first 32-bit words changes.
 //!
-//! On Windows a locked range of a file belongs to one process, and a child cannot inherit it. So
-//! each lock but the first is a named event. Such a lock is held for as long as its event exists,
-//! which is while any process has a handle to it. Lock 0, `FILE_LOCK`, is a real lock on the file.
+//! A child process must be able to hold its parent's locks, so that a program under `gpuhost exec`
+//! keeps its lease. But on Windows a locked range of a file belongs to one process. So each lock
+//! but the first is a named event. Such a lock is held for as long as its event exists, which is
+//! while any process has a handle to it. Lock 0, `FILE_LOCK`, is a real lock on the file.
 //!
 //! Each word also has a named event, which is set to wake the thread that sleeps on that word.
 
