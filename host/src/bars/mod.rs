@@ -251,6 +251,13 @@ impl Bars {
             let mut entry = known.unwrap_or_else(|| Entry::new(work, target));
             change(&mut entry);
 
+            // A program's name comes from its key, which changes with the driver. So the entries of
+            // programs for this device's earlier drivers can never apply again.
+            entries.retain(|(other_work, device), other| {
+                let is_program_here = other_work.owner == PROGRAM_OWNER && device == target.id();
+                !is_program_here || other.driver == entry.driver
+            });
+
             // If the record is full, drop the oldest entry to make room.
             if entries.len() >= MOST_ENTRIES {
                 let oldest = entries.values().map(|entry| entry.made_at).min();
