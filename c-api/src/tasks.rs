@@ -28,6 +28,8 @@ pub struct gpuhost_task {
 enum TaskState {
     Running(Box<dyn AnyTask>),
     Finished(Result<TaskOutput>),
+    /// A wait has taken the running task. This state outlasts the wait only if that has panicked.
+    Taken,
 }
 
 /// The result of a task.
@@ -87,7 +89,7 @@ impl gpuhost_task {
     pub(crate) fn is_done(&self) -> bool {
         match &self.state {
             TaskState::Running(task) => task.is_done(),
-            TaskState::Finished(_) => true,
+            TaskState::Finished(_) | TaskState::Taken => true,
         }
     }
 
@@ -97,18 +99,14 @@ impl gpuhost_task {
         let wake = self.wake.set(wake, user);
         match &self.state {
             TaskState::Running(task) => task.when_done(Box::new(wake)),
-            TaskState::Finished(_) => wake(),
+            TaskState::Finished(_) | TaskState::Taken => wake(),
         }
     }
 
     /// Waits for the task, and borrows its result. The result is stored, because C may ask for it
     /// more than once. So a failed task returns its error on every call.
     pub(crate) fn wait(&mut self) -> Result<&mut TaskOutput> {
-        // Waiting consumes the running task, so it has to be moved out of `self.state`. A
-        // placeholder takes its place meanwhile, and is only ever seen if the wait panics.
-        let interrupted = Error::new(ErrorKind::Panicked, "an earlier wait for the task panicked");
-        let placeholder = TaskState::Finished(Err(interrupted));
-        self.state = match std::mem::replace(&mut self.state, placeholder) {
+        self.state = match std::mem::replace(&mut self.state, TaskState::Taken) {
             TaskState::Running(task) => TaskState::Finished(task.wait()),
             finished => finished,
         };
@@ -116,6 +114,9 @@ impl gpuhost_task {
         match &mut self.state {
             TaskState::Finished(Ok(output)) => Ok(output),
             TaskState::Finished(Err(error)) => Err(error.clone()),
+            TaskState::Taken => {
+                Err(Error::new(ErrorKind::Panicked, "an earlier wait for the task panicked"))
+            }
             TaskState::Running(_) => unreachable!("it has just been waited for"),
         }
     }

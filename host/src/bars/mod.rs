@@ -251,8 +251,8 @@ impl Bars {
             let mut entry = known.unwrap_or_else(|| Entry::new(work, target));
             change(&mut entry);
 
-            // A program's name comes from its key, which changes with the driver. So the entries of
-            // programs for this device's earlier drivers can never apply again.
+            // A program's name comes from its key, which changes with the driver. So nothing would
+            // ever replace the entries of programs for this device's earlier drivers. Drop them.
             entries.retain(|(other_work, device), other| {
                 let is_program_here = other_work.owner == PROGRAM_OWNER && device == target.id();
                 !is_program_here || other.driver == entry.driver
