@@ -8,8 +8,9 @@
 use gpuhost_plugin_api::backend::Driver;
 use gpuhost_plugin_api::{Error, ErrorKind, Phrase, phrase};
 
-use crate::discovery::{Survey, stem};
+use crate::discovery::Survey;
 use crate::machine::{Machine, NVIDIA_CONTROL, NVIDIA_UVM, PciGpu, Vendor, adapters};
+use crate::registration::stem;
 
 /// Adds advice for this machine to a failure that has none. `survey` is called only if the advice
 /// depends on the machine.

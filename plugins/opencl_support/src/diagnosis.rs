@@ -15,8 +15,9 @@ use gpuhost_plugin_api::{DeviceInfo, DeviceKind, Error, ErrorKind, phrase};
 use gpuhost_system::files::{group_with_access, may_open};
 
 use crate::advice;
-use crate::discovery::{self, LOADER, Survey};
+use crate::discovery::Survey;
 use crate::machine::{Machine, NVIDIA_UVM, PciGpu, Vendor, adapters, trusted_variable};
+use crate::registration::{self, LOADER};
 
 /// The variables that hide cards from OpenCL, and whose cards each hides.
 const MASKS: [(&str, Vendor); 4] = [
@@ -70,7 +71,7 @@ fn check_loader(machine: &Machine) -> Check {
     let missing =
         |message| Check::note("OpenCL loader", &Error::new(ErrorKind::NoLibrary, message));
 
-    if let Some(path) = discovery::chosen_loader(machine) {
+    if let Some(path) = registration::chosen_loader(machine) {
         found(&path)
     } else if trusted_variable("OPENCL_DYLIB_PATH").is_some() {
         missing(format!("OPENCL_DYLIB_PATH names no file, so {LOADER} is used"))
@@ -208,7 +209,7 @@ fn check_card(survey: &Survey, devices: &[DeviceInfo], gpu: &PciGpu) -> Check {
     // the user has chosen which drivers are used.
     let driver_offers_others = !vendors_devices.is_empty();
     let is_masked = survey.has_driver_of(gpu.vendor) && is_a_mask_set(gpu.vendor);
-    if driver_offers_others || is_masked || discovery::has_user_chosen_drivers() {
+    if driver_offers_others || is_masked || registration::has_user_chosen_drivers() {
         let advice = "A variable, a container or a scheduler probably hides it.";
         return Check::note("PCI bus", &finding.with_advice(advice));
     }

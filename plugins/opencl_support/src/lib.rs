@@ -13,6 +13,7 @@ mod diagnosis;
 mod discovery;
 mod machine;
 mod opencl;
+mod registration;
 mod source;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

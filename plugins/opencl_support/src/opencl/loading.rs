@@ -7,8 +7,8 @@
 use gpuhost_plugin_api::{Error, ErrorKind, Result, phrase};
 use gpuhost_system::process::open_driver;
 
-use crate::discovery::LOADER;
 use crate::machine::{Machine, trusted_variable, variable};
+use crate::registration::LOADER;
 
 /// How Windows reports that it caught a crash in a library's start-up code.
 const WINDOWS_CRASHED_WHILE_LOADING: &str = "(os error 998)";
