@@ -1,5 +1,9 @@
 //! Copying a stream's inputs and results on several threads. One core copies memory much more
 //! slowly than a card can transfer it, and so would hold the stream up.
+//!
+//! The host keeps threads for its own transfers. This code also runs inside plugins, which cannot
+//! reach those, so it starts threads for each copy. It does so only for copies that are large
+//! enough to pay for that.
 
 use std::sync::Mutex;
 use std::thread;
