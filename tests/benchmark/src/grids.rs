@@ -24,6 +24,22 @@ const PHOTO: [usize; 2] = [6000, 4000];
 /// Launches that are timed together, so that the wait for the last counts for little.
 const BATCH: usize = 10;
 
+/// The seconds that one launch of a shape takes, and that the yardstick takes beside it.
+struct Timing {
+    measured: f64,
+    yardstick: f64,
+}
+
+impl Timing {
+    fn ratio(&self) -> f64 {
+        self.measured / self.yardstick
+    }
+
+    fn lost(&self) -> f64 {
+        self.measured - self.yardstick
+    }
+}
+
 /// `most_bytes` shrinks the shapes for a slow device.
 pub fn measure(bench: &mut Bench, most_bytes: usize) -> Result {
     let scale = (most_bytes as f64 / (4 * PHOTO[0] * PHOTO[1]) as f64).min(1.0).sqrt();
@@ -35,18 +51,24 @@ pub fn measure(bench: &mut Bench, most_bytes: usize) -> Result {
 
     let data = random(width * height);
     for (name, shapes) in [("lengths", lengths), ("crops", crops)] {
-        let [plain, ours] = against_padded(bench, &data, &shapes)?;
-        for (which, percent) in [("median", 50), ("worst", 100)] {
-            let row = format!("{SHAPES} random {name}, time against padded and guarded, {which}");
-            let samples = [&plain, &ours].map(|ratios| vec![percentile(ratios, percent)]);
-            bench.report.add(&row, Unit::Ratio, None, samples);
-        }
+        let sides = against_padded(bench, &data, &shapes)?;
+        let mut add_row = |name: &str, unit, percent, figure: fn(&Timing) -> f64| {
+            let samples = sides.each_ref().map(|timings| {
+                let figures: Vec<f64> = timings.iter().map(figure).collect();
+                vec![percentile(&figures, percent)]
+            });
+            bench.report.add(name, unit, None, samples);
+        };
+        let row = format!("{SHAPES} random {name}, time against padded and guarded");
+        add_row(&format!("{row}, median"), Unit::Ratio, 50, Timing::ratio);
+        add_row(&format!("{row}, worst"), Unit::Ratio, 100, Timing::ratio);
+        add_row(&format!("{row}, most lost in one launch"), Unit::Seconds, 100, Timing::lost);
     }
     Ok(())
 }
 
-/// For each shape, the time of plain OpenCL and of gpuhost over the yardstick's.
-fn against_padded(bench: &Bench, data: &[u32], shapes: &[Vec<usize>]) -> Result<[Vec<f64>; 2]> {
+/// Times each shape in plain OpenCL, and in gpuhost.
+fn against_padded(bench: &Bench, data: &[u32], shapes: &[Vec<usize>]) -> Result<[Vec<Timing>; 2]> {
     let (plain, gpu) = (&bench.plain, bench.lease()?);
     let (as_written, guarded) =
         (plain.kernel(GAMMA, "as_written")?, plain.kernel(GAMMA, "guarded")?);
@@ -54,7 +76,7 @@ fn against_padded(bench: &Bench, data: &[u32], shapes: &[Vec<usize>]) -> Result<
     let kernel = gpu.build(GAMMA)?.kernel("as_written")?;
     let (input, output) = (gpu.upload(data)?, gpu.buffer::<u32>(data.len())?);
 
-    let mut ratios = [Vec::new(), Vec::new()];
+    let mut sides = [Vec::new(), Vec::new()];
     for shape in shapes {
         let (width, height) = (shape[0], shape.get(1).copied().unwrap_or(1));
         let (grid, group): (gpuhost::Grid, &[usize]) = match shape.len() {
@@ -76,13 +98,17 @@ fn against_padded(bench: &Bench, data: &[u32], shapes: &[Vec<usize>]) -> Result<
             || batch(&|| Ok(kernel.launch(grid, arguments).map(drop)?), &|| Ok(gpu.finish()?));
 
         let samples = [in_turns((1, 1), yardstick, theirs)?, in_turns((3, 3), yardstick, ours)?];
-        for (ratios, [yardstick, measured]) in ratios.iter_mut().zip(samples) {
-            ratios.push(percentile(&measured, 50) / percentile(&yardstick, 50));
+        let one_launch = |batches: &[f64]| percentile(batches, 50) / BATCH as f64;
+        for (timings, [yardstick, measured]) in sides.iter_mut().zip(samples) {
+            timings.push(Timing {
+                measured: one_launch(&measured),
+                yardstick: one_launch(&yardstick),
+            });
         }
         let mut expected = vec![0; width * height];
         plain.read(&their_output, &mut expected)?;
         check(output.download()?[..expected.len()] == expected, "a gamma curve")?;
         output.fill(.., 0)?;
     }
-    Ok(ratios)
+    Ok(sides)
 }

@@ -21,7 +21,7 @@ use gpuhost_plugin_api::{Error, ErrorKind, Result, Sampler};
 
 use super::context::{Kernel, OpenDevice, unknown};
 use super::events::Label;
-use super::grid::Part;
+use super::grid::{Part, Regrouped};
 use super::handle::Handle;
 use super::signature::work_group_limit;
 use super::{codes, formats};
@@ -138,11 +138,11 @@ impl OpenDevice {
         Ok(reply)
     }
 
-    /// Decides whether to split a launch. Returns the bulk and the rest if so, and otherwise `None`
-    /// and the whole launch.
+    /// Decides how a launch goes to the driver. Returns the bulk and the rest if it is split, and
+    /// otherwise `None` and the whole launch.
     ///
-    /// A launch is split only if that gives it much better work-groups, and the compiler has shown
-    /// that the program's kernels cannot notice.
+    /// A launch is regrouped only if that gives it much better work-groups, and the compiler has
+    /// shown that the program's kernels cannot notice.
     fn parts(&mut self, launch: &Launch) -> Result<(Option<Part>, Part)> {
         let whole = Part { global: launch.global, offset: launch.offset, local: launch.local };
         // Oclgrind is a simulator, in which speed is of no concern.
@@ -155,23 +155,24 @@ impl OpenDevice {
         let kernel = &mut program.kernels[launch.kernel];
         let ask_the_driver = || work_group_limit(kernel.handle.raw(), self.device.id());
         let group_limit = *kernel.group_limit.get_or_insert_with(ask_the_driver);
-        let Some(split) = whole.split(group_limit, &self.info.max_work_item_sizes) else {
-            return Ok((None, whole));
-        };
+        let regrouped = whole.regroup(group_limit, &self.info.max_work_item_sizes);
+        let Some(Regrouped { bulk, rest, gain }) = regrouped else { return Ok((None, whole)) };
 
         if program.ignores_the_grid {
-            let [bulk, rest] = split.parts;
-            return Ok((Some(bulk), rest));
+            return Ok(match rest {
+                Some(rest) => (Some(bulk), rest),
+                None => (None, bulk),
+            });
         }
 
-        // The kernel might notice a split, so it runs whole. Only its author can make it faster, so
-        // the log says how, once for each kernel.
-        if split.gain >= GAIN_WORTH_ADVICE && !kernel.was_advised_on {
+        // The kernel might notice other work-groups, so it runs as it was launched. Only its author
+        // can make it faster, so the log says how, once for each kernel.
+        if gain >= GAIN_WORTH_ADVICE && !kernel.was_advised_on {
             kernel.was_advised_on = true;
             tracing::info!(
-                "no good work-group divides the grid {:?}, so `{}` may run many times as long as \
-                 it needs to. Have it skip the items past its data, and launch it on a padded \
-                 grid.",
+                "the driver may find no good work-group for the grid {:?}, so `{}` may run many \
+                 times as long as it needs to. Have it skip the items past its data, and launch it \
+                 on a padded grid.",
                 &launch.global[..launch.dimensions.min(3)],
                 kernel.name,
             );

@@ -1,4 +1,4 @@
-//! A launch of an awkward size is split where no kernel can tell, and gives the same result.
+//! A launch of an awkward size gets good work-groups where no kernel can tell, and gives the same result.
 
 use std::sync::{Arc, Mutex};
 
@@ -72,6 +72,21 @@ fn any_grid_gives_the_result_of_one_plain_launch() {
             assert_eq!(launches(&driver, || check(grid.padded())), 1);
         }
         assert!(split >= 4, "only {split} were split");
+    });
+}
+
+#[test]
+fn a_narrow_grid_that_a_good_work_group_divides_is_one_launch_with_the_same_result() {
+    Machine::inside(Machine::default, |machine| {
+        let driver = alpha(machine);
+        let gpu = lease(&host(), "alpha");
+        let kernel = gpu.build(STAMP).unwrap().kernel("stamp").unwrap();
+        let (first, size) = ([7, 9, 0], [2, 10_000, 1]);
+        let grid = Grid::new([2, 10_000]).offset([7, 9]);
+        let expected = stamp(&gpu, &kernel, grid.local([1, 1]), first, size);
+
+        let check = || assert!(stamp(&gpu, &kernel, grid, first, size) == expected);
+        assert_eq!(launches(&driver, check), 1);
     });
 }
 
