@@ -309,7 +309,7 @@ impl<T: Pod> HostBuffer<T> {
 
     /// The values on the host. Call this only once the last transfer has finished, and while the
     /// buffer is not exposed.
-    fn slice(&mut self) -> Result<&mut [T]> {
+    pub(crate) fn slice(&mut self) -> Result<&mut [T]> {
         let start = self.memory.address(0, self.buffer.byte_len())?.cast();
         // SAFETY: the memory is page-aligned, long enough and mapped while `self` lives, and any
         // bits are a valid `T`. The last command that names it has finished, and queuing another

@@ -49,10 +49,11 @@ impl<T: Pod> Values<T> {
         }
     }
 
-    /// Lends the values to be overwritten, once any transfer of them has finished.
+    /// Lends the values of a new frame to be overwritten. Its memory has no transfer under way, so
+    /// this asks the device nothing, and cannot meet a fault outside the stream's fallback.
     pub fn slice_to_fill(&mut self) -> Result<&mut [T]> {
         match self {
-            Values::Pinned(buffer) => buffer.slice_to_fill(),
+            Values::Pinned(buffer) => buffer.slice(),
             Values::Plain(values) => Ok(values),
         }
     }

@@ -346,6 +346,8 @@ impl<I: Pod, O: Pod> Stream<'_, I, O> {
         for frame in &mut self.frames {
             frame.output = None;
         }
+        // The next push would otherwise turn this frame's buffers into spares.
+        self.popped = None;
         self.spare_inputs.clear();
         self.spare_outputs.clear();
         self.place = Place::Undecided;

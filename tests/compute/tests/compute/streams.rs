@@ -1,9 +1,11 @@
 //! Streams: their order, their bound, and where their frames go after a fault.
 
+use std::time::Duration;
+
 use gpuhost::ErrorKind::{DeviceLost, Invalid, OutOfMemory};
 use gpuhost::{Error, Host, Request, Result, Stream};
-use gpuhost_harness::Machine;
 use gpuhost_harness::simulated::{Action, Device, Fault, Scenario};
+use gpuhost_harness::{Machine, Signal, eventually, signal, workers_of};
 
 use crate::machines::*;
 
@@ -44,7 +46,7 @@ fn a_full_stream_takes_no_frame_until_a_result_is_popped() {
             stream.push(&[1.0], 1).and(stream.push_with(1, 1, |it| it[0] = 2.0)).unwrap();
             fails(stream.push(&[3.0], 1), Invalid, "full");
             fails(stream.pop_into(&mut []), Invalid, "has 1 values");
-            gpuhost_harness::eventually("a result is ready", || stream.is_ready().then_some(()));
+            eventually("a result is ready", || stream.is_ready().then_some(()));
             assert!(stream.pop_into(&mut result).unwrap() && result == [2.0]);
             assert_eq!(stream.pop().unwrap(), Some(&[4.0][..]));
             pass(&mut stream, 11).unwrap();
@@ -77,6 +79,37 @@ fn frames_under_way_at_a_fault_are_done_again_on_the_next_device_and_then_in_sof
             let mut named = doubling(&host, Request::device(alpha));
             fails(pass(&mut named, 30), DeviceLost, "Alpha");
             fails(named.pop().map(drop), DeviceLost, "Alpha");
+        },
+    );
+}
+
+#[test]
+fn a_fault_between_a_pop_and_a_push_costs_only_the_device_that_had_it() {
+    let one_faulty_card = |machine: &Machine| {
+        let lag = Fault::at(LAUNCH, Action::Lag(Duration::from_secs(3600)));
+        Scenario::with_devices([Device::gpu("Alpha"), intels_gpu("Beta")])
+            .fault(lag.on_device(0).while_exists(machine.path("armed")))
+    };
+    Machine::inside(
+        || simulating(one_faulty_card),
+        |machine| {
+            let host = host();
+            let beta = host.find_device("beta").unwrap().id;
+            let mut stream = doubling(&host, Request::any());
+            stream.push(&[1.0], 1).unwrap();
+            eventually("the first result is ready", || stream.is_ready().then_some(()));
+            machine.write("armed", "");
+            stream.push(&[2.0], 1).unwrap();
+            assert_eq!(stream.pop().unwrap(), Some(&[2.0][..]));
+
+            for worker in workers_of(std::process::id()) {
+                signal(worker, Signal::KILL);
+            }
+            eventually("the second result is ready", || stream.is_ready().then_some(()));
+            stream.push(&[3.0], 1).unwrap();
+            assert_eq!(stream.pop().unwrap(), Some(&[4.0][..]));
+            assert_eq!(stream.pop().unwrap(), Some(&[6.0][..]));
+            assert_eq!(stream.device(), Some(beta));
         },
     );
 }
