@@ -136,15 +136,8 @@ impl Remote {
         Ok(())
     }
 
-    /// Sends an instruction, and waits for its reply.
-    fn exchange(
-        &self,
-        kind: CallKind,
-        instruction: &Instruction<'_>,
-        handle: Option<&Handle>,
-    ) -> Result<Reply> {
-        let ticket = self.send(instruction, handle, |_| {})?;
-
+    /// Waits for the reply to the instruction that has this ticket.
+    fn await_reply(&self, kind: CallKind, ticket: Ticket) -> Result<Reply> {
         // Whichever thread receives the reply leaves it in `replies`.
         let mut reply = None;
         self.wait_for(kind, || {
@@ -269,17 +262,18 @@ impl Link for Remote {
     /// Sends a command and waits for its reply. A command that needs the compiler is timed as a
     /// build, since it can rightly take long while no command finishes.
     fn call(&self, command: &Command) -> Result<Reply> {
-        let instruction = Instruction::Call(Cow::Borrowed(command));
+        let ticket = self.send(&Instruction::Call(Cow::Borrowed(command)), None, |_| {})?;
         match command {
             Command::Compile { .. } | Command::Load { .. } | Command::CheckFormats(_) => {
-                self.watchdog.during_build(|| self.exchange(CallKind::Build, &instruction, None))
+                self.watchdog.during_build(ticket, || self.await_reply(CallKind::Build, ticket))
             }
-            _ => self.exchange(CallKind::Commands, &instruction, None),
+            _ => self.await_reply(CallKind::Commands, ticket),
         }
     }
 
     fn attach(&self, id: ResourceId, handle: &Handle, _: &SharedMemory) -> Result<()> {
-        self.exchange(CallKind::Commands, &Instruction::Attach(id), Some(handle))?;
+        let ticket = self.send(&Instruction::Attach(id), Some(handle), |_| {})?;
+        self.await_reply(CallKind::Commands, ticket)?;
         Ok(())
     }
 

@@ -61,6 +61,8 @@ struct Clocks {
     whole_build: Deadline,
     compiler_ticks: u64,
     builds_under_way: usize,
+    /// The ticket of the latest build. A worker that is full takes it only as commands finish.
+    latest_build: Ticket,
     /// The stopped lease that is still at work, and the time that it has left.
     stop: Option<(LeaseId, Deadline)>,
 }
@@ -81,11 +83,18 @@ impl Clocks {
     }
 
     /// Restarts the commands' hang clock if the device has got further than it was last seen.
+    ///
+    /// A build may be waiting behind those commands. So they restart the compiler's clock too, but
+    /// only if they were queued before the build.
     fn note_finished(&mut self, finished: Ticket) {
-        if finished > self.finished {
-            self.finished = finished;
-            self.commands = new_hang_clock();
+        if finished <= self.finished {
+            return;
         }
+        if self.finished < self.latest_build {
+            self.compiler = new_hang_clock();
+        }
+        self.finished = finished;
+        self.commands = new_hang_clock();
     }
 
     /// Returns how long a waiting call of this `kind` may sleep before it asks again, or else which
@@ -154,6 +163,7 @@ impl Watchdog {
             whole_build: Deadline::after(build_timeout),
             compiler_ticks: 0,
             builds_under_way: 0,
+            latest_build: 0,
             stop: None,
         };
         Watchdog {
@@ -233,16 +243,17 @@ impl Watchdog {
         self.clocks.lock().commands = new_hang_clock();
     }
 
-    /// Runs `wait`, which waits for a build, and restarts the build's deadlines around it.
+    /// Runs `wait`, which waits for the build `ticket`, and restarts the deadlines around it.
     ///
     /// The worker runs one build at a time. So the deadlines restart when a build begins while no
     /// other is under way. They also restart when one ends, since the next then has its turn.
-    pub fn during_build<T>(&self, wait: impl FnOnce() -> T) -> T {
+    pub fn during_build<T>(&self, ticket: Ticket, wait: impl FnOnce() -> T) -> T {
         let mut clocks = self.clocks.lock();
         if clocks.builds_under_way == 0 {
             clocks.restart_build();
         }
         clocks.builds_under_way += 1;
+        clocks.latest_build = clocks.latest_build.max(ticket);
         drop(clocks);
 
         let outcome = wait();

@@ -172,3 +172,23 @@ fn a_compiler_that_keeps_a_cpu_busy_is_not_hung_until_its_own_limit() {
         fails(endless, Hung, "still at work after 1s");
     });
 }
+
+#[test]
+fn a_build_that_waits_behind_a_full_worker_is_not_taken_for_a_hung_compiler() {
+    let slow_launches = || with_fault(Fault::at(LAUNCH, Action::Lag(Duration::from_millis(60))));
+    Machine::inside(slow_launches, |machine| {
+        let host = host();
+        let (add, one, count) = counter(&lease(&host, "alpha"));
+        add.launch(1, (&count, &one, &count)).unwrap();
+        count.download().unwrap();
+
+        let gpu = host.lease(Request::any().hang_timeout(Duration::from_secs(2))).unwrap();
+        machine.write("armed", "");
+        // A worker takes 4,096 unfinished commands, and the others need longer than the timeout.
+        for _ in 0..4300 {
+            add.launch(1, (&count, &one, &count)).unwrap();
+        }
+        gpu.build("kernel void later() {}").unwrap();
+        gpu.cancel().unwrap();
+    });
+}
