@@ -22,10 +22,10 @@ use gpuhost_system::fork::ProcessLocal;
 use gpuhost_worker::protocol::{LeaseId, Ticket};
 
 use super::accounts::{CallKind, MemoryLimit};
-use super::connection::Held;
+use super::connection::{Connection, Held};
 use super::context::DeviceContext;
 use super::ledger::{FailureReport, Owner};
-use super::link::{Link, Submitter};
+use super::link::{Link, NO_TICKET, Submitter};
 use crate::caller::this_thread;
 
 /// A context as one lease gave it out. It goes on working after that lease has ended.
@@ -34,15 +34,6 @@ pub struct ContextHandle {
     lease: LeaseId,
     /// See [`DeviceContext::users`]. The host's own handles have none.
     user: Option<Arc<()>>,
-}
-
-/// Who asks for launches to be cancelled.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Canceller {
-    /// The calling thread, which may then use the partial result of its own launches.
-    ThisThread,
-    /// Someone who did not queue the launches, so that their result is an error for everyone.
-    Another,
 }
 
 /// A call that is under way. Until this is dropped, its lease counts as being at work.
@@ -159,21 +150,32 @@ impl ContextHandle {
         Err(report.error)
     }
 
-    /// Drops the caller's lease's launches up to a ticket, as far as the driver does not have them
-    /// yet, and waits for the rest. A caller without a lease cancels those of every lease.
-    pub(super) fn cancel_launches(&self, up_to: Ticket, canceller: Canceller) -> Result<()> {
+    /// Picks the launches that a cancel by this thread drops: those that its lease has queued so
+    /// far. A caller without a lease cancels those of every lease.
+    pub(super) fn launches_to_cancel(&self) -> Result<Launches> {
         let connection = &self.context()?.connection;
-        let Some(link) = connection.opened() else { return connection.alive() };
+        let lease = connection.watchdog.accounts().cancelled_lease(self.lease, this_thread());
+        let up_to = connection.opened().map_or(NO_TICKET, Link::last);
+        Ok(Launches { connection: ProcessLocal::new(connection.clone()), lease, up_to })
+    }
+}
 
-        let thread = this_thread();
-        let up_to = up_to.min(link.last());
-        let lease = connection.watchdog.accounts().cancelled_lease(self.lease, thread);
-        // A thread that cancels its own launches knows that their result is partial. The ledger is
-        // told first, so that it gives this thread no error for them.
-        if canceller == Canceller::ThisThread {
-            connection.watchdog.ledger().note_own_cancel(Owner { lease, thread }, up_to);
+/// The launches of one lease, or with `None` of every lease, up to a ticket.
+pub(super) struct Launches {
+    connection: ProcessLocal<Arc<Connection>>,
+    lease: Option<LeaseId>,
+    up_to: Ticket,
+}
+
+impl Launches {
+    /// Drops those that the driver does not have yet, and waits for the rest.
+    pub(super) fn cancel(&self) -> Result<()> {
+        let connection =
+            self.connection.get().ok_or_else(|| Error::inherited("device's context"))?;
+        match connection.opened() {
+            Some(link) => link.cancel(self.lease, self.up_to),
+            None => connection.alive(),
         }
-        link.cancel(lease, up_to)
     }
 }
 
@@ -376,7 +378,12 @@ impl ContextApi for ContextHandle {
     }
 
     fn cancel(&self) -> Result<()> {
-        self.cancel_launches(Ticket::MAX, Canceller::ThisThread)
+        let launches = self.launches_to_cancel()?;
+        // A thread that cancels its own launches knows that their result is partial. The ledger is
+        // told first, so that it gives this thread no error for them.
+        let canceller = Owner { lease: launches.lease, thread: this_thread() };
+        self.context()?.connection.watchdog.ledger().note_own_cancel(canceller, launches.up_to);
+        launches.cancel()
     }
 
     /// Looks up a further interface of the context. The only one is [`ContextTasks`], which a copy

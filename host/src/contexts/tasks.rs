@@ -10,7 +10,7 @@ use gpuhost_plugin_api::wire::{ContextTasks, Receipt, Unread, Work};
 use gpuhost_system::fork::ProcessLocal;
 
 use super::background::Follower;
-use super::handle::{Canceller, ContextHandle};
+use super::handle::{ContextHandle, Launches};
 use super::ledger::FailureReport;
 use super::link::NO_TICKET;
 use super::watchdog::Watchdog;
@@ -64,7 +64,13 @@ impl ContextTasks for ContextHandle {
         threads.add(work).map_err(|(_, error)| error)
     }
 
-    fn cancel_for_another(&self, up_to: u64) -> Result<()> {
-        self.cancel_launches(up_to, Canceller::Another)
+    fn cancel_for_another(&self) -> Result<Arc<dyn Work>> {
+        Ok(Arc::new(self.launches_to_cancel()?))
+    }
+}
+
+impl Work for Launches {
+    fn run(&self) -> Result<()> {
+        self.cancel()
     }
 }

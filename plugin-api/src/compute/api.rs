@@ -107,8 +107,8 @@ crate::interface! {
         fn when_finished(&self, ticket: u64, and_earlier: bool, work: Arc<dyn Work>) -> Result<()>;
         /// Runs `work` on one of the context's threads. Builds have threads of their own.
         fn in_background(&self, is_build: bool, work: Arc<dyn Work>) -> Result<()>;
-        /// As [`ContextApi::cancel`], for the launches up to a ticket, on behalf of a caller that
-        /// did not queue them.
-        fn cancel_for_another(&self, up_to: u64) -> Result<()>;
+        /// Prepares a [`ContextApi::cancel`] on behalf of a caller that did not queue the launches.
+        /// The lease and its launches are picked now, and any thread may run the cancel later.
+        fn cancel_for_another(&self) -> Result<Arc<dyn Work>>;
     }
 }

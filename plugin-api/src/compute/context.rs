@@ -191,8 +191,7 @@ impl Context {
             self.api().cancel()
         } else {
             // Whoever launched the work does not expect this, so its reads must return an error.
-            let up_to_any_ticket = u64::MAX;
-            self.tasks().cancel_for_another(up_to_any_ticket)
+            self.tasks().cancel_for_another()?.run()
         }
     }
 
@@ -200,12 +199,9 @@ impl Context {
     ///
     /// It always counts as somebody else's cancel, so a read of a partial result returns an error.
     pub fn cancel_async(&self) -> crate::Task<()> {
-        let context = self.clone();
         crate::Task::start(|promise| {
-            // The cancel runs later, and must spare the launches that are queued after this call.
-            let up_to = self.tasks().latest()?;
-            let cancel = move || context.tasks().cancel_for_another(up_to);
-            self.tasks().in_background(ON_GENERAL_THREAD, promise.work(cancel))
+            let cancel = self.tasks().cancel_for_another()?;
+            self.tasks().in_background(ON_GENERAL_THREAD, promise.work(move || cancel.run()))
         })
     }
 

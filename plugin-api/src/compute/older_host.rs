@@ -13,8 +13,8 @@ use crate::task::{Work, on_a_new_thread};
 pub struct ThreadPerTask(pub Arc<dyn ContextApi>);
 
 impl ContextTasks for ThreadPerTask {
-    /// Returns a dummy ticket. Callers use it only to wait for, or to cancel, all commands up to
-    /// it. This type then ignores the ticket, and acts on everything that is queued.
+    /// Returns a dummy ticket. Callers use it only to wait for all commands up to it. This type
+    /// then ignores the ticket, and waits for everything that is queued.
     fn latest(&self) -> Result<u64> {
         Ok(0)
     }
@@ -42,8 +42,17 @@ impl ContextTasks for ThreadPerTask {
         })
     }
 
-    /// Makes an ordinary cancel, which is the only kind that an older host has.
-    fn cancel_for_another(&self, _up_to: u64) -> Result<()> {
+    /// Prepares an ordinary cancel, which is the only kind that an older host has.
+    fn cancel_for_another(&self) -> Result<Arc<dyn Work>> {
+        Ok(Arc::new(OrdinaryCancel(self.0.clone())))
+    }
+}
+
+/// Cancels a context's launches when it is run.
+struct OrdinaryCancel(Arc<dyn ContextApi>);
+
+impl Work for OrdinaryCancel {
+    fn run(&self) -> Result<()> {
         self.0.cancel()
     }
 }

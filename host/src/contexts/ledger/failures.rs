@@ -8,7 +8,7 @@
 //! failure, so it cannot be a retry.
 //!
 //! A thread that cancels its own launches is an exception. It knows that their result is partial,
-//! and may use it. Any other thread that uses that memory gets an error.
+//! and may use it. Any other thread that reads that memory gets an error.
 //!
 //! The *causes* of a wrong result are the failures that it depends on. A failure is *returned* once
 //! a caller has had its error. A *declared input* is memory that a kernel takes as a `const`

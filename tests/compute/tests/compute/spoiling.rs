@@ -121,3 +121,22 @@ fn only_a_cancel_through_ones_own_lease_allows_reading_the_partial_result() {
         fails(count.download(), Cancelled, "cancelled");
     });
 }
+
+#[test]
+fn a_cancel_in_the_background_spares_the_launches_of_another_lease() {
+    Machine::inside(with_slow_launches, |machine| {
+        let host = host();
+        let kept = lease(&host, "alpha").context().clone();
+        let other = host.lease(Request::any().prefer(&kept)).unwrap();
+        let (add, one, count) = counter(&other);
+        machine.write("armed", "");
+        for _ in 0..10 {
+            add.launch(1, (&count, &one, &count)).unwrap();
+        }
+
+        // The lease that gave out `kept` has ended, so the cancel is for this thread's latest.
+        let _latest = host.lease(Request::any().prefer(&kept)).unwrap();
+        kept.cancel_async().wait().unwrap();
+        assert_eq!(count.download().unwrap(), [10.0]);
+    });
+}
