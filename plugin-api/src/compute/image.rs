@@ -349,8 +349,10 @@ impl Image {
         }
 
         // The last row needs no padding after it.
-        let padding = pitch - row_bytes;
-        let needed = pitch.saturating_mul(area.height).saturating_sub(padding);
+        let needed = match area.height {
+            0 => 0,
+            rows => pitch.saturating_mul(rows - 1).saturating_add(row_bytes),
+        };
         let fits = match row_pitch {
             Some(_) => given_bytes >= needed,
             None => given_bytes == needed,

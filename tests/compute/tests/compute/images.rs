@@ -64,6 +64,8 @@ fn an_image_is_copied_within_itself_and_wrong_sizes_are_named() {
             Invalid,
             "pitch of 15 is under a row's 16 bytes",
         );
+        let negative_pitch = -16isize as usize;
+        fails(image.write(whole, &[0u8; 32], Some(negative_pitch)), Invalid, "bytes, not 32");
         fails(
             image.download::<u64>(),
             Invalid,
