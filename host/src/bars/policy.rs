@@ -76,8 +76,12 @@ impl Trust {
     /// Whether a job of this size is compared whatever it costs. A driver's bug usually shows at
     /// once, or from a certain size on. So that is the case until a comparison has matched, and for
     /// a job that is much larger than the proven size.
+    ///
+    /// It is also the case once the work is barred, for the jobs and streams that had their device
+    /// by then.
     pub fn demands_comparison(&self, size: u64) -> bool {
-        self.matches == 0 || size > self.proven_size.saturating_mul(MUCH_LARGER)
+        let is_much_larger = size > self.proven_size.saturating_mul(MUCH_LARGER);
+        self.matches == 0 || is_much_larger || self.has_mismatched_twice
     }
 
     /// Notes a comparison that has matched, and that took `time`. The gap to the next one doubles.
@@ -234,6 +238,15 @@ mod tests {
             (0..).take_while(|&time| trust.is_barred(second(time))).count()
         });
         assert_eq!(barred_seconds, [0, 0, 10, 40, 160]);
+    }
+
+    #[test]
+    fn a_match_does_not_end_the_comparisons_of_barred_work() {
+        let mut trust = Trust::default();
+        trust.note_mismatch(SystemTime::UNIX_EPOCH);
+        trust.note_mismatch(SystemTime::UNIX_EPOCH);
+        trust.note_match(1, 1.0);
+        assert!(trust.demands_comparison(1));
     }
 
     #[test]
