@@ -51,6 +51,14 @@ pub enum Section {
     Programs,
 }
 
+impl Section {
+    /// Whether its records are changed again and again under their locks. Such a lock's file is
+    /// never removed: a process that waits for it and one that makes it anew would both get a lock.
+    fn keeps_lock_files(self) -> bool {
+        self == Section::History
+    }
+}
+
 /// The file that holds one record.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordFile {
@@ -108,6 +116,7 @@ pub struct Cache {
 
 /// A lock on one record, so that only one of several racing processes works the record out.
 pub struct RecordLock {
+    section: Section,
     path: PathBuf,
     _lock: Arc<Lock>,
     /// The heartbeat goes on until this is dropped.
@@ -117,7 +126,9 @@ pub struct RecordLock {
 impl Drop for RecordLock {
     fn drop(&mut self) {
         // A process that comes later looks for the record first, so it does not need this file.
-        let _ = fs::remove_file(&self.path);
+        if !self.section.keeps_lock_files() {
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 
@@ -188,7 +199,7 @@ impl Cache {
         self.make_folder(section).ok()?;
         let lock = Arc::new(lock_unless_holder_is_silent(&path, timeout)?);
         let heartbeat = start_heartbeat(Arc::downgrade(&lock));
-        Some(RecordLock { path, _lock: lock, _heartbeat: heartbeat })
+        Some(RecordLock { section, path, _lock: lock, _heartbeat: heartbeat })
     }
 
     /// Tests whether records can be saved, so that [`Cache::trouble`] can tell.
@@ -218,9 +229,13 @@ impl Cache {
             let path = entry.path();
 
             // Drafts and lock files have an extension. Records have none.
-            if path.extension().is_none() {
+            let Some(extension) = path.extension() else {
                 records.push(RecordFile { last_used, bytes: metadata.len(), path });
-            } else if last_used.elapsed().is_ok_and(|age| age.as_secs() > ABANDONED_AFTER_SECONDS) {
+                continue;
+            };
+            let is_kept = extension == "lock" && section.keeps_lock_files();
+            let age = last_used.elapsed().unwrap_or_default();
+            if !is_kept && age.as_secs() > ABANDONED_AFTER_SECONDS {
                 let _ = fs::remove_file(path);
             }
         }

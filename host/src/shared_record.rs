@@ -85,3 +85,25 @@ impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> SharedRecord
         if new == *old { None } else { Some(new) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_update_is_lost_when_several_hosts_race() {
+        let folder = tempfile::tempdir().unwrap();
+        let counter = || SharedRecord::<u32>::new(Cache::new(folder.path().into()), "counter");
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    let counter = counter();
+                    for _ in 0..25 {
+                        counter.update(|count| *count += 1);
+                    }
+                });
+            }
+        });
+        assert_eq!(*counter().read(), 100);
+    }
+}
