@@ -97,7 +97,7 @@ fn can_share(grant: &DeviceGrant, needs: &Needs, snapshot: &Snapshot) -> bool {
 
     let is_wanted = match &needs.device {
         Some(named) => *named == grant.device.id,
-        None => settings.device != Choice::Software,
+        None => *choice(settings, needs) != Choice::Software,
     };
     if !is_wanted {
         return false;

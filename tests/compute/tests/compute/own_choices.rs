@@ -51,6 +51,9 @@ fn a_preferred_device_is_taken_if_it_can_serve_and_yields_to_the_users_choice() 
         let run = |id| host.run(Request::any().prefer_device(id), |_| Ok(()), || ()).unwrap();
         assert_eq!(run(beta.as_str()).device, beta);
         assert!(run("software").device.is_software());
+        let held = host.lease(Request::any()).unwrap();
+        assert!(run("software").device.is_software());
+        drop(held);
 
         host.set_device_enabled(&beta, false).unwrap();
         let done = run(beta.as_str());
