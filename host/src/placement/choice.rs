@@ -123,13 +123,18 @@ impl Contest<'_> {
     }
 }
 
+/// Whether a process's first job of this work waits for detection however quick software is. Now
+/// and then one must, or short processes would never notice a new driver.
+pub fn must_await_detection(work: &Work) -> bool {
+    work.account.jobs.is_multiple_of(DETECTION_INTERVAL)
+}
+
 /// Decides whether a process's first job should run in software at once, without waiting for
 /// detection. It should if software finishes it sooner than any device has lately taken to open.
 ///
 /// Returns the explanation for people, or `None` if the job should wait.
 pub fn reason_to_skip_detection(timings: &Timings, work: &Work, size: f64) -> Option<String> {
-    // Now and then a job waits regardless, or short processes would never notice a new driver.
-    if work.account.jobs.is_multiple_of(DETECTION_INTERVAL) {
+    if must_await_detection(work) {
         return None;
     }
     let in_software = work.time_in_software(size)?;

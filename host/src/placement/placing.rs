@@ -9,13 +9,14 @@
 //! - A device is *warm* once it is open. A *warm-up* opens it in the background, for later jobs.
 //! - A job is in a *series* if it follows another closely, so that more are likely to come.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpuhost_plugin_api::wire::{Cards, Placed};
 use gpuhost_plugin_api::{DeviceId, ErrorKind, Lease, Request, Result, Wait};
 
-use super::choice::{Contender, Contest, reason_to_skip_detection};
+use super::choice::{Contender, Contest, must_await_detection, reason_to_skip_detection};
 use super::curve::Seconds;
 use super::job::{Job, LoadGuard, SizedWork};
 use super::learner::{Learned, Load};
@@ -112,6 +113,8 @@ struct DeviceOption<'a> {
 struct Chosen {
     decision: Decision,
     reason: String,
+    /// For each candidate that has been measured, how long the job takes once it is its turn.
+    times: Vec<Option<Seconds>>,
     /// Keeps the job counted in the load of its device. `None` for software.
     load_guard: Option<LoadGuard>,
 }
@@ -130,13 +133,16 @@ impl Placing<'_> {
             return Detection::Wait;
         };
 
-        // Only a host's first job may skip detection.
-        if learned.last_job_at.is_none()
-            && let Some(reason) =
-                reason_to_skip_detection(&learned.timings, &learned.timings.works[id], *size)
-        {
-            learned.last_job_at = Some(Instant::now());
-            return Detection::Skip(reason);
+        // Only a host's first job may skip detection, or be made to wait for all of it.
+        if learned.last_job_at.is_none() {
+            let work = &learned.timings.works[id];
+            if must_await_detection(work) {
+                return Detection::Wait;
+            }
+            if let Some(reason) = reason_to_skip_detection(&learned.timings, work, *size) {
+                learned.last_job_at = Some(Instant::now());
+                return Detection::Skip(reason);
+            }
         }
         Detection::WaitFor(in_software)
     }
@@ -147,7 +153,7 @@ impl Placing<'_> {
     /// another device, or in software.
     fn place_among(mut self, plan: &Plan) -> Result<Placed> {
         let options = device_options(plan);
-        let Chosen { decision, mut reason, load_guard } = self.choose(&options, plan);
+        let Chosen { decision, mut reason, times, mut load_guard } = self.choose(&options, plan);
         let Some(chosen) = options.get(decision.chosen) else {
             // The index past the last device stands for software.
             return Ok((None, self.software_job(decision.basis, reason).start()));
@@ -158,7 +164,8 @@ impl Placing<'_> {
         let request = self.request_limited_to(plan, &options, |index| index == decision.chosen);
         let mut taken = take_lease(&self.host.leases, request, Wait::Never);
         if is_busy(&taken) {
-            let Some(later) = self.wait_while_worthwhile(plan, &options, &decision) else {
+            let Some(later) = self.wait_while_worthwhile(plan, &options, decision.chosen, &times)
+            else {
                 let busy = chosen.device.info.label();
                 let reason = format!("in software, which is faster than waiting for {busy}");
                 return Ok(self.in_software(reason));
@@ -171,20 +178,28 @@ impl Placing<'_> {
         // The settings or the devices may have changed since the plan was made. So the request may
         // have got software, or a device that is no option. Such a job is not timed.
         let Some(gpu) = taken? else { return Ok((None, None)) };
-        let Some(option) = options.iter().find(|option| option.device.id == *gpu.device_id())
+        let Some(index) = options.iter().position(|option| option.device.id == *gpu.device_id())
         else {
             return Ok((Some(gpu), None));
         };
-        if option.device.id != chosen.device.id {
+        let option = options[index];
+
+        // On another device than the chosen one, the job adds to that one's load, and is no trial.
+        let mut basis = decision.basis;
+        if index != decision.chosen {
             let busy = chosen.device.info.label();
             reason = format!("on {}, since {busy} is busy", gpu.device().label());
+            basis = Basis::Fastest;
+            drop(load_guard);
+            let loads = &mut self.host.learner.learned().loads;
+            load_guard = Some(self.add_to_load(loads, option.device, times[index]));
         }
         let job = Job {
             device: option.device.id.clone(),
             began_at,
             opening: option.contexts.opening(gpu.serial()),
             _load_guard: load_guard,
-            ..self.software_job(decision.basis, reason)
+            ..self.software_job(basis, reason)
         };
         Ok((Some(gpu), job.start()))
     }
@@ -199,23 +214,23 @@ impl Placing<'_> {
         &self,
         plan: &Plan,
         options: &[DeviceOption<'_>],
-        decision: &Decision,
+        chosen: usize,
+        times: &[Option<Seconds>],
     ) -> Option<Result<Option<Lease>>> {
         let leases = &self.host.leases;
         let allowed = self.request.needs.wait();
-        // The decision lists software after the last device.
-        let Some(in_software) = decision.expected[options.len()] else {
+        // Software is listed after the last device.
+        let Some(in_software) = times[options.len()] else {
             // Software has not been timed, so any device is worth the request's whole wait.
             let request = self.request_limited_to(plan, options, |_| true);
             return Some(take_lease(leases, request, allowed));
         };
 
-        // How much sooner than software a device would finish. Zero if it has not been timed.
-        let gain = |index: usize| decision.expected[index].map_or(0.0, |time| in_software - time);
-        let request = self.request_limited_to(plan, options, |index| {
-            index == decision.chosen || gain(index) > 0.0
-        });
-        let shortened = shorten_wait(allowed, gain(decision.chosen));
+        // How much less time than software a device takes. Zero if it has not been timed.
+        let gain = |index: usize| times[index].map_or(0.0, |time| in_software - time);
+        let request =
+            self.request_limited_to(plan, options, |index| index == chosen || gain(index) > 0.0);
+        let shortened = shorten_wait(allowed, gain(chosen));
         let taken = take_lease(leases, request, shortened.unwrap_or(allowed));
         // If the request's own limit has run out instead, the caller gets the `Busy` error.
         if shortened.is_some() && is_busy(&taken) {
@@ -271,16 +286,28 @@ impl Placing<'_> {
             }
         }
 
-        // Count the job in its device's load, so that other jobs know how long they would wait. The
-        // expected end includes this job's own wait, which is in the load already.
-        let mut load_guard = None;
-        if let Some(DeviceOption { device, .. }) = options.get(decision.chosen) {
-            let wait = contenders[decision.chosen].wait;
-            let time = decision.expected[decision.chosen].map_or(0.0, |end| end - wait);
-            loads.entry(device.id.clone()).or_default().add(time, now);
-            load_guard = Some(LoadGuard::new(&self.host.learner, &device.id));
+        // An expected end includes the wait behind this host's other jobs.
+        let mut times = Vec::new();
+        for (end, contender) in decision.expected.iter().zip(&contenders) {
+            times.push(end.map(|end| end - contender.wait));
         }
-        Chosen { reason: contest.reason(&decision), decision, load_guard }
+
+        let mut load_guard = None;
+        if let Some(option) = options.get(decision.chosen) {
+            load_guard = Some(self.add_to_load(loads, option.device, times[decision.chosen]));
+        }
+        Chosen { reason: contest.reason(&decision), decision, times, load_guard }
+    }
+
+    /// Counts the job in a device's load, so that other jobs know how long they would wait.
+    fn add_to_load(
+        &self,
+        loads: &mut BTreeMap<DeviceId, Load>,
+        device: &Device,
+        time: Option<Seconds>,
+    ) -> LoadGuard {
+        loads.entry(device.id.clone()).or_default().add(time.unwrap_or(0.0), Instant::now());
+        LoadGuard::new(&self.host.learner, &device.id)
     }
 
     /// A copy of the request that excludes every listed device, except the options whose index is

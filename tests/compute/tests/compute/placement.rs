@@ -257,6 +257,52 @@ fn a_busy_device_is_waited_for_only_as_long_as_it_would_gain() {
 }
 
 #[test]
+fn a_job_that_queues_behind_its_hosts_own_does_not_give_up_before_its_turn() {
+    Machine::inside(
+        || learning(alpha()),
+        |_| {
+            let host = taught();
+            // This job is expected to take 3 s on the device, and takes half of that.
+            let (began, has_begun) = std::sync::mpsc::channel();
+            let on_device = move |_: &Lease| {
+                began.send(()).unwrap();
+                std::thread::sleep(Duration::from_millis(1500));
+                Ok(())
+            };
+            let long = host.run_async(blur(100_000), on_device, || Ok(()));
+            has_begun.recv().unwrap();
+
+            // This one is expected to end after 3.3 s on the device, and after 4 s in software.
+            let choice = run(&host, blur(10_000).wait(Wait::Forever), [0, 0]).choice.unwrap();
+            assert!(!choice.contains("faster than waiting"), "{choice}");
+            long.wait().unwrap();
+        },
+    );
+}
+
+#[test]
+fn one_of_sixteen_short_lived_hosts_waits_for_a_driver_that_is_slow_to_verify() {
+    Machine::inside(
+        || learning(alpha()),
+        |machine| {
+            teach(&host(), &blur(1), [30, 0]);
+            let slow = Fault::at_load(Action::Delay(Duration::from_millis(300)));
+            let upgrade = alpha().fault(slow);
+            machine.add_driver("acme", &upgrade).update(&upgrade).unwrap();
+
+            let has_waited = |_: &usize| {
+                let host = Host::builder("test").on_demand().start().unwrap();
+                let done = run(&host, blur(1).wait(Wait::Forever), [30, 0]);
+                // The upgrade drops the device's timings, but only a job that waits can see it.
+                let has_old_timings = host.timings()[0].devices.len() == 2;
+                !has_old_timings || !done.device.is_software()
+            };
+            assert!((0..16).find(has_waited).is_some());
+        },
+    );
+}
+
+#[test]
 fn timings_are_each_applications_own_and_go_with_the_revision_the_driver_or_on_request() {
     Machine::inside(
         || learning(alpha()),
