@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::{Resource, getegid, geteuid, getgroups, getrlimit};
-use rustix::time::{ClockId, clock_gettime};
 
 pub(super) fn user() -> u32 {
     geteuid().as_raw()
@@ -65,5 +64,9 @@ pub const NOWHERE: &str = "/dev/null/no-home";
 
 /// The machine's monotonic clock, which all processes share.
 pub fn now() -> Duration {
-    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+    // This is libc's call, because rustix looks for its own in the vDSO and crashes under Valgrind.
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the result has room.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
