@@ -1578,7 +1578,8 @@ gpuhost_status gpuhost_task_program(struct gpuhost_task *task, struct gpuhost_pr
 gpuhost_status gpuhost_task_seconds(struct gpuhost_task *task, double *seconds);
 
 // Frees a task, without waiting for it. A request that is still waiting for a device is cancelled,
-// unless it has a `cancel` or `stop` of its own. Other work runs to its end. Any thread.
+// unless it has a `cancel` or `stop` of its own. So is a job whose device fails afterwards: it gets
+// no fallback. Other work runs to its end. Any thread.
 void gpuhost_task_free(struct gpuhost_task *it);
 
 #ifdef __cplusplus

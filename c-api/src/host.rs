@@ -2,21 +2,20 @@
 
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use gpuhost::{Host, Result};
 
 use crate::arena::Arena;
-use crate::boundary::{
-    UserData, borrow, copy_extended_struct, optional_text, require_zeroed, required_text,
-};
+use crate::boundary::{borrow, copy_extended_struct, optional_text, require_zeroed, required_text};
+use crate::callback::Callback;
 use crate::error::{gpuhost_status, return_status};
 use crate::results::{free_handle, free_struct, return_handle, return_struct};
 
 /// Loads plugins, knows the devices, and lends them out.
 pub struct gpuhost_host {
     pub(crate) inner: Host,
-    output: OutputCallback,
+    output: Arc<OutputCallback>,
 }
 
 /// Receives each line that a kernel's `printf` or an open device's driver prints, whole and
@@ -24,15 +23,13 @@ pub struct gpuhost_host {
 /// called once the host is freed.
 pub type gpuhost_output_fn = Option<unsafe extern "C" fn(line: *const c_char, user: *mut c_void)>;
 
-/// The caller's output callback, or `None` if there is none or the host has been freed.
-///
-/// The lock is held during each call, so clearing the callback waits for a call that is under way.
-type OutputCallback = Arc<Mutex<gpuhost_output_fn>>;
+/// The caller's [`gpuhost_output_fn`], until the host is freed.
+type OutputCallback = Callback<unsafe extern "C" fn(*const c_char, *mut c_void)>;
 
 impl Drop for gpuhost_host {
     fn drop(&mut self) {
         // Leases can outlive the host and still print, but the caller's callback may be gone.
-        *self.output.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        self.output.clear();
     }
 }
 
@@ -98,11 +95,11 @@ unsafe fn start(
 
     // The handle shares the callback with the closure below, so that freeing the handle can clear
     // it. The closure itself can outlive the handle.
-    let output = Arc::new(Mutex::new(options.output));
+    let output = Arc::new(Callback::none());
     if options.output.is_some() {
+        output.set(options.output, options.user);
         let output = output.clone();
-        let user = UserData::new(options.user);
-        builder = builder.on_device_output(move |line| forward_output(&output, line, user));
+        builder = builder.on_device_output(move |line| forward_output(&output, line));
     }
 
     Ok(gpuhost_host { inner: builder.start()?, output })
@@ -110,14 +107,10 @@ unsafe fn start(
 
 /// Passes a line that a kernel or a driver has printed to the caller's output callback, unless the
 /// host has been freed.
-unsafe fn forward_output(output: &OutputCallback, line: &str, user: UserData) {
-    // The lock is held during the call, so freeing the host waits until the callback has returned.
-    let output = output.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(callback) = *output {
-        // The arena owns the line's C string until the callback has returned.
-        let mut arena = Arena::default();
-        callback(arena.text(line), user.pointer());
-    }
+unsafe fn forward_output(output: &OutputCallback, line: &str) {
+    // The arena owns the line's C string until the callback has returned.
+    let mut arena = Arena::default();
+    output.call(|callback, user| callback(arena.text(line), user));
 }
 
 /// Returns the library's version, such as `1.1.0`. Any thread.

@@ -15,6 +15,7 @@ mod arena;
 mod boundary;
 pub mod buffers;
 pub mod builds;
+mod callback;
 pub mod choices;
 pub mod downloads;
 pub mod error;

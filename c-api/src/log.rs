@@ -6,14 +6,13 @@
 use std::ffi::{c_char, c_void};
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 
 use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::arena::Arena;
-use crate::boundary::UserData;
+use crate::callback::Callback;
 
 /// How much a line of the log matters.
 pub type gpuhost_log_level = u32;
@@ -44,8 +43,10 @@ const LOG_TRACE: gpuhost_log_level = GPUHOST_LOG_DEBUG + 1;
 
 /// The most detailed level that is logged.
 static MAX_LEVEL: AtomicU32 = AtomicU32::new(LOG_NOTHING);
-/// The lock is held during each call, so replacing the callback waits for a call that is under way.
-static CALLBACK: Mutex<Option<(gpuhost_log_fn, UserData)>> = Mutex::new(None);
+static CALLBACK: Callback<LogFunction> = Callback::none();
+
+/// A [`gpuhost_log_fn`] that is not null.
+type LogFunction = unsafe extern "C" fn(u32, *const c_char, *const c_char, *mut c_void);
 
 /// Sends the log of all hosts to `log`, up to and including `level`. A NULL `log` turns logging
 /// off. The previous callback is not called after this returns. Any thread.
@@ -57,7 +58,7 @@ pub extern "C" fn gpuhost_set_log(
 ) {
     // This fails from the second call on, when the subscriber is installed already.
     let _ = tracing::subscriber::set_global_default(CallbackSubscriber);
-    *CALLBACK.lock().unwrap_or_else(PoisonError::into_inner) = Some((log, UserData::new(user)));
+    CALLBACK.set(log, user);
 
     // Without a callback, no line should even be formatted.
     let max_level = if log.is_some() { level } else { LOG_NOTHING };
@@ -106,12 +107,7 @@ impl Subscriber for CallbackSubscriber {
         let line = arena.text(format_event(event));
         let target = arena.text(event.metadata().target());
 
-        // The lock is held during the call, so calls come one at a time, and `gpuhost_set_log`
-        // waits for one that is under way.
-        let callback = CALLBACK.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((Some(log), user)) = *callback {
-            unsafe { log(level_of(event.metadata()), target, line, user.pointer()) };
-        }
+        CALLBACK.call(|log, user| unsafe { log(level_of(event.metadata()), target, line, user) });
     }
 
     // Spans are not enabled, so none of these is called.

@@ -215,7 +215,8 @@ pub unsafe extern "C" fn gpuhost_task_seconds(
 }
 
 /// Frees a task, without waiting for it. A request that is still waiting for a device is cancelled,
-/// unless it has a `cancel` or `stop` of its own. Other work runs to its end. Any thread.
+/// unless it has a `cancel` or `stop` of its own. So is a job whose device fails afterwards: it gets
+/// no fallback. Other work runs to its end. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuhost_task_free(it: *mut gpuhost_task) {
     free_handle(it);

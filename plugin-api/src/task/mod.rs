@@ -25,7 +25,7 @@ pub(crate) type Receipts = Vec<Arc<dyn Receipt>>;
 /// The result of a call that returned at once. Poll it, wait for it, or await it on any executor.
 ///
 /// Dropping the task gives up a request that is still waiting for a device, and lets any other work
-/// run to its end.
+/// run to its end. A job whose device fails afterwards gets no fallback.
 ///
 /// The methods whose names end in `_async` return a task, and its result is taken once. A launch
 /// returns a [`Pending`](crate::Pending) instead, which has no value and can be cloned.
