@@ -1,13 +1,18 @@
 // The parts of gpuhost.hpp beyond a plain job. It needs a device.
 
 #include <cassert>
+// It defines the macro `I`, which gpuhost.hpp must not trip over.
+#include <complex.h>
 #include <gpuhost.hpp>
 #include <numeric>
 
 #ifdef _WIN32
 #include <windows.h>
 #else
+#include <sys/wait.h>
 #include <unistd.h>
+
+#include <thread>
 #endif
 
 using gpuhost::Gpu;
@@ -70,6 +75,8 @@ static void errors_and_outcomes(const gpuhost::Host &host) {
     const char *device = host.run({}, [](Gpu) {}, [] {})->device;
     const char *why = host.run({}, [](Gpu gpu) { gpu.build("oops"); }, [] {})->fell_back->log;
     assert(has(why, "oops") && host.lease_async().wait().get() && !has(device, "software"));
+    auto refuse = [&] { return host.run({}, [](Gpu) { throw gpuhost::Error(GPUHOST_UNSUPPORTED, "mine"); }, [] {}); };
+    assert(has(refuse()->fell_back->message, refuse()->fell_back->message));
 
     host.set_device_enabled(device, false);
     const gpuhost::Error off = error_of([&] { host.lease(); });
@@ -87,6 +94,7 @@ static void tasks(const gpuhost::Host &host) {
     auto done = once_woken(host.run_async({}, [](Gpu gpu) { return doubled(gpu, {1, 2}); }, [] { return Ints{}; }));
     assert((done.value == Ints{2, 4}) && !done.outcome->is_software);
     auto refused = host.run_async({}, [](Gpu) { throw gpuhost::Error(GPUHOST_INVALID, "no"); }, [] {});
+    refused.when_done(nullptr);
     assert(has(error_of([&] { refused.wait(); }).what(), "no"));
 
     auto lease = once_woken(host.lease_async());
@@ -214,6 +222,30 @@ static void images(Gpu gpu) {
     assert(copy == values);
 }
 
+#ifndef _WIN32
+static void fork_while_another_thread_logs(const gpuhost::Host &host) {
+    static std::atomic<bool> is_logging, has_forked;
+    const gpuhost::Log log(GPUHOST_LOG_INFO, [](gpuhost_log_level, const char *, const char *) {
+        is_logging = true;
+        await(has_forked);
+    });
+    std::thread logger([&] { host.run({}, [](Gpu) { throw gpuhost::Error(GPUHOST_UNSUPPORTED, "mine"); }, [] {}); });
+    await(is_logging);
+
+    const pid_t child = fork();
+    if (child == 0) {
+        // This ends a child that hangs.
+        alarm(30);
+        gpuhost_set_log(0, nullptr, nullptr);
+        _exit(0);
+    }
+    has_forked = true;
+    logger.join();
+    int status = -1;
+    assert(waitpid(child, &status, 0) == child && status == 0);
+}
+#endif
+
 int main() {
     static std::atomic<bool> is_logged, is_printed, has_event;
     const gpuhost::Log log(GPUHOST_LOG_INFO, [](gpuhost_log_level, const char *target, const char *line) {
@@ -232,7 +264,7 @@ int main() {
     checked_work(host);
     streams(host, 2);
     streams(host, 3);
-    const auto lease = host.lease();
+    auto lease = host.lease();
     const auto kept = lease.gpu().keep();
     assert(kept.gpu() == lease.gpu() && !kept.gpu().is_lost());
     buffers(lease.gpu());
@@ -241,6 +273,10 @@ int main() {
     lease.gpu().build(KERNELS).kernel("say").launch_async(1).wait();
     await(is_logged);
     await(is_printed);
+#ifndef _WIN32
+    lease = {};
+    fork_while_another_thread_logs(host);
+#endif
 
     host.set_acceleration(false);
     const auto state = host.state();

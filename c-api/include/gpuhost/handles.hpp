@@ -50,15 +50,27 @@ public:
 
     Outcome(Handle &&owner) : Handle(std::move(owner)) {}
 
-    const gpuhost_outcome *operator->() const & { return get(); }
+    Outcome(Outcome &&) noexcept = default;
+    Outcome &operator=(Outcome &&) noexcept = default;
 
     // In `auto why = host.run(...)->fell_back;` the outcome is a temporary, so `why` would dangle
     // at the end of the statement. To prevent that, each thread keeps its last such outcome alive.
-    const gpuhost_outcome *operator->() && {
-        thread_local Handle kept;
-        kept = std::move(*this);
-        return kept.get();
+    ~Outcome() {
+        if (is_read_as_temporary) {
+            thread_local Handle kept;
+            kept = std::move(*this);
+        }
     }
+
+    const gpuhost_outcome *operator->() const & { return get(); }
+
+    const gpuhost_outcome *operator->() && {
+        is_read_as_temporary = true;
+        return get();
+    }
+
+private:
+    bool is_read_as_temporary = false;
 };
 
 // Called on any thread when a task is done or an event has come. It must only post a message to
@@ -89,8 +101,9 @@ protected:
     // old one is destroyed only after that, since the library may call it until then.
     template <class Install>
     void set_wake(Wake callback, Install install) {
+        const gpuhost_wake_fn function = callback ? call_wake : nullptr;
         auto next = std::make_unique<Wake>(std::move(callback));
-        install(call_wake, next.get());
+        install(function, next.get());
         wake = std::move(next);
     }
 

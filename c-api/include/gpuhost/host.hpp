@@ -27,12 +27,11 @@ public:
     // empty.
     Events(const gpuhost_host *host, Wake callback) {
         using Owner = Handle<gpuhost_events, gpuhost_events_free>;
-        const bool has_callback = static_cast<bool>(callback);
         set_wake(std::move(callback), [&](gpuhost_wake_fn function, void *user) {
             // The library takes the callback only as it subscribes. So the subscription is made
             // here, and assigned to the base class that owns the handle.
             Owner &owner = *this;
-            owner = Owner(gpuhost_subscribe_waking, host, has_callback ? function : nullptr, user);
+            owner = Owner(gpuhost_subscribe_waking, host, function, user);
         });
     }
 
@@ -176,17 +175,20 @@ public:
         return {take, gpuhost_run_async, get(), &request, &work};
     }
 
-    template <class I, class O>
-    Stream<I, O> stream(const Request &request, StreamWork<I, O> work) const {
+    template <class In, class Out>
+    Stream<In, Out> stream(const Request &request, StreamWork<In, Out> work) const {
         return {get(), request, std::move(work)};
     }
 
 private:
     // Gathers a job's lambdas in one object, which the library and the caller can both own.
-    template <class T>
+    template <class T, class OnDevice, class InSoftware>
     static std::shared_ptr<detail::Job<T>>
-    make_job(std::function<T(Gpu)> on_device, std::function<T()> in_software,
+    make_job(OnDevice on_device, InSoftware in_software,
              Checker<typename detail::Job<T>::Result> checker) {
+        static_assert(std::is_void_v<T> == std::is_void_v<std::invoke_result_t<OnDevice &, Gpu>>,
+                      "both lambdas of a job return a result, or neither does: "
+                      "pass a status to gpuhost::check");
         auto job = std::make_shared<detail::Job<T>>();
         job->on_device = std::move(on_device);
         job->in_software = std::move(in_software);
