@@ -1,5 +1,7 @@
 //! In-process mode: the same interface with no worker, and when it is refused.
 
+use cl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CL_QUEUE_PROPERTIES, get_command_queue_info};
+use cl3::error_codes::CL_OUT_OF_HOST_MEMORY;
 use gpuhost::ErrorKind::{Denied, Invalid};
 use gpuhost::Request;
 use gpuhost_examples::matrix::{self, Matrix};
@@ -51,6 +53,45 @@ fn it_is_refused_with_the_reason_where_the_loader_would_load_a_crashing_driver_t
         let done = refused.run(Request::any(), |gpu| add(gpu), Vec::new).unwrap();
         assert_eq!((done.device.is_software(), done.fell_back), (true, Some(error)));
         assert_eq!(add(&lease(&host(), "pocl")).unwrap(), SUM);
+    });
+}
+
+#[test]
+fn a_driver_that_loads_safely_but_is_of_no_use_is_not_in_the_way() {
+    let faults = [
+        Fault::at("clGetDeviceIDs", Action::Error(CL_OUT_OF_HOST_MEMORY)),
+        Fault::at("clCreateContext", Action::Segfault),
+    ];
+    let machine = || {
+        let machine = Machine::with_pocl();
+        for (name, fault) in ["failing", "crashing"].into_iter().zip(faults) {
+            machine.add_driver(name, &Scenario::with_devices([Device::gpu(name)]).fault(fault));
+        }
+        machine
+    };
+    Machine::inside(machine, |_| {
+        let host = in_process();
+        let done = host.run(Request::any(), |gpu| add(gpu), Vec::new).unwrap();
+        assert_eq!((done.device.is_software(), done.fell_back), (false, None));
+        assert_eq!(done.value, SUM);
+    });
+}
+
+#[test]
+fn the_native_queue_has_profiling_and_comes_after_the_work_that_was_queued_before() {
+    Machine::inside(Machine::with_pocl, |_| {
+        let gpu = lease(&in_process(), "pocl");
+        let values = gpu.upload(&[1.0f32]).unwrap();
+        let add = gpu.build(ADD).unwrap().kernel("add").unwrap();
+        add.launch(1, (&values, &values, &values)).unwrap();
+
+        let queue = gpu.native_handles().unwrap().queue;
+        let properties = get_command_queue_info(queue, CL_QUEUE_PROPERTIES).unwrap();
+        assert_eq!(properties.to_ulong(), CL_QUEUE_PROFILING_ENABLE);
+
+        add.launch(1, (&values, &values, &values)).unwrap();
+        assert_eq!(values.download().unwrap(), [4.0]);
+        assert_eq!(gpu.native_handles().unwrap().queue, queue);
     });
 }
 
