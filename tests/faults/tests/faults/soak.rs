@@ -129,7 +129,7 @@ fn outage(machine: &Machine, driver: &Installed, host: &Host, number: u32) -> Du
     start.elapsed()
 }
 
-/// `GPUHOST_SOAK_OUTAGES` sets how many outages. Each takes about 5 s.
+/// `GPUHOST_SOAK_OUTAGES` sets how many outages. Each takes about 4 s.
 #[test]
 fn a_card_that_is_lost_unplugged_and_upgraded_comes_back_each_time_and_nothing_leaks() {
     let outages = size("GPUHOST_SOAK_OUTAGES", 3);
