@@ -5,23 +5,23 @@
 //!
 //! A record's file holds a checksum, and then the record as postcard encodes it.
 //!
-//! A record is first written to a *draft*, a temporary file that is then renamed. While a process
-//! works a record out, it can hold a lock file. Its *heartbeat* keeps writing a new number, the
-//! *note*, into that file, so that waiting processes can tell that it is not suspended.
+//! A record is first written to a *draft*, a temporary file that is then renamed.
+
+mod lock;
 
 use std::fs;
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, OnceLock, Weak};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use gpuhost_plugin_api::{Error, phrase};
-use gpuhost_settings::files::{self, Lock};
 use gpuhost_system::files::{check_size, create_private_folder, open_to_touch};
 use gpuhost_system::paths;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use self::lock::RecordLock;
 
 /// The most bytes that are read of one record.
 const MAX_RECORD: u64 = gpuhost_worker::protocol::MAX_MESSAGE as u64;
@@ -32,11 +32,6 @@ const CHECKSUM_LEN: usize = blake3::OUT_LEN;
 const FILE_NAME_LEN: usize = 32;
 /// A draft or a lock file that is older than this was left behind by a killed process.
 const ABANDONED_AFTER_SECONDS: u64 = 3600;
-
-/// How often a lock's holder writes a new note into the lock file, to show that it is running.
-const HEARTBEAT: Duration = Duration::from_millis(200);
-/// If the note stays the same for this long, waiters take the holder to be suspended.
-const SILENCE: Duration = Duration::from_secs(1);
 
 /// A folder of the cache.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,24 +109,6 @@ pub struct Cache {
     trouble: Arc<OnceLock<Error>>,
 }
 
-/// A lock on one record, so that only one of several racing processes works the record out.
-pub struct RecordLock {
-    section: Section,
-    path: PathBuf,
-    _lock: Arc<Lock>,
-    /// The heartbeat goes on until this is dropped.
-    _heartbeat: mpsc::Sender<()>,
-}
-
-impl Drop for RecordLock {
-    fn drop(&mut self) {
-        // A process that comes later looks for the record first, so it does not need this file.
-        if !self.section.keeps_lock_files() {
-            let _ = fs::remove_file(&self.path);
-        }
-    }
-}
-
 impl Cache {
     pub fn new(folder: PathBuf) -> Self {
         Cache { folder, trouble: Arc::default() }
@@ -197,9 +174,7 @@ impl Cache {
     pub fn lock(&self, section: Section, key: Key, timeout: Duration) -> Option<RecordLock> {
         let path = self.path(section, key).with_extension("lock");
         self.make_folder(section).ok()?;
-        let lock = Arc::new(lock_unless_holder_is_silent(&path, timeout)?);
-        let heartbeat = start_heartbeat(Arc::downgrade(&lock));
-        Some(RecordLock { section, path, _lock: lock, _heartbeat: heartbeat })
+        RecordLock::take(section, path, timeout)
     }
 
     /// Tests whether records can be saved, so that [`Cache::trouble`] can tell.
@@ -286,44 +261,6 @@ impl Cache {
             )])
         });
     }
-}
-
-/// Takes the lock at `path`. Gives up after `timeout`, or sooner if the holder's note has stayed
-/// the same for [`SILENCE`], since a suspended holder may keep the lock for any time.
-fn lock_unless_holder_is_silent(path: &Path, timeout: Duration) -> Option<Lock> {
-    let mut waited = Duration::ZERO;
-    loop {
-        let note_before = files::note(path);
-        let cause = match files::lock(path, SILENCE.min(timeout)) {
-            Ok(lock) => return Some(lock),
-            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => cause,
-            Err(_) => return None,
-        };
-
-        waited += SILENCE;
-        let is_holder_silent = files::note(path) == note_before;
-        if is_holder_silent || waited >= timeout {
-            tracing::warn!("going on without the lock {}: {cause}", path.display());
-            return None;
-        }
-    }
-}
-
-/// Starts a thread that keeps changing the lock's note, until the returned sender is dropped. The
-/// reference is weak, so that the thread does not keep the lock held.
-fn start_heartbeat(lock: Weak<Lock>) -> mpsc::Sender<()> {
-    let (keep_beating, ended) = mpsc::channel();
-    let beat = move || {
-        // Nothing is ever sent. Dropping the sender ends the wait with another error.
-        while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-            if let Some(lock) = lock.upgrade() {
-                let _ = lock.leave_note(gpuhost_system::unique());
-            }
-        }
-    };
-    // Without the thread, waiters only give up sooner.
-    let _ = std::thread::Builder::new().name("gpuhost-lock".into()).spawn(beat);
-    keep_beating
 }
 
 /// The record in a file's bytes, if its checksum is right. The checksum depends on the key, so a
