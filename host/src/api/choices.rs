@@ -146,7 +146,8 @@ impl Host {
         Ok(())
     }
 
-    /// The device with exactly this id, or an error if there is none. It may wait for verdicts.
+    /// The device with exactly this id, or an error if there is none. Like
+    /// [`Host::find_device`], it may wait until the drivers have been verified.
     fn device_with_id(&self, id: &DeviceId) -> Result<Device> {
         // `find_device` also takes a part of an id or of a name, so its answer is compared.
         if let Ok(device) = self.find_device(id.as_str())

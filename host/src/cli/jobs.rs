@@ -100,7 +100,8 @@ fn flag(field: &Field) -> Arg {
     if let Some(default) = &field.default {
         help += &format!(" [default: {default}]");
     }
-    // The plugin supplies these texts, so their control characters are kept from the terminal.
+    // The host has cleaned `field.help`, but not the choices, the default or the placeholder. Their
+    // control characters must not reach the terminal.
     let placeholder = field.placeholder.as_deref().unwrap_or("VALUE");
     flag.help(help.replace(char::is_control, " "))
         .value_name(placeholder.replace(char::is_control, " "))

@@ -89,8 +89,8 @@ pub struct NativeHandles {
 }
 
 impl Context {
-    /// Makes a context in the host, which knows at once what a plugin would have to ask for: the
-    /// device, and the support for tasks. `serial` is the number by which the host knows it.
+    /// Makes a context on the host's side, with its device and its support for tasks filled in. A
+    /// plugin's copy asks for those at first use. `serial` is the host's number for the context.
     #[doc(hidden)]
     pub fn new<H: ContextApi + ContextTasks>(
         handle: Arc<H>,

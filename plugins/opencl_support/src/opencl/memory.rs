@@ -42,7 +42,7 @@ impl OpenDevice {
                 Reply::Done
             }
             None => {
-                self.allocate_in_place_of_spares(len, |device| device.new_buffer(id, len, zeroed))?
+                self.free_spares_and_allocate(len, |device| device.new_buffer(id, len, zeroed))?
             }
         };
 
@@ -108,7 +108,7 @@ impl OpenDevice {
     ///
     /// If `allocate` fails, the remaining spares may be in its way. They are all freed, and it is
     /// tried once more.
-    fn allocate_in_place_of_spares(
+    fn free_spares_and_allocate(
         &mut self,
         len: usize,
         allocate: impl Fn(&mut Self) -> Result<Reply>,
@@ -197,7 +197,7 @@ impl OpenDevice {
         kind: ImageKind,
     ) -> Result<Reply> {
         let bytes = size.into_iter().product::<usize>() * format.pixel_bytes();
-        self.allocate_in_place_of_spares(bytes, |device| {
+        self.free_spares_and_allocate(bytes, |device| {
             device.zeroed_image(id, format, size, kind, bytes)
         })
     }
