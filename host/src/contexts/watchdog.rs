@@ -84,8 +84,8 @@ impl Clocks {
 
     /// Restarts the commands' hang clock if the device has got further than it was last seen.
     ///
-    /// A build may be waiting behind those commands. So they restart the compiler's clock too, but
-    /// only if they were queued before the build.
+    /// A full worker takes a build only as earlier commands finish. So progress restarts the
+    /// compiler's clock too, unless everything up to the latest build had finished already.
     fn note_finished(&mut self, finished: Ticket) {
         if finished <= self.finished {
             return;

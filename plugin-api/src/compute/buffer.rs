@@ -302,7 +302,8 @@ impl<T: Pod> Buffer<T> {
         Ok(())
     }
 
-    /// Copies `range` of `source` to position `at`. Between contexts it goes through the host.
+    /// Copies `range` of `source` to position `at`. Between contexts, the values are downloaded and
+    /// uploaded again.
     ///
     /// To copy a rectangle out of rows of values, use [`Buffer::copy_area_from`].
     ///

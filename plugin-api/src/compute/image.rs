@@ -268,7 +268,7 @@ impl Image {
     }
 
     /// Copies `area` of `source`, which has the same format, to the position `at` (column, row).
-    /// Between contexts it goes through the host.
+    /// Between contexts, the pixels are downloaded and uploaded again.
     ///
     /// If the source is a buffer, use [`Image::copy_from_buffer`].
     ///
